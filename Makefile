@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv, with only Python 3.11 or later and no root.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmarks
+
+demo: .venv/has-command
+	mkdir -p build
+	$(BIN)/reshape-store convert tests/corpus/namedtuple_results.jld2 build/demo.zarr --overwrite
+	$(BIN)/reshape-store verify build/demo.zarr --source tests/corpus/namedtuple_results.jld2
+
+test: .venv/has-test
+	$(BIN)/python -m pytest
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/has-benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-command: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,38 @@
+"""Rewrite vectors of vectors and other pointer-heavy data as contiguous Zarr arrays.
+
+Only the names in `__all__` are public. The subpackages are private and change without notice.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reshape_store.api.analyzing import analyze
+    from reshape_store.api.converting import convert, verify
+    from reshape_store.api.reading import load, open
+    from reshape_store.columns.python import to_python
+    from reshape_store.errors import Error
+
+__all__ = ["Error", "analyze", "convert", "load", "open", "to_python", "verify"]
+
+# On a cluster Python's own modules come over the network, so each is imported when first used.
+_HOMES = {
+    "Error": "errors",
+    "analyze": "api.analyzing",
+    "convert": "api.converting",
+    "load": "api.reading",
+    "open": "api.reading",
+    "to_python": "columns.python",
+    "verify": "api.converting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,46 @@
+"""The command line: arguments and display only.
+
+Commands import the API inside their functions, so that `--help` loads neither NumPy nor h5py.
+"""
+
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from reshape_store.cli import stores
+from reshape_store.errors import Error
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Error, MemoryError, KeyboardInterrupt) as error:
+            if ctx.params["traceback"]:
+                raise
+            if isinstance(error, KeyboardInterrupt):
+                sys.exit(128 + signal.SIGINT)
+            raise click.ClickException(str(error) or "out of memory") from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--traceback", is_flag=True, help="Show Python's traceback with an error.")
+@click.version_option(package_name="reshape-store")
+def commands(traceback: bool) -> None:
+    """Rewrite vectors of vectors and other pointer-heavy data as contiguous Zarr arrays."""
+
+
+for _command in (stores.convert, stores.info, stores.verify):
+    commands.add_command(_command)
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    # A scheduler ends a job with SIGTERM. Exiting through Python lets partial output be removed.
+    signal.signal(signal.SIGTERM, _terminate)
+    commands(prog_name="reshape-store")

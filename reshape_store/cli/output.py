@@ -1,0 +1,42 @@
+"""What the commands share: results on standard output, progress and messages on standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reshape_store.display import printable
+
+# The API checks paths, so that a bad one gets the same message and exit status everywhere.
+PATH = click.Path(path_type=Path, readable=False)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def print_json(result: Any) -> None:
+    click.echo(json.dumps(result, indent=2, allow_nan=False))
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Yield a function to call with the bytes done and the bytes in all; None without a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=printable(label), unit="B", unit_scale=True, leave=False, dynamic_ncols=True) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show

@@ -1,0 +1,60 @@
+"""Numbers, names and tables as text for people."""
+
+import shlex
+import unicodedata
+from collections.abc import Collection, Sequence
+
+WIDTH = 80
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from a file cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shell_word(text: str) -> str:
+    """Text as one word of a command that is shown for pasting into a shell."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape")) + "'"
+
+
+def size(count: float) -> str:
+    """A number of bytes in decimal units, to three digits."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB" if count < 999.5 else f"{count:,.0f} TB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), width: int = WIDTH) -> str:
+    """Align cells in columns, cutting the middle from the widest text until the lines fit."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells)]
+    excess = sum(widths) + 2 * (len(widths) - 1) - width
+    for _ in range(min(excess, sum(widths))):
+        widths[widths.index(max(widths))] -= 1
+    return "\n".join(
+        "  ".join(_fit(cell, room, i in right) for i, (cell, room) in enumerate(zip(row, widths))).rstrip()
+        for row in cells
+    )
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
+
+
+def _fit(text: str, room: int, right: bool) -> str:
+    shown, keep = text, room
+    while _width(shown) > room and keep > 0:
+        keep -= 1
+        shown = text[: keep // 2] + "…" + text[len(text) - (keep - keep // 2) :]
+    padding = " " * (room - _width(shown))
+    return padding + shown if right else shown + padding

@@ -1,0 +1,44 @@
+"""The errors that users see."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from reshape_store.display import printable
+
+
+class Error(Exception):
+    """Anything that reshape-store refuses or cannot do. The message names the file and the cause."""
+
+    def __str__(self) -> str:
+        return printable(str(self.args[0]))
+
+
+class UnknownName(Error, KeyError):
+    """A lookup that found nothing."""
+
+
+class Unreadable(Error):
+    """One object of a source cannot be decoded. Whoever walks the source adds the file and the path."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to a wrong one."""
+    import difflib
+    import itertools
+
+    names = list(itertools.islice(known, 10_000))
+    if near := difflib.get_close_matches(name, names):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    if not names:
+        return "There is nothing in it."
+    return f"It has {', '.join(map(repr, names[:8]))}{', ...' if len(names) > 8 else '.'}"
+
+
+@contextmanager
+def os_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
+    """Report a failed system call as "PATH: cannot ACTION: cause"."""
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{os.fspath(path)}: cannot {action}: {error.strerror or error}") from error

@@ -1,0 +1,1 @@
+"""Bytes and filesystems. Nothing here imports NumPy, so that commands start quickly."""

@@ -1,0 +1,100 @@
+"""Positioned reads of a file, counted, and overlapped on threads.
+
+There are no mappings and no locks here: both fail on real clusters.
+"""
+
+import functools
+import os
+import stat
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from reshape_store.errors import Error, os_errors
+
+# The threads mostly wait for round trips, so their number does not follow the CPUs.
+THREADS = 16
+# A large read is cut into pieces of at least this size, which travel at the same time.
+PIECE = 1 << 20
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(THREADS, "reshape-store-io")
+
+
+# A forked child inherits the pool but none of its threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def overlap(work: Callable[[T], object], jobs: Iterable[T]) -> None:
+    """Do every job, several at a time. A job must not call `overlap` itself."""
+    listed = list(jobs)
+    remaining = iter(listed)
+
+    def drain() -> None:
+        for job in remaining:
+            work(job)
+
+    helpers = [_pool().submit(drain) for _ in listed[1:THREADS]]
+    try:
+        drain()
+    finally:
+        listed.clear()  # After an error or Ctrl-C, the helpers find nothing more to do.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def pieces(offset: int, buffer: memoryview, piece: int = PIECE) -> list[tuple[int, memoryview]]:
+    """One read as several smaller ones."""
+    return [(offset + at, buffer[at : at + piece]) for at in range(0, len(buffer), piece)]
+
+
+class File:
+    """A regular file, open for reading from any thread."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.reads = 0
+        self.bytes_read = 0
+        self._counting = threading.Lock()
+        with os_errors(path, "open it"):
+            # Without O_NONBLOCK, opening a pipe would wait for ever.
+            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self.close = weakref.finalize(self, os.close, self.descriptor)
+            status = os.fstat(self.descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise Error(
+                f"{path}: it is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not a regular file'}"
+            )
+        os.set_blocking(self.descriptor, True)
+        self.size = status.st_size
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes; fewer only at the end of the file."""
+        buffer = bytearray(max(0, min(count, self.size - offset)))
+        self.read_into(offset, memoryview(buffer))
+        return bytes(buffer)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill a buffer of bytes, or fail."""
+        while buffer:
+            with os_errors(self.path, "read it"):
+                count = os.preadv(self.descriptor, [buffer], offset)
+            if not count:
+                raise Error(f"{self.path}: it ends before byte {offset + len(buffer):,}; was it cut short?")
+            with self._counting:
+                self.reads += 1
+                self.bytes_read += count
+            offset += count
+            buffer = buffer[count:]
+
+    def read_all(self, jobs: Iterable[tuple[int, memoryview]]) -> None:
+        """Fill each buffer from its offset, with the reads overlapping."""
+        overlap(lambda job: self.read_into(*job), jobs)

@@ -1,0 +1,1 @@
+"""The Zarr format: write, read, check. docs/store-format.md describes it."""

@@ -1,0 +1,147 @@
+"""The root of a store: every node's metadata, the source's identity, and every data file's checksum.
+
+This module imports no NumPy, so that commands which only copy a store start quickly.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import google_crc32c
+
+from reshape_store.errors import Error
+from reshape_store.fs.files import File
+from reshape_store.fs.identity import Identity
+
+VERSION = 1
+METADATA = "zarr.json"
+OURS = "reshape_store"
+
+Json = dict[str, Any]
+
+
+class DataFile(NamedTuple):
+    size: int
+    crc32c: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    folder: Path
+    nodes: dict[str, Json]  # Each node's Zarr metadata by its path. The root's path is "".
+
+    @property
+    def root(self) -> Json:
+        ours: Json = self.nodes[""]["attributes"][OURS]
+        return ours
+
+    @property
+    def files(self) -> dict[str, DataFile]:
+        return {name: DataFile(*entry) for name, entry in self.root["files"].items()}
+
+    @property
+    def source_identity(self) -> Identity | None:
+        """What the source was when it was converted. Data saved from memory has none."""
+        source = self.root["source"]
+        return source and Identity(source["size"], int(source["mtime_ns"].removeprefix("$int:")))
+
+
+def source_record(path: Path, format: str, identity: Identity) -> Json:
+    return {
+        "path": str(path.absolute()).encode(errors="surrogateescape").decode(errors="replace"),
+        "format": format,
+        "size": identity.size,
+        "mtime_ns": f"$int:{identity.mtime_ns}",
+    }
+
+
+def is_store(folder: Path) -> bool:
+    """Whether we wrote this folder, be it damaged or of a later format."""
+    try:
+        return "version" in _read_json(folder / METADATA)["attributes"][OURS]
+    except (Error, KeyError, TypeError):
+        return False
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Open a store's root with one read, and check it."""
+    path = folder / METADATA
+    if not path.exists():
+        cause = f"it has no {METADATA}" if folder.is_dir() else "it is a file; convert it first"
+        raise Error(f"{folder}: not a store: {cause}" if folder.exists() else f"{folder}: no such store")
+    document = _read_json(path)
+    try:
+        ours = document["attributes"][OURS]
+        version = ours["version"]
+    except (KeyError, TypeError):
+        raise Error(f"{folder}: not the root of a store that reshape-store wrote") from None
+    if version != VERSION:
+        raise Error(
+            f"{folder}: its format is version {version}, and this release reads {VERSION}; upgrade it"
+        )
+    try:
+        children = document.pop("consolidated_metadata")["metadata"]
+        # Nodes that a user added with another Zarr library are not ours to judge.
+        nodes = {"": document} | {key: node for key, node in children.items() if OURS in node["attributes"]}
+        whole = ours["checksum"] == _structure_checksum(nodes)
+    except (KeyError, TypeError, AttributeError, ValueError):
+        whole = False
+    if not whole:
+        raise Error(f"{path}: the metadata is damaged: it does not match its checksum")
+    for name in (*nodes, *ours["files"]):
+        if name and {"", ".", ".."} & set(name.split("/")):
+            raise Error(f"{path}: the metadata is damaged: {name!r} is not a place inside the store")
+    return Manifest(folder, nodes)
+
+
+def write_manifest(folder: Path, nodes: Mapping[str, Json], facts: Json) -> None:
+    """Write the root, with `facts` added to our attribute. It goes last: without it there is no store."""
+    root = nodes[""] | {"attributes": nodes[""]["attributes"].copy()}
+    ours = root["attributes"][OURS] = root["attributes"][OURS] | facts | {"version": VERSION}
+    ours["attributes_checksum"] = attributes_checksum(nodes)
+    ours["checksum"] = _structure_checksum({**nodes, "": root})
+    children = {key: node for key, node in nodes.items() if key}
+    root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": children}
+    write_metadata(folder, root)
+
+
+def write_metadata(folder: Path, node: Json) -> None:
+    (folder / METADATA).write_text(json.dumps(node, separators=(",", ":"), allow_nan=False), "ascii")
+
+
+def read_metadata(folder: Path) -> Any:
+    return _read_json(folder / METADATA)
+
+
+def structure(node: Json) -> Json:
+    """The part of a node's metadata that decides what its values are. Users may add to the rest."""
+    keys = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs")
+    ours = {key: value for key, value in node["attributes"][OURS].items() if key != "checksum"}
+    return {key: node[key] for key in keys if key in node} | {OURS: ours}
+
+
+def written_attributes(node: Json) -> Json:
+    """The attributes that we wrote beside our own."""
+    return {name: node["attributes"].get(name) for name in node["attributes"][OURS].get("attributes", ())}
+
+
+def attributes_checksum(nodes: Mapping[str, Json]) -> int:
+    return _checksum({key: written_attributes(node) for key, node in nodes.items()})
+
+
+def _structure_checksum(nodes: Mapping[str, Json]) -> int:
+    return _checksum({key: structure(node) for key, node in nodes.items()})
+
+
+def _checksum(value: Json) -> int:
+    return int(google_crc32c.value(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()))
+
+
+def _read_json(path: Path) -> Any:
+    file = File(path)
+    try:
+        return json.loads(file.read(0, file.size))
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path}: the metadata is damaged: {error}") from None
