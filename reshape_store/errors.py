@@ -18,8 +18,12 @@ class UnknownName(Error, KeyError):
     """A lookup that found nothing."""
 
 
-class Unreadable(Error):
-    """One object of a source cannot be decoded. Whoever walks the source adds the file and the path."""
+class Refused(Error):
+    """Something about one object stops the work. Whoever walks the source adds the file and the path."""
+
+
+class Unreadable(Refused):
+    """One object of a source cannot be decoded. This alone may be skipped."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

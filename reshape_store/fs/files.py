@@ -78,9 +78,19 @@ class File:
 
     def read(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes; fewer only at the end of the file."""
-        buffer = bytearray(max(0, min(count, self.size - offset)))
-        self.read_into(offset, memoryview(buffer))
-        return bytes(buffer)
+        count = max(0, min(count, self.size - offset))
+        try:
+            data = os.pread(self.descriptor, count, offset)
+        except OSError:
+            data = (
+                b""  # read_into tries again, and reports it. A `with` here would double a small read's cost.
+            )
+        self._count(len(data))
+        if len(data) == count:
+            return data
+        rest = bytearray(count - len(data))
+        self.read_into(offset + len(data), memoryview(rest))
+        return data + rest
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill a buffer of bytes, or fail."""
@@ -89,12 +99,15 @@ class File:
                 count = os.preadv(self.descriptor, [buffer], offset)
             if not count:
                 raise Error(f"{self.path}: it ends before byte {offset + len(buffer):,}; was it cut short?")
-            with self._counting:
-                self.reads += 1
-                self.bytes_read += count
+            self._count(count)
             offset += count
             buffer = buffer[count:]
 
     def read_all(self, jobs: Iterable[tuple[int, memoryview]]) -> None:
         """Fill each buffer from its offset, with the reads overlapping."""
         overlap(lambda job: self.read_into(*job), jobs)
+
+    def _count(self, count: int) -> None:
+        with self._counting:
+            self.reads += 1
+            self.bytes_read += count

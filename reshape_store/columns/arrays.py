@@ -1,0 +1,198 @@
+"""Arrays that are read only when asked, and functions that treat them and NumPy's alike."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes
+from reshape_store.errors import Error
+
+Shape = tuple[int, ...]
+
+# How much a pass over a whole array or column holds at a time.
+BLOCK = 8 << 20
+
+
+class Reader(ABC):
+    """The flat elements behind a lazy array."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        """Perhaps a view of something that the reader keeps."""
+
+    def copy(self, start: int, stop: int) -> NDArray[Any]:
+        """Memory of the caller's own."""
+        return np.require(self.read(start, stop), requirements="W")
+
+    def gather(self, ranges: Ranges) -> NDArray[Any]:
+        return np.concatenate(
+            [self.read(a, b) for a, b in zip(ranges.starts.tolist(), ranges.stops.tolist())]
+        )
+
+    def where(self) -> str:
+        """The start of an error message about this array."""
+        return "an array"
+
+
+class Computed(Reader):
+    def __init__(self, compute: Callable[[int, int], NDArray[Any]], origin: "Array") -> None:
+        self._compute = compute
+        self.origin = origin
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self._compute(start, stop)
+
+
+class Arithmetic(np.lib.mixins.NDArrayOperatorsMixin):
+    """Operators and ufuncs read the whole array; otherwise `lazy == 3` would be a silent False."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, Arithmetic) for out in options.get("out", ())):
+            raise TypeError("a store is read-only; work on np.array(...) of it")
+        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
+
+
+class LazyArray(Arithmetic):
+    """An array on disk. Index it as NumPy's, or read it whole with `np.asarray`."""
+
+    def __init__(self, reader: Reader, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.reader = reader
+        self.shape = shape
+        self.dtype = dtype
+        self.ndim = len(shape)
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self._width = math.prod(shape[1:])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<lazy array of {self.dtype}, shape {self.shape}>"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        whole = self.reader.copy(0, self.size) if self.size else np.empty(0, self.dtype)
+        return np.asarray(whole.reshape(self.shape), dtype)
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(1, BLOCK // max(1, self._width * self.dtype.itemsize))
+        for start in range(0, len(self), step):
+            yield from self[start : start + step]
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        if isinstance(first, int | np.integer):
+            row = position(first, len(self))
+            return self.rows(row, row + 1)[(0, *rest)]
+        if isinstance(first, slice):
+            return pick(self, chosen(first, len(self)))[(slice(None), *rest)]
+        if isinstance(key, tuple) or key is Ellipsis or key is None or np.ndim(key) != 1:
+            return np.asarray(self)[key]
+        return pick(self, chosen(key, len(self)))
+
+    def reshape(self, shape: Shape) -> "LazyArray":
+        return LazyArray(self.reader, shape, self.dtype)
+
+    def rows(self, start: int, stop: int) -> NDArray[Any]:
+        if not 0 <= start <= stop <= self.shape[0]:
+            raise _outside(self)
+        if start == stop or not self._width:
+            return np.empty((stop - start, *self.shape[1:]), self.dtype)
+        flat = self.reader.read(start * self._width, stop * self._width)
+        return flat if self.ndim == 1 else flat.reshape(stop - start, *self.shape[1:])
+
+
+Array = NDArray[Any] | LazyArray
+
+
+def position(index: int | np.integer[Any], length: int) -> int:
+    if not -length <= index < length:
+        raise IndexError(f"row {index} is out of range for {length:,} rows")
+    return int(index) % length
+
+
+def chosen(key: Any, length: int) -> Ranges:
+    """The rows that a slice, a list of row numbers or a mask names."""
+    if isinstance(key, slice):
+        start, stop, step = key.indices(length)
+        return (
+            Ranges.span(start, max(start, stop)) if step == 1 else Ranges.each(np.arange(start, stop, step))
+        )
+    rows = np.asarray(key)
+    if rows.dtype == bool and rows.shape == (length,):
+        return Ranges.each(np.flatnonzero(rows))
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise IndexError("rows are chosen by a number, a slice, a list of numbers or a mask of all rows")
+    if rows.size:
+        position(int(rows.min()), length)
+        position(int(rows.max()), length)
+    rows = rows.astype(np.int64)
+    return Ranges.each(np.where(rows < 0, rows + length, rows))
+
+
+def rows_of(array: Array, start: int, stop: int) -> NDArray[Any]:
+    return array.rows(start, stop) if isinstance(array, LazyArray) else array[start:stop]
+
+
+def pick(array: Array, ranges: Ranges) -> NDArray[Any]:
+    """Ranges of rows, end to end."""
+    if len(ranges) and (
+        ranges.starts.min() < 0 or ranges.lengths.min() < 0 or ranges.stops.max() > len(array)
+    ):
+        raise _outside(array)
+    if len(ranges) == 1:
+        return rows_of(array, int(ranges.starts[0]), int(ranges.stops[0]))
+    shape, width = (ranges.total, *array.shape[1:]), math.prod(array.shape[1:])
+    if 0 in shape:
+        return np.empty(shape, array.dtype)
+    if isinstance(array, LazyArray):
+        return array.reader.gather(ranges.joined().scaled(width)).reshape(shape)
+    return (
+        gather_bytes(as_bytes(array), ranges.scaled(width * array.itemsize)).view(array.dtype).reshape(shape)
+    )
+
+
+def pick_bounds(offsets: Array, ranges: Ranges) -> tuple[Indices, Ranges]:
+    """For ranges of rows: each row's length, and the ranges of items that they hold."""
+    fenced = Ranges(ranges.starts, ranges.lengths + 1)
+    bounds, lasts = pick(offsets, fenced), fenced.offsets[1:] - 1
+    starts = bounds[fenced.offsets[:-1]]
+    return np.delete(np.diff(bounds), lasts[:-1]), Ranges(starts, bounds[lasts] - starts)
+
+
+def blocks(array: Array) -> Iterator[NDArray[Any]]:
+    """The flat elements, a few megabytes at a time."""
+    flat, step = array.reshape((array.size,)), BLOCK // array.dtype.itemsize
+    for start in range(0, array.size, step):
+        yield rows_of(flat, start, min(start + step, array.size))
+
+
+def derived(
+    origin: Array, compute: Callable[[int, int], NDArray[Any]], shape: Shape, dtype: DTypeLike
+) -> Array:
+    """An array whose flat elements are worked out from another: as they are read, if that one is lazy."""
+    lazy = LazyArray(Computed(compute, origin), shape, np.dtype(dtype))
+    return lazy if isinstance(origin, LazyArray) else read_only(np.asarray(lazy))
+
+
+def mapped(array: Array, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike) -> Array:
+    """A 1-d array with a function applied to its elements."""
+    return derived(array, lambda start, stop: change(rows_of(array, start, stop)), array.shape, dtype)
+
+
+def as_bytes(array: NDArray[Any]) -> Bytes:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def _outside(array: Array) -> Error:
+    where = array.reader.where() if isinstance(array, LazyArray) else "an array"
+    return Error(f"{where}: stored positions point outside it, so the store is damaged; run verify")

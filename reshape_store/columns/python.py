@@ -1,0 +1,144 @@
+"""Columns and records as plain Python values."""
+
+import datetime
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import LazyArray, Shape
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense, Meaning
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.ranges import Ranges
+from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.sparse import Sparse
+
+_SPARSE_PARTS = ("data", "indices", "indptr")
+
+
+def to_python(value: Any) -> Any:
+    """Anything from a store, read whole, as dicts, lists and scalars.
+
+    A date or time that `datetime` cannot hold exactly stays a NumPy scalar.
+    """
+    match value:
+        case Record(role="tuple"):
+            return [to_python(field) for field in value.fields.values()]
+        case Record() | Table(role="frame"):
+            return {name: to_python(field) for name, field in value.fields.items()}
+        case Keyed(rows=None):
+            return _rows(value.key_column)
+        case Keyed(rows=Column() as rows):
+            return dict(zip(value._places, _rows(rows))) | to_python(value.rest or Record({}))
+        case Sparse():
+            return value._scipy()
+        case Column():
+            return _rows(value) if value.source_shape is None else _nest(_rows(value), value.source_shape)
+        case np.ndarray() | np.generic() | LazyArray():
+            return plain_numbers(np.asarray(value), None)
+        case tuple():
+            return [to_python(item) for item in value]
+    return value
+
+
+def to_attribute(value: Any) -> Any:
+    """The same as something that an attribute can hold: keys, dates and big numbers become text."""
+
+    def plain(value: Any) -> Any:
+        match value:
+            case None | int() | float() | complex() | str() | bytes():
+                return value
+            case dict():
+                return {str(key): plain(item) for key, item in value.items()}
+            case list():
+                return list(map(plain, value))
+            case _ if hasattr(value, "toarray"):
+                return {"shape": list(value.shape)} | {
+                    key: getattr(value, key).tolist() for key in _SPARSE_PARTS
+                }
+        return str(value)
+
+    return plain(to_python(value))
+
+
+def hashable_rows(column: Column) -> list[Any]:
+    """Rows as dictionary keys: lists and structs become tuples."""
+
+    def freeze(key: Any) -> Any:
+        if isinstance(key, list | dict):
+            return tuple(map(freeze, key.values() if isinstance(key, dict) else key))
+        return key
+
+    rows = _rows(column)
+    return rows if isinstance(column, Text) else list(map(freeze, rows))
+
+
+def plain_numbers(array: NDArray[Any], meaning: Meaning | None) -> Any:
+    if meaning in ("int128", "uint128"):
+        high = array[..., 1].astype(np.int64 if meaning == "int128" else np.uint64)
+        return np.array(array[..., 0].astype(object) + high.astype(object) * 2**64, object).tolist()
+    if array.dtype.kind not in "mM":
+        return array.tolist()
+    return _nest([_moment(value, meaning) for value in array.reshape(-1)], array.shape)
+
+
+def _moment(value: Any, meaning: Meaning | None) -> Any:
+    plain = value.item()
+    if isinstance(plain, int) and np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as"):
+        coarse = value.astype(f"{value.dtype.kind}8[us]")
+        plain = coarse.item() if coarse == value else plain
+    if isinstance(plain, int):
+        return value
+    if meaning == "time" and plain is not None:
+        return (datetime.datetime.min + plain).time() if plain.days == 0 else value
+    return plain
+
+
+def _nest(flat: list[Any], shape: Shape) -> Any:
+    if len(shape) < 2:
+        return flat if shape else flat[0]
+    size = math.prod(shape[1:])
+    return [_nest(flat[i * size : (i + 1) * size], shape[1:]) for i in range(shape[0])]
+
+
+def _rows(column: Column) -> list[Any]:
+    match column:
+        case Dense():
+            return list(plain_numbers(np.asarray(column), column.meaning))
+        case Padded():
+            return _rows(column._as_ragged())
+        case Text():
+            data, bounds = np.asarray(column.items).tobytes(), np.asarray(column.offsets).tolist()
+            return [column._decode(data[a:b]) for a, b in pairwise(bounds)]
+        case Ragged(role=None) if not _holds_frames(column):
+            items, bounds = _rows(column.items), np.asarray(column.offsets).tolist()
+            rows = [items[a:b] for a, b in pairwise(bounds)]
+            return (
+                rows if column.shapes is None else list(map(_nest, rows, np.asarray(column.shapes).tolist()))
+            )
+        case Table(role=role) if role != "sparse":
+            values = zip(*map(_rows, column.fields.values())) if column.fields else [()] * len(column)
+            return [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
+        case Nullable():
+            mask = np.asarray(column.mask)
+            present = iter(_rows(column.values._pick(Ranges.each(np.flatnonzero(mask == 0)))))
+            return [None if gone else next(present) for gone in mask.tolist()]
+        case Union():
+            variants = [_rows(variant) for variant in column.variants]
+            return [
+                variants[t][i]
+                for t, i in zip(np.asarray(column.tags).tolist(), np.asarray(column.index).tolist())
+            ]
+        case Categorical():
+            categories = _rows(column.categories)
+            return [categories[code] for code in np.asarray(column.codes).tolist()]
+    return [to_python(row) for row in column]
+
+
+def _holds_frames(column: Ragged) -> bool:
+    return isinstance(column.items, Table) and column.items.role == "frame"

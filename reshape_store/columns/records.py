@@ -1,0 +1,153 @@
+"""Things with named parts: one record, a table of them, and a column with keys."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from reshape_store.columns.arrays import Array
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.ranges import Ranges
+from reshape_store.columns.sparse import sparse_from_fields
+from reshape_store.errors import Error, UnknownName, suggestion
+
+Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse"]
+
+_ABSENT: Any = object()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record(Node, Mapping[Any, Any]):
+    """A group, a struct or a small dictionary. A key is a name, a path with `/`, or a tuple of names."""
+
+    layout = "record"
+
+    # Nodes; or, for one row of a table, that row's values.
+    fields: Mapping[str, Any]
+    role: Role = "group"
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.fields)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _look_up(self, key)
+
+    def _member(self, name: Any) -> Any:
+        found = self.fields.get(name, _ABSENT)
+        return found._row(0) if isinstance(found, Column) and found.source_shape == () else found
+
+    def _children(self) -> dict[str, Node | Array]:
+        return {name: value for name, value in self.fields.items() if hasattr(value, "nbytes")}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table(Column):
+    """Rows with named fields, held as columns: `table[0]` is a row and `table["name"]` a column."""
+
+    layout = "record"
+
+    fields: Mapping[str, Column]
+    length: int
+    role: Role = "struct"
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, key: Any) -> Any:
+        named = isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str))
+        return _look_up(self, key) if named else super().__getitem__(key)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    def keys(self) -> list[str]:
+        """The columns' names."""
+        return list(self.fields)
+
+    def _member(self, name: Any) -> Any:
+        return self.fields.get(name, _ABSENT)
+
+    def _children(self) -> Mapping[str, Column]:
+        return self.fields
+
+    def _pick(self, ranges: Ranges) -> "Table":
+        fields = {name: column._pick(ranges) for name, column in self.fields.items()}
+        return self._part(fields=fields, length=ranges.total)
+
+    def _row(self, index: int) -> Any:
+        values = {name: column._row(index) for name, column in self.fields.items()}
+        if self.role == "sparse":
+            return sparse_from_fields(values)
+        return tuple(values.values()) if self.role == "tuple" else Record(values, self.role)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Keyed(Node, Mapping[Any, Any]):
+    """Many like members, by their real keys. `rows` is the column of their values."""
+
+    layout = "keyed"
+
+    key_column: Column
+    rows: Column | None  # A set has none.
+    role: Literal["group", "dict", "set"]
+    rest: Record | None = None  # The members that are unlike the others.
+
+    def __len__(self) -> int:
+        return len(self.key_column) + len(self.rest or ())
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._places
+        yield from self.rest or ()
+
+    def __getitem__(self, key: Any) -> Any:
+        return _look_up(self, key)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._places or super().__contains__(key)
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        from reshape_store.columns.python import hashable_rows  # It imports every layout.
+
+        places = {key: place for place, key in enumerate(hashable_rows(self.key_column))}
+        if len(places) < len(self.key_column):
+            raise Error("two keys differ in the source but are equal in Python; use .key_column and .rows")
+        return places
+
+    def _member(self, key: Any) -> Any:
+        if key in self._places:
+            return None if self.rows is None else self.rows._row(self._places[key])
+        return _ABSENT if self.rest is None else self.rest._member(key)
+
+    def _children(self) -> dict[str, Node]:
+        children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
+        return {name: child for name, child in children.items() if child is not None}
+
+
+def _look_up(node: Record | Table | Keyed, key: Any) -> Any:
+    """Try the exact name, then each way to split it at a slash."""
+    if (found := node._member(key)) is not _ABSENT:
+        return found
+    splits: list[tuple[Any, Any]] = []
+    if isinstance(key, tuple) and key:
+        splits = [(key[0], key[1:] or _ABSENT)]
+    elif isinstance(key, str):
+        splits = [(key[:at], key[at + 1 :]) for at, letter in enumerate(key) if letter == "/"]
+    failure = None
+    for head, tail in splits:
+        child = node._member(head)
+        if child is _ABSENT and head == "" and tail is not _ABSENT:
+            child = node  # A path may start with a slash, as in HDF5.
+        if child is not _ABSENT and tail is _ABSENT:
+            return child
+        if isinstance(child, Record | Table | Keyed):
+            try:
+                return _look_up(child, tail)
+            except UnknownName as error:
+                failure = error
+    wrong = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else key
+    near = suggestion(str(wrong).split("/")[0], map(str, node.keys()))
+    raise failure or UnknownName(f"no member {key!r}. {near}")

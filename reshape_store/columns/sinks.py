@@ -1,0 +1,121 @@
+"""Where a builder puts its arrays. Memory is one such place, and a store another."""
+
+import contextlib
+import mmap
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import Array, LazyArray, Reader, Shape, as_bytes, read_only
+from reshape_store.columns.column import Column
+from reshape_store.columns.streams import Stream
+from reshape_store.errors import Refused
+
+MOST_ARRAYS = 100_000
+
+
+class Guess(NamedTuple):
+    """The shape that each row of an array will have, if all are like the first non-empty one."""
+
+    row_shape: Shape = ()
+    certain: bool = False
+
+
+class Buffer(Protocol):
+    """A flat array that grows."""
+
+    def append(self, values: NDArray[Any]) -> None:
+        """The buffer may keep `values`, so the caller must not change them."""
+
+    def finish(self) -> Array: ...
+
+
+class Sink(ABC):
+    def __init__(self) -> None:
+        self.on_batch: Callable[[], None] = lambda: None
+        self._arrays = 0
+
+    def buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess] = Guess) -> Buffer:
+        self._arrays += 1
+        if self._arrays > MOST_ARRAYS:
+            raise Refused(
+                f"the result would have over {MOST_ARRAYS:,} arrays; take a part of it with --select"
+            )
+        return self._new_buffer(dtype, guess)
+
+    @abstractmethod
+    def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer: ...
+
+    def batches(self, stream: Stream) -> Iterator[tuple[int, Column]]:
+        """The batches to build from, each with its first row's number."""
+        start = 0
+        for batch in stream.read(0, len(stream)):
+            yield start, batch
+            start += len(batch)
+            self.on_batch()
+
+
+class MemorySink(Sink):
+    def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
+        return _MemoryBuffer(dtype)
+
+
+class _MemoryBuffer:
+    """Large ones grow by remapping, which copies nothing and touches no page before it is needed."""
+
+    _LARGE = 4 << 20
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._dtype = dtype
+        self._memory: bytearray | mmap.mmap = bytearray()
+        self._used = 0
+
+    def append(self, values: NDArray[Any]) -> None:
+        data = as_bytes(values)
+        start, self._used = self._used, self._used + len(data)
+        if isinstance(self._memory, bytearray):
+            if self._used < self._LARGE or sys.platform != "linux":
+                self._memory += data.data
+                return
+            small, self._memory = self._memory, mmap.mmap(-1, self._room(), mmap.MAP_PRIVATE)
+            with contextlib.suppress(OSError):  # Not every kernel has huge pages.
+                self._memory.madvise(mmap.MADV_HUGEPAGE)
+            self._memory[:start] = small
+        elif self._used > len(self._memory):
+            self._memory.resize(self._room())
+        np.frombuffer(self._memory, np.uint8, len(data), start)[:] = data
+
+    def _room(self) -> int:
+        # Whole huge pages, so that they survive a move.
+        return (self._used * 3 // 2 // self._LARGE + 1) * self._LARGE
+
+    def finish(self) -> NDArray[Any]:
+        if isinstance(self._memory, mmap.mmap):
+            self._memory.resize(self._used)
+        return read_only(np.frombuffer(self._memory, self._dtype))
+
+
+class DiscardingSink(Sink):
+    """Keeps only each array's length. What is built from it tells layouts and sizes, and cannot be read."""
+
+    def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
+        return Discarded(dtype)
+
+
+class Discarded(Reader):
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.length = 0
+
+    def append(self, values: NDArray[Any]) -> None:
+        self.length += values.size
+
+    def finish(self) -> LazyArray:
+        return LazyArray(self, (self.length,), self.dtype)
+
+    def read(self, start: int, stop: int) -> NoReturn:
+        raise TypeError("these values were not kept")

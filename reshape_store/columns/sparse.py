@@ -1,0 +1,63 @@
+"""Sparse matrices, as compressed rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from reshape_store.columns.arrays import Array, Shape, pick_bounds
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ranges import Ranges, offsets_of
+from reshape_store.errors import Error
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sparse(Column):
+    """A row is a SciPy array, and `to_python` gives the whole as one. A sparse vector is one row."""
+
+    layout = "sparse"
+
+    indptr: Array
+    indices: Column
+    data: Column
+    shape: Shape
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        raise ValueError("a sparse array is not made dense unasked; use to_python(...).toarray()")
+
+    def _children(self) -> dict[str, Node | Array]:
+        return {"data": self.data, "indices": self.indices, "indptr": self.indptr}
+
+    def _pick(self, ranges: Ranges) -> "Sparse":
+        lengths, held = pick_bounds(self.indptr, ranges)
+        shape = self.shape if len(self.shape) == 1 == ranges.total else (ranges.total, self.shape[-1])
+        parts = {"indices": self.indices._pick(held), "data": self.data._pick(held)}
+        return self._part(indptr=offsets_of(lengths), shape=shape, **parts)
+
+    def _row(self, index: int) -> Any:
+        return self._pick(Ranges.span(index, index + 1))._scipy()
+
+    def _scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        data = np.array(self.data)
+        # SciPy has no half precision.
+        parts = (data.astype(np.float32) if data.dtype == np.float16 else data, np.array(self.indices))
+        try:
+            matrix = csr_array((*parts, np.array(self.indptr)), (len(self), self.shape[-1]))
+            # SciPy trusts indices, and a bad one crashes it with no message.
+            matrix.check_format(full_check=True)
+        except ValueError as error:
+            raise Error(f"a sparse array's parts do not fit together: {error}") from None
+        return matrix
+
+
+def sparse_from_fields(row: Mapping[str, Any]) -> Sparse:
+    """One row of a table of sparse arrays."""
+    return Sparse(row["indptr"], Dense(row["indices"]), Dense(row["data"]), tuple(row["dims"].tolist()))

@@ -1,0 +1,105 @@
+"""What a store holds, as a list of variables and as a short table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reshape_store import display
+from reshape_store.columns.arrays import Array
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Text
+from reshape_store.columns.records import Keyed, Record, Table
+
+Path = tuple[str, ...]
+
+_LINES = 30
+
+
+def walk(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
+    """Every variable with its source path: all but groups and structs, and then each table's columns."""
+    if not isinstance(node, Record) or (path and not node.fields):
+        yield path, node
+    inner = node.rest if isinstance(node, Keyed) else node
+    if isinstance(inner, Record | Table):
+        for name, child in inner.fields.items():
+            if isinstance(child, Node):
+                yield from walk(child, (*path, name))
+
+
+def descendants(node: Node | Array) -> Iterator[Node | Array]:
+    yield node
+    if isinstance(node, Node):
+        for child in node._children().values():
+            yield from descendants(child)
+
+
+def described(root: Node) -> list[str]:
+    """The variables of which some part is kept only as a description."""
+    return [
+        "/".join(path)
+        for path, node in walk(root)
+        if not isinstance(node, Table)
+        and any(isinstance(part, Text) and part.kind == "description" for part in descendants(_own(node)))
+    ]
+
+
+def variables(root: Node) -> list[dict[str, Any]]:
+    return [variable(path, node) for path, node in walk(root)]
+
+
+def variable(path: Path, node: Node) -> dict[str, Any]:
+    layout, rows = node.layout, None
+    if isinstance(node, Keyed):
+        rows = len(node.key_column)
+    elif isinstance(node, Column) and node.source_shape == ():
+        layout = "opaque" if isinstance(node, Text) and node.kind == "description" else "scalar"
+    elif isinstance(node, Column):
+        rows = len(node)
+    shape = getattr(node, "shape", None) or getattr(node, "source_shape", None)
+    return {
+        "path": "/".join(path),
+        "layout": layout,
+        "type": node.source_type or (str(node.dtype) if isinstance(node, Dense) else ""),
+        "rows": rows,
+        "shape": list(shape) if shape and rows is not None else None,
+        "bytes": _own(node).nbytes,
+    }
+
+
+def variable_table(entries: list[dict[str, Any]], most: int | None = _LINES) -> str:
+    """The variables in their order; if there are too many, the largest."""
+    shown = sorted(sorted(range(len(entries)), key=lambda i: -entries[i]["bytes"])[:most])
+    lines = [["variable", "layout", "rows", "size", "was"]]
+    for entry in (entries[i] for i in shown):
+        rows = "" if entry["rows"] is None else f"{entry['rows']:,}"
+        lines.append(
+            [entry["path"] or "/", entry["layout"], rows, display.size(entry["bytes"]), _short(entry["type"])]
+        )
+    hidden = len(entries) - len(shown)
+    return display.table(lines, right={2, 3}) + (f"\n... and {hidden:,} smaller ones" if hidden else "")
+
+
+def describe(node: Node) -> str:
+    if isinstance(node, Record):
+        if all(isinstance(field, Node) for field in node.fields.values()):
+            return variable_table(variables(node))
+        return repr(dict(node.fields))
+    entry = variable((), node)
+    shape = f" of shape {tuple(entry['shape'])}" if entry["shape"] else ""
+    facts = [
+        display.counted(entry["rows"] or 0, "row") + shape,
+        display.size(entry["bytes"]),
+        _short(entry["type"]),
+    ]
+    line = display.printable(f"<{node.layout}: {', '.join(filter(None, facts))}>")
+    inner = variables(node)[1:]
+    return f"{line}\n{variable_table(inner)}" if inner else line
+
+
+def _own(node: Node) -> Node:
+    """A keyed node's unlike members are variables of their own."""
+    return node._with(rest=None) if isinstance(node, Keyed) else node
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 36 else f"{text[:35]}…"

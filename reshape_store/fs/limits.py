@@ -1,0 +1,51 @@
+"""The memory and CPUs that this job may use, which on a cluster are not the machine's."""
+
+import os
+import re
+import resource
+from pathlib import Path
+
+from reshape_store.errors import Error
+
+_PREFIXES = "kmgt"
+
+
+def parse_size(text: str) -> int:
+    """`512MB` is decimal. `512MiB` and Slurm's `512M` are binary."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?b|i)?|b)?", text.strip().lower(), re.ASCII)
+    if not found:
+        raise Error(f"{text!r} is not a size; write it as 512MB or 4GiB")
+    number, prefix, suffix = found.groups()
+    power = _PREFIXES.index(prefix) + 1 if prefix else 0
+    return int(float(number) * (1000 if suffix == "b" else 1024) ** power)
+
+
+def cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_limit() -> int:
+    """The least of the machine's memory and the limits of the cgroup, Slurm and ulimit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
+    limits += [resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    per_node, per_cpu, count = (
+        int(text) if (text := os.environ.get(f"SLURM_{name}", "")).isdecimal() else 0
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    limits += [per_node << 20, per_cpu * (count or cpus()) << 20]
+    return min(limit for limit in limits if limit > 0)
+
+
+def _cgroup_limits(own: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
+    """A limit may be set on any group above ours: Slurm sets it on the job, and runs a task below that."""
+    found = []
+    for line in own.read_text().splitlines() if own.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        for each in (group, *group.parents):
+            file = root / controllers / each / ("memory.limit_in_bytes" if controllers else "memory.max")
+            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdecimal():
+                found.append(int(text))
+    return found
