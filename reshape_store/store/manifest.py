@@ -13,7 +13,7 @@ import google_crc32c
 
 from reshape_store.errors import Error
 from reshape_store.fs.files import File
-from reshape_store.fs.identity import Identity
+from reshape_store.fs.identity import Identity, identify
 
 VERSION = 1
 METADATA = "zarr.json"
@@ -31,6 +31,7 @@ class DataFile(NamedTuple):
 class Manifest:
     folder: Path
     nodes: dict[str, Json]  # Each node's Zarr metadata by its path. The root's path is "".
+    identity: Identity  # Of the root's file, when it was read.
 
     @property
     def root(self) -> Json:
@@ -71,6 +72,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.exists():
         cause = f"it has no {METADATA}" if folder.is_dir() else "it is a file; convert it first"
         raise Error(f"{folder}: not a store: {cause}" if folder.exists() else f"{folder}: no such store")
+    identity = identify(path)
     document = _read_json(path)
     try:
         ours = document["attributes"][OURS]
@@ -84,7 +86,9 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         children = document.pop("consolidated_metadata")["metadata"]
         # Nodes that a user added with another Zarr library are not ours to judge.
-        nodes = {"": document} | {key: node for key, node in children.items() if OURS in node["attributes"]}
+        nodes = {"": document} | {
+            key: node for key, node in children.items() if OURS in node.get("attributes", ())
+        }
         whole = ours["checksum"] == _structure_checksum(nodes)
     except (KeyError, TypeError, AttributeError, ValueError):
         whole = False
@@ -93,7 +97,7 @@ def read_manifest(folder: Path) -> Manifest:
     for name in (*nodes, *ours["files"]):
         if name and {"", ".", ".."} & set(name.split("/")):
             raise Error(f"{path}: the metadata is damaged: {name!r} is not a place inside the store")
-    return Manifest(folder, nodes)
+    return Manifest(folder, nodes, identity)
 
 
 def write_manifest(folder: Path, nodes: Mapping[str, Json], facts: Json) -> None:

@@ -1,0 +1,67 @@
+"""Check a store against its own manifest: every file's size and checksum, and every node's metadata."""
+
+import threading
+from collections.abc import Callable
+
+import google_crc32c
+
+from reshape_store.errors import Error
+from reshape_store.fs.files import File, overlap
+from reshape_store.store.manifest import (
+    METADATA,
+    DataFile,
+    Manifest,
+    attributes_checksum,
+    read_metadata,
+    structure,
+    written_attributes,
+)
+
+_PIECE = 4 << 20
+
+
+def find_damage(manifest: Manifest, on_bytes: Callable[[int], None]) -> list[str]:
+    """One line for each damaged file, which starts with its name inside the store."""
+    problems = []
+    reporting = threading.Lock()
+
+    def check(name: str) -> None:
+        try:
+            if name in files:
+                problem = _data_problem(File(manifest.folder / name), files[name], report)
+            else:
+                problem = _metadata_problem(manifest, name.removesuffix(f"/{METADATA}"))
+        except Error as error:
+            problem = error.args[0].removeprefix(f"{manifest.folder / name}: ")
+        if problem:
+            problems.append(f"{name}: {problem}")
+
+    def report(count: int) -> None:
+        with reporting:
+            on_bytes(count)
+
+    files = manifest.files
+    overlap(check, [*files, *(f"{path}/{METADATA}" for path in manifest.nodes if path)])
+    if attributes_checksum(manifest.nodes) != manifest.root["attributes_checksum"]:
+        problems.append(f"{METADATA}: an attribute of the source does not match its checksum")
+    return sorted(problems)
+
+
+def _data_problem(file: File, expected: DataFile, on_bytes: Callable[[int], None]) -> str | None:
+    if file.size != expected.size:
+        return f"it has {file.size:,} bytes, not {expected.size:,}"
+    checksum = 0
+    for offset in range(0, file.size, _PIECE):
+        data = file.read(offset, _PIECE)
+        checksum = google_crc32c.extend(checksum, data)
+        on_bytes(len(data))
+    return None if checksum == expected.crc32c else "it does not match its checksum"
+
+
+def _metadata_problem(manifest: Manifest, path: str) -> str | None:
+    own, roots = read_metadata(manifest.folder / path), manifest.nodes[path]
+    try:
+        same = structure(own) == structure(roots) and written_attributes(own) == written_attributes(roots)
+    except (KeyError, TypeError, AttributeError):
+        same = False
+    return None if same else "it differs from the root's copy of it"

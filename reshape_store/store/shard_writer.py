@@ -1,0 +1,110 @@
+"""Write an array's data files: chunks as they come, then each shard's index."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+import google_crc32c
+import numpy as np
+
+from reshape_store.columns.arrays import as_bytes
+from reshape_store.columns.ranges import Bytes
+from reshape_store.fs.files import overlap
+from reshape_store.store.geometry import Geometry
+from reshape_store.store.manifest import DataFile
+
+_FLUSH = 8 << 20
+_ZSTD_LEVEL = 3
+
+
+class ShardWriter:
+    """Turns an array's bytes, in order, into numbered shard files."""
+
+    def __init__(self, folder: Path, stem: str, geometry: Geometry, zstd: bool) -> None:
+        self.geometry = geometry
+        self.files: dict[str, DataFile] = {}
+        self._folder = folder
+        self._stem = stem
+        self._zstd = zstd
+        self._taken = 0  # Bytes of the array.
+        self._chunk: list[Bytes] = []  # The pieces of an unfinished chunk, if it is to be compressed.
+        self._file: BinaryIO | None = None
+        self._shard = -1
+        self._size = self._flushed = self._checksum = 0
+        self._starts: list[int] = []
+
+    def write(self, data: Bytes) -> None:
+        geometry, whole = self.geometry, []
+        while len(data):
+            shard, _, within = geometry.locate(self._taken)
+            room = min(geometry.chunk_bytes - within, geometry.line_bytes - self._taken % geometry.line_bytes)
+            pieces, data = [data[:room]], data[room:]
+            self._taken += len(pieces[0])
+            ends_chunk = len(pieces[0]) == room
+            if ends_chunk and within + room < geometry.chunk_bytes:
+                pieces.append(np.zeros(geometry.chunk_bytes - within - room, np.uint8))
+            if not self._zstd:
+                self._emit(shard, pieces, starts_chunk=within == 0)
+                continue
+            self._chunk += pieces
+            if ends_chunk:
+                whole.append((shard, self._chunk))
+                self._chunk = []
+        overlap(_compress, (pieces for _, pieces in whole))
+        for shard, pieces in whole:
+            self._emit(shard, pieces, starts_chunk=True)
+
+    def finish(self, geometry: Geometry) -> None:
+        """Pad the last chunk, and end the last shard as `geometry` needs it."""
+        if within := self.geometry.locate(self._taken)[2]:
+            self.write(np.zeros(self.geometry.chunk_bytes - within, np.uint8))
+        self.geometry = geometry
+        self._end_shard()
+
+    def abandon(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+
+    def _emit(self, shard: int, pieces: list[Bytes], starts_chunk: bool) -> None:
+        if shard != self._shard:
+            self._end_shard()
+            self._shard, self._starts = shard, []
+            self._size = self._flushed = self._checksum = 0
+            self._file = (self._folder / f"{self._stem}.{shard}").open("xb")
+        if starts_chunk:
+            self._starts.append(self._size)
+        for piece in pieces:
+            self._put(piece)
+
+    def _put(self, data: Bytes) -> None:
+        assert self._file
+        self._checksum = google_crc32c.extend(self._checksum, data)
+        self._size += self._file.write(data.data)
+        if self._size - self._flushed >= _FLUSH and hasattr(os, "posix_fadvise"):
+            # This starts the disk writing now, where it would otherwise idle until the final fsync.
+            os.posix_fadvise(
+                self._file.fileno(), self._flushed, self._size - self._flushed, os.POSIX_FADV_DONTNEED
+            )
+            self._flushed = self._size
+
+    def _end_shard(self) -> None:
+        if not self._file:
+            return
+        if self.geometry.shard:
+            index = np.full((self.geometry.chunks_per_shard, 2), 2**64 - 1, "<u8")
+            index[: len(self._starts)] = np.stack(
+                [self._starts, np.diff([*self._starts, self._size])], axis=1
+            )
+            self._put(as_bytes(index))
+            self._put(as_bytes(np.array(google_crc32c.value(index.tobytes()), "<u4")))
+        file, self._file = self._file, None
+        file.close()
+        self.files[f"{self._stem}.{self._shard}"] = DataFile(self._size, self._checksum)
+
+
+def _compress(pieces: list[Bytes]) -> None:
+    from numcodecs import zstd
+
+    pieces[:] = [np.frombuffer(zstd.compress(np.concatenate(pieces), _ZSTD_LEVEL, True), np.uint8)]
