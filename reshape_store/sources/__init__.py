@@ -1,0 +1,1 @@
+"""One module or sub-package for each format. Each yields batches of columns; see `source.py`."""

@@ -1,0 +1,123 @@
+"""Cut pointers into batches of a bounded size, and decode those ahead of their reader."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.ragged import text_column
+from reshape_store.columns.ranges import Indices, cuts, offsets_of
+from reshape_store.errors import Unreadable
+from reshape_store.sources.reading import MOST_DEPTH, Reading
+
+T = TypeVar("T")
+
+# What decoding costs in memory for each object, and for each that needs a read of its own.
+_LEAST_COST = 128
+_FAR_COST = 4 << 10
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "reshape-store-decode")
+
+
+# A forked child inherits the pool but none of its threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def ahead(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+    """Each job's result in order, while the next few are worked out on threads."""
+    waiting: deque[tuple[Callable[[], T], Future[T] | None]] = deque()
+
+    def result() -> T:
+        job, future = waiting.popleft()
+        # Doing a job that has not started avoids a deadlock where the caller is itself one of the threads.
+        return job() if future is None or future.cancel() else future.result()
+
+    try:
+        for job in jobs:
+            waiting.append((job, _pool(threads).submit(job) if waiting else None))
+            if len(waiting) > 2 * threads:
+                yield result()
+        while waiting:
+            yield result()
+    finally:
+        wait([future for _, future in waiting if future and not future.cancel()])
+
+
+def address_batches(addresses: Indices, reading: Reading) -> list[tuple[int, int]]:
+    """Runs of pointers whose targets fill about one batch. A target is taken to reach to the next one."""
+    if len(addresses) < 2:
+        return [(0, len(addresses))]
+    sizes = np.diff(addresses, append=addresses[-1])
+    if (sizes[:-1] <= 0).any():
+        distinct, which = np.unique(addresses, return_inverse=True)
+        sizes = np.diff(distinct, append=distinct[-1])[which]
+    costs = np.maximum(sizes, _LEAST_COST)
+    costs[sizes > reading.gap] = _FAR_COST
+    offsets = offsets_of(costs)
+    return [(0, len(costs))] if offsets[-1] <= 2 * reading.batch else cuts(offsets, reading.batch)
+
+
+class Allowance:
+    """The bytes that one batch may still decode at once. Whatever does not fit becomes a stream."""
+
+    def __init__(self, count: int) -> None:
+        self._left = count
+
+    def take(self, count: int) -> bool:
+        fits = count <= self._left
+        self._left -= count if fits else 0
+        return fits
+
+
+@dataclass(frozen=True)
+class Trail:
+    """How the rows of a batch were reached."""
+
+    ancestors: Indices  # For each row, the addresses of the objects that hold it.
+    allowance: Allowance
+
+    @classmethod
+    def start(cls) -> "Trail":
+        return cls(np.empty((1, 0), np.int64), Allowance(0))
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Trail":
+        return Trail(self.ancestors[rows], self.allowance)
+
+    def repeat(self, counts: Indices | int) -> "Trail":
+        if len(self.ancestors) > 1:
+            return Trail(np.repeat(self.ancestors, counts, axis=0), self.allowance)
+        shape = (int(np.sum(counts)) * len(self.ancestors), self.ancestors.shape[1])
+        return Trail(np.broadcast_to(self.ancestors, shape), self.allowance)
+
+    def into(self, addresses: Indices) -> "Trail":
+        if self.ancestors.shape[1] >= MOST_DEPTH:
+            raise Unreadable(f"it is nested more than {MOST_DEPTH} references deep, which is the limit")
+        return Trail(np.column_stack([self.ancestors, addresses]), self.allowance)
+
+    def anew(self, reading: Reading) -> "Trail":
+        """For a new batch."""
+        return Trail(self.ancestors, Allowance(4 * reading.batch))
+
+    def closes_cycle(self, addresses: Indices) -> Indices:
+        """The rows that point back to an object that holds them."""
+        found = np.zeros(len(addresses), bool)
+        for level in self.ancestors.T:
+            found |= level == addresses
+        return np.flatnonzero(found)
+
+    def cycles(self, addresses: Indices) -> Column:
+        """What stands in for such rows."""
+        levels = [
+            len(row) - row.index(each) for row, each in zip(self.ancestors.tolist(), addresses.tolist())
+        ]
+        return text_column([f"a cycle: the object {level} above this one" for level in levels], "description")

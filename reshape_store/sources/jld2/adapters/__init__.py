@@ -1,0 +1,82 @@
+"""Julia's well-known types, and what each becomes. Any other struct is a record of its fields."""
+
+from collections.abc import Callable
+
+from reshape_store.columns.column import Column
+from reshape_store.sources.jld2.adapters import arrays, containers, scalars, tables, views
+from reshape_store.sources.jld2.catalog import TYPES
+from reshape_store.sources.jld2.cells import Cells, Decode
+from reshape_store.sources.jld2.julia import Kind
+from reshape_store.sources.source import Entry
+
+_WIDTHS = (1, 3, 7, 15, 31, 63, 127, 255)
+
+# These decode many values at once.
+_COLUMNS: dict[str, Decode] = {
+    "Core.Nothing": scalars.nothing,
+    "Core.Void": scalars.nothing,
+    "Base.Missing": scalars.missing,
+    "Missings.Missing": scalars.missing,
+    "JLD2.InlineUnionEl": scalars.either,
+    "Base.Complex": scalars.complex_numbers,
+    "Core.Char": scalars.characters,
+    "Core.Symbol": scalars.symbols,
+    "Base.SubString": scalars.substrings,
+    **{
+        f"InlineStrings.{name}{n}": scalars.inline_strings
+        for name in ("String", "InlineString")
+        for n in _WIDTHS
+    },
+    "GMP.BigInt": scalars.big_integers,
+    "MPFR.BigFloat": scalars.big_floats,
+    "Dates.Date": scalars.dates,
+    "Dates.DateTime": scalars.instants,
+    "Dates.Time": scalars.times,
+    **dict.fromkeys(TYPES, scalars.types),
+    "Core.Module": scalars.modules,
+    "Core.Expr": scalars.expressions,
+    **dict.fromkeys(arrays.RANGES, arrays.ranges),
+    "Base.BitArray": arrays.bits,
+    "LinearAlgebra.Diagonal": arrays.diagonals,
+    **{f"StaticArrays{core}.{kind}Array": arrays.static for core in ("", "Core") for kind in "SM"},
+    "SparseArrays.SparseMatrixCSC": arrays.sparse,
+    "SparseArrays.SparseVector": arrays.sparse,
+    "Base.SubArray": views.subarrays,
+    "Base.ReshapedArray": views.reshaped,
+    "Base.Slices": views.slices,
+    "PermutedDimsArrays.PermutedDimsArray": views.permuted,
+    "LinearAlgebra.Adjoint": views.transposed,
+    "LinearAlgebra.Transpose": views.transposed,
+    **dict.fromkeys(containers.DICTS, containers.dict_rows),
+    "Base.Set": containers.set_rows,
+}
+
+# These open one value. As rows of a column, they are opened one by one unless they are also above.
+_VALUES: dict[str, Callable[[Cells], Entry]] = {
+    **dict.fromkeys((*containers.DICTS, *containers.ORDERED_DICTS), containers.dictionary),
+    **dict.fromkeys(containers.SETS, containers.set_of),
+    "DataFrames.DataFrame": tables.data_frame,
+    "DataFrames.SubDataFrame": tables.frame_view,
+    "PooledArrays.PooledArray": tables.pooled,
+    "CategoricalArrays.CategoricalArray": tables.categorical,
+    "SentinelArrays.SentinelArray": tables.with_sentinel,
+    "SentinelArrays.ChainedVector": tables.chained_vector,
+}
+
+
+def value_adapter(kind: Kind) -> Callable[[Cells], Entry] | None:
+    return _VALUES.get(kind.julia.name) or _VALUES.get(kind.written.name)
+
+
+def column_adapter(kind: Kind) -> Decode | None:
+    if found := _COLUMNS.get(kind.julia.name) or _COLUMNS.get(kind.written.name):
+        return found
+    if kind.julia.is_function and not kind.size:
+        return scalars.functions
+    return _one_by_one if value_adapter(kind) else None
+
+
+def _one_by_one(cells: Cells) -> Column:
+    adapter = value_adapter(cells.kind)
+    assert adapter
+    return containers.each_as_row(cells, adapter)

@@ -1,0 +1,195 @@
+"""Read the types that a file describes, each once."""
+
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from reshape_store.errors import Unreadable
+from reshape_store.sources.h5format.cursor import text
+from reshape_store.sources.h5format.datatypes import Datatype
+from reshape_store.sources.h5format.headers import Header
+from reshape_store.sources.h5format.heaps import POINTER, Heaps
+from reshape_store.sources.h5format.matching import Matcher
+from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Field, JuliaType, Kind
+from reshape_store.sources.windows import Windows
+
+# The types whose values are types.
+TYPES = ("Core.DataType", "Core.Union", "Core.UnionAll", "Core.TypeVar", "Core.TypeofBottom")
+
+_RECORD = 2 * POINTER.itemsize
+_NUMBER_NAMES = {"int": "Int", "uint": "UInt", "float": "Float"}
+
+
+class Catalog:
+    def __init__(self, windows: Windows, base: int, matcher: Matcher, heaps: Heaps) -> None:
+        self._windows = windows
+        self._base = base
+        self._matcher = matcher
+        self._heaps = heaps
+        # Two threads must not make two objects for one type.
+        self._lock = threading.RLock()
+        self._types: dict[tuple[Any, ...], JuliaType] = {(ANY.name, (), None, type(None)): ANY}
+        self._kinds: dict[Hashable, Kind] = {REFERENCE.datatype: REFERENCE}
+        self._type_at: dict[int, JuliaType] = {}
+        self._committed: dict[JuliaType, int] = {}
+
+    def kind(self, datatype: Datatype | int) -> Kind:
+        """For a dataset's datatype, or the address of a committed one."""
+        with self._lock:
+            if datatype not in self._kinds:
+                found = (
+                    self._committed_kind(datatype) if isinstance(datatype, int) else self._bare_kind(datatype)
+                )
+                self._kinds[datatype] = found
+            return self._kinds[datatype]
+
+    def kind_of(self, julia: JuliaType) -> Kind | None:
+        """How a type's values would lie, if the file says so."""
+        return self.kind(self._committed[julia]) if julia in self._committed else None
+
+    def type_at(self, address: int) -> JuliaType:
+        """What a type's parameter points to: a committed datatype, a type or a constant."""
+        with self._lock:
+            if address not in self._type_at:
+                self._type_at[address] = self._read_type(self._matcher.header(address)) if address else ANY
+            return self._type_at[address]
+
+    def array_type(self, element: JuliaType, rank: int) -> JuliaType:
+        return self._type("Core.Array", (element, self._type("", value=rank)))
+
+    def constant(self, kind: Kind, raw: bytes) -> JuliaType:
+        """One stored type, or one value that is a type's parameter."""
+        parts = {
+            name: (each.kind, raw[each.offset :][: each.kind.size]) for name, each in kind.fields.items()
+        }
+        family = kind.datatype.family
+        if kind.dtype is not None:
+            return self._type("", value=np.frombuffer(raw, kind.dtype)[0].item())
+        if family == "reference":
+            return self.type_at(int.from_bytes(raw, "little", signed=True))
+        if family == "long text":
+            return self._type("", value=text(self._listed(raw, 1)))
+        match kind.written.name, list(parts):
+            case "Core.DataType", ["name", "parameters"]:
+                return self._record(raw)
+            case "Core.Union", ["description", *lists]:
+                return self._type("Core.Union", sum((self._types_in(parts[name][1]) for name in lists), ()))
+            case "Core.Union", [] if family == "list":
+                records = self._listed(raw, _RECORD)
+                members = (self._record(records[at:]) for at in range(0, len(records), _RECORD))
+                return self._type("Core.Union", tuple(members))
+            case "Core.TypeofBottom", _:
+                return self._type("Core.Union")
+            case "Core.TypeVar", ["name", *_]:
+                return self._type(f".{self.constant(*parts['name']).value}")
+        inner = tuple(self.constant(*part) for part in parts.values())
+        if kind.written.name == "Core.UnionAll":
+            return self._type("Core.UnionAll", inner)
+        if kind.role == "tuple":
+            return self._type("()", inner)
+        return self._type(kind.julia.name, inner, raw if not inner else None)
+
+    def _type(self, name: str, parameters: tuple[JuliaType, ...] = (), value: Any = None) -> JuliaType:
+        return self._types.setdefault(
+            (name, parameters, value, type(value)), JuliaType(name, parameters, value)
+        )
+
+    def _read_type(self, header: Header) -> JuliaType:
+        if not header.is_dataset or header.datatype is None:
+            julia = self._named(header, "julia_type")
+            self._committed.setdefault(julia, header.address)
+            return julia
+        kind = self.kind(header.datatype)
+        if header.filters or (kind.size and (not header.data_size or header.data_size % kind.size)):
+            return ANY
+        raw = self._windows.read(self._base + header.data_address, header.data_size) if kind.size else b""
+        if not (header.dims and kind.size):
+            return self.constant(kind, raw[: kind.size])
+        items = (self.constant(kind, raw[at : at + kind.size]) for at in range(0, len(raw), kind.size))
+        return self._type("()", tuple(items))
+
+    def _named(self, header: Header, attribute: str) -> JuliaType:
+        if attribute not in header.attributes or len(header.attributes[attribute].data) < _RECORD:
+            raise Unreadable(
+                f"the object at byte {self._base + header.address:,} should be a type, but is not"
+            )
+        return self._record(header.attributes[attribute].data)
+
+    def _record(self, raw: bytes) -> JuliaType:
+        # Old files repeat or nest modules, as in Core.Core.Array and Base.Dates.Date.
+        name = ".".join(["Core", *text(self._listed(raw, 1)).split(".")][-2:])
+        return self._type(name, self._types_in(raw[POINTER.itemsize :]))
+
+    def _types_in(self, pointer: bytes) -> tuple[JuliaType, ...]:
+        return tuple(map(self.type_at, np.frombuffer(self._listed(pointer, 8), "<i8").tolist()))
+
+    def _listed(self, pointer: bytes, itemsize: int) -> bytes:
+        if len(pointer) < POINTER.itemsize:
+            raise Unreadable("a type's record is too short")
+        return self._heaps.read(pointer[: POINTER.itemsize], itemsize)
+
+    def _bare_kind(self, datatype: Datatype) -> Kind:
+        family = datatype.family
+        name = f"Core.{_NUMBER_NAMES[family]}{8 * datatype.size}" if family in _NUMBER_NAMES else "."
+        if family in ("text", "long text", "bits"):
+            name = "Core.Bool" if family == "bits" else "Core.String"
+        fields = {
+            each.name: Field(each.offset, self.kind(each.datatype)) for each in datatype.members if each.name
+        }
+        return Kind(self._type(name), self._type(name), datatype, fields)
+
+    def _committed_kind(self, address: int) -> Kind:
+        header, julia = self._matcher.header(address), self.type_at(address)
+        written = self._named(header, "written_type") if "written_type" in header.attributes else julia
+        if header.is_dataset or not isinstance(header.datatype, Datatype):
+            raise Unreadable(f"the object at byte {self._base + address:,} should be a type, but is not")
+        datatype = SINGLETON if "empty" in header.attributes else header.datatype
+        return self._kind(julia, written, datatype, self._fields(header, datatype))
+
+    def _kind(
+        self, julia: JuliaType, written: JuliaType, datatype: Datatype, fields: dict[str, Field]
+    ) -> Kind:
+        declared = written.declared_fields()
+        if datatype.family in ("compound", "opaque") and declared.keys() > fields.keys():
+            fields = {
+                name: fields.get(name) or Field(0, self._singleton(each)) for name, each in declared.items()
+            }
+        key = (julia, written, datatype, tuple(fields.items()))
+        return self._kinds.setdefault(key, Kind(julia, written, datatype, fields))
+
+    def _singleton(self, julia: JuliaType) -> Kind:
+        return self._kinds.get((julia,)) or self._kinds.setdefault(
+            (julia,), self._kind(julia, julia, SINGLETON, {})
+        )
+
+    def _fields(self, header: Header, datatype: Datatype) -> dict[str, Field]:
+        members = {each.name: each for each in datatype.members if datatype.family == "compound"}
+        names, types = (
+            list(members),
+            header.attributes.get("field_types") or header.attributes.get("field_datatypes"),
+        )
+        if listed := header.attributes.get("field_names"):
+            places = range(0, len(listed.data), POINTER.itemsize)
+            names = [text(self._listed(listed.data[at:], 1)) for at in places]
+        data = types.data if types else bytes(8 * len(names))
+        if (
+            len(data) != 8 * len(names)
+            or members.keys() - set(names)
+            or len(members) < len(datatype.members) > 1
+        ):
+            raise Unreadable(
+                f"the type at byte {self._base + header.address:,} disagrees about its own fields"
+            )
+        fields = {}
+        for name, address in zip(names, np.frombuffer(data, "<i8").tolist()):
+            member = members.get(name)
+            kind = self.kind(address or (member.datatype if member else SINGLETON))
+            if member is None:
+                fields[name] = Field(0, kind if not kind.size else self._singleton(kind.julia))
+            else:
+                fields[name] = Field(
+                    member.offset, kind if kind.size == member.datatype.size else self.kind(member.datatype)
+                )
+        return fields

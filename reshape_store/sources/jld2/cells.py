@@ -1,0 +1,137 @@
+"""Stored values that are not decoded yet. Adapters are written in terms of these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.builder import collect
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged, Text, unstacked
+from reshape_store.columns.ranges import Bytes, Indices
+from reshape_store.columns.streams import mixed, take_apart, transformed
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.jld2.julia import REFERENCE, Kind
+from reshape_store.sources.source import Entry
+
+if TYPE_CHECKING:
+    from reshape_store.sources.jld2.decoder import Decoder
+
+
+class Unfamiliar(Exception):
+    """The values are not as their adapter expects, so they stay records of what was stored."""
+
+    def __init__(self, rows: NDArray[np.bool_] | None = None) -> None:
+        self.rows = rows  # If only some are unfamiliar.
+
+
+def expect(condition: Any) -> None:
+    if not np.all(condition):
+        raise Unfamiliar(~condition if np.ndim(condition) else None)
+
+
+@dataclass(frozen=True)
+class Cells:
+    decoder: "Decoder"
+    kind: Kind
+    raw: Bytes  # One row of bytes for each value.
+    trail: Trail
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Cells":
+        rows = slice(rows, rows + 1) if isinstance(rows, int) else rows
+        return Cells(self.decoder, self.kind, self.raw[rows], self.trail[rows])
+
+    def column(self) -> Column:
+        return self.decoder.column(self)
+
+    def value(self) -> Entry:
+        """The one value that these cells hold, with its parts left unread."""
+        return self.decoder.values.entry(self)
+
+    def target(self) -> "Cells":
+        """The structs that references lead to; or these cells, if they are no references."""
+        return self.decoder.values.targets(self) if self.kind is REFERENCE and len(self) else self
+
+    def field(self, name: str) -> "Cells":
+        cells = self.target()
+        if cells.kind is REFERENCE and not len(cells):
+            return cells
+        expect(name in cells.kind.fields)
+        offset, kind = cells.kind.fields[name]
+        return Cells(self.decoder, kind, cells.raw[:, offset : offset + kind.size], cells.trail)
+
+    def fields(self) -> list["Cells"]:
+        return [self.field(name) for name in self.kind.fields]
+
+    def view(self, dtype: Any) -> NDArray[Any]:
+        """Each value's bytes as one number."""
+        expect(np.dtype(dtype).itemsize == self.kind.size)
+        return np.ascontiguousarray(self.raw.view(dtype)[:, 0]) if len(self) else np.empty(0, dtype)
+
+    def numbers(self) -> NDArray[Any]:
+        expect(self.kind.dtype is not None)
+        return (self.view(np.uint8) & 1).view(bool) if self.kind.dtype == bool else self.view(self.kind.dtype)
+
+    def integers(self) -> Indices:
+        """Small enough that a sum of two cannot overflow."""
+        numbers = self.numbers()
+        expect(numbers.dtype.kind in "iu")
+        expect(np.abs(numbers.astype(float)) < 2**61)
+        return numbers.astype(np.int64)
+
+    def arrays(self) -> Ragged:
+        """Values that are all arrays of one rank. Their items may be lazy."""
+        mask, parts = take_apart(self.column())
+        expect(mask is None and len(parts) > 0)
+        return as_arrays(parts[0][1] if len(parts) == 1 else collect(self.column()))
+
+    def held_arrays(self) -> Ragged:
+        """The same in memory."""
+        return as_arrays(collect(self.arrays()))
+
+    def names(self) -> list[str]:
+        """The one vector of strings or symbols that these cells hold."""
+        items = self.held_arrays().items
+        expect(isinstance(items, Text) or not len(items))
+        return list(items)
+
+
+def as_arrays(column: Column) -> Ragged:
+    if isinstance(column, Dense) and column.stacked:
+        return unstacked(column)
+    if type(column) is not Ragged or column.role:
+        raise Unfamiliar
+    return column
+
+
+def julia_dims(arrays: Ragged) -> Indices:
+    """Each array's size in Julia's order."""
+    return arrays.lengths[:, None] if arrays.shapes is None else np.asarray(arrays.shapes)[:, ::-1]
+
+
+Decode = Callable[[Cells], Column]
+
+
+def split(cells: Cells, chosen: NDArray[np.bool_], decode_chosen: Decode, decode_others: Decode) -> Column:
+    if not chosen.any():
+        return decode_others(cells)
+    ways = (np.flatnonzero(chosen), decode_chosen), (np.flatnonzero(~chosen), decode_others)
+    return mixed(len(cells), [(rows, decode(cells[rows])) for rows, decode in ways if len(rows)])
+
+
+def named(column: Column, source_type: str) -> Column:
+    return transformed(column, lambda part: part._with(source_type=source_type))
+
+
+def distinct(cells: Cells) -> tuple[Cells, Indices]:
+    """Each value once, and which of those each row is. Many views may share one large parent."""
+    expect(cells.kind.size > 0)
+    _, firsts, which = np.unique(cells.view(f"V{cells.kind.size}"), return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return cells[firsts[order]], np.argsort(order)[which]

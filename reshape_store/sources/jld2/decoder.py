@@ -1,0 +1,256 @@
+"""Decode stored values a column at a time."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
+from reshape_store.columns.ranges import Bytes, Indices, Ranges, offsets_of
+from reshape_store.columns.records import Table
+from reshape_store.columns.streams import Part, Stream, mixed, stepwise
+from reshape_store.errors import Unreadable
+from reshape_store.fs.files import File
+from reshape_store.sources.batching import Trail, address_batches, ahead
+from reshape_store.sources.h5format.datatypes import Datatype
+from reshape_store.sources.h5format.extents import Extents
+from reshape_store.sources.h5format.headers import Header
+from reshape_store.sources.h5format.heaps import POINTER, Heaps
+from reshape_store.sources.h5format.matching import Matcher, Objects
+from reshape_store.sources.jld2.adapters import column_adapter
+from reshape_store.sources.jld2.catalog import Catalog
+from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, named, split
+from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
+from reshape_store.sources.jld2.values import Values
+from reshape_store.sources.reading import STEP_COST, Reading
+from reshape_store.sources.windows import Windows
+
+# What one object costs, as bytes against the limit on expansion.
+_OBJECT_COST = 128
+# A group with this many members is a dictionary when it is a row, or each name would become an array.
+_MANY_NAMES = 64
+
+
+class Decoder:
+    def __init__(self, file: File, base: int, reading: Reading) -> None:
+        self.reading = reading
+        self.windows = Windows(file, reading)
+        self.matcher = Matcher(self.windows, base, reading)
+        self.heaps = Heaps(self.windows, base, reading, size_includes_header=False)
+        self.catalog = Catalog(self.windows, base, self.matcher, self.heaps)
+        self.values = Values(self)
+        self._byte = self.catalog.kind(Datatype("uint", 1))
+
+    def column(self, cells: Cells) -> Column:
+        self.reading.spend(STEP_COST)
+        adapter = column_adapter(cells.kind)
+        try:
+            return adapter(cells) if adapter else self.as_stored(cells)
+        except Unfamiliar as unfamiliar:
+            odd = unfamiliar.rows
+            if odd is None or len(odd) != len(cells) or odd.all():
+                return self.as_stored(cells)
+            return split(cells, odd, self.as_stored, self.column)
+
+    def as_stored(self, cells: Cells) -> Column:
+        """By what the file says alone."""
+        kind, count = cells.kind, len(cells)
+        name, family = kind.julia.text, kind.datatype.family
+        if kind.dtype is not None:
+            return Dense(cells.numbers(), source_type=name)
+        if family == "reference":
+            column = self.references(cells.view("<i8"), cells.trail)
+            return column if kind is REFERENCE else named(column, name)
+        if family == "long text":
+            return self.heap_text(cells, "string")
+        if kind.fields or not kind.size or family == "compound":
+            fields = dict(zip(kind.fields, map(self.column, cells.fields())))
+            return Table(fields, count, kind.role, source_type=name)
+        if family == "list":
+            raise Unreadable("it holds a variable-length list, which JLD2 writes only for types")
+        if family in ("int", "uint") and kind.size == 16:
+            block = np.ascontiguousarray(cells.raw).view("<u8")
+            return Dense(block, meaning="int128" if family == "int" else "uint128", source_type=name)
+        if family != "text" and kind.size in (1, 2, 4, 8):
+            # An enum's sign is not stored. It is Int32 unless declared, and narrow ones are mostly unsigned.
+            return Dense(cells.view(f"<{'u' if kind.size < 4 else 'i'}{kind.size}"), source_type=name)
+        data = Dense(np.ascontiguousarray(cells.raw).reshape(-1))
+        return Text(np.arange(count + 1) * kind.size, data, kind="bytes", source_type=name)
+
+    def heap_text(self, cells: Cells, kind: TextKind) -> Column:
+        def defined(cells: Cells) -> Column:
+            return self.text(self.heaps.locate(cells.raw, 1), cells.trail, kind, cells.kind.julia.text)
+
+        return split(cells, cells.view(POINTER)["heap"] == 0, _undefined, defined)
+
+    def text(self, data: Ranges, trail: Trail, kind: TextKind, source_type: str) -> Text:
+        extents = Extents(self.windows, data, data.lengths)
+        items = self.items(
+            self._byte, extents, data.lengths, trail, lambda cells: Dense(cells.raw.reshape(-1))
+        )
+        return Text(data.offsets, items, kind=kind, source_type=source_type)
+
+    def references(self, addresses: Indices, trail: Trail) -> Column:
+        if not len(addresses):
+            return Table({}, 0)
+        batches = address_batches(addresses, self.reading)
+        if len(batches) == 1 and trail.allowance.take(_OBJECT_COST * len(addresses)):
+            return self._targets(addresses, trail)
+
+        def batch(start: int, stop: int) -> Column:
+            return self._targets(addresses[start:stop], trail[start:stop].anew(self.reading))
+
+        def read(start: int, stop: int) -> Iterable[Column]:
+            bounds = [(max(a, start), min(b, stop)) for a, b in batches]
+            return ahead((functools.partial(batch, a, b) for a, b in bounds if a < b), self.reading.threads)
+
+        return Stream(len(addresses), read)
+
+    def _targets(self, addresses: Indices, trail: Trail) -> Column:
+        count = len(addresses)
+        self.reading.spend(STEP_COST + _OBJECT_COST * count)
+        parts: list[Part] = []
+        rows, cyclic = np.arange(count), trail.closes_cycle(addresses)
+        if len(cyclic) or not addresses.all():
+            undefined = np.flatnonzero(addresses == 0)
+            parts += [
+                (undefined, absent(len(undefined), Absence.UNDEFINED)),
+                (cyclic, trail[cyclic].cycles(addresses[cyclic])),
+            ]
+            rows = np.delete(rows, np.concatenate([undefined, cyclic]))
+        for objects in (
+            self.matcher.objects(addresses[rows] if parts else addresses, self.form) if len(rows) else ()
+        ):
+            own = rows[objects.rows] if parts else objects.rows
+            which = slice(None) if len(own) == count else own
+            parts.append((own, self._objects(objects, addresses[which], trail[which])))
+        return mixed(count, parts)
+
+    def form(self, header: Header) -> Hashable:
+        """A dataset's Form, a group's names, or a committed datatype's type."""
+        if header.datatype is None:
+            return (*header.links, *header.other_links.items())
+        if not header.is_dataset:
+            return self.catalog.type_at(header.address)
+        datatype, attributes, dims = header.datatype, header.attributes, None
+        if isinstance(datatype, Datatype) and datatype.family == "text" and header.dims == ():
+            datatype = datatype._replace(size=0)  # Strings of any length go together.
+        kind = self.catalog.kind(datatype)
+        element = kind.julia
+        if "julia_type" in attributes and kind is REFERENCE:
+            element = self.catalog.type_at(
+                int.from_bytes(attributes["julia_type"].data[:8], "little", signed=True)
+            )
+        if "dimensions" in attributes:
+            data = attributes["dimensions"].data
+            dims = tuple(np.frombuffer(data, "<i8", min(len(data) // 8, 32)).tolist())
+        return Form(kind, element, len(header.dims or () if dims is None else dims), dims)
+
+    def _objects(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
+        form, count = self.form(objects.header), len(addresses)
+        if isinstance(form, JuliaType):
+            return text_column([form.text] * count, "description", "DataType")
+        if not isinstance(form, Form):
+            return self._groups(objects, trail.into(addresses))
+        if form.kind.datatype == Datatype("text", 0):
+            return self.text(objects.data, trail, "string", "String")
+        dims, counts, extents = self.layout(objects, form)
+        items = self.items(
+            form.kind, extents, counts, trail.into(addresses) if form.kind.has_references else trail
+        )
+        if not form.rank:
+            return items
+        name = self.catalog.array_type(form.element, form.rank).text
+        items = items if len(items) else self.empty(form.element, items)
+        return Ragged(offsets_of(counts), items, dims if form.rank > 1 else None, source_type=name)
+
+    def _groups(self, objects: Objects, trail: Trail) -> Column:
+        names, count = list(objects.header.links), len(objects.rows)
+        for name, target in objects.header.other_links.items():
+            raise Unreadable(f"its member {name!r} is a link to {target!r}, which is not followed")
+        if len(names) < _MANY_NAMES:
+            fields = {
+                name: self.references(links.copy(), trail) for name, links in zip(names, objects.links.T)
+            }
+            return Table(fields, count, "group")
+        values = self.references(objects.links.reshape(-1), trail.repeat(np.full(count, len(names))))
+        entries = Table({"keys": text_column(names * count), "values": values}, len(values))
+        return Ragged(np.arange(count + 1) * len(names), entries, role="dict")
+
+    def layout(self, objects: Objects, form: Form) -> tuple[Indices, Indices, Extents]:
+        """Each dataset's shape and number of elements, and the bytes of them all."""
+        dims = (
+            objects.dims
+            if form.dims is None
+            else np.tile(np.array(form.dims, np.int64), (len(objects.rows), 1))
+        )
+        most = np.maximum(dims.view(np.uint64).max(axis=0), 1).prod(dtype=float)
+        if most * max(1, form.kind.size) * len(dims) > 2**62:
+            raise Unreadable(
+                f"the data at byte {objects.data.starts[0]:,} claims a shape that no array can have"
+            )
+        counts = dims[:, 0] if form.rank == 1 else dims.prod(axis=1)
+        stored = objects.data if form.kind.size else Ranges.each(objects.data.starts, 0)
+        return (
+            dims,
+            counts,
+            Extents(self.windows, stored, counts * form.kind.size, objects.header.filters, objects.packed),
+        )
+
+    def items(
+        self, kind: Kind, extents: Extents, counts: Indices, trail: Trail, decode: Decode | None = None
+    ) -> Column:
+        """The elements of some datasets, end to end: at once if the batch has room, else as a stream."""
+        size, reading, decode = kind.size, self.reading, decode or self.column
+        total = extents.total // size if size else int(counts.sum())
+        reading.spend(extents.cost if size else total)
+
+        def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
+            if kind.has_references:
+                which, own = Ranges(counts, counts).cut(start, stop)
+                trail = trail[which].repeat(own.lengths)
+            else:
+                trail = Trail(np.empty((stop - start, 0), np.int64), trail.allowance)
+            return decode(Cells(self, kind, read().reshape(stop - start, size), trail))
+
+        def read(start: int, stop: int) -> Iterable[Column]:
+            pieces = extents.pieces(start * size, stop * size, max(1, reading.batch // size) * size)
+            jobs = (
+                functools.partial(batch, a // size, b // size, read, trail.anew(reading))
+                for a, b, read in pieces
+            )
+            return ahead(jobs, reading.threads)
+
+        if trail.allowance.take(max(total, extents.total)):
+            return batch(0, total, extents.read, trail)
+        if not size:
+            return stepwise(total, reading.batch, lambda start, stop: batch(start, stop, extents.read, trail))
+        return Stream(total, read)
+
+    def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
+        """No rows of a type. Where references led nowhere, the type's name is all there is to go by."""
+        if not isinstance(otherwise, Table) or otherwise.source_type:
+            return otherwise
+        rank, name = julia.parameter(1).value, julia.text
+        if julia.name in NUMBERS:
+            return Dense(np.empty(0, NUMBERS[julia.name]), source_type=name)
+        if julia.name == "Core.String":
+            return text_column([], "string", name)
+        if julia.name == "Core.Array" and rank in range(1, 33) and depth < 16:
+            items = self.empty(julia.parameter(0), otherwise, depth + 1)
+            return Ragged(
+                np.zeros(1, np.int64),
+                items,
+                np.empty((0, rank), np.int64) if rank > 1 else None,
+                source_type=name,
+            )
+        if (kind := self.catalog.kind_of(julia)) is not None:
+            return self.column(Cells(self, kind, np.empty((0, kind.size), np.uint8), Trail.start()[:0]))
+        return Table({}, 0, source_type=name)
+
+
+def _undefined(cells: Cells) -> Column:
+    return absent(len(cells), Absence.UNDEFINED)

@@ -1,0 +1,46 @@
+"""Open a JLD2 file, and check that it is whole."""
+
+import struct
+
+from reshape_store.errors import Error, Unreadable
+from reshape_store.fs.files import File
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.h5format.lookup3 import checksum
+from reshape_store.sources.jld2.decoder import Decoder
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Members
+
+SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2.0")
+
+_BASE = 512
+# The signature with the version and the widths of numbers; the end of the file; the root; the checksum.
+_SUPERBLOCK = struct.Struct("<11s17xqqI")
+_START = b"\x89HDF\r\n\x1a\n\x02\x08\x08"
+
+
+class Jld2Source:
+    format = "jld2"
+
+    def __init__(self, file: File, start: bytes, reading: Reading) -> None:
+        block = start[_BASE:][: _SUPERBLOCK.size]
+        if len(block) < _SUPERBLOCK.size:
+            raise Error(f"{file.path}: it is cut short: it ends after {file.size:,} bytes, within its header")
+        signature, end, self._root, stored = _SUPERBLOCK.unpack(block)
+        if not any(block) or self._root == -1:
+            raise Error(
+                f"{file.path}: it has no index: it is still being written, or its writer never closed it"
+            )
+        if signature != _START or checksum(block[:-4]) != stored:
+            raise Error(f"{file.path}: its header is damaged")
+        if end > file.size:
+            raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+        self._path = file.path
+        self._decoder = Decoder(file, _BASE, reading)
+
+    def root(self) -> Members:
+        try:
+            return self._decoder.values.group(
+                self._decoder.matcher.header(self._root), Trail.start(), "_types"
+            )
+        except Unreadable as error:
+            raise Error(f"{self._path}: its list of variables is lost: {error.args[0]}") from None

@@ -1,0 +1,97 @@
+"""One pass over a source: how much it may hold and overlap, and a tally of what it met."""
+
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from reshape_store import display
+from reshape_store.errors import Error, Refused
+from reshape_store.fs.files import File
+from reshape_store.fs.limits import cpus, memory_limit
+
+# How many references may lie on the way to an object.
+MOST_DEPTH = 100
+# Shared objects are written out once for each use. That may multiply a file's size by this, plus a constant.
+MOST_EXPANSION = 1000
+_FREE_EXPANSION = 256 << 20
+# What a step of decoding counts for against that limit, however few its rows.
+STEP_COST = 16 << 10
+LEAST_MEMORY = 200_000_000
+# The interpreter with its libraries, and the queue of the writer.
+_RESIDENT = 128 << 20
+
+
+@dataclass
+class Reading:
+    # The bytes of source that one batch covers.
+    batch: int = 4 << 20
+    # Ranges this close are read as one: on a network, a round trip costs more than the bytes between.
+    gap: int = 128 << 10
+    # What a source may hold beside its batches: scattered rows, a block to transpose, a run to sort.
+    held: int = 128 << 20
+    # The most that the process may take. What must be held whole is refused if it cannot fit in this.
+    memory: int = field(default_factory=memory_limit)
+    # Where to spill what does not fit. None is the system's folder for temporary files.
+    scratch: Path | None = None
+    # Batches that are decoded at once. With none, all work is done by the caller.
+    threads: int = field(default_factory=lambda: min(4, cpus()))
+
+    # Objects that were read through a pointer or a name, and the bytes that only lead to or describe them.
+    objects: int = 0
+    overhead: int = 0
+    # Causes of slowness that the decoded columns do not show: a finding's code, and its numbers.
+    hints: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Other things worth counting, which the summary shows by these names.
+    counts: Counter[str] = field(default_factory=Counter)
+    files: list[File] = field(default_factory=list)
+    _spent: int = 0
+
+    @classmethod
+    def within(cls, memory: int | None) -> "Reading":
+        """Unless a size is given, stay modest whatever the job's limit."""
+        limit = memory_limit() if memory is None else memory
+        if memory is not None and memory < LEAST_MEMORY:
+            raise Error(
+                f"{display.size(memory)} of memory is too little; give at least {display.size(LEAST_MEMORY)}"
+            )
+        spare = max(limit, LEAST_MEMORY) - _RESIDENT
+        threads = max(1, min(4, cpus(), spare // (128 << 20)))
+        held = spare // 3 if memory else min(spare // 3, 128 << 20)
+        return cls(batch=min(4 << 20, spare // 64), held=held, memory=limit, threads=threads)
+
+    def require(self, count: int, what: str) -> None:
+        """Refuse something that must be in memory whole, before it is begun."""
+        needed = count + _RESIDENT + 16 * self.batch
+        if needed > self.memory and count > self.held:
+            raise Refused(
+                f"{what} needs {display.size(needed)} of memory, and the limit is {display.size(self.memory)}"
+            )
+
+    def spill_file(self) -> BinaryIO:
+        """It has no name, so nothing is left however the process ends."""
+        return tempfile.TemporaryFile(dir=self.scratch)
+
+    def open(self, path: Path) -> File:
+        self.files.append(File(path))
+        return self.files[-1]
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(file.bytes_read for file in self.files)
+
+    def spend(self, count: int) -> None:
+        """Note bytes of output, or work worth as much, against the limit on expansion."""
+        self._spent += count
+        if self._spent > _FREE_EXPANSION:
+            most = _FREE_EXPANSION + MOST_EXPANSION * sum(file.size for file in self.files)
+            if self._spent > most:
+                raise Refused(
+                    f"its shared or computed parts expand past the limit of {display.size(most)} for a file "
+                    "of this size; leave it out with --exclude"
+                )
