@@ -10,11 +10,40 @@ from typing import Any
 import click
 
 from reshape_store.display import printable
+from reshape_store.errors import Error
+from reshape_store.fs.limits import parse_size
 
 # The API checks paths, so that a bad one gets the same message and exit status everywhere.
 PATH = click.Path(path_type=Path, readable=False)
 
+
+class _Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return parse_size(str(value))
+        except Error as error:
+            self.fail(str(error))
+
+
+SIZE = _Size()
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that decide a conversion's plan."""
+    layouts = "auto is dense where all rows have one shape, else csr."
+    for option in (
+        click.option("--exclude", metavar="PATH", multiple=True, help="Leave this out. May be repeated."),
+        click.option(
+            "--select", metavar="PATH", multiple=True, help="Take only this; * and ? are wildcards."
+        ),
+        click.option("--layout", type=click.Choice(["auto", "csr", "padded"]), default="auto", help=layouts),
+    ):
+        command = option(command)
+    return command
 
 
 def print_json(result: Any) -> None:

@@ -1,0 +1,52 @@
+"""Write a store."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import convert_source
+from reshape_store.sources.reading import Reading
+
+
+def convert(
+    source: PathLike,
+    destination: PathLike | None = None,
+    *,
+    layout: Literal["auto", "csr", "padded"] = "auto",
+    fill: complex | None = None,
+    select: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    compress: Literal["none", "zstd"] = "none",
+    overwrite: bool = False,
+    skip_unreadable: bool = False,
+    memory: int | str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Rewrite a source as a Zarr store, and return the summary that `convert --json` prints.
+
+    The store appears whole or not at all. By default it lies beside the source, with the suffix `.zarr`.
+    `select` and `exclude` take paths in the source, with * and ? as wildcards.
+    `memory` bounds the process, in bytes or as text such as "512MB".
+    `progress` is called with the bytes done and the bytes in all.
+    """
+    started, path = time.perf_counter(), as_path(source)
+    store = store_beside(path) if destination is None else as_path(destination)
+    options = Options(layout, fill, as_patterns(select), as_patterns(exclude), compress, skip_unreadable)
+    summary = convert_source(
+        path, store, options, Reading.within(as_size(memory)), overwrite=overwrite, progress=progress
+    )
+    return {
+        "source": str(path),
+        "store": str(store),
+        "seconds": round(time.perf_counter() - started, 3),
+    } | summary
+
+
+def store_beside(source: Path) -> Path:
+    return (source if source.name not in ("", "..") else Path(os.path.realpath(source), "data")).with_suffix(
+        ".zarr"
+    )

@@ -1,0 +1,59 @@
+"""Read a store or a source."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from reshape_store.api.arguments import PathLike, as_path, as_patterns
+from reshape_store.columns import summary
+from reshape_store.columns.records import Keyed, Record
+from reshape_store.errors import Error
+from reshape_store.store.manifest import METADATA, VERSION, read_manifest
+from reshape_store.store.reading import open_store
+from reshape_store.store.values import decode
+
+
+def open(store: PathLike) -> Record | Keyed:
+    """A store as a Mapping of its variables, by name or by source path. Data is read when it is indexed."""
+    return open_store(read_manifest(as_path(store)))
+
+
+def load(
+    source: PathLike,
+    *,
+    select: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    layout: Literal["auto", "csr", "padded"] = "auto",
+    fill: complex | None = None,
+) -> Record | Keyed:
+    """The same objects as `open` gives, but in memory, from a store or straight from a source.
+
+    The options are those of `convert`. A store keeps the layout that it was written with.
+    """
+    from reshape_store.conversion.loading import load_store
+    from reshape_store.conversion.options import Options
+    from reshape_store.conversion.running import load_source
+    from reshape_store.sources.reading import Reading
+
+    path, options = as_path(source), Options(layout, fill, as_patterns(select), as_patterns(exclude))
+    if not (path / METADATA).exists():
+        return load_source(path, options, Reading.within(None))
+    if layout != "auto":
+        raise Error(f"{path}: a store keeps the layout that it was written with")
+    return load_store(path, open(path), options)
+
+
+def info(store: PathLike) -> dict[str, Any]:
+    """What `info --json` prints."""
+    manifest = read_manifest(as_path(store))
+    root, facts = open_store(manifest), decode(manifest.root)
+    return {
+        "store": str(manifest.folder),
+        "version": VERSION,
+        "source": facts["source"],
+        "options": manifest.root["options"],
+        "bytes": sum(file.size for file in manifest.files.values()),
+        "files": len(manifest.files) + len(manifest.nodes),
+        "variables": summary.variables(root),
+        "described": summary.described(root),
+        "skipped": facts["skipped"],
+    }

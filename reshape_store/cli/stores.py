@@ -1,0 +1,124 @@
+"""The commands that write, show and check a store."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reshape_store import display
+from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
+
+_MOST_LISTED = 5
+
+
+def _number(context: click.Context, parameter: click.Parameter, text: str | None) -> complex | None:
+    for kind in (int, float, complex):
+        try:
+            return None if text is None else kind(text)
+        except ValueError:
+            continue
+    raise click.BadParameter(f"{text!r} is not a number")
+
+
+@click.command()
+@click.argument("source", type=PATH)
+@click.argument("destination", type=PATH, required=False)
+@selection_options
+@click.option(
+    "--fill", metavar="VALUE", callback=_number, help="What pads rows.  [default: NaN for floats, else 0]"
+)
+@click.option(
+    "--compress",
+    type=click.Choice(["none", "zstd"]),
+    default="none",
+    help="zstd is smaller, but slower to read.",
+)
+@click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
+@click.option("--overwrite", is_flag=True, help="Replace a store, once the new one is whole.")
+@click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read.")
+@json_option
+def convert(source: Path, destination: Path | None, as_json: bool, **options: Any) -> None:
+    """Rewrite SOURCE as a Zarr store.
+
+    DESTINATION defaults to the source's name with .zarr, beside it.
+    """
+    if options["fill"] is not None and options["layout"] != "padded":
+        raise click.UsageError("--fill needs --layout padded")
+    from reshape_store.api import converting
+
+    with progress_bar(source.name) as progress:
+        result = converting.convert(source, destination, progress=progress, **options)
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}")
+    if as_json:
+        print_json(result)
+        return
+    _show_contents(result)
+    _echo(f"Wrote {result['store']}: {_extent(result)}, in {result['seconds']:.2f} s")
+
+
+@click.command()
+@click.argument("store", type=PATH)
+@json_option
+def info(store: Path, as_json: bool) -> None:
+    """Show what STORE holds."""
+    from reshape_store.api import reading
+
+    result = reading.info(store)
+    if as_json:
+        print_json(result)
+        return
+    _echo(f"{result['store']}: {_extent(result)}{', zstd' * (result['options'].get('compress') == 'zstd')}")
+    if source := result["source"]:
+        _echo(f"From {source['path']} ({source['format']}, {display.size(source['size'])})")
+    _show_contents(result, everything=True)
+
+
+@click.command()
+@click.argument("store", type=PATH)
+@click.option("--source", type=PATH, help="Also compare every value with this source.")
+@json_option
+def verify(store: Path, source: Path | None, as_json: bool) -> None:
+    """Check STORE's sizes, checksums and metadata."""
+    from reshape_store.api import verifying
+
+    with progress_bar(store.name) as progress:
+        result = verifying.verify(store, source, progress=progress)
+    if as_json:
+        print_json(result)
+        return
+    _echo(f"{result['store']} is whole: {_extent(result)}")
+    if source:
+        _echo(f"Every value in it equals {result['source']}")
+        if chosen := [
+            f"--{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]
+        ]:
+            _echo(f"It holds only a part of the source: {' '.join(chosen)}")
+        _show_losses(result)
+
+
+def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
+    from reshape_store.columns.summary import variable_table
+
+    entries = result["variables"]
+    click.echo(variable_table(entries, None) if everything else variable_table(entries))
+    _show_losses(result)
+
+
+def _show_losses(result: dict[str, Any]) -> None:
+    if described := result["described"]:
+        _echo(f"Functions, types or cycles are kept only as descriptions in these {len(described):,}:")
+        for path in described[:_MOST_LISTED]:
+            _echo(f"  {path}")
+        if len(described) > _MOST_LISTED:
+            _echo("  ... --json lists them all")
+    for each in result["skipped"]:
+        _echo(f"Left out {each['path']}: {each['cause']}")
+
+
+def _extent(result: dict[str, Any]) -> str:
+    return f"{display.size(result['bytes'])} in {display.counted(result['files'], 'file')}"
+
+
+def _echo(line: str) -> None:
+    click.echo(display.printable(line))

@@ -1,0 +1,42 @@
+"""The choices that decide what a store holds. A store records them, so that `verify` can make them again."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from reshape_store.columns.builder import Layout
+from reshape_store.errors import Error
+from reshape_store.store.values import decode, encode
+
+LAYOUTS = ("auto", "csr", "padded")
+COMPRESSIONS = ("none", "zstd")
+
+
+@dataclass(frozen=True)
+class Options:
+    layout: Layout = "auto"
+    fill: Any = None
+    select: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    compress: str = "none"
+    skip_unreadable: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value, known in (
+            ("layout", self.layout, LAYOUTS),
+            ("compress", self.compress, COMPRESSIONS),
+        ):
+            if value not in known:
+                raise Error(f"{name} is {value!r}, and must be one of {', '.join(known)}")
+        if self.fill is not None and self.layout != "padded":
+            raise Error("a fill applies only to the padded layout")
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: encode(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Options":
+        known = {field.name for field in dataclasses.fields(cls)}
+        values = {name: decode(value) for name, value in stored.items() if name in known}
+        values = {name: tuple(each) if isinstance(each, list) else each for name, each in values.items()}
+        return cls(**values)

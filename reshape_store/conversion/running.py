@@ -1,0 +1,115 @@
+"""Read a source into memory, or into a new store."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reshape_store.columns import summary
+from reshape_store.columns.builder import Building
+from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.sinks import MemorySink
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.walking import Walk, built
+from reshape_store.errors import Error, Refused
+from reshape_store.fs.identity import Identity, identify
+from reshape_store.fs.publish import publishing
+from reshape_store.sources.opening import open_source
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Source
+from reshape_store.store.geometry import Sizes
+from reshape_store.store.manifest import is_store, source_record
+from reshape_store.store.parts import StoreSink
+from reshape_store.store.values import encode
+from reshape_store.store.writing import write_store
+
+# Is called with the bytes done and the bytes in all.
+Progress = Callable[[int, int], None]
+
+_MANY_NODES = 10_000
+
+
+@contextmanager
+def opened(path: Path, reading: Reading) -> Iterator[tuple[Source, Identity]]:
+    """A source that must stay as it is: what was read of a changing file may be a mix of two."""
+    identity = identify(path)
+    try:
+        yield open_source(path, reading), identity
+    finally:
+        reading.close()
+        if identify(path) != identity:
+            raise Error(f"{path}: it changed while it was being read; try again once it is finished")
+
+
+def load_source(path: Path, options: Options, reading: Reading) -> Record | Keyed:
+    how, walk = Building(MemorySink(), options.layout, options.fill), Walk(path, options)
+    with opened(path, reading) as (source, _):
+        tree = walk.tree(source.root(), lambda _, entry: built(entry, how))
+    for warning in walk.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return tree
+
+
+def convert_source(
+    path: Path,
+    destination: Path,
+    options: Options,
+    reading: Reading,
+    *,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    sizes: Sizes = Sizes(),  # noqa: B008
+) -> dict[str, Any]:
+    """Write a store, and return its summary."""
+    identify(path)
+    check_destination(path, destination, overwrite)
+    destination = Path(os.path.realpath(destination))
+    walk = Walk(path, options)
+    with (
+        publishing(destination, replace=overwrite) as folder,
+        StoreSink(folder, options.compress == "zstd", sizes) as sink,
+        opened(path, reading) as (source, identity),
+    ):
+        reading.scratch = reading.scratch or folder
+        if progress:
+            sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
+        how = Building(sink, options.layout, options.fill)
+        tree = walk.tree(source.root(), lambda _, entry: built(entry, how))
+        facts = {
+            "source": source_record(path, source.format, identity),
+            "options": options.to_json(),
+            "skipped": encode(walk.skipped),
+        }
+        try:
+            nodes = write_store(tree, sink, facts)
+        except Refused as error:
+            raise Error(f"{path}: {error.args[0]}") from error
+    notes = walk.warnings
+    if nodes > _MANY_NODES:
+        notes.append(f"the store has {nodes:,} nodes, which makes it slow to open; --select takes a part")
+    return {
+        "format": source.format,
+        "source_bytes": identity.size,
+        "bytes_read": reading.bytes_read,
+        "bytes": sum(file.size for file in sink.files.values()),
+        "files": len(sink.files) + nodes,
+        "variables": summary.variables(tree),
+        "described": summary.described(tree),
+        "skipped": walk.skipped,
+        "warnings": notes,
+    } | dict(reading.counts)
+
+
+def check_destination(source: Path, destination: Path, overwrite: bool) -> None:
+    real = Path(os.path.realpath(destination))
+    if Path(os.path.realpath(source)).is_relative_to(real):
+        raise Error(f"{destination}: the source lies there, and is never replaced; name another destination")
+    if os.path.lexists(real):
+        if not is_store(real):
+            raise Error(
+                f"{destination}: it exists and is not a store of ours, so it is left alone; name another"
+            )
+        if not overwrite:
+            raise Error(f"{destination}: it exists already; --overwrite replaces it")

@@ -1,0 +1,233 @@
+"""Walk a source from its root, and hand each selected variable to a function.
+
+Converting, loading, analysing and verifying all go this way, so they agree on what a source becomes.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from reshape_store.columns.builder import Building, build
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.ragged import text_column
+from reshape_store.columns.ranges import Indices
+from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.sinks import DiscardingSink
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import sliced
+from reshape_store.columns.summary import descendants
+from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places, name_order
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.selection import Selection
+from reshape_store.errors import Error, Refused, Unreadable, suggestion
+from reshape_store.sources.reading import MOST_DEPTH
+from reshape_store.sources.source import Entry, Members
+
+Names = tuple[str, ...]
+# Takes a variable's path and its batches, and gives what is to stand in the tree.
+Visit = Callable[[Names, Column | Keyed], Node]
+
+
+class Walk:
+    def __init__(self, file: Path, options: Options, left_out: Collection[str] = ()) -> None:
+        """`left_out` has the paths that an earlier walk could not read."""
+        self.skipped: list[dict[str, str]] = []
+        self._file = file
+        self._options = options
+        self._left_out = set(left_out)
+        self._selection = Selection.of(options.select, options.exclude)
+        self._matched = {"/"}
+        self._seen: list[str] = []  # For suggestions.
+
+    def tree(self, root: Members, visit: Visit) -> Record | Keyed:
+        if self._options.select:
+            self._check_selection(root)
+        with self._at(()):
+            tree = self._members(root, (), self._selection, visit)
+        self._require(self._matched)
+        return Record({"data": tree}) if isinstance(tree, Table) else tree
+
+    @property
+    def warnings(self) -> list[str]:
+        unused = [each for each in self._options.exclude if each not in self._matched]
+        return [f"{self._file}: nothing matches {each!r}, so it excludes nothing" for each in unused]
+
+    def _check_selection(self, root: Members) -> None:
+        """Find a mistyped path before the work, as far as that needs no rows."""
+        possible = self._matched.copy()
+
+        def search(members: Members, path: Names, selection: Selection) -> None:
+            for place, name in enumerate(members.names):
+                if len(self._seen) < 10_000:
+                    self._seen.append("/".join((*path, name)))
+                if (below := selection.below(name, possible)) and below.select:
+                    try:
+                        with self._at((*path, name), only_errors=True):
+                            entry = members.open(place)
+                    except Unreadable:
+                        entry = Table({}, 0)
+                    if isinstance(entry, Members):
+                        search(entry, (*path, name), below)
+                    else:
+                        possible.update(given for given, _ in below.select)
+
+        search(root, (), dataclasses.replace(self._selection, exclude=frozenset()))
+        self._require(possible)
+
+    def _require(self, matched: set[str]) -> None:
+        for pattern in self._options.select:
+            if pattern not in matched and not self.skipped and not self._left_out:
+                raise Error(
+                    f"{self._file}: nothing to select matches {pattern!r}. {suggestion(pattern, self._seen)}"
+                )
+
+    @contextmanager
+    def _at(self, path: Names, only_errors: bool = False) -> Iterator[None]:
+        """Name the file and the object in a refusal; or note it and go on, if that was asked for."""
+        name = "/".join(path)
+        try:
+            try:
+                yield
+            except RecursionError:
+                raise Unreadable(
+                    f"its types are nested too deeply; the limit is about {MOST_DEPTH} levels"
+                ) from None
+        except Unreadable as error:
+            if only_errors:
+                raise
+            if not (self._options.skip_unreadable and path):
+                advice = "; --skip-unreadable leaves it out" if path else ""
+                raise Error(f"{self._file}: {name or '/'}: {error.args[0]}{advice}") from error
+            self.skipped.append({"path": name, "cause": error.args[0]})
+        except Refused as error:
+            raise Error(f"{self._file}: {name or '/'}: {error.args[0]}") from error
+
+    def _entry(self, entry: Entry, path: Names, selection: Selection, visit: Visit) -> Node | None:
+        if isinstance(entry, Members):
+            node = self._members(entry, path, selection, visit)
+            return node if selection.is_selected or node._children() else None
+        if isinstance(entry, Column) and entry.source_shape != ():
+            entry = selection.of_fields(entry, self._matched)
+        return visit(path, entry) if selection.is_selected or _may_have_fields(entry) else None
+
+    def _members(
+        self, members: Members, path: Names, selection: Selection, visit: Visit
+    ) -> Record | Table | Keyed:
+        names = members.names
+        chosen = dict.fromkeys(range(len(names)), selection)
+        if not selection.takes_all or self._left_out:
+            below = ((place, selection.below(names[place], self._matched)) for place in chosen)
+            chosen = {
+                at: each for at, each in below if each and "/".join((*path, names[at])) not in self._left_out
+            }
+        common = {"source_type": members.source_type, "attrs": members.attrs}
+        keyed = self._keyed(members, path, chosen, visit)
+        places = list(chosen)
+        if members.role in ("dict", "symbol_dict") and not members.ordered:
+            places.sort(key=lambda place: name_order(names[place]))
+        fields = {}
+        for place in places:
+            with self._at((*path, names[place])):
+                node = self._entry(members.open(place), (*path, names[place]), chosen[place], visit)
+                if node is not None:
+                    fields[names[place]] = node
+        if keyed is not None:
+            return keyed._with(rest=Record(fields, members.role) if fields else None, **common)
+        if members.role == "frame" and (table := _as_table(fields)) is not None:
+            return table._with(**common)
+        is_plain = members.role == "frame" or (members.role == "tuple" and len(fields) < len(names))
+        return Record(fields, "struct" if is_plain else members.role)._with(**common)
+
+    def _keyed(
+        self, members: Members, path: Names, chosen: dict[int, Selection], visit: Visit
+    ) -> Keyed | None:
+        """Visit the like members as one column, and take them out of `chosen`."""
+        while members.bulk and len(chosen) >= FEWEST_NUMBERED:
+            places = np.array(list(chosen))
+            try:
+                return self._visit_keyed(members, path, chosen, visit)
+            except Unreadable:
+                if not (faults := list(_faults(members, places))):
+                    raise
+            for place, fault in faults:
+                with self._at((*path, members.names[place])):
+                    del chosen[place]
+                    raise fault
+        return None
+
+    def _visit_keyed(
+        self, members: Members, path: Names, chosen: dict[int, Selection], visit: Visit
+    ) -> Keyed | None:
+        assert members.bulk
+        places, names = list(chosen), [members.names[place] for place in chosen]
+        likeness = members.bulk.likeness(np.array(places))
+        # Members of which other fields are chosen than of most, are not alike.
+        selection = chosen[places[0]]
+        if any(each is not selection for each in chosen.values()):
+            selection = Counter(chosen.values()).most_common(1)[0][0]
+            likeness = [like if each == selection else None for like, each in zip(likeness, chosen.values())]
+        order = keyed_places(names, likeness, members.ordered)
+        if not order:
+            return None
+        kept = [places[at] for at in order]
+        keys = text_column(
+            [names[at] for at in order], "symbol" if members.role == "symbol_dict" else "string"
+        )
+        rows = selection.of_fields(members.bulk.column(np.array(kept)), self._matched)
+        if not selection.is_selected and not _may_have_fields(rows):
+            return None
+        node = visit(path, Keyed(keys, rows, "group" if members.role == "group" else "dict"))
+        assert isinstance(node, Keyed)
+        for place in kept:
+            del chosen[place]
+        return node
+
+
+def built(entry: Column | Keyed, how: Building) -> Node:
+    """A variable, read to its end."""
+    if isinstance(entry, Column):
+        return build(entry, how)
+    keys = build(entry.key_column, dataclasses.replace(how, layout="auto"))
+    return entry._with(key_column=keys, rows=None if entry.rows is None else build(entry.rows, how))
+
+
+def _faults(members: Members, places: Indices) -> Iterator[tuple[int, Unreadable]]:
+    """The members that cannot be read, found by halving."""
+    assert members.bulk
+    try:
+        likeness = members.bulk.likeness(places)
+        readable = places[[like is not None for like in likeness]]
+        build(members.bulk.column(readable), Building(DiscardingSink(), "flat"))
+    except Unreadable as error:
+        if len(places) == 1:
+            yield int(places[0]), error
+            return
+        for half in np.array_split(places, 2):
+            yield from _faults(members, half)
+
+
+def _may_have_fields(entry: Column | Keyed) -> bool:
+    """Whether a path can lead into a variable's rows, going by the first few."""
+    if isinstance(entry, Keyed) or entry.source_shape == () or isinstance(entry, Sparse):
+        return False
+    first = build(sliced(entry, 0, min(len(entry), 64)), Building(DiscardingSink(), "flat"))
+    return any(isinstance(part, Table) and part.fields for part in descendants(first))
+
+
+def _as_table(fields: dict[str, Node]) -> Table | None:
+    """A frame with a column of some unknown array type stays a record."""
+    columns = {
+        name: each
+        for name, each in fields.items()
+        if isinstance(each, Column) and not isinstance(each, Sparse) and each.source_shape is None
+    }
+    lengths = set(map(len, columns.values()))
+    return (
+        Table(columns, max(lengths, default=0), "frame")
+        if len(columns) == len(fields) and len(lengths) < 2
+        else None
+    )
