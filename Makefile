@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv, with only Python 3.11 or later and no root.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start the command hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmarks
 

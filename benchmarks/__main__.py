@@ -1,13 +1,14 @@
 """Run the benchmarks: `python -m benchmarks [NAME ...]`. Each is a module here with a function `measure`."""
 
 import argparse
+import compileall
 import importlib
 import pkgutil
 import tempfile
 from pathlib import Path
 
 import benchmarks
-from benchmarks.harness import Bench, Unavailable
+from benchmarks.harness import ROOT, Bench, Unavailable
 
 PREFIX = "bench_"
 
@@ -22,6 +23,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
+    # An installed package is compiled, and so are its peers.
+    compileall.compile_dir(ROOT / "reshape_store", quiet=1)
     arguments.data.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or names:
         print(f"\n{name}", flush=True)

@@ -18,6 +18,10 @@ class UnknownName(Error, KeyError):
     """A lookup that found nothing."""
 
 
+class Foreign(Error):
+    """A file that is of no known format."""
+
+
 class Refused(Error):
     """Something about one object stops the work. Whoever walks the source adds the file and the path."""
 

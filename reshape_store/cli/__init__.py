@@ -3,13 +3,15 @@
 Commands import the API inside their functions, so that `--help` loads neither NumPy nor h5py.
 """
 
+import gc
+import os
 import signal
 import sys
 from typing import Any, NoReturn
 
 import click
 
-from reshape_store.cli import stores
+from reshape_store.cli import analyze, stores
 from reshape_store.errors import Error
 
 
@@ -28,11 +30,16 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--traceback", is_flag=True, help="Show Python's traceback with an error.")
 @click.version_option(package_name="reshape-store")
-def commands(traceback: bool) -> None:
+@click.pass_context
+def commands(context: click.Context, traceback: bool) -> None:
     """Rewrite vectors of vectors and other pointer-heavy data as contiguous Zarr arrays."""
+    # We do no linear algebra, and a thread for each core of a node costs start-up time and address space.
+    # `run` hands its environment to the user's own program.
+    if context.invoked_subcommand != "run":
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for _command in (stores.convert, stores.info, stores.verify):
+for _command in (analyze.analyze, stores.convert, stores.info, stores.verify):
     commands.add_command(_command)
 
 
@@ -43,4 +50,9 @@ def _terminate(number: int, frame: object) -> NoReturn:
 def main() -> None:
     # A scheduler ends a job with SIGTERM. Exiting through Python lets partial output be removed.
     signal.signal(signal.SIGTERM, _terminate)
-    commands(prog_name="reshape-store")
+    # Imports make many objects and no garbage; collecting among them is a tenth of a short run.
+    gc.set_threshold(100_000)
+    try:
+        commands(prog_name="reshape-store")
+    finally:
+        gc.freeze()

@@ -55,14 +55,16 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(label: str, unit: str = "B") -> Iterator[Callable[[int, int], None] | None]:
     """Yield a function to call with the bytes done and the bytes in all; None without a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
     from tqdm import tqdm
 
-    with tqdm(desc=printable(label), unit="B", unit_scale=True, leave=False, dynamic_ncols=True) as bar:
+    with tqdm(
+        desc=printable(label), unit=unit, unit_scale=unit == "B", leave=False, dynamic_ncols=True
+    ) as bar:
 
         def show(done: int, total: int) -> None:
             bar.total = total

@@ -114,7 +114,7 @@ def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
     def lengths(start: int, stop: int) -> Indices:
         return np.diff(rows_of(rows.offsets, start, stop + 1))
 
-    extents = derived(values, lengths, shape[:1], np.int64) if rows.shapes is None else rows.shapes
+    extents = derived(rows.offsets, lengths, shape[:1], np.int64) if rows.shapes is None else rows.shapes
     padded = rows.items._with(block=derived(values, read, shape, values.dtype))
     return Padded(padded, extents, value, source_type=rows.source_type)
 

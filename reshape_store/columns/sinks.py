@@ -5,7 +5,7 @@ import mmap
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,5 +117,5 @@ class Discarded(Reader):
     def finish(self) -> LazyArray:
         return LazyArray(self, (self.length,), self.dtype)
 
-    def read(self, start: int, stop: int) -> NoReturn:
+    def read(self, start: int, stop: int) -> NDArray[Any]:
         raise TypeError("these values were not kept")

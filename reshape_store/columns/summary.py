@@ -47,19 +47,21 @@ def variables(root: Node) -> list[dict[str, Any]]:
     return [variable(path, node) for path, node in walk(root)]
 
 
-def variable(path: Path, node: Node) -> dict[str, Any]:
-    layout, rows = node.layout, None
+def row_count(node: Node) -> int | None:
     if isinstance(node, Keyed):
-        rows = len(node.key_column)
-    elif isinstance(node, Column) and node.source_shape == ():
+        return len(node.key_column)
+    return len(node) if isinstance(node, Column) and node.source_shape != () else None
+
+
+def variable(path: Path, node: Node) -> dict[str, Any]:
+    layout, rows = node.layout, row_count(node)
+    if isinstance(node, Column) and node.source_shape == ():
         layout = "opaque" if isinstance(node, Text) and node.kind == "description" else "scalar"
-    elif isinstance(node, Column):
-        rows = len(node)
     shape = getattr(node, "shape", None) or getattr(node, "source_shape", None)
     return {
         "path": "/".join(path),
         "layout": layout,
-        "type": node.source_type or (str(node.dtype) if isinstance(node, Dense) else ""),
+        "type": _type(node),
         "rows": rows,
         "shape": list(shape) if shape and rows is not None else None,
         "bytes": _own(node).nbytes,
@@ -94,6 +96,12 @@ def describe(node: Node) -> str:
     line = display.printable(f"<{node.layout}: {', '.join(filter(None, facts))}>")
     inner = variables(node)[1:]
     return f"{line}\n{variable_table(inner)}" if inner else line
+
+
+def _type(node: Node) -> str:
+    if isinstance(node, Keyed) and not node.source_type and node.rows is not None:
+        return f"{node.role} of {_type(node.rows)}".removesuffix(" of ")
+    return node.source_type or (str(node.dtype) if isinstance(node, Dense) else "")
 
 
 def _own(node: Node) -> Node:

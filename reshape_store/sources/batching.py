@@ -45,7 +45,7 @@ def ahead(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     try:
         for job in jobs:
             waiting.append((job, _pool(threads).submit(job) if waiting else None))
-            if len(waiting) > 2 * threads:
+            if len(waiting) > threads + bool(threads):
                 yield result()
         while waiting:
             yield result()
@@ -59,6 +59,8 @@ def address_batches(addresses: Indices, reading: Reading) -> list[tuple[int, int
         return [(0, len(addresses))]
     sizes = np.diff(addresses, append=addresses[-1])
     if (sizes[:-1] <= 0).any():
+        if np.abs(sizes).mean() > 8 * reading.batch / len(sizes) and (sizes < 0).mean() > 0.1:
+            reading.scatter = max(reading.scatter, int(np.ptp(addresses)))
         distinct, which = np.unique(addresses, return_inverse=True)
         sizes = np.diff(distinct, append=distinct[-1])[which]
     costs = np.maximum(sizes, _LEAST_COST)
@@ -106,7 +108,7 @@ class Trail:
 
     def anew(self, reading: Reading) -> "Trail":
         """For a new batch."""
-        return Trail(self.ancestors, Allowance(4 * reading.batch))
+        return Trail(self.ancestors, Allowance(3 * reading.batch))
 
     def closes_cycle(self, addresses: Indices) -> Indices:
         """The rows that point back to an object that holds them."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reshape_store.errors import Error
+from reshape_store.errors import Error, Foreign
 from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Source
@@ -17,4 +17,4 @@ def open_source(path: Path, reading: Reading) -> Source:
         return Jld2Source(file, start, reading)
     if start.startswith(b"version https://git-lfs"):
         raise Error(f"{path}: it is a Git LFS pointer, not the data; run `git lfs pull`")
-    raise Error(f"{path}: not a JLD2 file: it starts with {start[:16]!r}")
+    raise Foreign(f"{path}: not a JLD2 file: it starts with {start[:16]!r}")

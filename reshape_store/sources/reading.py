@@ -26,7 +26,7 @@ _RESIDENT = 128 << 20
 @dataclass
 class Reading:
     # The bytes of source that one batch covers.
-    batch: int = 4 << 20
+    batch: int = 8 << 20
     # Ranges this close are read as one: on a network, a round trip costs more than the bytes between.
     gap: int = 128 << 10
     # What a source may hold beside its batches: scattered rows, a block to transpose, a run to sort.
@@ -43,6 +43,9 @@ class Reading:
     overhead: int = 0
     # Causes of slowness that the decoded columns do not show: a finding's code, and its numbers.
     hints: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # The widest span of rows that were out of order, and the most that had to be in memory whole.
+    scatter: int = 0
+    needed: int = 0
     # Other things worth counting, which the summary shows by these names.
     counts: Counter[str] = field(default_factory=Counter)
     files: list[File] = field(default_factory=list)
@@ -59,10 +62,11 @@ class Reading:
         spare = max(limit, LEAST_MEMORY) - _RESIDENT
         threads = max(1, min(4, cpus(), spare // (128 << 20)))
         held = spare // 3 if memory else min(spare // 3, 128 << 20)
-        return cls(batch=min(4 << 20, spare // 64), held=held, memory=limit, threads=threads)
+        return cls(batch=min(8 << 20, spare // 64), held=held, memory=limit, threads=threads)
 
     def require(self, count: int, what: str) -> None:
         """Refuse something that must be in memory whole, before it is begun."""
+        self.needed = max(self.needed, count)
         needed = count + _RESIDENT + 16 * self.batch
         if needed > self.memory and count > self.held:
             raise Refused(

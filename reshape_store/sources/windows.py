@@ -82,7 +82,9 @@ class Windows:
             return found
         reading = self._reading
         wide = Ranges(ranges.starts, np.minimum(ranges.lengths + ahead, self.size - ranges.starts))
-        cover, places = wide.cover(reading.gap)
+        # Gaps are bridged to save round trips, and there are hardly any if nearly all is in memory.
+        known = (min(high, each.high) - max(low, each.low) for each in self._recent.windows if each.is_whole)
+        cover, places = wide.cover(_PAGE if max(known, default=0) > 0.95 * (high - low) else reading.gap)
         room = 3 * reading.batch + 2 * ranges.total
         if cover.total > room and high - low <= reading.held and len(ranges) > 1:
             with self._loading:
@@ -136,7 +138,7 @@ class Windows:
             shift = at - start
             for each in known:
                 low, high = max(start, each.low), min(stop, each.high)
-                if high - low >= _PAGE:
+                if high > low:
                     jobs.append((start, data[start + shift : low + shift].data))
                     data[low + shift : high + shift] = each.data[low - each.low : high - each.low]
                     start = high

@@ -25,7 +25,7 @@ _PARTS = "__parts"
 # An array this small stays in memory until its place is known, since it may go into the metadata.
 _TINY = 1 << 10
 _ENDLESS = 1 << 60
-_QUEUED = 32 << 20
+_QUEUED = 24 << 20
 
 
 class StoreSink(Sink):

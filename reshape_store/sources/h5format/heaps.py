@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts
+from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
 from reshape_store.errors import Unreadable
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.windows import Windows
@@ -14,6 +14,7 @@ from reshape_store.sources.windows import Windows
 POINTER = np.dtype([("count", "<u4"), ("heap", "<i8"), ("index", "<u4")])
 
 _SIGNATURE = int.from_bytes(b"GCOL\x01", "little")
+_USUAL_SIZE = 4096 + 16
 _HEADER = 16  # Of a heap, and of each object in it.
 
 
@@ -66,7 +67,8 @@ class Heaps:
         return self._index(np.array([min(address, self._windows.size)]))
 
     def _index(self, heaps: Indices) -> _Index:
-        heads = self._windows.gather(Ranges.each(heaps, _HEADER)).view("<i8").reshape(-1, 2)
+        data, places = self._windows.view(Ranges.each(heaps, _HEADER), _USUAL_SIZE)
+        heads = gather_bytes(data, Ranges.each(places, _HEADER)).view("<i8").reshape(-1, 2)
         wrong = (heads[:, 0] & 0xFFFFFFFFFF != _SIGNATURE) | (heads[:, 1] < _HEADER)
         if wrong.any():
             raise _damaged(heaps[wrong][0])

@@ -75,7 +75,8 @@ class Matcher:
             misses = 0
             while len(rows) >= _FEW and misses < _MOST_MISSES:
                 header = self.header(int(addresses[rows[0]]))
-                if header.continued or len(header.first_chunk) > _LONGEST:
+                length = _padded(header)
+                if header.continued or length > min(_LONGEST, self._windows.size - starts[rows[0]]):
                     break
                 alike, rows = self._match(header, starts, rows)
                 found.append(alike)
@@ -99,14 +100,15 @@ class Matcher:
 
     def _match(self, header: Header, starts: Indices, rows: Indices) -> tuple[Objects, Indices]:
         """The rows that are like the header, which is the first one's; and the others."""
-        length = len(header.first_chunk)
-        # One that would cross the end of the file is looked at too early, where it fails to match.
-        own = np.minimum(starts if len(rows) == len(starts) else starts[rows], self._windows.size - length)
+        length = _padded(header)
+        # One that would cross the end of the file is looked at too early, and is left for the parser.
+        wanted = starts if len(rows) == len(starts) else starts[rows]
+        own = np.minimum(wanted, self._windows.size - length)
         texts = _rows_at(*self._windows.view(Ranges.each(own, length)), length)
-        same = _same(header, texts)
-        same[0] = True
+        same = _same(header, texts) & (own == wanted)
         others = rows[:0]
         if not same.all():
+            same[0] = True  # Whatever a changing file does, each round must take at least this one.
             others, rows, own, texts = rows[~same], rows[same], own[same], texts[same]
 
         def fields(places: list[int]) -> Indices:
@@ -125,6 +127,11 @@ class Matcher:
         return Objects(
             header, rows, dims, data, np.full(len(rows), bool(header.filters)), fields(header.links_at)
         ), others
+
+
+def _padded(header: Header) -> int:
+    """Aligned words are quicker to read."""
+    return (len(header.first_chunk) + 7) // 8 * 8
 
 
 def _header_bytes(header: Header) -> int:
@@ -157,19 +164,21 @@ def _equal_rows(values: NDArray[np.uint64]) -> list[Indices]:
 
 def _same(header: Header, texts: Bytes) -> NDArray[np.bool_]:
     """Which texts equal the header wherever like objects do, and match their own checksums."""
-    length = texts.shape[1] - 4
+    length = len(header.first_chunk) - 4
     fixed = bytearray(b"\xff" * length + bytes(8))
     varying = [*header.dims_at, *header.links_at, header.data_address_at, header.data_size_at]
     for start, stop in header.loose + [(at, at + 8) for at in varying if at is not None]:
         fixed[start:stop] = bytes(stop - start)
     model = header.first_chunk
 
-    same: NDArray[np.bool_] = _field(texts, 0, "<u8") == _number(model, 0, _PREFIX)
-    for at in range(_PREFIX, length, 8):
-        at = min(at, length - 4)
-        if mask := _number(fixed, at, 8):
-            found = _field(texts, at, "<u8")
-            same &= (found if mask == 2**64 - 1 else found & mask) == _number(model, at, 8) & mask
+    mask, expected = np.frombuffer(fixed, np.uint8, length), np.frombuffer(model, np.uint8, length)
+    same = np.ones(len(texts), bool)
+    # Mostly all are alike, and that is much quicker to see than which.
+    seen = (_reduced(np.bitwise_or, texts)[:length] ^ expected) | (
+        _reduced(np.bitwise_and, texts)[:length] ^ expected
+    )
+    for at in np.flatnonzero(seen & mask).tolist():
+        same &= texts[:, at] == expected[at]
 
     words = []
     for at in range(0, length, 4):
@@ -178,6 +187,16 @@ def _same(header: Header, texts: Bytes) -> NDArray[np.bool_]:
         words.append(_number(model, at, 4) & used if is_fixed else _field(texts, at, "<u4") & used)
     same &= checksums(words, length, len(texts)) == _field(texts, length, "<u4")
     return same
+
+
+def _reduced(operation: np.ufunc, texts: Bytes) -> Bytes:
+    """Over all rows. Taking many as one makes NumPy's inner loop long enough to be fast."""
+    whole, length = len(texts) // 32 * 32, texts.shape[1]
+    if whole:
+        folded = operation.reduce(texts[:whole].reshape(-1, 32 * length)).reshape(32, length)
+        texts = np.concatenate([folded, texts[whole:]])
+    reduced: Bytes = operation.reduce(texts)
+    return reduced
 
 
 def _number(data: bytes | bytearray, at: int, width: int) -> int:

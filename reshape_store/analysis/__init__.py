@@ -1,0 +1,1 @@
+"""What makes a source slow, and what converting it would give. Nothing here writes."""

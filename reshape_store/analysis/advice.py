@@ -1,0 +1,57 @@
+"""Why each finding is slow, for someone who does not know filesystems, and how to save the data next time."""
+
+from typing import Any
+
+_TRIPS = (
+    "A loader fetches them one at a time, and on a network filesystem each fetch that is not cached yet "
+    "waits for the server."
+)
+_WHY = {
+    "ragged": f"Each row is an object of its own in the file, with a header and a pointer to it. {_TRIPS}",
+    "stackable": "The rows all have one shape, so they could be a single array. Yet each is an object of its "
+    f"own in the file. {_TRIPS}",
+    "records": f"Each struct is an object of its own in the file, and so is each array inside it. {_TRIPS}",
+    "boxed": "The elements have no one declared type, so even a single number is an object of its own in the "
+    f"file, with a header many times its size. {_TRIPS}",
+    "many-datasets": f"The data is spread over many small named objects, each with its own header. {_TRIPS}",
+    "strided": "Values that are used together do not lie together. Reading a row or a column also reads the "
+    "bytes between its values, or jumps about the file.",
+    "pickled": "The rows are Python objects in a pickle. None can be read without unpacking them all, and "
+    "np.load would run any code that the file held.",
+    "many-files": "Each file is fine, but on a network filesystem opening one takes several trips to the "
+    "server, and so longer than reading one this small. Quotas count files, too.",
+}
+
+_JULIA = {
+    "ragged": "jldsave(file; values=reduce(vcat, vecs),\n        offsets=cumsum([0; length.(vecs)]))",
+    "stackable": "jldsave(file; vecs=stack(vecs))  # eachcol gives the rows back",
+    "records": "jldsave(file; id=getfield.(rows, :id))  # one vector for each field",
+    "boxed": "jldsave(file; x=identity.(x))  # narrows Any to the real type",
+    "many-datasets": "jldsave(file; u=stack(steps), t=times)  # one array for all steps",
+    "strided": "jldsave(file; x=collect(x))  # the elements, not their parent",
+}
+_PYTHON = {
+    "ragged": "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])  # save these two",
+    "stackable": "np.stack(rows)  # save this one array",
+    "records": "{name: table[name] for name in names}  # save one array for each field",
+    "boxed": "np.array(list(x))  # save it with one dtype",
+    "many-datasets": "np.stack(samples)  # save one array, with the sample as its first axis",
+    "strided": "np.ascontiguousarray(x)  # one plain array each, chunked by whole rows",
+    "pickled": "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])  # save these two",
+}
+_MATLAB = {
+    "ragged": "values = [c{:}]; offsets = cumsum([0, cellfun(@numel, c(:)')]);",
+    "stackable": "x = cat(ndims(c{1}) + 1, c{:});",
+    "records": "id = [s.id];  % one array for each field",
+    "boxed": "x = cell2mat(c);",
+}
+
+
+def why(finding: dict[str, Any]) -> str:
+    return str(finding.get("cause" if finding["code"] == "unreadable" else "why") or _WHY[finding["code"]])
+
+
+def next_time(finding: dict[str, Any], format: str) -> str | None:
+    """A line or two in the language that wrote the file."""
+    language = _JULIA if format.startswith("jld") else _MATLAB if format.startswith("mat") else _PYTHON
+    return language.get(finding["code"])

@@ -1,0 +1,92 @@
+"""From what a sample showed to findings. One needs a count as well as a ratio."""
+
+from pathlib import Path
+from typing import Any
+
+from reshape_store import display
+from reshape_store.analysis.advice import next_time, why
+from reshape_store.analysis.planning import Plan, Variable, innermost, lengths
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Keyed, Table
+
+LEVELS = ("info", "warning", "high")
+
+Finding = dict[str, Any]
+
+# For each level: the fewest objects, and the most bytes that one may hold on average.
+_OBJECTS = {"high": (100_000, 64 << 10), "warning": (1_000, 1 << 20), "info": (10, 16 << 20)}
+# And for what is slow by the byte: the fewest bytes.
+_BYTES = {"high": 1 << 30, "warning": 1 << 20, "info": 0}
+
+
+def findings_of(plan: Plan, path: Path) -> list[Finding]:
+    """Worst first."""
+    found = [finding for variable in plan.variables for finding in _of_variable(variable)]
+    named = {each["path"] for each in found if each["level"] != "info"}
+    small = [each for each in plan.variables if ("/".join(each.path) or "/") not in named]
+    objects, payload, overhead = (
+        sum(getattr(each, key) for each in small) for key in ("objects", "payload", "overhead")
+    )
+    if (level := _level(objects, payload)) in ("warning", "high"):
+        estimated = any(each.is_estimate for each in small)
+        found.append(_finding("many-datasets", level, "/", objects, payload, overhead, estimated))
+    found += [{"code": "unreadable", "level": "high", **each} for each in plan.skipped]
+    for each in found:
+        flags = ["--skip-unreadable"] if plan.skipped else []
+        each |= {
+            "why": why(each),
+            "command": command("convert", path, *flags),
+            "next_time": next_time(each, plan.format),
+        }
+    return sorted(found, key=badness, reverse=True)
+
+
+def badness(finding: Finding) -> tuple[int, int]:
+    return LEVELS.index(finding["level"]), finding.get("objects", 0)
+
+
+def command(verb: str, path: Path, *more: str) -> str:
+    name = f"./{path}" if str(path).startswith("-") else str(path)
+    return " ".join(["reshape-store", verb, display.shell_word(name), *more])
+
+
+def _of_variable(variable: Variable) -> list[Finding]:
+    path, found = "/".join(variable.path) or "/", []
+    numbers = (variable.objects, variable.payload, variable.overhead, variable.is_estimate)
+    if level := _level(variable.objects, variable.payload):
+        found.append(_finding(_code(variable), level, path, *numbers) | {"lengths": lengths(variable)})
+    for code, facts in variable.hints.items():
+        level = next(level for level, fewest in _BYTES.items() if variable.payload >= fewest)
+        level = max(level, _level(facts.get("objects", 0), variable.payload) or level, key=LEVELS.index)
+        found.append(_finding(code, level, path, *numbers) | facts)
+    return [each | {"rows": variable.rows, "type": variable.node.source_type} for each in found]
+
+
+def _level(objects: int, payload: int) -> str | None:
+    return next(
+        (level for level, (fewest, most) in _OBJECTS.items() if fewest <= objects >= payload / most), None
+    )
+
+
+def _code(variable: Variable) -> str:
+    column = variable.column
+    if isinstance(variable.node, Keyed) and variable.node.role == "group":
+        return "many-datasets"
+    inner, count = innermost(variable)
+    # With an object for each of the innermost elements, those are the trouble and not the rows around them.
+    if isinstance(column, Table) or (count and variable.objects >= (variable.rows or 0) + 0.9 * count > 2):
+        return "records" if isinstance(inner, Table) else "boxed"
+    spread = lengths(variable)
+    if spread is None or isinstance(column, Text):
+        return "ragged" if isinstance(column, Padded) else "boxed"
+    is_numeric = not isinstance(column, Ragged) or isinstance(column.items, Dense)
+    return "stackable" if is_numeric and spread["shortest"] == spread["longest"] else "ragged"
+
+
+def _finding(
+    code: str, level: str, path: str, objects: int, payload: int, overhead: int, estimated: bool
+) -> Finding:
+    numbers = {"objects": objects, "payload_bytes": payload, "overhead_bytes": overhead, "reads": 2 * objects}
+    return {"code": code, "level": level, "path": path} | numbers | {"estimated": estimated}

@@ -1,0 +1,87 @@
+"""Choose the files of a folder to look at, and roll their findings up."""
+
+import os
+import random
+import statistics
+from pathlib import Path
+from typing import Any
+
+from reshape_store.analysis.advice import why
+from reshape_store.analysis.findings import LEVELS, Finding, badness, command
+from reshape_store.errors import os_errors
+from reshape_store.store.manifest import METADATA
+
+MOST_EXAMINED = 200
+_MANY_FILES = {"high": 100_000, "warning": 1_000}
+_TINY = 1 << 20
+_WORST_LISTED = 5
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Sorted, at any depth, but for hidden ones and Zarr stores."""
+    with os_errors(folder, "list it"):
+        os.scandir(folder).close()
+    found: list[Path] = []
+    for parent, children, names in os.walk(folder):
+        is_store = METADATA in names or ".zgroup" in names
+        children[:] = [] if is_store else [each for each in children if not each.startswith(".")]
+        found += [] if is_store else [Path(parent, each) for each in names if not each.startswith(".")]
+    return sorted(found)
+
+
+def sample_of(files: list[Path]) -> list[Path]:
+    return files if len(files) <= MOST_EXAMINED else sorted(random.Random(0).sample(files, MOST_EXAMINED))
+
+
+def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, Any]]) -> dict[str, Any]:
+    """`sources` are the examined files that are of a known format."""
+    readable, scale = [each for each in sources if each["plan"]], count / max(1, examined)
+    by_code: dict[str, dict[str, Finding]] = {}
+    for source in readable:
+        for finding in reversed(source["findings"]):
+            by_code.setdefault(finding["code"], {})[source["path"]] = finding
+    findings = []
+    for code, worst in by_code.items():
+        paths = sorted(worst, key=lambda path: badness(worst[path]), reverse=True)
+        total = sum(
+            each.get("objects", 0)
+            for source in readable
+            for each in source["findings"]
+            if each["code"] == code
+        )
+        findings.append(
+            {key: worst[paths[0]][key] for key in ("code", "level", "why", "command", "next_time")}
+            | {"path": str(folder), "files": round(len(paths) * scale), "objects": round(total * scale)}
+            | {"worst": paths[:_WORST_LISTED], "estimated": scale > 1}
+        )
+    findings += _many_files(folder, readable, scale)
+    plan = {key: round(scale * sum(each["plan"][key] for each in readable)) for key in ("bytes", "files")}
+    plan["memory"] = max((each["plan"]["memory"] for each in readable), default=0)
+    plan["estimated"] = scale > 1 or any(each["plan"]["estimated"] for each in readable)
+    counts = {"files": count, "examined": examined, "other_files": examined - len(sources)}
+    return {
+        "path": str(folder),
+        "format": "folder",
+        **counts,
+        "findings": sorted(findings, key=badness, reverse=True),
+        "plan": plan,
+    }
+
+
+def _many_files(folder: Path, readable: list[dict[str, Any]], scale: float) -> list[Finding]:
+    healthy = [
+        each for each in readable if all(finding["level"] == LEVELS[0] for finding in each["findings"])
+    ]
+    count = round(len(healthy) * scale)
+    level = next((level for level, fewest in _MANY_FILES.items() if count >= fewest), None)
+    if not level or (size := round(statistics.median(each["bytes"] for each in healthy))) > _TINY:
+        return []
+    finding = {
+        "code": "many-files",
+        "level": level,
+        "path": str(folder),
+        "files": count,
+        "median_bytes": size,
+    }
+    advice = {"command": command("stage", folder), "next_time": None}
+    return [finding | {"estimated": scale > 1, "why": why(finding)} | advice]

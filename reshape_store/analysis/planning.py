@@ -1,0 +1,202 @@
+"""Run a conversion's own walk and builders on samples, to learn what it would write and meet."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reshape_store.analysis.sampling import SamplingSink, weighed
+from reshape_store.columns import summary
+from reshape_store.columns.arrays import Array, Computed, LazyArray
+from reshape_store.columns.builder import Building
+from reshape_store.columns.choices import Nullable
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.streams import Stream
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import opened
+from reshape_store.conversion.walking import Names, Walk, built
+from reshape_store.sources.reading import Reading
+from reshape_store.store.geometry import Sizes, geometry_of
+from reshape_store.store.writing import lay_out
+
+# A file up to this size is read whole. Of a larger one, about this much is read of each variable.
+_EXACT = 16 << 20
+_SAMPLE = 4 << 20
+# Python, NumPy and this package.
+_INTERPRETER = 38_000_000
+
+
+@dataclass(frozen=True)
+class Variable:
+    """What the sample of one variable showed, scaled to all of it."""
+
+    path: Names
+    node: Node
+    rows: int | None
+    is_flat: bool  # A stream of rows, not of an N-d array.
+    objects: int
+    overhead: int
+    payload: int
+    hints: dict[str, dict[str, Any]]
+    is_estimate: bool
+    memory: int
+
+    @property
+    def column(self) -> Node:
+        """The rows themselves, without their keys or their mask."""
+        inner = (
+            (self.node.key_column if self.node.rows is None else self.node.rows)
+            if isinstance(self.node, Keyed)
+            else self.node
+        )
+        return inner.values if isinstance(inner, Nullable) else inner
+
+
+@dataclass(frozen=True)
+class Plan:
+    format: str
+    source_bytes: int
+    bytes_read: int
+    tree: Record | Keyed
+    variables: list[Variable]
+    skipped: list[dict[str, str]]
+
+
+def plan_of(path: Path, options: Options, real: Reading) -> Plan:
+    """`real` is how a conversion would read."""
+    reading = Reading(batch=256 << 10, gap=4 << 10, held=0, memory=real.memory, threads=0)
+    walk, variables = Walk(path, options), []
+    with opened(path, reading) as (source, identity):
+        if identity.size <= _EXACT:
+            reading.batch, reading.gap, reading.held = real.batch, real.gap, real.held
+        sink = SamplingSink(reading, math.inf if identity.size <= _EXACT else _SAMPLE)
+
+        def visit(names: Names, entry: Column | Keyed) -> Node:
+            node = built(entry, Building(sink, options.layout, options.fill))
+            objects, overhead, is_estimate = sink.take_tally()
+            rows = summary.row_count(entry)
+            is_flat = isinstance(entry, Stream) and entry.source_shape is None
+            payload = round(sum(map(_full_bytes, _leaves(node))))
+            memory = _memory(real, payload, objects, overhead, reading.scatter, reading.needed)
+            variables.append(
+                Variable(
+                    names, node, rows, is_flat, objects, overhead, payload, reading.hints, is_estimate, memory
+                )
+            )
+            reading.hints, reading.scatter, reading.needed = {}, 0, 0
+            return node
+
+        tree = walk.tree(source.root(), visit)
+    return Plan(source.format, identity.size, reading.bytes_read, tree, variables, walk.skipped)
+
+
+def as_json(plan: Plan) -> dict[str, Any]:
+    size, files = _output(plan.tree)
+    return {
+        "bytes": size,
+        "files": files,
+        "memory": max((each.memory for each in plan.variables), default=_INTERPRETER),
+        "estimated": any(each.is_estimate for each in plan.variables),
+        "variables": list(map(_variable_json, plan.variables)),
+    }
+
+
+def lengths(variable: Variable) -> dict[str, float] | None:
+    """The spread of the rows' lengths, if they are arrays."""
+    column = variable.column
+    if isinstance(column, Dense) and column.stacked:
+        size = math.prod(column.shape[column.block.ndim - sum(column.stacked) :])
+        return {"shortest": size, "mean": size, "longest": size}
+    offsets = (
+        weighed(column.offsets if isinstance(column, Ragged) else column.extents)
+        if isinstance(column, Ragged | Padded)
+        else None
+    )
+    if offsets is None or offsets.length < 2 or (isinstance(column, Padded) and column.extents.ndim > 1):
+        return None
+    return {"shortest": offsets.least_step, "mean": round(offsets.mean_step, 1), "longest": offsets.most_step}
+
+
+def innermost(variable: Variable) -> tuple[Node, float]:
+    """What the variable's nested arrays hold in the end, and about how many of those."""
+    inner, count = variable.column, float(variable.rows or 0)
+    while type(inner) is Ragged and (offsets := weighed(inner.offsets)):
+        inner, count = inner.items, offsets.mean_step * (offsets.full_length - 1)
+        inner = inner.values if isinstance(inner, Nullable) else inner
+    if isinstance(inner, Dense):
+        count = _full_bytes(inner.block) / inner.dtype.itemsize
+    return inner, count
+
+
+def _variable_json(variable: Variable) -> dict[str, Any]:
+    size, files = _output(Record({"": variable.node}))
+    entry: dict[str, Any] = summary.variable(variable.path, variable.node) | {"rows": variable.rows}
+    if variable.is_flat and entry["shape"]:
+        entry["shape"][0] = variable.rows  # The node has only the sampled ones.
+    elif entry["shape"]:
+        entry["rows"] = entry["shape"][0] if isinstance(variable.node, Dense) else variable.rows
+    column, spread, padding = variable.column, lengths(variable), None
+    if (
+        type(column) is Ragged
+        and isinstance(column.items, Dense)
+        and not column.role
+        and spread
+        and spread["mean"]
+    ):
+        padding = round(_full_bytes(column.items.block) * (spread["longest"] / spread["mean"] - 1))
+    facts = {"bytes": size, "files": files - 1, "memory": variable.memory, "padding_bytes": padding}
+    return entry | facts | {"estimated": variable.is_estimate}
+
+
+def _output(tree: Node) -> tuple[int, int]:
+    """The bytes of data, and the files, of a store."""
+    nodes, scales = lay_out(tree), _padded_scales(tree)
+    size, files = 0, len(nodes)
+    for _, array in nodes.values():
+        if array is not None:
+            full = array.nbytes * scales[id(array)] if id(array) in scales else _full_bytes(array)
+            geometry = geometry_of((round(full),), 1, Sizes())
+            size += geometry.chunks_per_line * geometry.chunk_bytes if round(full) else 0
+            files += geometry.shard_count
+    return size, files
+
+
+def _padded_scales(tree: Node) -> dict[int, float]:
+    """A padded block grows with the number of rows, not with their values."""
+    blocks = (each for each in summary.descendants(tree) if isinstance(each, Padded))
+    return {id(each.padded.block): _full_bytes(each.extents) / max(1, each.extents.nbytes) for each in blocks}
+
+
+def _leaves(node: Node) -> list[Array]:
+    """The arrays of values, as they were read."""
+    offsets = {id(each.offsets) for each in summary.descendants(node) if isinstance(each, Ragged)}
+    arrays = (
+        each for each in summary.descendants(node) if not isinstance(each, Node) and id(each) not in offsets
+    )
+    return [
+        each.reader.origin if isinstance(each, LazyArray) and isinstance(each.reader, Computed) else each
+        for each in arrays
+    ]
+
+
+def _full_bytes(array: Array) -> float:
+    buffer = weighed(array)
+    if buffer is None or not buffer.length:
+        return array.nbytes
+    if isinstance(array, LazyArray) and array.reader is buffer:
+        return buffer.full_length * array.dtype.itemsize
+    return array.nbytes * buffer.full_length / buffer.length
+
+
+def _memory(real: Reading, payload: int, objects: int, overhead: int, scatter: int, needed: int) -> int:
+    """Each decoder holds its window of the source and a batch; more batches wait for the writer."""
+    size = payload + overhead
+    decoders = min(real.threads + 1, size / real.batch)
+    useful = payload / max(1, size)
+    working = decoders * real.batch * (2 + useful + (1 - useful) * 1.2 if objects > 1 else 1)
+    waiting = min(payload, 4 * real.batch * useful)
+    return round(_INTERPRETER + working + waiting + max(needed, scatter if scatter <= real.held else 0))

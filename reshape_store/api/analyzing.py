@@ -1,0 +1,76 @@
+"""Explain sources without converting them."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from reshape_store.analysis import folders
+from reshape_store.analysis.findings import findings_of
+from reshape_store.analysis.planning import as_json, plan_of
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
+from reshape_store.conversion.options import Options
+from reshape_store.errors import Error, Foreign
+from reshape_store.fs.mounts import mount_of
+from reshape_store.sources.reading import Reading
+from reshape_store.store.manifest import is_store
+
+
+def analyze(
+    source: PathLike | Iterable[PathLike],
+    *more: PathLike,
+    layout: Literal["auto", "csr", "padded"] = "auto",
+    select: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    memory: int | str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """What makes files or folders slow to read, and the plan for converting them with these options.
+
+    Returns what `analyze --json` prints. It samples large variables, and writes nothing.
+    Among several files, one that cannot be read gets an `error` and the others go on.
+    `progress` is called with the files done and the files in all.
+    """
+    paths = list(map(as_path, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
+    options = Options(layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True)
+    real = Reading.within(as_size(memory))
+    listed = {path: folders.files_in(path) for path in paths if path.is_dir() and not is_store(path)}
+    examined = {path: folders.sample_of(listed[path]) if path in listed else [path] for path in paths}
+    result: dict[str, Any] = {"sources": [], "folders": []}
+    done, total = 0, sum(map(len, examined.values()))
+    for path, files in examined.items():
+        sources = []
+        for file in files:
+            try:
+                sources.append(_examine(file, options, real))
+            except Error as error:
+                if len(paths) == 1 and not listed:
+                    raise
+                if not (isinstance(error, Foreign) and path in listed):
+                    sources.append(
+                        {"path": str(file), "format": None, "error": str(error), "findings": [], "plan": None}
+                    )
+            done += 1
+            if progress:
+                progress(done, total)
+        if path in listed:
+            folder = folders.rolled_up(path, len(listed[path]), len(files), sources) | _place(path)
+            result["folders"].append(folder)
+            if own := [each for each in folder["findings"] if each["code"] == "many-files"]:
+                sources.insert(0, folder | {"findings": own})
+        result["sources"] += sources
+    return result
+
+
+def _examine(path: Path, options: Options, real: Reading) -> dict[str, Any]:
+    if is_store(path):
+        raise Error(f"{path}: it is a store already; `info` shows what it holds")
+    plan = plan_of(path, options, real)
+    sizes = {"bytes": plan.source_bytes, "bytes_read": plan.bytes_read}
+    found = {"findings": findings_of(plan, path), "plan": as_json(plan)}
+    return {"path": str(path), "format": plan.format} | sizes | _place(path) | found
+
+
+def _place(path: Path) -> dict[str, Any]:
+    mount = mount_of(path)
+    return {"filesystem": mount.type, "network": mount.kind == "network"}

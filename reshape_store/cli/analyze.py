@@ -1,0 +1,201 @@
+"""The `analyze` command, and its report. That fits 80 columns, so that it can be pasted into a forum."""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reshape_store import display
+from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
+
+_MOST_VARIABLES = 25
+_MOST_FINDINGS = 8
+_MOST_MINOR = 3
+
+Json = dict[str, Any]
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
+@selection_options
+@click.option("--memory", type=SIZE, help="Plan for this much memory.")
+@click.option("--check", is_flag=True, help="Exit with 3 if there is a warning or worse.")
+@json_option
+def analyze(sources: tuple[Path, ...], check: bool, as_json: bool, **options: Any) -> None:
+    """Explain what makes files or folders slow to read, and plan their conversion."""
+    from reshape_store.api import analyzing
+
+    with progress_bar("analyze", unit="file") as progress:
+        result = analyzing.analyze(sources, progress=progress, **options)
+    folders = {each["path"]: each for each in result["folders"]}
+    inside = [
+        each for each in result["sources"] if any(Path(each["path"]).is_relative_to(top) for top in folders)
+    ]
+    alone = [each for each in result["sources"] if not any(each is other for other in inside)]
+    if as_json:
+        print_json(result)
+    else:
+        reports = [_source(each) for each in alone if each["plan"]] + [
+            _folder(each, inside) for each in folders.values()
+        ]
+        click.echo("\n\n".join("\n".join(map(display.printable, lines)) for lines in reports))
+    failures = [each["error"] for each in alone if not each["plan"]]
+    for failure in failures:
+        say(f"Error: {failure}")
+    if failures:
+        sys.exit(1)
+    if check and any(
+        not each["plan"] or any(found["level"] != "info" for found in each["findings"])
+        for each in result["sources"]
+    ):
+        sys.exit(3)
+
+
+def _source(source: Json) -> Iterator[str]:
+    yield from _wrapped(
+        f"{source['path']}: {source['format']}, {display.size(source['bytes'])}, {_place(source)}"
+    )
+    yield ""
+    yield from _tree(source["plan"]["variables"])
+    yield from _findings(source["findings"])
+    yield from _plan(source["plan"])
+
+
+def _folder(folder: Json, sources: list[Json]) -> Iterator[str]:
+    sampled = f", of which {folder['examined']:,} were sampled" * (folder["examined"] < folder["files"])
+    others = f" ({folder['other_files']:,} of no known format)" * bool(folder["other_files"])
+    yield from _wrapped(
+        f"{folder['path']}: {display.counted(folder['files'], 'file')}{sampled}{others}, {_place(folder)}"
+    )
+    if folder["examined"] > folder["other_files"]:
+        yield from _findings(folder["findings"])
+    if failed := [
+        each for each in sources if not each["plan"] and Path(each["path"]).is_relative_to(folder["path"])
+    ]:
+        yield from ("", f"{display.counted(len(failed), 'file')} could not be read:")
+        for each in failed[:_MOST_FINDINGS]:
+            yield from _wrapped(each["error"], "  ")
+    if folder["plan"]["files"]:
+        yield from _plan(folder["plan"])
+
+
+def _place(source: Json) -> str:
+    return (
+        f"on a network filesystem ({source['filesystem']})"
+        if source["network"]
+        else f"not on a network filesystem ({source['filesystem']})"
+    )
+
+
+def _tree(variables: list[Json]) -> Iterator[str]:
+    shown = sorted(sorted(range(len(variables)), key=lambda at: -variables[at]["bytes"])[:_MOST_VARIABLES])
+    lines, above = [["variable", "type", "rows", "becomes", "size"]], [""]
+    for each in (variables[at] for at in shown):
+        *parents, name = each["path"].split("/")
+        lines += [
+            [f"{'  ' * depth}{parent}/", "", "", "", ""]
+            for depth, parent in enumerate(parents)
+            if above[: depth + 1] != parents[: depth + 1]
+        ]
+        above = parents
+        size = _about(display.size(each["bytes"]), each) if each["files"] else ""
+        lines.append(
+            [
+                f"{'  ' * len(parents)}{name or '/'}",
+                each["type"],
+                "" if each["rows"] is None else f"{each['rows']:,}",
+                each["layout"],
+                size,
+            ]
+        )
+    yield from display.table(lines, right={2, 4}).split("\n") if variables else ["It holds no variables."]
+    if len(variables) > len(shown):
+        yield f"... and {len(variables) - len(shown):,} smaller ones"
+
+
+def _findings(findings: list[Json]) -> Iterator[str]:
+    explained = set()
+    shown = min(_MOST_FINDINGS, max(_MOST_MINOR, sum(each["level"] != "info" for each in findings)))
+    for finding in findings[:shown]:
+        yield ""
+        yield from _wrapped(f"{finding['level'].upper()} {finding['code']}: {finding['path']}")
+        yield from _wrapped(_numbers(finding), "  ")
+        yield from (f"    {path}" for path in finding.get("worst", ()))
+        if finding["why"] not in explained:
+            explained.add(finding["why"])
+            yield from _wrapped(finding["why"], "  ")
+            if finding["level"] != "info":
+                yield f"  Cure:      {finding['command']}"
+            if finding["next_time"]:
+                yield from f"  Next time: {finding['next_time']}".replace("\n", "\n" + " " * 13).split("\n")
+    if len(findings) > shown:
+        yield from ("", f"... and {len(findings) - shown:,} lesser findings; --json lists them all")
+    if all(each["level"] == "info" for each in findings):
+        yield from (
+            "",
+            "Healthy: nothing here is large enough to be slow."
+            if findings
+            else "Healthy: no slow layout was found.",
+        )
+
+
+def _numbers(finding: Json) -> str:
+    def count(key: str, noun: str) -> str:
+        return _about(
+            display.counted(_rounded(finding[key]) if finding["estimated"] else finding[key], noun), finding
+        )
+
+    def size(key: str) -> str:
+        return _about(display.size(finding[key]), finding)
+
+    if "worst" in finding:
+        objects = f", with {count('objects', 'object')}" * bool(finding["objects"])
+        return f"In {count('files', 'file')}{objects}. The worst:"
+    if "median_bytes" in finding:
+        return f"{count('files', 'file')}, typically of {size('median_bytes')}."
+    if "stride_bytes" in finding:
+        stride, waste = display.size(finding["stride_bytes"]), finding["read_per_useful_byte"]
+        return f"{size('payload_bytes')} at a stride of {stride}; bytes read per useful byte: {waste:g}."
+    if "objects" not in finding:
+        return ""
+    text = f"{count('objects', 'object')} hold {size('payload_bytes')} of values"
+    text += f", with {size('overhead_bytes')} of headers and pointers." if finding["overhead_bytes"] else "."
+    if spread := finding.get("lengths"):
+        text += f" {'Sampled rows' if finding['estimated'] else 'Rows'} have {spread['shortest']:,}"
+        differ = spread["shortest"] < spread["longest"]
+        text += (
+            f" to {spread['longest']:,} elements, {spread['mean']:,g} on average." if differ else " elements."
+        )
+    return text + f" Loading them one by one takes up to {count('reads', 'read')}." * bool(finding["reads"])
+
+
+def _plan(plan: Json) -> Iterator[str]:
+    size, files = _about(display.size(plan["bytes"]), plan), display.counted(plan["files"], "file")
+    text = f"Plan: convert would write {size} in {files}, using ~{display.size(plan['memory'])} of memory."
+    if waste := sum(each["padding_bytes"] or 0 for each in plan.get("variables", ())):
+        text += f" With --layout padded, {_about(display.size(waste), plan)} more would be padding."
+    yield ""
+    yield from _wrapped(text + " A ~ marks an estimate from a sample." * plan["estimated"])
+
+
+def _about(text: str, owner: Json) -> str:
+    return f"~{text}" if owner["estimated"] else text
+
+
+def _rounded(count: int) -> int:
+    return int(float(f"{count:.3g}"))
+
+
+def _wrapped(text: str, indent: str = "") -> list[str]:
+    """Paths and options stay whole, so that they can be copied."""
+    return textwrap.wrap(
+        display.printable(text),
+        display.WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
