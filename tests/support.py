@@ -7,8 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import convert_source
+from reshape_store.sources.reading import Reading
+from reshape_store.store.geometry import Sizes
+
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests" / "corpus"
+TWINS = CORPUS / "twins"
 TOOLS = ROOT / "tests" / "tools"
 # Files that others wrote, and large ones. They are not part of the project.
 SHARED = ROOT.parent / "shared"
@@ -34,3 +40,19 @@ def shared_files(pattern):
     """Parameters for a test: the shared files that match, or one skip where there are none."""
     found = [pytest.param(path, id=path.name) for path in sorted(SHARED.glob(pattern))]
     return found or [pytest.param(None, marks=pytest.mark.skip(f"needs ../shared/{pattern}"))]
+
+
+def convert_small(source, store, sizes=(64, 256), batch=512, **options):
+    """Convert with tiny chunks, shards and batches, so that a small file crosses all their ends."""
+    reading = Reading(batch=batch, gap=batch // 2, held=8 * batch)
+    return convert_source(source, store, Options(**options), reading, sizes=Sizes(*sizes), overwrite=True)
+
+
+def data_files(store):
+    files = (path for path in sorted(store.rglob("*")) if path.is_file() and path.name != "zarr.json")
+    return {path.relative_to(store).as_posix(): path.read_bytes() for path in files}
+
+
+def row(i, n):
+    """The rows that the corpus is made of."""
+    return [100 * i + j / 8 for j in range(1, n + 1)]

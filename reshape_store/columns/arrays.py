@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -48,7 +48,15 @@ class Computed(Reader):
 
 
 class Arithmetic(np.lib.mixins.NDArrayOperatorsMixin):
-    """Operators and ufuncs read the whole array; otherwise `lazy == 3` would be a silent False."""
+    """Operators and the commonest methods read the whole array. Else `lazy == 3` would be a silent False."""
+
+    def _method(self, name: str) -> Any:
+        if name not in ("T", "all", "any", "astype", "copy", "max", "mean", "min", "std", "sum", "tolist"):
+            raise AttributeError(f"{type(self).__name__!r} has no {name!r}; np.asarray gives a NumPy array")
+        return getattr(np.asarray(self), name)
+
+    if not TYPE_CHECKING:  # It would hide every misspelt name from the type checker.
+        __getattr__ = _method
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(out, Arithmetic) for out in options.get("out", ())):

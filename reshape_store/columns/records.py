@@ -40,7 +40,7 @@ class Record(Node, Mapping[Any, Any]):
         return found._row(0) if isinstance(found, Column) and found.source_shape == () else found
 
     def _children(self) -> dict[str, Node | Array]:
-        return {name: value for name, value in self.fields.items() if hasattr(value, "nbytes")}
+        return {name: value for name, value in self.fields.items() if isinstance(value, Node | Array)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,56 +6,64 @@ from typing import Any
 
 import numpy as np
 
+from reshape_store.columns import summary
 from reshape_store.columns.arrays import LazyArray, read_only
-from reshape_store.columns.column import Node
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.ragged import Text
+from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.walking import Walk
-from reshape_store.sources.source import Entry, Members
+from reshape_store.conversion.selection import Selection, has_fields, no_match
 
 
 def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | Keyed:
-    if isinstance(store, Keyed) and not (options.select or options.exclude):
-        return store._with(**_loaded_parts(store))
-    root = _entry(store)
-    assert isinstance(root, Members)
-    return Walk(path, options).tree(root, lambda _, entry: in_memory(entry))
+    matched = {"/"}
+    chosen = _selected(store, Selection.of(options.select, options.exclude), matched)
+    for pattern in options.select:
+        if pattern not in matched:
+            raise no_match(path, pattern, (each["path"] for each in summary.variables(store)))
+    loaded: Record | Keyed = _in_memory(Record({}) if chosen is None else chosen)
+    return loaded
 
 
-def in_memory(part: Any) -> Any:
-    """A node with its lazy arrays read."""
+def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Node | None:
+    if selection is None or selection.takes_all:
+        return None if selection is None else node
+    if isinstance(node, Record) or (isinstance(node, Table) and node.role == "frame"):
+        below = {
+            name: _selected(each, selection.below(name, matched), matched)
+            for name, each in node.fields.items()
+        }
+        fields = {name: each for name, each in below.items() if each is not None}
+        return node._with(fields=fields) if fields or selection.is_selected else None
+    if isinstance(node, Keyed) and isinstance(node.key_column, Text) and node.rows is not None:
+        rest = None if node.rest is None else _selected(node.rest, selection, matched)
+        states = {
+            at: each for at, key in enumerate(node.key_column) if (each := selection.below(key, matched))
+        }
+        places = Ranges.each(np.array(list(states), np.int64))
+        rows: Node | None = node.rows._pick(places)
+        if rows is not None and len(set(states.values())) == 1:
+            rows = _selected(rows, next(iter(states.values())), matched)
+        return (
+            node._with(key_column=node.key_column._pick(places), rows=rows, rest=rest)
+            if states and rows is not None
+            else rest
+        )
+    if isinstance(node, Column) and node.source_shape != ():
+        node = selection.of_fields(node, matched)
+    return node if selection.is_selected or has_fields(node) else None
+
+
+def _in_memory(part: Any) -> Any:
     match part:
         case LazyArray():
             return read_only(np.asarray(part))
         case Node():
-            return part._with(**_loaded_parts(part))
+            names = (field.name for field in dataclasses.fields(part) if field.name != "attrs")
+            return part._with(**{name: _in_memory(getattr(part, name)) for name in names})
         case dict():
-            return {name: in_memory(each) for name, each in part.items()}
+            return {name: _in_memory(each) for name, each in part.items()}
         case tuple():
-            return tuple(map(in_memory, part))
+            return tuple(map(_in_memory, part))
     return part
-
-
-def _loaded_parts(node: Node) -> dict[str, Any]:
-    return {
-        field.name: in_memory(getattr(node, field.name))
-        for field in dataclasses.fields(node)
-        if field.name != "attrs"
-    }
-
-
-def _entry(node: Any) -> Entry:
-    """A store's node as a source would give it, so that the same walk selects from it."""
-    if isinstance(node, Record) or (isinstance(node, Table) and node.role == "frame" and node.fields):
-        children = list(node.fields.values())
-        return Members(
-            node.role,
-            list(node.fields),
-            lambda at: _entry(children[at]),
-            None,
-            True,
-            node.source_type,
-            node.attrs,
-        )
-    entry: Entry = node
-    return entry

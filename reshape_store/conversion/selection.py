@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from reshape_store.columns.column import Column
+from reshape_store.columns.choices import Nullable
+from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import transformed
+from reshape_store.columns.summary import descendants
+from reshape_store.errors import Error, suggestion
 
 # Each pattern as it was given, and the part of it that is still to match.
 Patterns = frozenset[tuple[str, str]]
@@ -45,6 +49,8 @@ class Selection:
         def narrowed(part: Column) -> Column:
             if type(part) is Ragged and not part.role:
                 return part._with(items=self.of_fields(part.items, matched))
+            if isinstance(part, Nullable):
+                return part._with(values=narrowed(part.values))
             if not isinstance(part, Table) or part.role == "sparse":
                 return part
             below = {name: self.below(name, matched) for name in part.fields}
@@ -56,6 +62,15 @@ class Selection:
             return part._with(fields=fields, role=role)
 
         return column if self.takes_all else transformed(column, narrowed)
+
+
+def has_fields(node: Node) -> bool:
+    """Whether anything is left of a built column whose fields were chosen among."""
+    return any(isinstance(part, Table) and part.fields for part in descendants(node))
+
+
+def no_match(file: Path, pattern: str, known: Iterable[str]) -> Error:
+    return Error(f"{file}: nothing to select matches {pattern!r}. {suggestion(pattern, known)}")
 
 
 def _step(patterns: Patterns, name: str) -> tuple[set[str], Patterns]:

@@ -19,11 +19,10 @@ from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sinks import DiscardingSink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
-from reshape_store.columns.summary import descendants
 from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places, name_order
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.selection import Selection
-from reshape_store.errors import Error, Refused, Unreadable, suggestion
+from reshape_store.conversion.selection import Selection, has_fields, no_match
+from reshape_store.errors import Error, Refused, Unreadable
 from reshape_store.sources.reading import MOST_DEPTH
 from reshape_store.sources.source import Entry, Members
 
@@ -81,9 +80,7 @@ class Walk:
     def _require(self, matched: set[str]) -> None:
         for pattern in self._options.select:
             if pattern not in matched and not self.skipped and not self._left_out:
-                raise Error(
-                    f"{self._file}: nothing to select matches {pattern!r}. {suggestion(pattern, self._seen)}"
-                )
+                raise no_match(self._file, pattern, self._seen)
 
     @contextmanager
     def _at(self, path: Names, only_errors: bool = False) -> Iterator[None]:
@@ -109,7 +106,7 @@ class Walk:
     def _entry(self, entry: Entry, path: Names, selection: Selection, visit: Visit) -> Node | None:
         if isinstance(entry, Members):
             node = self._members(entry, path, selection, visit)
-            return node if selection.is_selected or node._children() else None
+            return node if selection.is_selected or isinstance(node, Keyed) or node.fields else None
         if isinstance(entry, Column) and entry.source_shape != ():
             entry = selection.of_fields(entry, self._matched)
         return visit(path, entry) if selection.is_selected or _may_have_fields(entry) else None
@@ -214,8 +211,7 @@ def _may_have_fields(entry: Column | Keyed) -> bool:
     """Whether a path can lead into a variable's rows, going by the first few."""
     if isinstance(entry, Keyed) or entry.source_shape == () or isinstance(entry, Sparse):
         return False
-    first = build(sliced(entry, 0, min(len(entry), 64)), Building(DiscardingSink(), "flat"))
-    return any(isinstance(part, Table) and part.fields for part in descendants(first))
+    return has_fields(build(sliced(entry, 0, min(len(entry), 64)), Building(DiscardingSink(), "flat")))
 
 
 def _as_table(fields: dict[str, Node]) -> Table | None:

@@ -15,9 +15,10 @@ from reshape_store.fs.limits import cpus, memory_limit
 MOST_DEPTH = 100
 # Shared objects are written out once for each use. That may multiply a file's size by this, plus a constant.
 MOST_EXPANSION = 1000
-_FREE_EXPANSION = 256 << 20
-# What a step of decoding counts for against that limit, however few its rows.
-STEP_COST = 16 << 10
+_FREE_EXPANSION = 1 << 30
+# Steps of decoding take time however few their rows. Without sharing, a file has this many bytes for each.
+_STEP_BYTES = 16
+_FREE_STEPS = 2000
 LEAST_MEMORY = 200_000_000
 # The interpreter with its libraries, and the queue of the writer.
 _RESIDENT = 128 << 20
@@ -50,6 +51,7 @@ class Reading:
     counts: Counter[str] = field(default_factory=Counter)
     files: list[File] = field(default_factory=list)
     _spent: int = 0
+    _steps: float = 0
 
     @classmethod
     def within(cls, memory: int | None) -> "Reading":
@@ -89,13 +91,17 @@ class Reading:
     def bytes_read(self) -> int:
         return sum(file.bytes_read for file in self.files)
 
-    def spend(self, count: int) -> None:
-        """Note bytes of output, or work worth as much, against the limit on expansion."""
+    def spend(self, count: int, steps: float = 0) -> None:
+        """Note bytes of output and steps of decoding, against the limit on expansion."""
         self._spent += count
-        if self._spent > _FREE_EXPANSION:
-            most = _FREE_EXPANSION + MOST_EXPANSION * sum(file.size for file in self.files)
-            if self._spent > most:
+        self._steps += steps
+        if self._spent > _FREE_EXPANSION or self._steps > _FREE_STEPS:
+            size = sum(file.size for file in self.files)
+            if (
+                self._spent > _FREE_EXPANSION + MOST_EXPANSION * size
+                or self._steps > _FREE_STEPS + size / _STEP_BYTES
+            ):
                 raise Refused(
-                    f"its shared or computed parts expand past the limit of {display.size(most)} for a file "
-                    "of this size; leave it out with --exclude"
+                    f"its shared or computed parts expand past the limit for a source of {display.size(size)}; "
+                    "leave it out with --exclude"
                 )

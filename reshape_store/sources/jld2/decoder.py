@@ -24,11 +24,11 @@ from reshape_store.sources.jld2.adapters import column_adapter
 from reshape_store.sources.jld2.catalog import Catalog
 from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, named, split
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
-from reshape_store.sources.jld2.values import Values
-from reshape_store.sources.reading import STEP_COST, Reading
+from reshape_store.sources.jld2.values import FIELD_STEP, Values
+from reshape_store.sources.reading import Reading
 from reshape_store.sources.windows import Windows
 
-# What one object costs, as bytes against the limit on expansion.
+# The memory that decoding one object takes.
 _OBJECT_COST = 128
 # A group with this many members is a dictionary when it is a row, or each name would become an array.
 _MANY_NAMES = 64
@@ -45,7 +45,7 @@ class Decoder:
         self._byte = self.catalog.kind(Datatype("uint", 1))
 
     def column(self, cells: Cells) -> Column:
-        self.reading.spend(STEP_COST)
+        self.reading.spend(0, steps=FIELD_STEP)
         adapter = column_adapter(cells.kind)
         try:
             return adapter(cells) if adapter else self.as_stored(cells)
@@ -111,7 +111,7 @@ class Decoder:
 
     def _targets(self, addresses: Indices, trail: Trail) -> Column:
         count = len(addresses)
-        self.reading.spend(STEP_COST + _OBJECT_COST * count)
+        self.reading.spend(4 * _OBJECT_COST * count, steps=1)
         parts: list[Part] = []
         rows, cyclic = np.arange(count), trail.closes_cycle(addresses)
         if len(cyclic) or not addresses.all():

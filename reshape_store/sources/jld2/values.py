@@ -23,12 +23,13 @@ from reshape_store.sources.h5format.matching import Objects
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
 from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, expect
 from reshape_store.sources.jld2.julia import REFERENCE, Form
-from reshape_store.sources.reading import STEP_COST
 from reshape_store.sources.source import Entry, Members
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
 
+# What a field without references counts for against the limit on steps.
+FIELD_STEP = 1 / 32
 _JLD2_ATTRIBUTES = {"julia_type", "dimensions", "Memory"}
 
 
@@ -38,7 +39,7 @@ class Values:
 
     def entry(self, cells: Cells) -> Entry:
         kind = cells.kind
-        self._decoder.reading.spend(STEP_COST)
+        self._decoder.reading.spend(0, steps=1 if kind.has_references else FIELD_STEP)
         try:
             if adapter := value_adapter(kind):
                 return dataclasses.replace(adapter(cells), source_type=kind.julia.text)
