@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from reshape_store.display import printable
+from reshape_store.display import printable, size
 
 
 class Error(Exception):
@@ -50,3 +50,9 @@ def os_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"{os.fspath(path)}: cannot {action}: {error.strerror or error}") from error
+
+
+def too_large(needed: float, room: float, advice: str) -> Refused:
+    return Refused(
+        f"loading needs {size(needed)} of memory or more, and {size(max(0, room))} are left; {advice}"
+    )

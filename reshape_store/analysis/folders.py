@@ -1,6 +1,5 @@
 """Choose the files of a folder to look at, and roll their findings up."""
 
-import os
 import random
 import statistics
 from pathlib import Path
@@ -8,25 +7,11 @@ from typing import Any
 
 from reshape_store.analysis.advice import why
 from reshape_store.analysis.findings import LEVELS, Finding, badness, command
-from reshape_store.errors import os_errors
-from reshape_store.store.manifest import METADATA
 
 MOST_EXAMINED = 200
 _MANY_FILES = {"high": 100_000, "warning": 1_000}
 _TINY = 1 << 20
 _WORST_LISTED = 5
-
-
-def files_in(folder: Path) -> list[Path]:
-    """Sorted, at any depth, but for hidden ones and Zarr stores."""
-    with os_errors(folder, "list it"):
-        os.scandir(folder).close()
-    found: list[Path] = []
-    for parent, children, names in os.walk(folder):
-        is_store = METADATA in names or ".zgroup" in names
-        children[:] = [] if is_store else [each for each in children if not each.startswith(".")]
-        found += [] if is_store else [Path(parent, each) for each in names if not each.startswith(".")]
-    return sorted(found)
 
 
 def sample_of(files: list[Path]) -> list[Path]:
@@ -50,8 +35,9 @@ def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, A
             if each["code"] == code
         )
         findings.append(
-            {key: worst[paths[0]][key] for key in ("code", "level", "why", "command", "next_time")}
+            {key: worst[paths[0]][key] for key in ("code", "level", "why", "next_time")}
             | {"path": str(folder), "files": round(len(paths) * scale), "objects": round(total * scale)}
+            | {"command": command("convert --each", folder, "OUTDIR")}
             | {"worst": paths[:_WORST_LISTED], "estimated": scale > 1}
         )
     findings += _many_files(folder, readable, scale)

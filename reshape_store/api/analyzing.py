@@ -12,6 +12,7 @@ from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
 from reshape_store.conversion.options import Options
 from reshape_store.errors import Error, Foreign
 from reshape_store.fs.mounts import mount_of
+from reshape_store.sources.listing import files_in
 from reshape_store.sources.reading import Reading
 from reshape_store.store.manifest import is_store
 
@@ -34,7 +35,7 @@ def analyze(
     paths = list(map(as_path, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
     options = Options(layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True)
     real = Reading.within(as_size(memory))
-    listed = {path: folders.files_in(path) for path in paths if path.is_dir() and not is_store(path)}
+    listed = {path: files_in(path) for path in paths if path.is_dir() and not is_store(path)}
     examined = {path: folders.sample_of(listed[path]) if path in listed else [path] for path in paths}
     result: dict[str, Any] = {"sources": [], "folders": []}
     done, total = 0, sum(map(len, examined.values()))

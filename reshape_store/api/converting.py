@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
+from reshape_store.api.room import require_room
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
+from reshape_store.conversion.running import check_destination, convert_source
 from reshape_store.sources.reading import Reading
 
 
@@ -22,6 +23,7 @@ def convert(
     exclude: str | Iterable[str] = (),
     compress: Literal["none", "zstd"] = "none",
     overwrite: bool = False,
+    resume: bool = False,
     skip_unreadable: bool = False,
     memory: int | str | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -30,14 +32,19 @@ def convert(
 
     The store appears whole or not at all. By default it lies beside the source, with the suffix `.zarr`.
     `select` and `exclude` take paths in the source, with * and ? as wildcards.
+    With `resume`, it goes on from where a run with the same options was killed.
     `memory` bounds the process, in bytes or as text such as "512MB".
     `progress` is called with the bytes done and the bytes in all.
     """
     started, path = time.perf_counter(), as_path(source)
     store = store_beside(path) if destination is None else as_path(destination)
     options = Options(layout, fill, as_patterns(select), as_patterns(exclude), compress, skip_unreadable)
+    reading = Reading.within(as_size(memory))
+    check_destination(path, store, overwrite)
+    if not resume:
+        require_room(path, store, options, reading)
     summary = convert_source(
-        path, store, options, Reading.within(as_size(memory)), overwrite=overwrite, progress=progress
+        path, store, options, reading, overwrite=overwrite, resume=resume, progress=progress
     )
     return {
         "source": str(path),

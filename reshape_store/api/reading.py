@@ -7,7 +7,9 @@ from reshape_store.api.arguments import PathLike, as_path, as_patterns
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error
-from reshape_store.store.manifest import METADATA, VERSION, read_manifest
+from reshape_store.fs.identity import identify
+from reshape_store.fs.publish import recover
+from reshape_store.store.manifest import METADATA, VERSION, Manifest, read_manifest
 from reshape_store.store.reading import open_store
 from reshape_store.store.values import decode
 
@@ -35,6 +37,7 @@ def load(
     from reshape_store.sources.reading import Reading
 
     path, options = as_path(source), Options(layout, fill, as_patterns(select), as_patterns(exclude))
+    recover(path)
     if not (path / METADATA).exists():
         return load_source(path, options, Reading.within(None))
     if layout != "auto":
@@ -50,6 +53,7 @@ def info(store: PathLike) -> dict[str, Any]:
         "store": str(manifest.folder),
         "version": VERSION,
         "source": facts["source"],
+        "source_changed": _source_changed(manifest),
         "options": manifest.root["options"],
         "bytes": sum(file.size for file in manifest.files.values()),
         "files": len(manifest.files) + len(manifest.nodes),
@@ -57,3 +61,12 @@ def info(store: PathLike) -> dict[str, Any]:
         "described": summary.described(root),
         "skipped": facts["skipped"],
     }
+
+
+def _source_changed(manifest: Manifest) -> bool | None:
+    """None if the source is not where it was."""
+    try:
+        source = manifest.root["source"]
+        return None if source is None else identify(as_path(source["path"])) != manifest.source_identity
+    except Error:
+        return None

@@ -7,6 +7,7 @@ import click
 
 from reshape_store import display
 from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
+from reshape_store.cli.sweeps import convert_each, parse_part
 
 _MOST_LISTED = 5
 
@@ -35,15 +36,32 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 )
 @click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
 @click.option("--overwrite", is_flag=True, help="Replace a store, once the new one is whole.")
+@click.option("--resume", is_flag=True, help="Go on from where the same command was killed.")
+@click.option("--each", is_flag=True, help="SOURCE is a tree: make one store for each new or changed file.")
+@click.option(
+    "--part", metavar="I/N", callback=parse_part, help="With --each, take one of N shares, for a job array."
+)
 @click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read.")
 @json_option
-def convert(source: Path, destination: Path | None, as_json: bool, **options: Any) -> None:
+def convert(
+    source: Path,
+    destination: Path | None,
+    as_json: bool,
+    each: bool,
+    part: tuple[int, int] | None,
+    **options: Any,
+) -> None:
     """Rewrite SOURCE as a Zarr store.
 
     DESTINATION defaults to the source's name with .zarr, beside it.
     """
     if options["fill"] is not None and options["layout"] != "padded":
         raise click.UsageError("--fill needs --layout padded")
+    if each:
+        convert_each(source, destination, part or (0, 1), as_json, options)
+        return
+    if part:
+        raise click.UsageError("--part needs --each")
     from reshape_store.api import converting
 
     with progress_bar(source.name) as progress:
@@ -71,6 +89,8 @@ def info(store: Path, as_json: bool) -> None:
     _echo(f"{result['store']}: {_extent(result)}{', zstd' * (result['options'].get('compress') == 'zstd')}")
     if source := result["source"]:
         _echo(f"From {source['path']} ({source['format']}, {display.size(source['size'])})")
+    if result["source_changed"]:
+        _echo("The source has changed since; convert it again with --overwrite")
     _show_contents(result, everything=True)
 
 

@@ -172,10 +172,10 @@ def pick_bounds(offsets: Array, ranges: Ranges) -> tuple[Indices, Ranges]:
     return np.delete(np.diff(bounds), lasts[:-1]), Ranges(starts, bounds[lasts] - starts)
 
 
-def blocks(array: Array) -> Iterator[NDArray[Any]]:
+def blocks(array: Array, first: int = 0) -> Iterator[NDArray[Any]]:
     """The flat elements, a few megabytes at a time."""
     flat, step = array.reshape((array.size,)), BLOCK // array.dtype.itemsize
-    for start in range(0, array.size, step):
+    for start in range(first, array.size, step):
         yield rows_of(flat, start, min(start + step, array.size))
 
 

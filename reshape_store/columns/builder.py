@@ -22,7 +22,7 @@ from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Table
 from reshape_store.columns.sinks import Buffer, Guess, MemorySink, Sink
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Mixed, Part, Stream, chained, take_apart
+from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
 
 # "flat" keeps rows as sources yield them, so that the result can be appended again.
 Layout = Literal["auto", "csr", "padded", "flat"]
@@ -45,8 +45,9 @@ class Building:
 def build(column: Column, how: Building) -> Column:
     """Read a batch to its end."""
     shape = column.source_shape
-    builder = _AnyBuilder(how, Guess, shape[1:] if shape and how.layout != "flat" else None)
-    builder.append(column, None)
+    row_shape = shape[1:] if shape and how.layout != "flat" else None
+    with how.sink.task(lambda: _AnyBuilder(how, Guess, row_shape), how) as (builder, reached):
+        builder.append(sliced(column, builder.length, len(column)), None, reached)
     built = builder.finish()
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built._with(block=built.block.reshape((*shape, *built.shape[1:]))), None
@@ -102,6 +103,21 @@ def _kind(column: Column) -> Hashable:
     return type(column), column.source_type, details
 
 
+@dataclass
+class _Rows:
+    """A guess that extends an outer one. Unlike a closure it can be saved with a builder's state."""
+
+    outer: Callable[[], Guess]
+    shape: Shape
+    # None for an array's own trailing dimensions, which are as sure as what lies outside them.
+    certain: bool | None
+
+    def __call__(self) -> Guess:
+        outer = self.outer()
+        certain = outer.certain or not outer.row_shape if self.certain is None else self.certain
+        return Guess((*outer.row_shape, *self.shape), certain)
+
+
 class _AnyBuilder:
     """Takes rows of any kind, and becomes nullable or a union when it has to."""
 
@@ -109,7 +125,7 @@ class _AnyBuilder:
         self._how = how
         self._guess = guess
         self._row_shape = row_shape  # Of the N-d array that these rows are the flat form of.
-        self._length = 0
+        self.length = 0
         self._tags: dict[Hashable, int] = {}
         self._variants: list[_Builder] = []
         # Blank rows go to the first variant; they wait here until there is one.
@@ -118,21 +134,26 @@ class _AnyBuilder:
         self._union: tuple[Buffer, Buffer] | None = None
         self._if_empty: Column = Table({}, 0)
 
-    def append(self, column: Column, present: Present) -> None:
+    def append(self, column: Column, present: Present, reached: Callable[[], None] | None = None) -> None:
+        """`reached` is called between the batches of a stream."""
         if present is not None and present.all():
             present = None
         if not len(column):
             self._note_kind(column)
             self.blanks(0 if present is None else len(present))
         elif isinstance(column, Stream):
-            self._append_stream(column, present)
+            self._append_stream(column, present, reached)
         elif isinstance(column, Mixed | Nullable | Union):
             self._append_parts(*take_apart(column), len(column), present)
         elif self._tag(column) or self._mask or self._union:
             self._append_parts(None, [(np.arange(len(column)), column)], len(column), present)
         else:
             self._variants[0].append(column, present)
-            self._length = self._counts[0] = self._length + len(column if present is None else present)
+            self.length = self._counts[0] = self.length + len(column if present is None else present)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Even an empty batch may hold streams, which cannot be saved."""
+        return vars(self) | {"_if_empty": collect(self._if_empty)}
 
     def blanks(self, count: int) -> None:
         if count:
@@ -148,13 +169,15 @@ class _AnyBuilder:
         elif isinstance(self._if_empty, Table) and not (self._if_empty.fields or self._if_empty.source_type):
             self._if_empty = empty
 
-    def _append_stream(self, stream: Stream, present: Present) -> None:
+    def _append_stream(self, stream: Stream, present: Present, reached: Callable[[], None] | None) -> None:
         edges = (
             None if present is None else np.concatenate([[0], np.flatnonzero(present)[1:], [len(present)]])
         )
         for start, batch in self._how.sink.batches(stream):
             if present is None or edges is None:
-                self.append(batch, None)
+                self.append(batch, None, reached)
+                if reached:
+                    reached()
             else:
                 self.append(batch, present[edges[start] : edges[start + len(batch)]])
 
@@ -165,7 +188,7 @@ class _AnyBuilder:
         total = count if present is None else len(present)
         if mask is not None and self._mask is None:
             self._mask = self._how.sink.buffer(np.dtype(np.uint8))
-            _append_zeros(self._mask, self._length, np.uint8)
+            _append_zeros(self._mask, self.length, np.uint8)
         if self._mask:
             self._mask.append(np.zeros(total, np.uint8) if mask is None else _spread(mask, present))
 
@@ -188,7 +211,7 @@ class _AnyBuilder:
         if self._union:
             self._union[0].append(tags)
             self._union[1].append(index)
-        self._length += total
+        self.length += total
 
     @staticmethod
     def _append_variant(variant: _Builder, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
@@ -207,13 +230,13 @@ class _AnyBuilder:
         if tag == len(self._variants):
             self._variants.append(self._new_variant(column))
             if tag == 0:
-                self._variants[0].blanks(self._length)
+                self._variants[0].blanks(self.length)
             else:
                 self._counts.append(0)
             if tag == 1:
                 self._union = self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(_INT64)
-                _append_zeros(self._union[0], self._length, np.int32)
-                _append_steps(self._union[1], self._length, np.arange)
+                _append_zeros(self._union[0], self.length, np.int32)
+                _append_steps(self._union[1], self.length, np.arange)
         return tag
 
     def _new_variant(self, first: Column) -> _Builder:
@@ -221,7 +244,7 @@ class _AnyBuilder:
             case Dense():
                 shape = self._row_shape
                 return _DenseBuilder(
-                    first, self._how, self._guess if shape is None else lambda: Guess(shape, True)
+                    first, self._how, self._guess if shape is None else _Rows(Guess, shape, True)
                 )
             case Ragged():
                 return _RaggedBuilder(first, self._how, self._guess)
@@ -252,13 +275,7 @@ class _DenseBuilder:
         self._like = first._with(
             block=np.empty((0, *first.shape[1:]), first.dtype), source_shape=None, attrs={}
         )
-        trailing = first.shape[1:]
-
-        def with_trailing() -> Guess:
-            outer = guess()
-            return Guess((*outer.row_shape, *trailing), outer.certain or not outer.row_shape)
-
-        self._buffer = how.sink.buffer(first.dtype, with_trailing)
+        self._buffer = how.sink.buffer(first.dtype, _Rows(guess, first.shape[1:], None))
         self._length = 0
 
     def append(self, column: Dense, present: Present) -> None:
@@ -301,14 +318,12 @@ class _RaggedBuilder:
         )
         self._rank = 1 if first.shapes is None else int(first.shapes.shape[1])
         self._offsets = _Offsets(how.sink)
-        self._shapes = how.sink.buffer(_INT64, lambda: Guess((self._rank,), True)) if self._rank > 1 else None
+        self._shapes = how.sink.buffer(_INT64, _Rows(Guess, (self._rank,), True)) if self._rank > 1 else None
         self._least = np.full(self._rank, np.iinfo(np.int64).max)
         self._most = np.zeros(self._rank, np.int64)
-        self._first: Shape = ()  # The first non-empty row's shape.
+        self._first = _Rows(guess, (), False)  # Gets the first non-empty row's shape.
         self._may_stack = type(first) is Ragged and not first.role and how.layout != "flat"
-        self._items = _AnyBuilder(
-            how, (lambda: Guess((*guess().row_shape, *self._first))) if self._may_stack else Guess
-        )
+        self._items = _AnyBuilder(how, self._first if self._may_stack else Guess)
 
     def append(self, column: Ragged, present: Present) -> None:
         lengths = column.lengths
@@ -330,8 +345,8 @@ class _RaggedBuilder:
             self._shapes.append(shapes.astype(np.int64, copy=False))
         self._least = np.minimum(self._least, shapes.min(axis=0))
         self._most = np.maximum(self._most, shapes.max(axis=0))
-        if not self._first and lengths.any():
-            self._first = tuple(shapes[np.argmax(lengths > 0)].tolist())
+        if not self._first.shape and lengths.any():
+            self._first.shape = tuple(shapes[np.argmax(lengths > 0)].tolist())
 
     def finish(self) -> Column:
         count, items, layout = self._offsets.rows, self._items.finish(), self._how.layout
@@ -378,8 +393,9 @@ class _TableBuilder:
 
 class _CategoricalBuilder:
     def __init__(self, first: Categorical, how: Building) -> None:
+        self._how = how
         self._like = Categorical(
-            np.empty(0), build(first.categories, how), first.ordered, source_type=first.source_type
+            np.empty(0), collect(first.categories), first.ordered, source_type=first.source_type
         )
         self._codes = _DenseBuilder(Dense(first.codes), how, Guess)
 
@@ -390,7 +406,9 @@ class _CategoricalBuilder:
         self._codes.blanks(count)
 
     def finish(self) -> Categorical:
-        return self._like._with(codes=self._codes.finish().block)
+        return self._like._with(
+            codes=self._codes.finish().block, categories=build(self._like.categories, self._how)
+        )
 
 
 class _SparseBuilder:

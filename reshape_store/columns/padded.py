@@ -26,6 +26,8 @@ class Padded(Column):
     # Each row's length; or its shape, where rows differ in more than their first dimension.
     extents: Array
     fill: Any
+    # The bytes that are not padding. Known only while it is being built.
+    _useful: int | None = None
 
     def __len__(self) -> int:
         return len(self.extents)
@@ -116,7 +118,7 @@ def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
 
     extents = derived(rows.offsets, lengths, shape[:1], np.int64) if rows.shapes is None else rows.shapes
     padded = rows.items._with(block=derived(values, read, shape, values.dtype))
-    return Padded(padded, extents, value, source_type=rows.source_type)
+    return Padded(padded, extents, value, values.nbytes, source_type=rows.source_type)
 
 
 def _used(extents: NDArray[Any], longest: Shape) -> NDArray[np.bool_]:

@@ -5,7 +5,8 @@ import mmap
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from reshape_store.columns.arrays import Array, LazyArray, Reader, Shape, as_byt
 from reshape_store.columns.column import Column
 from reshape_store.columns.streams import Stream
 from reshape_store.errors import Refused
+
+T = TypeVar("T")
 
 MOST_ARRAYS = 100_000
 
@@ -50,6 +53,14 @@ class Sink(ABC):
     @abstractmethod
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer: ...
 
+    @contextmanager
+    def task(self, begin: Callable[[], T], *shared: object) -> Iterator[tuple[T, Callable[[], None]]]:
+        """Yield the state of a piece of work, and a function to call wherever that state is whole.
+
+        A sink that resumes a run yields the last such state in place of a new one. It may refer to `shared`.
+        """
+        yield begin(), lambda: None
+
     def batches(self, stream: Stream) -> Iterator[tuple[int, Column]]:
         """The batches to build from, each with its first row's number."""
         start = 0
@@ -60,8 +71,18 @@ class Sink(ABC):
 
 
 class MemorySink(Sink):
+    def __init__(self, check: Callable[[int], None] = lambda used: None) -> None:
+        """`check` is told the bytes in all before more are taken, and may refuse."""
+        super().__init__()
+        self._check = check
+        self._used = 0
+
+    def _take(self, count: int) -> None:
+        self._used += count
+        self._check(self._used)
+
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
-        return _MemoryBuffer(dtype)
+        return _MemoryBuffer(dtype, self._take)
 
 
 class _MemoryBuffer:
@@ -69,13 +90,15 @@ class _MemoryBuffer:
 
     _LARGE = 4 << 20
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
+    def __init__(self, dtype: np.dtype[Any], take: Callable[[int], None]) -> None:
         self._dtype = dtype
+        self._take = take
         self._memory: bytearray | mmap.mmap = bytearray()
         self._used = 0
 
     def append(self, values: NDArray[Any]) -> None:
         data = as_bytes(values)
+        self._take(len(data))
         start, self._used = self._used, self._used + len(data)
         if isinstance(self._memory, bytearray):
             if self._used < self._LARGE or sys.platform != "linux":
@@ -91,7 +114,7 @@ class _MemoryBuffer:
 
     def _room(self) -> int:
         # Whole huge pages, so that they survive a move.
-        return (self._used * 3 // 2 // self._LARGE + 1) * self._LARGE
+        return (self._used * 9 // 8 // self._LARGE + 1) * self._LARGE
 
     def finish(self) -> NDArray[Any]:
         if isinstance(self._memory, mmap.mmap):

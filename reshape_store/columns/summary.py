@@ -7,6 +7,7 @@ from reshape_store import display
 from reshape_store.columns.arrays import Array
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Text
 from reshape_store.columns.records import Keyed, Record, Table
 
@@ -40,6 +41,18 @@ def described(root: Node) -> list[str]:
         for path, node in walk(root)
         if not isinstance(node, Table)
         and any(isinstance(part, Text) and part.kind == "description" for part in descendants(_own(node)))
+    ]
+
+
+def padding_notes(root: Node) -> list[str]:
+    """One for each variable that padding has made several times as large."""
+    return [
+        f"{'/'.join(path)}: padding makes it {rows.padded.nbytes / rows._useful:,.0f} times as large, "
+        f"{display.size(rows.padded.nbytes)}; --layout csr needs none"
+        for path, node in walk(root)
+        if not isinstance(node, Table)
+        for rows in descendants(_own(node))
+        if isinstance(rows, Padded) and rows._useful and rows.padded.nbytes >= 3 * rows._useful
     ]
 
 

@@ -13,14 +13,16 @@ from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.sinks import MemorySink
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.walking import Walk, built
-from reshape_store.errors import Error, Refused
+from reshape_store.errors import Error, Refused, too_large
 from reshape_store.fs.identity import Identity, identify
-from reshape_store.fs.publish import publishing
+from reshape_store.fs.limits import memory_left
+from reshape_store.fs.publish import publishing, recover
 from reshape_store.sources.opening import open_source
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Source
 from reshape_store.store.geometry import Sizes
-from reshape_store.store.manifest import is_store, source_record
+from reshape_store.store.journal import STATE_VERSION, Journal, has_journal
+from reshape_store.store.manifest import is_store, read_manifest, source_record
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.values import encode
 from reshape_store.store.writing import write_store
@@ -44,7 +46,13 @@ def opened(path: Path, reading: Reading) -> Iterator[tuple[Source, Identity]]:
 
 
 def load_source(path: Path, options: Options, reading: Reading) -> Record | Keyed:
-    how, walk = Building(MemorySink(), options.layout, options.fill), Walk(path, options)
+    room = memory_left() - 24 * reading.batch
+
+    def check(used: int) -> None:
+        if used > max(room, reading.batch):
+            raise too_large(used, room, "convert it, and rs.open reads the store piece by piece")
+
+    how, walk = Building(MemorySink(check), options.layout, options.fill), Walk(path, options)
     with opened(path, reading) as (source, _):
         tree = walk.tree(source.root(), lambda _, entry: built(entry, how))
     for warning in walk.warnings:
@@ -59,17 +67,18 @@ def convert_source(
     reading: Reading,
     *,
     overwrite: bool = False,
+    resume: bool = False,
     progress: Progress | None = None,
     sizes: Sizes = Sizes(),  # noqa: B008
 ) -> dict[str, Any]:
     """Write a store, and return its summary."""
-    identify(path)
+    same = _resuming_facts(identify(path), options, sizes)
     check_destination(path, destination, overwrite)
     destination = Path(os.path.realpath(destination))
     walk = Walk(path, options)
     with (
-        publishing(destination, replace=overwrite) as folder,
-        StoreSink(folder, options.compress == "zstd", sizes) as sink,
+        publishing(destination, replace=overwrite, resume=resume, is_resumable=has_journal) as folder,
+        StoreSink(folder, options.compress == "zstd", sizes, Journal(folder, same)) as sink,
         opened(path, reading) as (source, identity),
     ):
         reading.scratch = reading.scratch or folder
@@ -82,11 +91,12 @@ def convert_source(
             "options": options.to_json(),
             "skipped": encode(walk.skipped),
         }
+        padding = summary.padding_notes(tree)
         try:
             nodes = write_store(tree, sink, facts)
         except Refused as error:
             raise Error(f"{path}: {error.args[0]}") from error
-    notes = walk.warnings
+    notes = walk.warnings + padding
     if nodes > _MANY_NODES:
         notes.append(f"the store has {nodes:,} nodes, which makes it slow to open; --select takes a part")
     return {
@@ -102,8 +112,29 @@ def convert_source(
     } | dict(reading.counts)
 
 
+def _resuming_facts(identity: Identity, options: Options, sizes: Sizes) -> dict[str, Any]:
+    return {
+        "the source has changed since the run that was cut off": identity,
+        "the options differ from those of the run that was cut off": [options.to_json(), sizes],
+        "the run that was cut off was of another release": STATE_VERSION,
+    }
+
+
+def is_fresh(store: Path, source: Path, options: Options) -> bool:
+    """Whether converting would give the store that is there."""
+    try:
+        manifest = read_manifest(store)
+    except Error:
+        return False
+    return (
+        manifest.source_identity == identify(source)
+        and Options.from_json(manifest.root["options"]).to_json() == options.to_json()
+    )
+
+
 def check_destination(source: Path, destination: Path, overwrite: bool) -> None:
     real = Path(os.path.realpath(destination))
+    recover(real)
     if Path(os.path.realpath(source)).is_relative_to(real):
         raise Error(f"{destination}: the source lies there, and is never replaced; name another destination")
     if os.path.lexists(real):

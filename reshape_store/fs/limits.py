@@ -26,8 +26,23 @@ def cpus() -> int:
 
 def memory_limit() -> int:
     """The least of the machine's memory and the limits of the cgroup, Slurm and ulimit."""
+    return min([_resident_limit(), *_address_limits()])
+
+
+def memory_left(statm: Path = Path("/proc/self/statm")) -> int:
+    """What this process may still take."""
+    pages = statm.read_text().split()[:2] if statm.exists() else ("0", "0")
+    mapped, resident = (int(each) * os.sysconf("SC_PAGE_SIZE") for each in pages)
+    return min([_resident_limit() - resident, *(limit - mapped for limit in _address_limits())])
+
+
+def _address_limits() -> list[int]:
+    limits = (resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return [limit for limit in limits if limit > 0]
+
+
+def _resident_limit() -> int:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()]
-    limits += [resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     per_node, per_cpu, count = (
         int(text) if (text := os.environ.get(f"SLURM_{name}", "")).isdecimal() else 0
         for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")

@@ -1,51 +1,84 @@
 """Make a folder appear whole, or not at all."""
 
+import contextlib
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.claims import Claim, work_folder
 from reshape_store.fs.files import overlap
 
 
+class Unusable(Error):
+    """What an earlier run left does not fit this one. It is kept for one that it does fit."""
+
+
 @contextmanager
-def publishing(destination: Path, *, replace: bool = False) -> Iterator[Path]:
+def publishing(
+    destination: Path,
+    *,
+    replace: bool = False,
+    resume: bool = False,
+    is_resumable: Callable[[Path], bool] = lambda folder: False,
+) -> Iterator[Path]:
     """Yield a hidden folder beside the destination, which takes its name once it is safely on disk.
 
-    With `replace`, what is there already is kept until then. After an error nothing is left.
+    With `replace`, what is there is kept until then. With `resume`, the folder is as a dead run left it.
+    After an error nothing is left, unless the process was told to end and the folder `is_resumable`.
     """
-    stem = f".{destination.name[:40]}.{os.urandom(4).hex()}"
-    partial, old = destination.with_name(f"{stem}.partial"), destination.with_name(f"{stem}.old")
-    try:
-        with os_errors(destination, "write it"):
-            partial.mkdir()
-            yield partial
-            _sync_tree(partial)
+    with os_errors(destination, "write it"):
+        claim, keep = Claim(destination), False
+        new, old = claim.folder / "new", claim.folder / "old"
+        try:
+            _put_back(old, destination)
+            if not (resume and is_resumable(new)):
+                claim.clear()
+                new.mkdir()
+            yield new
+            # A full disk or quota may show only here.
+            overlap(sync, [new, *new.rglob("*")])
+            claim.confirm()
+            if os.path.lexists(destination):
+                if not replace:
+                    raise Error(f"{destination}: something else created it in the meantime")
+                destination.rename(old)
+            new.rename(destination)
+            sync(destination.parent)
+        except (SystemExit, Unusable):
+            keep = is_resumable(new)
+            raise
+        finally:
             try:
-                if os.path.lexists(destination):
-                    if not replace:
-                        raise Error(f"{destination}: something else created it in the meantime")
-                    destination.rename(old)
-                partial.rename(destination)
-            except BaseException:
-                if old.exists() and not destination.exists():
-                    old.rename(destination)
-                raise
-            _sync(destination.parent)
-        # On NFS a file that is open elsewhere cannot be deleted yet. The new folder is whole anyway.
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+                _put_back(old, destination)
+            except OSError:
+                keep = True
+            claim.release(keep)
 
 
-def _sync_tree(root: Path) -> None:
-    """A full disk or quota may show only here."""
-    overlap(_sync, [root, *root.rglob("*")])
+def recover(destination: Path) -> None:
+    """Put back what a run that died was replacing."""
+    destination = Path(os.path.realpath(destination))
+    if (
+        destination.name
+        and not os.path.lexists(destination)
+        and os.path.lexists(work_folder(destination) / "old")
+    ):
+        with contextlib.suppress(OSError, Error):
+            claim = Claim(destination)
+            try:
+                _put_back(claim.folder / "old", destination)
+            finally:
+                claim.release(keep=not destination.exists())
 
 
-def _sync(path: Path) -> None:
+def _put_back(old: Path, destination: Path) -> None:
+    if old.exists() and not os.path.lexists(destination):
+        old.rename(destination)
+
+
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

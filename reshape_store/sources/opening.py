@@ -7,6 +7,9 @@ from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Source
 
+# Only to tell a damaged source from a file that never was one.
+SUFFIXES = {".jld2", ".jld", ".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".npy", ".npz"}
+
 
 def open_source(path: Path, reading: Reading) -> Source:
     file = reading.open(path)

@@ -102,6 +102,6 @@ class Reading:
                 or self._steps > _FREE_STEPS + size / _STEP_BYTES
             ):
                 raise Refused(
-                    f"its shared or computed parts expand past the limit for a source of {display.size(size)}; "
-                    "leave it out with --exclude"
+                    "its shared or computed parts expand past the limit for a source of "
+                    f"{display.size(size)}; leave it out with --exclude"
                 )

@@ -12,6 +12,8 @@ from reshape_store.fs.mounts import mount_of
 from reshape_store.sources.reading import Reading
 
 _PAGE = 4 << 10
+# Most headers fit in this. Reading more for each of many scattered rows would read the file over again.
+_HEADER = 160
 _MOST_KEPT = 16
 
 
@@ -90,7 +92,7 @@ class Windows:
             with self._loading:
                 return self._find(ranges, low, high) or self._hold(ranges, low, high)
         if cover.total > room:
-            close = np.minimum(ranges.lengths + min(ahead, _PAGE // 8), wide.lengths)
+            close = np.minimum(ranges.lengths + min(ahead, _HEADER), wide.lengths)
             cover, places = Ranges(ranges.starts, close).cover(min(_PAGE, room // len(ranges)))
         window = self._load(cover)
         self._keep(window)

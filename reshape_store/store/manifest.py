@@ -14,6 +14,7 @@ import google_crc32c
 from reshape_store.errors import Error
 from reshape_store.fs.files import File
 from reshape_store.fs.identity import Identity, identify
+from reshape_store.fs.publish import recover
 
 VERSION = 1
 METADATA = "zarr.json"
@@ -69,6 +70,8 @@ def is_store(folder: Path) -> bool:
 def read_manifest(folder: Path) -> Manifest:
     """Open a store's root with one read, and check it."""
     path = folder / METADATA
+    if not path.exists():
+        recover(folder)
     if not path.exists():
         cause = f"it has no {METADATA}" if folder.is_dir() else "it is a file; convert it first"
         raise Error(f"{folder}: not a store: {cause}" if folder.exists() else f"{folder}: no such store")

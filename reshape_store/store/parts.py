@@ -1,13 +1,16 @@
 """Stream arrays into shards before their names and shapes are known, and move them into place afterwards."""
 
+import contextlib
 import math
+import os
 import shutil
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +19,12 @@ from reshape_store.columns.arrays import Array, LazyArray, Shape, as_bytes, bloc
 from reshape_store.columns.ranges import Bytes
 from reshape_store.columns.sinks import Buffer, Guess, Sink
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of, recut
+from reshape_store.store.journal import Journal
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.shard_writer import ShardWriter
 from reshape_store.store.shards import Folder, Shards
+
+T = TypeVar("T")
 
 # Names that start with two underscores are never used for nodes.
 _PARTS = "__parts"
@@ -31,36 +37,64 @@ _QUEUED = 24 << 20
 class StoreSink(Sink):
     """Writes on a thread of its own, behind the decoder. Use it as a context manager."""
 
-    def __init__(self, folder: Path, zstd: bool, sizes: Sizes) -> None:
+    def __init__(self, folder: Path, zstd: bool, sizes: Sizes, journal: Journal | None = None) -> None:
         super().__init__()
         self.folder = folder
         self.zstd = zstd
         self.sizes = sizes
-        self.files: dict[str, DataFile] = {}  # Of the arrays that are in place.
+        self.files: dict[str, DataFile] = {}  # Of the arrays that have their place.
         self._checksums: dict[str, DataFile] = {}  # Of the parts.
+        self._moves: dict[str, str] = {}
         self._parts = Folder(folder, mapped=False)
         self._writers: list[ShardWriter] = []
         self._thread = ThreadPoolExecutor(1, "reshape-store-write")
         self._queue: deque[tuple[Future[None], int]] = deque()
         self._queued = 0
-        (folder / _PARTS).mkdir()
+        self._journal = journal
+        self._tasks = 0
+        self._task_writers: list[ShardWriter] = []
+        self._unsaved = 0  # Bytes of this task that the journal does not cover.
+        (folder / _PARTS).mkdir(exist_ok=True)
 
     def __enter__(self) -> "StoreSink":
         return self
 
     def __exit__(self, kind: object, *details: object) -> None:
         self._thread.shutdown(cancel_futures=True)
+        if self._journal:
+            self._journal.close()
         # NFS cannot delete a file that is still open.
         for writer in self._writers:
             writer.abandon()
         self._parts.close()
-        shutil.rmtree(self.folder / _PARTS, ignore_errors=kind is not None)
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
         return _PartBuffer(self, dtype, guess)
 
+    @contextmanager
+    def task(self, begin: Callable[[], T], *shared: object) -> Iterator[tuple[T, Callable[[], None]]]:
+        self._tasks += 1
+        self._task_writers, self._unsaved = [], 0
+        journal, name, run = self._journal, str(self._tasks), [self, *shared]
+        saved = journal.load(name, run) if journal else None
+        state, self._task_writers = saved or (begin(), self._task_writers)
+        for writer in self._task_writers if saved else ():
+            self._writers.append(writer)
+            writer.reopen(self.folder)
+
+        def save(least: int) -> None:
+            if journal and self._unsaved >= least:
+                self._wait(0)
+                data = [path for writer in self._task_writers for path in writer.flush()]
+                journal.save(name, (state, self._task_writers), run, data)
+                self._unsaved = 0
+
+        yield state, lambda: None if journal and journal.is_busy else save(self.sizes.shard // 4)
+        # Redoing less than this is quicker than waiting for the disk.
+        save(self.sizes.shard // 16)
+
     def place(self, array: Array, path: str) -> Geometry:
-        """Give an array its files: by renaming if it was streamed as it must lie, else by a copy."""
+        """Give an array its files: the ones it was streamed to if it lies there as it must, else a copy."""
         geometry = geometry_of(array.shape, array.dtype.itemsize, self.sizes)
         if not array.size:
             return geometry
@@ -75,24 +109,41 @@ class StoreSink(Sink):
             if fitting:
                 geometry, names = fitting, [name for name, _ in streamed.files]
         if names is None:
-            writer = self.new_writer(geometry)
-            for block in blocks(array):
-                self.write(writer, as_bytes(block))
+            with self.task(lambda: self.new_writer(geometry)) as (writer, reached):
+                for block in blocks(array, writer.taken // array.dtype.itemsize):
+                    self.write(writer, as_bytes(block))
+                    reached()
+                    self.on_batch()
             names = [name for name, _ in self.close(writer, geometry, array.dtype).files]
         for shard, name in enumerate(names):
-            key = f"{path}/{geometry.key(shard)}"
-            (self.folder / key).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).rename(self.folder / key)
+            key = self._moves[name] = f"{path}/{geometry.key(shard)}"
             self.files[key] = self._checksums.pop(name)
         return geometry
 
+    def settle(self) -> None:
+        """Move the placed files. From here on a run cannot be resumed."""
+        if self._journal:
+            self._journal.remove()
+        for name, key in self._moves.items():
+            (self.folder / key).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).rename(self.folder / key)
+        for writer in self._writers:
+            writer.abandon()
+        self._parts.close()
+        # A part that is still open elsewhere lingers on NFS, where it does no harm.
+        with contextlib.suppress(OSError):
+            shutil.rmtree(self.folder / _PARTS)
+
     def new_writer(self, geometry: Geometry) -> ShardWriter:
-        self._writers.append(ShardWriter(self.folder, f"{_PARTS}/{len(self._writers)}", geometry, self.zstd))
-        return self._writers[-1]
+        writer = ShardWriter(self.folder, f"{_PARTS}/{os.urandom(8).hex()}", geometry, self.zstd)
+        self._writers.append(writer)
+        self._task_writers.append(writer)
+        return writer
 
     def write(self, writer: ShardWriter, data: Bytes) -> None:
         self._queue.append((self._thread.submit(writer.write, data), len(data)))
         self._queued += len(data)
+        self._unsaved += len(data)
         self._wait(_QUEUED)
 
     def close(self, writer: ShardWriter, geometry: Geometry, dtype: np.dtype[Any]) -> Shards:

@@ -11,6 +11,7 @@ import numpy as np
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.ranges import Bytes
 from reshape_store.fs.files import overlap
+from reshape_store.fs.publish import Unusable
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
 
@@ -27,20 +28,21 @@ class ShardWriter:
         self._folder = folder
         self._stem = stem
         self._zstd = zstd
-        self._taken = 0  # Bytes of the array.
+        self.taken = 0  # Bytes of the array.
         self._chunk: list[Bytes] = []  # The pieces of an unfinished chunk, if it is to be compressed.
         self._file: BinaryIO | None = None
         self._shard = -1
+        self._synced = 0  # The first shard that a flush has not seen finished.
         self._size = self._flushed = self._checksum = 0
         self._starts: list[int] = []
 
     def write(self, data: Bytes) -> None:
         geometry, whole = self.geometry, []
         while len(data):
-            shard, _, within = geometry.locate(self._taken)
-            room = min(geometry.chunk_bytes - within, geometry.line_bytes - self._taken % geometry.line_bytes)
+            shard, _, within = geometry.locate(self.taken)
+            room = min(geometry.chunk_bytes - within, geometry.line_bytes - self.taken % geometry.line_bytes)
             pieces, data = [data[:room]], data[room:]
-            self._taken += len(pieces[0])
+            self.taken += len(pieces[0])
             ends_chunk = len(pieces[0]) == room
             if ends_chunk and within + room < geometry.chunk_bytes:
                 pieces.append(np.zeros(geometry.chunk_bytes - within - room, np.uint8))
@@ -57,10 +59,36 @@ class ShardWriter:
 
     def finish(self, geometry: Geometry) -> None:
         """Pad the last chunk, and end the last shard as `geometry` needs it."""
-        if within := self.geometry.locate(self._taken)[2]:
+        if within := self.geometry.locate(self.taken)[2]:
             self.write(np.zeros(self.geometry.chunk_bytes - within, np.uint8))
         self.geometry = geometry
         self._end_shard()
+
+    def flush(self) -> list[Path]:
+        """Hand all that was written to the system. Returns the files that have grown since the last call."""
+        if self._file:
+            self._file.flush()
+        first, self._synced = self._synced, max(0, self._shard)
+        return [self._path(shard) for shard in range(first, self._shard + 1)]
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_file": None, "_folder": None}
+
+    def reopen(self, folder: Path) -> None:
+        """Go on from a saved state, dropping what was written after it."""
+        self._folder = folder
+        sizes = [each.size for each in self.files.values()] + [self._size] * (self._shard >= 0)
+        for path, size in zip(map(self._path, range(len(sizes))), sizes):
+            if not path.exists() or path.stat().st_size < size:
+                raise Unusable(
+                    f"cannot resume: {path} is missing or short; without --resume it starts afresh"
+                )
+        if self._shard >= 0:
+            os.truncate(self._path(self._shard), self._size)
+            self._file = self._path(self._shard).open("ab")
+
+    def _path(self, shard: int) -> Path:
+        return self._folder / f"{self._stem}.{shard}"
 
     def abandon(self) -> None:
         if self._file:
@@ -72,7 +100,7 @@ class ShardWriter:
             self._end_shard()
             self._shard, self._starts = shard, []
             self._size = self._flushed = self._checksum = 0
-            self._file = (self._folder / f"{self._stem}.{shard}").open("xb")
+            self._file = self._path(shard).open("wb")
         if starts_chunk:
             self._starts.append(self._size)
         for piece in pieces:

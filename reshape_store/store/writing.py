@@ -36,9 +36,10 @@ def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
         nodes[path] = (
             node | _array_metadata(array, sink.place(array, path), sink.zstd) if array is not None else node
         )
-        if path:
-            (sink.folder / path).mkdir(parents=True, exist_ok=True)
-            write_metadata(sink.folder / path, nodes[path])
+    sink.settle()
+    for path in filter(None, nodes):
+        (sink.folder / path).mkdir(parents=True, exist_ok=True)
+        write_metadata(sink.folder / path, nodes[path])
     write_manifest(sink.folder, nodes, facts | {"files": sink.files})
     return len(nodes)
 

@@ -51,6 +51,9 @@ class Extents:
         self._sizes = Ranges(stored.starts, sizes) if filters else stored
         self.total = self._sizes.total
         self._filters = filters
+        # A shuffled chunk is held twice over while it is put in order.
+        is_shuffled = len(sizes) and any(each.number == _SHUFFLE for each in filters)
+        self.held_whole = 2 * int(sizes.max()) if is_shuffled else 0
         # Against the limit on expansion. Compression has a limit of its own, so it counts for little.
         self.cost = max(stored.total, self.total // 64)
 

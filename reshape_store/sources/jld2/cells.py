@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.builder import collect
+from reshape_store.columns.builder import Building, build, collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.ranges import Bytes, Indices
+from reshape_store.columns.sinks import MemorySink
 from reshape_store.columns.streams import mixed, take_apart, transformed
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.jld2.julia import REFERENCE, Kind
@@ -93,7 +94,13 @@ class Cells:
 
     def held_arrays(self) -> Ragged:
         """The same in memory."""
-        return as_arrays(collect(self.arrays()))
+        return as_arrays(self.held(self.arrays()))
+
+    def held(self, column: Column) -> Column:
+        """Some part of these values in memory, if it fits."""
+        reading = self.decoder.reading
+        sink = MemorySink(lambda used: reading.require(used, "rearranging it"))
+        return build(column, Building(sink, "flat"))
 
     def names(self) -> list[str]:
         """The one vector of strings or symbols that these cells hold."""

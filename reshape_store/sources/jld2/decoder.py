@@ -207,6 +207,7 @@ class Decoder:
         size, reading, decode = kind.size, self.reading, decode or self.column
         total = extents.total // size if size else int(counts.sum())
         reading.spend(extents.cost if size else total)
+        reading.require(extents.held_whole, "undoing its shuffle filter")
 
         def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
             if kind.has_references:

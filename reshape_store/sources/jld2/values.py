@@ -111,6 +111,7 @@ class Values:
         _, counts, extents = self._decoder.layout(objects, form)
         total = int(counts.sum())
         self._decoder.reading.spend(max(extents.total, 8 * total))
+        self._decoder.reading.require(3 * extents.total, "sorting its entries")
         return Cells(
             self._decoder, form.kind, extents.read().reshape(total, form.kind.size), trail.repeat(counts)
         )

@@ -46,7 +46,7 @@ def frame_view(cells: Cells) -> Members:
     expect(all(((rows >= 0) & (rows < len(column))).all() for column in columns))
 
     def column(at: int) -> Entry:
-        return as_stream(collect(columns[at])._pick(Ranges.each(rows)))._with(
+        return as_stream(cells.held(columns[at])._pick(Ranges.each(rows)))._with(
             source_type=columns[at].source_type
         )
 

@@ -1,0 +1,42 @@
+"""Convert every source below a folder."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from reshape_store.api.arguments import as_path
+from reshape_store.api.converting import convert
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import Progress
+from reshape_store.conversion.sweeping import sweep
+from reshape_store.fs.limits import cpus, memory_limit
+from reshape_store.sources.reading import LEAST_MEMORY
+
+# What one conversion may take when no size is given.
+_USUAL_MEMORY = 400_000_000
+
+
+def convert_each(
+    source: Path, destination: Path, *, part: tuple[int, int], progress: Progress | None, **arguments: Any
+) -> dict[str, Any]:
+    """What `convert --each --json` prints. The other arguments are those of `convert`."""
+    started, memory, redo = time.perf_counter(), arguments.pop("memory"), arguments.pop("overwrite")
+    # Small files mostly wait for the filesystem, so even one CPU does two at a time.
+    jobs = max(
+        1, min(max(2, cpus() // 2), 8, memory // LEAST_MEMORY if memory else memory_limit() // _USUAL_MEMORY)
+    )
+
+    def one(file: Path, store: Path, go_on: Progress) -> dict[str, Any]:
+        return convert(
+            file, store, memory=memory and memory // jobs, overwrite=True, progress=go_on, **arguments
+        )
+
+    folder, target = as_path(source), as_path(destination)
+    result = sweep(
+        folder, target, Options.from_json(arguments), one, part=part, jobs=jobs, redo=redo, progress=progress
+    )
+    return {
+        "source": str(folder),
+        "destination": str(target),
+        "seconds": round(time.perf_counter() - started, 3),
+    } | result

@@ -1,0 +1,58 @@
+"""`convert --each`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reshape_store import display
+from reshape_store.cli.output import print_json, progress_bar, say
+
+
+def parse_part(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> tuple[int, int] | None:
+    """Job arrays count from 0 or from 1, so share N is share 0."""
+    if text is None:
+        return None
+    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not found or not int(found[1]) <= int(found[2]) > 0:
+        raise click.BadParameter(f"{text!r} is not I/N, with I from 1 to N or from 0 to N-1")
+    return int(found[1]), int(found[2])
+
+
+def convert_each(
+    source: Path, destination: Path | None, part: tuple[int, int], as_json: bool, options: dict[str, Any]
+) -> None:
+    if destination is None:
+        raise click.UsageError("--each needs a DESTINATION, which may be the source's own folder")
+    from reshape_store.api import sweeping
+
+    with progress_bar(source.name, unit="file") as progress:
+        result = sweeping.convert_each(source, destination, part=part, progress=progress, **options)
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}")
+    if as_json:
+        print_json(result)
+    else:
+        for each in result["converted"]:
+            for skipped in each["skipped"]:
+                click.echo(
+                    display.printable(f"{each['source']}: left out {skipped['path']}: {skipped['cause']}")
+                )
+        words = {
+            "converted": "converted",
+            "fresh": "up to date",
+            "failed": "failed",
+            "ignored": "of no known format",
+        }
+        counts = [
+            f"{len(result[key]):,} {word}" for key, word in words.items() if result[key] or key == "converted"
+        ]
+        click.echo(f"{', '.join(counts)}, in {result['seconds']:.2f} s")
+    for each in result["failed"]:
+        say(f"Error: {each['error']}")
+    if result["failed"]:
+        sys.exit(1)

@@ -1,0 +1,182 @@
+"""Seeded mutation of real files, with checksums repaired so that the changes get past them.
+
+    python -m tests.faults.fuzzing TARGET SECONDS [FIRST_SEED]
+
+A case passes if it ends soon, with a result or with reshape_store.Error.
+"""
+
+import json
+import random
+import re
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from pathlib import Path
+
+import reshape_store as rs
+from reshape_store.sources.h5format.lookup3 import checksum
+from reshape_store.store import manifest
+from tests.support import CORPUS, TWINS
+
+NUMBERS = [0, 1, 2, 7, 8, 16, 255, 4096, 65535, 2**31, 2**32 - 1, 2**40, 2**62, 2**63 - 1, 2**64 - 1]
+
+
+def mutate(data, rng, spans, words=()):
+    """Change a few bytes, mostly within the spans."""
+    for _ in range(rng.choice([1, 1, 2, 4])):
+        start, stop = rng.choice(spans) if spans and rng.random() < 0.8 else (0, len(data))
+        at, way = rng.randrange(start, stop), rng.random()
+        if way < 0.35:
+            new = bytes([data[at] ^ 1 << rng.randrange(8)])
+        elif way < 0.5:
+            new = bytes([(data[at] + rng.choice([-1, 1])) % 256])
+        elif way < 0.8 or not words:
+            width = rng.choice([1, 2, 4, 8])
+            new = (rng.choice(NUMBERS) % 256**width).to_bytes(width, "little")
+        else:
+            places = [
+                found.start() + start
+                for word in rng.sample(words, min(len(words), 40))
+                for found in re.finditer(re.escape(word), data[start:stop])
+            ]
+            at, new = rng.choice(places or [at]), rng.choice(words)
+        data[at : at + len(new)] = new[: len(data) - at]
+
+
+def mutate_hdf5(data, rng, base):
+    """Addresses are swapped for those of other objects, which makes cycles and confuses types."""
+    headers = []
+    for found in re.finditer(b"OHDR\x02", data):
+        flags = data[found.start() + 5]
+        at = found.start() + 6 + (16 if flags & 32 else 0) + (4 if flags & 16 else 0)
+        stop = at + (1 << (flags & 3)) + int.from_bytes(data[at : at + (1 << (flags & 3))], "little")
+        headers += [(found.start(), stop)] if stop + 4 <= len(data) else []
+    others = [
+        (each.start(), min(len(data), each.start() + 300))
+        for each in re.finditer(b"GCOL|TREE|SNOD|HEAP", data)
+    ]
+    addresses = [(start - base).to_bytes(8, "little") for start, _ in headers]
+    mutate(
+        data,
+        rng,
+        headers
+        + others
+        + [(stop + 4, min(stop + 60, len(data))) for _, stop in headers if stop + 4 < len(data)],
+        addresses,
+    )
+    for start, stop in headers:
+        data[stop : stop + 4] = checksum(bytes(data[start:stop])).to_bytes(4, "little")
+
+
+def try_source(data, rng, folder):
+    source, store = folder / "source", folder / "out.zarr"
+    source.write_bytes(data)
+    way = rng.random()
+    if way < 0.1:
+        rs.analyze(source)
+    elif way < 0.25:
+        rs.convert(source, store, overwrite=True, skip_unreadable=True, layout=rng.choice(["auto", "csr"]))
+        try:
+            rs.verify(store, source)
+        except rs.Error as error:
+            raise AssertionError("a store does not verify against its own source") from error
+    else:
+        loaded = rs.load(source)
+        if loaded.nbytes < 1 << 20:
+            repr(loaded)
+            rs.to_python(loaded)
+
+
+def jld2(rng, folder):
+    source = rng.choice([*sorted(CORPUS.glob("*.jld2")), TWINS / "groups.jld2", TWINS / "twins.jld2"])
+    data = bytearray(source.read_bytes())
+    mutate_hdf5(data, rng, 512)
+    try_source(data, rng, folder)
+
+
+def metadata(rng, folder):
+    source = rng.choice(sorted(CORPUS.glob("*[^0-9].jld2")))
+    store = folder / f"{source.stem}.zarr"
+    if not store.exists():
+        rs.convert(
+            source,
+            store,
+            layout="padded" if "ragged" in source.stem else "auto",
+            compress="zstd" if "nested" in source.stem else "none",
+        )
+        shutil.copy(store / "zarr.json", store / "original")
+    root = json.loads((store / "original").read_text())
+    places = []
+
+    def collect(value):
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            places.append((value, key))
+            collect(value[key])
+
+    collect(root)
+    for holder, key in rng.sample(places, rng.choice([1, 1, 2])):
+        other, name = rng.choice(places)
+        choices = [
+            None,
+            "",
+            "../x",
+            "$int:x",
+            "$float:7",
+            [],
+            {},
+            -1,
+            0.5,
+            rng.choice(NUMBERS),
+            json.loads(json.dumps(other[name])),
+        ]
+        holder[key] = rng.choice(choices)
+    try:
+        nodes = {"": root} | root["consolidated_metadata"]["metadata"]
+        root["attributes"]["reshape_store"]["checksum"] = manifest._structure_checksum(nodes)
+    except (LookupError, TypeError, AttributeError):
+        pass
+    (store / "zarr.json").write_text(json.dumps(root))
+    if rng.random() < 0.3:
+        rs.verify(store, source)
+    loaded = rs.load(store)
+    repr(loaded)
+    rs.to_python(loaded)
+
+
+TARGETS = {"jld2": jld2, "metadata": metadata}
+
+
+def run_case(target, seed, folder):
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            TARGETS[target](random.Random(seed), folder)
+        except rs.Error:
+            return "refused"
+    return "read"
+
+
+def main(target, seconds, seed="0"):
+    seed, deadline, outcomes = int(seed), time.process_time() + float(seconds), {"read": 0, "refused": 0}
+    with tempfile.TemporaryDirectory() as folder:
+        while (started := time.process_time()) < deadline:
+            try:
+                outcomes[run_case(target, seed, Path(folder))] += 1
+            except Exception as error:
+                place = traceback.extract_tb((error.__cause__ or error).__traceback__)[-1]
+                print(
+                    f"seed {seed}: {Path(place.filename).name}:{place.lineno}: {error.__cause__ or error!r}"[
+                        :200
+                    ],
+                    flush=True,
+                )
+            if time.process_time() - started > 5:
+                print(f"seed {seed}: slow", flush=True)
+            seed += 1
+    print(f"up to seed {seed}: {outcomes}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
