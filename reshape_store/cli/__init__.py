@@ -13,6 +13,7 @@ import click
 
 from reshape_store.cli import analyze, stores
 from reshape_store.errors import Error
+from reshape_store.fs.limits import spare_address_space
 
 
 class _Commands(click.Group):
@@ -52,6 +53,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     # Imports make many objects and no garbage; collecting among them is a tenth of a short run.
     gc.set_threshold(100_000)
+    spare_address_space()
     try:
         commands(prog_name="reshape-store")
     finally:

@@ -3,10 +3,13 @@
 import os
 import re
 import resource
+import sys
+import threading
 from pathlib import Path
 
 from reshape_store.errors import Error
 
+_M_ARENA_MAX = -8
 _PREFIXES = "kmgt"
 
 
@@ -34,6 +37,16 @@ def memory_left(statm: Path = Path("/proc/self/statm")) -> int:
     pages = statm.read_text().split()[:2] if statm.exists() else ("0", "0")
     mapped, resident = (int(each) * os.sysconf("SC_PAGE_SIZE") for each in pages)
     return min([_resident_limit() - resident, *(limit - mapped for limit in _address_limits())])
+
+
+def spare_address_space() -> None:
+    """Under `ulimit -v`, each thread's stack and its own heap would take 72 MB that it never uses."""
+    if _address_limits() and sys.platform == "linux":
+        import ctypes
+
+        threading.stack_size(2 << 20)
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none, and needs none.
+            mallopt(_M_ARENA_MAX, 1)
 
 
 def _address_limits() -> list[int]:

@@ -15,6 +15,7 @@ from reshape_store.errors import Error
 from reshape_store.fs.files import File
 from reshape_store.fs.identity import Identity, identify
 from reshape_store.fs.publish import recover
+from reshape_store.store.schema import is_well_formed
 
 VERSION = 1
 METADATA = "zarr.json"
@@ -92,13 +93,15 @@ def read_manifest(folder: Path) -> Manifest:
         nodes = {"": document} | {
             key: node for key, node in children.items() if OURS in node.get("attributes", ())
         }
-        whole = ours["checksum"] == _structure_checksum(nodes)
-    except (KeyError, TypeError, AttributeError, ValueError):
+        if ours["checksum"] != _structure_checksum(nodes):
+            raise Error(f"{path}: the metadata is damaged: it does not match its checksum")
+        whole = is_well_formed(nodes, OURS)
+    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
         whole = False
     if not whole:
-        raise Error(f"{path}: the metadata is damaged: it does not match its checksum")
+        raise Error(f"{path}: the metadata is damaged: a part is missing or of the wrong type")
     for name in (*nodes, *ours["files"]):
-        if name and {"", ".", ".."} & set(name.split("/")):
+        if "\0" in name or (name and {"", ".", ".."} & set(name.split("/"))):
             raise Error(f"{path}: the metadata is damaged: {name!r} is not a place inside the store")
     return Manifest(folder, nodes, identity)
 

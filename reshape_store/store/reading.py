@@ -16,6 +16,7 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
 from reshape_store.fs.identity import Identity, identify
 from reshape_store.fs.mounts import mount_of
+from reshape_store.store.consistency import holds, is_consistent
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, Manifest, read_manifest, written_attributes
 from reshape_store.store.shards import Folder, Shards
@@ -69,7 +70,7 @@ class _Opener:
         }
         if "shape" in ours:
             common["source_shape"] = tuple(ours["shape"])
-        return self._layout(path, ours)._with(**common)
+        return _checked(self._layout(path, ours)._with(**common), path)
 
     def _layout(self, path: str, ours: Json) -> Node:
         prefix = f"{path}/" if path else ""
@@ -144,9 +145,16 @@ class _Opener:
         geometry = Geometry(shape, dtype.itemsize, chunk, shard)
         names = (f"{path}/{geometry.key(number)}" for number in range(geometry.shard_count))
         files = [(name, self._files[name].size) for name in names]
-        return LazyArray(
-            Shards(self._folder, files, geometry, dtype, codecs[-1]["name"] == "zstd"), shape, dtype
-        )
+        zstd = codecs[-1]["name"] == "zstd"
+        if not holds(geometry, [size for _, size in files], zstd):
+            raise ValueError(f"the files of {path} cannot hold it")
+        return LazyArray(Shards(self._folder, files, geometry, dtype, zstd), shape, dtype)
+
+
+def _checked(node: Node, path: str) -> Node:
+    if not is_consistent(node):
+        raise ValueError(f"the parts of {path or 'the root'} do not fit together")
+    return node
 
 
 def _dtype(name: str, ours: Json) -> np.dtype[Any]:
@@ -178,4 +186,4 @@ def _inline(ours: Json) -> Node:
         column = text_column([decode(ours["value"])], ours["kind"])
     else:
         column = _dense(read_only(decode_number(ours["value"], _dtype(ours["dtype"], ours))[None]), ours)
-    return column._with(source_shape=(), **common)
+    return _checked(column._with(source_shape=(), **common), "a single value")

@@ -1,0 +1,105 @@
+"""Whether the parts of a node that was read from metadata fit each other. No data is read."""
+
+import math
+from typing import get_args
+
+from reshape_store.columns.arrays import Array
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text, TextKind
+from reshape_store.columns.records import Keyed, Record, Role, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.store.geometry import Geometry
+
+_LARGEST_CHUNK = 1 << 30
+# zstd packs no tighter.
+_MOST_RATIO = 50_000
+
+
+def is_consistent(node: Node) -> bool:
+    if isinstance(node, Dense) and not node.block.ndim:
+        return False
+    if not _parts_fit(node):
+        return False
+    return (
+        not isinstance(node, Column) or node.source_shape is None or math.prod(node.source_shape) == len(node)
+    )
+
+
+def holds(geometry: Geometry, sizes: list[int], zstd: bool) -> bool:
+    """Whether files of these sizes can be an array's."""
+    shard = geometry.shard or geometry.chunk
+    if not (len(geometry.shape) == len(geometry.chunk) == len(shard) > 0 and min(geometry.chunk) > 0):
+        return False
+    whole = all(
+        type(edge) is type(step) is int and edge > 0 and not edge % step
+        for edge, step in zip(shard, geometry.chunk)
+    )
+    stored = sum(sizes) * (_MOST_RATIO if zstd else 1)
+    return (
+        whole
+        and geometry.chunk_bytes <= _LARGEST_CHUNK
+        and math.prod(geometry.shape) * geometry.itemsize <= stored
+    )
+
+
+def _parts_fit(node: Node) -> bool:
+    match node:
+        case Dense():
+            wide = node.meaning in ("int128", "uint128")
+            is_known = (
+                node.meaning is None
+                or (wide and node.shape[-1] == 2 and node.dtype == "u8")
+                or (node.meaning == "time" and node.dtype.kind == "m")
+            )
+            return is_known and 0 not in node.stacked and sum(node.stacked) + wide < node.block.ndim
+        case Text():
+            is_bytes = (
+                isinstance(node.items, Dense) and node.items.dtype == "u1" and node.items.block.ndim == 1
+            )
+            return _integers(node.offsets, least=1) and is_bytes and node.kind in get_args(TextKind)
+        case Ragged():
+            is_dict = isinstance(node.items, Table) and list(node.items.fields) == ["keys", "values"]
+            return (
+                _integers(node.offsets, least=1)
+                and (node.role in (None, "set") or (node.role == "dict" and is_dict))
+                and (
+                    node.shapes is None or (_integers(node.shapes, rank=2) and len(node.shapes) == len(node))
+                )
+            )
+        case Padded():
+            is_counted = _integers(node.extents) or _integers(node.extents, rank=2)
+            return (
+                is_counted and len(node.extents) == len(node.padded) and node._rank < node.padded.block.ndim
+            )
+        case Table():
+            is_sparse = node.fields.keys() == {"dims", "data", "indices", "indptr"}
+            columns = all(
+                isinstance(each, Column) and len(each) == len(node) for each in node.fields.values()
+            )
+            return columns and node.role in get_args(Role) and (node.role != "sparse" or is_sparse)
+        case Record():
+            return node.role in get_args(Role)
+        case Keyed():
+            is_set = node.rows is None and node.role == "set"
+            return is_set or (
+                node.rows is not None
+                and len(node.rows) == len(node.key_column)
+                and node.role in ("group", "dict")
+            )
+        case Nullable():
+            return _integers(node.mask) and len(node.mask) == len(node.values)
+        case Union():
+            return _integers(node.tags) and _integers(node.index) and len(node.tags) == len(node.index)
+        case Categorical():
+            return _integers(node.codes)
+        case Sparse():
+            rows = node.shape[0] if len(node.shape) == 2 else 1
+            return _integers(node.indptr) and len(node.shape) in (1, 2) and len(node.indptr) == rows + 1
+    return False
+
+
+def _integers(array: Array, rank: int = 1, least: int = 0) -> bool:
+    return array.dtype.kind in "iu" and array.ndim == rank and len(array) >= least

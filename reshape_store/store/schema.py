@@ -1,0 +1,79 @@
+"""The types in a store's metadata. A checksum finds accidents; this finds what another writer got wrong."""
+
+import re
+from typing import Any
+
+_BAD_TAG = re.compile(
+    r"\$(int:(?!-?\d{1,4000}\Z)|float:(?!([0-9a-f]{4}|[0-9a-f]{8}|[0-9a-f]{16})\Z)"
+    r"|(bytes|text):(?!([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z))",
+    re.ASCII,
+)
+
+
+class _Count:
+    """A whole number from 0, small enough for any array's size."""
+
+
+# A dict gives the types of its keys. One that ends in ? may be absent, and * stands for all.
+_NODE: dict[str, Any] = {
+    "layout": str,
+    **dict.fromkeys(["type?", "role?", "kind?", "meaning?", "unit?", "dtype?", "description?"], str),
+    **dict.fromkeys(["shape?", "stacked?", "dims?"], (_Count,)),
+    **dict.fromkeys(["rows?", "variants?", "mask?"], _Count),
+    **dict.fromkeys(["attrs?", "shadowed?"], dict),
+    "attributes?": (str,),
+    "ordered?": bool,
+}
+_NODE["fields?"] = ({"name": str, "key?": str, "inline?": _NODE},)
+_ARRAY = {"shape": (_Count,), "data_type": str, "chunk_grid": {"configuration": {"chunk_shape": (_Count,)}}}
+_ROOT = {
+    "source": {"path": str, "format": str, "size": _Count, "mtime_ns": re.compile(r"\$int:-?\d+\Z")},
+    "options": {
+        "layout?": str,
+        "compress?": str,
+        **dict.fromkeys(["select?", "exclude?", "transpose?"], (str,)),
+    },
+    "files": {"*": [_Count, _Count]},
+    "skipped": ({"path": str, "cause": str},),
+    "attributes_checksum": _Count,
+}
+
+
+def is_well_formed(nodes: dict[str, Any], ours: str) -> bool:
+    root = nodes[""]["attributes"][ours]
+    return (
+        _fits(root, _ROOT if root.get("source", 0) is not None else _ROOT | {"source": object})
+        and all(_fits(node["attributes"][ours], _NODE) for node in nodes.values())
+        and all(
+            _fits(node, _ARRAY) for node in nodes.values() if node["attributes"][ours]["layout"] == "dense"
+        )
+        and all(_has_good_tags(node["attributes"][ours]) for node in nodes.values())
+    )
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    """A tuple stands for a list of any length, and a list for one of its own length."""
+    if kind is _Count:
+        return type(value) is int and 0 <= value < 1 << 56
+    if isinstance(kind, type):
+        return isinstance(value, kind)
+    if isinstance(kind, re.Pattern):
+        return isinstance(value, str) and bool(kind.match(value))
+    if isinstance(kind, tuple):
+        return isinstance(value, list) and all(_fits(each, kind[0]) for each in value)
+    if isinstance(kind, list):
+        return isinstance(value, list) and len(value) == len(kind) and all(map(_fits, value, kind))
+    if not isinstance(value, dict):
+        return False
+    if "*" in kind:
+        return all(_fits(each, kind["*"]) for each in value.values())
+    known = ((each, kind.get(key) or kind.get(f"{key}?", object)) for key, each in value.items())
+    return all(key in value for key in kind if key[-1] != "?") and all(_fits(*pair) for pair in known)
+
+
+def _has_good_tags(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_has_good_tags, value.values())) and all(map(_has_good_tags, value))
+    if isinstance(value, list):
+        return all(map(_has_good_tags, value))
+    return not (isinstance(value, str) and _BAD_TAG.match(value))

@@ -1,0 +1,92 @@
+"""Large inputs in small versions: nothing is held whole, or it is refused with its size."""
+
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import reshape_store as rs
+from benchmarks.jld2_writer import row_values, write_rows
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import convert_source
+from reshape_store.fs import limits
+from reshape_store.sources.reading import Reading
+from reshape_store.store.parts import StoreSink
+from tests.support import CORPUS, run
+
+
+@pytest.mark.parametrize("layout", ["auto", "padded"])
+def test_one_long_row_is_streamed(layout, tmp_path, monkeypatch):
+    sizes, write = [], StoreSink.write
+    monkeypatch.setattr(
+        StoreSink, "write", lambda sink, writer, data: (sizes.append(len(data)), write(sink, writer, data))
+    )
+    source = write_rows(tmp_path / "in.jld2", np.array([3, 4_000_000, 0]))
+    convert_source(source, tmp_path / "out.zarr", Options(layout), Reading(batch=1 << 20))
+    assert max(sizes) <= 8 << 20
+    rows = rs.open(tmp_path / "out.zarr")["vecs"]
+    assert rows.lengths.tolist() == [3, 4_000_000, 0]
+    assert np.array_equal(rows[1], 1 + np.arange(4_000_000) / 8)
+
+
+def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(tmp_path):
+    lengths, order = 50 + np.arange(20_000) % 101, np.random.default_rng(0).permutation(20_000)
+    source, reading = write_rows(tmp_path / "in.jld2", lengths, order), Reading(batch=1 << 18, held=1 << 20)
+    result = convert_source(source, tmp_path / "out.zarr", Options(), reading)
+    assert result["bytes_read"] < 2.2 * result["source_bytes"]
+    wanted = np.concatenate([row_values(row, np.arange(lengths[row])) for row in order])
+    assert np.array_equal(rs.open(tmp_path / "out.zarr")["vecs"].values, wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "what"), [("compress_shuffle", "undoing its shuffle"), ("views", "rearranging it")]
+)
+def test_what_must_be_held_whole_is_refused_with_its_size(name, what, tmp_path):
+    with pytest.raises(rs.Error, match=f"{what}.* needs .* of memory, and the limit is 1 MB"):
+        convert_source(
+            CORPUS / f"{name}.jld2", tmp_path / "out.zarr", Options(), Reading(held=100, memory=10**6)
+        )
+
+
+def test_loading_more_than_fits_points_to_open(tmp_path):
+    source = write_rows(tmp_path / "in.jld2", np.full(150, 1 << 20), dtype="u1")
+    rs.convert(source)
+    for path in (source, tmp_path / "in.zarr"):
+        script = "import sys, reshape_store as rs; rs.load(sys.argv[1])"
+        done = subprocess.run(
+            [sys.executable, "-c", script, path],
+            env={"SLURM_MEM_PER_NODE": "150"},
+            capture_output=True,
+            text=True,
+        )
+        assert all(
+            word in done.stderr.splitlines()[-1] for word in ("Error", str(path), "of memory", "rs.open")
+        )
+
+
+def test_a_conversion_runs_under_a_limit_on_address_space(tmp_path):
+    source = write_rows(tmp_path / "in.jld2", 100 + np.arange(100_000) % 7)
+    done = run("convert", source, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (600 << 20,) * 2))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("512MB", 512 * 10**6), (" 1.5 GiB", 3 << 29), ("4G", 4 << 30), ("200mb", 2 * 10**8), ("77", 77)],
+)
+def test_sizes_as_people_type_them(text, size):
+    assert limits.parse_size(text) == size
+
+
+def test_a_limit_on_any_cgroup_above_ours_counts(tmp_path):
+    for name, text in {
+        "job/memory.max": "1000\n",
+        "job/task/memory.max": "max\n",
+        "memory/old/memory.limit_in_bytes": "70",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "own").write_text("0::/job/task\n4:memory:/old\n3:cpu:/job\n")
+    assert limits._cgroup_limits(tmp_path / "own", tmp_path) == [1000, 70]
