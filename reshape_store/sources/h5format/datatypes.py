@@ -1,16 +1,43 @@
 """Datatype messages."""
 
+import math
 from typing import Literal, NamedTuple
 
-from reshape_store.sources.h5format.cursor import Cursor, Malformed
+from reshape_store.sources.h5format.cursor import Cursor, Malformed, text
 from reshape_store.sources.reading import MOST_DEPTH
 
 Family = Literal[
-    "int", "uint", "float", "bits", "text", "opaque", "compound", "reference", "list", "long text"
+    "int",
+    "uint",
+    "float",
+    "bits",
+    "text",
+    "opaque",
+    "compound",
+    "reference",
+    "region",
+    "list",
+    "long text",
+    "enum",
+    "array",
 ]
+Padding = Literal["zeros", "terminator", "spaces"]
 
-# For each size of float: the bits of its exponent and of its mantissa.
-_IEEE = {2: (5, 10), 4: (8, 23), 8: (11, 52)}
+
+class Bits(NamedTuple):
+    """Where the parts of a number lie, counted from its lowest bit. An integer has only the first two."""
+
+    start: int
+    length: int
+    exponent_start: int = 0
+    exponent_length: int = 0
+    bias: int = 0
+    sign: int = 0
+    has_hidden_one: bool = True
+
+
+_IEEE = {2: Bits(0, 10, 10, 5, 15, 15), 4: Bits(0, 23, 23, 8, 127, 31), 8: Bits(0, 52, 52, 11, 1023, 63)}
+_PADDINGS: dict[int, Padding] = {0: "terminator", 2: "spaces"}
 
 
 class Datatype(NamedTuple):
@@ -18,7 +45,20 @@ class Datatype(NamedTuple):
 
     family: Family
     size: int
-    members: tuple["Member", ...] = ()  # A list's element is its one member.
+    members: tuple["Member", ...] = ()  # The element of a list, an array or an enum is its one member.
+    big_endian: bool = False
+    bits: Bits | None = None  # Only for an integer that does not fill its bytes, or a float that is not IEEE.
+    padding: Padding = "zeros"
+    dims: tuple[int, ...] = ()  # Of an array.
+    labels: tuple[tuple[str, int], ...] = ()  # Of an enum.
+    name: str = ""  # An opaque type's tag, or what the writer calls the type.
+
+    @property
+    def element(self) -> "Datatype":
+        return self.members[0].datatype
+
+    def holds(self, *families: Family) -> bool:
+        return self.family in families or any(each.datatype.holds(*families) for each in self.members)
 
 
 class Member(NamedTuple):
@@ -28,46 +68,79 @@ class Member(NamedTuple):
 
 
 def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
-    head, bits, size = cursor.number(1), cursor.number(3), cursor.number(4)
+    head, flags, size = cursor.number(1), cursor.number(3), cursor.number(4)
     version, number = head >> 4, head & 15
     if depth > MOST_DEPTH:
         raise Malformed(f"its type is nested more than {MOST_DEPTH} deep")
-    if number in (0, 1, 4) and (
-        bits & 1 or (cursor.number(2), cursor.number(2)) != (0, 8 * size) or not size
-    ):
-        raise Malformed("its numbers are big-endian or do not fill their bytes")
     match number:
-        case 0:
-            return Datatype("int" if bits & 8 else "uint", size)
-        case 1:
-            _, exponent, _, mantissa = cursor.take(8)[:4]
-            if _IEEE.get(size) == (exponent, mantissa):
-                return Datatype("float", size)
+        case 0 | 4 if size:
+            bits = Bits(cursor.number(2), cursor.number(2))
+            if bits.length and bits.start + bits.length <= 8 * size:
+                family: Family = "bits" if number else "int" if flags & 8 else "uint"
+                return Datatype(family, size, (), bool(flags & 1), None if bits.length == 8 * size else bits)
+        case 1 if not flags & 64:
+            exponent_start, exponent_length, start, length = cursor.take(8)[4:]
+            place = exponent_start, exponent_length, cursor.number(4), flags >> 8 & 0xFF
+            bits = Bits(start, length, *place, flags >> 4 & 3 == 2)
+            if max(start + length, exponent_start + exponent_length, bits.sign + 1) <= 8 * size:
+                return Datatype("float", size, (), bool(flags & 1), None if bits == _IEEE.get(size) else bits)
+        case 2 if size:
+            cursor.take(2)
+            return Datatype("int", size, big_endian=bool(flags & 1), name="time")
         case 3:
-            return Datatype("text", size)
-        case 4:
-            return Datatype("bits", size)
+            return Datatype("text", size, padding=_PADDINGS.get(flags & 15, "zeros"))
         case 5:
-            cursor.take(bits & 0xFF)
-            return Datatype("opaque", size)
-        case 6 if version == 3:
-            return Datatype(
-                "compound", size, tuple(_member(cursor, size, depth) for _ in range(bits & 0xFFFF))
-            )
-        case 7 if size == 8:
-            return Datatype("reference", size)
-        case 9 if size == 16:
+            return Datatype("opaque", size, name=text(cursor.take(flags & 0xFF).rstrip(b"\0")))
+        case 6:
+            members = tuple(_member(cursor, version, size, depth) for _ in range(flags & 0xFFFF))
+            return Datatype("compound", size, members)
+        case 7 if flags & 15 > 1:
+            raise Malformed("it has the references of HDF5 1.12 (H5T_STD_REF), which are not read")
+        case 7 if 4 <= size <= 12:
+            return Datatype("region" if flags & 15 else "reference", size)
+        case 8:
+            return _enum(cursor, version, flags & 0xFFFF, depth)
+        case 9 if size in (10, 12, 16):
             element = Member("", 0, parse_datatype(cursor, depth + 1))
-            return Datatype("long text", size) if bits & 15 else Datatype("list", size, (element,))
-    raise Malformed(
-        f"its datatype (class {number}, version {version}, {size} bytes) is not one that JLD2 writes"
-    )
+            return Datatype("long text", size) if flags & 15 else Datatype("list", size, (element,))
+        case 10:
+            rank = cursor.take(1 if version > 2 else 4)[0]
+            dims = tuple(cursor.number(4) for _ in range(rank))
+            cursor.take(0 if version > 2 else 4 * rank)
+            if (array := _array(parse_datatype(cursor, depth + 1), dims)).size == size and rank:
+                return array
+        case 11 if not flags & 6:
+            part = parse_datatype(cursor, depth + 1)
+            return Datatype("compound", 2 * part.size, (Member("r", 0, part), Member("i", part.size, part)))
+    raise Malformed(f"its datatype (class {number}, version {version}, {size} bytes) is of no known kind")
 
 
-def _member(cursor: Cursor, size: int, depth: int) -> Member:
-    name = cursor.name()
-    width = next(width for width in (1, 2, 4) if size < 1 << 8 * width)
-    member = Member(name, cursor.number(width), parse_datatype(cursor, depth + 1))
-    if member.offset + member.datatype.size > size:
+def _array(element: Datatype, dims: tuple[int, ...]) -> Datatype:
+    return Datatype("array", math.prod(dims) * element.size, (Member("", 0, element),), dims=dims)
+
+
+def _name(cursor: Cursor, version: int) -> str:
+    start, name = cursor.at, cursor.name()
+    cursor.take(0 if version > 2 else (start - cursor.at) % 8)
+    return name
+
+
+def _member(cursor: Cursor, version: int, size: int, depth: int) -> Member:
+    name = _name(cursor, version)
+    offset, dims = cursor.number(max(1, (size.bit_length() + 7) // 8) if version > 2 else 4), []
+    if version == 1:
+        rank = cursor.take(12)[0]
+        dims = [cursor.number(4) for _ in range(4)][:rank]
+    datatype = parse_datatype(cursor, depth + 1)
+    datatype = _array(datatype, tuple(dims)) if dims else datatype
+    if offset + datatype.size > size:
         raise Malformed(f"the field {name!r} lies outside its struct")
-    return member
+    return Member(name, offset, datatype)
+
+
+def _enum(cursor: Cursor, version: int, count: int, depth: int) -> Datatype:
+    base = parse_datatype(cursor, depth + 1)
+    names = [_name(cursor, version) for _ in range(count)]
+    order: Literal["big", "little"] = "big" if base.big_endian else "little"
+    values = [int.from_bytes(cursor.take(base.size), order, signed=base.family == "int") for _ in names]
+    return Datatype("enum", base.size, (Member("", 0, base),), labels=tuple(zip(names, values)))

@@ -12,6 +12,7 @@ from reshape_store.sources.windows import Windows
 _SHARED = 2
 _MOST_RANK = 32
 _LONGEST_PREFIX = 34
+_POINTERS = {"reference": 8, "list": 16, "long text": 16}
 
 
 class Attribute(NamedTuple):
@@ -23,6 +24,7 @@ class Attribute(NamedTuple):
 class Filter(NamedTuple):
     number: int
     options: tuple[int, ...]
+    name: str = ""
 
 
 @dataclass
@@ -118,7 +120,7 @@ class _Parser:
                 case 8:
                     self._layout(body)
                 case 11:
-                    header.filters = _filters(body)
+                    header.filters = parse_filters(body)
                 case 12:
                     self._attribute(body)
                 case 16:
@@ -187,9 +189,20 @@ class _Parser:
 
 def _datatype(body: Cursor, shared: int) -> Datatype | int:
     if not shared:
-        return parse_datatype(body)
+        return _plain(parse_datatype(body))
     body.take(2)
     return body.long()
+
+
+def _plain(datatype: Datatype) -> Datatype:
+    """Only what JLD2 goes by, so that types that differ in nothing else are equal."""
+    family, size = datatype.family, datatype.size
+    if datatype.big_endian or datatype.bits:
+        raise Malformed("its numbers are big-endian or do not fill their bytes")
+    if family in ("region", "enum", "array") or size != _POINTERS.get(family, size):
+        raise Malformed(f"its datatype ({family}, {size} bytes) is not one that JLD2 writes")
+    members = tuple(each._replace(datatype=_plain(each.datatype)) for each in datatype.members)
+    return Datatype(family, size, members)
 
 
 def _dataspace(body: Cursor) -> tuple[tuple[int, ...] | None, list[int]]:
@@ -200,15 +213,17 @@ def _dataspace(body: Cursor) -> tuple[tuple[int, ...] | None, list[int]]:
     return None if kind == 2 else tuple(body.long() for _ in places), places
 
 
-def _filters(body: Cursor) -> tuple[Filter, ...]:
+def parse_filters(body: Cursor) -> tuple[Filter, ...]:
     version, count = body.take(2)
-    if version != 2:
-        raise Malformed(f"its filters are of version {version}, which JLD2 never writes")
+    if version not in (1, 2):
+        raise Malformed(f"its filters are of the unknown version {version}")
+    body.take(6 if version == 1 else 0)
     filters = []
     for _ in range(count):
         number = body.number(2)
-        name_size = body.number(2) if number >= 256 else 0
+        name_size = body.number(2) if number >= 256 or version == 1 else 0
         _, options = body.number(2), body.number(2)
-        body.take(name_size)
-        filters.append(Filter(number, tuple(body.number(4) for _ in range(options))))
+        name = text(body.take(name_size).partition(b"\0")[0])
+        filters.append(Filter(number, tuple(body.number(4) for _ in range(options)), name))
+        body.take(4 if version == 1 and options % 2 else 0)
     return tuple(filters)

@@ -31,8 +31,8 @@ class Heaps:
         self._extra = 0 if size_includes_header else _HEADER
         self._one = functools.lru_cache(16)(self._index_one)
 
-    def locate(self, raw: Bytes, itemsize: int) -> Ranges:
-        """Where the items of these pointers lie in the file."""
+    def locate(self, raw: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
+        """Where the items of these pointers lie in the file. A prefix may leave the rest of its object."""
         pointers = np.ascontiguousarray(raw).reshape(-1).view(POINTER)
         sizes = pointers["count"].astype(np.int64) * itemsize
         starts, used = np.zeros(len(sizes), np.int64), np.flatnonzero(sizes)
@@ -46,7 +46,8 @@ class Heaps:
         index = self._one(int(heaps[0])) if len(heaps) == 1 else self._index(heaps)
         keys = which << 32 | pointers["index"][used]
         places = np.searchsorted(index.keys[:-1], keys)
-        wrong = (index.keys[places] != keys) | (index.data.lengths[places] != sizes[used])
+        spare = index.data.lengths[places] - sizes[used]
+        wrong = (index.keys[places] != keys) | (spare < 0 if is_prefix else spare != 0)
         if wrong.any():
             raise _damaged(addresses[wrong][0])
         starts[used] = index.data.starts[places]

@@ -1,0 +1,146 @@
+"""Follow references and read their targets' elements, in batches that stay within the memory budget."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.ragged import Ragged, text_column
+from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts, offsets_of
+from reshape_store.columns.records import Table
+from reshape_store.columns.streams import Part, Stream, mixed, stepwise
+from reshape_store.sources.batching import Trail, address_batches, ahead
+from reshape_store.sources.reading import STEP_COST, Reading
+
+# What one object costs, as bytes against the limit on expansion.
+OBJECT_COST = 128
+# A group with this many members is a dictionary when it is a row, or each name would become an array.
+_MANY_NAMES = 64
+
+# Decodes the objects at some addresses, of which none is null and none closes a cycle.
+Targets = Callable[[Indices, Trail], Iterable[Part]]
+Follow = Callable[[Indices, Trail], Column]
+# The bounds of some bytes, and a job that gives them.
+Piece = tuple[int, int, Callable[[], Bytes]]
+
+
+class Contents(Protocol):
+    """The bytes of some datasets, end to end."""
+
+    total: int
+    cost: int  # Against the limit on expansion.
+
+    def read(self) -> Bytes: ...
+
+    def pieces(self, start: int, stop: int, step: int) -> Iterator[Piece]: ...
+
+
+class TooLarge(Exception):
+    """The targets of a batch turn out to be too large for one, and it must be cut by these sizes."""
+
+    def __init__(self, sizes: Indices) -> None:
+        self.sizes = sizes
+
+
+def runs(sizes: Indices, step: int) -> list[tuple[int, int]]:
+    """Runs of rows that hold about `step` bytes. A longer row is a run of its own."""
+    edges = {edge for run in cuts(offsets_of(sizes), step) for edge in run}
+    return list(pairwise(sorted(edges.union(np.flatnonzero(sizes > step).tolist()))))
+
+
+def in_batches(batches: list[tuple[int, int]], batch: Callable[[int, int], Column], threads: int) -> Stream:
+    def read(start: int, stop: int) -> Iterable[Column]:
+        bounds = [(max(a, start), min(b, stop)) for a, b in batches]
+        return ahead((functools.partial(batch, a, b) for a, b in bounds if a < b), threads)
+
+    return Stream(batches[-1][1], read)
+
+
+def referenced(addresses: Indices, trail: Trail, reading: Reading, targets: Targets) -> Column:
+    """One row for each address: at once if the batch has room, else as a stream."""
+    if not len(addresses):
+        return Table({}, 0)
+    batches = address_batches(addresses, reading)
+    if len(batches) == 1 and trail.allowance.take(OBJECT_COST * len(addresses)):
+        return _batch(addresses, trail, reading, targets)
+    return _batches(batches, addresses, trail, reading, targets)
+
+
+def _batches(
+    batches: list[tuple[int, int]], addresses: Indices, trail: Trail, reading: Reading, targets: Targets
+) -> Stream:
+    def batch(start: int, stop: int) -> Column:
+        return _batch(addresses[start:stop], trail[start:stop].anew(reading), reading, targets)
+
+    return in_batches(batches, batch, reading.threads)
+
+
+def _batch(addresses: Indices, trail: Trail, reading: Reading, targets: Targets) -> Column:
+    count, cyclic = len(addresses), trail.closes_cycle(addresses)
+    reading.spend(STEP_COST + OBJECT_COST * count)
+    rows: Indices | slice = slice(None)
+    try:
+        if not len(cyclic) and addresses.all():
+            return mixed(count, targets(addresses, trail))
+        undefined = np.flatnonzero(addresses == 0)
+        parts: list[Part] = [
+            (undefined, absent(len(undefined), Absence.UNDEFINED)),
+            (cyclic, trail[cyclic].cycles(addresses[cyclic])),
+        ]
+        rows = np.delete(np.arange(count), np.concatenate([undefined, cyclic]))
+        if len(rows):
+            parts += [(rows[own], part) for own, part in targets(addresses[rows], trail[rows])]
+        return mixed(count, parts)
+    except TooLarge as found:
+        sizes = np.zeros(count, np.int64)
+        sizes[rows] = found.sizes
+    return _batches(runs(sizes, reading.batch), addresses, trail, reading, targets)
+
+
+def group_rows(names: Sequence[str], links: Indices, trail: Trail, follow: Follow) -> Column:
+    """Groups with the same names. `links` is groups by names."""
+    count = len(links)
+    if len(names) < _MANY_NAMES:
+        return Table({name: follow(each.copy(), trail) for name, each in zip(names, links.T)}, count, "group")
+    values = follow(links.reshape(-1), trail.repeat(np.full(count, len(names))))
+    entries = Table({"keys": text_column(list(names) * count), "values": values}, len(values))
+    return Ragged(np.arange(count + 1) * len(names), entries, role="dict")
+
+
+def elements(
+    contents: Contents,
+    counts: Indices,
+    size: int,
+    trail: Trail,
+    reading: Reading,
+    decode: Callable[[Bytes, Trail], Column],
+    has_references: bool,
+) -> Column:
+    """The elements of some datasets, end to end: at once if the batch has room, else as a stream."""
+    total = contents.total // size if size else int(counts.sum())
+    reading.spend(contents.cost if size else total)
+
+    def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
+        if has_references:
+            which, own = Ranges(counts, counts).cut(start, stop)
+            trail = trail[which].repeat(own.lengths)
+        else:
+            trail = Trail(np.empty((stop - start, 0), np.int64), trail.allowance)
+        return decode(read().reshape(stop - start, size), trail)
+
+    def read(start: int, stop: int) -> Iterable[Column]:
+        pieces = contents.pieces(start * size, stop * size, max(1, reading.batch // size) * size)
+        jobs = (
+            functools.partial(batch, a // size, b // size, read, trail.anew(reading)) for a, b, read in pieces
+        )
+        return ahead(jobs, reading.threads)
+
+    if trail.allowance.take(max(total, contents.total)):
+        return batch(0, total, contents.read, trail)
+    if not size:
+        return stepwise(total, reading.batch, lambda start, stop: batch(start, stop, contents.read, trail))
+    return Stream(total, read)

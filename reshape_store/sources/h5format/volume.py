@@ -1,0 +1,122 @@
+"""An HDF5 file's superblock, which says where its addresses count from and how wide they are."""
+
+import functools
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from reshape_store.columns.ranges import Bytes, Indices, Ranges
+from reshape_store.errors import Error
+from reshape_store.fs.files import File
+from reshape_store.sources.h5format.block import Block
+from reshape_store.sources.h5format.cursor import Cursor, Malformed
+from reshape_store.sources.h5format.heaps import POINTER, Heaps
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.windows import Windows
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def find_superblock(file: File, start: bytes) -> int | None:
+    """It follows a user block of 0, 512, 1,024, ... bytes. `start` is the file's first bytes."""
+    at = 0
+    while at < file.size:
+        if (start[at : at + 8] if at + 8 <= len(start) else file.read(at, 8)) == SIGNATURE:
+            return at
+        at = max(512, 2 * at)
+    return None
+
+
+class Volume:
+    """Addresses are as stored: they count from `base`, and an undefined one is -1."""
+
+    def __init__(self, file: File, base: int, reading: Reading) -> None:
+        self.file = file
+        self.base = base
+        self.reading = reading
+        try:
+            end = self._superblock(Cursor(file.read(base, 256), len(SIGNATURE)))
+        except Malformed as error:
+            raise Error(f"{file.path}: its HDF5 header is damaged or cut short: {error}") from None
+        if end > file.size:
+            raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+        self.windows = Windows(file, reading)
+        self._heaps = Heaps(self.windows, base, reading, size_includes_header=True)
+
+    def _superblock(self, cursor: Cursor) -> int:
+        version = cursor.number(1)
+        if version > 3:
+            raise Malformed(f"it is of the unknown version {version}")
+        cursor.take(4 if version < 2 else 0)
+        self.address_width, self.length_width = cursor.take(2)
+        if not {self.address_width, self.length_width} <= {2, 4, 8}:
+            raise Malformed("its addresses are not 2, 4 or 8 bytes wide")
+        cursor.take((9, 13, 1, 1)[version])
+        stored_base, self.extension, end = (self.address(cursor) for _ in range(3))
+        if version < 2:
+            if self.address(cursor) != -1:
+                raise Error(
+                    f"{self.file.path}: it is one part of a family or split HDF5 file; "
+                    "join the parts with h5repart or h5repack"
+                )
+            self.length(cursor)
+        self.root = self.address(cursor)
+        if version >= 2:
+            cursor.take(4)
+            verify([cursor.data[: cursor.at]])
+        return end - stored_base + self.base
+
+    def address(self, cursor: Cursor) -> int:
+        found = cursor.number(self.address_width)
+        return -1 if found == (1 << 8 * self.address_width) - 1 or found >> 62 else found
+
+    def length(self, cursor: Cursor) -> int:
+        return cursor.number(self.length_width)
+
+    def ranges(self, addresses: Indices, lengths: Indices | int) -> Ranges:
+        """As places in the file."""
+        starts = np.where(addresses < 0, -1, addresses + self.base)
+        return Ranges.each(starts, lengths) if isinstance(lengths, int) else Ranges(starts, lengths)
+
+    def block(self, addresses: Indices, lengths: Indices | int, signature: bytes) -> tuple[Block, Indices]:
+        """Structures that start with a signature, and where each lies in the block."""
+        ranges = self.ranges(addresses, lengths)
+        block, at = Block(self.windows.gather(ranges)), ranges.offsets[:-1]
+        if (block.number(at, len(signature)) != int.from_bytes(signature, "little")).any():
+            raise Malformed(f"its {signature.decode()} block is missing, so the file is damaged")
+        return block, at
+
+    def checked(self, address: int, length: int, signature: bytes = b"") -> Cursor:
+        """What follows the signature of a structure that has a checksum after `length` bytes."""
+        data = self.windows.read(self.base + address, length + 4) if address >= 0 else b""
+        if not data or not data.startswith(signature):
+            raise Malformed(f"its {signature.decode()} block is missing, so the file is damaged")
+        verify([data])
+        return Cursor(data, len(signature), length)
+
+    def locate(self, pointers: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
+        """Where the items of variable-length values lie in the file."""
+        if (width := pointers.shape[1] - 8) < 8:
+            wide = np.zeros((len(pointers), POINTER.itemsize), np.uint8)
+            wide[:, : 4 + width], wide[:, 12:] = pointers[:, :-4], pointers[:, -4:]
+            pointers = wide
+        return self._heaps.locate(pointers, itemsize, is_prefix)
+
+
+def verify(texts: list[bytes]) -> None:
+    """Each must end with its checksum."""
+    if any(len(each) < 5 or lookup3(each[:-4]) != int.from_bytes(each[-4:], "little") for each in texts):
+        raise Malformed("its metadata does not match its checksum, so the file is damaged")
+
+
+def lookup3(data: bytes) -> int:
+    return int(_compiled()(data))
+
+
+@functools.cache
+def _compiled() -> Callable[[bytes], int]:
+    """Files in the old format have no checksums, and need not wait for this import."""
+    from numcodecs.jenkins import jenkins_lookup3
+
+    return cast(Callable[[bytes], int], jenkins_lookup3)

@@ -1,0 +1,94 @@
+"""Attributes as plain values: of one object, or of all the members that become one column."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reshape_store.columns.builder import collect
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.python import to_attribute
+from reshape_store.columns.ranges import Indices
+from reshape_store.columns.streams import mixed
+from reshape_store.sources.batching import Trail, address_batches
+from reshape_store.sources.following import OBJECT_COST
+from reshape_store.sources.hdf5.cells import Cells
+from reshape_store.sources.hdf5.objects import Scan, damage
+
+if TYPE_CHECKING:
+    from reshape_store.sources.hdf5.decoder import Decoder
+
+
+def values(
+    decoder: "Decoder", scan: Scan, names: Collection[str] | None = None
+) -> Iterator[tuple[str, int, Any]]:
+    """Each attribute's name, its owner's place in the scan, and its value. A reference becomes a path."""
+
+    def paths(addresses: Indices, _: Trail) -> Column:
+        null, known = np.flatnonzero(addresses == 0), np.flatnonzero(addresses)
+        parts = [
+            (null, absent(len(null), Absence.UNDEFINED)),
+            (known, decoder.paths.column(addresses[known])),
+        ]
+        return mixed(len(addresses), parts)
+
+    cells, reading = Cells(decoder, paths), decoder.reading
+    for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
+        found = [None] * len(owners)
+        if dims is not None and datatype.size:
+            count = len(owners) * math.prod(dims)
+            # An attribute's pointers are no part of what makes its variable slow to read.
+            tally = reading.objects, reading.overhead
+            trail = Trail.start().repeat(count).anew(reading)
+            column = collect(cells.column(datatype, raw.reshape(count, datatype.size), trail))
+            reading.objects, reading.overhead = tally
+            found = to_attribute(column._with(source_shape=(len(owners), *dims)))
+        yield from ((name, owner, value) for owner, value in zip(owners.tolist(), found))
+
+
+def of_one(decoder: "Decoder", scan: Scan) -> dict[str, Any]:
+    return {name: value for name, _, value in sorted(values(decoder, scan), key=lambda each: each[0])}
+
+
+def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, Any]:
+    """A list has one entry for each row. Any other value is shared by all the rows.
+
+    An attribute of an object inside the rows is named by its path, as in `signal/unit`.
+    """
+    found: dict[str, list[Any]] = {}
+    count = len(addresses)
+
+    def visit(addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
+        wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
+        wanted = wanted[addresses[wanted] > 0]
+        wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
+        decoder.reading.spend(OBJECT_COST * len(wanted))
+        for start, stop in address_batches(addresses[wanted], decoder.reading) if len(wanted) else ():
+            own = wanted[start:stop]
+            classes, places, paths = decoder.scan(addresses[own]), rows[own].tolist(), prefixes[own].tolist()
+            for name, owner, value in values(decoder, classes[0].scan):
+                if (key := paths[owner] + name) not in found:
+                    decoder.reading.spend(8 * count)
+                    found[key] = [None] * count
+                found[key][places[owner]] = value
+            for objects in (each for each in classes if each.what == "group"):
+                for family, names, links in objects.families():
+                    groups = own[objects.rows[family]]
+                    inner = prefixes[groups, None] + np.array([f"{name}/" for name in names], object)
+                    below = trail[groups].into(addresses[groups]).repeat(np.full(len(groups), len(names)))
+                    links = decoder.resolved(objects[family], links)[0]
+                    visit(links.reshape(-1), rows[groups].repeat(len(names)), inner.reshape(-1), below)
+
+    with damage():
+        visit(addresses, np.arange(count), np.full(count, "", object), trail)
+    return {name: each[0] if _is_shared(each) else each for name, each in sorted(found.items())}
+
+
+def _is_shared(values: list[Any]) -> bool:
+    """Equal is not enough: 1, 1.0 and True are, and so are the two zeros."""
+    first, text = values[0], repr(values[0])
+    return not isinstance(first, list) and all(
+        type(each) is type(first) and repr(each) == text for each in values
+    )

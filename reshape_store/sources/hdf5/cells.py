@@ -1,0 +1,164 @@
+"""Turn stored elements of any datatype into a column."""
+
+import dataclasses
+import math
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
+from reshape_store.columns.records import Table
+from reshape_store.errors import Unreadable
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.following import Contents, Follow, elements, in_batches, runs
+from reshape_store.sources.h5format.block import Block
+from reshape_store.sources.h5format.datatypes import Datatype, Family
+from reshape_store.sources.h5format.extents import Extents
+from reshape_store.sources.hdf5.numbers import native, numbers
+
+if TYPE_CHECKING:
+    from reshape_store.sources.hdf5.decoder import Decoder
+
+POINTERS: tuple[Family, ...] = ("reference", "region", "list", "long text")
+LONGEST_TYPE = 300
+
+_BYTE = Datatype("uint", 1)
+_COMPLEX = (["r", "i"], ["real", "imag"], ["re", "im"])
+_BOOLEAN = {("FALSE", 0), ("TRUE", 1)}
+# How h5py tags the dates and durations that it keeps as opaque values.
+_NUMPY_TIME = re.compile(r"NUMPY:([<>][Mm]8\[(?:[1-9]\d{0,8})?(?:[YMWDhm]|[munpfa]?s)\])")
+# What each variable-length value costs in a heap, beside its items.
+_HEAP_COST = 24
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Decodes elements. `follow` says what a reference becomes."""
+
+    decoder: "Decoder"
+    follow: Follow
+
+    def items(self, datatype: Datatype, contents: Contents, counts: Indices, trail: Trail) -> Column:
+        """The elements of some datasets or heap objects, end to end."""
+        if not datatype.size:
+            raise Unreadable("its datatype has no size, so the file is damaged")
+
+        def decode(raw: Bytes, trail: Trail) -> Column:
+            return self.column(datatype, raw, trail)
+
+        reading, has_references = self.decoder.reading, datatype.holds("reference")
+        return elements(contents, counts, datatype.size, trail, reading, decode, has_references)
+
+    def column(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
+        """`raw` has one row of bytes for each element."""
+        match datatype.family:
+            case "text":
+                return _fixed_text(raw, datatype)
+            case "opaque":
+                if (time := _NUMPY_TIME.fullmatch(datatype.name)) and datatype.size == 8:
+                    return Dense(native(raw, time[1]))
+                data = Dense(np.ascontiguousarray(raw).reshape(-1))
+                name = datatype.name[:LONGEST_TYPE] or "opaque"
+                return Text(np.arange(len(raw) + 1) * datatype.size, data, kind="bytes", source_type=name)
+            case "enum":
+                return _enum(raw, datatype)
+            case "compound":
+                return self._compound(datatype, raw, trail)
+            case "array":
+                return self._arrays(datatype, raw, trail)
+            case "reference":
+                return self.follow(self.addresses(raw), trail)
+            case "region":
+                return self.decoder.library.regions(raw)
+            case "list" | "long text":
+                return self._lists(datatype, raw, trail)
+        return numbers(datatype, raw)
+
+    def addresses(self, raw: Bytes) -> Indices:
+        """A null reference is 0."""
+        width = self.decoder.volume.address_width
+        found = Block(raw.reshape(-1)).address(np.arange(len(raw)) * raw.shape[1], width)
+        return np.where(found == -1, 0, found)
+
+    def _compound(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
+        fields = {
+            name: self.column(each, raw[:, offset : offset + each.size], trail)
+            for name, offset, each in datatype.members
+        }
+        if len(fields) < len(datatype.members):
+            raise Unreadable("two of its fields have one name, so the file is damaged")
+        if not is_complex(datatype):
+            return Table(fields, len(raw), source_type=datatype.name)
+        pairs = np.stack([np.asarray(each) for each in fields.values()], axis=1)
+        return Dense(pairs.view(f"c{2 * pairs.itemsize}")[:, 0])
+
+    def _arrays(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
+        count, dims, size = len(raw), datatype.dims, math.prod(datatype.dims)
+        flat = np.ascontiguousarray(raw).reshape(count * size, datatype.element.size)
+        items = self.column(datatype.element, flat, trail.repeat(np.full(count, size)))
+        if isinstance(items, Dense) and not datatype.holds("reference"):
+            block = items.block.reshape((count, *dims, *items.shape[1:]))
+            return dataclasses.replace(items, block=block, stacked=(len(dims), *items.stacked))
+        shapes = np.tile(dims, (count, 1)) if len(dims) > 1 else None
+        return Ragged(np.arange(count + 1) * size, items, shapes)
+
+    def _lists(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
+        """A batch's heaps are indexed and then gathered from, so it must fit in the window that was read."""
+        volume, reading = self.decoder.volume, self.decoder.reading
+        element = datatype.element if datatype.members else _BYTE
+        counts = native(raw[:, :4], "<u4").astype(np.int64)
+
+        def rows(start: int, stop: int, trail: Trail) -> Column:
+            places = volume.locate(raw[start:stop], element.size)
+            reading.objects += stop - start
+            contents = Extents(volume.windows, places, places.lengths)
+            items, offsets = (
+                self.items(element, contents, counts[start:stop], trail),
+                offsets_of(counts[start:stop]),
+            )
+            return Ragged(offsets, items) if datatype.members else Text(offsets, items, source_type="string")
+
+        costs = counts * element.size + _HEAP_COST
+        if costs.sum() <= 2 * reading.batch:
+            return rows(0, len(raw), trail)
+        return in_batches(
+            runs(costs, reading.batch), lambda a, b: rows(a, b, trail[a:b].anew(reading)), reading.threads
+        )
+
+
+def is_complex(datatype: Datatype) -> bool:
+    if [each.name for each in datatype.members] not in _COMPLEX:
+        return False
+    real, imaginary = (each.datatype for each in datatype.members)
+    return real == imaginary and real.family == "float" and real.size in (4, 8) and not real.bits
+
+
+def enum_name(datatype: Datatype) -> str:
+    return f"enum({', '.join(f'{name}={value}' for name, value in datatype.labels)})"
+
+
+def _enum(raw: Bytes, datatype: Datatype) -> Column:
+    if datatype.element.family not in ("int", "uint"):
+        raise Unreadable("its enum is not based on integers")
+    if set(datatype.labels) == _BOOLEAN:
+        return Dense(raw.any(axis=1))
+    return numbers(datatype.element, raw)._with(source_type=enum_name(datatype)[:LONGEST_TYPE])
+
+
+def _fixed_text(raw: Bytes, datatype: Datatype) -> Text:
+    """Without its padding."""
+    width = datatype.size
+    if datatype.padding == "terminator":
+        is_end = raw == 0
+        lengths = np.where(is_end.any(axis=1), is_end.argmax(axis=1), width)
+    else:
+        is_used = (raw != 0) & (raw != ord(" ")) if datatype.padding == "spaces" else raw != 0
+        lengths = np.where(is_used.any(axis=1), width - is_used[:, ::-1].argmax(axis=1), 0)
+    used = Ranges(np.arange(len(raw)) * width, lengths)
+    data = gather_bytes(np.ascontiguousarray(raw).reshape(-1), used)
+    return Text(used.offsets, Dense(data), source_type="string")

@@ -1,0 +1,246 @@
+"""Chunked datasets as bytes in C order. Each chunk is read and unpacked once, whatever its shape."""
+
+import functools
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store import display
+from reshape_store.columns.arrays import Shape
+from reshape_store.columns.ranges import Bytes, Indices, Ranges
+from reshape_store.errors import Unreadable, os_errors
+from reshape_store.sources.batching import ahead
+from reshape_store.sources.following import Piece, runs
+from reshape_store.sources.h5format.cursor import Cursor
+from reshape_store.sources.h5format.headers import parse_filters
+from reshape_store.sources.h5format.layouts import (
+    ADDRESS,
+    GRID,
+    MASK,
+    OWNER,
+    SIZE,
+    chunk_table,
+    parse_chunking,
+)
+from reshape_store.sources.h5format.messages import Kind
+from reshape_store.sources.hdf5.cells import POINTERS
+from reshape_store.sources.hdf5.filters import Data, applied, are_common, unpack
+from reshape_store.sources.hdf5.library import Library
+from reshape_store.sources.hdf5.objects import Objects
+from reshape_store.sources.hdf5.storage import Assembled, fill_values, part
+from reshape_store.sources.reading import Reading
+
+# Part of a dataset that is contiguous in C order: the first corner, and the shape (1, ..., 1, k, all, ...).
+Box = tuple[Shape, Shape]
+
+
+class Chunks(Assembled):
+    def __init__(self, objects: Objects, library: Library) -> None:
+        super().__init__(objects)
+        self._objects, self._library = objects, library
+        self._volume = volume = objects.scan.volume
+        self._reading = volume.reading
+        self._element = np.dtype(f"V{objects.datatype.size}")
+        message = objects[np.zeros(1, np.int64)].messages(Kind.FILTERS)[0]
+        self._filters = parse_filters(Cursor(message)) if message else ()
+        self._fills = fill_values(objects)
+        self.chunkings = [parse_chunking(volume, Cursor(each)) for each in objects.messages(Kind.LAYOUT)]
+        size, rank = objects.datatype.size, objects.rank
+        if any(
+            len(each.edges) != rank or each.nbytes != size * math.prod(each.edges) for each in self.chunkings
+        ):
+            raise Unreadable("its chunks do not fit its shape or its type, so the file is damaged")
+        self._nbytes = np.array([each.nbytes for each in self.chunkings])
+        self._table = chunk_table(volume, self.chunkings, objects.dims, objects.limits)
+        volume.windows.check(self._stored(self._table))
+        self._bounds = np.searchsorted(self._table[:, OWNER], np.arange(len(objects) + 1))
+        if self._filters and len(self._table):
+            self._reading.require(
+                3 * int(self._nbytes.max()), f"a chunk of {display.size(self._nbytes.max())}"
+            )
+        # Compression has a limit of its own, so what was written counts for little.
+        written = min(self.total, int(self._nbytes[self._table[:, OWNER]].sum()))
+        self.cost = self.total - written + written // 64
+
+    def whole(self, first: int, last: int) -> Bytes:
+        offsets = (self.offsets[first : last + 1] - self.offsets[first]).tolist()
+        data, targets = np.empty(offsets[-1], np.uint8), {}
+        counts = np.diff(self._bounds[first : last + 1]).tolist()
+        for row, dims, count in zip(range(first, last), self._objects.dims[first:last].tolist(), counts):
+            targets[row] = np.ndarray(dims, self._element, data, offsets[row - first])
+            self._fill(row, targets[row], count, (0,) * len(dims))
+        table = self._table[self._bounds[first] : self._bounds[last]]
+        for group in self._groups(table):
+            for entry, chunk in self._unpacked(group):
+                edges = self.chunkings[entry[OWNER]].edges
+                corner = tuple(place * edge for place, edge in zip(entry[GRID:], edges))
+                _paste(np.ndarray(edges, self._element, chunk), corner, targets[entry[OWNER]])
+        return data
+
+    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
+        dims, edges = tuple(self._objects.dims[row].tolist()), self.chunkings[row].edges
+        table = self._table[self._bounds[row] : self._bounds[row + 1]]
+        grid = [-(-size // edge) for size, edge in zip(dims, edges)]
+        numbers = np.ravel_multi_index(tuple(table[:, GRID:].T), grid)
+        room = max(step, self._reading.held // 3)
+        axis, height, revisits = _slicing(dims, edges, self._element.itemsize, step, room)
+        unit = math.prod(dims[axis + 1 :]) * self._element.itemsize
+        spill, at = _Spill(self._reading), start
+        try:
+            while at < stop:
+                corner = tuple(map(int, np.unravel_index(at // self._element.itemsize, dims)[: axis + 1]))
+                begin = at // unit * unit
+                count = min(
+                    dims[axis] - corner[axis], height - corner[axis] % height, -((begin - stop) // unit)
+                )
+                box = (*corner, *[0] * len(dims[axis + 1 :])), (*[1] * axis, count, *dims[axis + 1 :])
+                ends = [[low // edge, (low + size - 1) // edge] for low, size, edge in zip(*box, edges)]
+                first, last = np.searchsorted(numbers, np.ravel_multi_index(ends, grid) + np.array([0, 1]))
+                end = min(stop, begin + count * unit)
+                if end - begin <= 2 * step and not revisits:
+                    job = functools.partial(self._box, row, box, axis, table[first:last], None, 0)
+                    yield at, end, part(job, at - begin, end - begin)
+                else:
+                    spill.move_to(corner[0] // edges[0], keep=revisits and end < stop)
+                    data = self._box(row, box, axis, table[first:last], spill, self._reading.threads)
+                    for low in range(at, end, step):
+                        high = min(low + step, end)
+                        # A copy, so that the pieces that wait to be written do not hold whole boxes.
+                        yield low, high, data[low - begin : high - begin].copy().view
+                    del data
+                at = end
+        finally:
+            spill.close()
+
+    def _box(
+        self, row: int, box: Box, axis: int, table: Indices, spill: "_Spill | None", threads: int
+    ) -> Bytes:
+        (origin, shape), edges = box, self.chunkings[row].edges
+        target = np.empty(shape, self._element)
+        self._fill(row, target, len(table), origin)
+        unit = math.prod(edges[axis + 1 :]) * self._element.itemsize
+
+        def paste(group: Indices) -> None:
+            """The part of a chunk that lies in a box is contiguous in the chunk too."""
+            corners = group[:, GRID:] * edges - origin
+            skipped = np.maximum(-corners, 0)
+            heights = np.minimum(edges[axis], shape[axis] - corners[:, axis]) - skipped[:, axis]
+            starts = np.ravel_multi_index(tuple(skipped.T), edges) * self._element.itemsize
+            parts = self._parts(group, Ranges(starts, heights * unit), spill)
+            for data, corner, height in zip(parts, (corners + skipped).tolist(), heights.tolist()):
+                own = (*shape[:axis], height, *edges[axis + 1 :])
+                _paste(np.ndarray(own, self._element, data), corner, target)
+
+        for _ in ahead((functools.partial(paste, group) for group in self._groups(table)), threads):
+            pass
+        return target.reshape(-1).view(np.uint8)
+
+    def _parts(self, table: Indices, wanted: Ranges, spill: "_Spill | None") -> Iterator[Data]:
+        """One range of the bytes of each chunk."""
+        bounds = zip(wanted.starts.tolist(), wanted.stops.tolist())
+        addresses = table[:, ADDRESS].tolist()
+        if not self._filters and wanted.total < table[:, SIZE].sum() // 2:
+            if (wanted.stops > table[:, SIZE]).any():
+                raise Unreadable("one of its chunks is damaged: it has the wrong size")
+            data = np.empty(wanted.total, np.uint8).data
+            buffers = [data[a:b] for a, b in pairwise(wanted.offsets.tolist())]
+            self._volume.file.read_all(zip((self._stored(table).starts + wanted.starts).tolist(), buffers))
+            yield from buffers
+        elif spill and all(address in spill for address in addresses):
+            yield from (spill.read(address, *each) for address, each in zip(addresses, bounds))
+        else:
+            for (entry, chunk), (start, stop) in zip(self._unpacked(table), bounds):
+                if spill and self._filters:
+                    spill.write(entry[ADDRESS], chunk)
+                yield memoryview(chunk)[start:stop]
+
+    def _groups(self, table: Indices) -> list[Indices]:
+        sizes = self._nbytes[table[:, OWNER]]
+        return [table[a:b] for a, b in runs(sizes, self._reading.batch)] if len(table) else []
+
+    def _stored(self, table: Indices) -> Ranges:
+        return self._volume.ranges(table[:, ADDRESS], table[:, SIZE].copy())
+
+    def _unpacked(self, table: Indices) -> Iterator[tuple[list[int], Data]]:
+        stored = self._stored(table)
+        data, places = self._volume.windows.view(stored)
+        for entry, at in zip(table.tolist(), places.tolist()):
+            row, filters = entry[OWNER], applied(self._filters, entry[MASK])
+            packed, chunking = data.data[at : at + entry[SIZE]], self.chunkings[row]
+            if are_common(filters):
+                yield entry, unpack(packed, filters, chunking.nbytes)
+                continue
+            address, datatype = (
+                int(self._objects.scan.addresses[self._objects.rows[row]]),
+                self._objects.datatype,
+            )
+            if datatype.holds(*POINTERS):
+                yield entry, self._library.unpack(address, packed, filters, chunking.edges, datatype.size)
+            else:
+                yield entry, self._library.chunk(address, filters, entry[GRID:], chunking.edges)
+
+    def _fill(self, row: int, target: NDArray[Any], chunks: int, origin: Shape) -> None:
+        """Unless so many chunks will cover it."""
+        spans = zip(origin, target.shape, self.chunkings[row].edges)
+        if chunks < math.prod((low + size - 1) // edge - low // edge + 1 for low, size, edge in spans):
+            target.reshape(-1).view(np.uint8).reshape(-1, self._element.itemsize)[:] = self._fills[row]
+
+
+def _paste(chunk: NDArray[Any], corner: Sequence[int], target: NDArray[Any]) -> None:
+    """A chunk may reach past the target's far edges."""
+    place = target[tuple(slice(low, low + size) for low, size in zip(corner, chunk.shape))]
+    place[...] = chunk if place.shape == chunk.shape else chunk[tuple(map(slice, place.shape))]
+
+
+def _slicing(dims: Shape, edges: Shape, itemsize: int, step: int, room: int) -> tuple[int, int, bool]:
+    """The axis along which boxes advance, their length on it, and whether several boxes need one chunk."""
+    revisits = False
+    for axis, edge in enumerate(map(min, dims, edges)):
+        unit = math.prod(dims[axis + 1 :]) * itemsize
+        revisits = revisits or (edge * unit > room and edge > 1)
+        if unit <= (room if edge > 1 or revisits else step):
+            break
+    return axis, max(1, room // unit) if revisits else max(1, step // (edge * unit)) * edge, revisits
+
+
+class _Spill:
+    """Unpacked chunks that later boxes need too, where one band of chunks does not fit in memory."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._file: BinaryIO | None = None
+        self._places: dict[int, int] = {}
+        self._band, self._keep = -1, False
+        self._lock = threading.Lock()
+
+    def move_to(self, band: int, keep: bool) -> None:
+        if band != self._band:
+            self.close()
+        self._band, self._keep = band, keep
+
+    def __contains__(self, address: int) -> bool:
+        return address in self._places
+
+    def write(self, address: int, chunk: Data) -> None:
+        if self._keep and address not in self._places:
+            with self._lock, os_errors(self._reading.scratch or tempfile.gettempdir(), "spill chunks there"):
+                self._file = self._file or self._reading.spill_file()
+                self._places[address] = self._file.tell()
+                self._file.write(chunk)
+                self._file.flush()
+
+    def read(self, address: int, start: int, stop: int) -> bytes:
+        assert self._file
+        return os.pread(self._file.fileno(), stop - start, self._places[address] + start)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file, self._places = None, {}

@@ -1,0 +1,201 @@
+"""Decode the objects of an HDF5 file a column at a time."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.ragged import Ragged, text_column
+from reshape_store.columns.ranges import Indices, Ranges, offsets_of
+from reshape_store.columns.streams import Part, mixed
+from reshape_store.errors import Unreadable
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.following import Contents, TooLarge, group_rows, referenced
+from reshape_store.sources.h5format.block import classes
+from reshape_store.sources.h5format.datatypes import Datatype
+from reshape_store.sources.h5format.extents import Extents
+from reshape_store.sources.h5format.links import Symbolic
+from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.hdf5 import entries
+from reshape_store.sources.hdf5.cells import POINTERS, Cells
+from reshape_store.sources.hdf5.chunks import Chunks
+from reshape_store.sources.hdf5.library import Library
+from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan, Storage, damage
+from reshape_store.sources.hdf5.paths import Paths, Target, Unreachable
+from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
+from reshape_store.sources.source import Entry
+
+if TYPE_CHECKING:
+    from reshape_store.sources.hdf5.source import Files
+
+
+class Decoder:
+    """For plain HDF5. A format that gives objects a meaning of its own overrides some of this."""
+
+    format: ClassVar[str] = "hdf5"
+    # Groups in the root that only hold what references lead to.
+    hidden: ClassVar[tuple[str, ...]] = ()
+    # The attributes that say what an object is, and all those that are the format's own and not carried over.
+    marks: ClassVar[tuple[str, ...]] = ()
+    own_attributes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, volume: Volume, files: "Files") -> None:
+        self.volume = volume
+        self.reading = volume.reading
+        self.files = files
+        self.paths = Paths(self)
+        self.library = Library(volume, self.paths.column)
+        self.cells = Cells(self, self.references)
+        self._checked: set[int] = set()
+
+    def scan(self, addresses: Indices) -> list[Objects]:
+        return Scan(self.volume, addresses).classes(self.marks)
+
+    def references(self, addresses: Indices, trail: Trail) -> Column:
+        return referenced(addresses, trail, self.reading, lambda *batch: self._targets(*batch, by_name=False))
+
+    def members(self, addresses: Indices, trail: Trail) -> Column:
+        return referenced(addresses, trail, self.reading, lambda *batch: self._targets(*batch, by_name=True))
+
+    def _targets(self, addresses: Indices, trail: Trail, by_name: bool) -> list[Part]:
+        with damage():
+            found, sizes = self.scan(addresses), np.zeros(len(addresses), np.int64)
+            scan = found[0].scan
+            is_related = np.zeros(len(addresses), bool) if by_name else scan.is_relation()
+            parts = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
+            if is_related.any():
+                found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
+            for objects in found:
+                sizes[objects.rows] = objects.counts * objects.datatype.size
+            if len(addresses) > 1 and sizes.sum() > 4 * self.reading.batch:
+                raise TooLarge(sizes)
+            self.reading.objects += len(addresses)
+            self.reading.overhead += 8 * len(addresses) + scan.overhead
+            return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
+
+    def likeness(self, objects: Objects) -> Hashable:
+        """Of datasets. Text of any length is alike."""
+        datatype = self.datatype(objects)
+        return "text" if datatype.family in ("text", "long text") else datatype, objects.rank
+
+    def entry(self, objects: Objects, trail: Trail) -> Entry:
+        """One object, with its parts left unread."""
+        return entries.plain(self, objects, trail)
+
+    def rows(self, objects: Objects, trail: Trail) -> Column:
+        """One row for each object."""
+        if objects.what == "group":
+            trail, parts = trail.into(objects.addresses), []
+            for own, names, links in objects.families():
+                parts.append((own, self.groups(objects[own], names, links, trail[own])))
+            return mixed(len(objects), parts)
+        if objects.what == "datatype":
+            description = f"a named datatype: {_describe(objects.datatype)}"
+            return text_column([description] * len(objects), "description", "datatype")
+        if objects.rank == NO_DATA:
+            return absent(len(objects), Absence.NOTHING, _describe(objects.datatype)[:300])
+        items = self.items(objects, trail)
+        if not objects.rank:
+            return items
+        return Ragged(offsets_of(objects.counts), items, objects.dims if objects.rank > 1 else None)
+
+    def groups(self, objects: Objects, names: list[str], links: Indices, trail: Trail) -> Column:
+        """Groups that have the same names."""
+        links, others = self.resolved(objects, links)
+
+        def follow(addresses: Indices, trail: Trail) -> Column:
+            parts = []
+            for rows in classes(np.minimum(addresses, 0)) if others else ():
+                target = others[-1 - addresses[rows[0]]] if addresses[rows[0]] < 0 else None
+                if isinstance(target, str):
+                    parts.append((rows, text_column([target] * len(rows), "description", "link")))
+                elif target:
+                    away = target.decoder.members(
+                        np.full(len(rows), target.address), entries.abroad(trail[rows])
+                    )
+                    parts.append((rows, away))
+                else:
+                    parts.append((rows, self.members(addresses[rows], trail[rows])))
+            return mixed(len(addresses), parts) if others else self.members(addresses, trail)
+
+        return group_rows(names, links, trail, follow)
+
+    def resolved(self, objects: Objects, links: Indices) -> tuple[Indices, list[Target | str]]:
+        """Links by name as addresses. One that ends outside this file is -1 minus its place in the list."""
+        others: dict[Target | str, int] = {}
+        links, groups = links.copy(), objects.addresses.tolist()
+        for row, column in np.argwhere(links < 0).tolist():
+            target = self.paths.resolve(groups[row], objects.scan.links.symbolic[-1 - links[row, column]])
+            if isinstance(target, Target) and target.decoder is self:
+                links[row, column] = target.address
+            else:
+                links[row, column] = -1 - others.setdefault(target, len(others))
+        return links, list(others)
+
+    def datatype(self, objects: Objects) -> Datatype:
+        return objects.datatype
+
+    def items(self, objects: Objects, trail: Trail, contents: Contents | None = None) -> Column:
+        """The elements of datasets, end to end."""
+        datatype = self.datatype(objects)
+        trail = trail.into(objects.addresses) if datatype.holds("reference") else trail
+        return self.cells.items(datatype, contents or self.contents(objects), objects.counts, trail)
+
+    def contents(self, objects: Objects) -> Contents:
+        scan, sizes = objects.scan, objects.counts * objects.datatype.size
+        if not sizes.any():
+            return Extents(self.volume.windows, Ranges(sizes, sizes), sizes)
+        match objects.storage:
+            case Storage.CHUNKED:
+                return Chunks(objects, self.library)
+            case Storage.UNWRITTEN:
+                return unwritten(objects)
+            case Storage.EXTERNAL:
+                return external(objects, lambda name: self.files.data(self, name))
+            case Storage.VIRTUAL:
+                return self._virtual(objects)
+        stored = scan.sizes[objects.rows]
+        places = Ranges(scan.starts[objects.rows], np.where(stored == -1, sizes, np.minimum(stored, sizes)))
+        self.volume.windows.check(places)
+        return Extents(self.volume.windows, places, sizes)
+
+    def _virtual(self, objects: Objects) -> Contents:
+        if objects.datatype.holds(*POINTERS):
+            raise Unreadable("it is a virtual dataset of pointers, which is not read; convert its sources")
+        addresses, dims, size = objects.addresses.tolist(), objects.dims.tolist(), objects.datatype.size
+        for address in addresses:
+            self._check_sources(address, ())
+        return Ranged(
+            objects,
+            lambda row, a, b: self.library.virtual(addresses[row], tuple(dims[row]), a // size, b // size),
+        )
+
+    def _check_sources(self, address: int, above: tuple[Target, ...]) -> None:
+        """The library would read a source anywhere, and give fill values for a missing one with no error."""
+        if Target(self, address) in above:
+            raise Unreadable("it is a virtual dataset that is made of itself")
+        for file, path in (
+            () if address in self._checked else dict.fromkeys(self.library.virtual_sources(address))
+        ):
+            file, path = ("" if file == "." else file.replace("%%", "%")), path.replace("%%", "%")
+            try:
+                decoder, source = self.paths.follow(self.volume.root, Symbolic(path, file), [0])
+            except Unreachable as cause:
+                raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} {cause}") from None
+            (objects,) = decoder.scan(np.array([source]))
+            if objects.storage == Storage.VIRTUAL:
+                decoder._check_sources(source, (*above, Target(self, address)))
+            elif objects.storage == Storage.EXTERNAL or objects.what != "dataset":
+                raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} is no plain dataset")
+        self._checked.add(address)
+
+
+def _describe(datatype: Datatype) -> str:
+    family = datatype.family
+    if family in ("int", "uint", "float", "bits"):
+        return f"{family}{8 * datatype.size}"
+    inner = [f"{each.name}: " * bool(each.name) + _describe(each.datatype) for each in datatype.members]
+    inner += [*map(str, datatype.dims), *(f"{name}={value}" for name, value in datatype.labels)]
+    return f"{family}({', '.join(inner)})" if inner else family

@@ -1,0 +1,68 @@
+"""Files of JLD.jl, which came before JLD2."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.column import Column
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.h5format.datatypes import Datatype, Member
+from reshape_store.sources.hdf5 import attributes
+from reshape_store.sources.hdf5.cells import LONGEST_TYPE
+from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan
+from reshape_store.sources.source import Entry
+
+_TYPE = "julia type"
+_BOOLEAN = Datatype("enum", 1, (Member("", 0, Datatype("uint", 1)),), labels=(("FALSE", 0), ("TRUE", 1)))
+
+
+class JldDecoder(Decoder):
+    format = "jld"
+    hidden = ("_refs",)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._julia_name = functools.cache(self._read_name)
+
+    def datatype(self, objects: Objects) -> Datatype:
+        committed = int(objects.scan.messages.committed[objects.rows[0]])
+        name, datatype = self._julia_name(committed) if committed else "", _as_in_julia(objects.datatype)
+        if name == "Core.Bool" and datatype.size == 1:
+            return _BOOLEAN
+        return datatype._replace(name=name) if datatype.family in ("compound", "opaque") else datatype
+
+    def _read_name(self, address: int) -> str:
+        found = attributes.values(self, Scan(self.volume, np.array([address])), [_TYPE])
+        return next((str(value)[:LONGEST_TYPE] for _, _, value in found), "")
+
+    def likeness(self, objects: Objects) -> Hashable:
+        return super().likeness(_vectors(objects))
+
+    def entry(self, objects: Objects, trail: Trail) -> Entry:
+        return super().entry(_vectors(objects), trail)
+
+    def rows(self, objects: Objects, trail: Trail) -> Column:
+        return super().rows(_vectors(objects), trail)
+
+
+def _vectors(objects: Objects) -> Objects:
+    """An empty array is stored with no dataspace."""
+    return dataclasses.replace(objects, rank=1, is_empty=True) if objects.rank == NO_DATA else objects
+
+
+def _as_in_julia(datatype: Datatype) -> Datatype:
+    """Each field's name is stored with an underscore after it, and a symbol as a struct around its text."""
+    members = datatype.members
+    if datatype.family != "compound" or not all(each.name.endswith("_") for each in members):
+        return datatype
+    if [(each.name, each.datatype.family, each.datatype.size) for each in members] == [
+        ("symbol_", "long text", datatype.size)
+    ]:
+        return members[0].datatype
+    return datatype._replace(
+        members=tuple(Member(each.name[:-1], each.offset, _as_in_julia(each.datatype)) for each in members)
+    )

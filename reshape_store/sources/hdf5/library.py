@@ -1,0 +1,207 @@
+"""What is left to the HDF5 library: rarer filters, virtual datasets and regions. Each use is counted."""
+
+import contextlib
+import functools
+import io
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.arrays import Shape
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ranges import Bytes, Indices, offsets_of
+from reshape_store.columns.records import Table
+from reshape_store.columns.streams import mixed
+from reshape_store.errors import Unreadable
+from reshape_store.fs.files import File
+from reshape_store.sources.h5format.block import Block
+from reshape_store.sources.h5format.headers import Filter
+from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.hdf5.filters import Data
+
+# The name under which the summary counts the objects that needed the library.
+USES = "h5py_fallbacks"
+
+
+class Library:
+    def __init__(self, volume: Volume, paths: Callable[[Indices], Column]) -> None:
+        self._volume = volume
+        self._paths = paths
+        self._lock = threading.RLock()
+        self._used: set[int] = set()
+        self._dataset = functools.lru_cache(8)(self._open)
+
+    def chunk(self, address: int, filters: tuple[Filter, ...], place: Sequence[int], edges: Shape) -> Data:
+        with self._use(address, filters):
+            dataset = self._dataset(address, False)
+            corner = tuple(each * edge for each, edge in zip(place, edges))
+            shape = tuple(min(edge, size - low) for edge, size, low in zip(edges, dataset.shape, corner))
+            return _read(dataset, corner, shape, edges).data
+
+    def unpack(
+        self, address: int, packed: Data, filters: tuple[Filter, ...], edges: Shape, size: int
+    ) -> Data:
+        """A chunk of pointers. The library would follow them, so it gets the chunk as that of plain bytes."""
+        with self._use(address, filters) as h5py, h5py.File(io.BytesIO(), "w") as file:
+            options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            options.set_chunk(edges)
+            for each in filters:
+                options.set_filter(each.number, h5py.h5z.FLAG_OPTIONAL, each.options)
+            kind, space = h5py.h5t.create(h5py.h5t.OPAQUE, size), h5py.h5s.create_simple(edges)
+            origin = (0,) * len(edges)
+            h5py.h5d.create(file.id, b"chunk", kind, space, options).write_direct_chunk(origin, bytes(packed))
+            return _read(h5py.h5d.open(file.id, b"chunk"), origin, edges, edges).data
+
+    def virtual_sources(self, address: int) -> list[tuple[str, str]]:
+        """The files and the datasets in them that a virtual dataset is made of."""
+        with self._use(address):
+            options = self._dataset(address, False).get_create_plist()
+            places = range(options.get_virtual_count())
+            return [(options.get_virtual_filename(at), options.get_virtual_dsetname(at)) for at in places]
+
+    def virtual(self, address: int, dims: Shape, start: int, stop: int) -> Bytes:
+        """A range of elements. Its sources must have been checked, for the library opens any file."""
+        with self._use(address):
+            dataset = self._dataset(address, True)
+            if dataset.shape != dims:
+                raise Unreadable("it is a virtual dataset whose size follows its sources, which is not read")
+            found = [_read(dataset, *box, box[1]) for box in _boxes(dims, start, stop)]
+            return np.concatenate(found) if found else np.empty(0, np.uint8)
+
+    def regions(self, raw: Bytes) -> Column:
+        """Each as its dataset's path, and the first and last corner of every block or point in it."""
+        is_null = ~raw.any(axis=1)
+        rows, blocks = np.flatnonzero(~is_null), []
+        if not len(rows):
+            return absent(len(raw), Absence.UNDEFINED)
+        width = self._volume.address_width
+        targets = self._region_targets(raw[rows, : width + 4])
+        with self._use(int(targets[0])) as h5py:
+            for reference in _references(h5py, raw[rows], h5py.regionref_dtype):
+                blocks.append(_corners(h5py, h5py.h5r.get_region(reference, self._file(False).id)))
+        shapes = np.array([each.shape for each in blocks])
+        corners = Dense(np.concatenate([each.reshape(-1) for each in blocks]).astype(np.int64))
+        fields = {
+            "target": self._paths(targets),
+            "blocks": Ragged(offsets_of(shapes.prod(axis=1)), corners, shapes),
+        }
+        nulls = np.flatnonzero(is_null), absent(int(is_null.sum()), Absence.UNDEFINED)
+        return mixed(len(raw), [nulls, (rows, Table(fields, len(rows), source_type="region"))])
+
+    def _region_targets(self, pointers: Bytes) -> Indices:
+        """A region lies in a heap, and starts with its dataset's address."""
+        width, counted = self._volume.address_width, np.zeros((len(pointers), 4), np.uint8)
+        counted[:, 0] = width
+        places = self._volume.locate(np.hstack([counted, pointers]), 1, is_prefix=True)
+        return Block(self._volume.windows.gather(places)).address(places.offsets[:-1], width)
+
+    @contextlib.contextmanager
+    def _use(self, address: int, filters: tuple[Filter, ...] = ()) -> Iterator[Any]:
+        import h5py
+        import hdf5plugin  # noqa: F401  Importing it registers its filters.
+
+        for each in filters:
+            if not h5py.h5z.filter_avail(each.number):
+                name = f" ({each.name})" if each.name else ""
+                raise Unreadable(
+                    f"it is packed with filter {each.number}{name}, which neither h5py nor hdf5plugin has; "
+                    "put the plugin's folder in HDF5_PLUGIN_PATH"
+                )
+        with self._lock:
+            self._volume.reading.counts[USES] += address not in self._used
+            self._used.add(address)
+            try:
+                yield h5py
+            except (OSError, KeyError, ValueError, RuntimeError) as error:
+                raise Unreadable(f"the HDF5 library cannot read it: {error}") from error
+
+    def _open(self, address: int, by_name: bool) -> Any:
+        import h5py
+
+        raw = np.array([[address]], "<i8").view(np.uint8)
+        return h5py.h5r.dereference(_references(h5py, raw, h5py.ref_dtype)[0], self._file(by_name).id)
+
+    def _file(self, by_name: bool) -> Any:
+        return self._named_file if by_name else self._counted_file
+
+    @functools.cached_property
+    def _counted_file(self) -> Any:
+        """Through our descriptor, which takes no lock whatever the environment says."""
+        import h5py
+
+        return h5py.File(_Seekable(self._volume.file), "r", locking=False)
+
+    @functools.cached_property
+    def _named_file(self) -> Any:
+        """The library finds the sources of a virtual dataset from its file's name."""
+        import h5py
+
+        return h5py.File(self._volume.file.path, "r", locking=False)
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._at = 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._file.size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")[: max(0, self._file.size - self._at)]
+        self._file.read_into(self._at, view)
+        self._at += len(view)
+        return len(view)
+
+
+def _references(h5py: Any, raw: Bytes, dtype: Any) -> Any:
+    """h5py makes references only by reading them, so these pass through a file in memory."""
+    with h5py.File(io.BytesIO(), "w") as file:
+        dataset = file.create_dataset("references", (len(raw),), dtype)
+        dataset.id.write(h5py.h5s.ALL, h5py.h5s.ALL, np.ascontiguousarray(raw), dataset.id.get_type())
+        return dataset[:]
+
+
+def _read(dataset: Any, corner: Shape, shape: Shape, room: Shape) -> Bytes:
+    """A box's bytes as they are stored, at the start of an array of the shape `room`."""
+    import h5py
+
+    kind, theirs, ours = dataset.get_type(), dataset.get_space(), h5py.h5s.create_simple(room)
+    if shape:
+        theirs.select_hyperslab(corner, shape)
+        ours.select_hyperslab((0,) * len(room), shape)
+    data = np.zeros(math.prod(room) * kind.get_size(), np.uint8)
+    dataset.read(ours, theirs, data, kind)
+    return data
+
+
+def _boxes(dims: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
+    """A range of elements in C order, as corners and shapes."""
+    if not dims:
+        yield (), ()
+    while dims and start < stop:
+        corner = tuple(map(int, np.unravel_index(start, dims)))
+        for axis in range(len(dims)):
+            unit = math.prod(dims[axis + 1 :])
+            if not start % unit and (count := min(dims[axis] - corner[axis], (stop - start) // unit)):
+                yield corner, (*[1] * axis, count, *dims[axis + 1 :])
+                start += count * unit
+                break
+
+
+def _corners(h5py: Any, space: Any) -> Any:
+    """Blocks by 2 by rank."""
+    kind, rank = space.get_select_type(), len(space.shape)
+    if kind == h5py.h5s.SEL_HYPERSLABS:
+        return space.get_select_hyper_blocklist()
+    if kind == h5py.h5s.SEL_POINTS:
+        return np.stack([space.get_select_elem_pointlist()] * 2, axis=1)
+    whole = np.array([[[0] * rank, [size - 1 for size in space.shape]]])
+    return whole if kind == h5py.h5s.SEL_ALL else whole[:0]

@@ -1,0 +1,282 @@
+"""MAT files of v7.3, where attributes say what each object means to MATLAB."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.builder import collect
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged, Text, text_column
+from reshape_store.columns.ranges import Indices, Ranges, offsets_of
+from reshape_store.columns.records import Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import Part, mixed, sliced, take_apart, transformed
+from reshape_store.errors import Unreadable
+from reshape_store.sources.batching import Allowance, Trail
+from reshape_store.sources.h5format.block import classes, numbered
+from reshape_store.sources.hdf5 import attributes, entries
+from reshape_store.sources.hdf5.cells import LONGEST_TYPE
+from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.objects import Objects
+from reshape_store.sources.source import Entry, Members
+
+_CLASS, _EMPTY, _OBJECT = "MATLAB_class", "MATLAB_empty", "MATLAB_object_decode"
+_FIELDS, _SPARSE = "MATLAB_fields", "MATLAB_sparse"
+_NUMBERS = {"double": "f8", "single": "f4", "logical": "?"} | {
+    f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+class MatlabDecoder(Decoder):
+    format = "mat73"
+    hidden = ("#refs#",)
+    marks = (_CLASS, _EMPTY, _OBJECT)
+    own_attributes = (*marks, _FIELDS, _SPARSE, "MATLAB_int_decode", "H5PATH")
+
+    def likeness(self, objects: Objects) -> Hashable:
+        return _class(objects) or super().likeness(objects)
+
+    def entry(self, objects: Objects, trail: Trail) -> Entry:
+        name = _class(objects)
+        if not name:
+            return super().entry(objects, trail)
+        if objects.what == "group":
+            return self._group(objects, trail)
+        value = entries.only_row(self.rows(objects, Trail(trail.ancestors, Allowance(0))))
+        if name in _NUMBERS and value.source_shape == (1, 1):
+            return collect(value)._with(source_shape=())
+        return value
+
+    def _group(self, objects: Objects, trail: Trail) -> Entry:
+        members, ((_, names, links),) = entries.group(self, objects, trail), objects.families()
+        is_sparse = self._values(objects, _SPARSE)[0] is not None
+        if not is_sparse and not self._is_array(links)[0]:
+            order = [names.index(each) for each in _ordered(names, self._values(objects, _FIELDS)[0])]
+            own = [names[place] for place in order]
+            return Members("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
+        row = entries.only_row(self.rows(objects, trail))
+        if not is_sparse:
+            return row
+        assert isinstance(row, Table)
+        indptr, indices, data = (entries.only_row(row.fields[each]) for each in ("indptr", "indices", "data"))
+        parts = (each._with(source_type="") for each in (indices, data))
+        dims = tuple(row.fields["dims"][0].tolist())
+        return Sparse(np.asarray(collect(indptr)), *parts, dims, source_type=row.source_type)
+
+    def rows(self, objects: Objects, trail: Trail) -> Column:
+        name = _class(objects)
+        if not name or objects.what != "dataset" or objects.rank < 1:
+            return super().rows(objects, trail)
+        if objects.marks.get(_EMPTY):
+            return self._empties(objects, trail)
+        if objects.marks.get(_OBJECT) and objects.datatype.family == "uint":
+            return self._handles(objects, trail)
+        if name == "char":
+            return _chars(objects.dims, self._held(objects, trail))
+        if objects.datatype.family == "reference":
+            return _lists(objects.dims, name, lambda own: self.items(objects[own], trail[own]))
+        items = self.items(objects, trail)
+        items = transformed(items, _logical) if name == "logical" else items
+        name = f"complex {name}" if objects.datatype.family == "compound" else name
+        return Ragged(
+            offsets_of(objects.counts), items, objects.dims if objects.rank > 1 else None, source_type=name
+        )
+
+    def _held(self, objects: Objects, trail: Trail) -> NDArray[Any]:
+        """The integers of some datasets, in memory."""
+        self.reading.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text")
+        return _integers(self.items(objects, trail))
+
+    def _empties(self, objects: Objects, trail: Trail) -> Column:
+        """An empty array stores its size in place of its data."""
+        name, sizes, parts = _class(objects), self._held(objects, trail).astype(np.int64), []
+        starts, fields = offsets_of(objects.counts), self._values(objects, _FIELDS)
+        for own in classes(objects.counts, numbered(fields)[1]):
+            dims = sizes[starts[own, None] + np.arange(objects.counts[own[0]])][:, ::-1]
+            if not dims.size or dims.all(axis=1).any() or (dims < 0).any():
+                raise Unreadable("it is marked as empty, but its size is not")
+            if name == "char":
+                parts.append((own, _chars(dims, np.empty(0, np.uint16))))
+            elif name in _NUMBERS:
+                items = Dense(np.empty(0, _NUMBERS[name]))
+                shapes = dims if dims.shape[1] > 1 else None
+                parts.append((own, Ragged(np.zeros(len(own) + 1, np.int64), items, shapes, source_type=name)))
+            else:
+                empty = Table({each: Table({}, 0) for each in fields[own[0]] or ()}, 0)
+                parts.append((own, _lists(dims, name, lambda _, empty=empty: empty)))  # type: ignore[misc]
+        return mixed(len(objects), parts)
+
+    def _handles(self, objects: Objects, trail: Trail) -> Column:
+        """Such an object is only some numbers, which lead into a part of the file that is not documented."""
+        name, numbers = _class(objects), self._held(objects, trail).tolist()
+        texts = [
+            f"a MATLAB {name}, stored in #subsystem# under the handle {numbers[a:b]}"
+            for a, b in pairwise(offsets_of(objects.counts).tolist())
+        ]
+        return text_column(texts, "description", name)
+
+    def groups(self, objects: Objects, names: list[str], links: Indices, trail: Trail) -> Column:
+        if not _class(objects):
+            return super().groups(objects, names, links, trail)
+        links, others = self.resolved(objects, links)
+        if others:
+            raise Unreadable("it has a link that leads nowhere or to another file, which MATLAB never writes")
+        heights, (orders, ordered) = self._values(objects, _SPARSE), numbered(self._values(objects, _FIELDS))
+        is_sparse, is_array = np.array([each is not None for each in heights]), self._is_array(links)
+        parts: list[Part] = []
+        for own in classes(is_sparse, is_array, ordered):
+            fields = {
+                each: links[own, names.index(each)] for each in _ordered(names, orders[ordered[own[0]]])
+            }
+            if is_sparse[own[0]]:
+                column = self._sparse(_class(objects), [heights[at] for at in own], fields, trail[own])
+            elif is_array[own[0]]:
+                column = self._struct_arrays(_class(objects), fields, trail[own])
+            else:
+                columns = {name: self.members(each, trail[own]) for name, each in fields.items()}
+                column = Table(columns, len(own), source_type=_class(objects))
+            parts.append((own, column))
+        return mixed(len(objects), parts)
+
+    def _values(self, objects: Objects, name: str) -> list[Any]:
+        """An attribute of each object, or None. Names of fields are stored as lists of characters."""
+        found = {owner: value for _, owner, value in attributes.values(self, objects.scan, [name])}
+        values = [found.get(row) for row in objects.rows.tolist()]
+        if name == _FIELDS:
+            return [tuple(map(_field_name, each)) if isinstance(each, list) else None for each in values]
+        return values
+
+    def _is_array(self, links: Indices) -> NDArray[np.bool_]:
+        """The fields of a struct array are arrays of references that have no class."""
+        found = np.zeros(len(links), bool)
+        for each in self.scan(links[:, 0].copy()) if links.size else ():
+            found[each.rows] = each.datatype.family == "reference" and not _class(each) and each.rank > 0
+        return found
+
+    def _struct_arrays(self, name: str, fields: dict[str, Indices], trail: Trail) -> Column:
+        scans = [self.scan(each) for each in fields.values()]
+        parts, kinds = [], np.empty((len(scans), len(trail.ancestors)), np.int64)
+        for kind, scan in zip(kinds, scans):
+            for place, each in enumerate(scan):
+                kind[each.rows] = place
+        for own in classes(*kinds):
+            alike = [dataclasses.replace(scan[kind[own[0]]], rows=own) for kind, scan in zip(kinds, scans)]
+            if any(each.what != "dataset" or not np.array_equal(each.dims, alike[0].dims) for each in alike):
+                raise Unreadable("the fields of a struct array differ in size")
+
+            def table(rows: Indices, alike: list[Objects] = alike, own: Indices = own) -> Column:
+                columns = [self.items(each[rows], trail[own[rows]]) for each in alike]
+                return Table(dict(zip(fields, columns)), len(columns[0]), source_type=name)
+
+            parts.append((own, _lists(alike[0].dims, name, table)))
+        return mixed(len(kinds[0]), parts)
+
+    def _sparse(self, name: str, heights: list[Any], fields: dict[str, Indices], trail: Trail) -> Column:
+        """Compressed columns are the compressed rows of the transpose, which is what reversed dims mean."""
+        count = len(heights)
+        if "jc" not in fields or name not in _NUMBERS or not all(isinstance(each, int) for each in heights):
+            raise Unreadable("it is marked as sparse, but is not stored so")
+        pointers = _vectors(collect(self.members(fields["jc"], trail)))
+        indptr, offsets = _integers(pointers.items).astype(np.int64), np.asarray(pointers.offsets)
+        falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
+        if not pointers.lengths.all() or indptr[offsets[:-1]].any() or not np.isin(falls, offsets).all():
+            raise Unreadable("the column pointers of a sparse array are out of order")
+        counts = indptr[offsets[1:] - 1]
+
+        def part(key: str, dtype: str, change: Any) -> Column:
+            """With no entries, MATLAB leaves these out."""
+            rows = Ragged(np.zeros(count + 1, np.int64), Dense(np.empty(0, dtype)))
+            rows = _vectors(self.members(fields[key], trail)) if key in fields else rows
+            if count == 1 and counts[0] < len(rows.items):
+                rows = Ragged(offsets_of(counts), sliced(rows.items, 0, int(counts[0])))
+            if not np.array_equal(rows.lengths, counts):
+                raise Unreadable("the parts of a sparse array differ in length")
+            return rows._with(items=transformed(rows.items, change))
+
+        columns = {
+            "dims": Dense(np.column_stack([pointers.lengths - 1, heights]).astype(np.int64), (1,)),
+            "data": part("data", _NUMBERS[name], _logical if name == "logical" else lambda each: each),
+            "indices": part("ir", "i8", lambda each: Dense(_integers(each).astype(np.int64))),
+            "indptr": Ragged(offsets, Dense(indptr)),
+        }
+        return Table(columns, count, "sparse", source_type=f"sparse {name}")
+
+
+def _class(objects: Objects) -> str:
+    name = objects.marks.get(_CLASS, b"").decode(errors="surrogateescape")[:LONGEST_TYPE]
+    return "double" if name == "canonical empty" else name
+
+
+def _field_name(value: Any) -> str:
+    return "".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _ordered(names: list[str], listed: tuple[str, ...] | None) -> list[str]:
+    """HDF5 sorts a struct's fields, so MATLAB lists them in their own order."""
+    return list(listed) if listed and sorted(listed) == sorted(names) else names
+
+
+def _integers(column: Column) -> NDArray[Any]:
+    held = collect(column)
+    if not isinstance(held, Dense) or held.block.ndim != 1 or held.dtype.kind not in "biu":
+        raise Unreadable("it does not hold the integers that its MATLAB class needs")
+    return np.asarray(held)
+
+
+def _logical(column: Column) -> Column:
+    return Dense(_integers(column) != 0)
+
+
+def _vectors(column: Column) -> Ragged:
+    mask, parts = take_apart(column)
+    rows = parts[0][1] if mask is None and len(parts) == 1 else collect(column)
+    if type(rows) is not Ragged:
+        raise Unreadable("the parts of a sparse array are not vectors")
+    return rows
+
+
+def _lists(dims: Indices, name: str, items: Callable[[Indices], Column]) -> Column:
+    """Cell or struct arrays. One row or column of them is a plain list, and so is an empty one."""
+    counts, parts = dims.prod(axis=1), []
+    is_list = ((dims != 1).sum(axis=1) < 2) | (counts == 0)
+    for own in classes(is_list):
+        shapes = None if is_list[own[0]] else dims[own]
+        parts.append((own, Ragged(offsets_of(counts[own]), items(own), shapes, source_type=name)))
+    return mixed(len(dims), parts)
+
+
+def _chars(dims: Indices, codes: NDArray[Any]) -> Column:
+    """One row of characters is a string, and any other array is its rows as strings."""
+    dims = dims if dims.shape[1] > 1 else np.column_stack([dims, np.ones(len(dims), np.int64)])
+    whole = Ranges(offsets_of(dims.prod(axis=1))[:-1], dims.prod(axis=1))
+    is_string, parts = (dims[:, -1] * dims[:, :-2].prod(axis=1) <= 1), []
+    for own in classes(is_string):
+        if is_string[own[0]]:
+            units = codes if len(own) == len(dims) else codes[whole[own].indices()]
+            parts.append((own, _text(units, whole.lengths[own])))
+            continue
+        pages = [codes[whole.starts[at] : whole.stops[at]].reshape(dims[at]).swapaxes(-1, -2) for at in own]
+        shapes = np.delete(dims[own], -2, axis=1)
+        counts = shapes.prod(axis=1)
+        lines = _text(np.concatenate([each.reshape(-1) for each in pages]), dims[own, -2].repeat(counts))
+        shaped = shapes if shapes.shape[1] > 1 else None
+        parts.append((own, Ragged(offsets_of(counts), lines, shaped, source_type="char")))
+    return mixed(len(dims), parts)
+
+
+def _text(units: NDArray[Any], lengths: Indices) -> Text:
+    """UTF-16, or UTF-32 as Python's writers store it. Half a surrogate pair is kept, as invalid UTF-8."""
+    offsets = offsets_of(lengths)
+    if units.itemsize == 1 or units.max(initial=0) < 0x80:
+        return Text(offsets, Dense(units.astype(np.uint8)), source_type="char")
+    codec = f"utf-{8 * units.itemsize}-le"
+    try:
+        rows = [units[a:b].tobytes().decode(codec, "surrogatepass") for a, b in pairwise(offsets.tolist())]
+    except (UnicodeError, LookupError):
+        raise Unreadable("its characters are not Unicode") from None
+    return text_column([row.encode(errors="surrogatepass") for row in rows], "string", "char")

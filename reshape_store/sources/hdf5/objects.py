@@ -1,0 +1,282 @@
+"""Sort the objects at some addresses into classes that can each be decoded as one column."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import Shape
+from reshape_store.columns.ranges import Bytes, Indices
+from reshape_store.errors import Unreadable
+from reshape_store.sources.h5format.block import Block, classes, numbered
+from reshape_store.sources.h5format.cursor import Cursor, Malformed
+from reshape_store.sources.h5format.datatypes import Datatype, parse_datatype
+from reshape_store.sources.h5format.links import Links, read_links
+from reshape_store.sources.h5format.messages import Kind, Messages, shared_message
+from reshape_store.sources.h5format.volume import Volume
+
+_MOST_RANK = 32
+# The rank of a dataspace that has no elements at all.
+NO_DATA = -1
+
+
+class Storage(IntEnum):
+    PLAIN = 1
+    CHUNKED = 2
+    VIRTUAL = 3
+    EXTERNAL = 4
+    UNWRITTEN = 5
+
+
+@contextmanager
+def damage() -> Iterator[None]:
+    """Bulk reading has no test for each field: one that lies outside its block fails as an index."""
+    try:
+        yield
+    except Malformed as error:
+        raise Unreadable(str(error)) from None
+    except IndexError as error:
+        raise Unreadable("its metadata points outside itself, so the file is damaged") from error
+
+
+@functools.lru_cache(1024)
+def datatype_of(message: bytes) -> Datatype:
+    return parse_datatype(Cursor(message))
+
+
+class Attribute(NamedTuple):
+    """One attribute of the objects that have it with the same type and shape."""
+
+    name: str
+    datatype: Datatype
+    dims: Shape | None
+    owners: Indices
+    raw: Bytes  # Owners by bytes.
+
+
+class Scan:
+    """The headers at some addresses, and what is in them."""
+
+    def __init__(self, volume: Volume, addresses: Indices) -> None:
+        self.volume = volume
+        self.addresses = addresses
+        self.messages = Messages(volume, addresses)
+        self.block = self.messages.block
+        self.spaces, self.layouts = self.messages.one(Kind.DATASPACE), self.messages.one(Kind.LAYOUT)
+        self._inside = 0
+
+    def classes(self, marks: Collection[str] = ()) -> list["Objects"]:
+        """`marks` are the attributes in which the objects of a class must agree. Their values are plain."""
+        block, messages = self.block, self.messages
+        coded = [messages.one(kind) for kind in (Kind.DATATYPE, Kind.FILTERS)]
+        (datatypes, typed), (_, filtered) = (block.distinct(each.at, each.sizes) for each in coded)
+        is_dataset = self.layouts.sizes > 0
+        if (is_dataset & ((self.spaces.sizes == 0) | (coded[0].sizes == 0))).any():
+            raise Malformed("it has data but no shape or no datatype, so the file is damaged")
+        is_group = (messages.one(Kind.SYMBOL_TABLE).sizes > 0) | (messages.one(Kind.LINK_INFO).sizes > 0)
+        if (~is_group & (coded[0].sizes == 0)).any():
+            raise Malformed("it is neither a dataset nor a group, so the file is damaged")
+        ranks, self.dims_at = _dataspaces(block, self.spaces.at[is_dataset], is_dataset)
+        storage = np.where(is_dataset, self._storage(is_dataset), 0)
+        values, marked = self._marks(marks)
+        found = []
+        for rows in classes(typed, filtered, ranks, storage, messages.committed, *marked.values()):
+            first = rows[0]
+            found.append(
+                Objects(
+                    self,
+                    rows,
+                    "dataset" if is_dataset[first] else "group" if is_group[first] else "datatype",
+                    datatype_of(datatypes[typed[first]]) if datatypes[typed[first]] else _NO_TYPE,
+                    int(ranks[first]),
+                    int(storage[first]),
+                    {name: values[codes[first]] for name, codes in marked.items() if codes[first] >= 0},
+                )
+            )
+        return found
+
+    def _storage(self, is_dataset: NDArray[np.bool_]) -> Indices:
+        """Also notes where plain data lies. The oldest layouts give no size for it, which is noted as -1."""
+        block, at, volume = self.block, self.layouts.at, self.volume
+        word = block.number(at, 4)
+        versions, is_old = word & 0xFF, word & 0xFF < 3
+        kinds = np.where(is_old, word >> 16, word >> 8) & 0xFF
+        if (is_dataset & ((versions > 5) | (kinds > 3))).any():
+            raise Malformed("its layout is of an unknown kind")
+        addresses = block.address(np.where(is_old, at + 8, at + 2), volume.address_width)
+        self.starts = volume.ranges(addresses, 0).starts
+        self.sizes = np.where(is_old, -1, block.number(at + 2 + volume.address_width, volume.length_width))
+        storage = np.where((kinds == 1) & (addresses == -1), Storage.UNWRITTEN, np.maximum(kinds, 1))
+        if len(inside := np.flatnonzero(is_dataset & (kinds == 0))):
+            word, old = word[inside], is_old[inside]
+            skip = np.where(old, 12 + 4 * (word >> 8 & 0xFF), 4)
+            self.sizes[inside] = np.where(old, block.number(at[inside] + skip - 4, 4), word >> 16)
+            if (skip + self.sizes[inside] > self.layouts.sizes[inside]).any():
+                raise Malformed("its data runs past the end of its header, so the file is damaged")
+            self.starts[inside] = self.messages.in_file(at[inside]) + skip
+            self._inside = int(self.sizes[inside].sum())
+        storage[self.messages.all(Kind.EXTERNAL).owners] = Storage.EXTERNAL
+        return storage
+
+    def _marks(self, marks: Collection[str]) -> tuple[list[bytes], dict[str, Indices]]:
+        numbers: dict[bytes, int] = {}
+        marked: dict[str, Indices] = {}
+        for each in self.attributes(marks) if marks else ():
+            size, count = each.raw.shape[1], len(each.owners)
+            values, codes = Block(each.raw.reshape(-1)).distinct(
+                np.arange(count) * size, np.full(count, size)
+            )
+            if each.datatype.family == "long text":
+                pointers = np.frombuffer(b"".join(values), np.uint8).reshape(len(values), size)
+                places = self.volume.locate(pointers[:, : each.datatype.size], 1)
+                values = Block(self.volume.windows.gather(places)).texts(places.offsets[:-1], places.lengths)
+            known = np.array([numbers.setdefault(value.strip(b"\0"), len(numbers)) for value in values])
+            marked.setdefault(each.name, np.full(len(self.addresses), -1))[each.owners] = known[codes]
+        return list(numbers), marked
+
+    def attributes(
+        self, names: Collection[str] | None = None, but: Collection[str] = ()
+    ) -> Iterator[Attribute]:
+        for name, bodies, flags, owners, at, room in self._attribute_heads:
+            if name in but or (names is not None and name not in names):
+                continue
+            parts = zip(bodies, (Kind.DATATYPE, Kind.DATASPACE), (flags & 1, flags & 2))
+            datatype_message, space = (
+                shared_message(self.volume, kind, body)[0] if is_shared else body
+                for body, kind, is_shared in parts
+            )
+            datatype, dims = datatype_of(datatype_message), _shape(space, self.volume.length_width)
+            size = 0 if dims is None else math.prod(dims) * datatype.size
+            if size > room:
+                raise Malformed(f"its attribute {name!r} has the wrong size for its shape")
+            yield Attribute(name, datatype, dims, owners, self.block.rows(at, size))
+
+    @functools.cached_property
+    def _attribute_heads(self) -> list[tuple[str, list[bytes], int, Indices, Indices, int]]:
+        """Each name with its type and shape; and whose it is, where its data is, and the room for that."""
+        block, found = self.block, self.messages.all(Kind.ATTRIBUTE)
+        if not len(found):
+            return []
+        word = block.number(found.at, 8)
+        versions, sizes = word & 0xFF, [word >> shift & 0xFFFF for shift in (16, 32, 48)]
+        sizes = [np.where(versions == 1, each + 7 & ~7, each) for each in sizes]
+        lengths = 8 + (versions == 3) + sizes[0] + sizes[1] + sizes[2]
+        if (lengths > found.sizes).any():
+            raise Malformed("an attribute runs past the end of its message, so the file is damaged")
+        texts, codes = block.distinct(found.at, lengths)
+        heads = []
+        for rows in classes(codes):
+            text = texts[codes[rows[0]]]
+            cursor = Cursor(text, 9 if text[0] == 3 else 8)
+            name, *parts = (cursor.take(int(each[rows[0]])) for each in sizes)
+            place = found.owners[rows], found.at[rows] + len(text), int(found.sizes[rows].min()) - len(text)
+            heads.append((Cursor(name).name(), parts, text[1] if text[0] > 1 else 0, *place))
+        return heads
+
+    def is_relation(self) -> NDArray[np.bool_]:
+        """NWB refers to whole time series and devices to say what a row belongs to, not to hold them."""
+        found = np.zeros(len(self.addresses), bool)
+        for each in self.attributes(["neurodata_type"]):
+            found[each.owners] = True
+        return found
+
+    @property
+    def overhead(self) -> int:
+        """The bytes of the headers, without the data that is in them."""
+        return self.messages.header_bytes - self._inside
+
+    @functools.cached_property
+    def links(self) -> Links:
+        return read_links(self.messages)
+
+
+_NO_TYPE = Datatype("opaque", 0)
+
+
+def _dataspaces(block: Block, at: Indices, is_dataset: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+    """Each object's rank, and where its dims are."""
+    word, (ranks, dims_at) = block.number(at, 4), np.zeros((2, len(is_dataset)), np.int64)
+    is_old = word & 0xFF == 1
+    ranks[is_dataset] = np.where(~is_old & (word >> 24 == 2), NO_DATA, word >> 8 & 0xFF)
+    dims_at[is_dataset] = at + np.where(is_old, 8, 4)
+    if (ranks > _MOST_RANK).any():
+        raise Malformed(f"it has more than {_MOST_RANK} dimensions")
+    return ranks, dims_at
+
+
+def _shape(message: bytes, width: int) -> Shape | None:
+    cursor = Cursor(message)
+    version, rank, _, kind = cursor.take(8 if message[0] == 1 else 4)[:4]
+    return None if version > 1 and kind == 2 else tuple(cursor.number(width) for _ in range(rank))
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Datasets that differ only in their shapes and their data; or groups; or named datatypes."""
+
+    scan: Scan
+    rows: Indices  # Their places in the scan, rising.
+    what: Literal["dataset", "group", "datatype"]
+    datatype: Datatype
+    rank: int
+    storage: int
+    marks: dict[str, bytes]
+    is_empty: bool = False  # Whether the dims are all 0, whatever is stored.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Indices) -> "Objects":
+        return dataclasses.replace(self, rows=self.rows[which])
+
+    @property
+    def addresses(self) -> Indices:
+        return self.scan.addresses[self.rows]
+
+    @functools.cached_property
+    def dims(self) -> Indices:
+        """Objects by rank."""
+        if self.is_empty:
+            return np.zeros((len(self), self.rank), np.int64)
+        dims = self.scan.block.number(self._dims_at, self.scan.volume.length_width)
+        most = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
+        if most * max(1, self.datatype.size) > 2**61:
+            raise Malformed("it claims a shape that no array can have")
+        return dims
+
+    @property
+    def limits(self) -> Indices:
+        """The most that each dimension may become, or -1."""
+        block, width = self.scan.block, self.scan.volume.length_width
+        has_limits = block.number(self.scan.spaces.at[self.rows] + 2, 1) & 1
+        return block.address(self._dims_at + (has_limits * width * self.rank)[:, None], width)
+
+    @property
+    def _dims_at(self) -> Indices:
+        return self.scan.dims_at[self.rows, None] + self.scan.volume.length_width * np.arange(self.rank)
+
+    @functools.cached_property
+    def counts(self) -> Indices:
+        return np.asarray(self.dims.prod(axis=1) * (self.rank != NO_DATA))
+
+    def messages(self, kind: Kind) -> list[bytes]:
+        found = self.scan.messages.one(kind)
+        return self.scan.block.texts(found.at[self.rows], found.sizes[self.rows])
+
+    def families(self) -> Iterator[tuple[Indices, list[str], Indices]]:
+        """The groups that have the same names: their places here, the names, and groups by links."""
+        links = self.scan.links
+        starts, stops = (np.searchsorted(links.owners, self.rows, side) for side in ("left", "right"))
+        families, codes = numbered([tuple(links.names[a:b]) for a, b in zip(starts.tolist(), stops.tolist())])
+        for own in classes(codes):
+            names = families[codes[own[0]]]
+            if len(set(names)) < len(names):
+                raise Malformed("two of its members have one name, so the file is damaged")
+            yield own, list(names), links.addresses[starts[own, None] + np.arange(len(names))]

@@ -1,0 +1,132 @@
+"""From names to objects, through soft and external links; and from objects back to their names."""
+
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from reshape_store.columns.column import Column, Reference
+from reshape_store.columns.ragged import Text, text_column
+from reshape_store.columns.ranges import Indices
+from reshape_store.errors import Unreadable
+from reshape_store.sources.batching import address_batches
+from reshape_store.sources.h5format.links import Links, Symbolic
+from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.hdf5.objects import Scan, damage
+
+if TYPE_CHECKING:
+    from reshape_store.sources.hdf5.decoder import Decoder
+
+# As in the HDF5 library.
+_MOST_LINKS = 16
+
+
+class Target(NamedTuple):
+    decoder: "Decoder"
+    address: int
+
+
+class Unreachable(Exception):
+    """Says why, as the end of a sentence about a file or a link."""
+
+
+def beside(folder: Path, origin: Path, name: str) -> Path:
+    """The file that `origin` names, which must lie in `folder`, the source's own."""
+    path = origin.parent / name
+    if Path(name).is_absolute() and not os.path.lexists(path):
+        path = origin.parent / path.name  # As HDF5 does, for files that were moved together.
+    path = Path(os.path.realpath(path))
+    if not path.is_relative_to(folder):
+        raise Unreachable("lies outside the source's folder, so it is not read")
+    if not os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
+        raise Unreachable("is missing")
+    return path
+
+
+class _References(Text):
+    def _decode(self, data: bytes) -> Reference:
+        return Reference(super()._decode(data))
+
+
+class Paths:
+    def __init__(self, decoder: "Decoder") -> None:
+        self._decoder = decoder
+        self._groups: dict[int, dict[str, int | Symbolic]] = {}
+        self._names = {decoder.volume.root: "/"}
+        self._search = self._name_all()
+        self._lock = threading.RLock()
+
+    def resolve(self, group: int, link: Symbolic) -> Target | str:
+        """Where a link in a group leads, or else its description."""
+        if link.path is None:
+            return "a link of a kind that its writer defined"
+        try:
+            return self.follow(group, link, [0])
+        except Unreachable as cause:
+            return f"a link to {link.file}{':' if link.file else ''}{link.path}, which {cause}"
+
+    def follow(self, group: int, link: Symbolic, followed: list[int]) -> Target:
+        followed[0] += 1
+        if followed[0] > _MOST_LINKS:
+            raise Unreachable(f"leads through more than {_MOST_LINKS} other links")
+        if link.path is None:
+            raise Unreachable("leads to a link of a kind that its writer defined")
+        decoder = self._decoder.files.linked(self._decoder, link.file) if link.file else self._decoder
+        at = Target(decoder, decoder.volume.root if link.file or link.path.startswith("/") else group)
+        for name in link.path.split("/"):
+            if name not in ("", "."):
+                member = at.decoder.paths._members(at.address).get(name)
+                if member is None:
+                    raise Unreachable("is missing")
+                if isinstance(member, Symbolic):
+                    at = at.decoder.paths.follow(at.address, member, followed)
+                else:
+                    at = Target(at.decoder, member)
+        return at
+
+    def _members(self, group: int) -> dict[str, int | Symbolic]:
+        if group not in self._groups:
+            links = Scan(self._decoder.volume, np.array([group])).links
+            targets = (each if each > 0 else links.symbolic[-1 - each] for each in links.addresses.tolist())
+            self._groups[group] = dict(zip(links.names, targets))
+        return self._groups[group]
+
+    def column(self, addresses: Indices) -> Column:
+        """The paths of objects. One that has none is told by its address."""
+        wanted = addresses.tolist()
+        with self._lock:
+            missing = set(wanted) - self._names.keys()
+            while missing and next(self._search, False):
+                missing = {each for each in missing if each not in self._names}
+        text = text_column([self._names.get(each) or f"@{each}" for each in wanted])
+        return _References(text.offsets, text.items, source_type="reference")
+
+    def _name_all(self) -> Iterator[bool]:
+        """Breadth first, so that an object gets its shortest name, and only as far as is asked for."""
+        volume = self._decoder.volume
+        found = [volume.root]
+        while found:
+            level, found = np.unique(found), []
+            for start, stop in address_batches(level, volume.reading):
+                for addresses, links in _readable_links(volume, level[start:stop]):
+                    owners = addresses[links.owners].tolist()
+                    for owner, name, address in zip(owners, links.names, links.addresses.tolist()):
+                        if address > 0 and address not in self._names:
+                            self._names[address] = f"{self._names[owner].rstrip('/')}/{name}"
+                            found.append(address)
+                yield True
+
+
+def _readable_links(volume: Volume, addresses: Indices) -> Iterator[tuple[Indices, Links]]:
+    """Damage elsewhere in the file must not stop the search for a name. It is reported where it is met."""
+    try:
+        with damage():
+            links = Scan(volume, addresses).links
+    except Unreadable:
+        for half in np.array_split(addresses, 2) if len(addresses) > 1 else ():
+            yield from _readable_links(volume, half)
+    else:
+        yield addresses, links

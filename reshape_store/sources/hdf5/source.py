@@ -1,0 +1,76 @@
+"""Open an HDF5 file, and the files beside it that it leads to."""
+
+import os
+import threading
+from pathlib import Path
+
+from reshape_store.errors import Error, Unreadable
+from reshape_store.fs.files import File
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.h5format.volume import Volume, find_superblock
+from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.entries import open_object
+from reshape_store.sources.hdf5.jld import JldDecoder
+from reshape_store.sources.hdf5.library import USES
+from reshape_store.sources.hdf5.matlab import MatlabDecoder
+from reshape_store.sources.hdf5.paths import Unreachable, beside
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Members
+
+# What a format writes at the start of the user block.
+_DECODERS = {b"MATLAB ": MatlabDecoder, b"Julia data file (HDF5)": JldDecoder, b"": Decoder}
+
+
+class Hdf5Source:
+    def __init__(self, file: File, start: bytes, base: int, reading: Reading) -> None:
+        reading.counts[USES] += 0
+        self._decoder = Files(file.path, reading).add(file, start, base)
+        self.format = self._decoder.format
+
+    def root(self) -> Members:
+        volume = self._decoder.volume
+        try:
+            root = open_object(self._decoder, volume.root, Trail.start())
+        except Unreadable as error:
+            raise Error(f"{volume.file.path}: its root group cannot be read: {error.args[0]}") from None
+        if not isinstance(root, Members):
+            raise Error(f"{volume.file.path}: its root is not a group, so the file is damaged")
+        return root
+
+
+class Files:
+    """Each file is opened once, however many links lead to it."""
+
+    def __init__(self, source: Path, reading: Reading) -> None:
+        self._folder = Path(os.path.realpath(source.parent))
+        self._reading = reading
+        self._decoders: dict[Path, Decoder] = {}
+        self._data: dict[Path, File] = {}
+        self._lock = threading.Lock()
+
+    def add(self, file: File, start: bytes, base: int) -> Decoder:
+        kind = next(each for signature, each in _DECODERS.items() if start.startswith(signature))
+        decoder = self._decoders[Path(os.path.realpath(file.path))] = kind(
+            Volume(file, base, self._reading), self
+        )
+        return decoder
+
+    def linked(self, origin: Decoder, name: str) -> Decoder:
+        path = beside(self._folder, origin.volume.file.path, name)
+        with self._lock:
+            if path not in self._decoders:
+                file = self._reading.open(path)
+                if (base := find_superblock(file, start := file.read(0, 1024))) is None:
+                    raise Unreachable("is not an HDF5 file")
+                self.add(file, start, base)
+            return self._decoders[path]
+
+    def data(self, origin: Decoder, name: str) -> File:
+        try:
+            path = beside(self._folder, origin.volume.file.path, name)
+        except Unreachable as cause:
+            raise Unreadable(f"its data is in the external file {name!r}, which {cause}") from None
+        with self._lock:
+            if path not in self._data:
+                self._data[path] = self._reading.open(path)
+            return self._data[path]

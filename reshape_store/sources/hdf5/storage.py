@@ -1,0 +1,113 @@
+"""The bytes of datasets that are not simply one range of the file."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from reshape_store.columns.ranges import Bytes, Ranges, offsets_of
+from reshape_store.errors import Unreadable
+from reshape_store.fs.files import File, pieces
+from reshape_store.sources.following import Piece, runs
+from reshape_store.sources.h5format.cursor import Cursor
+from reshape_store.sources.h5format.links import local_heaps, terminated
+from reshape_store.sources.h5format.messages import Kind
+from reshape_store.sources.hdf5.objects import Objects
+
+
+class Assembled(ABC):
+    """Small datasets are read whole, several at a time, and a long one in pieces."""
+
+    def __init__(self, objects: Objects) -> None:
+        self.sizes = objects.counts * objects.datatype.size
+        self.offsets = offsets_of(self.sizes)
+        self.total = self.cost = int(self.offsets[-1])
+
+    @abstractmethod
+    def whole(self, first: int, last: int) -> Bytes:
+        """These datasets, end to end."""
+
+    @abstractmethod
+    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
+        """Bounds count from the start of this dataset."""
+
+    def read(self) -> Bytes:
+        return self.whole(0, len(self.sizes))
+
+    def pieces(self, start: int, stop: int, step: int) -> Iterator[Piece]:
+        for first, last in runs(self.sizes, step):
+            begin = int(self.offsets[first])
+            low, high = max(start, begin), min(stop, int(self.offsets[last]))
+            if low < high and self.sizes[first] > step:
+                for a, b, job in self.long(first, low - begin, high - begin, step):
+                    yield begin + a, begin + b, job
+            elif low < high:
+                yield low, high, part(functools.partial(self.whole, first, last), low - begin, high - begin)
+
+
+def part(job: Callable[[], Bytes], start: int, stop: int) -> Callable[[], Bytes]:
+    return lambda: job()[start:stop]
+
+
+class Ranged(Assembled):
+    """Any range of a dataset is as quick to read as any other."""
+
+    def __init__(self, objects: Objects, read: Callable[[int, int, int], Bytes]) -> None:
+        """`read` takes a dataset's place, and the bounds of the bytes."""
+        super().__init__(objects)
+        self._range = read
+
+    def whole(self, first: int, last: int) -> Bytes:
+        return np.concatenate([self._range(row, 0, int(self.sizes[row])) for row in range(first, last)])
+
+    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
+        for at in range(start, stop, step):
+            yield at, min(at + step, stop), functools.partial(self._range, row, at, min(at + step, stop))
+
+
+def fill_values(objects: Objects) -> list[Bytes]:
+    """The element that stands where nothing was written."""
+
+    @functools.cache
+    def value(new: bytes, old: bytes) -> Bytes:
+        cursor, is_defined = Cursor(new or old), bool(old)
+        if new:
+            is_defined = bool(cursor.take(4)[3] if new[0] < 3 else cursor.take(2)[1] & 32)
+        data = cursor.take(cursor.number(4) % 0xFFFFFFFF) if is_defined else b""
+        if len(data) not in (0, size):
+            raise Unreadable("its fill value has the wrong size, so the file is damaged")
+        return np.frombuffer(data, np.uint8) if data else np.broadcast_to(np.uint8(0), size)
+
+    size = objects.datatype.size
+    return list(map(value, objects.messages(Kind.FILL), objects.messages(Kind.OLD_FILL)))
+
+
+def unwritten(objects: Objects) -> Ranged:
+    fills = fill_values(objects)
+    return Ranged(objects, lambda row, start, stop: np.tile(fills[row], (stop - start) // len(fills[row])))
+
+
+def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
+    """Data in parts of other files. As in HDF5, what lies past the end of one is zeros."""
+    volume, listed = objects.scan.volume, []
+    for message, size in zip(objects.messages(Kind.EXTERNAL), objects.counts * objects.datatype.size):
+        cursor = Cursor(message, 6)
+        count, heap = cursor.number(2), volume.address(cursor)
+        fields = [min(volume.length(cursor), 1 << 60) for _ in range(3 * count)]
+        names, starts, lengths = np.array(fields, np.int64).reshape(-1, 3).T
+        places = Ranges(starts, np.minimum(lengths, size))
+        if places.total < size:
+            raise Unreadable("its external files hold less than its shape says")
+        block, at, _ = local_heaps(volume, np.array([heap]))
+        used = names[: places.cut(0, size)[0].stop]
+        listed.append((list(map(open_file, terminated(block, at + used))), places))
+
+    def read(row: int, start: int, stop: int) -> Bytes:
+        (files, places), data = listed[row], np.zeros(stop - start, np.uint8)
+        which, wanted = places.cut(start, stop)
+        for file, begin, length, at in zip(files[which], wanted.starts, wanted.lengths, wanted.offsets):
+            file.read_all(pieces(int(begin), data[at:][: max(0, min(length, file.size - begin))].data))
+        return data
+
+    return Ranged(objects, read)
