@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reshape_store.columns.arrays import Shape
-from reshape_store.columns.ranges import Indices
+from reshape_store.columns.ranges import Indices, Ranges
 from reshape_store.sources.h5format.block import Block
 from reshape_store.sources.h5format.cursor import Cursor, Malformed
 from reshape_store.sources.h5format.trees import new_records, old_entries
@@ -77,7 +77,7 @@ def chunk_table(volume: Volume, chunkings: list[Chunking], dims: Indices, limits
     owners = table[:, OWNER]
     crosses = ((table[:, GRID:] + 1) * edges[owners] > dims[owners]).any(axis=1)
     table[crosses & ~np.array([each.packs_edges for each in chunkings])[owners], MASK] = UNFILTERED
-    return table[np.lexsort([*table[:, GRID:].T[::-1], owners])]
+    return table.take(np.lexsort([*table[:, GRID:].T[::-1], owners]), axis=0)
 
 
 def _new_index(volume: Volume, chunking: Chunking, limits: list[int]) -> list[Indices]:
@@ -98,8 +98,8 @@ def _new_index(volume: Volume, chunking: Chunking, limits: list[int]) -> list[In
         columns = [chunking.address + numbers * chunking.nbytes, *same]
     else:
         size, pages = (_fixed if chunking.kind == _FIXED else _extensible)(volume, chunking.address)
-        numbers = np.concatenate([[0][:0], *(first + np.arange(len(data) // size) for first, data in pages)])
-        numbers = numbers.astype(np.int64)
+        spans = np.array([(first, len(data) // size) for first, data in pages], np.int64).reshape(-1, 2)
+        numbers = Ranges(*spans.T).indices()
         block = Block(*(np.frombuffer(data, np.uint8) for _, data in pages))
         columns = _entries(volume, chunking, block, np.arange(len(numbers)) * size, size)
     grid = [numbers] * rank

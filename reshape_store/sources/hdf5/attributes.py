@@ -34,16 +34,13 @@ def values(
         ]
         return mixed(len(addresses), parts)
 
-    cells, reading = Cells(decoder, paths), decoder.reading
+    cells, reading = Cells(decoder, paths, tallied=()), decoder.reading
     for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
         found = [None] * len(owners)
         if dims is not None and datatype.size:
             count = len(owners) * math.prod(dims)
-            # An attribute's pointers are no part of what makes its variable slow to read.
-            tally = reading.objects, reading.overhead
             trail = Trail.start().repeat(count).anew(reading)
             column = collect(cells.column(datatype, raw.reshape(count, datatype.size), trail))
-            reading.objects, reading.overhead = tally
             found = to_attribute(column._with(source_shape=(len(owners), *dims)))
         yield from ((name, owner, value) for owner, value in zip(owners.tolist(), found))
 

@@ -42,6 +42,8 @@ class Cells:
 
     decoder: "Decoder"
     follow: Follow
+    # The values in heaps that count as objects, and so as a cause of slowness.
+    tallied: tuple[Family, ...] = ("list", "long text")
 
     def items(self, datatype: Datatype, contents: Contents, counts: Indices, trail: Trail) -> Column:
         """The elements of some datasets or heap objects, end to end."""
@@ -115,7 +117,7 @@ class Cells:
 
         def rows(start: int, stop: int, trail: Trail) -> Column:
             places = volume.locate(raw[start:stop], element.size)
-            reading.objects += stop - start
+            reading.objects += (stop - start) * (datatype.family in self.tallied)
             contents = Extents(volume.windows, places, places.lengths)
             items, offsets = (
                 self.items(element, contents, counts[start:stop], trail),
@@ -146,7 +148,7 @@ def _enum(raw: Bytes, datatype: Datatype) -> Column:
     if datatype.element.family not in ("int", "uint"):
         raise Unreadable("its enum is not based on integers")
     if set(datatype.labels) == _BOOLEAN:
-        return Dense(raw.any(axis=1))
+        return Dense(np.asarray(raw.any(axis=1)))
     return numbers(datatype.element, raw)._with(source_type=enum_name(datatype)[:LONGEST_TYPE])
 
 

@@ -1,6 +1,7 @@
 """Decode the objects of an HDF5 file a column at a time."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -41,7 +42,8 @@ class Decoder:
     marks: ClassVar[tuple[str, ...]] = ()
     own_attributes: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, volume: Volume, files: "Files") -> None:
+    def __init__(self, volume: Volume, files: "Files", number: int) -> None:
+        self._number = number  # Among the files that one source leads to.
         self.volume = volume
         self.reading = volume.reading
         self.files = files
@@ -54,10 +56,10 @@ class Decoder:
         return Scan(self.volume, addresses).classes(self.marks)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
-        return referenced(addresses, trail, self.reading, lambda *batch: self._targets(*batch, by_name=False))
+        return referenced(addresses, trail, self.reading, partial(self._targets, by_name=False))
 
     def members(self, addresses: Indices, trail: Trail) -> Column:
-        return referenced(addresses, trail, self.reading, lambda *batch: self._targets(*batch, by_name=True))
+        return referenced(addresses, trail, self.reading, partial(self._targets, by_name=True))
 
     def _targets(self, addresses: Indices, trail: Trail, by_name: bool) -> list[Part]:
         with damage():
@@ -106,14 +108,14 @@ class Decoder:
         links, others = self.resolved(objects, links)
 
         def follow(addresses: Indices, trail: Trail) -> Column:
-            parts = []
+            parts: list[Part] = []
             for rows in classes(np.minimum(addresses, 0)) if others else ():
                 target = others[-1 - addresses[rows[0]]] if addresses[rows[0]] < 0 else None
                 if isinstance(target, str):
                     parts.append((rows, text_column([target] * len(rows), "description", "link")))
                 elif target:
                     away = target.decoder.members(
-                        np.full(len(rows), target.address), entries.abroad(trail[rows])
+                        np.full(len(rows), target.address), self.abroad(trail[rows], target.decoder)
                     )
                     parts.append((rows, away))
                 else:
@@ -133,6 +135,10 @@ class Decoder:
             else:
                 links[row, column] = -1 - others.setdefault(target, len(others))
         return links, list(others)
+
+    def abroad(self, trail: Trail, other: "Decoder") -> Trail:
+        """The trail as another file sees it. The top bits of an address tell how far off its file is."""
+        return Trail(trail.ancestors + ((self._number - other._number) << 50), trail.allowance)
 
     def datatype(self, objects: Objects) -> Datatype:
         return objects.datatype

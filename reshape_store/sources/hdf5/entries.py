@@ -24,6 +24,9 @@ from reshape_store.sources.source import Entry, Members
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
 
+# HDF5 keeps this much of a dataset's chunks. Where those of one row fit, the next rows cost nothing more.
+_CHUNK_CACHE = 1 << 20
+
 
 def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
@@ -56,9 +59,10 @@ def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
     if datatype.family == "compound" and len(datatype.members) > 1 and not is_complex(datatype):
         _note_stride(decoder, "structured", datatype.size, len(datatype.members))
     if isinstance(contents, Chunks):
-        height, *edges = contents.chunkings[0].edges
-        if min(height, dims[0]) > 1 and any(edge < size for edge, size in zip(edges, dims[1:])):
-            _note_stride(decoder, "chunks", contents.chunkings[0].nbytes, min(height, dims[0]))
+        height, *edges = map(min, contents.chunkings[0].edges, dims)
+        is_cached = contents.total // dims[0] * height <= min(_CHUNK_CACHE, contents.total // 4)
+        if height > 1 and edges != dims[1:] and not is_cached:
+            _note_stride(decoder, "chunks", contents.chunkings[0].nbytes, height)
     is_cut = datatype.family == "enum" and len(enum_name(datatype)) > LONGEST_TYPE
     return as_stream(items)._with(
         source_shape=tuple(dims) if len(dims) > 1 else None,
@@ -100,11 +104,6 @@ def only_row(column: Column) -> Column:
     return as_stream(row.items)._with(source_shape=shape, source_type=row.source_type)
 
 
-def abroad(trail: Trail) -> Trail:
-    """Addresses in another file may equal those above, so these must not be taken for a cycle."""
-    return Trail(np.zeros_like(trail.ancestors) - 1, trail.allowance)
-
-
 def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Members:
     ((_, names, links),) = objects.families()
     if objects.addresses[0] == decoder.volume.root and decoder.hidden:
@@ -118,7 +117,7 @@ def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Members:
             return open_object(decoder, address, trail)
         if isinstance(target := others[-1 - address], str):
             return text_column([target], "description", "link")._with(source_shape=())
-        return open_object(*target, abroad(trail))
+        return open_object(*target, decoder.abroad(trail, target.decoder))
 
     return Members("group", names, member, _Bulk(decoder, addresses, trail))
 

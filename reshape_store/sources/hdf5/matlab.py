@@ -64,9 +64,9 @@ class MatlabDecoder(Decoder):
             return row
         assert isinstance(row, Table)
         indptr, indices, data = (entries.only_row(row.fields[each]) for each in ("indptr", "indices", "data"))
-        parts = (each._with(source_type="") for each in (indices, data))
+        indices, data = indices._with(source_type=""), data._with(source_type="")
         dims = tuple(row.fields["dims"][0].tolist())
-        return Sparse(np.asarray(collect(indptr)), *parts, dims, source_type=row.source_type)
+        return Sparse(np.asarray(collect(indptr)), indices, data, dims, source_type=row.source_type)
 
     def rows(self, objects: Objects, trail: Trail) -> Column:
         name = _class(objects)
@@ -98,7 +98,9 @@ class MatlabDecoder(Decoder):
         starts, fields = offsets_of(objects.counts), self._values(objects, _FIELDS)
         for own in classes(objects.counts, numbered(fields)[1]):
             dims = sizes[starts[own, None] + np.arange(objects.counts[own[0]])][:, ::-1]
-            if not dims.size or dims.all(axis=1).any() or (dims < 0).any():
+            # So does a struct with no fields, whatever its size.
+            is_full = dims.all(axis=1).any() and (name != "struct" or fields[own[0]])
+            if not dims.size or is_full or (dims < 0).any():
                 raise Unreadable("it is marked as empty, but its size is not")
             if name == "char":
                 parts.append((own, _chars(dims, np.empty(0, np.uint16))))
@@ -107,8 +109,8 @@ class MatlabDecoder(Decoder):
                 shapes = dims if dims.shape[1] > 1 else None
                 parts.append((own, Ragged(np.zeros(len(own) + 1, np.int64), items, shapes, source_type=name)))
             else:
-                empty = Table({each: Table({}, 0) for each in fields[own[0]] or ()}, 0)
-                parts.append((own, _lists(dims, name, lambda _, empty=empty: empty)))  # type: ignore[misc]
+                self.reading.spend(int(dims.prod(axis=1, dtype=float).sum()))
+                parts.append((own, _hollow(dims, name, fields[own[0]] or ())))
         return mixed(len(objects), parts)
 
     def _handles(self, objects: Objects, trail: Trail) -> Column:
@@ -250,11 +252,28 @@ def _lists(dims: Indices, name: str, items: Callable[[Indices], Column]) -> Colu
     return mixed(len(dims), parts)
 
 
+def _hollow(dims: Indices, name: str, fields: tuple[str, ...]) -> Column:
+    """Cell or struct arrays with no elements, or structs with no fields."""
+
+    def items(rows: Indices) -> Column:
+        count = int(dims[rows].prod(axis=1).sum())
+        return Table(
+            {each: Table({}, 0) for each in fields}, count, source_type=name if name != "cell" else ""
+        )
+
+    is_lone = (dims == 1).all(axis=1)
+    lone, arrays = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
+    return mixed(
+        len(dims), [(lone, items(lone)), (arrays, _lists(dims[arrays], name, lambda own: items(arrays[own])))]
+    )
+
+
 def _chars(dims: Indices, codes: NDArray[Any]) -> Column:
     """One row of characters is a string, and any other array is its rows as strings."""
     dims = dims if dims.shape[1] > 1 else np.column_stack([dims, np.ones(len(dims), np.int64)])
     whole = Ranges(offsets_of(dims.prod(axis=1))[:-1], dims.prod(axis=1))
-    is_string, parts = (dims[:, -1] * dims[:, :-2].prod(axis=1) <= 1), []
+    is_string = dims[:, -1] * dims[:, :-2].prod(axis=1) <= 1
+    parts: list[Part] = []
     for own in classes(is_string):
         if is_string[own[0]]:
             units = codes if len(own) == len(dims) else codes[whole[own].indices()]

@@ -68,7 +68,7 @@ def _narrow_floats(words: NDArray[np.uint64], bits: Bits) -> NDArray[Any]:
     is_special = exponents == (1 << bits.exponent_length) - 1
     values[is_special] = np.where(mantissas[is_special] == 0, np.inf, np.nan)
     is_single = bits.length <= 23 and bits.bias <= 127 and (1 << bits.exponent_length) - bits.bias <= 129
-    return np.where(_field(words, bits.sign, 1), -values, values).astype("f4" if is_single else "f8")
+    return np.asarray(np.where(_field(words, bits.sign, 1), -values, values), "f4" if is_single else "f8")
 
 
 def _wide_floats(raw: Bytes, bits: Bits) -> Column:
@@ -81,7 +81,7 @@ def _wide_floats(raw: Bytes, bits: Bits) -> Column:
         sign, mantissa = _field(value, bits.sign, 1), _field(value, bits.start, bits.length)
         exponent = _field(value, bits.exponent_start, bits.exponent_length)
         if exponent == (1 << bits.exponent_length) - 1:
-            return "-" * sign + ("NaN" if _field(mantissa, 0, fraction) else "Infinity")
+            return ("-" if sign else "") + ("NaN" if _field(mantissa, 0, fraction) else "Infinity")
         mantissa |= (bits.has_hidden_one and exponent > 0) << fraction
         zeros = max(0, (mantissa & -mantissa).bit_length() - 1)
         mantissa, power = (

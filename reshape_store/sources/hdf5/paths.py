@@ -99,7 +99,7 @@ class Paths:
         wanted = addresses.tolist()
         with self._lock:
             missing = set(wanted) - self._names.keys()
-            while missing and next(self._search, False):
+            while len(missing) and next(self._search, False):
                 missing = {each for each in missing if each not in self._names}
         text = text_column([self._names.get(each) or f"@{each}" for each in wanted])
         return _References(text.offsets, text.items, source_type="reference")

@@ -1,5 +1,6 @@
 """Open an HDF5 file, and the files beside it that it leads to."""
 
+import dataclasses
 import os
 import threading
 from pathlib import Path
@@ -18,7 +19,13 @@ from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
 
 # What a format writes at the start of the user block.
-_DECODERS = {b"MATLAB ": MatlabDecoder, b"Julia data file (HDF5)": JldDecoder, b"": Decoder}
+_DECODERS: dict[bytes, type[Decoder]] = {
+    b"MATLAB ": MatlabDecoder,
+    b"Julia data file (HDF5)": JldDecoder,
+    b"": Decoder,
+}
+# These mark anndata and NWB. Their data is flat, and their labels must be variable-length strings.
+_FLAT_FORMATS = {"encoding-type", "nwb_version"}
 
 
 class Hdf5Source:
@@ -35,6 +42,8 @@ class Hdf5Source:
             raise Error(f"{volume.file.path}: its root group cannot be read: {error.args[0]}") from None
         if not isinstance(root, Members):
             raise Error(f"{volume.file.path}: its root is not a group, so the file is damaged")
+        if root.attrs.keys() & _FLAT_FORMATS:
+            self._decoder.cells = dataclasses.replace(self._decoder.cells, tallied=("list",))
         return root
 
 
@@ -50,9 +59,8 @@ class Files:
 
     def add(self, file: File, start: bytes, base: int) -> Decoder:
         kind = next(each for signature, each in _DECODERS.items() if start.startswith(signature))
-        decoder = self._decoders[Path(os.path.realpath(file.path))] = kind(
-            Volume(file, base, self._reading), self
-        )
+        decoder = kind(Volume(file, base, self._reading), self, len(self._decoders))
+        self._decoders[Path(os.path.realpath(file.path))] = decoder
         return decoder
 
     def linked(self, origin: Decoder, name: str) -> Decoder:

@@ -1,0 +1,28 @@
+"""Formats that share a suffix with HDF5 files, but are not HDF5."""
+
+import re
+import struct
+
+_OLD_MAT = "it is a MAT file older than v7.3; load it in MATLAB and save it again with `save -v7.3`"
+
+
+def older_format(start: bytes) -> str | None:
+    """What a file with these first bytes is, and the way out."""
+    if start[124:128] in (b"\0\1IM", b"\1\0MI") or _is_mat_4(start):
+        return _OLD_MAT
+    if start.startswith((b"CDF\1", b"CDF\2", b"CDF\5")):
+        return "it is a classic netCDF file, not netCDF-4; `nccopy -k nc4` converts it"
+    if start.startswith(b"\x0e\x03\x13\x01"):
+        return "it is an HDF4 file, not HDF5; `h4toh5` converts it"
+    if start.startswith((b"MATLAB 7.3", b"Julia data file (HDF5)")):
+        return "its HDF5 header is missing, so it is damaged or cut short"
+    return None
+
+
+def _is_mat_4(start: bytes) -> bool:
+    """It has no signature, and starts with its first matrix's type, size and name."""
+    for order in "<>" if len(start) > 20 else "":
+        kind, _, _, is_complex, length = struct.unpack_from(f"{order}5I", start)
+        if kind < 5000 and is_complex < 2 and re.fullmatch(rb"[A-Za-z]\w*\0", start[20:][:length]):
+            return True
+    return False
