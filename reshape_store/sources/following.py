@@ -14,9 +14,9 @@ from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts, offsets_o
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Part, Stream, mixed, stepwise
 from reshape_store.sources.batching import Trail, address_batches, ahead
-from reshape_store.sources.reading import STEP_COST, Reading
+from reshape_store.sources.reading import Reading
 
-# What one object costs, as bytes against the limit on expansion.
+# The memory that decoding one object takes.
 OBJECT_COST = 128
 # A group with this many members is a dictionary when it is a row, or each name would become an array.
 _MANY_NAMES = 64
@@ -81,7 +81,7 @@ def _batches(
 
 def _batch(addresses: Indices, trail: Trail, reading: Reading, targets: Targets) -> Column:
     count, cyclic = len(addresses), trail.closes_cycle(addresses)
-    reading.spend(STEP_COST + OBJECT_COST * count)
+    reading.spend(4 * OBJECT_COST * count, steps=1)
     rows: Indices | slice = slice(None)
     try:
         if not len(cyclic) and addresses.all():

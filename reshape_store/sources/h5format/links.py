@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshape_store.columns.ranges import Indices
+from reshape_store.columns.ranges import Indices, Ranges, gather_bytes
 from reshape_store.sources.h5format.block import Block
 from reshape_store.sources.h5format.cursor import Cursor, Malformed, text
 from reshape_store.sources.h5format.messages import Kind, Messages
@@ -57,10 +57,13 @@ def terminated(block: Block, at: Indices) -> list[str]:
 
 
 def _names(block: Block, at: Indices, lengths: Indices) -> list[str]:
-    if len(at) < 16:
-        return list(map(text, block.texts(at, lengths)))
-    distinct, codes = block.distinct(at, lengths)
-    return list(np.array(list(map(text, distinct)), object)[codes])
+    """Decoded as one text, with a NUL after each."""
+    ranges = Ranges(at, lengths + 1)
+    joined = gather_bytes(block.data, ranges).copy()
+    joined[ranges.offsets[1:] - 1] = 0
+    if len(names := text(joined.tobytes()).split("\0")[:-1]) > len(at):
+        raise Malformed("a name has a NUL in it, so the file is damaged")
+    return names
 
 
 def _old_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, list[str], Indices]:

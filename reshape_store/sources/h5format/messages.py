@@ -96,7 +96,7 @@ class Messages:
         while len(owners):
             data = volume.windows.gather(chunks)
             block, at, is_new = Block(data), chunks.offsets[:-1], heads[owners] != _OLD_HEAD
-            verify(block.texts(at[is_new], chunks.lengths[is_new]))
+            verify(block, at[is_new], chunks.lengths[is_new])
             if self._origins and (block.number(at[is_new], 4) != _CONTINUED).any():
                 raise Malformed("a continuation of its header is out of place")
             starts, stops = at + skips, at + chunks.lengths - 4 * is_new

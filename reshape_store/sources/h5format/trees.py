@@ -64,7 +64,7 @@ def new_records(volume: Volume, address: int) -> tuple[Block, Indices, int]:
         lengths = _FRAME + counts * size + (counts + 1) * pointer
         volume.reading.spend(int(lengths.sum()))
         block, at = volume.block(nodes, lengths, b"BTIN" if pointer else b"BTLF")
-        verify(block.texts(at, lengths))
+        verify(block, at, lengths)
         found.append(gather_bytes(block.data, Ranges(at + _HEAD, counts * size)))
         if pointer:
             at = places(at + _HEAD + counts * size, counts + 1, pointer)

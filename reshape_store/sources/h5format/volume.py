@@ -9,13 +9,18 @@ import numpy as np
 from reshape_store.columns.ranges import Bytes, Indices, Ranges
 from reshape_store.errors import Error
 from reshape_store.fs.files import File
-from reshape_store.sources.h5format.block import Block
+from reshape_store.sources.h5format.block import Block, classes
 from reshape_store.sources.h5format.cursor import Cursor, Malformed
 from reshape_store.sources.h5format.heaps import POINTER, Heaps
+from reshape_store.sources.h5format.lookup3 import checksums
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.windows import Windows
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+# From this many structures of one length, their checksums are quicker to work out side by side.
+_MANY = 1500
+_MISMATCH = "its metadata does not match its checksum, so the file is damaged"
 
 
 def find_superblock(file: File, start: bytes) -> int | None:
@@ -64,7 +69,7 @@ class Volume:
         self.root = self.address(cursor)
         if version >= 2:
             cursor.take(4)
-            verify([cursor.data[: cursor.at]])
+            _verify_one(cursor.data[: cursor.at])
         return end - stored_base + self.base
 
     def address(self, cursor: Cursor) -> int:
@@ -92,7 +97,7 @@ class Volume:
         data = self.windows.read(self.base + address, length + 4) if address >= 0 else b""
         if not data or not data.startswith(signature):
             raise Malformed(f"its {signature.decode()} block is missing, so the file is damaged")
-        verify([data])
+        _verify_one(data)
         return Cursor(data, len(signature), length)
 
     def locate(self, pointers: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
@@ -104,10 +109,23 @@ class Volume:
         return self._heaps.locate(pointers, itemsize, is_prefix)
 
 
-def verify(texts: list[bytes]) -> None:
-    """Each must end with its checksum."""
-    if any(len(each) < 5 or lookup3(each[:-4]) != int.from_bytes(each[-4:], "little") for each in texts):
-        raise Malformed("its metadata does not match its checksum, so the file is damaged")
+def verify(block: Block, at: Indices, lengths: Indices) -> None:
+    """Structures that each end with their checksum."""
+    for rows in classes(lengths):
+        length = int(lengths[rows[0]]) - 4
+        if len(rows) < _MANY or length < 1:
+            for text in block.texts(at[rows], lengths[rows]):
+                _verify_one(text)
+            continue
+        words = np.ascontiguousarray(block.rows(at[rows], (length + 3) // 4 * 4).view("<u4").T)
+        words[-1] &= 0xFFFFFFFF >> 8 * (-length % 4)
+        if (checksums(list(words), length, len(rows)) != block.number(at[rows] + length, 4)).any():
+            raise Malformed(_MISMATCH)
+
+
+def _verify_one(text: bytes) -> None:
+    if len(text) < 5 or lookup3(text[:-4]) != int.from_bytes(text[-4:], "little"):
+        raise Malformed(_MISMATCH)
 
 
 def lookup3(data: bytes) -> int:

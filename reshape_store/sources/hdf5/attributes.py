@@ -8,8 +8,9 @@ import numpy as np
 
 from reshape_store.columns.builder import collect
 from reshape_store.columns.choices import Absence, absent
-from reshape_store.columns.column import Column
+from reshape_store.columns.column import Column, Reference
 from reshape_store.columns.python import to_attribute
+from reshape_store.columns.ragged import Text
 from reshape_store.columns.ranges import Indices
 from reshape_store.columns.streams import mixed
 from reshape_store.sources.batching import Trail, address_batches
@@ -21,20 +22,29 @@ if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
 
 
+class _References(Text):
+    def _decode(self, data: bytes) -> Reference:
+        return Reference(super()._decode(data))
+
+
 def values(
     decoder: "Decoder", scan: Scan, names: Collection[str] | None = None
 ) -> Iterator[tuple[str, int, Any]]:
     """Each attribute's name, its owner's place in the scan, and its value. A reference becomes a path."""
 
+    def marked(addresses: Indices) -> Column:
+        text = decoder.paths.column(addresses)
+        return _References(text.offsets, text.items)
+
     def paths(addresses: Indices, _: Trail) -> Column:
         null, known = np.flatnonzero(addresses == 0), np.flatnonzero(addresses)
         parts = [
             (null, absent(len(null), Absence.UNDEFINED)),
-            (known, decoder.paths.column(addresses[known])),
+            (known, marked(addresses[known])),
         ]
         return mixed(len(addresses), parts)
 
-    cells, reading = Cells(decoder, paths, tallied=()), decoder.reading
+    cells, reading = Cells(decoder, paths, marked, tallied=()), decoder.reading
     for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
         found = [None] * len(owners)
         if dims is not None and datatype.size:
@@ -61,7 +71,7 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
         wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
         wanted = wanted[addresses[wanted] > 0]
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
-        decoder.reading.spend(OBJECT_COST * len(wanted))
+        decoder.reading.spend(4 * OBJECT_COST * len(wanted), steps=1)
         for start, stop in address_batches(addresses[wanted], decoder.reading) if len(wanted) else ():
             own = wanted[start:stop]
             classes, places, paths = decoder.scan(addresses[own]), rows[own].tolist(), prefixes[own].tolist()

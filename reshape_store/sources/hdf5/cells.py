@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,10 +39,11 @@ _HEAP_COST = 24
 
 @dataclass(frozen=True)
 class Cells:
-    """Decodes elements. `follow` says what a reference becomes."""
+    """Decodes elements. `follow` says what a reference becomes, and `paths` what the target of a region does."""
 
     decoder: "Decoder"
     follow: Follow
+    paths: Callable[[Indices], Column]
     # The values in heaps that count as objects, and so as a cause of slowness.
     tallied: tuple[Family, ...] = ("list", "long text")
 
@@ -76,7 +78,7 @@ class Cells:
             case "reference":
                 return self.follow(self.addresses(raw), trail)
             case "region":
-                return self.decoder.library.regions(raw)
+                return self.decoder.library.regions(raw, self.paths)
             case "list" | "long text":
                 return self._lists(datatype, raw, trail)
         return numbers(datatype, raw)
@@ -84,6 +86,8 @@ class Cells:
     def addresses(self, raw: Bytes) -> Indices:
         """A null reference is 0."""
         width = self.decoder.volume.address_width
+        if raw[:, width:].any():
+            raise Unreadable("its references are wider than the file's addresses, so the file is damaged")
         found = Block(raw.reshape(-1)).address(np.arange(len(raw)) * raw.shape[1], width)
         return np.where(found == -1, 0, found)
 

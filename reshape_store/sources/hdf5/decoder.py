@@ -48,8 +48,8 @@ class Decoder:
         self.reading = volume.reading
         self.files = files
         self.paths = Paths(self)
-        self.library = Library(volume, self.paths.column)
-        self.cells = Cells(self, self.references)
+        self.library = Library(volume)
+        self.cells = Cells(self, self.references, self.paths.column)
         self._checked: set[int] = set()
 
     def scan(self, addresses: Indices) -> list[Objects]:

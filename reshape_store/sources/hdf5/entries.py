@@ -18,7 +18,6 @@ from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE, enum_name, is_complex
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.objects import Objects, Scan, damage
-from reshape_store.sources.reading import STEP_COST
 from reshape_store.sources.source import Entry, Members
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ _CHUNK_CACHE = 1 << 20
 
 def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
-    decoder.reading.spend(STEP_COST)
+    decoder.reading.spend(0, steps=1)
     if len(trail.closes_cycle(addresses)):
         return trail.cycles(addresses)._with(source_shape=())
     with damage():

@@ -5,6 +5,7 @@ import functools
 import io
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -30,9 +31,8 @@ USES = "h5py_fallbacks"
 
 
 class Library:
-    def __init__(self, volume: Volume, paths: Callable[[Indices], Column]) -> None:
+    def __init__(self, volume: Volume) -> None:
         self._volume = volume
-        self._paths = paths
         self._lock = threading.RLock()
         self._used: set[int] = set()
         self._dataset = functools.lru_cache(8)(self._open)
@@ -74,7 +74,7 @@ class Library:
             found = [_read(dataset, *box, box[1]) for box in _boxes(dims, start, stop)]
             return np.concatenate(found) if found else np.empty(0, np.uint8)
 
-    def regions(self, raw: Bytes) -> Column:
+    def regions(self, raw: Bytes, paths: Callable[[Indices], Column]) -> Column:
         """Each as its dataset's path, and the first and last corner of every block or point in it."""
         is_null = ~raw.any(axis=1)
         rows, blocks = np.flatnonzero(~is_null), []
@@ -88,7 +88,7 @@ class Library:
         shapes = np.array([each.shape for each in blocks])
         corners = Dense(np.concatenate([each.reshape(-1) for each in blocks]).astype(np.int64))
         fields = {
-            "target": self._paths(targets),
+            "target": paths(targets),
             "blocks": Ragged(offsets_of(shapes.prod(axis=1)), corners, shapes),
         }
         nulls = np.flatnonzero(is_null), absent(int(is_null.sum()), Absence.UNDEFINED)
@@ -133,16 +133,20 @@ class Library:
     @functools.cached_property
     def _counted_file(self) -> Any:
         """Through our descriptor, which takes no lock whatever the environment says."""
-        import h5py
-
-        return h5py.File(_Seekable(self._volume.file), "r", locking=False)
+        return self._opened(_Seekable(self._volume.file))
 
     @functools.cached_property
     def _named_file(self) -> Any:
         """The library finds the sources of a virtual dataset from its file's name."""
+        return self._opened(self._volume.file.path)
+
+    def _opened(self, source: Any) -> Any:
         import h5py
 
-        return h5py.File(self._volume.file.path, "r", locking=False)
+        file = h5py.File(source, "r", locking=False)
+        # Left open, the library would call into Python after that has shut down.
+        self._volume.reading.closers.append(weakref.finalize(self, file.close))
+        return file
 
 
 class _Seekable(io.RawIOBase):

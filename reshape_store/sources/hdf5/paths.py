@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from reshape_store.columns.column import Column, Reference
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.columns.ranges import Indices
 from reshape_store.errors import Unreadable
@@ -44,11 +43,6 @@ def beside(folder: Path, origin: Path, name: str) -> Path:
     if not os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
         raise Unreachable("is missing")
     return path
-
-
-class _References(Text):
-    def _decode(self, data: bytes) -> Reference:
-        return Reference(super()._decode(data))
 
 
 class Paths:
@@ -94,15 +88,14 @@ class Paths:
             self._groups[group] = dict(zip(links.names, targets))
         return self._groups[group]
 
-    def column(self, addresses: Indices) -> Column:
+    def column(self, addresses: Indices) -> Text:
         """The paths of objects. One that has none is told by its address."""
         wanted = addresses.tolist()
         with self._lock:
             missing = set(wanted) - self._names.keys()
             while len(missing) and next(self._search, False):
                 missing = {each for each in missing if each not in self._names}
-        text = text_column([self._names.get(each) or f"@{each}" for each in wanted])
-        return _References(text.offsets, text.items, source_type="reference")
+        return text_column([self._names.get(each) or f"@{each}" for each in wanted], "string", "reference")
 
     def _name_all(self) -> Iterator[bool]:
         """Breadth first, so that an object gets its shortest name, and only as far as is asked for."""

@@ -17,8 +17,18 @@ def expected(item, above=()):
         return DESCRIBED
     if isinstance(item, h5py.Group):
         return {name: expected(_member(item, name), (*above, item)) for name in item}
-    data = item[()]
+    data = unswapped(item[()], item.dtype)
     return plain(data, lambda ref: expected(item.file[ref], (*above, item)), item.file)
+
+
+def unswapped(value, dtype):
+    """h5py hands over the bytes of big-endian rows as if they were little-endian."""
+    if not str(h5py.check_vlen_dtype(dtype)).startswith(">"):
+        return value
+    rows = np.empty(value.shape, object)
+    for place, row in np.ndenumerate(value):
+        rows[place] = row.byteswap()
+    return rows
 
 
 def _member(group, name):
@@ -74,7 +84,8 @@ def pairs(value):
 
 
 def attributes(item):
-    return pairs(plain(dict(item.attrs), lambda ref: item.file[ref].name, item.file))
+    found = {name: unswapped(value, item.attrs.get_id(name).dtype) for name, value in item.attrs.items()}
+    return pairs(plain(found, lambda ref: item.file[ref].name, item.file))
 
 
 def assert_same(ours, theirs, path=""):

@@ -1,5 +1,6 @@
 """Pointer layouts become columns, with no help from h5py; and `analyze` says which they were."""
 
+import os
 import subprocess
 import sys
 
@@ -29,7 +30,9 @@ def rows(count):
 
 
 def warnings(path):
-    return {each["path"]: each for each in rs.analyze(path)["sources"][0]["findings"] if each["level"] != "info"}
+    return {
+        each["path"]: each for each in rs.analyze(path)["sources"][0]["findings"] if each["level"] != "info"
+    }
 
 
 @FORMATS
@@ -227,16 +230,26 @@ def test_narrow_addresses(path, widths, libver):
     options.set_sizes(*widths)
     access.set_libver_bounds(libver, h5py.h5f.LIBVER_LATEST)
     with h5py.File(h5py.h5f.create(bytes(path), fcpl=options, fapl=access)) as file:
-        made = [file.create_dataset(f"g/s{at}", data=row) for at, row in enumerate(rows(30))]
-        file.create_dataset("rows", data=[each.ref for each in made], dtype=h5py.ref_dtype)
+        for at, row in enumerate(rows(30)):
+            file[f"g/s{at}"] = row
         file.create_dataset("text", data=["a", "bc"], chunks=(1,))
-    # h5py cannot read back references that are so narrow.
-    written = [row.tolist() for row in rows(30)]
-    assert rs.to_python(converted(path)[0]) == {
-        "g": {f"s{at}": row for at, row in enumerate(written)},
-        "rows": written,
-        "text": ["a", "bc"],
-    }
+    assert_agrees(path)
+
+
+def test_references_that_do_not_fit_their_slots_are_refused(path):
+    """Some versions of the library write these so where addresses have 4 bytes."""
+    options = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    options.set_sizes(4, 4)
+    with h5py.File(h5py.h5f.create(bytes(path), fcpl=options)) as file:
+        file["x"] = [1]
+        address = h5py.h5o.get_info(file["x"].id).addr
+        rows = file.create_dataset("rows", data=[file["x"].ref] * 2, dtype=h5py.ref_dtype).id.get_offset()
+    with path.open("r+b") as file:
+        os.pwrite(file.fileno(), np.array([address, address, 0, 0], "<u4").tobytes(), rows)
+        with pytest.raises(rs.Error, match="rows: its references are wider"):
+            rs.load(path)
+        os.pwrite(file.fileno(), np.array([address, address], "<u8").tobytes(), rows)
+        assert rs.to_python(rs.load(path)["rows"]) == [[1], [1]]
 
 
 def test_unusual_types(path):

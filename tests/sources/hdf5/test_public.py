@@ -43,8 +43,6 @@ def compare(node, item, above=()):
             assert_same(dict(fields[name].attrs), attributes(member), member.name)
         if not lacks_a_dtype(member):
             theirs = expected(member, (*above, item))
-            if isinstance(member, h5py.Dataset) and str(h5py.check_vlen_dtype(member.dtype)).startswith(">"):
-                theirs = [row.byteswap().tolist() for row in member[()]]  # h5py swaps these silently.
             assert_same(rs.to_python(node[name]), theirs, f"{item.name}/{name}")
 
 
@@ -53,6 +51,10 @@ def test_plain_files_agree_with_h5py(path, tmp_path):
     if path.name in REFUSED:
         with pytest.raises(rs.Error, match=REFUSED[path.name]):
             convert(path, tmp_path)
+        return
+    if path.name.endswith("strings-reused.hdf5"):
+        # HDF5 2.0 refuses this file's small heap, so these are from a look at its bytes.
+        assert set(convert(path, tmp_path)["a0"]) == {"att-0-value-0", "att-0-value-1", "NULL"}
         return
     with h5py.File(path) as file:
         compare(convert(path, tmp_path), file)

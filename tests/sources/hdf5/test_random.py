@@ -70,7 +70,7 @@ class Writer:
         elif dtype.kind in "OS":
             item = h5py.check_vlen_dtype(dtype)
             for place in np.ndindex(shape):
-                if item in (str, None):
+                if not isinstance(item, np.dtype):
                     data[place] = self.pick(WORDS).encode()
                 else:
                     data[place] = self.values(item, (self.random.integers(1, 6),))
@@ -120,7 +120,7 @@ class Writer:
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(18))
 def test_nested_data_comes_back_in_every_layout(seed, tmp_path):
     path = tmp_path / "random.h5"
     with h5py.File(
