@@ -77,7 +77,7 @@ def chunk_table(volume: Volume, chunkings: list[Chunking], dims: Indices, limits
     owners = table[:, OWNER]
     crosses = ((table[:, GRID:] + 1) * edges[owners] > dims[owners]).any(axis=1)
     table[crosses & ~np.array([each.packs_edges for each in chunkings])[owners], MASK] = UNFILTERED
-    return table.take(np.lexsort([*table[:, GRID:].T[::-1], owners]), axis=0)
+    return np.asarray(table[np.lexsort([*table[:, GRID:].T[::-1], owners])])
 
 
 def _new_index(volume: Volume, chunking: Chunking, limits: list[int]) -> list[Indices]:

@@ -24,7 +24,7 @@ from reshape_store.sources.hdf5.cells import POINTERS, Cells
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan, Storage, damage
-from reshape_store.sources.hdf5.paths import Paths, Target, Unreachable
+from reshape_store.sources.hdf5.paths import Outcome, Paths, Target, Unreachable
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
 from reshape_store.sources.source import Entry
 
@@ -73,7 +73,7 @@ class Decoder:
                 sizes[objects.rows] = objects.counts * objects.datatype.size
             if len(addresses) > 1 and sizes.sum() > 4 * self.reading.batch:
                 raise TooLarge(sizes)
-            self.reading.objects += len(addresses)
+            self.reading.objects += len(addresses) - int(is_related.sum())
             self.reading.overhead += 8 * len(addresses) + scan.overhead
             return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
 
@@ -111,6 +111,8 @@ class Decoder:
             parts: list[Part] = []
             for rows in classes(np.minimum(addresses, 0)) if others else ():
                 target = others[-1 - addresses[rows[0]]] if addresses[rows[0]] < 0 else None
+                if isinstance(target, Unreadable):
+                    raise target
                 if isinstance(target, str):
                     parts.append((rows, text_column([target] * len(rows), "description", "link")))
                 elif target:
@@ -124,9 +126,9 @@ class Decoder:
 
         return group_rows(names, links, trail, follow)
 
-    def resolved(self, objects: Objects, links: Indices) -> tuple[Indices, list[Target | str]]:
+    def resolved(self, objects: Objects, links: Indices) -> tuple[Indices, list[Outcome]]:
         """Links by name as addresses. One that ends outside this file is -1 minus its place in the list."""
-        others: dict[Target | str, int] = {}
+        others: dict[Outcome, int] = {}
         links, groups = links.copy(), objects.addresses.tolist()
         for row, column in np.argwhere(links < 0).tolist():
             target = self.paths.resolve(groups[row], objects.scan.links.symbolic[-1 - links[row, column]])

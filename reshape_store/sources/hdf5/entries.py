@@ -12,6 +12,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, text_column, unstacked
 from reshape_store.columns.ranges import Bytes, Indices
 from reshape_store.columns.streams import as_stream, take_apart, transformed
+from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import Allowance, Trail, address_batches
 from reshape_store.sources.h5format.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
@@ -114,7 +115,9 @@ def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Members:
     def member(place: int) -> Entry:
         if (address := int(addresses[place])) > 0:
             return open_object(decoder, address, trail)
-        if isinstance(target := others[-1 - address], str):
+        if isinstance(target := others[-1 - address], Unreadable):
+            raise target
+        if isinstance(target, str):
             return text_column([target], "description", "link")._with(source_shape=())
         return open_object(*target, decoder.abroad(trail, target.decoder))
 

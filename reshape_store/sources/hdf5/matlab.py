@@ -47,10 +47,10 @@ class MatlabDecoder(Decoder):
             return super().entry(objects, trail)
         if objects.what == "group":
             return self._group(objects, trail)
-        value = entries.only_row(self.rows(objects, Trail(trail.ancestors, Allowance(0))))
-        if name in _NUMBERS and value.source_shape == (1, 1):
-            return collect(value)._with(source_shape=())
-        return value
+        if name not in _NUMBERS or objects.marks.get(_EMPTY) or objects.rank < 1:
+            return entries.only_row(self.rows(objects, Trail(trail.ancestors, Allowance(0))))
+        value = _numbers(objects, entries.array(self, objects, trail))._with(source_type=_type(objects))
+        return collect(value)._with(source_shape=()) if value.source_shape == (1, 1) else value
 
     def _group(self, objects: Objects, trail: Trail) -> Entry:
         members, ((_, names, links),) = entries.group(self, objects, trail), objects.families()
@@ -80,12 +80,11 @@ class MatlabDecoder(Decoder):
             return _chars(objects.dims, self._held(objects, trail))
         if objects.datatype.family == "reference":
             return _lists(objects.dims, name, lambda own: self.items(objects[own], trail[own]))
-        items = self.items(objects, trail)
-        items = transformed(items, _logical) if name == "logical" else items
-        name = f"complex {name}" if objects.datatype.family == "compound" else name
-        return Ragged(
-            offsets_of(objects.counts), items, objects.dims if objects.rank > 1 else None, source_type=name
+        items, shapes = (
+            _numbers(objects, self.items(objects, trail)),
+            objects.dims if objects.rank > 1 else None,
         )
+        return Ragged(offsets_of(objects.counts), items, shapes, source_type=_type(objects))
 
     def _held(self, objects: Objects, trail: Trail) -> NDArray[Any]:
         """The integers of some datasets, in memory."""
@@ -212,6 +211,14 @@ class MatlabDecoder(Decoder):
 def _class(objects: Objects) -> str:
     name = objects.marks.get(_CLASS, b"").decode(errors="surrogateescape")[:LONGEST_TYPE]
     return "double" if name == "canonical empty" else name
+
+
+def _type(objects: Objects) -> str:
+    return f"complex {_class(objects)}" if objects.datatype.family == "compound" else _class(objects)
+
+
+def _numbers(objects: Objects, stored: Column) -> Column:
+    return transformed(stored, _logical) if _class(objects) == "logical" else stored
 
 
 def _field_name(value: Any) -> str:

@@ -152,7 +152,10 @@ class Scan:
                 shared_message(self.volume, kind, body)[0] if is_shared else body
                 for body, kind, is_shared in parts
             )
-            datatype, dims = datatype_of(datatype_message), _shape(space, self.volume.length_width)
+            try:
+                datatype, dims = datatype_of(datatype_message), _shape(space, self.volume.length_width)
+            except Malformed as error:
+                raise Malformed(f"its attribute {name!r} cannot be read: {error}") from None
             size = 0 if dims is None else math.prod(dims) * datatype.size
             if size > room:
                 raise Malformed(f"its attribute {name!r} has the wrong size for its shape")

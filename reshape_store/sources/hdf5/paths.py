@@ -10,7 +10,7 @@ import numpy as np
 
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.columns.ranges import Indices
-from reshape_store.errors import Unreadable
+from reshape_store.errors import Error, Unreadable
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.h5format.links import Links, Symbolic
 from reshape_store.sources.h5format.volume import Volume
@@ -26,6 +26,10 @@ _MOST_LINKS = 16
 class Target(NamedTuple):
     decoder: "Decoder"
     address: int
+
+
+# Where a link leads; its description if that is nowhere; or the fault to raise if its target is wanted.
+Outcome = Target | str | Unreadable
 
 
 class Unreachable(Exception):
@@ -53,12 +57,14 @@ class Paths:
         self._search = self._name_all()
         self._lock = threading.RLock()
 
-    def resolve(self, group: int, link: Symbolic) -> Target | str:
-        """Where a link in a group leads, or else its description."""
+    def resolve(self, group: int, link: Symbolic) -> Outcome:
         if link.path is None:
             return "a link of a kind that its writer defined"
         try:
-            return self.follow(group, link, [0])
+            with damage():
+                return self.follow(group, link, [0])
+        except Error as error:
+            return Unreadable(f"it is a link that cannot be followed: {error.args[0]}")
         except Unreachable as cause:
             return f"a link to {link.file}{':' if link.file else ''}{link.path}, which {cause}"
 

@@ -1,5 +1,6 @@
 """Pointer layouts become columns, with no help from h5py; and `analyze` says which they were."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -76,6 +77,10 @@ def test_subgroups_become_a_table_and_keep_their_attributes(path, libver):
         "origin": [[0, 0]] * 20,
         "signal/unit": "mV",
     }
+    with h5py.File(path, "r+") as file:
+        file["runs/run3"].attrs["note"] = 0.75
+    with pytest.raises(rs.Error, match="the attributes of the members of runs"):
+        rs.verify(path.with_name("data.bin.zarr"), source=path)
 
 
 def test_a_large_new_style_group_is_read_through_every_level_of_its_index(path):
@@ -166,6 +171,33 @@ def test_chunk_indexes_with_pages(path, size, limit):
     assert np.array_equal(rs.load(path)["x"], theirs)
 
 
+def test_chunks_that_need_no_index(path):
+    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(path, "w", libver="latest") as file:
+        file.create_dataset(
+            "x", data=np.arange(35).reshape(5, 7), dcpl=options, chunks=(2, 2), maxshape=(9, 9)
+        )
+    assert b"FAHD" not in path.read_bytes()
+    assert_agrees(path)
+
+
+def test_messages_that_objects_share(path):
+    options, library = h5py.h5p.create(h5py.h5p.FILE_CREATE), ctypes.CDLL(h5py.h5p.__file__)
+    # h5py has no call for this. The bits ask for dataspaces, datatypes, fill values, filters and attributes.
+    library.H5Pset_shared_mesg_nindexes(ctypes.c_int64(options.id), 1)
+    library.H5Pset_shared_mesg_index(ctypes.c_int64(options.id), 0, 0b1_1000_0010_1010, 1)
+    with h5py.File(h5py.h5f.create(bytes(path), fcpl=options)) as file:
+        for name, count in zip("abc", (2, 3, 12)):
+            dataset = file.create_dataset(name, data=np.arange(5.0), compression="gzip", track_order=True)
+            dataset.attrs.update({f"n{at}": at for at in range(count)})
+    assert b"SMTB" in path.read_bytes()
+    store = assert_agrees(path)[0]
+    assert [store[name].attrs for name in "bc"] == [
+        {f"n{at}": at for at in range(count)} for count in (3, 12)
+    ]
+
+
 def test_compounds_are_strided_and_become_columns(path):
     data = np.zeros(100_000, np.dtype([("flag", "u1"), ("t", ">f8"), ("xyz", "f4", 3)], align=True))
     data["t"], data["xyz"] = np.arange(len(data)), [1, 2, 3]
@@ -195,8 +227,9 @@ def test_references_to_nwb_objects_stay_paths(path):
     with h5py.File(path, "w") as file:
         file["acquisition/trace/data"] = np.ones(100)
         file["acquisition/trace"].attrs["neurodata_type"] = "TimeSeries"
-        file.create_dataset("series", data=[file["acquisition/trace"].ref] * 3, dtype=h5py.ref_dtype)
-    assert list(converted(path)[0]["series"]) == ["/acquisition/trace"] * 3
+        file.create_dataset("series", data=[file["acquisition/trace"].ref] * 2000, dtype=h5py.ref_dtype)
+    assert list(converted(path)[0]["series"]) == ["/acquisition/trace"] * 2000
+    assert not warnings(path)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,15 @@ def test_links_that_lead_to_and_fro_end(path):
     assert (store["there/x"], summary["described"]) == (1, ["there/there"])
 
 
+def test_a_damaged_external_file_stops_only_its_link(path):
+    with h5py.File(path, "w") as file:
+        file["x"], file["there"] = 1, h5py.ExternalLink("other.h5", "/")
+    path.with_name("other.h5").write_bytes(path.read_bytes()[:300])
+    with pytest.raises(rs.Error, match=r"there: .*other.h5: it is cut short"):
+        rs.load(path)
+    assert rs.to_python(rs.load(path, exclude="there")) == {"x": 1}
+
+
 def test_nothing_outside_the_folder_is_read(path):
     outside = path.parent.parent / "outside.h5"
     with h5py.File(outside, "w") as file:
@@ -153,7 +162,7 @@ def test_a_file_that_is_cut_short_says_so(path):
 def test_damage_gives_an_error_and_no_traceback(path, libver):
     whole, random, refused = write_everything(path, libver), np.random.default_rng(0), 0
     used = np.flatnonzero(np.frombuffer(whole, np.uint8))
-    for _ in range(int(os.environ.get("FUZZ", 80))):
+    for _ in range(100):
         data = bytearray(whole)
         data[min(random.choice(used) + random.integers(3), len(data) - 1)] = random.integers(256)
         path.write_bytes(data)
