@@ -17,7 +17,6 @@ from reshape_store.columns.records import Table
 from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import Contents, Follow, elements, in_batches, runs
-from reshape_store.sources.h5format.block import Block
 from reshape_store.sources.h5format.datatypes import Datatype, Family
 from reshape_store.sources.h5format.extents import Extents
 from reshape_store.sources.hdf5.numbers import native, numbers
@@ -39,7 +38,7 @@ _HEAP_COST = 24
 
 @dataclass(frozen=True)
 class Cells:
-    """Decodes elements. `follow` says what a reference becomes, and `paths` what the target of a region does."""
+    """Decodes elements. `follow` says what a reference becomes, and `paths` does for a region's target."""
 
     decoder: "Decoder"
     follow: Follow
@@ -85,10 +84,10 @@ class Cells:
 
     def addresses(self, raw: Bytes) -> Indices:
         """A null reference is 0."""
-        width = self.decoder.volume.address_width
-        if raw[:, width:].any():
-            raise Unreadable("its references are wider than the file's addresses, so the file is damaged")
-        found = Block(raw.reshape(-1)).address(np.arange(len(raw)) * raw.shape[1], width)
+        # The library can write these at the wrong stride, which would pass for nulls between true references.
+        if self.decoder.volume.address_width != 8 or raw.shape[1] != 8:
+            raise Unreadable("its references are not 8 bytes wide, and such ones are not read")
+        found = native(raw, "<i8")
         return np.where(found == -1, 0, found)
 
     def _compound(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:

@@ -197,6 +197,7 @@ class Decoder:
                 decoder._check_sources(source, (*above, Target(self, address)))
             elif objects.storage == Storage.EXTERNAL or objects.what != "dataset":
                 raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} is no plain dataset")
+            decoder.library.check_source(source)
         self._checked.add(address)
 
 

@@ -35,6 +35,8 @@ def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
         return trail.cycles(addresses)._with(source_shape=())
     with damage():
         (objects,) = decoder.scan(addresses)
+        decoder.reading.objects += 1
+        decoder.reading.overhead += objects.scan.overhead
         entry, attrs = decoder.entry(objects, trail), attributes.of_one(decoder, objects.scan)
     return dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs)
 

@@ -65,6 +65,11 @@ class Library:
             places = range(options.get_virtual_count())
             return [(options.get_virtual_filename(at), options.get_virtual_dsetname(at)) for at in places]
 
+    def check_source(self, address: int) -> None:
+        """The library may take a source that it cannot open, such as a locked one, for a missing one."""
+        with self._use(address):
+            self._dataset(address, True)
+
     def virtual(self, address: int, dims: Shape, start: int, stop: int) -> Bytes:
         """A range of elements. Its sources must have been checked, for the library opens any file."""
         with self._use(address):

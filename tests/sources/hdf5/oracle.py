@@ -1,4 +1,4 @@
-"""What h5py makes of a file, in the form that `to_python` gives, and a comparison that is exact to the bit."""
+"""What h5py makes of a file, in the form that `to_python` gives, and a comparison to the bit."""
 
 import struct
 from decimal import Decimal

@@ -1,7 +1,7 @@
 """Pointer layouts become columns, with no help from h5py; and `analyze` says which they were."""
 
 import ctypes
-import os
+import string
 import subprocess
 import sys
 
@@ -129,7 +129,7 @@ def test_references_in_compounds_cycles_and_nulls(path):
 
 
 def test_large_targets_are_not_held_together(path):
-    """Small ones lie between them, stored in another way, so that the rows of one batch are of two classes."""
+    """Small ones lie between them, stored in another way, so that one batch has rows of two classes."""
     with h5py.File(path, "w") as file:
         for at in range(20):
             file.create_dataset(
@@ -220,7 +220,15 @@ def test_flat_data_raises_no_warning(path):
     assert not warnings(path)
     anndata.AnnData(scipy.sparse.random(3000, 2000, 0.05, "csr", rng=0)).write_h5ad(path.with_suffix(".h5ad"))
     assert not warnings(path.with_suffix(".h5ad"))
-    assert_agrees(path.with_suffix(".h5ad"), select="/")
+    assert_agrees(path.with_suffix(".h5ad"))
+
+
+def test_many_unlike_datasets_are_found_too(path):
+    with h5py.File(path, "w") as file:
+        for group in range(30):
+            for letter in string.ascii_letters[: 20 + group]:
+                file[f"{'g' * (group + 1)}/{letter}"] = [1.0]
+    assert warnings(path)["/"]["code"] == "many-datasets"
 
 
 def test_references_to_nwb_objects_stay_paths(path):
@@ -269,20 +277,15 @@ def test_narrow_addresses(path, widths, libver):
     assert_agrees(path)
 
 
-def test_references_that_do_not_fit_their_slots_are_refused(path):
-    """Some versions of the library write these so where addresses have 4 bytes."""
+def test_narrow_references_are_refused(path):
+    """The library loses half of these as it writes them."""
     options = h5py.h5p.create(h5py.h5p.FILE_CREATE)
     options.set_sizes(4, 4)
     with h5py.File(h5py.h5f.create(bytes(path), fcpl=options)) as file:
         file["x"] = [1]
-        address = h5py.h5o.get_info(file["x"].id).addr
-        rows = file.create_dataset("rows", data=[file["x"].ref] * 2, dtype=h5py.ref_dtype).id.get_offset()
-    with path.open("r+b") as file:
-        os.pwrite(file.fileno(), np.array([address, address, 0, 0], "<u4").tobytes(), rows)
-        with pytest.raises(rs.Error, match="rows: its references are wider"):
-            rs.load(path)
-        os.pwrite(file.fileno(), np.array([address, address], "<u8").tobytes(), rows)
-        assert rs.to_python(rs.load(path)["rows"]) == [[1], [1]]
+        file.create_dataset("rows", data=[file["x"].ref] * 2, dtype=h5py.ref_dtype)
+    with pytest.raises(rs.Error, match="rows: its references are not 8 bytes wide"):
+        rs.load(path)
 
 
 def test_unusual_types(path):

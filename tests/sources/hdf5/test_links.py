@@ -108,7 +108,7 @@ def test_external_and_virtual_data_in_the_folder(path):
         file.create_virtual_dataset("virtual", layout, fillvalue=-1)
     store, summary = converted(path)
     assert rs.to_python(store) == {"raw": [10, 11, 1, 2, 3, 4], "virtual": [[-1] * 3, [0, 1, 2], [3, 4, 5]]}
-    assert summary["h5py_fallbacks"] == 1
+    assert summary["h5py_fallbacks"] == 2
     path.with_name("part.h5").unlink()
     with pytest.raises(rs.Error, match=r"virtual: .* its source part.h5:x is missing"):
         rs.load(path)
@@ -127,7 +127,8 @@ def test_a_missing_filter_is_named(path):
 def test_a_file_that_its_writer_has_locked_converts(path):
     code = (
         "import h5py, sys; file = h5py.File(sys.argv[1], 'w', libver='latest', locking=True);"
-        "file.create_dataset('x', data=[0] * 500, compression='lzf'); file.flush(); print(flush=True); input()"
+        "file.create_dataset('x', data=[0] * 500, compression='lzf');"
+        "file.flush(); print(flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", code, path], stdin=-1, stdout=-1) as writer:
         writer.stdout.readline()
