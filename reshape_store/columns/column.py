@@ -12,6 +12,10 @@ from reshape_store.columns.arrays import BLOCK, Array, Shape, chosen, position
 from reshape_store.columns.ranges import Ranges
 
 
+class Reference(str):
+    """The path of an object that an attribute of the source points to."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Node(ABC):
     """Anything in a store."""

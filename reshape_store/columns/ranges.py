@@ -117,6 +117,8 @@ def gather_bytes(data: Bytes, ranges: Ranges) -> Bytes:
     bits = int(np.bitwise_or.reduce((ranges.starts - phase) | ranges.lengths)) | 8
     shift = (bits & -bits).bit_length() - 1
     units = data[phase:][: (len(data) - phase) >> shift << shift].view(f"u{1 << shift}")
+    # `take` would copy an unaligned array whole, each time that it is called.
+    units = units if units.flags.aligned else units.view(f"V{1 << shift}")
     if (ranges.starts < phase).any():
         phase, shift, units = 0, 0, data
     return _gather_units(units, Ranges((ranges.starts - phase) >> shift, ranges.lengths >> shift)).view(

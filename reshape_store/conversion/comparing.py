@@ -131,6 +131,8 @@ def compare_structure(tree: Node, stored: Node, path: Names = ()) -> None:
     where = "/".join(path) or "the root"
     _require(encode(dict(tree.attrs)) == encode(dict(stored.attrs)), f"the attributes of {where}")
     if isinstance(tree, Keyed) and isinstance(stored, Keyed):
+        ours, theirs = (encode(dict(getattr(each.rows, "attrs", {}))) for each in (tree, stored))
+        _require(ours == theirs, f"the attributes of the members of {where}")
         compare_structure(tree.rest or Record({}), stored.rest or Record({}), path)
     elif isinstance(tree, Record) or (isinstance(tree, Table) and tree.role == "frame"):
         if not isinstance(stored, type(tree)) or (tree.role, *tree.fields) != (stored.role, *stored.fields):

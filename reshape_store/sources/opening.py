@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from reshape_store.errors import Error, Foreign
+from reshape_store.sources.h5format.volume import find_superblock
+from reshape_store.sources.hdf5.relatives import older_format
 from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Source
@@ -18,6 +20,12 @@ def open_source(path: Path, reading: Reading) -> Source:
         raise Error(f"{path}: the file is empty")
     if start.startswith(SIGNATURES):
         return Jld2Source(file, start, reading)
+    if (base := find_superblock(file, start)) is not None:
+        from reshape_store.sources.hdf5.source import Hdf5Source
+
+        return Hdf5Source(file, start, base, reading)
+    if cause := older_format(start):
+        raise Error(f"{path}: {cause}")
     if start.startswith(b"version https://git-lfs"):
         raise Error(f"{path}: it is a Git LFS pointer, not the data; run `git lfs pull`")
-    raise Foreign(f"{path}: not a JLD2 file: it starts with {start[:16]!r}")
+    raise Foreign(f"{path}: not a JLD2 or HDF5 file: it starts with {start[:16]!r}")

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -50,6 +51,8 @@ class Reading:
     # Other things worth counting, which the summary shows by these names.
     counts: Counter[str] = field(default_factory=Counter)
     files: list[File] = field(default_factory=list)
+    # What a source must do before its files are closed.
+    closers: list[Callable[[], object]] = field(default_factory=list)
     _spent: int = 0
     _steps: float = 0
 
@@ -84,6 +87,8 @@ class Reading:
         return self.files[-1]
 
     def close(self) -> None:
+        for closer in self.closers:
+            closer()
         for file in self.files:
             file.close()
 

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from reshape_store.columns.column import Reference
+
 _TAGGED = re.compile(r"\$(float|int|bytes|text|ref):(.*)", re.DOTALL)
 _EXACT = 2**53
-
-
-class Reference(str):
-    """The path of an object that an attribute of the source points to."""
 
 
 def encode(value: Any) -> Any:

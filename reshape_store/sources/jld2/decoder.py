@@ -1,7 +1,6 @@
 """Decode stored values a column at a time."""
 
-import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -11,10 +10,11 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, Stream, mixed, stepwise
+from reshape_store.columns.streams import Part
 from reshape_store.errors import Unreadable
 from reshape_store.fs.files import File
-from reshape_store.sources.batching import Trail, address_batches, ahead
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.following import elements, group_rows, referenced
 from reshape_store.sources.h5format.datatypes import Datatype
 from reshape_store.sources.h5format.extents import Extents
 from reshape_store.sources.h5format.headers import Header
@@ -27,11 +27,6 @@ from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType
 from reshape_store.sources.jld2.values import FIELD_STEP, Values
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.windows import Windows
-
-# The memory that decoding one object takes.
-_OBJECT_COST = 128
-# A group with this many members is a dictionary when it is a row, or each name would become an array.
-_MANY_NAMES = 64
 
 
 class Decoder:
@@ -94,40 +89,12 @@ class Decoder:
         return Text(data.offsets, items, kind=kind, source_type=source_type)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
-        if not len(addresses):
-            return Table({}, 0)
-        batches = address_batches(addresses, self.reading)
-        if len(batches) == 1 and trail.allowance.take(_OBJECT_COST * len(addresses)):
-            return self._targets(addresses, trail)
+        return referenced(addresses, trail, self.reading, self._targets)
 
-        def batch(start: int, stop: int) -> Column:
-            return self._targets(addresses[start:stop], trail[start:stop].anew(self.reading))
-
-        def read(start: int, stop: int) -> Iterable[Column]:
-            bounds = [(max(a, start), min(b, stop)) for a, b in batches]
-            return ahead((functools.partial(batch, a, b) for a, b in bounds if a < b), self.reading.threads)
-
-        return Stream(len(addresses), read)
-
-    def _targets(self, addresses: Indices, trail: Trail) -> Column:
-        count = len(addresses)
-        self.reading.spend(4 * _OBJECT_COST * count, steps=1)
-        parts: list[Part] = []
-        rows, cyclic = np.arange(count), trail.closes_cycle(addresses)
-        if len(cyclic) or not addresses.all():
-            undefined = np.flatnonzero(addresses == 0)
-            parts += [
-                (undefined, absent(len(undefined), Absence.UNDEFINED)),
-                (cyclic, trail[cyclic].cycles(addresses[cyclic])),
-            ]
-            rows = np.delete(rows, np.concatenate([undefined, cyclic]))
-        for objects in (
-            self.matcher.objects(addresses[rows] if parts else addresses, self.form) if len(rows) else ()
-        ):
-            own = rows[objects.rows] if parts else objects.rows
-            which = slice(None) if len(own) == count else own
-            parts.append((own, self._objects(objects, addresses[which], trail[which])))
-        return mixed(count, parts)
+    def _targets(self, addresses: Indices, trail: Trail) -> Iterator[Part]:
+        for objects in self.matcher.objects(addresses, self.form):
+            which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
+            yield objects.rows, self._objects(objects, addresses[which], trail[which])
 
     def form(self, header: Header) -> Hashable:
         """A dataset's Form, a group's names, or a committed datatype's type."""
@@ -168,17 +135,9 @@ class Decoder:
         return Ragged(offsets_of(counts), items, dims if form.rank > 1 else None, source_type=name)
 
     def _groups(self, objects: Objects, trail: Trail) -> Column:
-        names, count = list(objects.header.links), len(objects.rows)
         for name, target in objects.header.other_links.items():
             raise Unreadable(f"its member {name!r} is a link to {target!r}, which is not followed")
-        if len(names) < _MANY_NAMES:
-            fields = {
-                name: self.references(links.copy(), trail) for name, links in zip(names, objects.links.T)
-            }
-            return Table(fields, count, "group")
-        values = self.references(objects.links.reshape(-1), trail.repeat(np.full(count, len(names))))
-        entries = Table({"keys": text_column(names * count), "values": values}, len(values))
-        return Ragged(np.arange(count + 1) * len(names), entries, role="dict")
+        return group_rows(list(objects.header.links), objects.links, trail, self.references)
 
     def layout(self, objects: Objects, form: Form) -> tuple[Indices, Indices, Extents]:
         """Each dataset's shape and number of elements, and the bytes of them all."""
@@ -203,33 +162,11 @@ class Decoder:
     def items(
         self, kind: Kind, extents: Extents, counts: Indices, trail: Trail, decode: Decode | None = None
     ) -> Column:
-        """The elements of some datasets, end to end: at once if the batch has room, else as a stream."""
-        size, reading, decode = kind.size, self.reading, decode or self.column
-        total = extents.total // size if size else int(counts.sum())
-        reading.spend(extents.cost if size else total)
-        reading.require(extents.held_whole, "undoing its shuffle filter")
+        def column(raw: Bytes, trail: Trail) -> Column:
+            return (decode or self.column)(Cells(self, kind, raw, trail))
 
-        def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
-            if kind.has_references:
-                which, own = Ranges(counts, counts).cut(start, stop)
-                trail = trail[which].repeat(own.lengths)
-            else:
-                trail = Trail(np.empty((stop - start, 0), np.int64), trail.allowance)
-            return decode(Cells(self, kind, read().reshape(stop - start, size), trail))
-
-        def read(start: int, stop: int) -> Iterable[Column]:
-            pieces = extents.pieces(start * size, stop * size, max(1, reading.batch // size) * size)
-            jobs = (
-                functools.partial(batch, a // size, b // size, read, trail.anew(reading))
-                for a, b, read in pieces
-            )
-            return ahead(jobs, reading.threads)
-
-        if trail.allowance.take(max(total, extents.total)):
-            return batch(0, total, extents.read, trail)
-        if not size:
-            return stepwise(total, reading.batch, lambda start, stop: batch(start, stop, extents.read, trail))
-        return Stream(total, read)
+        self.reading.require(extents.held_whole, "undoing its shuffle filter")
+        return elements(extents, counts, kind.size, trail, self.reading, column, kind.has_references)
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
         """No rows of a type. Where references led nowhere, the type's name is all there is to go by."""
