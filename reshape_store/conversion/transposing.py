@@ -1,0 +1,229 @@
+"""`transpose`: a source in which the matrices at some paths have their axes swapped."""
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.builder import Building, build, collect
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ranges import Indices, Ranges
+from reshape_store.columns.sinks import DiscardingSink
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import Stream, as_stream, chained, sliced, stepwise
+from reshape_store.conversion.selection import Selection
+from reshape_store.errors import Error, Refused, suggestion
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Bulk, Entry, Members
+from reshape_store.sources.transposing.dense import Reversed
+from reshape_store.sources.transposing.sparse import transposed_sparse
+
+
+def transposing(root: Members, patterns: Sequence[str], file: Path, reading: Reading) -> Members:
+    """A path that matches nothing is an error at once, before any work."""
+    if not patterns:
+        return root
+    wanted = Selection(False, frozenset((each, each) for each in patterns), frozenset())
+    matched: set[str] = set()
+    seen: list[str] = []
+    _search(root, "", wanted, matched, seen)
+    for pattern in patterns:
+        if pattern not in matched:
+            raise Error(f"{file}: no variable to transpose matches {pattern!r}. {suggestion(pattern, seen)}")
+    return _members(root, wanted, reading)
+
+
+def _search(members: Members, prefix: str, wanted: Selection, matched: set[str], seen: list[str]) -> None:
+    seen += [prefix + name for name in members.names[: max(0, 10_000 - len(seen))]]
+    for place, name in enumerate(members.names):
+        below = wanted.below(name, matched)
+        if below and {given for given, _ in below.select} - matched:
+            try:
+                entry = members.open(place)
+            except Refused:
+                # The walk meets it again, and knows how to report it.
+                matched.update(given for given, _ in below.select)
+                continue
+            if isinstance(entry, Members):
+                _search(entry, f"{prefix}{name}/", below, matched, seen)
+
+
+def _members(members: Members, wanted: Selection, reading: Reading) -> Members:
+    below = [wanted.below(name, set()) for name in members.names]
+
+    def member(place: int) -> Entry:
+        entry, own = members.open(place), below[place]
+        if own and own.is_selected:
+            return _transposed(entry, reading)
+        return _members(entry, own, reading) if own and isinstance(entry, Members) else entry
+
+    return dataclasses.replace(members, open=member, bulk=members.bulk and _Apart(members.bulk, below))
+
+
+@dataclasses.dataclass
+class _Apart:
+    """Members on the way to a transposed matrix stay out of a keyed column, so that each is opened."""
+
+    bulk: Bulk
+    below: list[Selection | None]
+
+    def likeness(self, places: Indices) -> Sequence[Hashable]:
+        return [None if self.below[at] else like for at, like in zip(places, self.bulk.likeness(places))]
+
+    def column(self, places: Indices) -> Column:
+        return self.bulk.column(places)
+
+
+def _transposed(entry: Entry, reading: Reading) -> Column:
+    if not isinstance(entry, Column):
+        raise _no_matrix("has named members")
+    if entry.source_shape is not None and len(entry.source_shape) != 2:
+        raise _no_matrix(f"has {len(entry.source_shape)} dimensions")
+    if isinstance(entry, Padded):
+        entry = entry._as_ragged()._with(source_shape=entry.source_shape, attrs=entry.attrs)
+    first = entry if isinstance(entry, Sparse) else collect(sliced(entry, 0, min(1, len(entry))))
+    if isinstance(first, Sparse):
+        if len(first.shape) != 2:
+            raise _no_matrix("is a sparse vector")
+        return transposed_sparse(entry if isinstance(entry, Sparse) else _one_sparse(entry), reading)
+    if entry.source_shape:
+        (height, width), cells = entry.source_shape, entry
+    else:
+        height, width = len(entry), _width(first)
+        cells = _cells(entry, width)
+    turned = _swapped(cells, height, width, reading)
+    return turned._with(source_shape=(width, height), source_type=entry.source_type, attrs=entry.attrs)
+
+
+def _no_matrix(cause: str) -> Refused:
+    return Refused(f"only a matrix or rows of one length can be transposed, and it {cause}")
+
+
+def _pieces(column: Column) -> Iterator[Column]:
+    if isinstance(column, Stream):
+        for batch in column.read(0, len(column)):
+            yield from _pieces(batch)
+    else:
+        yield column
+
+
+def _one_sparse(rows: Column) -> Sparse:
+    """A matrix that comes as runs of rows. Its entries stay in the source, and are read run by run."""
+    lengths, width, done = [np.zeros(1, np.int64)], 0, 0
+    indices: list[Column] = []
+    data: list[Column] = []
+
+    def again(start: int, stop: int, name: str, count: int) -> Stream:
+        def read(a: int, b: int) -> list[Column]:
+            parts = [getattr(piece, name) for piece in _pieces(sliced(rows, start, stop))]
+            return [sliced(chained(parts), a, b)]
+
+        return Stream(count, read)
+
+    for piece in _pieces(rows):
+        if not isinstance(piece, Sparse):
+            raise _no_matrix("has rows of several kinds")
+        lengths.append(np.diff(piece.indptr))
+        indices.append(again(done, done + len(piece), "indices", len(piece.indices)))
+        data.append(again(done, done + len(piece), "data", len(piece.data)))
+        width, done = max(width, piece.shape[-1]), done + len(piece)
+    parts = np.concatenate(lengths).cumsum(), chained(indices), chained(data)
+    return Sparse(*parts, (done, width), source_type=rows.source_type, attrs=rows.attrs)
+
+
+def _width(rows: Column) -> int:
+    """The one length that all these rows have."""
+    if isinstance(rows, Dense) and rows._nested:
+        if (rank := rows.block.ndim - (rows.meaning in ("int128", "uint128"))) > 2:
+            raise _no_matrix(f"has {rank} dimensions")
+        return rows.shape[1]
+    if type(rows) is not Ragged or rows.role or rows.shapes is not None:
+        raise _no_matrix("has rows that are not vectors")
+    return int(rows.lengths[0]) if len(rows) else 0
+
+
+def _cells(rows: Column, width: int) -> Stream:
+    """The rows' elements end to end."""
+
+    def read(start: int, stop: int) -> Iterator[Column]:
+        first, last = (start // width, -(-stop // width)) if width else (0, len(rows))
+        done = first * width
+        for piece in _pieces(sliced(rows, first, last)):
+            lengths = piece.lengths if isinstance(piece, Ragged) else np.array([_width(piece)])
+            if len(piece) and (_width(piece) != width or (lengths != width).any()):
+                raise _no_matrix(f"has rows of {width:,} and of {lengths[lengths != width][0]:,} elements")
+            assert isinstance(piece, Dense | Ragged)
+            items = piece.items if isinstance(piece, Ragged) else Dense(piece.values, meaning=piece.meaning)
+            yield sliced(items, max(0, start - done), min(len(items), stop - done))
+            done += len(items)
+
+    return Stream(len(rows) * width, read)
+
+
+def _swapped(cells: Column, height: int, width: int, reading: Reading) -> Stream:
+    like = collect(sliced(cells, 0, min(1, len(cells))))
+    if not len(cells):
+        return as_stream(collect(cells))
+    if not isinstance(like, Dense) or not like.nbytes:
+        return _swapped_in_memory(cells, height, width, reading)
+    cell = np.dtype(f"V{like.nbytes}" if like.nbytes not in (1, 2, 4, 8) else f"u{like.nbytes}")
+
+    def numbers(start: int, stop: int) -> Iterator[NDArray[Any]]:
+        for piece in _pieces(sliced(cells, start, stop)):
+            if len(piece) and not _is_like(piece, like):
+                raise _Unlike
+            assert isinstance(piece, Dense) or not len(piece)
+            for at in range(0, len(piece), step := max(1, reading.batch // cell.itemsize)):
+                yield np.ascontiguousarray(piece[at : at + step, ...]).reshape(-1).view(cell)
+
+    turned = Reversed(numbers, (height, width), cell, reading, seekable=False)
+    other: list[Stream] = []
+
+    def read(start: int, stop: int) -> Iterator[Column]:
+        if start == stop:
+            yield like._slice(0, 0)
+            return
+        done = start
+        try:
+            for piece in () if other else turned.elements(start, stop):
+                yield like._part(block=piece.view(like.dtype).reshape(len(piece), *like.shape[1:]), attrs={})
+                done += len(piece)
+        except _Unlike:
+            other.append(_swapped_in_memory(cells, height, width, reading))
+        if other:
+            yield from other[0].read(done, stop)
+
+    return Stream(len(cells), read)
+
+
+class _Unlike(Exception):
+    """Some cell is absent, or of another type than the first."""
+
+
+def _is_like(piece: Column, like: Dense) -> bool:
+    traits = ("dtype", "meaning", "stacked")
+    return (
+        isinstance(piece, Dense)
+        and piece.shape[1:] == like.shape[1:]
+        and all(getattr(piece, each) == getattr(like, each) for each in traits)
+    )
+
+
+def _swapped_in_memory(cells: Column, height: int, width: int, reading: Reading) -> Stream:
+    """Cells that differ in size, such as text, cannot be moved in blocks."""
+    flat = cells._part()
+    size = build(flat, Building(DiscardingSink(), "flat")).nbytes
+    reading.require(size, "transposing a matrix that holds more than numbers of one type")
+    held = collect(flat)
+
+    def piece(start: int, stop: int) -> Column:
+        column, row = np.divmod(np.arange(start, stop), height)
+        return held._pick(Ranges.each(row * width + column))._with(source_type="", attrs={})
+
+    return stepwise(len(held), max(1, reading.batch * len(held) // max(size, 32 * len(held))), piece)
