@@ -1,0 +1,391 @@
+"""Follow a pickle's opcodes ourselves.
+
+Python's unpickler is unsafe even with its classes restricted: one opcode can make it allocate gigabytes,
+and a deeply nested key overflows the stack when it is hashed. Here nothing nested is hashed, every size is
+checked against the file, and the elements of arrays are only located.
+"""
+
+import bisect
+import itertools
+import math
+import re
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reshape_store.errors import Unreadable
+from reshape_store.sources.numpy import constructors
+from reshape_store.sources.numpy.constructors import Dtype, Name, Span, Unbuilt, require
+from reshape_store.sources.numpy.regions import SMALL, Region
+from reshape_store.sources.numpy.runs import MARGIN, Matches, Pattern, Run, learn
+from reshape_store.sources.numpy.shelves import Arrays, Shelf
+from reshape_store.sources.numpy.stored import Stored
+from reshape_store.sources.python.standins import Bag, Objects, Pairs, Shelved, Structs
+from reshape_store.sources.reading import Reading
+
+# Memory is accounted for after this many opcodes, at this much for each.
+_OPCODES = 1 << 14
+_OPCODE_COST = 40
+_SHELVED_COST = 80
+# Longer arrays are few enough for the slow way, which passes over their elements unread.
+_LONGEST_MATCHED = 16 << 10
+# Searching a window costs as much as following some hundred arrays, so it is not done for every odd one.
+_SEARCHES = 6
+_RECENT = 64
+_FLOATS = re.compile(rb"(?:G.{8}){1,1000}", re.DOTALL)
+_FLOAT = np.dtype([("opcode", "u1"), ("value", ">f8")])
+_ONE_FLOAT, _INT32 = struct.Struct(">d").unpack_from, struct.Struct("<i").unpack_from
+# It is no opcode, so running off the end of the file stops the machine.
+_PADDING = b"\xff" * MARGIN
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
+
+
+class Pickled(NamedTuple):
+    value: Any
+    end: int
+    objects: int
+
+
+def unpickle(region: Region, offset: int, reading: Reading, hold: Callable[[int, str], None]) -> Pickled:
+    """`hold` is told of the memory that is taken, and may refuse it."""
+    machine = _Machine(region, offset, reading, hold)
+    try:
+        value = machine.run()
+    except _DAMAGE:
+        if machine.position >= region.size:
+            raise Unreadable("it is cut short within its pickle") from None
+        raise Unreadable(f"its pickle is damaged near byte {machine.position:,}") from None
+    rows = math.prod(value.shape) if isinstance(value, Objects | Structs) else 1
+    return Pickled(value, machine.position, max(1, rows, machine.arrays_made))
+
+
+class _Machine:
+    def __init__(
+        self, region: Region, offset: int, reading: Reading, hold: Callable[[int, str], None]
+    ) -> None:
+        self.arrays_made = 0
+        self._region = region
+        self._reading = reading
+        self._hold = hold
+        self._arrays = Arrays(region, reading, self._charge)
+        self._window, self._base, self._at = b"", offset, 0
+        self._refill_at = -1
+        self._stack: list[Any] = []
+        self._marks: list[list[Any]] = []  # The stacks below each mark.
+        self._memo: dict[int, Any] = {}
+        self._memo_size = 0
+        # The latest short bytes and where they lie, and the same for those that Python shares.
+        self._latest: tuple[Any, int] = None, 0
+        self._shared: dict[Any, int] = {}
+        self._empty_slot = -1
+        self._floats = 0  # Read in runs, and not yet accounted for.
+        self._patterns: list[Pattern] = []
+        self._matches: dict[Pattern, Matches] = {}
+        self._searches = 0
+        self._row_start = -1  # Where the last array ended.
+        self._runs: list[Run] = []
+        self._run_slots: list[int] = []
+
+    @property
+    def position(self) -> int:
+        return self._base + self._at
+
+    def run(self) -> Any:
+        while not self._common():
+            self._charge((_OPCODES + self._floats) * _OPCODE_COST)
+            self._floats = 0
+        require(not self._marks and len(self._stack) == 1 and self.position <= self._region.size)
+        return self._stack[0]
+
+    def _common(self) -> bool:
+        """Follow some opcodes, and tell whether the last has come. The frequent ones use only local names."""
+        window, at, refill_at, stack, memo = self._window, self._at, self._refill_at, self._stack, self._memo
+        try:
+            for done in range(_OPCODES):
+                if at > refill_at:
+                    self._at = at
+                    self._refill()
+                    window, at, refill_at = self._window, 0, self._refill_at
+                code = window[at]
+                at += 1
+                if code == 0x94:  # MEMOIZE
+                    memo[self._memo_size] = stack[-1]
+                    self._memo_size += 1
+                elif code == 0x4B:  # BININT1
+                    stack.append(window[at])
+                    at += 1
+                elif code == 0x68 and window[at] in memo:  # BINGET
+                    stack.append(memo[window[at]])
+                    at += 1
+                elif code == 0x4D:  # BININT2
+                    stack.append(window[at] | window[at + 1] << 8)
+                    at += 2
+                elif code == 0x47:  # BINFLOAT
+                    if window[at + 8] == code and (floats := _FLOATS.match(window, at - 1, refill_at + 9)):
+                        count = (floats.end() - at + 1) // 9
+                        stack += np.frombuffer(window, _FLOAT, count, at - 1)["value"].tolist()
+                        at = floats.end()
+                        self._floats += count
+                    else:
+                        stack += _ONE_FLOAT(window, at)
+                        at += 8
+                elif code == 0x28:  # MARK
+                    self._marks.append(stack)
+                    stack = []
+                elif code == 0x4A:  # BININT
+                    stack += _INT32(window, at)
+                    at += 4
+                elif code == 0x8C:  # SHORT_BINUNICODE
+                    at, start = at + 1 + window[at], at + 1
+                    stack.append(window[start:at].decode("utf-8", "surrogatepass"))
+                elif code == 0x5D:  # EMPTY_LIST
+                    stack.append([])
+                elif code == 0x65:  # APPENDS
+                    items, stack = stack, self._marks.pop()
+                    require(type(stack[-1]) is list)
+                    stack[-1] += items
+                elif 0x85 <= code <= 0x87:  # TUPLE1 to TUPLE3
+                    require(len(stack) >= code - 0x84)
+                    stack[0x84 - code :] = [tuple(stack[0x84 - code :])]
+                elif code == 0x2E:  # STOP
+                    self._charge(done * _OPCODE_COST)
+                    return True
+                else:
+                    self._at, self._stack = at, stack
+                    self._other(chr(code))
+                    window, at, refill_at, stack = self._window, self._at, self._refill_at, self._stack
+        finally:
+            self._at, self._stack = max(at, self._at), stack
+        return False
+
+    def _other(self, code: str) -> None:
+        stack = self._stack
+        match code:
+            case "r" | "q":  # LONG_BINPUT, BINPUT
+                slot = self._number(4 if code == "r" else 1)
+                # Picklers count upwards. Runs rely on no entry ever being replaced.
+                require(slot >= self._memo_size)
+                self._memo[slot], self._memo_size = stack[-1], slot + 1
+            case "j" | "h":  # LONG_BINGET, BINGET
+                stack.append(self._recall(self._number(4 if code == "j" else 1)))
+            case "R":  # REDUCE
+                arguments = stack.pop()
+                stack[-1] = self._waiting(constructors.call(stack[-1], arguments, self._charge))
+            case "\x89" | "\x88" | "N":  # NEWFALSE, NEWTRUE, NONE
+                stack.append(None if code == "N" else code == "\x88")
+            case "t":  # TUPLE
+                items = self._marked()
+                self._stack.append(tuple(items))
+            case "b":  # BUILD
+                self._build(stack.pop())
+            case "C" | "B" | "U" | "T" | "\x8e" | "\x96":  # Bytes, and Python 2's text
+                stack.append(
+                    self._bytes(self._number(1 if code in "CU" else 4 if code in "BT" else 8), code in "UT")
+                )
+            case "X" | "\x8d":  # BINUNICODE, BINUNICODE8
+                stack.append(
+                    self._take(self._number(4 if code == "X" else 8)).decode("utf-8", "surrogatepass")
+                )
+            case "}" | ")" | "\x8f":  # EMPTY_DICT, EMPTY_TUPLE, EMPTY_SET
+                stack.append(Pairs() if code == "}" else () if code == ")" else Bag())
+            case "u" | "\x90":  # SETITEMS, ADDITEMS
+                items = self._marked()
+                require(code != "u" or len(items) % 2 == 0)
+                self._extend(Pairs if code == "u" else Bag, items)
+            case "s":  # SETITEM
+                self._extend(Pairs, [stack.pop(-2), stack.pop()])
+            case "a":  # APPEND
+                self._extend(list, [stack.pop()])
+            case "\x95" | "\x80":  # FRAME, PROTO
+                self._number(8 if code == "\x95" else 1)
+            case "\x8a" | "\x8b":  # LONG1, LONG4
+                stack.append(
+                    int.from_bytes(
+                        self._take(self._number(1 if code == "\x8a" else 4)), "little", signed=True
+                    )
+                )
+            case "I":  # INT, which Python 2 uses past 32 bits
+                line = self._line()
+                stack.append(line == "01" if line in ("00", "01") else int(line))
+            case "c":  # GLOBAL
+                stack.append(Name(self._line(), self._line()))
+            case "\x93":  # STACK_GLOBAL
+                require(
+                    type(stack[-1]) is type(stack[-2]) is str and len(stack[-1]) + len(stack[-2]) < MARGIN
+                )
+                stack.append(Name(stack.pop(-2), stack.pop()))
+            case "\x81":  # NEWOBJ
+                stack.pop()
+                stack[-1] = self._waiting(constructors.instance(stack[-1]))
+            case "\x91":  # FROZENSET
+                items = self._marked()
+                self._stack.append(Bag(items))
+            case "0":  # POP
+                stack.pop()
+            case "1":  # POP_MARK
+                self._marked()
+            case "i":  # INST
+                Name(self._line(), self._line()).load()
+            case _:
+                require(self.position <= self._region.size)
+                raise Unreadable(
+                    f"its pickle is damaged, or is more than plain data, at byte {self.position - 1:,}"
+                )
+
+    def _marked(self) -> list[Any]:
+        items, self._stack = self._stack, self._marks.pop()
+        return items
+
+    def _extend(self, kind: type, items: list[Any]) -> None:
+        require(type(self._stack[-1]) is kind)
+        self._stack[-1] += items
+
+    def _waiting(self, made: Any) -> Any:
+        if type(made) is Unbuilt:
+            made.slot = self._memo_size
+        return made
+
+    def _build(self, state: Any) -> None:
+        target = self._stack[-1]
+        if type(target) is Dtype:
+            target.build(state)
+            self._charge(64 * target.parts)
+            return
+        require(type(target) is Unbuilt and isinstance(state, tuple | list))
+        if target.kind == "array":
+            data, (latest, offset) = state[-1], self._latest
+            is_shared = type(data) in (str, bytes) and len(data) == 1
+            made = self._arrays.build(
+                state, offset if data is latest else self._shared.get(data) if is_shared else None
+            )
+        else:
+            self._charge(8 * len(state))
+            made = (
+                self._arrays.masked(state)
+                if target.kind == "masked"
+                else constructors.sparse(target.kind, state)
+            )
+        self._stack[-1] = made
+        self.arrays_made += 1
+        slot = target.slot
+        if self._memo.get(slot) is target:
+            self._memo[slot] = made
+        if isinstance(made, Shelved):
+            if self._empty_slot < 0 and type(state[-1]) in (str, bytes) and not state[-1]:
+                self._note_empty()
+            self._follow(made)
+
+    def _note_empty(self) -> None:
+        """Python has one empty bytes object, so all empty arrays but the first refer to it in the memo."""
+        recent = itertools.islice(reversed(self._memo.items()), _RECENT)
+        if slots := [slot for slot, each in recent if type(each) in (str, bytes) and not each]:
+            self._empty_slot = slots[0]
+            self._matches.clear()
+
+    def _follow(self, made: Shelved) -> None:
+        """Take the like arrays that follow one."""
+        stack, start, shelf = self._stack, self._row_start - self._base, made.shelf
+        assert isinstance(shelf, Shelf)
+        is_in_row = len(stack) > 1 and isinstance(stack[-2], Shelved)
+        if (
+            not self._take_runs()
+            and is_in_row
+            and self._searches < _SEARCHES
+            and 0 <= start < self._at < start + _LONGEST_MATCHED
+            and self._window[self._at] in b"hj"
+            and (pattern := learn(self._window[start : self._at], shelf, self._memo, self._memo_size))
+            and not any((each.shelf, each.steps) == (shelf, pattern.steps) for each in self._patterns)
+        ):
+            self._patterns = [pattern, *self._patterns[: _SEARCHES // 2]]
+            self._take_runs()
+        self._row_start = self.position
+
+    def _take_runs(self) -> bool:
+        count = len(self._runs)
+        while self._window[self._at] in b"hj" and (
+            run := next(filter(None, map(self._run, self._patterns)), None)
+        ):
+            self._stack += map(run.pattern.shelf.numbered, run.numbers)
+            self._runs.append(run)
+            self._run_slots.append(self._memo_size)
+            self._at, self._memo_size = run.end, int(run.slots[-1])
+            self.arrays_made += len(run.numbers)
+            self._charge(_SHELVED_COST * len(run.numbers) + 400)
+        return len(self._runs) > count
+
+    def _run(self, pattern: Pattern) -> Run | None:
+        if pattern not in self._matches:
+            if self._searches >= _SEARCHES:
+                return None
+            self._searches += 1
+            self._matches[pattern] = Matches(pattern, self._window, self._at, self._base, self._empty_slot)
+        return self._matches[pattern].take(self._at, self._memo_size)
+
+    def _recall(self, slot: int) -> Any:
+        if slot not in self._memo:
+            run = self._runs[bisect.bisect_right(self._run_slots, slot) - 1]
+            require(run.slots[0] <= slot < run.slots[-1])
+            self._memo[slot] = run.recall(slot, self._elements)
+        return self._memo[slot]
+
+    def _elements(self, array: Stored, is_text: bool) -> Any:
+        size = math.prod(array.shape) * array.dtype.itemsize
+        span = Span(self._region, array.offset, size, is_text, self._charge)
+        if size > 1:
+            return span
+        self._shared[value := span.load()] = array.offset
+        return value
+
+    def _bytes(self, size: int, is_text: bool) -> Any:
+        offset = self.position
+        require(offset + size <= self._region.size or self._cut_short())
+        if size > 255:
+            self._at += size
+            return Span(self._region, offset, size, is_text, self._charge)
+        data = self._take(size)
+        value = data.decode(errors="surrogateescape") if is_text else data
+        self._latest = value, offset
+        if size == 1:
+            self._shared[value] = offset
+        return value
+
+    def _number(self, width: int) -> int:
+        self._at += width
+        return int.from_bytes(self._window[self._at - width : self._at], "little")
+
+    def _line(self) -> str:
+        end = self._window.find(b"\n", self._at, self._at + MARGIN // 2 - 1)
+        require(end >= 0 or (self.position + MARGIN // 2 > self._region.size and self._cut_short()))
+        line, self._at = self._window[self._at : end], end + 1
+        return line.decode()
+
+    def _take(self, size: int) -> bytes:
+        offset = self.position
+        require(offset + size <= self._region.size or self._cut_short())
+        self._at += size
+        if size > 255:
+            self._charge(size)
+        if self._at <= len(self._window) - MARGIN:
+            return self._window[self._at - size : self._at]
+        return self._region.small_read(offset, size)
+
+    def _cut_short(self) -> bool:
+        self._at = self._region.size - self._base
+        return False
+
+    def _refill(self) -> None:
+        """After a long jump, the next is likely to be long too, so little is read."""
+        has_jumped = self._at > len(self._window) + SMALL
+        self._base, self._at = self.position, 0
+        left = self._region.size - self._base
+        require(left > 0)
+        size = min(left, 16 * MARGIN if has_jumped else max(16 * MARGIN, self._reading.batch))
+        self._window = b"".join([self._region.read(self._base, size).data, _PADDING])
+        self._refill_at = size - (1 if size == left else MARGIN)
+        self._matches, self._searches = {}, 0
+
+    def _charge(self, count: int) -> None:
+        self._reading.spend(count)
+        self._hold(count, "the index of its pickle")

@@ -1,0 +1,229 @@
+"""A .npy file, an .npz archive or a folder as values that are read when they are needed."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from reshape_store import display
+from reshape_store.errors import Error, Foreign, Unreadable
+from reshape_store.fs.files import File
+from reshape_store.fs.folders import list_folder
+from reshape_store.sources.batching import Allowance
+from reshape_store.sources.numpy import archives, headers
+from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_pieces
+from reshape_store.sources.numpy.stored import Stored
+from reshape_store.sources.python.arrays import whole
+from reshape_store.sources.python.entries import Entries
+from reshape_store.sources.python.sparse import PARTS
+from reshape_store.sources.python.standins import Deferred, Group, SparseParts
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Members
+
+# Enough for nearly every header.
+_FIRST_READ = 512
+_AT_ONCE = 4096
+# What is remembered of each file or member.
+_MEMBER_COST = 700
+
+
+class NumpySource:
+    def __init__(self, file: File, start: bytes, reading: Reading) -> None:
+        self.format = "npy" if start.startswith(headers.SIGNATURE) else "npz"
+        self._reading = reading
+        content = _Content(InFile(file), str(file.path), _Context(reading))
+        try:
+            self._value = content if self.format == "npy" else content.load()
+        except Unreadable as error:
+            raise (Foreign if isinstance(error, _NoArrays) else Error)(
+                f"{file.path}: {error.args[0]}"
+            ) from None
+
+    def root(self) -> Members:
+        return _root(
+            self._value if type(self._value) is Group else Group(["data", self._value]), self._reading
+        )
+
+
+class FolderSource:
+    format = "npy-folder"
+
+    def __init__(self, folder: Path, reading: Reading) -> None:
+        listing, context = list_folder(folder), _Context(reading)
+        if not listing.members:
+            raise Foreign(f"{folder}: it is a folder with no .npy or .npz files in it; name a file")
+        if others := sorted(listing.others):
+            count = display.counted(len(others), "other file")
+            reading.notes.append(
+                f"{folder}: only .npy and .npz files are read, and not {count}, such as {others[0]!r}"
+            )
+        reading.other_size += listing.size
+        tree: dict[str, Any] = {}
+        for names, (size, _) in sorted(listing.members.items()):
+            below, name = tree, "/".join(names)
+            for parent in names[:-1]:
+                below = below.setdefault(parent, {})
+            below[names[-1]] = _Content(InFolder(folder, name, size, reading, context.room), name, context)
+        self._tree = tree
+        self._reading = reading
+
+    def root(self) -> Members:
+        return _root(_named(self._tree), self._reading)
+
+
+def _root(group: Group, reading: Reading) -> Members:
+    return Entries(reading, from_file=True).members("group", group[::2], group[1::2], ordered=False)
+
+
+def _named(files: dict[str, Any]) -> Group:
+    """Files lose their suffix, unless two would then have one name."""
+    stems = {name: name if isinstance(each, dict) else name[:-4] for name, each in files.items()}
+    uses = Counter(stems.values())
+    clashes = {name for name, stem in stems.items() if uses[stem] > 1 or (stem != name and stem in files)}
+    return _group(
+        (name if name in clashes else stems[name], _named(each) if isinstance(each, dict) else each)
+        for name, each in files.items()
+    )
+
+
+def _group(members: Iterable[tuple[str, Any]]) -> Group:
+    return Group(itertools.chain.from_iterable(members))
+
+
+class _NoArrays(Unreadable):
+    pass
+
+
+class _Context:
+    """What all the files of one source share."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.room = Allowance(reading.held // 2)
+        self._held = 0
+
+    def hold(self, count: int, what: str) -> None:
+        self._held += count
+        self.reading.require(self._held, what)
+
+
+class _Content(Deferred):
+    """A file or a member, of whatever kind its first bytes say."""
+
+    __slots__ = ("_context", "_is_member", "_name", "_pickled", "_region")
+
+    def __init__(self, region: Region, name: str, context: _Context, is_member: bool = False) -> None:
+        self._region = region
+        self._name = name
+        self._context = context
+        self._is_member = is_member
+        self._pickled = 0
+
+    def load(self) -> Any:
+        return self._value(self._region.small_read(0, min(_FIRST_READ, self._region.size)))
+
+    @classmethod
+    def load_all(cls, values: Sequence[Self]) -> list[Any]:
+        found, context = [], values[0]._context
+        context.reading.require(_MEMBER_COST * len(values), f"the list of {len(values):,} members")
+        for at in range(0, len(values), _AT_ONCE):
+            batch = values[at : at + _AT_ONCE]
+            wanted = [(each._region, 0, min(_FIRST_READ, each._region.size)) for each in batch]
+            found += [each._value(start) for each, start in zip(batch, read_pieces(wanted, context.reading))]
+        return found
+
+    def hint(self) -> None:
+        if self._pickled:
+            self._context.reading.hints.setdefault("pickled", {"objects": 0})["objects"] += self._pickled
+
+    def _value(self, start: bytes) -> Any:
+        if start.startswith(headers.SIGNATURE):
+            return self._arrays(start)
+        if not self._is_member and start.startswith(archives.SIGNATURES):
+            return self._archive()
+        if not self._is_member or self._name.endswith(".npy"):
+            raise Unreadable(
+                f"it is not a NumPy file: it starts with {start[:16]!r}" if start else "it is empty"
+            )
+        # As from np.load, any other member is its bytes.
+        self._context.hold(2 * self._region.size, "a member that is not an array")
+        return self._region.small_read(0, self._region.size)
+
+    def _arrays(self, start: bytes) -> Any:
+        """Calling np.save again on an open file appends another array."""
+        found, offset, size = [], 0, self._region.size
+        while start.startswith(headers.SIGNATURE):
+            array, offset = self._array(offset, start)
+            found.append(array)
+            start = self._region.small_read(offset, min(_FIRST_READ, size - offset)) if offset < size else b""
+        if start:
+            count = display.counted(size - offset, "byte")
+            self._context.reading.notes.append(
+                f"{self._name}: the {count} after its array belong to none, and are left out"
+            )
+        return found[0] if len(found) == 1 else _group((f"arr_{at}", each) for at, each in enumerate(found))
+
+    def _array(self, offset: int, start: bytes) -> tuple[Any, int]:
+        """The array at an offset, and where it ends."""
+        region, reading = self._region, self._context.reading
+        begin, end = headers.header_bounds(start)
+        if offset + end > region.size:
+            raise Unreadable("it is cut short within its header")
+        text = start[begin:end] if end <= len(start) else region.small_read(offset + begin, end - begin)
+        dtype, shape, is_fortran = headers.parse_header(text, start[6])
+        offset += end
+        if dtype.hasobject:
+            from reshape_store.sources.numpy.pickles import unpickle
+
+            pickled = unpickle(region.seekable(), offset, reading, self._context.hold)
+            self._pickled = pickled.objects
+            return pickled.value, pickled.end
+        end = offset + math.prod(shape) * dtype.itemsize
+        if end > region.size:
+            raise Unreadable(f"it is cut short: it has {region.size:,} of its {end:,} bytes")
+        return Stored(region, offset, dtype, shape, is_fortran, reading), end
+
+    def _archive(self) -> Any:
+        context, members = self._context, {}
+        listed = archives.members_of(self._region, context.reading, context.room)
+        names = {name for name, _ in listed}
+        if listed and not any(name.endswith(".npy") for name in names):
+            raise _NoArrays(f"it is a zip archive with no .npy files in it, but such as {listed[0][0]!r}")
+        for name, region in listed:
+            stem = name.removesuffix(".npy")
+            members[name if stem in names else stem] = _Content(region, name, context, is_member=True)
+        if len(members) < len(listed):
+            context.reading.notes.append(
+                f"{self._name}: some members share a name; as in np.load, the last counts"
+            )
+        return _sparse(members, context.reading) or _group(members.items())
+
+
+def _sparse(members: dict[str, _Content], reading: Reading) -> SparseParts | None:
+    """What `scipy.sparse.save_npz` wrote, if there is nothing else."""
+    names = set(members) - {"format", "shape", "_is_array"}
+    if not {"format", "shape"} <= set(members) or not any(
+        names == set(each) for each in (*PARTS.values(), ("data", "coords"))
+    ):
+        return None
+    parts = {name: each.load() for name, each in members.items()}
+    if not all(isinstance(each, Stored) for each in parts.values()):
+        return None
+    code, shape = parts["format"], parts["shape"]
+    if (
+        code.shape
+        or code.dtype.kind not in "SU"
+        or shape.shape not in ((1,), (2,))
+        or shape.dtype.kind not in "iu"
+    ):
+        return None
+    format = whole(code, reading).tobytes().replace(b"\0", b"").decode("latin-1")
+    if "coords" in parts and parts["coords"].shape[:-1] == shape.shape:
+        coords = whole(parts["coords"], reading)
+        parts |= {"row": coords[0], "col": coords[-1]}
+    if format not in PARTS or not set(PARTS[format]) <= set(parts):
+        return None
+    source_type = f"{format}_{'array' if '_is_array' in parts else 'matrix'}"
+    return SparseParts(format, tuple(whole(shape, reading).tolist()), parts, source_type)

@@ -1,0 +1,88 @@
+"""An array whose elements lie in a region as they would in memory, in C or Fortran order."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import Shape
+from reshape_store.sources.numpy.regions import Region, read_pieces
+from reshape_store.sources.python.standins import Unread
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.transposing.dense import Reversed
+
+# The least that a system reads.
+_PAGE = 4096
+
+
+class Stored(Unread):
+    __slots__ = ("_is_fortran", "_reading", "_region", "_reversed", "offset")
+
+    def __init__(
+        self, region: Region, offset: int, dtype: np.dtype[Any], shape: Shape, fortran: bool, reading: Reading
+    ) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self._region = region
+        self.offset = offset
+        # With one long axis, both orders are the same.
+        self._is_fortran = fortran and sum(size > 1 for size in shape) > 1 and 0 not in shape
+        self._reading = reading
+        self._reversed: Reversed | None = None
+
+    def elements(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        self._hint()
+        if not self._is_fortran:
+            yield from self._as_stored(start, stop)
+        else:
+            self._reversed = self._reversed or Reversed(
+                self._as_stored,
+                self.shape[::-1],
+                self.dtype,
+                self._reading,
+                seekable=self._region.is_seekable,
+            )
+            yield from self._reversed.elements(start, stop)
+        if stop == math.prod(self.shape):
+            self._reversed = None
+            if not start:
+                self._region.check()
+
+    @classmethod
+    def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
+        wanted = [(each._region, each.offset, math.prod(each.shape) * each.dtype.itemsize) for each in arrays]
+        return [each._whole(data) for each, data in zip(arrays, read_pieces(wanted, arrays[0]._reading))]
+
+    def _whole(self, data: bytes) -> NDArray[Any]:
+        if not data:
+            return np.zeros(math.prod(self.shape), self.dtype)
+        flat = np.frombuffer(data, self.dtype)
+        return flat.reshape(self.shape[::-1]).T.ravel() if self._is_fortran else flat
+
+    def _as_stored(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        size = self.dtype.itemsize
+        self._reading.require(3 * size, "one element")
+        step = max(1, self._reading.batch // max(size, 8 if self.dtype.kind in "SUV" else 1))
+        for at in range(start, stop, step):
+            count = min(step, stop - at)
+            if size:
+                yield np.frombuffer(self._region.read(self.offset + at * size, count * size), self.dtype)
+            else:
+                yield np.zeros(count, self.dtype)
+
+    def _hint(self) -> None:
+        size, fields = self.dtype.itemsize, len(self.dtype.names or ())
+        if self._is_fortran and size:
+            stride = size * next(edge for edge in self.shape if edge > 1)
+            cause, waste = "fortran", max(1, min(stride, _PAGE) / size)
+        elif fields > 1 and size and math.prod(self.shape) > 1:
+            cause, stride, waste = "structured", size, fields
+        else:
+            return
+        self._reading.hints["strided"] = {
+            "cause": cause,
+            "stride_bytes": stride,
+            "read_per_useful_byte": waste,
+        }

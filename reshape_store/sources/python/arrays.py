@@ -1,0 +1,147 @@
+"""Arrays with no objects in them, in memory or in a file: one as a variable, or many as rows."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ranges import Indices, Ranges, cuts, offsets_of
+from reshape_store.columns.streams import Stream
+from reshape_store.sources.batching import ahead
+from reshape_store.sources.python.dtypes import elements_column, label
+from reshape_store.sources.python.standins import Shelf, Unread
+from reshape_store.sources.reading import Reading
+
+Plain = NDArray[Any] | Unread
+
+# What reading a row costs in memory beside its elements.
+_ROW_COST = 512
+
+
+def array_type(element: str, rank: int) -> str:
+    return f"ndarray[{element}, {rank}-d]"
+
+
+def pieces(array: Plain, start: int, stop: int, reading: Reading) -> Iterable[NDArray[Any]]:
+    """Flat elements in C order."""
+    if isinstance(array, Unread):
+        return array.elements(start, stop)
+    step = _step(array.dtype, reading)
+    return (_flat(array, at, min(at + step, stop)) for at in range(start, stop, step))
+
+
+def whole(array: Plain, reading: Reading) -> NDArray[Any]:
+    if isinstance(array, np.ndarray):
+        return array
+    size = math.prod(array.shape)
+    reading.require(2 * size * array.dtype.itemsize, f"an array of {size:,} elements")
+    return np.concatenate([np.empty(0, array.dtype), *array.elements(0, size)]).reshape(array.shape)
+
+
+def elements_of(array: Plain, reading: Reading) -> Stream:
+    def read(start: int, stop: int) -> Iterable[Column]:
+        found = pieces(array, start, stop, reading) if start < stop else [np.empty(0, array.dtype)]
+        return map(elements_column, found)
+
+    return Stream(math.prod(array.shape), read)
+
+
+def rows_of_arrays(arrays: Sequence[Plain], reading: Reading) -> Ragged:
+    """Arrays of one label and rank. Small ones are read many at a time, and large ones in pieces."""
+    shapes = np.array([each.shape for each in arrays], np.int64).reshape(len(arrays), -1)
+    sizes, dtype = shapes.prod(axis=1), max((each.dtype for each in arrays), key=lambda each: each.itemsize)
+    everything, step = Ranges(np.zeros_like(sizes), sizes), _step(dtype, reading)
+
+    def small(first: int, last: int, start: int, stop: int) -> Column:
+        flat = np.concatenate(_read_all(arrays[first:last]))
+        return elements_column(flat[start:stop])
+
+    def read(start: int, stop: int) -> Iterator[Column]:
+        if start == stop:
+            yield elements_column(np.empty(0, dtype))
+            return
+        which, wanted = everything.cut(start, stop)
+        is_large = sizes[which] > step
+        edges = np.flatnonzero(np.diff(is_large, prepend=not is_large[0], append=not is_large[-1])).tolist()
+        for a, b in pairwise(edges):
+            base, own = which.start + a, wanted[a:b]
+            if is_large[a]:
+                for array, at, to in zip(
+                    arrays[base : base + b - a], own.starts.tolist(), own.stops.tolist()
+                ):
+                    yield from map(elements_column, pieces(array, at, to, reading))
+                continue
+            costs = offsets_of(sizes[base : base + b - a] * dtype.itemsize + _ROW_COST)
+            jobs = (
+                functools.partial(small, base + i, base + j, at, at + own[i:j].total)
+                for i, j in cuts(costs, reading.batch)
+                for at in [int(own.starts[i])]
+            )
+            yield from ahead(jobs, min(1, reading.threads))
+
+    return _rows(shapes, Stream(everything.total, read), dtype)
+
+
+def rows_of_shelf(shelf: Shelf, numbers: Indices, reading: Reading) -> Ragged:
+    shapes = shelf.shapes(numbers)
+    sizes = shapes.prod(axis=1)
+    everything = Ranges(np.zeros_like(sizes), sizes)
+
+    def piece(start: int, stop: int) -> Column:
+        which, wanted = everything.cut(start, stop)
+        return elements_column(shelf.gather(numbers[which], wanted))
+
+    # The file has some dozens of bytes between two rows, and those are read too.
+    share = (
+        everything.total
+        * shelf.dtype.itemsize
+        / (everything.total * shelf.dtype.itemsize + 64 * len(sizes) + 1)
+    )
+    step = max(1, int(_step(shelf.dtype, reading) * share))
+
+    def read(start: int, stop: int) -> Iterator[Column]:
+        starts = range(start, max(stop, start + 1), step)
+        return ahead((functools.partial(piece, at, min(at + step, stop)) for at in starts), reading.threads)
+
+    return _rows(shapes, Stream(everything.total, read), shelf.dtype)
+
+
+def _rows(shapes: Indices, items: Stream, dtype: np.dtype[Any]) -> Ragged:
+    rank = shapes.shape[1]
+    return Ragged(
+        offsets_of(shapes.prod(axis=1)),
+        items,
+        shapes if rank > 1 else None,
+        source_type=array_type(label(dtype), rank),
+    )
+
+
+def _read_all(arrays: Sequence[Plain]) -> list[NDArray[Any]]:
+    unread = [each for each in arrays if isinstance(each, Unread)]
+    read = iter(unread[0].read_all(unread) if unread else ())
+    return [each.ravel() if isinstance(each, np.ndarray) else next(read) for each in arrays]
+
+
+def _step(dtype: np.dtype[Any], reading: Reading) -> int:
+    # Text and tables grow by an offset for each element.
+    return max(1, reading.batch // max(dtype.itemsize, 8 if dtype.kind in "SUV" else 1))
+
+
+def _flat(array: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
+    """Some elements of an array with any strides, copying few others."""
+    if array.ndim < 2 or array.flags.c_contiguous:
+        return array.reshape(-1)[start:stop]
+    width = array.size // len(array)
+    first, last = start // width, -(-stop // width)
+    if width <= stop - start:
+        return array[first:last].reshape(-1)[start - first * width : stop - first * width]
+    rows = range(first, last)
+    return np.concatenate(
+        [_flat(array[at], max(0, start - at * width), min(width, stop - at * width)) for at in rows]
+    )

@@ -1,0 +1,130 @@
+"""One value as an entry: a dictionary opens member by member, and a list or an array is a column."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.builder import collect
+from reshape_store.columns.column import Column
+from reshape_store.columns.ranges import Indices
+from reshape_store.columns.records import Keyed, Role
+from reshape_store.columns.streams import as_stream
+from reshape_store.errors import Unreadable
+from reshape_store.sources.python.frames import named_series
+from reshape_store.sources.python.normal import Frame, Series
+from reshape_store.sources.python.rows import TOO_DEEP, Rows, is_record, kind_of, shape_of, type_of
+from reshape_store.sources.python.sparse import sparse_matrix
+from reshape_store.sources.python.standins import (
+    Bag,
+    Deferred,
+    Fields,
+    Group,
+    Masked,
+    Objects,
+    Pairs,
+    Shelved,
+    SparseParts,
+    Structs,
+    Unread,
+)
+from reshape_store.sources.reading import MOST_DEPTH, STEP_COST, Reading
+from reshape_store.sources.source import Entry, Members
+
+
+class Entries:
+    def __init__(self, reading: Reading, from_file: bool) -> None:
+        self._rows = Rows(reading, from_file)
+
+    def members(
+        self, role: Role, names: Sequence[str], values: list[Any], ordered: bool, depth: int = 0
+    ) -> Members:
+        bulk = _Bulk(self._rows, values) if role in ("group", "dict") else None
+        name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
+        return Members(role, names, lambda at: self.entry(values[at], depth + 1), bulk, ordered, name)
+
+    def entry(self, value: Any, depth: int = 0) -> Entry:
+        rows = self._rows
+        if depth >= MOST_DEPTH:
+            raise Unreadable(TOO_DEEP)
+        rows.spend(STEP_COST // 16)
+        (value,), _ = rows.loaded([value])
+        match value:
+            case Pairs():
+                return self._dictionary(value, depth)
+            case Bag():
+                return Keyed(as_stream(rows.column(value)), None, "set", source_type="set")
+            case tuple() if is_record(value):
+                return self.members(
+                    "tuple", [str(at + 1) for at in range(len(value))], list(value), True, depth
+                )
+            case list() | tuple():
+                return as_stream(rows.column(value))._with(source_type=type(value).__name__)
+            case Frame():
+                named = named_series(value.frame)
+                return self.members("frame", list(named), list(map(Series, named.values())), True, depth)
+            case Series():
+                return rows.elements(value)
+            case SparseParts():
+                return sparse_matrix(value, rows.reading)
+            case Shelved() | Unread() | np.ndarray() | Objects() | Structs() | Masked():
+                return self._array(value.shelf.array(value) if isinstance(value, Shelved) else value)
+        return collect(rows.column([value]))._with(source_shape=())
+
+    def _array(self, array: Any) -> Column:
+        shape, column = shape_of(array), self._rows.elements(array)
+        column = as_stream(column) if shape else collect(column)
+        return column._with(source_shape=None if len(shape) == 1 else shape, source_type=type_of(array))
+
+    def _dictionary(self, pairs: Pairs, depth: int) -> Entry:
+        self._rows.spend(8 * len(pairs))
+        (keys, kinds), values = self._rows.loaded(pairs[::2]), pairs[1::2]
+        if kinds <= {str} and len(set(keys)) == len(keys):
+            role: Role = "group" if type(pairs) is Group else "struct" if type(pairs) is Fields else "dict"
+            return self.members(role, keys, values, role != "group", depth)
+        columns = [as_stream(self._rows.column(each)) for each in (keys, values)]
+        return Keyed(columns[0], columns[1], "dict", source_type="dict")
+
+
+class _Loaded(Deferred):
+    """Keeps a member's header from being read twice."""
+
+    __slots__ = ("_origin", "_value")
+
+    def __init__(self, value: Any, origin: Deferred) -> None:
+        self._value = value
+        self._origin = origin
+
+    def load(self) -> Any:
+        return self._value
+
+    def hint(self) -> None:
+        self._origin.hint()
+
+
+class _Bulk:
+    def __init__(self, rows: Rows, values: list[Any]) -> None:
+        self._rows = rows
+        self._values = values
+
+    def likeness(self, places: Indices) -> Sequence[Hashable]:
+        reading, given = self._rows.reading, [self._values[at] for at in places.tolist()]
+        # Hints belong to the variable that is read next, which need not hold these members.
+        hints, reading.hints = reading.hints, {}
+        try:
+            loaded, _ = self._rows.loaded(given)
+        finally:
+            reading.hints = hints
+        for at, old, value in zip(places.tolist(), given, loaded):
+            if isinstance(old, Deferred):
+                self._values[at] = _Loaded(value, old)
+        return list(map(_likeness, loaded))
+
+    def column(self, places: Indices) -> Column:
+        return as_stream(self._rows.column([self._values[at] for at in places.tolist()]))
+
+
+def _likeness(value: Any) -> Hashable:
+    if isinstance(value, Pairs) and all(type(key) is str for key in value[::2]):
+        return type(value), frozenset(value[::2])
+    return kind_of(value)

@@ -1,0 +1,56 @@
+"""The columns of pandas frames. pandas is never imported here: whoever has a frame has done that."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.builder import collect
+from reshape_store.columns.choices import Absence, Categorical, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.streams import as_stream, mixed
+from reshape_store.errors import Unreadable
+
+
+def named_series(frame: Any) -> dict[str, Any]:
+    """The columns, after the index unless that only counts the rows."""
+    levels = [] if has_plain_index(frame) else range(frame.index.nlevels)
+    unnamed = "index" if len(levels) == 1 else "level_{}"
+    names = [unnamed.format(at) if frame.index.names[at] is None else frame.index.names[at] for at in levels]
+    found = [(name, frame.index.get_level_values(at).to_series()) for at, name in enumerate(names)]
+    found += frame.items()
+    for name, count in Counter(str(name) for name, _ in found).items():
+        if count > 1:
+            raise Unreadable(f"the frame has {count} columns or index levels named {name!r}; rename them")
+    return {str(name): series for name, series in found}
+
+
+def has_plain_index(data: Any) -> bool:
+    index = data.index
+    return bool(index.name is None and index.dtype.kind == "i" and (index == np.arange(len(index))).all())
+
+
+def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
+    """`elements` makes a column of a NumPy array."""
+    pandas, dtype = sys.modules["pandas"], series.dtype
+    common: dict[str, Any] = {"source_type": str(dtype)}
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return elements(series.dt.tz_convert(None).to_numpy())._with(
+            attrs={"timezone": str(dtype.tz)}, **common
+        )
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return elements(series.to_numpy())._with(**common)
+    gone = np.asarray(series.isna())
+    present = series[~gone]
+    if isinstance(dtype, pandas.CategoricalDtype):
+        categories = collect(series_column(dtype.categories.to_series(), elements))
+        values: Column = Categorical(present.cat.codes.to_numpy(), categories, bool(dtype.ordered))
+    else:
+        plain = getattr(dtype, "numpy_dtype", np.dtype(object))
+        values = elements(present.to_numpy(plain if plain.kind in "biufc" else object))
+    if gone.any():
+        missing = absent(int(gone.sum()), Absence.MISSING)
+        values = mixed(len(gone), [(np.flatnonzero(~gone), values), (np.flatnonzero(gone), missing)])
+    return as_stream(values)._with(**common)

@@ -1,0 +1,134 @@
+"""Bring any value to one of the few types that columns are made from, or refuse it by name."""
+
+import dataclasses
+import datetime
+import decimal
+import itertools
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.errors import Unreadable
+from reshape_store.sources.python.dtypes import elements_column
+from reshape_store.sources.python.frames import has_plain_index
+from reshape_store.sources.python.sparse import parts_of
+from reshape_store.sources.python.standins import (
+    Bag,
+    Fields,
+    Group,
+    Masked,
+    Missing,
+    Objects,
+    Pairs,
+    Shelved,
+    SparseParts,
+    Structs,
+    Unread,
+)
+
+SCALARS = {type(None), Missing, bool, int, float, complex, str, bytes, decimal.Decimal}
+SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Frame:
+    frame: Any
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Series:
+    series: Any
+
+
+_CONTAINERS = {list, tuple, Pairs, Fields, Group, Bag, Structs, Masked, SparseParts, Frame, Series}
+
+
+def is_normal(kind: type) -> bool:
+    """Whether every value of this type is left as it is."""
+    return kind in SCALARS or kind in _CONTAINERS or issubclass(kind, Shelved | np.number | np.bool_)
+
+
+def normal(value: Any) -> Any:
+    """An array that results has at least one dimension, but for one that is still in a file."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return _array(value)
+    if isinstance(value, Unread | Objects | np.datetime64) or is_normal(kind):
+        return value
+    if isinstance(value, np.void):
+        return value.tobytes() if value.dtype.names is None else _fields(value.dtype.names, value)
+    if kind is not dict and (found := _from_library(value)) is not None:
+        return found
+    if isinstance(value, Mapping):
+        return Pairs(itertools.chain.from_iterable(value.items()))
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return _fields(value._fields, value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        return _fields(names, [getattr(value, name) for name in names])
+    if isinstance(value, Set):
+        return Bag(_in_order(value))
+    if isinstance(value, list | tuple | deque | range):
+        return list(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return _array(np.asarray(value))
+    raise Unreadable(f"it holds a {kind.__module__}.{kind.__qualname__}, which is not plain data")
+
+
+def _from_library(value: Any) -> Any:
+    """A library that was never imported has made no values."""
+    if (masks := sys.modules.get("numpy.ma")) and isinstance(value, masks.MaskedArray):
+        return Masked(np.asarray(value.data), masks.getmaskarray(value))
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
+        return parts_of(value)
+    if not (pandas := sys.modules.get("pandas")):
+        return None
+    if isinstance(value, pandas.DataFrame):
+        return Frame(value)
+    if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        value = pandas.Series(value)
+    if isinstance(value, pandas.Series):
+        name = "values" if value.name is None else value.name
+        return Series(value) if has_plain_index(value) else Frame(value.to_frame(name))
+    if value is pandas.NA or value is pandas.NaT:
+        return Missing()
+    if isinstance(value, pandas.Timestamp) and value.tz:
+        return value.isoformat()
+    return value.to_numpy() if isinstance(value, pandas.Timestamp | pandas.Timedelta) else None
+
+
+def _array(array: NDArray[Any]) -> Any:
+    if array.dtype.kind in "OT":
+        return Objects(array.shape, array.reshape(-1).tolist())
+    if array.dtype.hasobject and array.ndim:
+        fields = {name: array[name].reshape(-1, *array.dtype[name].shape) for name in array.dtype.names or ()}
+        return Structs(array.shape, {name: _rows(field) for name, field in fields.items()})
+    if not array.ndim and array.dtype.kind in "UV" and not array.dtype.hasobject:
+        elements_column(array.reshape(1))  # It refuses code points from which NumPy would make a broken str.
+    return array if array.ndim else normal(array[()])
+
+
+def _rows(field: NDArray[Any]) -> Any:
+    return field if field.ndim == 1 else Objects((len(field),), list(field))
+
+
+def _fields(names: Iterable[str], values: Any) -> Fields:
+    return Fields(each for at, name in enumerate(names) for each in (name, values[at]))
+
+
+def _in_order(members: Set[Any]) -> list[Any]:
+    """A set of text comes in another order in every process."""
+    try:
+        return sorted(members)
+    except TypeError:
+        return list(members)

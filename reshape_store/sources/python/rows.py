@@ -1,0 +1,332 @@
+"""A list of values as a column, one level of nesting at a time.
+
+Every choice is made for the whole list, so it cannot depend on batches. Only arrays' elements stream.
+"""
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ranges import Indices, offsets_of
+from reshape_store.columns.records import Role, Table
+from reshape_store.columns.streams import Stream, chained, mixed, stepwise
+from reshape_store.errors import Unreadable
+from reshape_store.sources.python.arrays import (
+    Plain,
+    array_type,
+    elements_of,
+    pieces,
+    rows_of_arrays,
+    rows_of_shelf,
+)
+from reshape_store.sources.python.dtypes import elements_column, label
+from reshape_store.sources.python.frames import named_series, series_column
+from reshape_store.sources.python.normal import SCALARS, Frame, Series, is_normal, normal
+from reshape_store.sources.python.scalars import scalars_column
+from reshape_store.sources.python.sparse import sparse_matrix, sparse_row
+from reshape_store.sources.python.standins import (
+    Bag,
+    Deferred,
+    Fields,
+    Masked,
+    Objects,
+    Pairs,
+    Shelved,
+    SparseParts,
+    Structs,
+    Unread,
+)
+from reshape_store.sources.reading import MOST_DEPTH, STEP_COST, Reading
+
+# Dictionaries are a table if they have at most this many sets of keys, each of at most this many.
+_MOST_KEY_SETS = 8
+MOST_FIELDS = 256
+# Few values lie deeper than this. Those that do are searched for a cycle before they can multiply.
+_SUSPECT_DEPTH = 6
+# What a value takes in memory while its column is made.
+_VALUE_COST = 32
+_UNTYPED_EMPTY = ("float64", 1)
+TOO_DEEP = f"it holds itself, or is nested more than {MOST_DEPTH} levels deep, which is the limit"
+
+
+class Rows:
+    def __init__(self, reading: Reading, from_file: bool) -> None:
+        self.reading = reading
+        self._from_file = from_file
+        self._held = 0
+
+    def spend(self, count: int) -> None:
+        """A few bytes of a pickle can stand for any number of copies. What is in memory has no such limit."""
+        if self._from_file:
+            self.reading.spend(count)
+
+    def loaded(self, values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
+        """The values in their normal forms, and their types."""
+        kinds = set(map(type, values))
+        if all(map(is_normal, kinds)):
+            return values, kinds
+        values = list(values)
+        for kind in kinds:
+            if issubclass(kind, Deferred):
+                places = [at for at, each in enumerate(values) if type(each) is kind]
+                for at, each in zip(places, kind.load_all([values[at] for at in places])):
+                    values[at].hint()
+                    values[at] = each
+        if range in kinds:
+            size = 40 * sum(len(each) for each in values if type(each) is range)
+            self.spend(size)
+            self.reading.require(size, "its ranges of numbers")
+        values = list(map(normal, values))
+        # An array with no dimensions stands for its one element.
+        single = [
+            at for at, each in enumerate(values) if isinstance(each, Unread | Objects) and not each.shape
+        ]
+        if single:
+            for at, each in zip(single, self.loaded(_elements([values[at] for at in single]))[0]):
+                values[at] = each
+        return values, set(map(type, values))
+
+    def column(self, values: Sequence[Any], depth: int = 0) -> Column:
+        if not len(values):
+            return Table({}, 0)
+        if depth >= MOST_DEPTH:
+            raise Unreadable(TOO_DEEP)
+        self._held = (self._held if depth else 0) + _VALUE_COST * len(values)
+        self.reading.require(self._held, "its index of Python objects")
+        values, kinds = self.loaded(values)
+        if depth == _SUSPECT_DEPTH:
+            _check_depth(values, depth, set())
+        if len(kinds) == 1 and _is_one_kind(kinds.pop()):
+            return self._like(values, depth)
+        groups = self._groups(values)
+        if len(groups) == 1:
+            return self._like(values, depth)
+        parts = [(np.array(rows), self._like([values[at] for at in rows], depth)) for rows in groups]
+        return mixed(len(values), parts)
+
+    def elements(self, array: Any, depth: int = 0) -> Column:
+        """Those of one array of any kind, flat."""
+        match array := normal(array):
+            case Shelved():
+                return self.elements(array.shelf.array(array), depth)
+            case Objects():
+                return self.column(array.items, depth)
+            case Structs():
+                fields = {name: self.elements(each, depth + 1) for name, each in array.fields.items()}
+                return Table(fields, math.prod(array.shape))
+            case Masked():
+                return self._masked(array, depth)
+            case Series():
+                return series_column(array.series, lambda values: self.elements(values, depth))
+            case Frame():
+                named = named_series(array.frame)
+                fields = {name: self.elements(Series(each), depth + 1) for name, each in named.items()}
+                return Table(fields, len(array.frame), "frame")
+        self.spend(math.prod(array.shape) * max(array.dtype.itemsize, 1))
+        return elements_of(array, self.reading)
+
+    def _groups(self, values: Sequence[Any]) -> list[list[int]]:
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for at, kind in enumerate(map(kind_of, values)):
+            groups[kind].append(at)
+        # np.array([]) is float64 for want of a better guess, so it takes the type of the other vectors.
+        vectors = [kind for kind in groups if isinstance(kind, tuple) and kind[1:] == (1,)]
+        if len(vectors) == 2 and _UNTYPED_EMPTY in vectors:
+            vectors.remove(_UNTYPED_EMPTY)
+            if isinstance(vectors[0][0], str) and not any(
+                shape_of(values[at])[0] for at in groups[_UNTYPED_EMPTY]
+            ):
+                groups[vectors[0]] = sorted(groups[vectors[0]] + groups.pop(_UNTYPED_EMPTY))
+        return list(groups.values())
+
+    def _like(self, values: Sequence[Any], depth: int) -> Column:
+        """Values of one kind."""
+        first = values[0]
+        kind = type(first)
+        self.spend(8 * len(values) + (STEP_COST if depth else 0))
+        if kind in (str, bytes):
+            self.spend(size := sum(map(len, values)))
+            return stepwise(
+                len(values),
+                max(1, self.reading.batch * len(values) // (size + 8 * len(values))),
+                lambda a, b: scalars_column(list(values[a:b]) or [first])._slice(0, b - a),
+            )
+        if kind in SCALARS or isinstance(first, np.generic):
+            return scalars_column(list(values))
+        self.reading.objects += len(values)
+        if isinstance(first, Shelved | Unread | np.ndarray):
+            return self._arrays(values)
+        if isinstance(first, Pairs):
+            return self._dictionaries(values, depth)
+        if kind is tuple and is_record(first):
+            fields = {
+                str(at + 1): self.column([row[at] for row in values], depth + 1) for at in range(len(first))
+            }
+            return Table(fields, len(values), "tuple", source_type="tuple")
+        if kind in (list, tuple, Bag):
+            offsets, items = self._flat(values)
+            name = "set" if kind is Bag else kind.__name__
+            return Ragged(
+                offsets, self.column(items, depth + 1), role="set" if kind is Bag else None, source_type=name
+            )
+        if kind is SparseParts:
+            self.spend(STEP_COST * len(values))
+            return chained([sparse_row(sparse_matrix(each, self.reading)) for each in values])
+        shapes = np.array(list(map(shape_of, values)), np.int64).reshape(len(values), -1)
+        if kind is Objects:
+            column = self.column(self._flat([each.items for each in values])[1], depth + 1)
+        else:
+            self.spend(STEP_COST * len(values))
+            column = chained([self.elements(each, depth + 1)._with(attrs={}) for each in values])
+        if not shapes.size:
+            return column
+        rank = shapes.shape[1]
+        return Ragged(
+            offsets_of(shapes.prod(axis=1)), column, shapes if rank > 1 else None, source_type=type_of(first)
+        )
+
+    def _arrays(self, values: Sequence[Any]) -> Column:
+        kinds = set(map(type, values))
+        if len(kinds) == 1 and isinstance(values[0], Shelved):
+            shelf = values[0].shelf
+            rows = rows_of_shelf(shelf, np.fromiter(values, np.int64, len(values)), self.reading)
+            self.spend(len(rows.items) * shelf.dtype.itemsize)
+            return rows
+        arrays: list[Plain] = [
+            each.shelf.array(each) if isinstance(each, Shelved) else each for each in values
+        ]
+        typed = next((each.dtype for each in arrays if label(each.dtype) != "float64"), None)
+        if typed is not None:
+            empty = np.empty(0, typed)
+            arrays = [empty if each.shape == (0,) else each for each in arrays]
+        self.spend(sum(math.prod(each.shape) * max(each.dtype.itemsize, 1) for each in arrays))
+        return rows_of_arrays(arrays, self.reading)
+
+    def _flat(self, rows: Sequence[Sequence[Any]]) -> tuple[Indices, list[Any]]:
+        offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+        self.spend(8 * int(offsets[-1]))
+        self.reading.require(self._held + _VALUE_COST * int(offsets[-1]), "its index of Python objects")
+        return offsets, list(itertools.chain.from_iterable(rows))
+
+    def _dictionaries(self, rows: Sequence[Pairs], depth: int) -> Column:
+        offsets, flat = self._flat(rows)
+        keys, kinds = self.loaded(flat[::2])
+        values, bounds = flat[1::2], (offsets // 2).tolist()
+        is_struct = type(rows[0]) is Fields
+        role: Role = "struct" if is_struct else "dict"
+        names = [tuple(keys[a:b]) for a, b in itertools.pairwise(bounds)] if kinds == {str} else []
+        orders = Counter(names)
+        key_sets = {frozenset(order): order for order in reversed(orders)}
+        is_table = len(key_sets) <= _MOST_KEY_SETS and all(len(each) <= MOST_FIELDS for each in orders)
+        if not names or not (is_table or is_struct) or any(len(set(each)) < len(each) for each in orders):
+            entries = {"keys": self.column(keys, depth + 1), "values": self.column(values, depth + 1)}
+            return Ragged(offsets // 2, Table(entries, len(keys)), role="dict", source_type="dict")
+        usual = {order: key_sets[frozenset(order)] for order in orders}
+        groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for at, order in enumerate(names):
+            groups[own := usual[order]].append(at)
+            if order != own:
+                by_name = dict(zip(order, values[bounds[at] : bounds[at + 1]]))
+                values[bounds[at] : bounds[at + 1]] = [by_name[name] for name in own]
+        parts = []
+        for order, places in groups.items():
+            starts = [bounds[at] for at in places]
+            fields = {
+                name: self.column([values[start + at] for start in starts], depth + 1)
+                for at, name in enumerate(order)
+            }
+            parts.append((np.array(places), Table(fields, len(places), role, source_type=role)))
+        return mixed(len(rows), parts)
+
+    def _masked(self, array: Masked, depth: int) -> Column:
+        data, mask = array.data, array.mask
+        if isinstance(data, Objects | Structs) or data.dtype.names or data.dtype.hasobject:
+            raise Unreadable("it is a masked array of objects or with fields; save its data and mask apart")
+        self.spend(math.prod(data.shape) * max(data.dtype.itemsize, 1))
+
+        def read(start: int, stop: int) -> Any:
+            if start == stop:
+                yield elements_column(np.empty(0, data.dtype))
+            for piece in pieces(data, start, stop, self.reading) if start < stop else ():
+                gone = np.concatenate(list(pieces(mask, start, start + len(piece), self.reading)))
+                missing = absent(int(gone.sum()), Absence.MISSING)
+                present = np.flatnonzero(~gone)
+                yield mixed(
+                    len(piece), [(present, elements_column(piece[present])), (np.flatnonzero(gone), missing)]
+                )
+                start += len(piece)
+
+        return Stream(math.prod(data.shape), read)
+
+
+def kind_of(value: Any) -> Any:
+    """Equal for normal values that can be rows of one column with no union."""
+    if isinstance(value, np.ndarray | Unread):
+        return label(value.dtype), len(value.shape)
+    if isinstance(value, Shelved):
+        return label(value.shelf.dtype), value.shelf.rank
+    if isinstance(value, np.generic):
+        return float if type(value) is np.float64 else (value.dtype,)
+    if type(value) is tuple:
+        return (tuple, "record", len(value)) if is_record(value) else tuple
+    if isinstance(value, Objects | Structs | Masked):
+        return type(value), len(shape_of(value))
+    return type(value)
+
+
+def is_record(value: tuple[Any, ...]) -> bool:
+    """A tuple of like things is a sequence, whose length may differ from row to row."""
+    if not 1 < len(value) <= MOST_FIELDS:
+        return False
+    return len({type(each) if type(each) is tuple else kind_of(each) for each in value}) > 1
+
+
+def shape_of(array: Any) -> tuple[int, ...]:
+    match array:
+        case Shelved():
+            return array.shelf.array(array).shape
+        case Masked():
+            return shape_of(array.data)
+        case Frame():
+            return (len(array.frame),)
+        case Series():
+            return (len(array.series),)
+    return tuple(array.shape)
+
+
+def type_of(array: Any) -> str:
+    if isinstance(array, Frame | Series):
+        return "DataFrame" if isinstance(array, Frame) else "Series"
+    element = {Objects: "object", Structs: "struct", Masked: "masked"}.get(type(array))
+    return array_type(element or label(array.dtype), len(shape_of(array)))
+
+
+def _is_one_kind(kind: type) -> bool:
+    if issubclass(kind, np.generic):
+        return not issubclass(kind, np.datetime64 | np.timedelta64)
+    return kind in SCALARS or issubclass(kind, list | Shelved)
+
+
+def _elements(singles: list[Unread | Objects]) -> list[Any]:
+    unread = [each for each in singles if isinstance(each, Unread)]
+    read = iter(unread[0].read_all(unread) if unread else ())
+    return [each.items[0] if isinstance(each, Objects) else next(read).reshape(()) for each in singles]
+
+
+def _check_depth(values: Any, depth: int, done: set[int]) -> None:
+    if depth >= MOST_DEPTH:
+        raise Unreadable(TOO_DEEP)
+    for each in values:
+        if id(each) not in done and isinstance(each, list | tuple | dict | Objects):
+            inner = (
+                each.items if isinstance(each, Objects) else each.values() if isinstance(each, dict) else each
+            )
+            _check_depth(inner, depth + 1, done)
+            done.add(id(each))

@@ -1,0 +1,76 @@
+"""Single values of one type as a column."""
+
+import datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import text_column
+from reshape_store.columns.streams import mixed
+from reshape_store.errors import Unreadable
+from reshape_store.sources.python.dtypes import elements_column, strings_column
+from reshape_store.sources.python.standins import Missing
+
+# Writing an integer in decimal takes time that grows with the square of this.
+_MOST_BITS = 1 << 16
+_DTYPES = {bool: "?", float: "f8", complex: "c16", datetime.date: "M8[D]"}
+
+
+def scalars_column(values: list[Any]) -> Column:
+    first = values[0]
+    kind = type(first)
+    if kind in _DTYPES:
+        return Dense(np.array(values, _DTYPES[kind]))
+    if kind is int:
+        return _integers(values)
+    if kind is str:
+        return strings_column(values)
+    if kind is bytes:
+        return text_column(values, "bytes")
+    if first is None or kind is Missing:
+        return absent(len(values), Absence.NOTHING if first is None else Absence.MISSING)
+    if kind is Decimal:
+        return text_column(list(map(str, values)), "bigfloat", "Decimal")
+    if kind is datetime.timedelta:
+        return _durations(values)
+    if kind in (datetime.datetime, datetime.time):
+        return _moments(values)
+    return elements_column(np.array(values, first.dtype))
+
+
+def _integers(values: list[int]) -> Column:
+    try:
+        return Dense(np.array(values, np.int64))
+    except OverflowError:
+        least, most = min(values), max(values)
+    if least >= 0 and most < 1 << 64:
+        return Dense(np.array(values, np.uint64))
+    if max(-least, most).bit_length() > _MOST_BITS:
+        raise Unreadable(f"it holds an integer of more than {_MOST_BITS:,} bits, which is the limit")
+    return text_column([str(Decimal(each)) for each in values], "bigint", "int")
+
+
+def _durations(values: list[datetime.timedelta]) -> Column:
+    # NumPy's own conversion wraps around in silence.
+    counts = [each // datetime.timedelta.resolution for each in values]
+    if max(map(abs, counts)) >= 1 << 63:
+        raise Unreadable("it holds a timedelta of more microseconds than 64 bits can count")
+    return Dense(np.array(counts, "m8[us]"))
+
+
+def _moments(values: list[Any]) -> Column:
+    """No dtype has a time zone, so a value with one is ISO 8601 text."""
+    aware = np.array([each.tzinfo is not None for each in values])
+    naive = [each for each in values if each.tzinfo is None]
+    if isinstance(values[0], datetime.time):
+        start = datetime.datetime.min
+        spans = [datetime.datetime.combine(start, each) - start for each in naive]
+        numbers = Dense(np.array(spans, "m8[us]"), meaning="time")
+    else:
+        numbers = Dense(np.array(naive, "M8[us]"))
+    text = strings_column([each.isoformat() for each in values if each.tzinfo is not None])
+    return mixed(len(values), [(np.flatnonzero(~aware), numbers), (np.flatnonzero(aware), text)])

@@ -1,0 +1,79 @@
+"""Compare what a store gives with the Python values that went in, with no help from the sources' code."""
+
+import datetime
+import struct
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+import scipy.sparse
+
+import reshape_store as rs
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import convert_source
+from reshape_store.sources.reading import Reading
+
+
+def objects(rows, shape=None):
+    array = np.empty(len(rows), object)
+    for at, row in enumerate(rows):
+        array[at] = row
+    return array if shape is None else array.reshape(shape)
+
+
+def plain(value):
+    """A form in which two values are equal only if their numbers are of one kind and equal to the bit."""
+    match value:
+        case _ if scipy.sparse.issparse(value):
+            return "sparse", value.shape, plain(value.toarray())
+        case np.ma.MaskedArray():
+            return plain(value.tolist())
+        case np.ndarray():
+            return [plain(each) for each in np.asarray(value)] if value.ndim else plain(value[()])
+        case np.void() if value.dtype.names:
+            return {name: plain(value[name]) for name in value.dtype.names}
+        case np.datetime64() | np.timedelta64() | datetime.date() | datetime.timedelta():
+            is_span = isinstance(value, np.timedelta64 | datetime.timedelta)
+            moment = (np.timedelta64 if is_span else np.datetime64)(value)
+            return None if np.isnat(moment) else ("time", moment)
+        case np.generic():
+            return plain(value.item())
+        case Mapping():
+            return {key: plain(each) for key, each in value.items()}
+        case list() | tuple() | deque() | range():
+            return [plain(each) for each in value]
+        case set() | frozenset():
+            return sorted(map(plain, value))
+        case bool():
+            return "bool", value
+        case float():
+            return "float", struct.pack("d", value)
+        case complex():
+            return "complex", struct.pack("dd", value.real, value.imag)
+    return value
+
+
+def assert_same(found, expected):
+    assert plain(rs.to_python(found)) == plain(expected)
+
+
+def assert_identical(found, expected):
+    found, native = np.asarray(found), expected.astype(expected.dtype.newbyteorder("="))
+    assert (found.dtype, found.shape) == (native.dtype, native.shape)
+    assert found.tobytes() == native.tobytes()
+
+
+def converted(source, **options):
+    """A store that has been compared with its source."""
+    store = source.parent / f"{source.name}.zarr"
+    rs.convert(source, store, overwrite=True, **options)
+    rs.verify(store, source)
+    return rs.open(store)
+
+
+def converted_within(source, batch, held, gap=64, **options):
+    """The same with a budget so small that small data takes the ways of large data. Gives the reading too."""
+    store, reading = source.parent / f"{source.name}.zarr", Reading(batch=batch, held=held, gap=gap)
+    convert_source(source, store, Options(**options), reading, overwrite=True)
+    rs.verify(store, source)
+    return rs.open(store), reading
