@@ -1,20 +1,22 @@
 """`transpose`: a source in which the matrices at some paths have their axes swapped."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.columns import summary
 from reshape_store.columns.builder import Building, build, collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.ranges import Indices, Ranges
-from reshape_store.columns.sinks import DiscardingSink
+from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.sinks import DiscardingSink, MemorySink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Stream, as_stream, chained, sliced, stepwise
 from reshape_store.conversion.selection import Selection
@@ -29,14 +31,46 @@ def transposing(root: Members, patterns: Sequence[str], file: Path, reading: Rea
     """A path that matches nothing is an error at once, before any work."""
     if not patterns:
         return root
-    wanted = Selection(False, frozenset((each, each) for each in patterns), frozenset())
+    wanted = _wanted(patterns)
     matched: set[str] = set()
     seen: list[str] = []
     _search(root, "", wanted, matched, seen)
+    _require(patterns, matched, file, seen)
+    return _members(root, wanted, reading)
+
+
+def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Path) -> Record | Keyed:
+    """The same for what has been loaded from a store."""
+    matched: set[str] = set()
+
+    def visit(node: Any, path: tuple[str, ...], wanted: Selection | None) -> Any:
+        if wanted and wanted.is_selected:
+            try:
+                return build(_transposed(node, Reading.within(None)), Building(MemorySink()))
+            except Refused as error:
+                raise Error(f"{file}: {'/'.join(path)}: {error.args[0]}") from error
+        if wanted and isinstance(node, Keyed) and node.rest:
+            return node._with(rest=visit(node.rest, path, wanted))
+        if not (wanted and isinstance(node, Record)):
+            return node
+        fields = node.fields.items()
+        return node._with(
+            fields={name: visit(each, (*path, name), wanted.below(name, matched)) for name, each in fields}
+        )
+
+    found: Record | Keyed = visit(root, (), _wanted(patterns) if patterns else None)
+    _require(patterns, matched, file, ("/".join(path) for path, _ in summary.walk(root)))
+    return found
+
+
+def _wanted(patterns: Sequence[str]) -> Selection:
+    return Selection(False, frozenset((each, each) for each in patterns), frozenset())
+
+
+def _require(patterns: Sequence[str], matched: set[str], file: Path, known: Iterable[str]) -> None:
     for pattern in patterns:
         if pattern not in matched:
-            raise Error(f"{file}: no variable to transpose matches {pattern!r}. {suggestion(pattern, seen)}")
-    return _members(root, wanted, reading)
+            raise Error(f"{file}: no variable to transpose matches {pattern!r}. {suggestion(pattern, known)}")
 
 
 def _search(members: Members, prefix: str, wanted: Selection, matched: set[str], seen: list[str]) -> None:

@@ -6,6 +6,7 @@ checked against the file, and the elements of arrays are only located.
 """
 
 import bisect
+import gc
 import itertools
 import math
 import re
@@ -51,12 +52,18 @@ class Pickled(NamedTuple):
 def unpickle(region: Region, offset: int, reading: Reading, hold: Callable[[int, str], None]) -> Pickled:
     """`hold` is told of the memory that is taken, and may refuse it."""
     machine = _Machine(region, offset, reading, hold)
+    # The machine makes millions of objects and next to no garbage, so collecting would double its time.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         value = machine.run()
     except _DAMAGE:
         if machine.position >= region.size:
             raise Unreadable("it is cut short within its pickle") from None
         raise Unreadable(f"its pickle is damaged near byte {machine.position:,}") from None
+    finally:
+        if was_collecting:
+            gc.enable()
     rows = math.prod(value.shape) if isinstance(value, Objects | Structs) else 1
     return Pickled(value, machine.position, max(1, rows, machine.arrays_made))
 
@@ -97,7 +104,9 @@ class _Machine:
             self._charge((_OPCODES + self._floats) * _OPCODE_COST)
             self._floats = 0
         require(not self._marks and len(self._stack) == 1 and self.position <= self._region.size)
-        return self._stack[0]
+        # Values that are read later keep the machine alive, but need none of this.
+        self._memo, self._runs, self._patterns, self._matches, self._window = {}, [], [], {}, b""
+        return self._stack.pop()
 
     def _common(self) -> bool:
         """Follow some opcodes, and tell whether the last has come. The frequent ones use only local names."""

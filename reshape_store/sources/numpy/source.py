@@ -102,11 +102,11 @@ class _Context:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.room = Allowance(reading.held // 2)
-        self._held = 0
+        self.held = 0  # By the values that are being loaded together.
 
     def hold(self, count: int, what: str) -> None:
-        self._held += count
-        self.reading.require(self._held, what)
+        self.held += count
+        self.reading.require(self.held, what)
 
 
 class _Content(Deferred):
@@ -127,7 +127,8 @@ class _Content(Deferred):
     @classmethod
     def load_all(cls, values: Sequence[Self]) -> list[Any]:
         found, context = [], values[0]._context
-        context.reading.require(_MEMBER_COST * len(values), f"the list of {len(values):,} members")
+        context.held = 0
+        context.hold(_MEMBER_COST * len(values), f"the list of {len(values):,} members")
         for at in range(0, len(values), _AT_ONCE):
             batch = values[at : at + _AT_ONCE]
             wanted = [(each._region, 0, min(_FIRST_READ, each._region.size)) for each in batch]

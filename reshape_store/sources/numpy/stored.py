@@ -47,7 +47,8 @@ class Stored(Unread):
             yield from self._reversed.elements(start, stop)
         if stop == math.prod(self.shape):
             self._reversed = None
-            if not start:
+            # A sample is spared this, since it may mean reading all the rest.
+            if not start or (stop - start) * self.dtype.itemsize > self._reading.batch:
                 self._region.check()
 
     @classmethod

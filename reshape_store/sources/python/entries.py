@@ -28,7 +28,7 @@ from reshape_store.sources.python.standins import (
     Structs,
     Unread,
 )
-from reshape_store.sources.reading import MOST_DEPTH, STEP_COST, Reading
+from reshape_store.sources.reading import MOST_DEPTH, Reading
 from reshape_store.sources.source import Entry, Members
 
 
@@ -47,7 +47,7 @@ class Entries:
         rows = self._rows
         if depth >= MOST_DEPTH:
             raise Unreadable(TOO_DEEP)
-        rows.spend(STEP_COST // 16)
+        rows.spend(0, 0.1)
         (value,), _ = rows.loaded([value])
         match value:
             case Pairs():

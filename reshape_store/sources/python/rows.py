@@ -43,7 +43,7 @@ from reshape_store.sources.python.standins import (
     Structs,
     Unread,
 )
-from reshape_store.sources.reading import MOST_DEPTH, STEP_COST, Reading
+from reshape_store.sources.reading import MOST_DEPTH, Reading
 
 # Dictionaries are a table if they have at most this many sets of keys, each of at most this many.
 _MOST_KEY_SETS = 8
@@ -62,10 +62,10 @@ class Rows:
         self._from_file = from_file
         self._held = 0
 
-    def spend(self, count: int) -> None:
+    def spend(self, count: int, steps: float = 0) -> None:
         """A few bytes of a pickle can stand for any number of copies. What is in memory has no such limit."""
         if self._from_file:
-            self.reading.spend(count)
+            self.reading.spend(count, steps)
 
     def loaded(self, values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
         """The values in their normal forms, and their types."""
@@ -150,7 +150,7 @@ class Rows:
         """Values of one kind."""
         first = values[0]
         kind = type(first)
-        self.spend(8 * len(values) + (STEP_COST if depth else 0))
+        self.spend(8 * len(values), 0.25)
         if kind in (str, bytes):
             self.spend(size := sum(map(len, values)))
             return stepwise(
@@ -177,13 +177,13 @@ class Rows:
                 offsets, self.column(items, depth + 1), role="set" if kind is Bag else None, source_type=name
             )
         if kind is SparseParts:
-            self.spend(STEP_COST * len(values))
+            self.spend(0, len(values))
             return chained([sparse_row(sparse_matrix(each, self.reading)) for each in values])
         shapes = np.array(list(map(shape_of, values)), np.int64).reshape(len(values), -1)
         if kind is Objects:
             column = self.column(self._flat([each.items for each in values])[1], depth + 1)
         else:
-            self.spend(STEP_COST * len(values))
+            self.spend(0, len(values))
             column = chained([self.elements(each, depth + 1)._with(attrs={}) for each in values])
         if not shapes.size:
             return column

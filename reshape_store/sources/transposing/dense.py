@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
 from reshape_store.columns.ranges import Ranges
+from reshape_store.fs.files import overlap
 from reshape_store.sources.batching import ahead
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.transposing.spill import Spill, working_room
@@ -98,48 +99,63 @@ class Reversed:
         with self._lock:
             spill = self._spill = self._spill or self._spilled(bands, lines)
 
-        def block(first: int, last: int, own: list[tuple[int, int]]) -> NDArray[Any]:
-            left = own[0][0]
-            found = np.empty((last - first, own[-1][1] - left), self._dtype)
-            for a, b in own:
-                part = spill.read((a * lines + first * (b - a)) * size, (last - first) * (b - a), self._dtype)
-                found[:, a - left : b - left] = part.reshape(last - first, b - a)
-            return _within(found.reshape(-1), first * width + left, start, stop)
-
-        # The writer keeps a block while the next is made, so blocks are smaller here.
-        most = max(1, self._block // 2)
-        together = len(bands) if width <= most else max(1, most // bands[0][1])
-        for first, last in _runs(start // width, -(-stop // width), max(1, most // width)):
+        # Where one line is longer than a block, it is put together from a few bands at a time.
+        together = len(bands) if width <= self._block else max(1, self._block // bands[0][1])
+        room = np.empty(self._block, self._dtype)
+        for first, last in _runs(start // width, -(-stop // width), max(1, self._block // width)):
             for a, b in _runs(0, len(bands), together):
-                if first * width + bands[a][0] < stop and (last - 1) * width + bands[b - 1][1] > start:
-                    found = block(first, last, bands[a:b])
-                    yield from (found[at:to] for at, to in _runs(0, len(found), self._step))
+                left, right, height = bands[a][0], bands[b - 1][1], last - first
+                if first * width + left >= stop or (last - 1) * width + right <= start:
+                    continue
+                parts = [room[height * (i - left) : height * (j - left)] for i, j in bands[a:b]]
+                offsets = [(i * lines + first * (j - i)) * size for i, j in bands[a:b]]
+                overlap(lambda job: spill.read_into(*job), zip(offsets, parts))
+                done = first * width + left
+                for piece in self._side_by_side(parts, height):
+                    yield _within(piece, done, start, stop)
+                    done += len(piece)
+
+    def _side_by_side(self, parts: list[NDArray[Any]], height: int) -> Iterator[NDArray[Any]]:
+        """The flat elements of matrices of one height that stand in a row, as copies."""
+        if height == 1:
+            return (part[a:b].copy() for part in parts for a, b in _runs(0, len(part), self._step))
+        step = max(1, self._step * height // sum(map(len, parts)))
+        return (
+            np.concatenate([part.reshape(height, -1)[a:b] for part in parts], 1, dtype=self._dtype).reshape(-1)
+            for a, b in _runs(0, height, step)
+        )
 
     def _spilled(self, bands: list[tuple[int, int]], lines: int) -> Spill:
         """Each band with its axes reversed, end to end."""
-        spill, done = Spill(self._reading), 0
+        spill, inner, size = Spill(self._reading), self._shape[1:], self._dtype.itemsize
+        if lines > self._block:
+            done = 0
+            for first, _ in bands:
+                for piece in self._slab(first * lines).elements(0, lines):
+                    spill.write(done, piece)
+                    done += piece.nbytes
+            return spill
+
+        def write(offset: int, part: NDArray[Any]) -> None:
+            spill.write(offset * size, _turned(part))
+
+        room = np.empty(bands[0][1] * lines, self._dtype)
         for first, last in bands:
-            for piece in self._band(first, last, lines):
-                spill.write(done, piece)
-                done += piece.nbytes
+            band = room[: (last - first) * lines]
+            self._fill(band, first * lines)
+            band, width = band.reshape(last - first, *inner), band.size // inner[-1]
+            jobs = (
+                functools.partial(write, first * lines + a * width, band[..., a:b])
+                for a, b in _runs(0, inner[-1], max(1, self._step // 4 // width))
+            )
+            list(ahead(jobs, self._reading.threads))
         return spill
 
-    def _band(self, first: int, last: int, lines: int) -> Iterator[NDArray[Any]]:
-        start, inner = first * lines, self._shape[1:]
-        if lines > self._block:
-            slab = Reversed(
-                lambda a, b: self._read(start + a, start + b),
-                inner,
-                self._dtype,
-                self._reading,
-                seekable=self._seekable,
-            )
-            yield from slab.elements(0, lines)
-            return
-        band = self._joined(start, last * lines).reshape(last - first, *inner)
-        step = max(1, self._step * inner[-1] // band.size)
-        jobs = (functools.partial(_turned, band[..., a:b]) for a, b in _runs(0, inner[-1], step))
-        yield from ahead(jobs, self._reading.threads)
+    def _slab(self, start: int) -> "Reversed":
+        def read(a: int, b: int) -> Iterable[NDArray[Any]]:
+            return self._read(start + a, start + b)
+
+        return Reversed(read, self._shape[1:], self._dtype, self._reading, seekable=self._seekable)
 
     def _joined(self, start: int, stop: int) -> NDArray[Any]:
         values = np.empty(stop - start, self._dtype)

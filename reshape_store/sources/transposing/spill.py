@@ -33,10 +33,13 @@ class Spill:
 
     def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         values = np.empty(count, dtype)
+        self.read_into(offset, values)
+        return values
+
+    def read_into(self, offset: int, values: NDArray[Any]) -> None:
         room = as_bytes(values).data
         with os_errors(self._where, "read a scratch file"):
             while room:
                 if not (done := os.preadv(self._file.fileno(), [room], offset)):
                     raise OSError("it is cut short")
                 offset, room = offset + done, room[done:]
-        return values
