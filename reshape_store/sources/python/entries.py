@@ -124,7 +124,7 @@ class _Bulk:
         return as_stream(self._rows.column([self._values[at] for at in places.tolist()]))
 
 
-def _likeness(value: Any) -> Hashable:
+def _likeness(value: Any) -> Any:
     if isinstance(value, Pairs) and all(type(key) is str for key in value[::2]):
         return type(value), frozenset(value[::2])
     return kind_of(value)
