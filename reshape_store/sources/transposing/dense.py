@@ -121,7 +121,9 @@ class Reversed:
             return (part[a:b].copy() for part in parts for a, b in _runs(0, len(part), self._step))
         step = max(1, self._step * height // sum(map(len, parts)))
         return (
-            np.concatenate([part.reshape(height, -1)[a:b] for part in parts], 1, dtype=self._dtype).reshape(-1)
+            np.concatenate([part.reshape(height, -1)[a:b] for part in parts], 1, dtype=self._dtype).reshape(
+                -1
+            )
             for a, b in _runs(0, height, step)
         )
 
