@@ -23,10 +23,16 @@ def objects(rows, shape=None):
 
 def plain(value):
     """A form in which two values are equal only if their numbers are of one kind and equal to the bit."""
+    if type(value) is int:
+        return value
     match value:
+        case list():
+            return [plain(each) for each in value]
         case _ if scipy.sparse.issparse(value):
-            return "sparse", value.shape, plain(value.toarray())
+            return "sparse", value.shape, value.dtype, value.toarray().tobytes()
         case np.ma.MaskedArray():
+            return plain(value.tolist())
+        case np.ndarray() if value.dtype.kind in "biufc":
             return plain(value.tolist())
         case np.ndarray():
             return [plain(each) for each in np.asarray(value)] if value.ndim else plain(value[()])
@@ -40,7 +46,7 @@ def plain(value):
             return plain(value.item())
         case Mapping():
             return {key: plain(each) for key, each in value.items()}
-        case list() | tuple() | deque() | range():
+        case tuple() | deque() | range():
             return [plain(each) for each in value]
         case set() | frozenset():
             return sorted(map(plain, value))
