@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from reshape_store.api.analyzing import analyze
     from reshape_store.api.converting import convert
     from reshape_store.api.reading import load, open
+    from reshape_store.api.saving import save
     from reshape_store.api.verifying import verify
     from reshape_store.columns.python import to_python
     from reshape_store.errors import Error
 
-__all__ = ["Error", "analyze", "convert", "load", "open", "to_python", "verify"]
+__all__ = ["Error", "analyze", "convert", "load", "open", "save", "to_python", "verify"]
 
 # On a cluster Python's own modules come over the network, so each is imported when first used.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "convert": "api.converting",
     "load": "api.reading",
     "open": "api.reading",
+    "save": "api.saving",
     "to_python": "columns.python",
     "verify": "api.verifying",
 }

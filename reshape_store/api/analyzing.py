@@ -1,12 +1,13 @@
 """Explain sources without converting them."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from reshape_store.analysis import folders
-from reshape_store.analysis.findings import findings_of
+from reshape_store.analysis.findings import command, findings_of
 from reshape_store.analysis.planning import as_json, plan_of
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
 from reshape_store.conversion.options import Options
@@ -15,6 +16,8 @@ from reshape_store.fs.mounts import mount_of
 from reshape_store.sources.listing import files_in
 from reshape_store.sources.reading import Reading
 from reshape_store.store.manifest import is_store
+
+_MOST_PLANNED = 20_000
 
 
 def analyze(
@@ -56,11 +59,23 @@ def analyze(
                 progress(done, total)
         if path in listed:
             folder = folders.rolled_up(path, len(listed[path]), len(files), sources) | _place(path)
+            if all(each.suffix == ".npy" for each in listed[path]):
+                _as_one_source(folder, path, options, real)
             result["folders"].append(folder)
             if own := [each for each in folder["findings"] if each["code"] == "many-files"]:
                 sources.insert(0, folder | {"findings": own})
         result["sources"] += sources
     return result
+
+
+def _as_one_source(folder: dict[str, Any], path: Path, options: Options, real: Reading) -> None:
+    """A folder of one array for each sample becomes a single store. Its plan opens every file."""
+    for finding in folder["findings"]:
+        if finding["code"] == "many-files":
+            finding["command"] = command("convert", path)
+            if folder["files"] <= _MOST_PLANNED:
+                with contextlib.suppress(Error):
+                    folder["plan"] = as_json(plan_of(path, options, real))
 
 
 def _examine(path: Path, options: Options, real: Reading) -> dict[str, Any]:

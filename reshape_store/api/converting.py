@@ -21,6 +21,7 @@ def convert(
     fill: complex | None = None,
     select: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    transpose: str | Iterable[str] = (),
     compress: Literal["none", "zstd"] = "none",
     overwrite: bool = False,
     resume: bool = False,
@@ -32,13 +33,22 @@ def convert(
 
     The store appears whole or not at all. By default it lies beside the source, with the suffix `.zarr`.
     `select` and `exclude` take paths in the source, with * and ? as wildcards.
+    `transpose` takes the paths of matrices whose axes are to be swapped.
     With `resume`, it goes on from where a run with the same options was killed.
     `memory` bounds the process, in bytes or as text such as "512MB".
     `progress` is called with the bytes done and the bytes in all.
     """
     started, path = time.perf_counter(), as_path(source)
     store = store_beside(path) if destination is None else as_path(destination)
-    options = Options(layout, fill, as_patterns(select), as_patterns(exclude), compress, skip_unreadable)
+    options = Options(
+        layout,
+        fill,
+        as_patterns(select),
+        as_patterns(exclude),
+        compress,
+        skip_unreadable,
+        as_patterns(transpose),
+    )
     reading = Reading.within(as_size(memory))
     check_destination(path, store, overwrite)
     if not resume:

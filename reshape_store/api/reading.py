@@ -24,6 +24,7 @@ def load(
     *,
     select: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    transpose: str | Iterable[str] = (),
     layout: Literal["auto", "csr", "padded"] = "auto",
     fill: complex | None = None,
 ) -> Record | Keyed:
@@ -36,7 +37,10 @@ def load(
     from reshape_store.conversion.running import load_source
     from reshape_store.sources.reading import Reading
 
-    path, options = as_path(source), Options(layout, fill, as_patterns(select), as_patterns(exclude))
+    path = as_path(source)
+    options = Options(
+        layout, fill, as_patterns(select), as_patterns(exclude), transpose=as_patterns(transpose)
+    )
     recover(path)
     if not (path / METADATA).exists():
         return load_source(path, options, Reading.within(None))

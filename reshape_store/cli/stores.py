@@ -28,6 +28,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--fill", metavar="VALUE", callback=_number, help="What pads rows.  [default: NaN for floats, else 0]"
 )
+@click.option("--transpose", metavar="PATH", multiple=True, help="Swap this matrix's axes. May be repeated.")
 @click.option(
     "--compress",
     type=click.Choice(["none", "zstd"]),

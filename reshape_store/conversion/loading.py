@@ -14,6 +14,7 @@ from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.selection import Selection, has_fields, no_match
+from reshape_store.conversion.transposing import transposed_tree
 from reshape_store.errors import Error, too_large
 from reshape_store.fs.limits import memory_left
 
@@ -27,7 +28,7 @@ def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | 
     if chosen is not None and chosen.nbytes > (room := memory_left()):
         raise Error(f"{path}: {too_large(chosen.nbytes, room, 'rs.open reads it piece by piece').args[0]}")
     loaded: Record | Keyed = _in_memory(Record({}) if chosen is None else chosen)
-    return loaded
+    return transposed_tree(loaded, options.transpose, path)
 
 
 def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Node | None:

@@ -20,6 +20,7 @@ class Options:
     exclude: tuple[str, ...] = ()
     compress: str = "none"
     skip_unreadable: bool = False
+    transpose: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, value, known in (

@@ -12,6 +12,7 @@ from reshape_store.columns.builder import Building
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.sinks import MemorySink
 from reshape_store.conversion.options import Options
+from reshape_store.conversion.transposing import transposing
 from reshape_store.conversion.walking import Walk, built
 from reshape_store.errors import Error, Refused, too_large
 from reshape_store.fs.identity import Identity, identify
@@ -54,8 +55,9 @@ def load_source(path: Path, options: Options, reading: Reading) -> Record | Keye
 
     how, walk = Building(MemorySink(check), options.layout, options.fill), Walk(path, options)
     with opened(path, reading) as (source, _):
-        tree = walk.tree(source.root(), lambda _, entry: built(entry, how))
-    for warning in walk.warnings:
+        root = transposing(source.root(), options.transpose, path, reading)
+        tree = walk.tree(root, lambda _, entry: built(entry, how))
+    for warning in walk.warnings + reading.notes:
         warnings.warn(warning, stacklevel=3)
     return tree
 
@@ -85,7 +87,8 @@ def convert_source(
         if progress:
             sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
         how = Building(sink, options.layout, options.fill)
-        tree = walk.tree(source.root(), lambda _, entry: built(entry, how))
+        root = transposing(source.root(), options.transpose, path, reading)
+        tree = walk.tree(root, lambda _, entry: built(entry, how))
         facts = {
             "source": source_record(path, source.format, identity),
             "options": options.to_json(),
@@ -96,7 +99,7 @@ def convert_source(
             nodes = write_store(tree, sink, facts)
         except Refused as error:
             raise Error(f"{path}: {error.args[0]}") from error
-    notes = walk.warnings + padding
+    notes = walk.warnings + list(dict.fromkeys(reading.notes)) + padding
     if nodes > _MANY_NODES:
         notes.append(f"the store has {nodes:,} nodes, which makes it slow to open; --select takes a part")
     return {
@@ -132,10 +135,10 @@ def is_fresh(store: Path, source: Path, options: Options) -> bool:
     )
 
 
-def check_destination(source: Path, destination: Path, overwrite: bool) -> None:
+def check_destination(source: Path | None, destination: Path, overwrite: bool) -> None:
     real = Path(os.path.realpath(destination))
     recover(real)
-    if Path(os.path.realpath(source)).is_relative_to(real):
+    if source and Path(os.path.realpath(source)).is_relative_to(real):
         raise Error(f"{destination}: the source lies there, and is never replaced; name another destination")
     if os.path.lexists(real):
         if not is_store(real):

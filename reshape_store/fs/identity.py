@@ -1,9 +1,11 @@
 """Tell whether a source has changed, without reading it."""
 
+import stat
 from pathlib import Path
 from typing import NamedTuple
 
 from reshape_store.errors import os_errors
+from reshape_store.fs.folders import list_folder
 
 
 class Identity(NamedTuple):
@@ -14,4 +16,7 @@ class Identity(NamedTuple):
 def identify(path: Path) -> Identity:
     with os_errors(path, "open it"):
         status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        listing = list_folder(path)
+        return Identity(listing.size, listing.mtime_ns)
     return Identity(status.st_size, status.st_mtime_ns)

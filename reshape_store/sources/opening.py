@@ -14,12 +14,20 @@ SUFFIXES = {".jld2", ".jld", ".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".m
 
 
 def open_source(path: Path, reading: Reading) -> Source:
+    if path.is_dir():
+        from reshape_store.sources.numpy.source import FolderSource
+
+        return FolderSource(path, reading)
     file = reading.open(path)
     start = file.read(0, 1024)
     if not start:
         raise Error(f"{path}: the file is empty")
     if start.startswith(SIGNATURES):
         return Jld2Source(file, start, reading)
+    if start.startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")):
+        from reshape_store.sources.numpy.source import NumpySource
+
+        return NumpySource(file, start, reading)
     if (base := find_superblock(file, start)) is not None:
         from reshape_store.sources.hdf5.source import Hdf5Source
 
@@ -28,4 +36,4 @@ def open_source(path: Path, reading: Reading) -> Source:
         raise Error(f"{path}: {cause}")
     if start.startswith(b"version https://git-lfs"):
         raise Error(f"{path}: it is a Git LFS pointer, not the data; run `git lfs pull`")
-    raise Foreign(f"{path}: not a JLD2 or HDF5 file: it starts with {start[:16]!r}")
+    raise Foreign(f"{path}: not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}")

@@ -53,6 +53,11 @@ class Reading:
     files: list[File] = field(default_factory=list)
     # What a source must do before its files are closed.
     closers: list[Callable[[], object]] = field(default_factory=list)
+    # For a source with files beside those: their size, and what was read of them.
+    other_size: int = 0
+    other_read: int = 0
+    # Warnings about what a source leaves out.
+    notes: list[str] = field(default_factory=list)
     _spent: int = 0
     _steps: float = 0
 
@@ -94,14 +99,14 @@ class Reading:
 
     @property
     def bytes_read(self) -> int:
-        return sum(file.bytes_read for file in self.files)
+        return self.other_read + sum(file.bytes_read for file in self.files)
 
     def spend(self, count: int, steps: float = 0) -> None:
         """Note bytes of output and steps of decoding, against the limit on expansion."""
         self._spent += count
         self._steps += steps
         if self._spent > _FREE_EXPANSION or self._steps > _FREE_STEPS:
-            size = sum(file.size for file in self.files)
+            size = self.other_size + sum(file.size for file in self.files)
             if (
                 self._spent > _FREE_EXPANSION + MOST_EXPANSION * size
                 or self._steps > _FREE_STEPS + size / _STEP_BYTES

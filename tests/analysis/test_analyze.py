@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import reshape_store as rs
@@ -124,3 +125,14 @@ def test_countless_tiny_files_are_sampled(tmp_path):
     assert [(each["code"], each["level"], each["files"]) for each in folder["findings"]] == [
         ("many-files", "warning", 1200)
     ]
+
+
+def test_a_folder_of_samples_is_planned_as_the_one_store_that_it_becomes(tmp_path):
+    (tmp_path / "in").mkdir()
+    for number in range(1000):
+        np.save(tmp_path / "in" / f"{number}.npy", np.arange(number % 5))
+    folder = rs.analyze(tmp_path / "in")["sources"][0]
+    assert [(each["code"], each["command"]) for each in folder["findings"]] == [
+        ("many-files", f"reshape-store convert {tmp_path / 'in'}")
+    ]
+    assert folder["plan"]["files"] == rs.convert(tmp_path / "in", tmp_path / "out.zarr")["files"]
