@@ -40,7 +40,7 @@ def holds(geometry: Geometry, sizes: list[int], zstd: bool) -> bool:
     stored = sum(sizes) * (_MOST_RATIO if zstd else 1)
     return (
         whole
-        and geometry.chunk_bytes <= _LARGEST_CHUNK
+        and (geometry.chunk_bytes <= _LARGEST_CHUNK or 0 in geometry.shape)
         and math.prod(geometry.shape) * geometry.itemsize <= stored
     )
 

@@ -5,7 +5,9 @@
 A case passes if it ends soon, with a result or with reshape_store.Error.
 """
 
+import functools
 import json
+import pickletools
 import random
 import re
 import shutil
@@ -16,9 +18,13 @@ import traceback
 import warnings
 from pathlib import Path
 
+from numcodecs.jenkins import jenkins_lookup3
+
 import reshape_store as rs
+from reshape_store.columns.summary import descendants
 from reshape_store.sources.h5format.lookup3 import checksum
 from reshape_store.store import manifest
+from tests.faults import samples
 from tests.support import CORPUS, TWINS
 
 NUMBERS = [0, 1, 2, 7, 8, 16, 255, 4096, 65535, 2**31, 2**32 - 1, 2**40, 2**62, 2**63 - 1, 2**64 - 1]
@@ -46,6 +52,20 @@ def mutate(data, rng, spans, words=()):
         data[at : at + len(new)] = new[: len(data) - at]
 
 
+@functools.cache
+def _summed_blocks(data):
+    """Indexes and heaps end in a checksum too. Where, is found by trying."""
+    starts = [
+        each.start() for each in re.finditer(b"OCHK|BT(HD|IN|LF)|FRHP|FHIB|FA(HD|DB)|EA(HD|IB|DB|SB)", data)
+    ]
+    return [
+        (start, stop)
+        for start in starts
+        for stop in range(start + 8, min(start + 400, len(data) - 3))
+        if jenkins_lookup3(data[start:stop]) == int.from_bytes(data[stop : stop + 4], "little")
+    ]
+
+
 def mutate_hdf5(data, rng, base):
     """Addresses are swapped for those of other objects, which makes cycles and confuses types."""
     headers = []
@@ -58,6 +78,8 @@ def mutate_hdf5(data, rng, base):
         (each.start(), min(len(data), each.start() + 300))
         for each in re.finditer(b"GCOL|TREE|SNOD|HEAP", data)
     ]
+    summed = _summed_blocks(bytes(data))
+    others += summed
     addresses = [(start - base).to_bytes(8, "little") for start, _ in headers]
     mutate(
         data,
@@ -67,7 +89,7 @@ def mutate_hdf5(data, rng, base):
         + [(stop + 4, min(stop + 60, len(data))) for _, stop in headers if stop + 4 < len(data)],
         addresses,
     )
-    for start, stop in headers:
+    for start, stop in headers + summed:
         data[stop : stop + 4] = checksum(bytes(data[start:stop])).to_bytes(4, "little")
 
 
@@ -85,7 +107,9 @@ def try_source(data, rng, folder):
             raise AssertionError("a store does not verify against its own source") from error
     else:
         loaded = rs.load(source)
-        if loaded.nbytes < 1 << 20:
+        # An empty array may have any number of rows, and each would be a list.
+        sizes = [size for each in descendants(loaded) for size in getattr(each, "shape", ())]
+        if max([loaded.nbytes, *sizes]) < 1 << 20:
             repr(loaded)
             rs.to_python(loaded)
 
@@ -94,6 +118,18 @@ def jld2(rng, folder):
     source = rng.choice([*sorted(CORPUS.glob("*.jld2")), TWINS / "groups.jld2", TWINS / "twins.jld2"])
     data = bytearray(source.read_bytes())
     mutate_hdf5(data, rng, 512)
+    try_source(data, rng, folder)
+
+
+def hdf5(rng, folder):
+    data = bytearray(rng.choice(samples.hdf5_files()))
+    mutate_hdf5(data, rng, 0)
+    try_source(data, rng, folder)
+
+
+def pickles(rng, folder):
+    data = bytearray(rng.choice(samples.numpy_files()))
+    mutate(data, rng, [], [each.code.encode("latin-1") for each in pickletools.opcodes])
     try_source(data, rng, folder)
 
 
@@ -146,7 +182,7 @@ def metadata(rng, folder):
     rs.to_python(loaded)
 
 
-TARGETS = {"jld2": jld2, "metadata": metadata}
+TARGETS = {"jld2": jld2, "hdf5": hdf5, "pickles": pickles, "metadata": metadata}
 
 
 def run_case(target, seed, folder):

@@ -89,3 +89,8 @@ def test_a_store_that_was_replaced_is_not_read_by_its_old_metadata(store):
     rs.convert(CORPUS / "vov_equal.jld2", store, layout="csr", overwrite=True)
     with pytest.raises(rs.Error, match="replaced"):
         vecs[1]
+
+
+def test_an_empty_array_may_be_of_any_width(tmp_path):
+    rs.save({"x": np.empty((0, 1 << 40))}, tmp_path / "out.zarr")
+    assert rs.open(tmp_path / "out.zarr")["x"].shape == (0, 1 << 40)

@@ -317,3 +317,13 @@ def test_h5py_is_not_imported_unless_it_is_needed(path):
         file.create_dataset("x", data=np.ones(100), compression="gzip")
     code = "import sys, reshape_store as rs; rs.load(sys.argv[1]); sys.exit('h5py' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == 0
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (7, 2), "compression": "gzip"}], ids=str)
+def test_a_matrix_is_transposed(storage, tmp_path):
+    matrix = np.arange(600, dtype=">i4").reshape(20, 30)
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("x", data=matrix, **storage)
+    rs.convert(tmp_path / "in.h5", transpose="x")
+    rs.verify(tmp_path / "in.zarr", tmp_path / "in.h5")
+    assert np.array_equal(rs.open(tmp_path / "in.zarr")["x"], matrix.T)
