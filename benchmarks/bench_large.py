@@ -41,7 +41,7 @@ def measure(bench: Bench) -> None:
     size = sum(path.stat().st_size for path in store.rglob("*"))
     remove(store)
     with subprocess.Popen(list(map(str, convert)), stdout=subprocess.DEVNULL) as process:
-        while sum(path.stat().st_size for path in work_folder(store).glob("new/__parts/*")) < 0.9 * size:
+        while sum(path.stat().st_size for path in work_folder(store).glob("new.*/__parts/*")) < 0.9 * size:
             time.sleep(0.005)
         process.send_signal(signal.SIGKILL)
     started = time.perf_counter()

@@ -26,6 +26,10 @@ class Refused(Error):
     """Something about one object stops the work. Whoever walks the source adds the file and the path."""
 
 
+class Expanding(Refused):
+    """A variable is many times larger than its source. No one object in it is at fault."""
+
+
 class Unreadable(Refused):
     """One object of a source cannot be decoded. This alone may be skipped."""
 

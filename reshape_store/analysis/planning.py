@@ -78,6 +78,7 @@ def plan_of(path: Path, options: Options, real: Reading) -> Plan:
         def visit(names: Names, entry: Column | Keyed) -> Node:
             node = built(entry, Building(sink, options.layout, options.fill))
             objects, overhead, is_estimate = sink.take_tally()
+            overhead = min(overhead, identity.size)  # A shared object is counted for each use.
             rows = summary.row_count(entry)
             is_flat = isinstance(entry, Stream) and entry.source_shape is None
             payload = round(sum(map(_full_bytes, _leaves(node))))

@@ -55,6 +55,8 @@ def analyze(sources: tuple[Path, ...], check: bool, as_json: bool, **options: An
 
 
 def _source(source: Json) -> Iterator[str]:
+    from reshape_store.columns.summary import growth_notes
+
     yield from _wrapped(
         f"{source['path']}: {source['format']}, {display.size(source['bytes'])}, {_place(source)}"
     )
@@ -62,6 +64,8 @@ def _source(source: Json) -> Iterator[str]:
     yield from _tree(source["plan"]["variables"])
     yield from _findings(source["findings"])
     yield from _plan(source["plan"])
+    for note in growth_notes(source["bytes"], source["plan"]["bytes"]):
+        yield from _wrapped(f"Note: {note}.")
 
 
 def _folder(folder: Json, sources: list[Json]) -> Iterator[str]:
@@ -136,9 +140,7 @@ def _findings(findings: list[Json]) -> Iterator[str]:
     if all(each["level"] == "info" for each in findings):
         yield from (
             "",
-            "Healthy: nothing here is large enough to be slow."
-            if findings
-            else "Healthy: no slow layout was found.",
+            "Healthy: these are too small to be slow." if findings else "Healthy: no slow layout was found.",
         )
 
 

@@ -95,7 +95,7 @@ def _kind(column: Column) -> Hashable:
         case Ragged():
             details = (column.role, None if column.shapes is None else column.shapes.shape[1])
         case Table():
-            details = (column.role, *column.fields)
+            details = column._signature
         case Categorical():
             details = (column.codes.dtype, column.ordered, repr(hashable_rows(column.categories)))
         case _:

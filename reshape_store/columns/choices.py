@@ -30,6 +30,10 @@ class Nullable(Column):
     def __len__(self) -> int:
         return len(self.mask)
 
+    def _field(self, name: str) -> Column | None:
+        values = self.values._field(name)
+        return None if values is None else self._with(values=values, source_type="")
+
     def _children(self) -> dict[str, Node | Array]:
         return {"values": self.values, "mask": self.mask}
 
@@ -56,6 +60,10 @@ class Union(Column):
 
     def __len__(self) -> int:
         return len(self.tags)
+
+    def _field(self, name: str) -> Column | None:
+        fields = tuple(each for variant in self.variants if (each := variant._field(name)) is not None)
+        return self._with(variants=fields, source_type="") if len(fields) == len(self.variants) else None
 
     def _children(self) -> dict[str, Node | Array]:
         variants: dict[str, Node | Array] = {str(tag): variant for tag, variant in enumerate(self.variants)}

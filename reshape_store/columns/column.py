@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from reshape_store.columns.arrays import BLOCK, Array, Shape, chosen, position
 from reshape_store.columns.ranges import Ranges
@@ -70,7 +71,31 @@ class Column(Node):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int | np.integer):
             return self._row(position(key, len(self)))
-        return self.take(key)
+        if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
+            from reshape_store.columns.records import look_up  # It imports this module.
+
+            return look_up(self, key)
+        return self._element(key) if isinstance(key, tuple) else self.take(key)
+
+    def _element(self, key: tuple[Any, ...]) -> Any:
+        """`x[i, j]` means what it would if the rows formed one array."""
+        shape = self.source_shape or (len(self),)
+        outer, inner = key[: len(shape)], key[len(shape) :]
+        if len(outer) < len(shape) or not all(isinstance(each, int | np.integer) for each in outer):
+            raise IndexError(
+                f"{self.layout} rows take {len(shape)} whole numbers first; take() picks several rows"
+            )
+        row = self._row(int(np.ravel_multi_index(tuple(map(position, outer, shape)), shape)))
+        return row[inner if len(inner) > 1 else inner[0]] if inner else row
+
+    def _field(self, name: str) -> "Column | None":
+        """One field of every row, if the rows are structs or hold them."""
+        return None
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """The rows as objects, since a common type of number could lose digits."""
+        rows = np.fromiter(self, object, len(self)).reshape(self.source_shape or len(self))
+        return rows if dtype is None else rows.astype(dtype)
 
     def take(self, rows: Any) -> Any:
         """These rows, in this order, read with few and overlapping reads."""

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections import Counter
 from itertools import pairwise
 from typing import Any
 
@@ -72,10 +73,23 @@ def hashable_rows(column: Column) -> list[Any]:
     def freeze(key: Any) -> Any:
         if isinstance(key, list | dict):
             return tuple(map(freeze, key.values() if isinstance(key, dict) else key))
-        return key
+        return freeze(to_attribute(key)) if hasattr(key, "toarray") else key
 
     rows = _rows(column)
     return rows if isinstance(column, Text) else list(map(freeze, rows))
+
+
+def distinct_keys(column: Column) -> list[Any]:
+    """Keys that differ only in their type, such as `:a` and `"a"`, become pairs of its name and the value."""
+    keys = hashable_rows(column)
+    inner = column.values if isinstance(column, Nullable) else column
+    if not isinstance(inner, Union):
+        return keys
+    counts, types = Counter(keys), [each.source_type for each in inner.variants]
+    return [
+        key if counts[key] == 1 else (types[tag], key)
+        for key, tag in zip(keys, np.asarray(inner.tags).tolist())
+    ]
 
 
 def plain_numbers(array: NDArray[Any], meaning: Meaning | None) -> Any:

@@ -43,6 +43,10 @@ class Ragged(Column):
     def lengths(self) -> Indices:
         return np.diff(self.offsets)
 
+    def _field(self, name: str) -> Column | None:
+        items = None if self.role else self.items._field(name)
+        return None if items is None else self._with(items=items, source_type="")
+
     def _children(self) -> dict[str, Node | Array]:
         children: dict[str, Node | Array] = {"values": self.items, "offsets": self.offsets}
         return children if self.shapes is None else children | {"shapes": self.shapes}
@@ -74,7 +78,7 @@ class Text(Ragged):
     kind: TextKind = field(default="string", kw_only=True)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(list(self), dtype or object)
+        return Column.__array__(self, dtype)
 
     def _row(self, index: int) -> Any:
         return self._decode(super()._row(index).tobytes())

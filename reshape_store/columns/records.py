@@ -1,5 +1,7 @@
 """Things with named parts: one record, a table of them, and a column with keys."""
 
+import itertools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +35,7 @@ class Record(Node, Mapping[Any, Any]):
         return iter(self.fields)
 
     def __getitem__(self, key: Any) -> Any:
-        return _look_up(self, key)
+        return look_up(self, key)
 
     def _member(self, name: Any) -> Any:
         found = self.fields.get(name, _ABSENT)
@@ -56,19 +58,23 @@ class Table(Column):
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, key: Any) -> Any:
-        named = isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str))
-        return _look_up(self, key) if named else super().__getitem__(key)
-
     def __contains__(self, name: object) -> bool:
         return name in self.fields
+
+    @property
+    def _signature(self) -> tuple[str, ...]:
+        """Equal for tables that can be joined. The order of a group's members means nothing."""
+        return self.role, *(sorted(self.fields) if self.role == "group" else self.fields)
 
     def keys(self) -> list[str]:
         """The columns' names."""
         return list(self.fields)
 
-    def _member(self, name: Any) -> Any:
-        return self.fields.get(name, _ABSENT)
+    def _field(self, name: str) -> Column | None:
+        field = self.fields.get(name)
+        return (
+            field if field is None or not self.source_shape else field._with(source_shape=self.source_shape)
+        )
 
     def _children(self) -> Mapping[str, Column]:
         return self.fields
@@ -81,7 +87,11 @@ class Table(Column):
         values = {name: column._row(index) for name, column in self.fields.items()}
         if self.role == "sparse":
             return sparse_from_fields(values)
-        return tuple(values.values()) if self.role == "tuple" else Record(values, self.role)
+        return (
+            tuple(values.values())
+            if self.role == "tuple"
+            else Record(values, self.role, source_type=_element_type(self.source_type))
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,16 +113,16 @@ class Keyed(Node, Mapping[Any, Any]):
         yield from self.rest or ()
 
     def __getitem__(self, key: Any) -> Any:
-        return _look_up(self, key)
+        return look_up(self, key)
 
     def __contains__(self, key: Any) -> bool:
         return key in self._places or super().__contains__(key)
 
     @cached_property
     def _places(self) -> dict[Any, int]:
-        from reshape_store.columns.python import hashable_rows  # It imports every layout.
+        from reshape_store.columns.python import distinct_keys  # It imports every layout.
 
-        places = {key: place for place, key in enumerate(hashable_rows(self.key_column))}
+        places = {key: place for place, key in enumerate(distinct_keys(self.key_column))}
         if len(places) < len(self.key_column):
             raise Error("two keys differ in the source but are equal in Python; use .key_column and .rows")
         return places
@@ -127,9 +137,22 @@ class Keyed(Node, Mapping[Any, Any]):
         return {name: child for name, child in children.items() if child is not None}
 
 
-def _look_up(node: Record | Table | Keyed, key: Any) -> Any:
+def _element_type(name: str) -> str:
+    """A variable's type is that of the whole array."""
+    found = re.fullmatch(r"(?:Vector|Matrix)\{(.*)\}", name)
+    return found[1] if found else name
+
+
+def _member(node: Record | Keyed | Column, name: Any) -> Any:
+    if not isinstance(node, Column):
+        return node._member(name)
+    field = node._field(name) if isinstance(name, str) else None
+    return _ABSENT if field is None else field
+
+
+def look_up(node: Record | Keyed | Column, key: Any) -> Any:
     """Try the exact name, then each way to split it at a slash."""
-    if (found := node._member(key)) is not _ABSENT:
+    if (found := _member(node, key)) is not _ABSENT:
         return found
     splits: list[tuple[Any, Any]] = []
     if isinstance(key, tuple) and key:
@@ -138,16 +161,19 @@ def _look_up(node: Record | Table | Keyed, key: Any) -> Any:
         splits = [(key[:at], key[at + 1 :]) for at, letter in enumerate(key) if letter == "/"]
     failure = None
     for head, tail in splits:
-        child = node._member(head)
+        child = _member(node, head)
         if child is _ABSENT and head == "" and tail is not _ABSENT:
             child = node  # A path may start with a slash, as in HDF5.
         if child is not _ABSENT and tail is _ABSENT:
             return child
-        if isinstance(child, Record | Table | Keyed):
+        if isinstance(child, Record | Keyed | Column):
             try:
-                return _look_up(child, tail)
+                return look_up(child, tail)
             except UnknownName as error:
                 failure = error
     wrong = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else key
-    near = suggestion(str(wrong).split("/")[0], map(str, node.keys()))
+    known = list(itertools.islice(node.keys(), 10_000)) if isinstance(node, Mapping | Table) else []
+    near = suggestion(str(wrong).split("/")[0], map(str, known))
+    if not all(isinstance(each, str) for each in known):
+        near = f"Its keys are not all text, so they cannot be in a path; the first is {known[0]!r}."
     raise failure or UnknownName(f"no member {key!r}. {near}")

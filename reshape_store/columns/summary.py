@@ -44,6 +44,15 @@ def described(root: Node) -> list[str]:
     ]
 
 
+def growth_notes(source_bytes: int, store_bytes: int) -> list[str]:
+    if store_bytes < max(100_000_000, 10 * source_bytes):
+        return []
+    return [
+        f"the store is {store_bytes / max(1, source_bytes):,.0f} times the size of the source, since "
+        "compressed, shared and computed values are written in full; --compress zstd may shrink it"
+    ]
+
+
 def padding_notes(root: Node) -> list[str]:
     """One for each variable that padding has made several times as large."""
     return [

@@ -93,7 +93,7 @@ class Comparison:
                 self._ragged(batch, stored, rows)
             case Ragged(), Ragged() | Padded() | Dense() if Text not in (type(batch), type(stored)):
                 self._ragged(batch, stored, rows)
-            case Table(), Table() if (batch.role, *batch.fields) == (stored.role, *stored.fields):
+            case Table(), Table() if batch._signature == stored._signature:
                 for name, field in batch.fields.items():
                     self._rows(field, stored.fields[name], rows)
             case Categorical(), Categorical() if batch.ordered == stored.ordered:

@@ -1,6 +1,7 @@
 """Read the selected variables of a store into memory, each array with a few large reads."""
 
 import dataclasses
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,20 @@ from reshape_store.columns.ragged import Text
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.selection import Selection, has_fields, no_match
+from reshape_store.conversion.selection import Selection, has_fields, no_match, unused
 from reshape_store.conversion.transposing import transposed_tree
-from reshape_store.errors import Error, too_large
+from reshape_store.errors import Error, Refused, too_large
 from reshape_store.fs.limits import memory_left
 
 
 def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | Keyed:
     matched = {"/"}
-    chosen = _selected(store, Selection.of(options.select, options.exclude), matched)
+    try:
+        chosen = _selected(store, Selection.of(options.select, options.exclude), matched)
+    except Refused as error:
+        raise Error(f"{path}: {error.args[0]}") from None
+    for warning in unused(path, options.exclude, matched):
+        warnings.warn(warning, stacklevel=3)
     for pattern in options.select:
         if pattern not in matched:
             raise no_match(path, pattern, (each["path"] for each in summary.variables(store)))
@@ -48,7 +54,11 @@ def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Nod
         }
         places = Ranges.each(np.array(list(states), np.int64))
         rows: Node | None = node.rows._pick(places)
-        if rows is not None and len(set(states.values())) == 1:
+        if len(set(states.values())) > 1:
+            raise Refused(
+                "its like members are one column, so the same fields must be chosen of all that are taken"
+            )
+        if rows is not None and states:
             rows = _selected(rows, next(iter(states.values())), matched)
         return (
             node._with(key_column=node.key_column._pick(places), rows=rows, rest=rest)

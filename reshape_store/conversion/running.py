@@ -1,6 +1,7 @@
 """Read a source into memory, or into a new store."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from reshape_store.fs.identity import Identity, identify
 from reshape_store.fs.limits import memory_left
 from reshape_store.fs.publish import publishing, recover
 from reshape_store.sources.opening import open_source
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.reading import MOST_DEPTH, Reading
 from reshape_store.sources.source import Source
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.journal import STATE_VERSION, Journal, has_journal
@@ -31,6 +32,8 @@ from reshape_store.store.writing import write_store
 # Is called with the bytes done and the bytes in all.
 Progress = Callable[[int, int], None]
 
+# Python's own limit would be met before ours on nesting is.
+_FRAMES_PER_LEVEL = 25
 _MANY_NODES = 10_000
 
 
@@ -38,6 +41,7 @@ _MANY_NODES = 10_000
 def opened(path: Path, reading: Reading) -> Iterator[tuple[Source, Identity]]:
     """A source that must stay as it is: what was read of a changing file may be a mix of two."""
     identity = identify(path)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MOST_DEPTH))
     try:
         yield open_source(path, reading), identity
     finally:
@@ -100,13 +104,15 @@ def convert_source(
         except Refused as error:
             raise Error(f"{path}: {error.args[0]}") from error
     notes = walk.warnings + list(dict.fromkeys(reading.notes)) + padding
+    size = sum(file.size for file in sink.files.values())
+    notes += [] if padding else summary.growth_notes(identity.size, size)
     if nodes > _MANY_NODES:
         notes.append(f"the store has {nodes:,} nodes, which makes it slow to open; --select takes a part")
     return {
         "format": source.format,
         "source_bytes": identity.size,
         "bytes_read": reading.bytes_read,
-        "bytes": sum(file.size for file in sink.files.values()),
+        "bytes": size,
         "files": len(sink.files) + nodes,
         "variables": summary.variables(tree),
         "described": summary.described(tree),

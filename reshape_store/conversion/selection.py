@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from reshape_store.columns.choices import Nullable
+from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
@@ -51,6 +51,8 @@ class Selection:
                 return part._with(items=self.of_fields(part.items, matched))
             if isinstance(part, Nullable):
                 return part._with(values=narrowed(part.values))
+            if isinstance(part, Union):
+                return part._with(variants=tuple(map(narrowed, part.variants)))
             if not isinstance(part, Table) or part.role == "sparse":
                 return part
             below = {name: self.below(name, matched) for name in part.fields}
@@ -67,6 +69,12 @@ class Selection:
 def has_fields(node: Node) -> bool:
     """Whether anything is left of a built column whose fields were chosen among."""
     return any(isinstance(part, Table) and part.fields for part in descendants(node))
+
+
+def unused(file: Path, exclude: Iterable[str], matched: set[str]) -> list[str]:
+    return [
+        f"{file}: nothing matches {each!r}, so it excludes nothing" for each in exclude if each not in matched
+    ]
 
 
 def no_match(file: Path, pattern: str, known: Iterable[str]) -> Error:

@@ -21,8 +21,8 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
 from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places, name_order
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.selection import Selection, has_fields, no_match
-from reshape_store.errors import Error, Refused, Unreadable
+from reshape_store.conversion.selection import Selection, has_fields, no_match, unused
+from reshape_store.errors import Error, Expanding, Refused, Unreadable
 from reshape_store.sources.reading import MOST_DEPTH
 from reshape_store.sources.source import Entry, Members
 
@@ -52,8 +52,7 @@ class Walk:
 
     @property
     def warnings(self) -> list[str]:
-        unused = [each for each in self._options.exclude if each not in self._matched]
-        return [f"{self._file}: nothing matches {each!r}, so it excludes nothing" for each in unused]
+        return unused(self._file, self._options.exclude, self._matched)
 
     def _check_selection(self, root: Members) -> None:
         """Find a mistyped path before the work, as far as that needs no rows."""
@@ -67,7 +66,7 @@ class Walk:
                     try:
                         with self._at((*path, name), only_errors=True):
                             entry = members.open(place)
-                    except Unreadable:
+                    except (Unreadable, Expanding):
                         entry = Table({}, 0)
                     if isinstance(entry, Members):
                         search(entry, (*path, name), below)
@@ -93,15 +92,15 @@ class Walk:
                 raise Unreadable(
                     f"its types are nested too deeply; the limit is about {MOST_DEPTH} levels"
                 ) from None
-        except Unreadable as error:
-            if only_errors:
+        except (Unreadable, Expanding) as error:
+            if only_errors or (isinstance(error, Expanding) and len(path) > 1):
                 raise
             if not (self._options.skip_unreadable and path):
                 advice = "; --skip-unreadable leaves it out" if path else ""
-                raise Error(f"{self._file}: {name or '/'}: {error.args[0]}{advice}") from error
+                raise Error(f"{self._file}: {_shown(path)}: {error.args[0]}{advice}") from error
             self.skipped.append({"path": name, "cause": error.args[0]})
         except Refused as error:
-            raise Error(f"{self._file}: {name or '/'}: {error.args[0]}") from error
+            raise Error(f"{self._file}: {_shown(path)}: {error.args[0]}") from error
 
     def _entry(self, entry: Entry, path: Names, selection: Selection, visit: Visit) -> Node | None:
         if isinstance(entry, Members):
@@ -175,6 +174,9 @@ class Walk:
             [names[at] for at in order], "symbol" if members.role == "symbol_dict" else "string"
         )
         rows = selection.of_fields(members.bulk.column(np.array(kept)), self._matched)
+        # Dictionaries as rows have no columns to choose among, so then each member is opened.
+        if not selection.takes_all and getattr(_first_rows(rows), "role", None) == "dict":
+            return None
         if not selection.is_selected and not _may_have_fields(rows):
             return None
         node = visit(path, Keyed(keys, rows, "group" if members.role == "group" else "dict"))
@@ -190,6 +192,10 @@ def built(entry: Column | Keyed, how: Building) -> Node:
         return build(entry, how)
     keys = build(entry.key_column, dataclasses.replace(how, layout="auto"))
     return entry._with(key_column=keys, rows=None if entry.rows is None else build(entry.rows, how))
+
+
+def _shown(path: Names) -> str:
+    return "/".join(path if len(path) <= 12 else (*path[:6], "...", *path[-3:])) or "/"
 
 
 def _faults(members: Members, places: Indices) -> Iterator[tuple[int, Unreadable]]:
@@ -211,7 +217,11 @@ def _may_have_fields(entry: Column | Keyed) -> bool:
     """Whether a path can lead into a variable's rows, going by the first few."""
     if isinstance(entry, Keyed) or entry.source_shape == () or isinstance(entry, Sparse):
         return False
-    return has_fields(build(sliced(entry, 0, min(len(entry), 64)), Building(DiscardingSink(), "flat")))
+    return has_fields(_first_rows(entry))
+
+
+def _first_rows(entry: Column) -> Column:
+    return build(sliced(entry, 0, min(len(entry), 64)), Building(DiscardingSink(), "flat"))
 
 
 def _as_table(fields: dict[str, Node]) -> Table | None:

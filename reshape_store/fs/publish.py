@@ -30,10 +30,14 @@ def publishing(
     """
     with os_errors(destination, "write it"):
         claim, keep = Claim(destination), False
-        new, old = claim.folder / "new", claim.folder / "old"
+        # A run that was taken for dead may wake up. It must not find its successor's files.
+        new, old = claim.folder / f"new.{os.urandom(4).hex()}", claim.folder / "old"
         try:
             _put_back(old, destination)
-            if not (resume and is_resumable(new)):
+            to_replace = _stamp(destination) if replace else None
+            if resume and (earlier := next(filter(is_resumable, claim.folder.glob("new.*")), None)):
+                earlier.rename(new)
+            else:
                 claim.clear()
                 new.mkdir()
             yield new
@@ -41,8 +45,8 @@ def publishing(
             overlap(sync, [new, *new.rglob("*")])
             claim.confirm()
             if os.path.lexists(destination):
-                if not replace:
-                    raise Error(f"{destination}: something else created it in the meantime")
+                if _stamp(destination) != to_replace:
+                    raise Error(f"{destination}: something else created or changed it in the meantime")
                 destination.rename(old)
             new.rename(destination)
             sync(destination.parent)
@@ -71,6 +75,12 @@ def recover(destination: Path) -> None:
                 _put_back(claim.folder / "old", destination)
             finally:
                 claim.release(keep=not destination.exists())
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(FileNotFoundError):
+        return path.lstat().st_ino, path.lstat().st_ctime_ns
+    return None
 
 
 def _put_back(old: Path, destination: Path) -> None:

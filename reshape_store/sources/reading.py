@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from reshape_store import display
-from reshape_store.errors import Error, Refused
+from reshape_store.errors import Error, Expanding, Refused
 from reshape_store.fs.files import File
 from reshape_store.fs.limits import cpus, memory_limit
 
@@ -111,7 +111,8 @@ class Reading:
                 self._spent > _FREE_EXPANSION + MOST_EXPANSION * size
                 or self._steps > _FREE_STEPS + size / _STEP_BYTES
             ):
-                raise Refused(
-                    "its shared or computed parts expand past the limit for a source of "
-                    f"{display.size(size)}; leave it out with --exclude"
+                self._spent = self._steps = 0  # For the next variable, if this one is skipped.
+                raise Expanding(
+                    "its shared, cyclic or computed parts expand past the limit for a source of "
+                    f"{display.size(size)}"
                 )

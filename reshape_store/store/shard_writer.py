@@ -85,7 +85,8 @@ class ShardWriter:
                 )
         if self._shard >= 0:
             os.truncate(self._path(self._shard), self._size)
-            self._file = self._path(self._shard).open("ab")
+            self._file = self._path(self._shard).open("r+b")
+            self._file.seek(self._size)
 
     def _path(self, shard: int) -> Path:
         return self._folder / f"{self._stem}.{shard}"

@@ -83,20 +83,20 @@ def test_a_changed_source_or_other_options_are_refused_and_nothing_is_lost(tmp_p
     source.touch()
     with pytest.raises(rs.Error, match="source has changed"):
         convert(source, store, resume=True)
-    assert list(tmp_path.glob(".out.partial/new/__parts/*"))
+    assert list(tmp_path.glob(".out.partial/new.*/__parts/*"))
     convert(source, store)
     assert sorted(each.name for each in tmp_path.iterdir()) == ["in.jld2", "out"]
 
 
 def test_a_journal_runs_no_code_and_a_short_part_is_noticed(tmp_path):
     cut_off(BULK, tmp_path / "out", 20)
-    state = tmp_path / ".out.partial/new/__journal/1"
+    (state,) = tmp_path.glob(".out.partial/new.*/__journal/1")
     good, hostile = state.read_bytes(), pickle.dumps(os.system)
     state.write_bytes(google_crc32c.value(hostile).to_bytes(4, "little") + hostile)
     with pytest.raises(rs.Error, match=r"names posix\.system"):
         convert(BULK, tmp_path / "out", resume=True)
-    state.write_bytes(good)
-    for part in tmp_path.glob(".out.partial/new/__parts/*.0"):
+    next(tmp_path.glob(".out.partial/new.*/__journal/1")).write_bytes(good)
+    for part in tmp_path.glob(".out.partial/new.*/__parts/*.0"):
         os.truncate(part, 5)
     with pytest.raises(rs.Error, match="missing or short"):
         convert(BULK, tmp_path / "out", resume=True)
@@ -114,7 +114,7 @@ def started(source, store):
     process = subprocess.Popen(
         [*COMMAND, "convert", source, store, "--memory", "200MB"], stdout=subprocess.DEVNULL
     )
-    while not (claims.work_folder(store) / "new/__journal/facts.json").exists():
+    while not list(claims.work_folder(store).glob("new.*/__journal/facts.json")):
         assert process.poll() is None
         time.sleep(0.001)
     process.send_signal(signal.SIGSTOP)

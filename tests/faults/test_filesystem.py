@@ -111,3 +111,19 @@ def test_a_source_that_is_changed_meanwhile_gives_no_store(change, tmp_path):
         with pytest.raises(rs.Error, match=r"in\.jld2: "):
             rs.convert(source, progress=meddle)
         assert {each.name for each in tmp_path.iterdir()} <= {"in.jld2"}
+
+
+@pytest.mark.parametrize("was_there", [False, True])
+def test_overwrite_never_deletes_what_appeared_during_the_run(was_there, tmp_path):
+    store = tmp_path / "out.zarr"
+    if was_there:
+        rs.convert(OLD, store)
+
+    def meddle(done, total):
+        if not (store / "thesis").exists():
+            shutil.rmtree(store, ignore_errors=True)
+            (store / "thesis").mkdir(parents=True)
+
+    with pytest.raises(rs.Error, match="in the meantime"):
+        rs.convert(BULK, store, overwrite=True, progress=meddle)
+    assert (store / "thesis").exists()

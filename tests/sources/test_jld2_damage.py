@@ -113,3 +113,13 @@ def test_input_within_the_limits_is_exact(tmp_path):
         "deep": [chain],
         "vast_range": {"start": 1, "stop": 10**12},
     }
+
+
+def test_a_variable_that_expands_too_far_can_be_skipped_whole(tmp_path):
+    result = rs.convert(
+        TWINS / "limits.jld2", tmp_path / "out.zarr", select=["doubled_dicts", "fine"], skip_unreadable=True
+    )
+    assert ([each["path"] for each in result["skipped"]], list(rs.open(tmp_path / "out.zarr"))) == (
+        ["doubled_dicts"],
+        ["fine"],
+    )

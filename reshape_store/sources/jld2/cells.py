@@ -40,13 +40,14 @@ class Cells:
     kind: Kind
     raw: Bytes  # One row of bytes for each value.
     trail: Trail
+    is_alone: bool = False  # A value of its own, not a row of a column.
 
     def __len__(self) -> int:
         return len(self.raw)
 
     def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Cells":
         rows = slice(rows, rows + 1) if isinstance(rows, int) else rows
-        return Cells(self.decoder, self.kind, self.raw[rows], self.trail[rows])
+        return Cells(self.decoder, self.kind, self.raw[rows], self.trail[rows], self.is_alone)
 
     def column(self) -> Column:
         return self.decoder.column(self)
@@ -65,7 +66,9 @@ class Cells:
             return cells
         expect(name in cells.kind.fields)
         offset, kind = cells.kind.fields[name]
-        return Cells(self.decoder, kind, cells.raw[:, offset : offset + kind.size], cells.trail)
+        return Cells(
+            self.decoder, kind, cells.raw[:, offset : offset + kind.size], cells.trail, self.is_alone
+        )
 
     def fields(self) -> list["Cells"]:
         return [self.field(name) for name in self.kind.fields]

@@ -71,7 +71,11 @@ class Decoder:
             return Dense(block, meaning="int128" if family == "int" else "uint128", source_type=name)
         if family != "text" and kind.size in (1, 2, 4, 8):
             # An enum's sign is not stored. It is Int32 unless declared, and narrow ones are mostly unsigned.
-            return Dense(cells.view(f"<{'u' if kind.size < 4 else 'i'}{kind.size}"), source_type=name)
+            numbers = cells.view(f"<{'u' if kind.size < 4 else 'i'}{kind.size}")
+            note = f"the file does not say whether {name} is signed; its bits are kept as {numbers.dtype}"
+            if (cells.raw[:, -1] >= 128).any() and note not in self.reading.notes:
+                self.reading.notes.append(note)
+            return Dense(numbers, source_type=name)
         data = Dense(np.ascontiguousarray(cells.raw).reshape(-1))
         return Text(np.arange(count + 1) * kind.size, data, kind="bytes", source_type=name)
 

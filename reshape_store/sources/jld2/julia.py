@@ -50,6 +50,8 @@ class JuliaType:
                 return f"{'Vector' if self.parameter(1).value == 1 else 'Matrix'}{{{inner[0]}}}"
             case "Core.NamedTuple" if fields := self.declared_fields():
                 return f"@NamedTuple{{{', '.join(f'{key}::{each.text}' for key, each in fields.items())}}}"
+            case "JLD2.InlineUnionEl":
+                return f"Union{{{', '.join(inner)}}}"
             case "Core.UnionAll" if len(inner) == 2:
                 return f"{inner[1]} where {inner[0]}"
             case _ if self.is_function and not inner:

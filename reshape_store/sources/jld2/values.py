@@ -148,7 +148,7 @@ class Values:
 
     def _only_row(self, cells: Cells) -> Entry:
         """A value that is decoded as a column of one row: an array becomes its items."""
-        mask, parts = take_apart(cells.column())
+        mask, parts = take_apart(dataclasses.replace(cells, is_alone=True).column())
         name = "" if cells.kind is REFERENCE else cells.kind.julia.text
         if mask is not None:
             return absent(1, Absence(mask[0]), name)._with(source_shape=())

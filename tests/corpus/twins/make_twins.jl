@@ -109,3 +109,19 @@ jldopen(target("numbers"), "w") do file
         file[lowercase(string(T))] = Vector{T}[[typemin(T), typemax(T)], [], [0, 1, 2]]
     end
 end
+
+@enum Sign::Int8 down = -1 up = 1
+struct Euler end
+struct RK4 end
+jldopen(target("odd"), "w") do file
+    file["signs"] = [down, up]
+    file["sweep"] = [(t=0:1e-4:100, seed=i) for i in 1:300]
+    file["gappy"] = [(a=1, b=missing), (a=2, b=2.0)]
+    file["wide"] = Any[2^53+1 0.5; missing "a"]
+    file["by_method"] = Dict(Euler() => 1, RK4() => 2)
+    file["by_spelling"] = Dict(:a => 1, "a" => 2, "b" => 3)
+    file["runs"] = Dict("r$i" => Dict("a" => i, "v" => row(i, 2)) for i in 1:9)
+    for i in 1:9, name in (i == 4 ? ("p", "u") : ("u", "p"))
+        file["steps/$i/$name"] = name == "u" ? i : -i
+    end
+end

@@ -48,6 +48,7 @@ _COLUMNS: dict[str, Decode] = {
     "LinearAlgebra.Adjoint": views.transposed,
     "LinearAlgebra.Transpose": views.transposed,
     **dict.fromkeys(containers.DICTS, containers.dict_rows),
+    **dict.fromkeys(containers.ORDERED_DICTS, containers.ordered_rows),
     "Base.Set": containers.set_rows,
 }
 

@@ -26,8 +26,6 @@ RANGES = (
     "Base.Slice",
 )
 
-# A range or a diagonal matrix with more elements than this stays the few numbers that define it.
-MOST_COMPUTED = 1 << 24
 _STEP = 1 << 17
 
 # Gives elements from their arrays' rows and their places in those, both from 0.
@@ -64,9 +62,14 @@ def tuple_of_integers(cells: Cells) -> Indices:
     return np.column_stack([each.integers() for each in cells.fields()])
 
 
+def _most_computed(cells: Cells) -> int:
+    """A range or a diagonal matrix with more elements stays the few numbers that define it."""
+    return 1 << 24 if cells.is_alone else 1 << 16
+
+
 def ranges(cells: Cells) -> Column:
     lengths, elements = range_elements(cells)
-    expect(lengths <= MOST_COMPUTED)
+    expect(lengths <= _most_computed(cells))
     return computed(cells, lengths[:, None], lambda rows, places: Dense(elements(rows, places)))
 
 
@@ -147,7 +150,7 @@ def diagonals(cells: Cells) -> Column:
     diagonal = cells.field("diag").held_arrays()
     values, sizes, starts = numbers_in(diagonal.items), julia_dims(diagonal), np.asarray(diagonal.offsets)
     expect(sizes.shape[1] == 1)
-    expect(sizes[:, 0] ** 2 <= MOST_COMPUTED)
+    expect(sizes[:, 0] ** 2 <= _most_computed(cells))
 
     def make(rows: Indices, places: Indices) -> Column:
         place, off = np.divmod(places, sizes[rows, 0] + 1)

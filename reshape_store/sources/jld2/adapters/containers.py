@@ -14,7 +14,7 @@ from reshape_store.columns.records import Keyed, Table
 from reshape_store.columns.streams import Stream, chained, stepwise, transformed
 from reshape_store.errors import Unreadable
 from reshape_store.sources.jld2.adapters.arrays import numbers_in
-from reshape_store.sources.jld2.cells import Cells, Unfamiliar, distinct, expect
+from reshape_store.sources.jld2.cells import Cells, Unfamiliar, distinct, expect, split
 from reshape_store.sources.source import Entry, Members
 
 DICTS = ("Base.Dict", "Base.IdDict", "Base.ImmutableDict")
@@ -91,6 +91,18 @@ def dict_rows(cells: Cells) -> Column:
         )
 
     return transformed(cells.decoder.as_stored(_pairs(cells)), dictionaries)
+
+
+def ordered_rows(cells: Cells) -> Column:
+    def whole(cells: Cells) -> Column:
+        keys, values = cells.field("keys").arrays(), cells.field("vals").arrays()
+        expect(np.array_equal(keys.offsets, values.offsets))
+        entries = Table({"keys": keys.items, "values": values.items}, len(keys.items))
+        return Ragged(keys.offsets, entries, role="dict", source_type=cells.kind.julia.text)
+
+    return split(
+        cells, cells.field("ndel").integers() != 0, lambda pruned: each_as_row(pruned, dictionary), whole
+    )
 
 
 def set_rows(cells: Cells) -> Column:
