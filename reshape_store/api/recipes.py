@@ -1,0 +1,175 @@
+"""How each kind of copy is made: plain, checked, selected or converted.
+
+The tools are imported where a copy is made, since most calls find one there already.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from reshape_store.api.arguments import store_beside
+from reshape_store.api.shared_stores import SharedStores, is_compressed, selection_of
+from reshape_store.errors import Error
+from reshape_store.staging.area import on_disk
+from reshape_store.staging.copies import Recipe, Space, write_fault
+from reshape_store.staging.copying import Progress, Transfer, copy_files
+from reshape_store.staging.scratch import Unavailable
+from reshape_store.staging.snapshot import Snapshot, take_snapshot
+from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
+
+# A store is seldom less than this part of its source, so with less room a conversion is not begun.
+_LEAST_SHARE = 4
+
+
+class Listener(NamedTuple):
+    warn: Callable[[str], None]
+    note: Callable[[str], None] = lambda message: None
+    progress: Progress | None = None
+
+
+class Order:
+    """One source as it is now, and what is wanted of it."""
+
+    def __init__(self, source: Path, convert: bool, select: tuple[str, ...], listener: Listener) -> None:
+        self._source = source
+        self._listener = listener
+        self._select = tuple(sorted(set(select)))
+        self._snapshot = take_snapshot(source)
+        self._store = _manifest(source, self._snapshot) if convert or select else None
+        if select and not convert and not self._store:
+            raise Error(f"{source}: only a store can be staged in part; add --convert to make one")
+        self._convert = convert and (not self._store or is_compressed(self._store))
+        named = Path(os.path.abspath(source))  # noqa: PTH100 (a link keeps its own name, and so its suffix)
+        # The path of a copy is to fit on one line.
+        name = re.sub(r"[\x00-\x1f]", "_", (store_beside(named) if self._convert else named).name) or "data"
+        version = self._snapshot.version
+        self.recipe = Recipe(source.resolve(), version, name, self._convert, self._select, self._make)
+
+    def fallback(self) -> Path | None:
+        """What a job can read in place of a copy."""
+        if not self._convert:
+            return self._source.absolute()
+        shared = SharedStores(self._source, self._snapshot, self._select)
+        for manifest in shared.fresh():
+            if not is_compressed(manifest):
+                return shared.lend(manifest.folder.absolute())
+        if not shared.cached:
+            return None
+        with shared.caching(replace=os.path.lexists(shared.cached)) as folder:
+            self._make_store(folder / "new", Space(), shared)
+            self._require_unchanged()
+            for each in list((folder / "new").iterdir()):
+                each.rename(folder / each.name)
+            (folder / "new").rmdir()
+        return shared.lend(shared.cached)
+
+    def _make(self, target: Path, space: Space) -> None:
+        shared, is_converted = SharedStores(self._source, self._snapshot, self._select), False
+        was_cached = shared.cached is not None and os.path.lexists(shared.cached)
+        try:
+            if self._convert:
+                is_converted = self._make_store(target, space, shared)
+            elif self._store:
+                self._rewrite(self._store, target, space, self._select)
+            else:
+                _copy(self._source, self._snapshot, target, space, self._listener.progress)
+        except Error:
+            # A change explains any other fault.
+            self._require_unchanged()
+            raise
+        self._require_unchanged()
+        if is_converted and shared.cached:
+            try:
+                with shared.caching(replace=was_cached) as folder:
+                    _copy(target, take_snapshot(target), folder, Space(), self._listener.progress)
+            except Error as error:
+                self._listener.warn(f"the store is not kept in RESHAPE_STORE_CACHE: {error.args[0]}")
+
+    def _make_store(self, target: Path, space: Space, shared: SharedStores) -> bool:
+        """Returns whether that took a conversion."""
+        if self._store:
+            self._rewrite(self._store, target, space, self._select)
+            return False
+        for manifest in shared.fresh():
+            try:
+                if self._derive(manifest, target, space):
+                    return False
+            except Error as error:
+                if isinstance(error, Unavailable) or write_fault(error):
+                    raise
+                self._listener.warn(f"{manifest.folder} is not used: {error.args[0]}")
+                shutil.rmtree(target, ignore_errors=True)
+        self._convert_source(target, space)
+        return True
+
+    def _derive(self, manifest: Manifest, target: Path, space: Space) -> bool:
+        """Make the copy from a store that holds at least as much, if that can be done."""
+        has_more = bool(self._select) and set(self._select) != selection_of(manifest)
+        if has_more:
+            from reshape_store.conversion.rewriting import can_select
+
+            if not can_select(manifest, self._select):
+                return False
+        if has_more or is_compressed(manifest):
+            self._rewrite(manifest, target, space, self._select if has_more else ())
+        else:
+            _copy(manifest.folder, take_snapshot(manifest.folder), target, space, self._listener.progress)
+        if read_manifest(manifest.folder).root["checksum"] != manifest.root["checksum"]:
+            raise Error("it was replaced meanwhile")
+        return True
+
+    def _rewrite(self, manifest: Manifest, target: Path, space: Space, select: tuple[str, ...]) -> None:
+        from reshape_store.conversion.rewriting import rewrite_store
+
+        progress = self._listener.progress
+        target.mkdir()
+        rewrite_store(
+            manifest, target, select, decompress=self._convert, claim=space.claim, progress=progress
+        )
+
+    def _convert_source(self, target: Path, space: Space) -> None:
+        space.claim(0 if self._select else self._snapshot.size // _LEAST_SHARE)
+        from reshape_store.conversion.options import Options
+        from reshape_store.conversion.running import convert_source
+        from reshape_store.sources.reading import Reading
+
+        def watch(done: int, total: int) -> None:
+            space.watch()
+            if self._listener.progress:
+                self._listener.progress(done, total)
+
+        options = Options(select=self._select)
+        summary = convert_source(self._source, target, options, Reading.within(None), progress=watch)
+        for warning in summary["warnings"]:
+            self._listener.warn(warning)
+
+    def _require_unchanged(self) -> None:
+        if take_snapshot(self._source).version != self.recipe.version:
+            raise Unavailable("it changed while it was being read")
+
+
+def _manifest(folder: Path, snapshot: Snapshot) -> Manifest | None:
+    return read_manifest(folder) if METADATA in snapshot.files and is_store(folder) else None
+
+
+def _copy(source: Path, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None) -> None:
+    """A store's data files are checked against its manifest."""
+    manifest = _manifest(source, snapshot)
+    known = manifest.files if manifest else {}
+    if missing := known.keys() - snapshot.files.keys():
+        raise Error(f"{source / min(missing)}: it is missing, so the store is damaged")
+    space.claim(sum(on_disk(file.size) for file in snapshot.files.values()))
+    for name in snapshot.folders:
+        (target / name).mkdir(exist_ok=True)
+    files = snapshot.files.items()
+    copy_files(
+        [Transfer(source / at, target / at, *known.get(at, (file.size,))) for at, file in files], progress
+    )
+    for name, file in files:
+        if file.mode & 0o100:
+            (target / name).chmod(0o755)
+        # Stores name their source by its time. A cleaner of /tmp goes by the other, which stays new.
+        os.utime(target / name, ns=((target / name).stat().st_atime_ns, file.mtime_ns))

@@ -1,0 +1,130 @@
+"""Stores on shared disks that spare a conversion: beside a source, or under RESHAPE_STORE_CACHE."""
+
+import contextlib
+import glob
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from reshape_store.api.arguments import as_path, store_beside
+from reshape_store.errors import Error, os_errors
+from reshape_store.fs.identity import identify
+from reshape_store.fs.publish import publishing
+from reshape_store.staging.leases import UNSEEN_SECONDS
+from reshape_store.staging.snapshot import Snapshot, digest
+from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
+
+# Marks a store in the cache that a job was told to read in place.
+_LENT = ".lent"
+
+
+def cache_folder() -> Path | None:
+    return as_path(text).absolute() if (text := os.environ.get("RESHAPE_STORE_CACHE")) else None
+
+
+def is_compressed(manifest: Manifest) -> bool:
+    return bool(manifest.root["options"].get("compress", "none") != "none")
+
+
+def selection_of(manifest: Manifest) -> set[str]:
+    from reshape_store.store.values import decode
+
+    return set(decode(manifest.root["options"].get("select", [])))
+
+
+class SharedStores:
+    """Those that hold a selection, or all, of a source as it now is."""
+
+    def __init__(self, source: Path, snapshot: Snapshot, select: tuple[str, ...]) -> None:
+        self._source = source
+        self._real = source.resolve()
+        self._snapshot = snapshot
+        self._select = select
+        self.cached = self._in_cache(select)
+
+    def _in_cache(self, select: tuple[str, ...]) -> Path | None:
+        cache = cache_folder()
+        name = f"{self._real.stem[:40]}.{digest(str(self._real), select)}.{self._snapshot.version}.zarr"
+        return cache and cache / name
+
+    def fresh(self) -> Iterator[Manifest]:
+        """The closest fit first."""
+        for folder in dict.fromkeys(filter(None, (self.cached, self._in_cache(())))):
+            if manifest := _manifest(folder):
+                yield manifest
+        places = [store_beside(self._source), store_beside(self._real)]
+        if cache := cache_folder():
+            places.append(cache / places[0].name)
+        for folder in dict.fromkeys(places):
+            manifest = _manifest(folder) if folder.resolve() != self._real else None
+            if manifest and self._is_current(manifest) and self._holds_enough(manifest):
+                yield manifest
+
+    def _is_current(self, manifest: Manifest) -> bool:
+        if manifest.source_identity != identify(self._source):
+            return False
+        recorded = Path(manifest.root["source"]["path"])
+        if manifest.folder.parent == cache_folder() and Path(os.path.realpath(recorded)) != self._real:
+            return False
+        # A file can be replaced by one of the same size and time, as `cp -p` and `tar` may do.
+        with os_errors(self._source, "open it"):
+            changed = max(self._snapshot.changed_ns, self._source.lstat().st_ctime_ns)
+            written = (manifest.folder / METADATA).stat().st_ctime_ns
+        return recorded.name in (self._source.name, self._real.name) and changed <= written
+
+    def _holds_enough(self, manifest: Manifest) -> bool:
+        options = manifest.root["options"]
+        if options.get("layout") != "auto" or options.get("exclude") or manifest.root["skipped"]:
+            return False
+        return not options.get("select") or (
+            bool(self._select) and set(self._select) <= selection_of(manifest)
+        )
+
+    @contextlib.contextmanager
+    def caching(self, *, replace: bool) -> Iterator[Path]:
+        """Yield an empty folder, which becomes this selection's store in the cache."""
+        assert self.cached
+        with os_errors(self.cached.parent, "write there"):
+            self.cached.parent.mkdir(parents=True, exist_ok=True)
+        is_whole = False
+        try:
+            with publishing(self.cached, replace=replace) as folder:
+                folder.chmod(folder.stat().st_mode & self._permitted())
+                yield folder
+                is_whole = True
+        except Error:
+            # Another node may have been quicker.
+            if not (is_whole and not replace and is_store(self.cached)):
+                raise
+        self._remove_outdated(self.cached)
+
+    def _permitted(self) -> int:
+        """A shared cache must not show a private file to others."""
+        mode = 0o7777
+        for file in self._snapshot.files.values():
+            mode &= 0o7700 | 0o070 * bool(file.mode & 0o040) | 0o007 * bool(file.mode & 0o004)
+        return mode
+
+    def lend(self, folder: Path) -> Path:
+        if folder.parent == cache_folder() and folder.name.endswith(f".{self._snapshot.version}.zarr"):
+            with contextlib.suppress(OSError):
+                folder.with_suffix(_LENT).touch()
+        return folder
+
+    def _remove_outdated(self, current: Path) -> None:
+        for folder in current.parent.glob(f"{glob.escape(current.name.rsplit('.', 2)[0])}.*.zarr"):
+            mark = folder.with_suffix(_LENT)
+            with contextlib.suppress(OSError):
+                is_lent = mark.exists() and time.time() - mark.stat().st_mtime < UNSEEN_SECONDS
+                if folder != current and not is_lent and is_store(folder):
+                    shutil.rmtree(folder)
+                    mark.unlink(missing_ok=True)
+
+
+def _manifest(folder: Path) -> Manifest | None:
+    try:
+        return read_manifest(folder)
+    except (Error, OSError):
+        return None

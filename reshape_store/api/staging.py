@@ -1,0 +1,242 @@
+"""Put data on node-local scratch for as long as it is needed."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+from reshape_store.api.arguments import PathLike, as_path, as_patterns
+from reshape_store.api.recipes import Listener, Order
+from reshape_store.api.shared_stores import cache_folder
+from reshape_store.errors import Error
+from reshape_store.staging import jobs
+from reshape_store.staging.copies import Held, obtain, release_copies
+from reshape_store.staging.leases import Holder
+from reshape_store.staging.scratch import Unavailable
+
+# Who asks the other nodes, where the copies are to last as long as the job.
+_THE_JOB = "job"
+
+
+class Request(NamedTuple):
+    sources: Sequence[Path]
+    scratch: Path | None = None
+    convert: bool = False
+    select: tuple[str, ...] = ()
+    require: bool = False
+    this_node: bool = False
+
+
+class Placed(NamedTuple):
+    source: Path
+    path: Path
+    held: Held | None
+
+
+@overload
+def stage(
+    path: PathLike,
+    /,
+    *,
+    scratch: PathLike | None = None,
+    convert: bool = False,
+    select: str | Iterable[str] = (),
+    require: bool = False,
+    keep: bool = False,
+    this_node: bool = False,
+) -> contextlib.AbstractContextManager[Path]: ...
+@overload
+def stage(
+    path: PathLike,
+    second: PathLike,
+    /,
+    *more: PathLike,
+    scratch: PathLike | None = None,
+    convert: bool = False,
+    select: str | Iterable[str] = (),
+    require: bool = False,
+    keep: bool = False,
+    this_node: bool = False,
+) -> contextlib.AbstractContextManager[tuple[Path, ...]]: ...
+@contextlib.contextmanager
+def stage(
+    *paths: PathLike,
+    scratch: PathLike | None = None,
+    convert: bool = False,
+    select: str | Iterable[str] = (),
+    require: bool = False,
+    keep: bool = False,
+    this_node: bool = False,
+) -> Iterator[Any]:
+    """Yield the path of a read-only copy on node-local scratch; for several paths, a tuple of them.
+
+    With `convert` the copy is an uncompressed store, and `select` takes only some variables.
+    If there can be no copy, it warns and yields a shared path; with `require` it raises Error.
+    At the end, copies that nobody else holds are removed, unless `keep` leaves them for the next job.
+    In a job on several nodes it covers them all, unless `this_node` is set.
+    """
+    folder = None if scratch is None else as_path(scratch)
+    request = Request(list(map(as_path, paths)), folder, convert, as_patterns(select), require, this_node)
+    messages: list[str] = []
+    with staged(request, Listener(messages.append), keep=keep) as placed:
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
+        yield placed[0].path if len(placed) == 1 else tuple(each.path for each in placed)
+
+
+def stage_for_caller(request: Request, listener: Listener) -> list[Placed]:
+    """The copies stay held by the job, or by the process that ran us."""
+    with staged(request, listener, keep=True, proxy=_THE_JOB) as placed:
+        holder = Holder.of_command(readers=True)
+        for held in filter(None, (each.held for each in placed)):
+            held.lend(holder)
+    return placed
+
+
+@contextlib.contextmanager
+def staged(request: Request, listener: Listener, *, keep: bool, proxy: str = "") -> Iterator[list[Placed]]:
+    """This process holds the copies meanwhile. With a `proxy`, those on other nodes stay held afterwards."""
+    orders = [_order(source, request, listener) for source in request.sources]
+    count, name = 0 if request.this_node else jobs.nodes_to_cover(), proxy or os.urandom(8).hex()
+    with contextlib.ExitStack() as stack:
+
+        def elsewhere() -> list[set[str] | Unavailable]:
+            if not proxy:
+                stack.callback(_release_on_nodes, count, request.sources, request.scratch, name, keep)
+            return _stage_on_nodes(count, request, name)
+
+        # With a cache, this node converts and the others copy. Else all work at once.
+        answers = elsewhere() if count and not (request.convert and cache_folder()) else []
+        results = []
+        for source, order in zip(request.sources, orders):
+            results.append(_obtain(source, order, request, listener))
+            if isinstance(results[-1], Held):
+                stack.callback(results[-1].release, keep=keep)
+        if count:
+            results = list(map(_agreed, results, answers or elsewhere()))
+            if unwanted := [at for at, each in zip(request.sources, results) if not isinstance(each, Held)]:
+                _release_on_nodes(count, unwanted, request.scratch, name, keep=False)
+        yield [_placed(*each, request, listener) for each in zip(request.sources, orders, results)]
+
+
+def release(
+    paths: Sequence[Path], scratch: Path | None, *, keep: bool, unused: bool, this_node: bool
+) -> list[dict[str, Any]]:
+    holder = Holder.of_command(readers=False)
+    results = release_copies(paths, holder, scratch, keep=keep, unused=unused)
+    if holder.job and not this_node and (count := jobs.nodes_to_cover()):
+        # The other nodes keep a copy while any process of the job holds it here.
+        done = [
+            each
+            for each in results
+            if not any(lease["job"] == holder.job.id and lease["pid"] for lease in each["leases"])
+        ]
+        if done:
+            _release_on_nodes(count, [Path(each["path"]) for each in done], scratch, _THE_JOB, keep)
+        for each in done:
+            each["removed"] = not os.path.lexists(each["path"])
+    return results
+
+
+def answer(message: dict[str, Any]) -> list[dict[str, str]]:
+    """Do on this node what another node of the job asks."""
+    paths, scratch = list(map(Path, message["paths"])), message["scratch"] and Path(message["scratch"])
+    holder = Holder(jobs.current_job(), [], message["proxy"])
+    if "keep" in message:
+        release_copies(paths, holder, scratch, keep=message["keep"], unused=False)
+        return []
+    results = []
+    for path in paths:
+        try:
+            order = Order(path, message["convert"], tuple(message["select"]), Listener(lambda _: None))
+            held = obtain(order.recipe, scratch)
+            held.lend(holder)
+            held.release(keep=True)
+            results.append({"path": str(held.path)})
+        except Error as error:
+            results.append({"cause": f"on {os.environ.get('SLURMD_NODENAME')}, {error.args[0]}"})
+    return results
+
+
+def _order(source: Path, request: Request, listener: Listener) -> Order | Unavailable:
+    try:
+        return Order(source, request.convert, request.select, listener)
+    except Unavailable as error:
+        return error
+
+
+def _obtain(
+    source: Path, order: Order | Unavailable, request: Request, listener: Listener
+) -> Held | Unavailable:
+    if isinstance(order, Unavailable):
+        return order
+    try:
+        return obtain(
+            order.recipe,
+            request.scratch,
+            lambda: listener.note(f"Waiting for another process to stage {source}"),
+        )
+    except Unavailable as error:
+        return error
+
+
+def _placed(
+    source: Path, order: Order | Unavailable, result: Held | Unavailable, request: Request, listener: Listener
+) -> Placed:
+    if isinstance(result, Held):
+        return Placed(source, result.path, result)
+    problem = f"{source}: not staged: {result.args[0]}"
+    if request.require or (request.convert and isinstance(order, Unavailable)):
+        raise Error(problem)
+    shared = order.fallback() if isinstance(order, Order) else source.absolute()
+    if shared is None:
+        raise Error(
+            f"{problem}; and there is no fresh uncompressed store to read instead. "
+            "Convert it first, or set RESHAPE_STORE_CACHE to a shared folder"
+        )
+    listener.warn(f"{problem}; using {shared}")
+    return Placed(source, shared, None)
+
+
+def _agreed(here: Held | Unavailable, elsewhere: set[str] | Unavailable) -> Held | Unavailable:
+    if isinstance(elsewhere, Unavailable):
+        return elsewhere
+    if isinstance(here, Held) and elsewhere != {str(here.path)}:
+        return Unavailable("its copy has another path on another node; name one folder with --scratch")
+    return here
+
+
+def _stage_on_nodes(count: int, request: Request, proxy: str) -> list[set[str] | Unavailable]:
+    """For each source, the paths that its copies have."""
+    message = {"convert": request.convert, "select": request.select}
+    try:
+        answers = _ask(count, request.sources, request.scratch, proxy, message)
+    except Unavailable as error:
+        return [error] * len(request.sources)
+    return [
+        next((Unavailable(each["cause"]) for each in nodes if "cause" in each), None)
+        or {each["path"] for each in nodes}
+        for nodes in zip(*answers)
+    ]
+
+
+def _release_on_nodes(
+    count: int, paths: Sequence[Path], scratch: Path | None, proxy: str, keep: bool
+) -> None:
+    # If the nodes cannot be reached, their leases end with the job.
+    with contextlib.suppress(Unavailable):
+        _ask(count, paths, scratch, proxy, {"keep": keep})
+
+
+def _ask(
+    count: int, paths: Sequence[Path], scratch: Path | None, proxy: str, more: dict[str, Any]
+) -> list[Any]:
+    from reshape_store.staging.nodes import ask_every_node
+
+    places = {
+        "paths": [str(each.absolute()) for each in paths],
+        "scratch": scratch and str(scratch.absolute()),
+    }
+    return ask_every_node(count, places | {"proxy": proxy} | more)

@@ -1,0 +1,105 @@
+"""The command that prints scripts for job scripts and for Slurm's hooks."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reshape_store.cli.output import PATH
+from reshape_store.cli.staging import (
+    content_options,
+    listening,
+    print_exactly,
+    request_for,
+    scratch_option,
+    staging_options,
+)
+from reshape_store.errors import Error, os_errors
+
+_paths = click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+
+
+@click.group()
+def prologue() -> None:
+    """Print a script that stages data when a job starts."""
+
+
+@prologue.command()
+@_paths
+@staging_options
+def job(**options: Any) -> None:
+    """To source in any job script. It exports STAGED."""
+    from reshape_store.staging.scripts import job_script
+
+    print_exactly(job_script(_arguments(**options)))
+
+
+@prologue.command()
+@_paths
+@staging_options
+def task(**options: Any) -> None:
+    """For srun --task-prolog. It exports STAGED."""
+    from reshape_store.staging.scripts import task_script
+
+    print_exactly(task_script(_arguments(**options)))
+
+
+@prologue.command("site-prolog")
+@scratch_option
+def site_prolog(scratch: Path | None) -> None:
+    """A site's Prolog, which stages what a job's comment asks for."""
+    from reshape_store.staging import scripts
+
+    print_exactly(scripts.site_prolog(_arguments(scratch)))
+
+
+@prologue.command("site-epilog")
+@scratch_option
+@click.option("--keep", is_flag=True, help="Leave the copies for the user's next job, until room is needed.")
+def site_epilog(scratch: Path | None, keep: bool) -> None:
+    """A site's Epilog, which releases what a job has staged."""
+    from reshape_store.staging import scripts
+
+    print_exactly(scripts.site_epilog(_arguments(scratch, keep=keep)))
+
+
+@click.command(add_help_option=False)
+@_paths
+@content_options
+def _comment(**options: Any) -> None:
+    """What a job's comment may say."""
+
+
+@click.command("on-request", hidden=True)
+@scratch_option
+@click.argument("folder", type=PATH)
+@click.argument("comment")
+def on_request(scratch: Path | None, folder: Path, comment: str) -> None:
+    """What a site's Prolog starts, as the job's user."""
+    from reshape_store.api.staging import stage_for_caller
+
+    try:
+        words = shlex.split(comment)[1:]
+    except ValueError as error:
+        raise Error(f"the job's comment cannot be read: {error}") from None
+    options = _comment.make_context("--comment", words).params
+    with os_errors(folder, "enter it"):
+        os.chdir(folder)
+    with listening() as listener:
+        stage_for_caller(request_for(scratch=scratch, require=True, this_node=True, **options), listener)
+
+
+def _arguments(
+    scratch: Path | None, paths: tuple[Path, ...] = (), select: tuple[str, ...] = (), **flags: bool
+) -> list[str]:
+    """The script may run in any folder, so its paths are absolute."""
+    from reshape_store.api.arguments import as_path
+
+    return [
+        *([f"--scratch={as_path(scratch).absolute()}"] if scratch else []),
+        *(f"--{name}" for name, is_set in flags.items() if is_set),
+        *(f"--select={pattern}" for pattern in select),
+        *(str(as_path(path).absolute()) for path in paths),
+    ]

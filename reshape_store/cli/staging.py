@@ -1,0 +1,230 @@
+"""The commands that put data on node-local scratch."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reshape_store import display
+from reshape_store.cli.output import PATH, json_option, print_json, progress_bar, say
+
+if TYPE_CHECKING:
+    from reshape_store.api.recipes import Listener
+    from reshape_store.api.staging import Request
+
+Command = Callable[..., None]
+
+scratch_option = click.option(
+    "--scratch",
+    type=PATH,
+    metavar="DIR",
+    help="A local folder.  [default: RESHAPE_STORE_SCRATCH, the scheduler's, or /tmp]",
+)
+_this_node = click.option("--this-node", is_flag=True, help="Leave out the job's other nodes.")
+_keep = click.option("--keep", is_flag=True, help="Leave the copies for the next job, until room is needed.")
+
+
+def content_options(command: Command) -> Command:
+    """The options that decide what a copy holds."""
+    for option in (
+        click.option(
+            "--select", metavar="PATH", multiple=True, help="Take only this variable; * and ? are wildcards."
+        ),
+        click.option("--convert", is_flag=True, help="Stage an uncompressed store, converting if need be."),
+    ):
+        command = option(command)
+    return command
+
+
+def staging_options(command: Command) -> Command:
+    require = click.option("--require", is_flag=True, help="Fail, rather than fall back on a shared path.")
+    return scratch_option(content_options(require(command)))
+
+
+def request_for(paths: tuple[Path, ...], scratch: Path | None = None, **options: Any) -> "Request":
+    from reshape_store.api.arguments import as_path
+    from reshape_store.api.staging import Request
+
+    return Request(list(map(as_path, paths)), scratch and as_path(scratch), **options)
+
+
+@contextmanager
+def listening() -> Iterator["Listener"]:
+    from reshape_store.api.recipes import Listener
+
+    bars: list[Callable[[int, int], None] | None] = []
+    with ExitStack() as stack:
+
+        def progress(done: int, total: int) -> None:
+            # A copy that is there already should not wait for the bar's library to load.
+            if not bars:
+                bars.append(stack.enter_context(progress_bar("Staging")))
+            if bars[0]:
+                bars[0](done, total)
+
+        yield Listener(lambda message: say(f"Warning: {message}"), say, progress)
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@staging_options
+@_this_node
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["path", "sh", "task-prolog", "json"]),
+    default="path",
+    help="sh and task-prolog export STAGED, and STAGED_1, STAGED_2, ...",
+)
+def stage(paths: tuple[Path, ...], form: str, **options: Any) -> None:
+    """Copy files or stores to node-local scratch, and print where they are.
+
+    A node has one copy for all your jobs. It is held until this job ends, or outside a job until the
+    calling process does. With no room or no local disk, the original path is printed, with a warning.
+    """
+    from reshape_store.api.staging import stage_for_caller
+
+    with listening() as listener:
+        placed = stage_for_caller(request_for(paths, **options), listener)
+    if form == "json":
+        print_json(
+            [
+                {
+                    "source": str(each.source),
+                    "path": str(each.path),
+                    "staged": each.held is not None,
+                    "reused": each.held is not None and not each.held.is_new,
+                }
+                for each in placed
+            ]
+        )
+    elif form == "path":
+        print_exactly("".join(f"{each.path}\n" for each in placed))
+    else:
+        from reshape_store.staging import scripts
+
+        exports = scripts.shell_exports if form == "sh" else scripts.task_exports
+        print_exactly("".join(f"{line}\n" for line in exports([each.path for each in placed])))
+
+
+@click.command()
+@scratch_option
+@json_option
+def staged(scratch: Path | None, as_json: bool) -> None:
+    """List your copies on this node, and who holds them."""
+    from reshape_store.staging.copies import list_copies
+
+    copies = list_copies(scratch)
+    if as_json:
+        print_json(copies)
+        return
+    for each in copies:
+        chosen = "".join(f" --select {display.shell_word(pattern)}" for pattern in each["select"])
+        state = f"{display.size(each['bytes'])}{', unfinished' * (not each['whole'])}, {_holders(each)}"
+        for line in (
+            each["source"] + " --convert" * each["convert"] + chosen,
+            f"  {each['path']}",
+            f"  {state}",
+        ):
+            click.echo(display.printable(line))
+    if not copies:
+        say("Nothing is staged on this node.")
+
+
+@click.command()
+@click.argument("paths", metavar="[PATH]...", type=PATH, nargs=-1)
+@scratch_option
+@click.option("--all", "unused", is_flag=True, help="Also remove every copy that nobody holds.")
+@_keep
+@_this_node
+def release(paths: tuple[Path, ...], scratch: Path | None, **options: bool) -> None:
+    """Let go of copies, and remove those that nobody else holds.
+
+    PATH is a source or a copy. The default is all that this job or shell has staged.
+    """
+    from reshape_store.api import staging
+
+    if options["unused"] and (paths or options["keep"]):
+        raise click.UsageError("--all takes neither a PATH nor --keep")
+    request = request_for(paths, scratch)
+    results = staging.release(request.sources, request.scratch, **options)
+    for each in results:
+        if each["removed"]:
+            say(f"Removed the copy of {each['source']} ({display.size(each['bytes'])})")
+        else:
+            say(f"Left the copy of {each['source']}: {_holders(each)}")
+    if not results:
+        say("Nothing to release. `reshape-store staged` lists the copies on this node.")
+
+
+class _WithCommand(click.Command):
+    """Click drops the `--`, which here is all that parts the paths from the command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["command"] = args[end + 1 :]
+        return rest
+
+
+@click.command(cls=_WithCommand)
+@click.argument("paths", metavar="PATH... -- COMMAND...", type=PATH, nargs=-1, required=True)
+@staging_options
+@_keep
+@_this_node
+def run(paths: tuple[Path, ...], command: list[str], keep: bool, **options: Any) -> None:
+    """Stage data, run COMMAND on the copies, and clean up.
+
+    Each argument that names a PATH is swapped for its copy. Signals and the exit status are passed on.
+    """
+    import shutil
+
+    from reshape_store.api import staging
+    from reshape_store.staging import commands, scripts
+
+    if not command:
+        raise click.UsageError("give the paths, then -- and a command")
+    if not shutil.which(command[0]) and not os.path.lexists(command[0]):
+        say(f"Error: {command[0]}: command not found")
+        sys.exit(127)
+    with ExitStack() as stack:
+        with listening() as listener:
+            placed = stack.enter_context(staging.staged(request_for(paths, **options), listener, keep=keep))
+        copies = {each.source: each.path for each in placed if each.path != each.source.absolute()}
+        try:
+            status = commands.run_command(
+                [command[0], *commands.swapped(command[1:], copies)],
+                scripts.variables([each.path for each in placed]),
+                [each.held.lease.fileno() for each in placed if each.held],
+            )
+        except OSError as error:
+            say(f"Error: {command[0]}: cannot run it: {error.strerror}")
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+    sys.exit(status)
+
+
+@click.command("on-node", hidden=True)
+@click.argument("message")
+def on_node(message: str) -> None:
+    """What srun starts on each node of a job."""
+    from reshape_store.api.staging import answer
+    from reshape_store.staging.nodes import ANSWER
+
+    click.echo(ANSWER + json.dumps(answer(json.loads(message))))
+
+
+def print_exactly(text: str) -> None:
+    """For programs to read: a path keeps its bytes, whatever the locale."""
+    click.echo(os.fsencode(text), nl=False)
+
+
+def _holders(copy: dict[str, Any]) -> str:
+    names = (
+        f"job {each['job']}" if each["job"] else f"process {each['pid'] or '?'}" for each in copy["leases"]
+    )
+    return f"held by {', '.join(dict.fromkeys(names))}" if copy["leases"] else "not held"

@@ -1,0 +1,218 @@
+"""One user's folder on one scratch disk, and the copies in it.
+
+`reshape-store-UID` is locked while any lease or record changes. Each copy has a folder in it, with a record,
+its leases, and a lock that its maker holds. The copy grows in `partial`, which becomes `copy` once whole.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reshape_store.staging import processes
+from reshape_store.staging.jobs import Census
+from reshape_store.staging.leases import Lease, is_locked
+from reshape_store.staging.scratch import Unavailable, no_room, room
+
+_KEY = re.compile(r"[0-9a-f]{20}")
+_BLOCK = 4096
+
+
+class Entry:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.leases = folder / "leases"
+        self.lock = folder / "lock"
+        self.partial = folder / "partial"
+        self.copy = folder / "copy"
+        self._record = folder / "record.json"
+        self._contents = folder / "contents.json"
+
+    def create(self, record: dict[str, Any]) -> None:
+        self.leases.mkdir(parents=True, exist_ok=True)
+        self.lock.touch()
+        if self.record:
+            self.touch()
+        else:
+            self.update(**record, bytes=0)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return _load(self._record)
+
+    def update(self, **changes: Any) -> None:
+        draft = self._record.with_suffix(".new")
+        draft.write_text(json.dumps(self.record | changes))
+        draft.rename(self._record)
+
+    def touch(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._record)
+
+    @property
+    def used(self) -> float:
+        return self._record.stat().st_mtime if self._record.exists() else 0
+
+    def live_leases(self, census: Census) -> list[Lease]:
+        """The lapsed ones are deleted."""
+        live = []
+        for lease in self.all_leases():
+            if lease.is_live(census):
+                live.append(lease)
+            else:
+                lease.path.unlink()
+        return live
+
+    def all_leases(self) -> list[Lease]:
+        return [Lease(path) for path in self.leases.glob("*")]
+
+    @property
+    def is_being_made(self) -> bool:
+        return self.partial.exists() and self.lock.exists() and is_locked(self.lock)
+
+    def is_whole(self) -> bool:
+        """A cleaner of /tmp may have taken files. A copy is never synced, so it counts for one boot only."""
+        contents = _load(self._contents)
+        try:
+            return contents.get("boot") == processes.boot() and all(
+                _mark(self.copy / name) == mark for name, mark in contents["files"].items()
+            )
+        except OSError:
+            return False
+
+    def begin(self) -> None:
+        self._contents.unlink(missing_ok=True)
+        for folder in (self.partial, self.copy):
+            shutil.rmtree(folder, ignore_errors=True)
+        self.partial.mkdir()
+
+    def publish(self) -> None:
+        """Files become read-only: jobs share them, and what one wrote there would be lost."""
+        files = {}
+        for path in _files(self.partial):
+            path.chmod(path.stat().st_mode & 0o555)
+            files[str(path.relative_to(self.partial))] = _mark(path)
+        self.partial.rename(self.copy)
+        self._contents.write_text(json.dumps({"boot": processes.boot(), "files": files}))
+
+    def remove(self) -> None:
+        # First, so that a removal cut short leaves nothing that passes for whole.
+        self._contents.unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Area:
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self.folder = scratch / f"reshape-store-{os.geteuid()}"
+
+    def create(self) -> None:
+        with contextlib.suppress(FileExistsError):
+            self.folder.mkdir(0o700)
+        if not self.is_ours:
+            raise Unavailable(f"{self.folder} is a link, or another user's, or open to others' writing")
+        self.folder.chmod(0o700)
+
+    @property
+    def is_ours(self) -> bool:
+        """If it is, no stranger can have put anything inside."""
+        try:
+            status = self.folder.lstat()
+        except OSError:
+            return False
+        return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock is on the folder itself, which also keeps systemd's cleaner out meanwhile."""
+        descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            # Closing would not be enough if another thread has forked.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def entry(self, key: str) -> Entry:
+        return Entry(self.folder / key)
+
+    def entries(self) -> list[Entry]:
+        """The longest unused first."""
+        found = (
+            Entry(each)
+            for each in self.folder.iterdir()
+            if _KEY.fullmatch(each.name) and not each.is_symlink()
+        )
+        return sorted((each for each in found if each.folder.is_dir()), key=lambda each: each.used)
+
+    def sweep(self, new: Entry) -> None:
+        """Remove what nobody can want again: abandoned work, and copies of a source as it no longer is."""
+        census, ours = Census(), new.record
+        for entry in self.entries():
+            record = entry.record
+            is_outdated = record.get("source") == ours["source"] and record["version"] != ours["version"]
+            if (is_outdated or not entry.copy.exists()) and not entry.live_leases(census):
+                entry.remove()
+
+    def claim(self, entry: Entry, total: int) -> None:
+        """Make room for a copy to grow to `total` bytes. Nothing is evicted unless that would be enough."""
+        written = usage(entry.partial)
+        others = [each for each in self.entries() if each.folder != entry.folder]
+        sizes = {each: each.record.get("bytes", 0) for each in others}
+        promised = sum(max(0, sizes[each] - usage(each.partial)) for each in others if each.is_being_made)
+        left = room(self.scratch, sum(sizes.values()) + written - promised) - promised + written
+        census, evicted = Census(), []
+        for each in others:
+            if left < total and not each.live_leases(census):
+                evicted.append(each)
+                left += sizes[each]
+        if left < total:
+            raise no_room(self.scratch, total, left)
+        for each in evicted:
+            each.remove()
+        entry.update(bytes=total)
+
+    def evict_oldest(self) -> bool:
+        census = Census()
+        for entry in self.entries():
+            if not entry.live_leases(census):
+                entry.remove()
+                return True
+        return False
+
+
+def usage(folder: Path) -> int:
+    """The room that the files below a folder take. They may come and go meanwhile."""
+    total = 0
+    for path in _files(folder):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.lstat()
+            total += min(status.st_blocks * 512, on_disk(status.st_size))
+    return total
+
+
+def on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+
+
+def _mark(path: Path) -> list[int]:
+    status = path.lstat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}

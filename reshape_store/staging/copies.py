@@ -1,0 +1,219 @@
+"""Get a node's copy of a source, making it if no other process has; list copies; let them go."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reshape_store.errors import Error, os_errors
+from reshape_store.staging import leases
+from reshape_store.staging.area import Area, Entry, usage
+from reshape_store.staging.jobs import Census
+from reshape_store.staging.leases import Holder
+from reshape_store.staging.scratch import Unavailable, candidates, check
+from reshape_store.staging.snapshot import digest
+
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_WRITE_FAULTS = (*_FULL, errno.EFBIG, errno.EROFS)
+_MANY_LEASES = 64
+_WATCH_SECONDS = 0.05
+
+
+class Space:
+    """The room for what is being written. On a shared disk it is not ours to manage."""
+
+    def claim(self, total: int) -> None:
+        """Raise Unavailable if there is no room for so many bytes in all."""
+
+    def watch(self) -> None:
+        """The same, to be called often while writing something whose size is not known."""
+
+
+class _Scratch(Space):
+    def __init__(self, area: Area, entry: Entry) -> None:
+        self._area = area
+        self._entry = entry
+        self._next_look = 0.0
+
+    def claim(self, total: int) -> None:
+        with self._area.locked():
+            self._area.claim(self._entry, total)
+
+    def watch(self) -> None:
+        started = time.monotonic()
+        if started >= self._next_look:
+            self.claim(max(usage(self._entry.partial), self._entry.record["bytes"]))
+            self._next_look = started + max(_WATCH_SECONDS, 20 * (time.monotonic() - started))
+
+
+class Recipe(NamedTuple):
+    source: Path  # With links resolved.
+    version: str
+    name: str  # Of the copy.
+    convert: bool
+    select: tuple[str, ...]
+    make: Callable[[Path, Space], None]
+
+    @property
+    def key(self) -> str:
+        return digest(str(self.source), self.version, self.name, self.convert, self.select)
+
+
+class Held:
+    """A copy, with a lease of this process on it."""
+
+    def __init__(self, area: Area, recipe: Recipe) -> None:
+        self._area = area
+        self._entry = area.entry(recipe.key)
+        self._pid = os.getpid()
+        self.path = self._entry.copy / recipe.name
+        self.is_new = False
+        record = {name: getattr(recipe, name) for name in ("version", "name", "convert", "select")}
+        with area.locked():
+            self._entry.create(record | {"source": str(recipe.source)})
+            self.lease = leases.hold(self._entry.leases)
+
+    def complete(self, recipe: Recipe, on_wait: Callable[[], None]) -> None:
+        """The lock dies with its holder, so if a maker is killed the next in line starts again."""
+        area, entry = self._area, self._entry
+        if entry.is_whole():
+            return
+        with entry.lock.open("rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                on_wait()
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                with area.locked():
+                    area.sweep(entry)
+                while not entry.is_whole():
+                    self._attempt(recipe)
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def _attempt(self, recipe: Recipe) -> None:
+        area, entry = self._area, self._entry
+        entry.begin()
+        try:
+            recipe.make(entry.partial / recipe.name, _Scratch(area, entry))
+            with area.locked():
+                area.claim(entry, usage(entry.partial))
+            entry.publish()
+            self.is_new = True
+        except (Error, OSError) as error:
+            cause = write_fault(error)
+            if cause is None:
+                raise
+            # A quota does not show in the free space, and others write to the disk as well.
+            with area.locked():
+                if cause.errno not in _FULL or not area.evict_oldest():
+                    raise cause from None
+        finally:
+            shutil.rmtree(entry.partial, ignore_errors=True)
+
+    def lend(self, holder: Holder) -> None:
+        with os_errors(self._entry.leases, "write a lease"), self._area.locked():
+            leases.lend(self._entry.leases, holder)
+            if len(list(self._entry.leases.iterdir())) > _MANY_LEASES:
+                self._entry.live_leases(Census())
+
+    def release(self, *, keep: bool) -> None:
+        # A forked child has no say over its parent's lease. Scratch itself may be gone by now.
+        with self.lease, contextlib.suppress(FileNotFoundError):
+            if os.getpid() == self._pid:
+                with self._area.locked():
+                    Path(self.lease.name).unlink(missing_ok=True)
+                    self._entry.touch()
+                    if not (keep and self._entry.copy.exists()) and not self._entry.live_leases(Census()):
+                        self._entry.remove()
+
+
+def write_fault(error: Exception) -> OSError | None:
+    """The failed write behind an error, if it is not the source's fault."""
+    if isinstance(error, OSError):
+        return error
+    cause = error.__cause__
+    return cause if isinstance(cause, OSError) and cause.errno in _WRITE_FAULTS else None
+
+
+def obtain(recipe: Recipe, scratch: Path | None, on_wait: Callable[[], None] = lambda: None) -> Held:
+    """Raises Unavailable, with the cause for each scratch folder, if none can take the copy."""
+    areas, causes = [Area(folder) for folder in candidates(scratch)], []
+    areas.sort(key=lambda area: not (area.is_ours and area.entry(recipe.key).folder.exists()))
+    for area in areas:
+        try:
+            check(area.scratch)
+            if area.folder.is_relative_to(recipe.source):
+                raise Unavailable(f"{area.scratch} is inside it")
+            area.create()
+            held = Held(area, recipe)
+            try:
+                held.complete(recipe, on_wait)
+            except BaseException:
+                held.release(keep=False)
+                raise
+            return held
+        except Unavailable as error:
+            causes.append(error.args[0])
+        except OSError as error:
+            causes.append(f"{area.scratch}: {error.strerror}")
+    raise Unavailable("; ".join(dict.fromkeys(causes)) or "there is no scratch folder")
+
+
+def list_copies(scratch: Path | None) -> list[dict[str, Any]]:
+    census = Census()
+    return [_describe(entry, entry.live_leases(census)) for entry in _entries(scratch) if entry.record]
+
+
+def release_copies(
+    paths: Collection[Path], holder: Holder, scratch: Path | None, *, keep: bool, unused: bool
+) -> list[dict[str, Any]]:
+    """End the holder's leases on the copies of `paths`, or on all, and remove those that nobody else holds.
+
+    With `paths` or `unused`, that includes copies on which the holder had no lease.
+    """
+    census, wanted, results = Census(), {os.path.realpath(path) for path in paths}, []
+    for entry in _entries(scratch):
+        facts = _describe(entry, [])
+        if wanted and wanted.isdisjoint((facts["source"], facts["path"])):
+            continue
+        own = [lease for lease in entry.all_leases() if lease.belongs_to(holder)]
+        for lease in own:
+            lease.path.unlink()
+            entry.touch()
+        if own or unused or (wanted and not holder.proxy):
+            others = entry.live_leases(census)
+            results.append(_describe(entry, others) | {"removed": not keep and not others})
+            if results[-1]["removed"]:
+                entry.remove()
+    return results
+
+
+def _entries(scratch: Path | None) -> Iterator[Entry]:
+    """Each while its area is locked."""
+    for area in map(Area, candidates(scratch)):
+        if area.is_ours:
+            with os_errors(area.folder, "use it"), area.locked():
+                yield from area.entries()
+
+
+def _describe(entry: Entry, live: list[leases.Lease]) -> dict[str, Any]:
+    record = entry.record
+    holders = {(lease.job and lease.job.id, lease.owner and lease.owner.pid) for lease in live}
+    return {
+        "source": record.get("source", ""),
+        "path": str(entry.copy / record.get("name", "")),
+        "convert": record.get("convert", False),
+        "select": record.get("select", []),
+        "bytes": record.get("bytes", 0),
+        "whole": entry.is_whole(),
+        "used": datetime.fromtimestamp(entry.used, UTC).isoformat(timespec="seconds"),
+        "leases": [{"job": job, "pid": pid} for job, pid in sorted(holders, key=str)],
+    }

@@ -1,0 +1,89 @@
+"""What the scheduler says of this job and of others."""
+
+import functools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from reshape_store.staging import processes
+
+SLURM = "SLURM_JOB_ID"
+_ID_VARIABLES = (SLURM, "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+# Slurm numbers its batch, extern and interactive steps from here up.
+_SPECIAL_STEPS = 0xFFFFFFF0
+_ON_NODES = "CONFIGURING,RUNNING,SUSPENDED,STOPPED,RESIZING,SIGNALING"
+_SQUEUE_SECONDS = 10
+
+
+class Job(NamedTuple):
+    variable: str
+    id: str
+
+
+def current_job() -> Job | None:
+    for name in _ID_VARIABLES:
+        # Many programs besides Grid Engine set JOB_ID.
+        if os.environ.get(name) and (name != "JOB_ID" or "SGE_ROOT" in os.environ):
+            return Job(name, os.environ[name])
+    return None
+
+
+def is_task() -> bool:
+    """Whether a launcher started this process, as it did its like on the job's other nodes."""
+    return 0 <= _number("SLURM_STEP_ID", -1) < _SPECIAL_STEPS or any(map(os.environ.get, _RANK_VARIABLES))
+
+
+def may_pause() -> bool:
+    """Whether the job can go on with no process on this node, as Slurm's do between steps."""
+    return SLURM in os.environ and (is_task() or "SLURM_SCRIPT_CONTEXT" in os.environ)
+
+
+def is_over() -> bool:
+    return os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
+
+
+def nodes_to_cover() -> int:
+    """How many nodes this process speaks for; 0 if only for the one that it is on."""
+    job = current_job()
+    if job is None or is_task():
+        return 0
+    if job.variable == SLURM:
+        count = _number("SLURM_JOB_NUM_NODES", 1)
+        # The shell of salloc may be on a login node.
+        is_outside = "SLURM_JOB_NODELIST" in os.environ and "SLURMD_NODENAME" not in os.environ
+        return count if count > 1 or is_outside else 0
+    hosts = set(os.environ.get("LSB_MCPU_HOSTS", "").split()[::2])
+    if os.access(listing := os.environ.get("PBS_NODEFILE", ""), os.R_OK):
+        hosts = set(Path(listing).read_text().split())
+    count = max(len(hosts), _number("NHOSTS", 1))
+    return count if count > 1 else 0
+
+
+class Census:
+    """The user's jobs at one moment. Each way of asking is used only once it is needed."""
+
+    @functools.cached_property
+    def on_this_node(self) -> set[tuple[str, str]]:
+        return processes.environments(_ID_VARIABLES)
+
+    @functools.cached_property
+    def in_slurm(self) -> set[str] | None:
+        """None if Slurm gives no answer."""
+        import subprocess
+
+        command = ["squeue", "--me", "--all", "--noheader", "--format=%A", f"--states={_ON_NODES}"]
+        # A user's own defaults would hide jobs.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+        try:
+            answer = subprocess.run(
+                command, env=environment, capture_output=True, check=True, timeout=_SQUEUE_SECONDS
+            )
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return set(os.fsdecode(answer.stdout).split())
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else default

@@ -1,0 +1,54 @@
+"""Have every node of a job do the same, through srun."""
+
+import json
+import os
+import subprocess
+import sys
+from typing import Any
+
+from reshape_store.staging import jobs
+from reshape_store.staging.scratch import Unavailable
+
+# -P keeps a stray module in the working folder from being imported.
+COMMAND = (sys.executable, "-P", "-m", "reshape_store")
+# A site's hooks and a user's start-up files may print too.
+ANSWER = "reshape-store answers "
+# What the job asked for its own steps. srun would take them as ours.
+_STEP_SHAPE = (
+    "SLURM_NTASKS",
+    "SLURM_NPROCS",
+    "SLURM_DISTRIBUTION",
+    "SLURM_CPU_BIND",
+    "SLURM_TASK_PROLOG",
+    "SLURM_TASK_EPILOG",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+)
+
+
+def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
+    """Each node's answer. Raises Unavailable unless all give one."""
+    if jobs.SLURM not in os.environ:
+        raise Unavailable(f"the job has {count} nodes, and only Slurm lets us reach them; see --this-node")
+    step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap", "--mpi=none"]
+    # Without --wait=0, a site's WaitTime ends the slower nodes soon after the first is done.
+    plumbing = ["--export=ALL", "--input=none", "--output=all", "--wait=0", "--job-name=reshape-store"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_STEP_SHAPE)}
+    command = ["srun", *step, *plumbing, *COMMAND, "on-node", json.dumps(request)]
+    try:
+        srun = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
+    except OSError as error:
+        raise Unavailable(f"the job's other nodes need srun: {error.strerror}") from error
+    with srun:
+        try:
+            output, errors = map(os.fsdecode, srun.communicate())
+        except BaseException:
+            srun.terminate()  # Unlike a kill, this lets it end its step.
+            raise
+    answers = [json.loads(line.partition(ANSWER)[2]) for line in output.split("\n") if ANSWER in line]
+    if srun.returncode or len(answers) != count:
+        cause = errors.strip().partition("\n")[0]
+        raise Unavailable(f"only {len(answers)} of the job's {count} nodes answered: {cause}")
+    return answers

@@ -1,0 +1,105 @@
+"""Which processes a command works for, and whether they still run."""
+
+import contextlib
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+_PROC = Path("/proc")
+# The kernel's flag for a process that was forked and has run no new program, such as a subshell.
+_FORKED = 0x40
+
+
+class Process(NamedTuple):
+    pid: int
+    started: int  # Tells it from a later process with the same id.
+
+
+class _Status(NamedTuple):
+    process: Process
+    parent: int
+    is_forked: bool
+
+
+def own() -> Process:
+    status = _status(os.getpid())
+    assert status
+    return status.process
+
+
+def is_running(process: Process) -> bool:
+    status = _status(process.pid)
+    return status is not None and status.process == process
+
+
+def callers(*, readers: bool) -> list[Process]:
+    """This process, then its ancestors up to the first that is no mere go-between.
+
+    Subshells and wrappers such as `timeout` end with us, and the shell above them uses our answer.
+    With `readers`, a process that only passes our output on through a pipe is a go-between too.
+    """
+    found: list[Process] = []
+    status, output = _status(os.getpid()), _link("self/fd/1")
+    is_piped = readers and output.startswith(("pipe:", "socket:"))
+    arguments = os.fsencode(" ".join(sys.argv[1:]))
+    while status:
+        found.append(status.process)
+        pid = status.process.pid
+        is_wrapper = _read(f"{pid}/cmdline").replace(b"\0", b" ").rstrip().endswith(arguments)
+        if len(found) > 1 and not (
+            status.is_forked or is_wrapper or (is_piped and _link(f"{pid}/fd/1") == output)
+        ):
+            break
+        status = _status(os.getppid() if len(found) == 1 else status.parent)
+    return found
+
+
+def environments(names: tuple[str, ...]) -> set[tuple[str, str]]:
+    """The values that these variables have in the user's processes."""
+    found = set()
+    for pid in filter(str.isdecimal, os.listdir(_PROC) if _PROC.exists() else ()):  # noqa: PTH208
+        with contextlib.suppress(OSError):
+            if (_PROC / pid).stat().st_uid == os.geteuid():
+                settings = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
+                found |= {(name, value) for name, _, value in settings if name in names}
+    return found
+
+
+@functools.cache
+def boot() -> str:
+    return _read("sys/kernel/random/boot_id").decode().strip()
+
+
+def namespace() -> str:
+    """Process ids mean something only inside this. A container may have its own."""
+    return _link("self/ns/pid")
+
+
+def _status(pid: int) -> _Status | None:
+    if not _PROC.exists():
+        try:
+            os.kill(pid, 0)
+        except OSError:
+            return None
+        return _Status(Process(pid, 0), 0, False)
+    # The fields of proc_pid_stat(5) from the third on. The second is a name, which may hold anything.
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
+    if not fields or fields[0] in (b"Z", b"X"):
+        return None
+    return _Status(Process(pid, int(fields[19])), int(fields[1]), bool(int(fields[6]) & _FORKED))
+
+
+def _read(name: str) -> bytes:
+    try:
+        return (_PROC / name).read_bytes()
+    except OSError:
+        return b""
+
+
+def _link(name: str) -> str:
+    try:
+        return str((_PROC / name).readlink())
+    except OSError:
+        return ""

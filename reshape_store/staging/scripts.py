@@ -1,0 +1,92 @@
+"""Text for shells and for Slurm: variables that name the copies, and the scripts of `prologue`."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from reshape_store.errors import Error
+from reshape_store.staging.nodes import COMMAND
+
+# What a job's comment starts with, to ask a site's Prolog for data.
+REQUEST = "reshape-store "
+
+_JOB = """\
+# Source this in a job script. It sets STAGED, and STAGED_1, STAGED_2, ... for each path in turn.
+# Under Slurm it covers every node. The job holds the copies until it ends.
+unset STAGED
+reshape_store_exports=$({stage}) || return
+eval "$reshape_store_exports"
+unset reshape_store_exports
+"""
+
+_TASK = """\
+#!/bin/sh
+# For srun --task-prolog. Each task gets STAGED, and STAGED_1, STAGED_2, ... for each path in turn.
+exec {stage}
+"""
+
+_SITE = """\
+#!/bin/sh
+# {purpose}
+# It runs as root, so it becomes the job's user before any path is touched.
+# It always exits 0, since a failure would drain the node.
+PATH=/usr/sbin:/usr/bin:/sbin:/bin
+# Keep this below PrologEpilogTimeout.
+seconds={seconds}
+{condition}cd / || exit 0
+# The empty PATH keeps Slurm's commands out of reach: a hook must not call them.
+timeout --kill-after=10 "$seconds" \\
+    setpriv --reuid="$SLURM_JOB_UID" --regid="$SLURM_JOB_GID" --init-groups --no-new-privs \\
+    env -i PATH=/nonexistent SLURM_JOB_ID="$SLURM_JOB_ID" SLURM_SCRIPT_CONTEXT="$SLURM_SCRIPT_CONTEXT" \\
+    {command} </dev/null >&2
+exit 0
+"""
+
+
+def variables(paths: Sequence[Path]) -> dict[str, str]:
+    return {"STAGED": str(paths[0])} | {f"STAGED_{at}": str(path) for at, path in enumerate(paths, 1)}
+
+
+def shell_exports(paths: Sequence[Path]) -> list[str]:
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables(paths).items()]
+
+
+def task_exports(paths: Sequence[Path]) -> list[str]:
+    """Slurm takes the rest of the line as it is, so there is no quoting, and no way to give a newline."""
+    for path in paths:
+        if "\n" in str(path):
+            raise Error(f"{path}: a task prolog cannot pass on a path that has a newline in it")
+    return [f"export {name}={value}" for name, value in variables(paths).items()]
+
+
+def job_script(arguments: Sequence[str]) -> str:
+    return _JOB.format(stage=shlex.join([*COMMAND, "stage", "--format=sh", *arguments]))
+
+
+def task_script(arguments: Sequence[str]) -> str:
+    return _TASK.format(
+        stage=shlex.join([*COMMAND, "stage", "--format=task-prolog", "--this-node", *arguments])
+    )
+
+
+def site_prolog(options: Sequence[str]) -> str:
+    return _SITE.format(
+        purpose=f"Slurm's Prolog. It stages what a job asks for with --comment='{REQUEST}PATH...'.",
+        seconds=600,
+        condition=f'case $SLURM_JOB_COMMENT in "{REQUEST}"*) ;; *) exit 0 ;; esac\n',
+        command=_isolated("on-request", *options, "--") + ' "$SLURM_JOB_WORK_DIR" "$SLURM_JOB_COMMENT"',
+    )
+
+
+def site_epilog(options: Sequence[str]) -> str:
+    return _SITE.format(
+        purpose="Slurm's Epilog. It releases what the job has staged.",
+        seconds=120,
+        condition="",
+        command=_isolated("release", "--this-node", *options),
+    )
+
+
+def _isolated(*arguments: str) -> str:
+    return shlex.join([sys.executable, "-I", "-m", "reshape_store", *arguments])

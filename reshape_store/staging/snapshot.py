@@ -1,0 +1,104 @@
+"""What a file or a folder holds, by names, sizes and times alone."""
+
+import hashlib
+import os
+import stat
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from reshape_store.errors import Error, os_errors
+from reshape_store.fs.files import overlap
+from reshape_store.staging.scratch import Unavailable
+
+_SECOND = 1_000_000_000
+
+
+class Stamp(NamedTuple):
+    size: int
+    mtime_ns: int
+    # No program can set this one, so it also shows a change that kept the size and the other time.
+    ctime_ns: int
+    mode: int
+
+
+class Snapshot(NamedTuple):
+    files: dict[str, Stamp]  # By their paths inside the folder. A lone file has the path "".
+    folders: list[str]  # Parents first.
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+    @property
+    def changed_ns(self) -> int:
+        return max((file.ctime_ns for file in self.files.values()), default=0)
+
+    @property
+    def version(self) -> str:
+        """The same on every node, and another after any change."""
+        return digest(sorted(self.files.items()), self.folders)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
+
+
+def take_snapshot(path: Path) -> Snapshot:
+    """Links are followed: the copy is to work where they lead nowhere."""
+    with os_errors(path, "open it"):
+        status = path.stat()
+    if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
+        raise Error(f"{path}: it is neither a regular file nor a folder")
+    found = _survey(path) if stat.S_ISDIR(status.st_mode) else Snapshot({"": _stamp(path)}, [])
+    # Lustre keeps whole seconds. Until that second is over, another change would leave the same stamp.
+    if not found.changed_ns % _SECOND and 0 <= (age := time.time_ns() - found.changed_ns) < _SECOND:
+        time.sleep(1 - age / _SECOND)
+    return found
+
+
+def _stamp(path: Path) -> Stamp:
+    """NFS answers stat from a cache for up to a minute, but asks the server when a file is opened."""
+    with os_errors(path, "open it"):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            status = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode)
+
+
+def _survey(root: Path) -> Snapshot:
+    """A level at a time, with the round trips of each overlapping."""
+    files: dict[str, Stamp] = {}
+    folders: list[str] = []
+    found = [("", True)]
+
+    def visit(job: tuple[str, bool]) -> None:
+        name, is_folder = job
+        if not is_folder:
+            files[name] = _stamp(root / name)
+            return
+        folders.append(name)
+        with os_errors(root / name, "list it"), os.scandir(root / name) as entries:
+            for entry in entries:
+                # NFS gives such a name to a file that was deleted while open.
+                if not entry.name.startswith(".nfs"):
+                    found.append((f"{name}/{entry.name}".lstrip("/"), _is_folder(entry, root, name)))
+
+    while found:
+        level, found = found, []
+        overlap(visit, level)
+    return Snapshot(files, sorted(folders))
+
+
+def _is_folder(entry: os.DirEntry[str], root: Path, parent: str) -> bool:
+    if entry.is_file():
+        return False
+    if not entry.is_dir():
+        raise Unavailable(f"{entry.path} is a broken link, a pipe or a device")
+    if entry.is_symlink():
+        target = Path(entry.path).resolve()
+        if any((root / above).resolve().is_relative_to(target) for above in Path(parent, entry.name).parents):
+            raise Unavailable(f"{entry.path} is a link that leads in a circle")
+    return True
