@@ -103,3 +103,6 @@ def _arguments(
         *(f"--select={pattern}" for pattern in select),
         *(str(as_path(path).absolute()) for path in paths),
     ]
+
+
+COMMANDS = (prologue, on_request)

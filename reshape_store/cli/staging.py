@@ -228,3 +228,6 @@ def _holders(copy: dict[str, Any]) -> str:
         f"job {each['job']}" if each["job"] else f"process {each['pid'] or '?'}" for each in copy["leases"]
     )
     return f"held by {', '.join(dict.fromkeys(names))}" if copy["leases"] else "not held"
+
+
+COMMANDS = (stage, staged, release, run, on_node)
