@@ -1,57 +1,34 @@
-"""How each kind of copy is made: plain, checked, selected or converted.
-
-The tools are imported where a copy is made, since most calls find one there already.
-"""
+"""How each kind of copy is made: plain, checked, selected or converted. Only the last two load NumPy."""
 
 import os
-import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from reshape_store.api.arguments import store_beside
-from reshape_store.api.shared_stores import SharedStores, is_compressed, selection_of
+from reshape_store.api.orders import Order, is_compressed, manifest_of
+from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.staging.area import on_disk
-from reshape_store.staging.copies import Recipe, Space, write_fault
+from reshape_store.staging.copies import Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
 from reshape_store.staging.scratch import Unavailable
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
-from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
+from reshape_store.store.manifest import Manifest, read_manifest
 
 # A store is seldom less than this part of its source, so with less room a conversion is not begun.
 _LEAST_SHARE = 4
 
 
-class Listener(NamedTuple):
-    warn: Callable[[str], None]
-    note: Callable[[str], None] = lambda message: None
-    progress: Progress | None = None
+class Maker:
+    def __init__(self, order: Order) -> None:
+        self._source = order.source
+        self._snapshot = order.snapshot
+        self._store = order.store
+        self._listener = order.listener
+        self._convert = order.recipe.convert
+        self._select = order.recipe.select
 
-
-class Order:
-    """One source as it is now, and what is wanted of it."""
-
-    def __init__(self, source: Path, convert: bool, select: tuple[str, ...], listener: Listener) -> None:
-        self._source = source
-        self._listener = listener
-        self._select = tuple(sorted(set(select)))
-        self._snapshot = take_snapshot(source)
-        self._store = _manifest(source, self._snapshot) if convert or select else None
-        if select and not convert and not self._store:
-            raise Error(f"{source}: only a store can be staged in part; add --convert to make one")
-        self._convert = convert and (not self._store or is_compressed(self._store))
-        named = Path(os.path.abspath(source))  # noqa: PTH100 (a link keeps its own name, and so its suffix)
-        # The path of a copy is to fit on one line.
-        name = re.sub(r"[\x00-\x1f]", "_", (store_beside(named) if self._convert else named).name) or "data"
-        version = self._snapshot.version
-        self.recipe = Recipe(source.resolve(), version, name, self._convert, self._select, self._make)
-
-    def fallback(self) -> Path | None:
-        """What a job can read in place of a copy."""
-        if not self._convert:
-            return self._source.absolute()
+    def shared_store(self) -> Path | None:
+        """An uncompressed store on a shared disk, converting into the cache if there is none."""
         shared = SharedStores(self._source, self._snapshot, self._select)
         for manifest in shared.fresh():
             if not is_compressed(manifest):
@@ -66,7 +43,7 @@ class Order:
             (folder / "new").rmdir()
         return shared.lend(shared.cached)
 
-    def _make(self, target: Path, space: Space) -> None:
+    def make(self, target: Path, space: Space) -> None:
         shared, is_converted = SharedStores(self._source, self._snapshot, self._select), False
         was_cached = shared.cached is not None and os.path.lexists(shared.cached)
         try:
@@ -147,17 +124,13 @@ class Order:
             self._listener.warn(warning)
 
     def _require_unchanged(self) -> None:
-        if take_snapshot(self._source).version != self.recipe.version:
+        if take_snapshot(self._source).version != self._snapshot.version:
             raise Unavailable("it changed while it was being read")
-
-
-def _manifest(folder: Path, snapshot: Snapshot) -> Manifest | None:
-    return read_manifest(folder) if METADATA in snapshot.files and is_store(folder) else None
 
 
 def _copy(source: Path, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None) -> None:
     """A store's data files are checked against its manifest."""
-    manifest = _manifest(source, snapshot)
+    manifest = manifest_of(source, snapshot)
     known = manifest.files if manifest else {}
     if missing := known.keys() - snapshot.files.keys():
         raise Error(f"{source / min(missing)}: it is missing, so the store is damaged")

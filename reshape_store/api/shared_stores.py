@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from reshape_store.api.arguments import as_path, store_beside
+from reshape_store.api.arguments import store_beside
+from reshape_store.api.orders import cache_folder
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.identity import identify
 from reshape_store.fs.publish import publishing
@@ -18,14 +19,6 @@ from reshape_store.store.manifest import METADATA, Manifest, is_store, read_mani
 
 # Marks a store in the cache that a job was told to read in place.
 _LENT = ".lent"
-
-
-def cache_folder() -> Path | None:
-    return as_path(text).absolute() if (text := os.environ.get("RESHAPE_STORE_CACHE")) else None
-
-
-def is_compressed(manifest: Manifest) -> bool:
-    return bool(manifest.root["options"].get("compress", "none") != "none")
 
 
 def selection_of(manifest: Manifest) -> set[str]:

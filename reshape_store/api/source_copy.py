@@ -94,7 +94,7 @@ class SourceCopy:
             file.read_from(self._copy / file.path.relative_to(self._source))
 
     def _stage(self) -> None:
-        from reshape_store.api.recipes import Listener, Order
+        from reshape_store.api.orders import Listener, Order
         from reshape_store.staging.copies import obtain
 
         try:

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 from reshape_store.api.arguments import PathLike, as_path, as_patterns
-from reshape_store.api.recipes import Listener, Order
-from reshape_store.api.shared_stores import cache_folder
+from reshape_store.api.orders import Listener, Order, cache_folder
 from reshape_store.errors import Error
 from reshape_store.staging import jobs
 from reshape_store.staging.copies import Held, obtain, release_copies

@@ -1,9 +1,12 @@
 """Copy files with large reads that overlap, checking them on the way."""
 
+import contextlib
+import fcntl
 import functools
+import mmap
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +14,9 @@ import google_crc32c
 
 from reshape_store.errors import Error
 from reshape_store.fs.files import File, overlap
+from reshape_store.fs.mounts import mount_of
 
-# One thread reads a run from start to end, so that the kernel reads ahead of it.
+# One thread takes a run of a file, a piece at a time.
 _RUN = 8 << 20
 _PIECE = 1 << 20
 _CRC32C_POLYNOMIAL = 0x82F63B78
@@ -31,6 +35,7 @@ class Transfer(NamedTuple):
 def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) -> None:
     """A fault of a source raises Error, and one of a target OSError."""
     total, done = sum(each.size for each in transfers), 0
+    direct = bool(transfers) and _has_small_readahead(transfers[0].source)
     checksums: dict[tuple[Path, int], int] = {}
     reporting, failed = threading.Lock(), threading.Event()
 
@@ -40,7 +45,7 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
         if failed.is_set():
             return
         try:
-            checksums[transfer.target, start] = _copy_run(transfer, start)
+            checksums[transfer.target, start] = _copy_run(transfer, start, direct)
         except BaseException:
             failed.set()
             raise
@@ -59,23 +64,45 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
                 raise Error(f"{each.source}: it does not match its checksum, so the store is damaged")
 
 
-def _copy_run(transfer: Transfer, start: int) -> int:
+def _copy_run(transfer: Transfer, start: int, direct: bool) -> int:
     source, checksum = File(transfer.source), 0
+    offsets = range(start, min(start + _RUN, transfer.size), _PIECE)
     try:
         if source.size != transfer.size:
             raise Error(f"{transfer.source}: it has {source.size:,} bytes, not {transfer.size:,}")
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(source.descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
         with os.fdopen(os.open(transfer.target, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as target:
             target.seek(start)
-            for offset in range(start, min(start + _RUN, transfer.size), _PIECE):
-                data = source.read(offset, _PIECE)
+            for data in _pieces(source, offsets, direct):
                 if transfer.crc32c is not None:
                     checksum = google_crc32c.extend(checksum, data)
                 target.write(data)
     finally:
         source.close()
     return checksum
+
+
+def _pieces(source: File, offsets: range, direct: bool) -> Iterator[bytes]:
+    """Direct reads as far as the mount takes them, then ordinary ones, which also report any fault."""
+    done = 0
+    if direct:
+        # A mapping is aligned as direct reads need it.
+        with contextlib.suppress(OSError), mmap.mmap(-1, _PIECE) as buffer:
+            fcntl.fcntl(source.descriptor, fcntl.F_SETFL, os.O_DIRECT)
+            for offset in offsets:
+                count = os.preadv(source.descriptor, [buffer], offset)
+                if count != min(_PIECE, source.size - offset):
+                    break
+                yield buffer[:count]
+                done += 1
+        fcntl.fcntl(source.descriptor, fcntl.F_SETFL, 0)
+    for offset in offsets[done:]:
+        yield source.read(offset, _PIECE)
+
+
+def _has_small_readahead(path: Path) -> bool:
+    """NFS and FUSE cut a cached read into requests of 128 KiB. Parallel filesystems do better themselves."""
+    mount = mount_of(path)
+    return mount.kind == "network" and mount.type.startswith(("nfs", "fuse"))
 
 
 # A CRC is a remainder of polynomials, so crc(a + b) = crc(a) * x^(bits of b) + crc(b). Bit 31 is x^0.
