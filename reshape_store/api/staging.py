@@ -106,11 +106,12 @@ def staged(request: Request, listener: Listener, *, keep: bool, proxy: str = "")
                 stack.callback(_release_on_nodes, count, request.sources, request.scratch, name, keep)
             return _stage_on_nodes(count, request, name)
 
-        # With a cache, this node converts and the others copy. Else all work at once.
+        # With a cache, this node converts and the others copy. Else all work at once, this one among them.
         answers = elsewhere() if count and not (request.convert and cache_folder()) else []
-        results = []
-        for source, order in zip(request.sources, orders):
-            results.append(_obtain(source, order, request, listener))
+        results: list[Held | Unavailable] = []
+        for at, order in enumerate(orders):
+            refusal = answers[at] if answers else None
+            results.append(refusal if isinstance(refusal, Unavailable) else _obtain(order, request, listener))
             if isinstance(results[-1], Held):
                 stack.callback(results[-1].release, keep=keep)
         if count:
@@ -166,17 +167,12 @@ def _order(source: Path, request: Request, listener: Listener) -> Order | Unavai
         return error
 
 
-def _obtain(
-    source: Path, order: Order | Unavailable, request: Request, listener: Listener
-) -> Held | Unavailable:
+def _obtain(order: Order | Unavailable, request: Request, listener: Listener) -> Held | Unavailable:
     if isinstance(order, Unavailable):
         return order
+    waiting = f"Waiting for another process to stage {order.source}"
     try:
-        return obtain(
-            order.recipe,
-            request.scratch,
-            lambda: listener.note(f"Waiting for another process to stage {source}"),
-        )
+        return obtain(order.recipe, request.scratch, lambda: listener.note(waiting))
     except Unavailable as error:
         return error
 
@@ -200,11 +196,12 @@ def _placed(
 
 
 def _agreed(here: Held | Unavailable, elsewhere: set[str] | Unavailable) -> Held | Unavailable:
+    if isinstance(here, Unavailable) or elsewhere == {str(here.path)}:
+        return here
+    here.release(keep=False)
     if isinstance(elsewhere, Unavailable):
         return elsewhere
-    if isinstance(here, Held) and elsewhere != {str(here.path)}:
-        return Unavailable("its copy has another path on another node; name one folder with --scratch")
-    return here
+    return Unavailable("its copy has another path on another node; name one folder with --scratch")
 
 
 def _stage_on_nodes(count: int, request: Request, proxy: str) -> list[set[str] | Unavailable]:

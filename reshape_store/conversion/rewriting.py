@@ -7,12 +7,10 @@ from pathlib import Path
 from reshape_store.columns.arrays import Array, LazyArray
 from reshape_store.columns.column import Node
 from reshape_store.columns.records import Keyed, Record
-from reshape_store.conversion.loading import as_entry
+from reshape_store.conversion.loading import select_from
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.selection import Selection
-from reshape_store.conversion.walking import Walk
 from reshape_store.errors import Error
-from reshape_store.sources.source import Members
 from reshape_store.staging.area import on_disk
 from reshape_store.staging.copying import Progress, Transfer, copy_files
 from reshape_store.store.geometry import Geometry, Sizes
@@ -83,26 +81,26 @@ def rewrite_store(
 
 
 def can_select(manifest: Manifest, select: tuple[str, ...]) -> bool:
-    """Whether choosing from the store gives what choosing from its source would."""
-    return _divided(open_store(manifest), Selection.of(select, ()), "") is None
+    """If not, only the source can give the selection, or say what is wrong with it."""
+    try:
+        _selected(manifest, select)
+    except Error:
+        return False
+    return True
 
 
 def _selected(manifest: Manifest, select: tuple[str, ...]) -> Record | Keyed:
     store, selection = open_store(manifest), Selection.of(select, ())
-    if selection.takes_all:
-        return store
     if (divided := _divided(store, selection, "")) is not None:
         raise Error(
             f"{manifest.folder}: {divided or '/'}: its members are stored as one column; "
             "select all of it, or select from the source with --convert"
         )
-    root = as_entry(store)
-    assert isinstance(root, Members)
-    return Walk(manifest.folder, Options(select=select)).tree(root, lambda _, entry: entry)
+    return select_from(manifest.folder, store, Options(select=select))
 
 
 def _divided(node: Node, selection: Selection, path: str) -> str | None:
-    """The path of a keyed node that the selection leads into."""
+    """The path of a keyed node that the selection leads into. Its rows would have to pass through memory."""
     if isinstance(node, Keyed):
         return path if selection.select else None
     for name, child in node.fields.items() if isinstance(node, Record) else ():

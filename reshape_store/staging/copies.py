@@ -125,6 +125,8 @@ class Held:
                 self._entry.live_leases(Census())
 
     def release(self, *, keep: bool) -> None:
+        if self.lease.closed:
+            return
         # A forked child has no say over its parent's lease. Scratch itself may be gone by now.
         with self.lease, contextlib.suppress(FileNotFoundError):
             if os.getpid() == self._pid:

@@ -1,0 +1,216 @@
+"""Staging that selects, converts or decompresses."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import zarr
+
+import reshape_store as rs
+from benchmarks.harness import evict
+from benchmarks.slow_mount import counts
+from reshape_store.conversion import running
+from tests.staging.helpers import big_store, blob, contents, flip, sources, stage
+from tests.support import CORPUS, run
+
+VARIABLES = set(json.loads((CORPUS / "eltypes_numeric.json").read_text())["variables"])
+INT8 = [[-128, 127], [], [0, 1, 2], [100]]
+NO_SCRATCH = "/dev/null/none"
+
+
+@pytest.fixture
+def conversions(monkeypatch):
+    """The sources that this process converts from here on, other than by rs.convert."""
+    assert rs.convert
+    seen, real = [], running.convert_source
+    monkeypatch.setattr(running, "convert_source", lambda *a, **k: seen.append(a[0]) or real(*a, **k))
+    return seen
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RESHAPE_STORE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def check(store, source, variables=VARIABLES):
+    assert set(rs.open(store)) == variables
+    assert rs.to_python(rs.open(store)["int8"]) == INT8
+    assert rs.open(store)["int8"].layout == "csr"
+    assert b'"name":"zstd"' not in (store / "zarr.json").read_bytes()
+    rs.verify(store, source)
+
+
+def test_convert_prints_a_store_and_writes_nothing_beside_the_source(source, scratch):
+    store = stage("--convert", source)
+    assert (store.name, store.is_relative_to(scratch)) == ("data.zarr", True)
+    check(store, source)
+    assert list(source.parent.iterdir()) == [source]
+
+
+def test_each_selection_is_a_copy_of_its_own(source):
+    with rs.stage(source, convert=True, select="int8") as part, rs.stage(source, convert=True) as whole:
+        check(part, source, {"int8"})
+        check(whole, source)
+
+
+@pytest.mark.parametrize(
+    ("options", "select", "is_used"),
+    [
+        ({}, (), True),
+        ({}, ("int8",), True),
+        ({"compress": "zstd"}, (), True),
+        ({"compress": "zstd"}, ("int8",), True),
+        ({"select": "int8"}, ("int8",), True),
+        ({"select": ["int8", "int16"]}, ("int8",), True),
+        ({"select": "int8"}, (), False),
+        ({"select": "int8"}, ("int8", "int16"), False),
+        ({"exclude": "int16"}, (), False),
+        ({"layout": "padded"}, (), False),
+        ({"layout": "csr"}, (), False),
+    ],
+)
+def test_a_store_beside_the_source_stands_in_only_for_what_it_holds(
+    source, conversions, options, select, is_used
+):
+    rs.convert(source, **options)
+    with rs.stage(source, convert=True, select=select) as store:
+        check(store, source, set(select) or VARIABLES)
+    assert conversions == ([] if is_used else [source])
+
+
+@pytest.mark.parametrize("kept", ["beside", "in the cache", "on scratch"])
+def test_a_changed_source_is_never_answered_from_an_old_store(tmp_path, cache, kept):
+    source = shutil.copyfile(CORPUS / "ragged.jld2", tmp_path / "data.jld2")
+    if kept == "beside":
+        rs.convert(source)
+    else:
+        with rs.stage(source, convert=True, keep=kept == "on scratch"):
+            pass
+    before = source.stat()
+    old, new = (np.float64(each).tobytes() for each in (300.125, 7))
+    source.write_bytes(source.read_bytes().replace(old, new))
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert rs.open(stage("--convert", source))["x"][2].tolist() == [7]
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_a_damaged_store_beside_the_source_is_passed_over(source):
+    rs.convert(source)
+    flip(source.with_suffix(".zarr") / "int8/values/c/0", 0)
+    with pytest.warns(UserWarning, match="checksum"), rs.stage(source, convert=True) as store:
+        check(store, source)
+
+
+def test_a_damaged_store_in_the_cache_is_replaced(source, cache):
+    with rs.stage(source, convert=True):
+        (cached,) = cache.iterdir()
+    flip(cached / "int8/values/c/0", 0)
+    with pytest.warns(UserWarning, match="checksum"), rs.stage(source, convert=True) as store:
+        check(store, source)
+    check(cached, source)
+
+
+def test_a_second_job_reads_the_cache_and_none_of_the_source(mount, source, cache, tmp_path):
+    remote = mount()
+    stage("--convert", remote / source.name)
+    evict(remote)
+    before = counts(remote)["bytes"]["read"]
+    for number, select in enumerate(([], ["--select=int8"])):
+        store = stage("--convert", *select, remote / source.name, "--scratch", tmp_path / f"node{number}")
+        check(store, source, {"int8"} if select else VARIABLES)
+    assert counts(remote)["bytes"]["read"] == before
+
+
+def test_the_cache_keeps_a_private_source_private(source, cache):
+    source.chmod(0o600)
+    with rs.stage(source, convert=True):
+        assert [each.stat().st_mode & 0o077 for each in cache.iterdir()] == [0]
+
+
+def test_a_cache_that_cannot_be_written_only_warns(source, monkeypatch):
+    monkeypatch.setenv("RESHAPE_STORE_CACHE", NO_SCRATCH)
+    with pytest.warns(UserWarning, match="not kept"), rs.stage(source, convert=True) as store:
+        check(store, source)
+
+
+def test_with_no_scratch_the_answer_is_a_shared_store_or_an_error(source, monkeypatch, tmp_path):
+    def attempt():
+        result = run("stage", "--convert", source, "--scratch", NO_SCRATCH)
+        return result.returncode, result.stdout
+
+    assert attempt() == (1, "")
+    rs.convert(source)
+    assert attempt() == (0, f"{source.with_suffix('.zarr')}\n")
+    rs.convert(source, compress="zstd", overwrite=True)
+    assert attempt() == (1, "")
+    monkeypatch.setenv("RESHAPE_STORE_CACHE", str(tmp_path / "cache"))
+    status, output = attempt()
+    (cached,) = (tmp_path / "cache").glob("*.zarr")
+    assert (status, output) == (0, f"{cached}\n")
+    check(cached, source)
+    # A job may be reading it, so it outlasts a change of the source.
+    os.utime(source)
+    assert attempt()[1] != output
+    assert cached.exists()
+
+
+@pytest.mark.parametrize("compress", ["none", "zstd"])
+def test_a_selection_reads_only_its_own_files(mount, tmp_path, compress):
+    arrays = big_store(tmp_path / "shared/s.zarr", 3, compress)
+    remote = mount()
+    store = stage(remote / "s.zarr", "--select=small")
+    assert counts(remote)["bytes"]["read"] < 100_000
+    assert list(zarr.open_group(store, mode="r")) == ["small"]
+    np.testing.assert_array_equal(zarr.open_array(store / "small", mode="r")[:], arrays["small"])
+    rs.verify(store)
+
+
+def test_a_compressed_store_comes_out_as_if_it_had_never_been(tmp_path):
+    big_store(tmp_path / "packed.zarr", 3, "zstd")
+    big_store(tmp_path / "plain.zarr", 3)
+    assert contents(stage("--convert", tmp_path / "packed.zarr")) == contents(tmp_path / "plain.zarr")
+    assert stage("--convert", tmp_path / "plain.zarr") == stage(tmp_path / "plain.zarr")
+
+
+def test_every_layout_survives_decompressing(tmp_path):
+    for source in sorted(CORPUS.glob("*.jld2")):
+        rs.convert(source, tmp_path / "s.zarr", compress="zstd", overwrite=True)
+        with rs.stage(tmp_path / "s.zarr", convert=True) as store:
+            rs.verify(store, source)
+
+
+@pytest.mark.parametrize(
+    ("name", "select"),
+    [
+        ("nested_groups", "a/b"),
+        ("structs_immutable", "*/id"),
+        ("timeseries_groups", "timeseries/t"),
+        ("timeseries_groups", "timeseries/t/1*"),
+    ],
+)
+def test_selecting_from_a_fresh_store_gives_what_the_source_would(tmp_path, name, select):
+    source = shutil.copyfile(CORPUS / f"{name}.jld2", tmp_path / "data.jld2")
+    rs.convert(source)
+    with rs.stage(source, convert=True, select=select) as store:
+        assert rs.verify(store, source)["select"] == [select]
+
+
+def test_a_bad_selection_is_an_error(source, tmp_path):
+    assert "add --convert" in run("stage", source, "--select=int8").stderr
+    assert "Did you mean 'int8'" in run("stage", source, "--convert", "--select=in8").stderr
+    rs.convert(source)
+    result = run("stage", source, "--convert", "--select=in8")
+    assert (result.returncode, result.stdout, result.stderr.count("Did you mean")) == (1, "", 1)
+    rs.convert(CORPUS / "timeseries_groups.jld2", tmp_path / "t.zarr")
+    assert "as one column" in run("stage", tmp_path / "t.zarr", "--select=timeseries/t/10").stderr
+
+
+def test_a_conversion_that_outgrows_scratch_is_given_up(source, small_scratch, tmp_path):
+    with rs.stage(blob(tmp_path / "filler", 10.4)):
+        result = run("stage", "--convert", source)
+        assert (result.returncode, result.stdout) == (1, "")
+        assert "has room for" in result.stderr
+        assert sources() == ["filler"]
