@@ -1,21 +1,27 @@
 """How each kind of copy is made: plain, checked, selected or converted. Only the last two load NumPy."""
 
+import contextlib
 import os
 import shutil
+import time
 from pathlib import Path
 
 from reshape_store.api.orders import Order, is_compressed, manifest_of
 from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
+from reshape_store.fs.claims import Busy
+from reshape_store.fs.files import File
 from reshape_store.staging.area import on_disk
 from reshape_store.staging.copies import Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
+from reshape_store.staging.inputs import carry_inputs, record_inputs
 from reshape_store.staging.scratch import Unavailable
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
 from reshape_store.store.manifest import Manifest, read_manifest
 
-# A store is seldom less than this part of its source, so with less room a conversion is not begun.
-_LEAST_SHARE = 4
+# A larger source is sampled first, so that a store that cannot fit is not begun.
+_WORTH_PLANNING = 1 << 30
+_POLL_SECONDS = 2
 
 
 class Maker:
@@ -30,18 +36,22 @@ class Maker:
     def shared_store(self) -> Path | None:
         """An uncompressed store on a shared disk, converting into the cache if there is none."""
         shared = SharedStores(self._source, self._snapshot, self._select)
-        for manifest in shared.fresh():
-            if not is_compressed(manifest):
-                return shared.lend(manifest.folder.absolute())
-        if not shared.cached:
-            return None
-        with shared.caching(replace=os.path.lexists(shared.cached)) as folder:
-            self._make_store(folder / "new", Space(), shared)
-            self._require_unchanged()
-            for each in list((folder / "new").iterdir()):
-                each.rename(folder / each.name)
-            (folder / "new").rmdir()
-        return shared.lend(shared.cached)
+        while True:
+            for manifest in shared.fresh():
+                if not is_compressed(manifest):
+                    return shared.lend(manifest.folder.absolute())
+            if not shared.cached:
+                return None
+            try:
+                with shared.caching() as folder:
+                    self._make_store(folder / "store", Space(), shared)
+                    self._require_unchanged()
+                    for each in list((folder / "store").iterdir()):
+                        each.rename(folder / each.name)
+                    (folder / "store").rmdir()
+                return shared.lend(shared.cached)
+            except Busy:
+                time.sleep(_POLL_SECONDS)
 
     def make(self, target: Path, space: Space) -> None:
         shared, is_converted = SharedStores(self._source, self._snapshot, self._select), False
@@ -58,9 +68,10 @@ class Maker:
             self._require_unchanged()
             raise
         self._require_unchanged()
-        if is_converted and shared.cached:
+        # Another node may have been quicker, and a job may be reading its store by now.
+        if is_converted and shared.cached and (was_cached or not os.path.lexists(shared.cached)):
             try:
-                with shared.caching(replace=was_cached) as folder:
+                with contextlib.suppress(Busy), shared.caching() as folder:
                     _copy(target, take_snapshot(target), folder, Space(), self._listener.progress)
             except Error as error:
                 self._listener.warn(f"the store is not kept in RESHAPE_STORE_CACHE: {error.args[0]}")
@@ -92,6 +103,7 @@ class Maker:
                 return False
         if has_more or is_compressed(manifest):
             self._rewrite(manifest, target, space, self._select if has_more else ())
+            carry_inputs(manifest.folder, target)
         else:
             _copy(manifest.folder, take_snapshot(manifest.folder), target, space, self._listener.progress)
         if read_manifest(manifest.folder).root["checksum"] != manifest.root["checksum"]:
@@ -108,20 +120,30 @@ class Maker:
         )
 
     def _convert_source(self, target: Path, space: Space) -> None:
-        space.claim(0 if self._select else self._snapshot.size // _LEAST_SHARE)
         from reshape_store.conversion.options import Options
         from reshape_store.conversion.running import convert_source
         from reshape_store.sources.reading import Reading
+
+        options, reading = Options(select=self._select), Reading.within(None)
+        if self._snapshot.size > _WORTH_PLANNING:
+            from reshape_store.analysis.planning import as_json, plan_of
+
+            space.claim(as_json(plan_of(self._source, options, reading))["bytes"])
+        others: dict[str, str] = {}
+
+        def note(file: File) -> None:
+            if not file.path.is_relative_to(self._source):
+                others[str(file.path.absolute())] = take_snapshot(file.path).version
 
         def watch(done: int, total: int) -> None:
             space.watch()
             if self._listener.progress:
                 self._listener.progress(done, total)
 
-        options = Options(select=self._select)
-        summary = convert_source(self._source, target, options, Reading.within(None), progress=watch)
-        for warning in summary["warnings"]:
+        reading.on_open = note
+        for warning in convert_source(self._source, target, options, reading, progress=watch)["warnings"]:
             self._listener.warn(warning)
+        record_inputs(target, others)
 
     def _require_unchanged(self) -> None:
         if take_snapshot(self._source).version != self._snapshot.version:

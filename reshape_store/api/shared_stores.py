@@ -13,12 +13,14 @@ from reshape_store.api.orders import cache_folder
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.identity import identify
 from reshape_store.fs.publish import publishing
+from reshape_store.staging.inputs import inputs_are_unchanged
 from reshape_store.staging.leases import UNSEEN_SECONDS
 from reshape_store.staging.snapshot import Snapshot, digest
 from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
 
 # Marks a store in the cache that a job was told to read in place.
 _LENT = ".lent"
+_HARMLESS = ("select", "compress", "skip_unreadable")
 
 
 def selection_of(manifest: Manifest) -> set[str]:
@@ -45,7 +47,7 @@ class SharedStores:
     def fresh(self) -> Iterator[Manifest]:
         """The closest fit first."""
         for folder in dict.fromkeys(filter(None, (self.cached, self._in_cache(())))):
-            if manifest := _manifest(folder):
+            if (manifest := _manifest(folder)) and inputs_are_unchanged(folder):
                 yield manifest
         places = [store_beside(self._source), store_beside(self._real)]
         if cache := cache_folder():
@@ -69,28 +71,23 @@ class SharedStores:
 
     def _holds_enough(self, manifest: Manifest) -> bool:
         options = manifest.root["options"]
-        if options.get("layout") != "auto" or options.get("exclude") or manifest.root["skipped"]:
+        # Any option that is not known to be harmless changes what a store holds.
+        changes = {name: value for name, value in options.items() if value and name not in _HARMLESS}
+        if changes != {"layout": "auto"} or manifest.root["skipped"]:
             return False
         return not options.get("select") or (
             bool(self._select) and set(self._select) <= selection_of(manifest)
         )
 
     @contextlib.contextmanager
-    def caching(self, *, replace: bool) -> Iterator[Path]:
-        """Yield an empty folder, which becomes this selection's store in the cache."""
+    def caching(self) -> Iterator[Path]:
+        """Yield an empty folder, which becomes this selection's store in the cache. It may raise Busy."""
         assert self.cached
         with os_errors(self.cached.parent, "write there"):
             self.cached.parent.mkdir(parents=True, exist_ok=True)
-        is_whole = False
-        try:
-            with publishing(self.cached, replace=replace) as folder:
-                folder.chmod(folder.stat().st_mode & self._permitted())
-                yield folder
-                is_whole = True
-        except Error:
-            # Another node may have been quicker.
-            if not (is_whole and not replace and is_store(self.cached)):
-                raise
+        with publishing(self.cached, replace=True) as folder:
+            folder.chmod(folder.stat().st_mode & self._permitted())
+            yield folder
         self._remove_outdated(self.cached)
 
     def _permitted(self) -> int:

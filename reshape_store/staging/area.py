@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reshape_store.staging import processes
+from reshape_store.fs import processes
 from reshape_store.staging.jobs import Census
 from reshape_store.staging.leases import Lease, is_locked
 from reshape_store.staging.scratch import Unavailable, no_room, room

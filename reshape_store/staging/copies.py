@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from reshape_store.errors import Error, os_errors
 from reshape_store.staging import leases
 from reshape_store.staging.area import Area, Entry, usage
+from reshape_store.staging.inputs import inputs_are_unchanged
 from reshape_store.staging.jobs import Census
 from reshape_store.staging.leases import Holder
 from reshape_store.staging.scratch import Unavailable, candidates, check
@@ -82,7 +83,7 @@ class Held:
     def complete(self, recipe: Recipe, on_wait: Callable[[], None]) -> None:
         """The lock dies with its holder, so if a maker is killed the next in line starts again."""
         area, entry = self._area, self._entry
-        if entry.is_whole():
+        if self._is_ready(recipe):
             return
         with entry.lock.open("rb") as lock:
             try:
@@ -93,10 +94,13 @@ class Held:
             try:
                 with area.locked():
                     area.sweep(entry)
-                while not entry.is_whole():
+                while not self.is_new and not self._is_ready(recipe):
                     self._attempt(recipe)
             finally:
                 fcntl.flock(lock, fcntl.LOCK_UN)
+
+    def _is_ready(self, recipe: Recipe) -> bool:
+        return self._entry.is_whole() and (not recipe.convert or inputs_are_unchanged(self.path))
 
     def _attempt(self, recipe: Recipe) -> None:
         area, entry = self._area, self._entry

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from reshape_store.staging import processes
+from reshape_store.fs import processes
 
 SLURM = "SLURM_JOB_ID"
 _ID_VARIABLES = (SLURM, "PBS_JOBID", "LSB_JOBID", "JOB_ID")

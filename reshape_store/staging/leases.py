@@ -7,9 +7,10 @@ import time
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from reshape_store.staging import jobs, processes
+from reshape_store.fs import processes
+from reshape_store.fs.processes import Process
+from reshape_store.staging import jobs
 from reshape_store.staging.jobs import Census, Job
-from reshape_store.staging.processes import Process
 from reshape_store.staging.snapshot import digest
 
 # How long a lease lasts whose holder cannot be seen from here.

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ import zarr
 import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
+from reshape_store.api import recipes
 from reshape_store.conversion import running
 from tests.staging.helpers import big_store, blob, contents, flip, sources, stage
-from tests.support import CORPUS, run
+from tests.support import COMMAND, CORPUS, run
 
 VARIABLES = set(json.loads((CORPUS / "eltypes_numeric.json").read_text())["variables"])
 INT8 = [[-128, 127], [], [0, 1, 2], [100]]
@@ -214,3 +216,38 @@ def test_a_conversion_that_outgrows_scratch_is_given_up(source, small_scratch, t
         assert (result.returncode, result.stdout) == (1, "")
         assert "has room for" in result.stderr
         assert sources() == ["filler"]
+
+
+def test_a_large_source_whose_store_cannot_fit_is_not_begun(
+    source, small_scratch, tmp_path, monkeypatch, conversions
+):
+    monkeypatch.setattr(recipes, "_WORTH_PLANNING", 0)
+    shutil.copyfile(CORPUS / "ragged_one_huge_row.jld2", source)
+    with rs.stage(blob(tmp_path / "filler", 10.47)), pytest.raises(rs.Error, match="has room for"):
+        rs.stage(source, convert=True).__enter__()
+    assert conversions == []
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_a_store_is_stale_once_another_file_that_was_read_changes(
+    source, cache, tmp_path, monkeypatch, conversions, keep
+):
+    linked, real = blob(tmp_path / "linked"), running.open_source
+    monkeypatch.setattr(
+        running, "open_source", lambda path, reading: reading.open(linked) and real(path, reading)
+    )
+    for changes, expected in ((False, 1), (False, 1), (True, 2), (False, 2)):
+        if changes:
+            blob(linked)
+        with rs.stage(source, convert=True, keep=keep) as store:
+            check(store, source)
+        assert len(conversions) == expected
+
+
+def test_nodes_that_convert_at_once_leave_one_store_in_the_cache(source, cache, spawn, tmp_path):
+    places = [tmp_path / "node1", tmp_path / "node2", NO_SCRATCH, NO_SCRATCH]
+    for node in [spawn(*COMMAND, "stage", "--convert", source, "--scratch", each) for each in places]:
+        output, errors = node.communicate()
+        assert (node.returncode, "not kept" in errors) == (0, False), errors
+        check(Path(output.strip()), source)
+    check(*cache.glob("*.zarr"), source)
