@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -229,19 +230,16 @@ def test_a_large_source_whose_store_cannot_fit_is_not_begun(
 
 
 @pytest.mark.parametrize("keep", [True, False])
-def test_a_store_is_stale_once_another_file_that_was_read_changes(
-    source, cache, tmp_path, monkeypatch, conversions, keep
-):
-    linked, real = blob(tmp_path / "linked"), running.open_source
-    monkeypatch.setattr(
-        running, "open_source", lambda path, reading: reading.open(linked) and real(path, reading)
-    )
-    for changes, expected in ((False, 1), (False, 1), (True, 2), (False, 2)):
-        if changes:
-            blob(linked)
-        with rs.stage(source, convert=True, keep=keep) as store:
-            check(store, source)
-        assert len(conversions) == expected
+def test_a_store_is_stale_once_a_linked_file_changes(cache, tmp_path, conversions, keep):
+    with h5py.File(tmp_path / "main.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("linked.h5", "x")
+    for number, values in enumerate(([1, 2], [3, 4]), 1):
+        with h5py.File(tmp_path / "linked.h5", "w") as file:
+            file["x"] = values
+        for _ in range(2):
+            with rs.stage(tmp_path / "main.h5", convert=True, keep=keep) as store:
+                assert rs.to_python(rs.open(store)["x"]) == values
+        assert len(conversions) == number
 
 
 def test_nodes_that_convert_at_once_leave_one_store_in_the_cache(source, cache, spawn, tmp_path):
