@@ -249,3 +249,10 @@ def test_nodes_that_convert_at_once_leave_one_store_in_the_cache(source, cache, 
         assert (node.returncode, "not kept" in errors) == (0, False), errors
         check(Path(output.strip()), source)
     check(*cache.glob("*.zarr"), source)
+
+
+def test_a_transposed_store_does_not_stand_in_for_its_source(tmp_path):
+    np.save(tmp_path / "m.npy", matrix := np.arange(6).reshape(2, 3))
+    rs.convert(tmp_path / "m.npy", transpose="data")
+    with rs.stage(tmp_path / "m.npy", convert=True) as store:
+        np.testing.assert_array_equal(np.asarray(rs.open(store)["data"]), matrix)
