@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from reshape_store.api.converting import convert
     from reshape_store.api.reading import load, open
     from reshape_store.api.saving import save
+    from reshape_store.api.staging import stage
     from reshape_store.api.verifying import verify
     from reshape_store.columns.python import to_python
     from reshape_store.errors import Error
 
-__all__ = ["Error", "analyze", "convert", "load", "open", "save", "to_python", "verify"]
+__all__ = ["Error", "analyze", "convert", "load", "open", "save", "stage", "to_python", "verify"]
 
 # On a cluster Python's own modules come over the network, so each is imported when first used.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "load": "api.reading",
     "open": "api.reading",
     "save": "api.saving",
+    "stage": "api.staging",
     "to_python": "columns.python",
     "verify": "api.verifying",
 }

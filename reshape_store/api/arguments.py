@@ -22,3 +22,9 @@ def as_patterns(patterns: str | Iterable[str]) -> tuple[str, ...]:
 
 def as_size(size: int | str | None) -> int | None:
     return parse_size(size) if isinstance(size, str) else size
+
+
+def store_beside(source: Path) -> Path:
+    return (source if source.name not in ("", "..") else Path(os.path.realpath(source), "data")).with_suffix(
+        ".zarr"
+    )

@@ -1,13 +1,12 @@
 """Write a store."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, store_beside
 from reshape_store.api.room import require_room
+from reshape_store.api.source_copy import SourceCopy
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import check_destination, convert_source
 from reshape_store.sources.reading import Reading
@@ -27,6 +26,8 @@ def convert(
     resume: bool = False,
     skip_unreadable: bool = False,
     memory: int | str | None = None,
+    stage: Literal["auto", "always", "never"] = "auto",
+    scratch: PathLike | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
     """Rewrite a source as a Zarr store, and return the summary that `convert --json` prints.
@@ -36,6 +37,7 @@ def convert(
     `transpose` takes the paths of matrices whose axes are to be swapped.
     With `resume`, it goes on from where a run with the same options was killed.
     `memory` bounds the process, in bytes or as text such as "512MB".
+    `stage` says whether to read from a copy on `scratch`; "auto" does where that saves network reads.
     `progress` is called with the bytes done and the bytes in all.
     """
     started, path = time.perf_counter(), as_path(source)
@@ -53,17 +55,13 @@ def convert(
     check_destination(path, store, overwrite)
     if not resume:
         require_room(path, store, options, reading)
-    summary = convert_source(
-        path, store, options, reading, overwrite=overwrite, resume=resume, progress=progress
-    )
+    with SourceCopy(path, stage, None if scratch is None else as_path(scratch), reading, progress) as copy:
+        copy.spill_locally(store)
+        summary = convert_source(
+            path, store, options, reading, overwrite=overwrite, resume=resume, progress=copy.on_progress
+        )
     return {
         "source": str(path),
         "store": str(store),
         "seconds": round(time.perf_counter() - started, 3),
-    } | summary
-
-
-def store_beside(source: Path) -> Path:
-    return (source if source.name not in ("", "..") else Path(os.path.realpath(source), "data")).with_suffix(
-        ".zarr"
-    )
+    } | copy.added_to(summary)

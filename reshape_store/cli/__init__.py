@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
-from reshape_store.cli import analyze, stores
+from reshape_store.cli import analyze, prologue, staging, stores
 from reshape_store.errors import Error
 from reshape_store.fs.limits import spare_address_space
 
@@ -41,6 +41,8 @@ def commands(context: click.Context, traceback: bool) -> None:
 
 
 for _command in (analyze.analyze, stores.convert, stores.info, stores.verify):
+    commands.add_command(_command)
+for _command in (*staging.COMMANDS, *prologue.COMMANDS):
     commands.add_command(_command)
 
 

@@ -7,6 +7,7 @@ import click
 
 from reshape_store import display
 from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
+from reshape_store.cli.staging import scratch_option
 from reshape_store.cli.sweeps import convert_each, parse_part
 
 _MOST_LISTED = 5
@@ -36,6 +37,13 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
     help="zstd is smaller, but slower to read.",
 )
 @click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
+@click.option(
+    "--stage",
+    type=click.Choice(["auto", "always", "never"]),
+    default="auto",
+    help="Read from a copy on local scratch. auto does where that saves network reads.",
+)
+@scratch_option
 @click.option("--overwrite", is_flag=True, help="Replace a store, once the new one is whole.")
 @click.option("--resume", is_flag=True, help="Go on from where the same command was killed.")
 @click.option("--each", is_flag=True, help="SOURCE is a tree: make one store for each new or changed file.")
@@ -67,6 +75,9 @@ def convert(
 
     with progress_bar(source.name) as progress:
         result = converting.convert(source, destination, progress=progress, **options)
+    if (choice := result["staging"])["staged"] or choice["network"]:
+        where = "from a copy on scratch" if choice["staged"] else "in place"
+        say(f"Read {source} {where}: {choice['reason']}")
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
     if as_json:

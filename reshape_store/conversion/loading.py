@@ -21,6 +21,14 @@ from reshape_store.fs.limits import memory_left
 
 
 def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | Keyed:
+    chosen = select_from(path, store, options)
+    if chosen.nbytes > (room := memory_left()):
+        raise Error(f"{path}: {too_large(chosen.nbytes, room, 'rs.open reads it piece by piece').args[0]}")
+    loaded: Record | Keyed = _in_memory(chosen)
+    return transposed_tree(loaded, options.transpose, path)
+
+
+def select_from(path: Path, store: Record | Keyed, options: Options) -> Record | Keyed:
     matched = {"/"}
     try:
         chosen = _selected(store, Selection.of(options.select, options.exclude), matched)
@@ -31,10 +39,7 @@ def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | 
     for pattern in options.select:
         if pattern not in matched:
             raise no_match(path, pattern, (each["path"] for each in summary.variables(store)))
-    if chosen is not None and chosen.nbytes > (room := memory_left()):
-        raise Error(f"{path}: {too_large(chosen.nbytes, room, 'rs.open reads it piece by piece').args[0]}")
-    loaded: Record | Keyed = _in_memory(Record({}) if chosen is None else chosen)
-    return transposed_tree(loaded, options.transpose, path)
+    return chosen if isinstance(chosen, Record | Keyed) else Record({})
 
 
 def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Node | None:

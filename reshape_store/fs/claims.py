@@ -24,6 +24,10 @@ _PATIENCE = 20.0
 _LONG_AGO = 600.0
 
 
+class Busy(Error):
+    """A live process owns the work folder."""
+
+
 def work_folder(destination: Path) -> Path:
     name = os.fsencode(destination.name)
     short = name if len(name) <= 200 else b"%s-%08x" % (name[:100], zlib.crc32(name))
@@ -76,7 +80,7 @@ class Claim:
             probe.rmdir()
 
     def _take(self) -> None:
-        busy = Error(f"{self._destination}: another run is writing it; wait for that to end")
+        busy = Busy(f"{self._destination}: another run is writing it; wait for that to end")
         try:
             if not (marks := self._marks()):
                 marks = [self.folder / _NOBODY]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.mounts import mount_of
 
 # The threads mostly wait for round trips, so their number does not follow the CPUs.
 THREADS = 16
@@ -75,6 +76,16 @@ class File:
             )
         os.set_blocking(self.descriptor, True)
         self.size = status.st_size
+
+    @functools.cached_property
+    def is_local(self) -> bool:
+        return mount_of(self.path).kind in ("local", "memory")
+
+    def read_from(self, copy: Path) -> None:
+        """From now on read a local copy instead, even if other threads are reading."""
+        other = File(copy)
+        os.dup2(other.descriptor, self.descriptor, inheritable=False)
+        self.is_local = True
 
     def read(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes; fewer only at the end of the file."""

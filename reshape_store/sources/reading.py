@@ -58,6 +58,7 @@ class Reading:
     other_read: int = 0
     # Warnings about what a source leaves out.
     notes: list[str] = field(default_factory=list)
+    on_open: Callable[[File], None] | None = None
     _spent: int = 0
     _steps: float = 0
 
@@ -88,8 +89,11 @@ class Reading:
         return tempfile.TemporaryFile(dir=self.scratch)
 
     def open(self, path: Path) -> File:
-        self.files.append(File(path))
-        return self.files[-1]
+        file = File(path)
+        self.files.append(file)
+        if self.on_open:
+            self.on_open(file)
+        return file
 
     def close(self) -> None:
         for closer in self.closers:

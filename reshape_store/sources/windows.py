@@ -8,7 +8,6 @@ import numpy as np
 from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes
 from reshape_store.errors import Unreadable
 from reshape_store.fs.files import PIECE, File, pieces
-from reshape_store.fs.mounts import mount_of
 from reshape_store.sources.reading import Reading
 
 _PAGE = 4 << 10
@@ -51,8 +50,6 @@ class Windows:
         self._recent = _Recent()
         self._large: list[_Window] = []
         self._loading = threading.Lock()
-        # Cutting a read up hides round trips, but only costs time where there are none.
-        self._is_local = mount_of(file.path).kind in ("local", "memory")
 
     def read(self, offset: int, count: int) -> bytes:
         """One small range."""
@@ -145,7 +142,8 @@ class Windows:
                     data[low + shift : high + shift] = each.data[low - each.low : high - each.low]
                     start = high
             jobs.append((start, data[start + shift : stop + shift].data))
-        if self._is_local:
+        # Cutting a read up hides round trips, but only costs time where there are none.
+        if self._file.is_local:
             for job in jobs:
                 self._file.read_into(*job)
         else:
