@@ -1,0 +1,34 @@
+# Tests against stores that the Python package wrote. `pytest tests/julia` writes them and runs this as
+#
+#     julia --project runtests.jl FOLDER [PART ...]
+#
+# With no folder, as under Pkg.test, only the part that needs no store is run.
+
+using Dates, ReshapeStore, SparseArrays, Test
+using ReshapeStore: Description, Error, flat, load, matrix
+
+const FOLDER = get(ARGS, 1, "")
+const PARTS = isempty(ARGS) ? ["json"] : ARGS[2:end]
+
+"The store of a corpus file. `how` is \"auto\", \"padded\", \"zstd\", or \"cut\" for tiny chunks and shards."
+corpus(name, how="auto") = joinpath(FOLDER, how, "$name.zarr")
+
+"A copy that a test may damage."
+copy_of(path) = cp(path, joinpath(mktempdir(), basename(path)))
+
+"The message of the `Error` that `action` throws."
+function refusal(action)
+    try
+        action()
+    catch error
+        error isa Error || rethrow()
+        return sprint(showerror, error)
+    end
+    return "no error"
+end
+
+@testset "ReshapeStore" begin
+    @testset "$part" for part in PARTS
+        include("$part.jl")
+    end
+end
