@@ -12,8 +12,8 @@ to close, and any number of threads may index at once.
 `path` may also be a source or a compressed store, as for [`load`](@ref).
 """
 function open(path::AbstractString; mmap::Bool=true)
-    folder = store_for(String(path), String[]).folder
-    root = root_node(read_store(folder, mmap && is_mappable(folder) ? :map : :page))
+    store = store_for(String(path), String[])
+    root = root_node(with_access(store, mmap && is_mappable(store.folder) ? :map : :page))
     return has_names(root) ? Group(root) : value(root)
 end
 

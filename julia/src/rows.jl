@@ -30,8 +30,8 @@ end
 
 function Padded(block::B, shapes::E) where {B,E}
     rank = size(shapes, 1)
-    example = @inbounds view(block, ntuple(Returns(:), ndims(block) - rank - 1)..., ntuple(Returns(1:0), rank)..., 1)
-    return Padded{typeof(example),rank,B,E}(block, shapes)
+    T = Base.promote_op(slab, B, ntuple(Returns(UnitRange{Int}), rank)..., Int)
+    return Padded{T,rank,B,E}(block, shapes)
 end
 
 Base.size(rows::Padded) = (size(rows.shapes, 2),)

@@ -1,1 +1,81 @@
-store_for(path::String, names::Vector{String}) = read_store(abspath(path), :read)
+# From the path that a user gives to an uncompressed store that holds what was asked for.
+
+const COMMAND = "reshape-store"
+
+"A store that holds `names`, or everything if there are none."
+function store_for(given::String, names::Vector{String})
+    isempty(given) && throw(Error("the path is empty"))
+    # Not `abspath`, which takes `link/..` for the folder that the link is in.
+    path = isabspath(given) ? given : joinpath(pwd(), given)
+    if !isfile(path)
+        store = read_store(path, :read)
+        return is_compressed(store) ? staged(path, names, "it is compressed") : store
+    end
+    store = fresh_store([splitext(path)[1] * ".zarr"], path, names)
+    # The command goes straight to the right store in the cache. Without it, each has to be tried.
+    store === nothing && command() === nothing && (store = fresh_store(cached_stores(path), path, names))
+    return store === nothing ? staged(path, names, "it has no fresh uncompressed store") : store
+end
+
+function cached_stores(source::String)
+    cache = expanduser(get(ENV, "RESHAPE_STORE_CACHE", ""))
+    isdir(cache) || return String[]
+    stem = first(splitext(basename(realpath(source)))[1], 40)
+    return [joinpath(abspath(cache), name) for name in readdir(cache) if startswith(name, stem) && endswith(name, ".zarr")]
+end
+
+function fresh_store(folders::Vector{String}, source::String, names::Vector{String})
+    for folder in filter(isdir, folders)
+        store = try
+            read_store(folder, :read)
+        catch error
+            error isa Error ? continue : rethrow()
+        end
+        !is_compressed(store) && holds(store, names) && is_fresh(store, source) && return store
+    end
+    return nothing
+end
+
+function holds(store::Store, names::Vector{String})
+    options = store.root["options"]::Object
+    isempty(options["exclude"]) && isempty(store.root["skipped"]) || return false
+    selected = String[decode_text(each) for each in options["select"]]
+    is_selected(name) = any(each -> startswith(name * "/", each * "/"), selected)
+    return isempty(selected) || (!isempty(names) && all(is_selected, names))
+end
+
+function is_fresh(store::Store, source::String)
+    recorded, status = store.root["source"], stat(source)
+    recorded === nothing && return false
+    was, seconds = recorded["path"]::String, decode_number(Int128, recorded["mtime_ns"]) / 1e9
+    # A store beside its source may have moved with it. One in a cache may be of another file of that name.
+    is_beside = splitext(store.folder)[1] == splitext(source)[1]
+    is_same_file = is_beside ? basename(was) in basename.((source, realpath(source))) : samefile(was, source)
+    # Julia's times are floats, good to a microsecond. Any change, even one that restores the time, sets ctime.
+    changed = max(status.ctime, lstat(source).ctime)
+    return is_same_file && recorded["size"] == status.size && abs(seconds - status.mtime) < 1e-6 &&
+           changed <= ctime(joinpath(store.folder, METADATA))
+end
+
+function command()
+    named = get(ENV, "RESHAPE_STORE_BIN", "")
+    return Sys.which(isempty(named) ? COMMAND : expanduser(named))
+end
+
+"Have the command put a store on this node's scratch. It stays there while this process or job runs."
+function staged(path::String, names::Vector{String}, why::String)
+    program, named = command(), get(ENV, "RESHAPE_STORE_BIN", "")
+    program === nothing && throw(Error("$path: $why, and " * (isempty(named) ?
+        "the $COMMAND command is not on the PATH; install it, or set RESHAPE_STORE_BIN to it" :
+        "RESHAPE_STORE_BIN is $(repr(named)), which is not a program")))
+    selection = ["--select=$name" for name in names]
+    output, messages = IOBuffer(), IOBuffer()
+    stage = `$program stage --convert --this-node $selection -- $path`
+    process = run(pipeline(ignorestatus(stage); stdin=devnull, stdout=output, stderr=messages))
+    message = String(strip(String(take!(messages))))
+    success(process) || throw(Error(isempty(message) ?
+        "$path: $program ended with status $(process.termsignal == 0 ? process.exitcode : 128 + process.termsignal)" :
+        chopprefix(replace(message, '\n' => ' '), "Error: ")))
+    isempty(message) || println(stderr, message)
+    return read_store(String(chopsuffix(String(take!(output)), "\n")), :read)
+end

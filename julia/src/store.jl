@@ -78,9 +78,11 @@ end
 
 is_compressed(store::Store) = get(store.root["options"]::Object, "compress", "none") != "none"
 
+with_access(store::Store, access::Symbol) =
+    Store(store.folder, store.nodes, store.root, store.stamp, access, Dict{String,Any}(), ReentrantLock())
+
 "The same store, with arrays that are read on demand."
-lazy(store::Store) = store.access != :read ? store :
-    Store(store.folder, store.nodes, store.root, store.stamp, :page, Dict{String,Any}(), ReentrantLock())
+lazy(store::Store) = store.access == :read ? with_access(store, :page) : store
 
 root_node(store::Store) = Node(store, "", store.root)
 below(node::Node, key::String) = isempty(node.path) ? key : string(node.path, '/', key)

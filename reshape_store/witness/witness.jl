@@ -1,0 +1,46 @@
+"What JLD2.jl says of a file: whether it equals a store, and how long it takes to load."
+module Witness
+
+# JLD2 gives a type its own form only if that type's module is loaded.
+using Dates, LinearAlgebra, SparseArrays
+import JLD2, ReshapeStore
+
+include("stand_ins.jl")
+include("comparing.jl")
+
+"Call a function below by its name. Gives whether it succeeded, and its result or its error as valid text."
+function answer(name, arguments...)
+    try
+        # JLD2 warns of each type that it does not know.
+        result = Base.CoreLogging.with_logger(Base.CoreLogging.NullLogger()) do
+            getglobal(Witness, Symbol(String(name)))(map(String, arguments)...)
+        end
+        return true, string(result)
+    catch error
+        return false, map(char -> isvalid(char) ? char : '\ufffd', first(explained(error), 1000))
+    end
+end
+
+explained(error::Difference) = isempty(error.path) ? error.cause : "$(join(error.path)[2:end]): $(error.cause)"
+explained(error::ReshapeStore.Error) = error.message
+explained(error::CapturedException) = explained(error.ex)
+explained(error) = "JLD2.jl failed on it: " * first_line(error)
+
+first_line(error) = first(eachsplit(sprint(showerror, error), '\n'))
+
+function time_load(source::String, variable::String...)
+    seconds = @elapsed JLD2.load(source, variable...)
+    # This unmaps the file, so that its pages can be evicted before the next load.
+    GC.gc()
+    return seconds
+end
+
+compare_whole(source::String, store::String) = compare_file(source, store, false)
+compare_part(source::String, store::String) = compare_file(source, store, true)
+
+function compare_file(source::String, store::String, is_partial::Bool)
+    JLD2.jldopen(file -> compare(Walk(is_partial, Any[]), file, ReshapeStore.open(store)), source)
+    return pkgversion(JLD2)
+end
+
+end
