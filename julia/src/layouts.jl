@@ -26,7 +26,7 @@ function value(node::Node)
     haskey(node.ours, "shape") || return elements(node)
     shape = integers(node.ours["shape"])
     isempty(shape) && return column(node)[1]
-    dims = Tuple(reverse(shape))
+    dims = (reverse(shape)...,)
     return kind == "dense" ? dense(node, dims) : reshape(column(node), dims)
 end
 
@@ -47,7 +47,7 @@ end
 "A node that has rows, as a vector of them."
 function column(node::Node)
     array = elements(node)
-    return ndims(array) == 1 ? array : eachslice(array; dims=ndims(array))
+    return ndims(array) == 1 ? array : stacked(array, Val(ndims(array) - 1))
 end
 
 part(node::Node, key::String) = dense(child(node, key), nothing)
@@ -63,10 +63,10 @@ function dense(node::Node, outer::Union{Nothing,Dims})
     dims = reverse(shards.shape)
     T === NUMBERS[data_type] || popfirst!(dims)
     outer === nothing || splice!(dims, length(dims), outer)
-    array = stored_array(T, shards, Tuple(dims))
+    array = stored_array(T, shards, (dims...,))
     haskey(node.ours, "unit") && (array = held(node, moments(node, array, clock(node)...)))
     for rank in reverse!(integers(get(node.ours, "stacked", Any[])))
-        array = eachslice(array; dims=Tuple(rank+1:ndims(array)))
+        array = stacked(array, Val(rank))
     end
     return array
 end
@@ -78,8 +78,9 @@ function moments(node::Node, counts::AbstractArray{Int64}, ::Type{T}, moment) wh
     return mapped(count -> count == NOT_A_TIME ? missing : moment(count), Union{Missing,T}, counts)
 end
 
-function ragged(node::Node, @nospecialize(values::AbstractArray))
-    offsets = part(node, "offsets")
+ragged(node::Node, @nospecialize(values::AbstractArray)) = ragged(node, values, part(node, "offsets"))
+
+function ragged(node::Node, values::AbstractArray, offsets::AbstractVector)
     first(offsets) == 0 && last(offsets) == size(values)[end] || damaged(node, "its offsets do not fit its values")
     return Ragged(values, offsets)
 end

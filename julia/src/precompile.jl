@@ -45,4 +45,6 @@ if @ccall(jl_generating_output()::Cint) == 1
         end
         load(folder)
     end
+    precompile(load, (String, String))
+    precompile(open, (String,))
 end

@@ -7,6 +7,12 @@
 "Column `i` of the stored shapes, in Julia's order."
 @inline shape_at(shapes::AbstractMatrix, i::Int, ::Val{R}) where {R} = ntuple(k -> Int(shapes[R+1-k, i]), Val(R))
 
+"An array's first `R` axes as the elements of an array that has the others."
+function stacked(array::AbstractArray{<:Any,N}, ::Val{R}) where {N,R}
+    outer = ntuple(identity, Val(N - R))
+    return Slices(array, (ntuple(Returns(:), Val(R))..., outer...), map(k -> axes(array, R + k), outer))
+end
+
 "Rows of differing lengths, held end to end."
 struct Ragged{T,V<:AbstractArray,O<:AbstractVector{Int64}} <: AbstractVector{T}
     values::V

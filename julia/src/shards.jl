@@ -34,7 +34,7 @@ function Shards(node::Node, itemsize::Int)
     length(codecs) == 1 || damaged(node, "it is compressed, and the root does not say so")
     cut_axis(edges) = something(findlast(axis -> edges[axis] < shape[axis], eachindex(shape)), 1)
     p, q = cut_axis(chunk), cut_axis(shard)
-    per_group = prod(axis -> cld(shape[axis], chunk[axis]), q:length(shape))
+    per_group = prod(cld.(shape, chunk)[q:end])
     return Shards(node, shape, prod(shape) * itemsize, prod(shape[p:end]) * itemsize, prod(chunk) * itemsize,
                   prod(shard) ÷ prod(chunk), per_group, q)
 end

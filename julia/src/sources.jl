@@ -39,7 +39,7 @@ end
 function holds(store::Store, names::Vector{String})
     options = store.root["options"]::Object
     isempty(options["exclude"]) && isempty(store.root["skipped"]) || return false
-    selected = String[decode_text(each) for each in options["select"]]
+    selected = String[decode_text(each::String) for each in options["select"]::Vector{Any}]
     is_selected(name) = any(each -> startswith(name * "/", each * "/"), selected)
     return isempty(selected) || (!isempty(names) && all(is_selected, names))
 end

@@ -5,11 +5,13 @@ const METADATA = "zarr.json"
 const OURS = "reshape_store"
 const STRUCTURE = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs")
 
+const Stamp = Tuple{UInt64,Int64,Float64}
+
 struct Store
     folder::String
     nodes::Dict{String,Object}  # Zarr's metadata by path. The root's path is "".
     root::Object  # Our attribute of the root.
-    stamp::Tuple{UInt64,Int64,Float64}  # Of the root's file, when it was read.
+    stamp::Stamp  # Of the root's file, when it was read.
     access::Symbol  # :read takes whole arrays into memory, :map maps them, and :page reads on demand.
     opened::Dict{String,Any}  # What lookups have built so far, by path.
     lock::ReentrantLock
@@ -29,7 +31,7 @@ is_ours(@nospecialize(metadata)) =
 
 function read_store(folder::String, access::Symbol)
     path = joinpath(folder, METADATA)
-    document, stamp = try
+    document, stamp::Stamp = try
         Base.open(io -> (parse_json(read(io, String)), stamp_of(stat(io))), path)
     catch error
         error isa ArgumentError && throw(Error("$path: the metadata is damaged: $(error.msg)"))
@@ -39,10 +41,10 @@ function read_store(folder::String, access::Symbol)
     end
     is_ours(document) && document["attributes"][OURS] isa Object && haskey(ours_of(document), "version") ||
         throw(Error("$folder: not the root of a store that reshape-store wrote"))
-    root = ours_of(document)
+    root = ours_of(document::Object)
     root["version"] === FORMAT_VERSION || throw(Error(
         "$folder: its format is version $(root["version"]), and this release reads $FORMAT_VERSION; upgrade it"))
-    nodes = Dict{String,Object}("" => document)
+    nodes = Dict{String,Object}("" => document::Object)
     is_whole = try
         for (key, metadata) in document["consolidated_metadata"]["metadata"]::Object
             # Nodes that a user added with another Zarr library are not ours to judge.

@@ -10,7 +10,7 @@ using ReshapeStore: Description, Error, flat, load, matrix
 const FOLDER = get(ARGS, 1, "")
 const PARTS = isempty(ARGS) ? ["json"] : ARGS[2:end]
 
-"The store of a corpus file. `how` is \"auto\", \"padded\", \"zstd\", or \"cut\" for tiny chunks and shards."
+"The store of a corpus file. `how` is \"auto\", \"padded\", or \"cut\" for tiny chunks and shards."
 corpus(name, how="auto") = joinpath(FOLDER, how, "$name.zarr")
 
 "A copy that a test may damage."

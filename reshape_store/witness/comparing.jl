@@ -105,7 +105,8 @@ function loaded(group, name::String)
     try
         return group[name]
     catch error
-        throw(Difference("JLD2.jl cannot load it: $(first_line(error))", String[]))
+        advice = "it may need the packages that define its types"
+        throw(Difference("JLD2.jl cannot load it ($(first_line(error))); $advice", String[]))
     end
 end
 

@@ -17,10 +17,10 @@ from pathlib import Path
 
 from reshape_store import display
 from reshape_store.errors import Error, os_errors
+from reshape_store.sources.jld2.source import SIGNATURES
 from reshape_store.witness.package import package_folder
 
 _HERE = Path(__file__).parent
-_SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2")
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ def julia_session(source: Path) -> Iterator[Callable[..., str]]:
 
 def _require_jld2(source: Path) -> None:
     with os_errors(source, "open it"), source.open("rb") as file:
-        if not file.read(max(map(len, _SIGNATURES))).startswith(_SIGNATURES):
+        if not file.read(max(map(len, SIGNATURES))).startswith(SIGNATURES):
             raise Error(f"{source}: --with-julia is for JLD2 files, and this is not one")
 
 

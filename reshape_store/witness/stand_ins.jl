@@ -6,7 +6,7 @@ const StandIn = JLD2.AbstractReconstructedType
 full_name(::StandIn{N}) where {N} = String(N)
 
 "What a value stands for, if it is a stand-in of a well-known type."
-meaning(x) = x
+meaning(x) = nameof(typeof(x)) === :CategoricalValue ? x.pool.levels[x.ref] : x
 meaning(x::StandIn) = meaning(Val(name_of(x)), x)
 meaning(::Val, x) = x
 

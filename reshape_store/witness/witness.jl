@@ -5,6 +5,14 @@ module Witness
 using Dates, LinearAlgebra, SparseArrays
 import JLD2, ReshapeStore
 
+# JLD2 cannot make stand-ins for some column types of these, so they are loaded where they are installed.
+for (name, uuid) in ("InlineStrings" => "842dd82b-1e85-43dc-bf29-5d0ee9dffc48",
+                     "PooledArrays" => "2dfb63ee-cc39-5dd5-95bd-886bf059d720",
+                     "CategoricalArrays" => "324d7699-5711-5eae-9e2f-1d82baa6b597")
+    package = Base.PkgId(Base.UUID(uuid), name)
+    Base.locate_package(package) === nothing || Base.require(package)
+end
+
 include("stand_ins.jl")
 include("comparing.jl")
 

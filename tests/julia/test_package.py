@@ -1,0 +1,83 @@
+"""ReshapeStore.jl. Its tests are in julia/test; these write the stores that they read, and run them."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.julia import stores
+from tests.julia.programs import PACKAGE, julia, need_julia
+from tests.support import CORPUS, ROOT, run
+
+# Most of these tests' time would go to compiling code that runs once.
+INTERPRETED = "--compile=min"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    need_julia()
+    # Compiled once here, with the usual options, for all the tests.
+    julia("-e", "using ReshapeStore")
+    folder = tmp_path_factory.mktemp("stores")
+    stores.write_corpus(folder)
+    stores.write_large(folder)
+    stores.write_foreign(folder)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize(
+    ("part", "option"),
+    [
+        ("json", INTERPRETED),
+        ("corpus", INTERPRETED),
+        ("values", INTERPRETED),
+        ("sources", INTERPRETED),
+        ("large", "--threads=4"),
+    ],
+)
+def test_in_julia(folder, part, option):
+    assert "Pass" in julia(option, PACKAGE / "test" / "runtests.jl", folder, part)
+
+
+def test_the_manual_s_examples_run(tmp_path):
+    need_julia()
+    shutil.copy(CORPUS / "namedtuple_results.jld2", tmp_path / "data.jld2")
+    run("convert", "data.jld2", "out.zarr", cwd=tmp_path, check=True)
+    examples = re.findall(r"```julia\n(.*?)```", (ROOT / "docs" / "julia.md").read_text(), re.DOTALL)
+    script = "\n".join([*examples, "print(length.(spikes))"])
+    assert julia("-e", script, cwd=tmp_path, env={"RESHAPE_STORE_SCRATCH": str(tmp_path)}) == "[2, 0, 5, 1]"
+
+
+def test_julia_path_prints_the_checkout_s_package():
+    assert Path(run("julia-path", check=True).stdout.removesuffix("\n")) == PACKAGE.resolve()
+
+
+def test_the_wheel_holds_a_package_that_installs_offline(tmp_path):
+    need_julia()
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    site = tmp_path / "site"
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
+    assert (site / "reshape_store" / "witness" / "witness.jl").exists()
+    package = Path(run("julia-path", cwd=site, check=True).stdout.removesuffix("\n"))
+    assert package.is_relative_to(site.resolve())
+
+    # Pkg would try to download a registry if it had none, so it gets an empty one.
+    registry = tmp_path / "depot" / "registries" / "Empty"
+    registry.mkdir(parents=True)
+    (registry / "Registry.toml").write_text(
+        'name = "Empty"\nuuid = "00000000-0000-4000-8000-000000000001"\n[packages]\n'
+    )
+    script = 'using Pkg; Pkg.develop(path=ARGS[1]); print(Base.find_package("ReshapeStore"))'
+    env = {
+        "JULIA_DEPOT_PATH": f"{tmp_path / 'depot'}:",
+        "JULIA_PKG_OFFLINE": "true",
+        "JULIA_PKG_PRECOMPILE_AUTO": "0",
+    }
+    found = julia("-e", script, package, project=tmp_path / "project", env=env)
+    assert Path(found) == package / "src" / "ReshapeStore.jl"
