@@ -35,9 +35,7 @@ def loading(bench: Bench, name: str) -> None:
         print(f"  {name}: not measured against JLD2.jl, which is not on Julia's load path")
     if "matrix" in seconds:
         gains = {who: seconds["jld2"] / seconds[who] for who in ("matrix", "read")}
-        print(
-            f"  {name}: JLD2.jl on a plain matrix gains {gains['matrix']:.1f}x, and read! {gains['read']:.1f}x"
-        )
+        print(f"  {name}: a matrix in JLD2.jl gains {gains['matrix']:.1f}x, and read! {gains['read']:.1f}x")
     if name == "mid":
         at_most(f"{name}: load and sum, against read! and sum", seconds["ours"], seconds["read"], 1.3)
     remove(store, raw)

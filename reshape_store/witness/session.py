@@ -28,7 +28,7 @@ def julia_session(source: Path) -> Iterator[Callable[..., str]]:
     """Yield a function that calls one of witness.jl by name, with text. Errors name the `source`."""
     _require_jld2(source)
     environment = _environment()
-    command = [sys.executable, "-P", _HERE / "child.py", _HERE / "witness.jl", package_folder()]
+    command = [sys.executable, "-P", *map(str, (_HERE / "child.py", _HERE / "witness.jl", package_folder()))]
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,

@@ -1,4 +1,4 @@
-"""JLD2.jl as a witness. It and PythonCall.jl come from Julia's registry, so these tests may skip even in CI."""
+"""JLD2.jl as a witness. It and PythonCall.jl come from Julia's registry, so these may skip even in CI."""
 
 import importlib.util
 import json
