@@ -9,12 +9,27 @@ function store_for(given::String, names::Vector{String})
     path = isabspath(given) ? given : joinpath(pwd(), given)
     if !isfile(path)
         store = read_store(path, :read)
-        return is_compressed(store) ? staged(path, names, "it is compressed") : store
+        is_compressed(store) || return store
+        parts = String[whole_part(root_node(store), name) for name in names]
+        return staged(path, any(isempty, parts) ? String[] : parts, "it is compressed")
     end
     store = fresh_store([splitext(path)[1] * ".zarr"], path, names)
     # The command goes straight to the right store in the cache. Without it, each has to be tried.
     store === nothing && command() === nothing && (store = fresh_store(cached_stores(path), path, names))
     return store === nothing ? staged(path, names, "it has no fresh uncompressed store") : store
+end
+
+"A path, cut where it enters a column or a keyed node: the command takes those from a store only whole."
+function whole_part(node::Node, path::String)
+    layout(node) == "record" && !haskey(node.ours, "rows") || return ""
+    members = fields(node)
+    any(member -> member.first == path, members) && return path
+    for (name, member) in members
+        startswith(path, name * "/") || continue
+        inner = whole_part(member, String(chopprefix(path, name * "/")))
+        return isempty(inner) ? name : "$name/$inner"
+    end
+    return startswith(path, '/') ? whole_part(node, path[2:end]) : path
 end
 
 function cached_stores(source::String)
