@@ -15,13 +15,20 @@ _MOST_NAMED = 10
 
 
 def verify(
-    store: PathLike, source: PathLike | None = None, *, progress: Callable[[int, int], None] | None = None
+    store: PathLike,
+    source: PathLike | None = None,
+    *,
+    with_julia: bool = False,
+    progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
     """Check every file's size and checksum, and the metadata; with a `source`, compare every value too.
 
+    `with_julia` also compares the store with what JLD2.jl loads from the source.
     Raises Error if anything differs. Otherwise returns what `verify --json` prints.
     """
     manifest, original = read_manifest(as_path(store)), None if source is None else as_path(source)
+    if with_julia and not original:
+        raise Error("with_julia needs a source")
     stored = sum(file.size for file in manifest.files.values())
     total, done = stored * (2 if original else 1), 0
 
@@ -35,6 +42,7 @@ def verify(
         more = f"; and {len(problems) - _MOST_NAMED:,} more" if len(problems) > _MOST_NAMED else ""
         count = display.counted(len(problems), "damaged file")
         raise Error(f"{manifest.folder}: {count}: {'; '.join(problems[:_MOST_NAMED])}{more}")
+    witnessed = _witness(manifest, original) if with_julia and original else {}
     left_out = (
         _compare(manifest, original, lambda share: on_bytes(int(stored * (1 + share)) - done))
         if original
@@ -46,7 +54,15 @@ def verify(
         "source": original and str(original),
         "files": files,
         "bytes": stored,
-    } | left_out
+    } | (left_out | witnessed)
+
+
+def _witness(manifest: Manifest, source: Path) -> dict[str, Any]:
+    from reshape_store.witness import compare_with_jld2
+
+    options = manifest.root["options"]
+    is_partial = bool(options.get("select") or options.get("exclude") or manifest.root["skipped"])
+    return {"jld2_version": compare_with_jld2(manifest.folder, source, is_partial)}
 
 
 def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) -> dict[str, Any]:

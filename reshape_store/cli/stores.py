@@ -109,19 +109,24 @@ def info(store: Path, as_json: bool) -> None:
 @click.command()
 @click.argument("store", type=PATH)
 @click.option("--source", type=PATH, help="Also compare every value with this source.")
+@click.option("--with-julia", is_flag=True, help="Have JLD2.jl load the source too, as a second witness.")
 @json_option
-def verify(store: Path, source: Path | None, as_json: bool) -> None:
+def verify(store: Path, source: Path | None, with_julia: bool, as_json: bool) -> None:
     """Check STORE's sizes, checksums and metadata."""
+    if with_julia and not source:
+        raise click.UsageError("--with-julia needs --source")
     from reshape_store.api import verifying
 
     with progress_bar(store.name) as progress:
-        result = verifying.verify(store, source, progress=progress)
+        result = verifying.verify(store, source, with_julia=with_julia, progress=progress)
     if as_json:
         print_json(result)
         return
     _echo(f"{result['store']} is whole: {_extent(result)}")
     if source:
         _echo(f"Every value in it equals {result['source']}")
+        if with_julia:
+            _echo(f"JLD2.jl {result['jld2_version']} loads the same values")
         if chosen := [
             f"--{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]
         ]:
