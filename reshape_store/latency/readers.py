@@ -1,0 +1,150 @@
+"""What a contender is; and the two that are ours, `load` and a store."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from reshape_store.columns.arrays import as_bytes
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.records import Record, Table
+from reshape_store.columns.sinks import MemorySink
+from reshape_store.columns.summary import descendants
+from reshape_store.conversion.loading import in_memory
+from reshape_store.fs.publish import publishing
+from reshape_store.latency.sample import Sample
+from reshape_store.store.geometry import Sizes
+from reshape_store.store.manifest import read_manifest
+from reshape_store.store.parts import StoreSink
+from reshape_store.store.reading import open_store
+from reshape_store.store.writing import write_store
+
+_STORED = "rows"
+
+
+class Job(NamedTuple):
+    """Only `run` is timed. It returns the values in memory, and `is_right` judges them."""
+
+    run: Callable[[], Any]
+    is_right: Callable[[Any], bool]
+
+
+class Reader(Protocol):
+    def first(self, path: Path, count: int) -> Job:
+        """Open the data, and read its first rows."""
+
+    def singly(self, path: Path) -> AbstractContextManager[Callable[[int], Job] | None]:
+        """Keep the data open, and give the job that reads any one row. None if it cannot do that."""
+
+
+class Loader:
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+
+    def first(self, path: Path, count: int) -> Job:
+        sample = self._sample
+        return Job(
+            lambda: sample.variable.read(path, count, MemorySink()), lambda read: are_first(read, sample)
+        )
+
+    def singly(self, path: Path) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+class StoreReader:
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+
+    def first(self, path: Path, count: int) -> Job:
+        def run() -> Any:
+            rows = _stored_rows(path)
+            return in_memory(rows) if count == len(rows) else [_touched(rows[row]) for row in range(count)]
+
+        return Job(run, lambda read: are_first(read, self._sample))
+
+    @contextmanager
+    def singly(self, path: Path) -> Iterator[Callable[[int], Job]]:
+        rows, values = _stored_rows(path), self._sample.values
+        yield lambda row: Job(
+            lambda: _touched(rows[row]), lambda read: fingerprint(read) == fingerprint(values[row])
+        )
+
+
+def convert(sample: Sample, source: Path, count: int, store: Path) -> None:
+    """What `convert` does, for the first rows."""
+    with publishing(store) as folder, StoreSink(folder, False, Sizes()) as sink:
+        rows = sample.variable.read(source, count, sink)
+        write_store(Record({_STORED: rows}), sink, {"source": None, "options": {}, "skipped": []})
+
+
+def _stored_rows(path: Path) -> Column:
+    rows: Column = open_store(read_manifest(path))[_STORED]
+    return rows
+
+
+def _touched(value: Any) -> Any:
+    """A row of a mapped store is only a view until it is copied."""
+    match value:
+        case np.ndarray():
+            return value.copy()
+        case Record():
+            return {name: _touched(field) for name, field in value.fields.items()}
+        case tuple():
+            return tuple(map(_touched, value))
+        case Node():
+            _arrays(value)
+    return value
+
+
+def are_first(read: Any, sample: Sample) -> bool:
+    """Whether a column or a list holds the sample's first rows. The layout of fewer rows may differ."""
+    values = sample.values
+    if isinstance(read, Column) and len(read) == len(values):
+        return _arrays(read) == _arrays(values)
+    if isinstance(read, Column | np.ndarray):
+        return fingerprint(read) == fingerprint(values._slice(0, len(read)))
+    return all(fingerprint(row) == fingerprint(known) for row, known in zip(read, values))
+
+
+def _arrays(node: Node) -> list[tuple[Any, ...]]:
+    arrays = (np.asarray(part) for part in descendants(node) if not isinstance(part, Node))
+    return [(array.dtype, array.shape, zlib.crc32(as_bytes(array).data)) for array in arrays]
+
+
+def fingerprint(value: Any, crc: int = 1) -> int:
+    """A checksum of all numbers and text in a value, in whatever containers a reader puts them."""
+    parts: Any
+    match value:
+        case None:
+            return crc
+        case str():
+            return fingerprint(value.encode(errors="surrogateescape"), crc)
+        case bytes():
+            return zlib.crc32(value, crc)
+        case np.ndarray() | np.generic() if value.dtype.names:
+            records: Any = value
+            parts = [records[name] for name in sorted(value.dtype.names)]
+        case np.ndarray() if value.dtype.kind in "OSU":
+            parts = value.flat
+        case np.ndarray() | np.generic():
+            return zlib.crc32(as_bytes(np.asarray(value, value.dtype.newbyteorder("<"))).data, crc)
+        case Dense():
+            parts = [value.block]
+        case Ragged():
+            parts = [value.items]
+        case Table():
+            parts = [value.fields]
+        case Mapping():
+            parts = [value[key] for key in sorted(value, key=str)]
+        case Column() | list() | tuple():
+            parts = value
+        case _:
+            parts = [repr(value)]
+    for part in parts:
+        crc = fingerprint(part, crc)
+    return crc

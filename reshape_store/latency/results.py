@@ -1,0 +1,169 @@
+"""Measurements as what `bench --json` prints."""
+
+import datetime
+import glob
+import socket
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from reshape_store import display
+from reshape_store.fs.mounts import mount_of
+from reshape_store.latency.caches import OWN_CACHE
+from reshape_store.latency.running import Measurements
+from reshape_store.latency.trials import WARMTHS, Estimate, Trial, Warmth
+from reshape_store.latency.verdict import Action, Case, decide
+
+_READERS = ("objects", "load", "store")
+_PERCENTILES = (50, 95, 99)
+
+
+def to_json(found: Measurements) -> dict[str, Any]:
+    sample, local = found.sample, found.filesystems.get("local")
+    trials = sorted(found.trials.items(), key=lambda item: _READERS.index(item[0][0]))
+    case = _case(found)
+    verdict = decide(case)
+    return {
+        "host": socket.gethostname(),
+        "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        "filesystems": {"shared": found.filesystems["shared"].to_json(), "local": local and local.to_json()},
+        "source": {
+            "path": None if found.is_synthetic else str(sample.file),
+            "format": found.choice.format,
+            "bytes": sample.size,
+            "variable": sample.variable.path,
+            "rows": sample.variable.length,
+            "sample_rows": len(sample.values),
+            "sample_bytes": sample.values.nbytes,
+        },
+        "results": [_result(*key, warmth, trial, found) for key, trial in trials for warmth in WARMTHS],
+        "verdict": verdict
+        | {
+            "extrapolated": any(each.count < sample.variable.length for _, each in trials),
+            "commands": _commands(verdict["action"], found),
+        },
+        "notes": [*found.notes, *_notes(found, case)],
+    }
+
+
+def _result(reader: str, place: str, warmth: Warmth, trial: Trial, found: Measurements) -> dict[str, Any]:
+    count, times, is_cold = len(found.sample.values), trial.times[warmth], warmth == "cold"
+    estimate = trial.estimate(count, found.sample.extents.total)
+    seconds = estimate.cold if is_cold else estimate.warm
+    # The CPU's time grows with the rows as a warm read's does.
+    growth = median(estimate.warm) / median(run.seconds for run in trial.times["warm"].whole)
+    calls = [run.nfs_reads for run in times.whole if run.nfs_reads is not None]
+    return {
+        "reader": reader,
+        "place": place,
+        "cache": warmth,
+        "evicted": trial.evicted if is_cold else None,
+        "extrapolated": trial.count < count,
+        "rows_read": trial.count,
+        "full_s": round(median(seconds), 6),
+        "runs_s": [round(each, 6) for each in seconds],
+        "cpu_s": round(median(run.cpu for run in times.whole) * growth, 6),
+        "waiting_s": round(median(estimate.waiting), 6) if is_cold else None,
+        "first_row_s": round(median(times.first), 6),
+        "nfs_reads": sum(calls) if calls else None,
+        "random_rows": len(times.rows) or None,
+    } | {
+        f"p{each}_us": round(float(np.percentile(times.rows, each)) * 1e6, 2) if times.rows else None
+        for each in _PERCENTILES
+    }
+
+
+def _case(found: Measurements) -> Case:
+    def whole(reader: str, place: str) -> Estimate | None:
+        trial = found.trials.get((reader, place))
+        return trial.estimate(found.sample.variable.length, found.sample.size) if trial else None
+
+    reader = "objects" if found.object_reader else "load"
+    today, is_replayed = whole(reader, "shared"), reader == "objects" and found.choice.format == "jld2"
+    assert today
+    return Case(
+        "JLD2.jl" if is_replayed else found.object_reader or "rs.load",
+        "waiting" if is_replayed else "elapsed",
+        today,
+        whole(reader, "local"),
+        whole("store", "shared"),
+        whole("store", "local"),
+        found.costs,
+        _no_staging(found),
+        found.is_synthetic,
+    )
+
+
+def _no_staging(found: Measurements) -> str | None:
+    if "local" not in found.filesystems:
+        return "No local scratch was found, so staging was not measured; --local names one."
+    if found.is_one_filesystem:
+        return "Both folders are on one filesystem, so staging gains nothing."
+    if mount_of(found.filesystems["local"].folder).kind == "network":
+        return "The local folder is on a network filesystem too, where nothing is staged."
+    return None
+
+
+def _commands(action: Action, found: Measurements) -> list[str]:
+    if action == "neither":
+        return []
+    file, variable = found.sample.file, found.sample.variable
+    names = ("YOUR_FILE", "YOUR_FILE.zarr") if found.is_synthetic else (file, file.with_suffix(".zarr"))
+    source, store = (display.shell_word(str(each)) for each in names)
+    select = ""
+    if not (found.is_synthetic or found.choice.is_all) and variable.names:
+        select = f" --select {display.shell_word(glob.escape(variable.path))}"
+    convert = f"reshape-store convert {source}{select}"
+    if action == "convert":
+        return [convert]
+    scratch = f" --scratch {display.shell_word(str(found.filesystems['local'].folder))}"
+    if action == "stage":
+        return [f"reshape-store stage {source}{scratch}"]
+    if found.filesystems["shared"].private:
+        return [convert, f"reshape-store stage {store}{scratch}"]
+    return [f"reshape-store stage --convert {source}{select}{scratch}"]
+
+
+def _notes(found: Measurements, case: Case) -> list[str]:
+    variable, count, notes = found.sample.variable, len(found.sample.values), []
+    if not (found.is_synthetic or found.choice.is_all):
+        notes.append(f"Only {variable.path} was measured; --select names another variable.")
+    if count < variable.length:
+        notes.append(
+            f"The table is for a sample, the first {count:,} of {variable.length:,} rows. "
+            "The verdict is extrapolated to all of them."
+        )
+    if (objects := found.trials.get(("objects", "shared"))) and objects.count < count:
+        notes.append(
+            f"The object reader had time for {display.counted(objects.count, 'row')}, "
+            "so its whole read is extrapolated (~)."
+        )
+    if case.basis == "waiting":
+        notes.append(
+            "The object reader replays JLD2.jl's accesses and decodes nothing, so only its waiting counts."
+        )
+    if not found.filesystems["shared"].private:
+        notes.append("The shared folder cannot be written, so no store was measured there.")
+    for place, filesystem in found.filesystems.items():
+        mount = mount_of(filesystem.folder)
+        seen = {
+            filesystem.evicted,
+            *(trial.evicted for key, trial in found.trials.items() if key[1] == place),
+        }
+        if False in seen:
+            cause = f"{mount.type} is memory" if mount.kind == "memory" else "pages stayed after eviction"
+            notes.append(f"Nothing in the {place} folder was really cold (?): {cause}.")
+        elif None in seen:
+            cause = (
+                f"{mount.type} has a cache of its own"
+                if mount.type in OWN_CACHE
+                else "Linux shows cached pages only of files that one owns or may write, and can map"
+            )
+            notes.append(f"Eviction in the {place} folder could not be confirmed (?): {cause}.")
+        if mount.kind == "network":
+            notes.append(
+                f"Cold means cold on this machine. The {place} folder's server probably has the data in its "
+                "cache, so a first read of old data may be slower still."
+            )
+    return notes

@@ -1,0 +1,96 @@
+"""The rows that are measured: as many of a variable's first as time allows."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.ranges import Ranges
+from reshape_store.columns.sinks import MemorySink
+from reshape_store.fs.files import File
+from reshape_store.fs.identity import identify
+from reshape_store.latency.caches import cache_of
+from reshape_store.latency.copies import footprint
+from reshape_store.latency.variables import TooLarge, Variable, bounded
+from reshape_store.sources.reading import Reading
+
+_LOAD_SECONDS = 1.0
+_MOST_OBJECTS = 400_000
+_GROWTH = 8
+
+
+@dataclass(frozen=True)
+class Sample:
+    file: Path
+    size: int
+    variable: Variable
+    # What every reader must give.
+    values: Column
+    # The parts of the file that loading them reads.
+    extents: Ranges
+
+
+def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int) -> Sample:
+    size = identify(file).size
+
+    def share(count: int) -> float:
+        reading = _Watched.within(None)
+        try:
+            built = variable.read(file, count, bounded(reading), reading)
+        except TooLarge:
+            return _GROWTH
+        read = footprint(_ranges_read(reading), size).total
+        return max(read / most_bytes, built.nbytes / most_bytes, reading.objects / _MOST_OBJECTS)
+
+    count = most_affordable(file, min(variable.length, most_rows), _LOAD_SECONDS, share)
+    reading = _Watched.within(None)
+    values = variable.read(file, count, MemorySink(), reading)
+    return Sample(file, size, variable, values, footprint(_ranges_read(reading), size))
+
+
+def most_affordable(file: Path, limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
+    """Try more and more rows, cold. An attempt returns the share that it took of any budget but time."""
+    count, opening = 1, None
+    attempt(count)  # It imports what it needs.
+    with cache_of(file, Ranges.span(0, 0)) as cache:
+        while True:
+            cache.evict()
+            started = time.perf_counter()
+            share = attempt(count)
+            taken = time.perf_counter() - started
+            opening = opening or taken
+            share = max(share, (taken - opening) / max(seconds, opening), 1e-9)
+            if share > 0.6 or count == limit:
+                return count if share < 1.3 else max(1, int(count / share))
+            # A little over is worth it, to need no extrapolation.
+            fits = limit if limit * share < 1.3 * count else int(count / share)
+            count = min(limit, _GROWTH * count, max(fits, count + 1))
+
+
+class _WatchedFile(File):
+    def __init__(self, path: Path) -> None:
+        self.asked: list[tuple[int, int]] = []
+        super().__init__(path)
+
+    def read(self, offset: int, count: int) -> bytes:
+        self.asked.append((offset, count))
+        return super().read(offset, count)
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self.asked.append((offset, len(buffer)))
+        super().read_into(offset, buffer)
+
+
+class _Watched(Reading):
+    def open(self, path: Path) -> File:
+        self.files.append(_WatchedFile(path))
+        return self.files[-1]
+
+
+def _ranges_read(reading: Reading) -> Ranges:
+    file = reading.files[0]
+    assert isinstance(file, _WatchedFile)
+    return Ranges(*np.array(file.asked, np.int64).T)
