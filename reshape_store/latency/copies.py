@@ -12,7 +12,7 @@ from reshape_store.errors import os_errors
 from reshape_store.fs.files import PIECE, File, overlap
 
 # About what a small read brings in, with Linux's usual readahead.
-_BLOCK = 128 << 10
+BLOCK = 128 << 10
 
 
 def joined(parts: Iterable[Ranges]) -> Ranges:
@@ -22,7 +22,7 @@ def joined(parts: Iterable[Ranges]) -> Ranges:
 
 def footprint(ranges: Ranges, size: int) -> Ranges:
     """The whole blocks of a file that some reads lie in."""
-    starts, stops = ranges.starts // _BLOCK * _BLOCK, np.minimum(-(-ranges.stops // _BLOCK) * _BLOCK, size)
+    starts, stops = ranges.starts // BLOCK * BLOCK, np.minimum(-(-ranges.stops // BLOCK) * BLOCK, size)
     return Ranges(starts, stops - starts)[stops > starts].cover(0)[0]
 
 

@@ -32,7 +32,9 @@ def write_plot(report: dict[str, Any], path: Path) -> None:
     lines = list(dict.fromkeys((each["reader"], each["place"]) for each in results))
     image = io.BytesIO()
     # A dollar in a name is no formula.
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
+    with matplotlib.rc_context(
+        {"text.parse_math": False, "text.usetex": False, "font.size": 9, "axes.titlesize": 9.5}
+    ):
         figure = Figure((9, 1.9 + 0.42 * len(lines)), layout="constrained")
         whole, rows = figure.subplots(1, 2, sharey=True)
         for result in results:
@@ -82,7 +84,10 @@ def _draw(
 
 def _dress(axes: Any, lines: int) -> None:
     axes.set_xscale("log")
-    axes.margins(x=0.2)
+    low, high = axes.dataLim.intervalx if axes.lines else (1e-6, 1e-3)
+    # The figures stand to the left of their marks.
+    margin = max(2, (high / low) ** 0.2)
+    axes.set_xlim(low / margin, high * margin**0.3)
     axes.xaxis.set_major_formatter(lambda seconds, _: display.duration(seconds))
     axes.xaxis.set_minor_formatter("")
     axes.tick_params(axis="y", length=0)

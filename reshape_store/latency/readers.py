@@ -16,15 +16,11 @@ from reshape_store.columns.records import Record, Table
 from reshape_store.columns.sinks import MemorySink
 from reshape_store.columns.summary import descendants
 from reshape_store.conversion.loading import in_memory
-from reshape_store.fs.publish import publishing
 from reshape_store.latency.sample import Sample
-from reshape_store.store.geometry import Sizes
 from reshape_store.store.manifest import read_manifest
-from reshape_store.store.parts import StoreSink
 from reshape_store.store.reading import open_store
-from reshape_store.store.writing import write_store
 
-_STORED = "rows"
+STORED = "rows"
 
 
 class Job(NamedTuple):
@@ -75,15 +71,8 @@ class StoreReader:
         )
 
 
-def convert(sample: Sample, source: Path, count: int, store: Path) -> None:
-    """What `convert` does, for the first rows."""
-    with publishing(store) as folder, StoreSink(folder, False, Sizes()) as sink:
-        rows = sample.variable.read(source, count, sink)
-        write_store(Record({_STORED: rows}), sink, {"source": None, "options": {}, "skipped": []})
-
-
 def _stored_rows(path: Path) -> Column:
-    rows: Column = open_store(read_manifest(path))[_STORED]
+    rows: Column = open_store(read_manifest(path))[STORED]
     return rows
 
 

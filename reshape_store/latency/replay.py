@@ -28,6 +28,9 @@ from reshape_store.sources.source import Entry
 _BASE = 512
 _START = Ranges.span(0, 1024)
 
+# Where each starts, and where it stops.
+_Accesses = tuple[list[int], list[int]]
+
 
 class _Trace:
     """Takes notes for a Reading."""
@@ -72,7 +75,7 @@ class Replay:
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
         self._plans = functools.lru_cache(2)(self._plan)
-        self._row_plans: dict[int, tuple[list[slice], bytes]] = {}
+        self._row_plans: dict[int, tuple[_Accesses, bytes]] = {}
 
     def touches(self, count: int) -> Ranges:
         return self._plans(count)[0]
@@ -82,7 +85,7 @@ class Replay:
 
         def run() -> list[bytes]:
             with _mapped(path) as mapping:
-                return [mapping[each] for each in accesses]
+                return _replayed(mapping, accesses)
 
         return Job(run, is_right)
 
@@ -91,13 +94,13 @@ class Replay:
         def job(row: int) -> Job:
             if row not in self._row_plans:
                 self._read(entry, row, row + 1)
-                places = _slices(trace.take())
+                places = _accesses(trace.take())
                 self._row_plans[row] = (
                     places,
-                    b"".join(file.read(at.start, at.stop - at.start) for at in places),
+                    b"".join(file.read(a, b - a) for a, b in zip(*places)),
                 )
             accesses, known = self._row_plans[row]
-            return Job(lambda: [mapping[each] for each in accesses], lambda read: b"".join(read) == known)
+            return Job(lambda: _replayed(mapping, accesses), lambda read: b"".join(read) == known)
 
         with (
             self._traced() as (entry, trace),
@@ -108,12 +111,12 @@ class Replay:
             trace.take()
             yield job
 
-    def _plan(self, count: int) -> tuple[Ranges, list[slice], Callable[[list[bytes]], bool]]:
+    def _plan(self, count: int) -> tuple[Ranges, _Accesses, Callable[[list[bytes]], bool]]:
         with self._traced() as (entry, trace):
             opening = trace.take()
             self._read(entry, 0, count)
             ranges = joined([_START, opening, trace.take()])
-        accesses, known = _slices(ranges), list[list[bytes]]()
+        accesses, known = _accesses(ranges), list[list[bytes]]()
 
         def is_right(read: list[bytes]) -> bool:
             if not known and self._decodes(ranges, read, count):
@@ -148,8 +151,12 @@ class Replay:
         build(self._sample.variable.rows(entry, start, stop), Building(DiscardingSink()))
 
 
-def _slices(ranges: Ranges) -> list[slice]:
-    return list(map(slice, ranges.starts.tolist(), ranges.stops.tolist()))
+def _accesses(ranges: Ranges) -> _Accesses:
+    return ranges.starts.tolist(), ranges.stops.tolist()
+
+
+def _replayed(mapping: mmap.mmap, accesses: _Accesses) -> list[bytes]:
+    return [mapping[start:stop] for start, stop in zip(*accesses)]
 
 
 def _mapped(path: Path) -> mmap.mmap:

@@ -82,13 +82,17 @@ def _case(found: Measurements) -> Case:
     reader = "objects" if found.object_reader else "load"
     today, is_replayed = whole(reader, "shared"), reader == "objects" and found.choice.format == "jld2"
     assert today
+    stored, staged = whole("store", "shared"), whole("store", "local")
+    if stored and staged:
+        # A store has several files to open, and on a network even a warm read waits for that.
+        stored = Estimate(stored.cold, list(map(min, stored.warm, staged.warm)))
     return Case(
         "JLD2.jl" if is_replayed else found.object_reader or "rs.load",
         "waiting" if is_replayed else "elapsed",
         today,
         whole(reader, "local"),
-        whole("store", "shared"),
-        whole("store", "local"),
+        stored,
+        staged,
         found.costs,
         _no_staging(found),
         found.is_synthetic,

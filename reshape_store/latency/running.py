@@ -1,9 +1,6 @@
 """Put the sample in both places and both layouts, and let the contenders take turns."""
 
 import os
-import statistics
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,15 +10,16 @@ from reshape_store.fs.identity import identify
 from reshape_store.fs.limits import memory_limit
 from reshape_store.latency import synthetic
 from reshape_store.latency.caches import cache_of
-from reshape_store.latency.copies import copy_file, copy_store, footprint, joined
+from reshape_store.latency.copies import copy_file, footprint, joined
+from reshape_store.latency.costs import STORE, Costs
 from reshape_store.latency.filesystems import Filesystem, probe_file, probe_folder
 from reshape_store.latency.h5py_reader import H5pyReader
-from reshape_store.latency.readers import Loader, StoreReader, convert
+from reshape_store.latency.readers import Loader, StoreReader
 from reshape_store.latency.replay import Replay
 from reshape_store.latency.sample import Sample, most_affordable, take_sample
-from reshape_store.latency.trials import Trial, scaled
+from reshape_store.latency.trials import Trial
 from reshape_store.latency.variables import MOST_BYTES, Choice, choose_variable
-from reshape_store.latency.workspace import Workspace, remove
+from reshape_store.latency.workspace import Workspace
 
 # What is wanted of local scratch: a source, a copy of it, and a store.
 ROOM = 4 * MOST_BYTES
@@ -35,6 +33,12 @@ _PASS_SECONDS = 1.5
 _LEAST_BYTES = 1 << 20
 # The share of the progress bar that lies before the rounds.
 _PREPARED = 0.25
+
+_OBJECT_READERS: dict[str, type[Replay | H5pyReader]] = {
+    "jld2": Replay,
+    "hdf5": H5pyReader,
+    "mat": H5pyReader,
+}
 
 
 @dataclass
@@ -116,117 +120,80 @@ class _Contest:
         self._space = space
         self._found = found
         self._sample = sample = found.sample
-        self._count = len(sample.values)
         self._folders = {place: each.private for place, each in found.filesystems.items() if each.private}
-        self._spent: dict[str, list[float]] = {}
-        objects = self._object_reader()
-        self._extents = footprint(joined([sample.extents, *([objects[2]] if objects else [])]), sample.size)
-        # A store is made where it would be kept, and staged from there.
-        self._home = next(iter(self._folders), None)
-        self._sources = self._place_sources(sample.size <= 2 * most_bytes)
-        for place, path in self._sources.items():
+        self._objects: Replay | H5pyReader | None = None
+        self._object_count = count = len(sample.values)
+        if (format := found.choice.format) in _OBJECT_READERS:
+            self._objects = _OBJECT_READERS[format](sample)
+        else:
+            found.notes.append(f"There is no object reader for {format}, so rs.load stands in for it.")
+        sources, touched = self._place_sources(sample.size <= 2 * most_bytes)
+        for place, path in sources.items():
             filesystem = found.filesystems[place]
-            if objects:
-                found.trials["objects", place] = Trial(objects[0], path, filesystem, *objects[1:])
-            found.trials["load", place] = Trial(Loader(sample), path, filesystem, self._count, sample.extents)
+            if self._objects and touched:
+                found.object_reader = self._objects.name
+                found.trials["objects", place] = Trial(
+                    self._objects, path, filesystem, self._object_count, touched
+                )
+            found.trials["load", place] = Trial(Loader(sample), path, filesystem, count, sample.extents)
         for place, folder in self._folders.items():
-            filesystem = found.filesystems[place]
             found.trials["store", place] = Trial(
-                StoreReader(sample), folder / "store", filesystem, self._count, None
+                StoreReader(sample), folder / STORE, found.filesystems[place], count, None
             )
+        self._costs = Costs(sample, sources["shared"], self._folders, found.filesystems["shared"].settling)
 
-    def _object_reader(self) -> tuple[Replay | H5pyReader, int, Ranges] | None:
-        """The reader, the rows that it has time for, and where they lie."""
-        sample, notes, format = self._sample, self._found.notes, self._found.choice.format
-        if format not in ("jld2", "hdf5", "mat"):
-            notes.append(
-                f"There is no object reader for {format}, so rs.load stands for reading it as it is."
-            )
+    def _place_sources(self, is_small: bool) -> tuple[dict[str, Path], Ranges | None]:
+        """The source in each place, and the parts of it that the object reader needs."""
+        sample, found = self._sample, self._found
+
+        def copied(place: str, touched: Ranges | None) -> Path:
+            parts = footprint(joined(filter(None, (sample.extents, touched))), sample.size)
+            copy_file(sample.file, self._folders[place] / "source", None if is_small else parts)
+            return self._folders[place] / "source"
+
+        sources = {"shared": sample.file}
+        if _device(sample.file) != _device(found.filesystems["shared"].folder):
+            sources["shared"] = copied("shared", None if is_small else self._try_objects(sample.file))
+            if not found.is_synthetic:
+                found.notes.append("The source lies on another filesystem, so a copy of it was read.")
+        touched = self._try_objects(sources["shared"])
+        if "local" in self._folders:
+            sources["local"] = copied("local", touched)
+        return sources, touched
+
+    def _try_objects(self, path: Path) -> Ranges | None:
+        """Cut the object reader's rows to what it has time for in one place. Returns where they lie."""
+        if not (reader := self._objects):
             return None
-        reader = Replay(sample) if format == "jld2" else H5pyReader(sample)
 
         def attempt(count: int) -> float:
             self._space.reached(0.2)
-            job = reader.first(sample.file, count)
+            job = reader.first(path, count)
+            cache.evict()  # Planning may have read it.
             if not job.is_right(job.run()):
                 raise Error(f"{reader.name} gives these rows in a form that cannot be checked against ours")
             return 0
 
         try:
-            count = most_affordable(sample.file, self._count, _PASS_SECONDS, attempt)
-            attempt(count)
-            extents = footprint(reader.touches(count), sample.size)
+            with cache_of(path, self._sample.extents) as cache:
+                self._object_count = most_affordable(self._object_count, _PASS_SECONDS, attempt)
+            return footprint(reader.touches(self._object_count), self._sample.size)
         except Error as error:
-            notes.append(f"The object reader is left out: {error}. rs.load stands for reading it as it is.")
+            self._found.notes.append(f"rs.load stands in for the object reader: {error}.")
+            self._objects = None
             return None
-        self._found.object_reader = reader.name
-        return reader, count, extents
-
-    def _place_sources(self, is_small: bool) -> dict[str, Path]:
-        sample, found, sources = self._sample, self._found, {}
-        if _device(sample.file) == _device(found.filesystems["shared"].folder):
-            sources["shared"] = sample.file
-        elif not found.is_synthetic:
-            found.notes.append(
-                "The source lies on another filesystem, so a copy in the shared folder was read."
-            )
-        for place, folder in self._folders.items():
-            if place not in sources:
-                sources[place] = folder / "source"
-                copy_file(sample.file, sources[place], None if is_small else self._extents)
-        return dict(sorted(sources.items(), reverse=True))
 
     def run_rounds(self) -> None:
         space, trials = self._space, list(self._found.trials.values())
-        rounds, done, shown, started = _MOST_ROUNDS, 0, _PREPARED, space.elapsed
+        rounds, done, shown = _MOST_ROUNDS, 0, _PREPARED
         while done < rounds:
-            self._time_costs(self._count, "")
-            step = (1 - shown) / (rounds - done) / len(trials)
+            self._costs.run_round()
+            started, step = space.elapsed, (1 - shown) / (rounds - done) / len(trials)
             # Each round starts with another contender, so that none always follows the writing.
             for trial in trials[done % len(trials) :] + trials[: done % len(trials)]:
                 space.reached(shown := shown + step)
                 trial.run_round(done)
             done += 1
-            more = int((_SECONDS - space.elapsed) / ((space.elapsed - started) / done))
+            more = int((_SECONDS - space.elapsed) / (space.elapsed - started))
             rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, done + more))
-        self._settle_costs()
-
-    def _time_costs(self, count: int, suffix: str) -> None:
-        """Make the stores anew, and stage the source, all from cold."""
-        if not self._home:
-            return
-        source, store = self._sources["shared"], self._folders[self._home] / "store"
-        for folder in self._folders.values():
-            remove(folder / "store")
-        self._time(
-            f"convert{suffix}", source, self._extents, lambda: convert(self._sample, source, count, store)
-        )
-        if not (local := self._folders.get("local")):
-            return
-        if self._home == "shared":
-            self._time(f"stage store{suffix}", store, None, lambda: copy_store(store, local / "store"))
-        # The blocks of one row are not known, and one block costs about the same.
-        extents = footprint(Ranges.span(0, 1), self._sample.size) if suffix else self._extents
-        self._time(f"stage{suffix}", source, extents, lambda: copy_file(source, local / "staged", extents))
-        (local / "staged").unlink()
-
-    def _time(self, name: str, path: Path, extents: Ranges | None, work: Callable[[], None]) -> None:
-        with cache_of(path, extents, self._found.filesystems["shared"].settling) as cache:
-            cache.evict()
-        started = time.perf_counter()
-        work()
-        self._spent.setdefault(name, []).append(time.perf_counter() - started)
-
-    def _settle_costs(self) -> None:
-        """Scale them to the whole variable, or for staging a source to the whole file."""
-        sample, names = self._sample, list(self._spent)
-        factors = dict.fromkeys(names, sample.variable.length / self._count)
-        factors["stage"] = sample.size / self._extents.total
-        if max(factors.values()) > 1:
-            self._time_costs(1, " one")
-        for name in names:
-            first, seconds = self._spent.get(f"{name} one", [0])[0], statistics.median(self._spent[name])
-            count = (
-                len(self._extents) + self._extents.total // (128 << 10) if name == "stage" else self._count
-            )
-            self._found.costs[name] = scaled(first, seconds, factors[name], count)
+        self._found.costs = self._costs.for_all_rows()

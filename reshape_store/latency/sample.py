@@ -38,6 +38,7 @@ def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int)
 
     def share(count: int) -> float:
         reading = _Watched.within(None)
+        cache.evict()
         try:
             built = variable.read(file, count, bounded(reading), reading)
         except TooLarge:
@@ -45,29 +46,28 @@ def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int)
         read = footprint(_ranges_read(reading), size).total
         return max(read / most_bytes, built.nbytes / most_bytes, reading.objects / _MOST_OBJECTS)
 
-    count = most_affordable(file, min(variable.length, most_rows), _LOAD_SECONDS, share)
+    with cache_of(file, Ranges.span(0, 0)) as cache:
+        count = most_affordable(min(variable.length, most_rows), _LOAD_SECONDS, share)
     reading = _Watched.within(None)
     values = variable.read(file, count, MemorySink(), reading)
     return Sample(file, size, variable, values, footprint(_ranges_read(reading), size))
 
 
-def most_affordable(file: Path, limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
-    """Try more and more rows, cold. An attempt returns the share that it took of any budget but time."""
+def most_affordable(limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
+    """Try more and more rows. An attempt returns the share that it took of any budget but time."""
     count, opening = 1, None
     attempt(count)  # It imports what it needs.
-    with cache_of(file, Ranges.span(0, 0)) as cache:
-        while True:
-            cache.evict()
-            started = time.perf_counter()
-            share = attempt(count)
-            taken = time.perf_counter() - started
-            opening = opening or taken
-            share = max(share, (taken - opening) / max(seconds, opening), 1e-9)
-            if share > 0.6 or count == limit:
-                return count if share < 1.3 else max(1, int(count / share))
-            # A little over is worth it, to need no extrapolation.
-            fits = limit if limit * share < 1.3 * count else int(count / share)
-            count = min(limit, _GROWTH * count, max(fits, count + 1))
+    while True:
+        started = time.perf_counter()
+        share = attempt(count)
+        taken = time.perf_counter() - started
+        opening = opening or taken
+        share = max(share, (taken - opening) / max(seconds, opening), 1e-9)
+        if share > 0.6 or count == limit:
+            return count if share < 1.3 else max(1, int(count / share))
+        # A little over is worth it, to need no extrapolation.
+        fits = limit if limit * share < 1.3 * count else int(count / share)
+        count = min(limit, _GROWTH * count, max(fits, count + 1))
 
 
 class _WatchedFile(File):

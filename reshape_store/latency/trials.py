@@ -1,7 +1,6 @@
 """Time one reader in one place, cold and warm, and scale the times to more rows."""
 
 import functools
-import gc
 import random
 import statistics
 import time
@@ -66,7 +65,6 @@ class Trial:
         cold, warm, point = self.times["cold"], self.times["warm"], mount_of(self.path).point
 
         def counted() -> Run:
-            gc.collect()
             before = nfs_reads(point)
             seconds, cpu = self._timed(whole)
             cache.settle()

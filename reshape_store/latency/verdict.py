@@ -107,8 +107,8 @@ def decide(case: Case) -> dict[str, Any]:
 
 
 _HEADLINES: dict[Action, str] = {
-    "convert": "Convert; do not stage.",
-    "stage": "Stage; do not convert.",
+    "convert": "Convert.",
+    "stage": "Stage the file as it is.",
     "both": "Convert, and stage the store.",
     "neither": "Neither convert nor stage.",
 }
