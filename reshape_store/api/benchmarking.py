@@ -26,6 +26,7 @@ def bench(
     source: PathLike | None = None,
     select: str | None = None,
     rows: int | None = None,
+    with_julia: bool = False,
     plot: PathLike | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def bench(
 
     `source` is measured on one variable, which `select` may name, and on at most `rows` rows of it.
     With no source, a file of that many rows is made up. `plot` is a PNG or SVG file to write.
+    `with_julia` also times JLD2.jl's own `load` of a JLD2 source.
     `progress` is called with the steps done and the steps in all.
     """
     if sys.platform != "linux":
@@ -50,7 +52,7 @@ def bench(
         if file and os.path.realpath(picture) == os.path.realpath(file):
             raise Error(f"{picture}: it is the source, which is never replaced; name another plot")
     with workspace(lambda share: progress(round(share * _STEPS), _STEPS) if progress else None) as space:
-        report = to_json(measure(space, shared, scratch, file, select, rows))
+        report = to_json(measure(space, shared, scratch, file, select, rows, with_julia))
     if picture:
         write_plot(report, picture)
     return report

@@ -18,6 +18,7 @@ Report = dict[str, Any]
 @click.option("--source", type=PATH, metavar="FILE", help="Measure this file, not a made-up one.")
 @click.option("--select", metavar="PATH", help="The source's variable.  [default: the slowest]")
 @click.option("--rows", type=click.IntRange(1), metavar="N", help="Rows to make up, or the most to measure.")
+@click.option("--with-julia", is_flag=True, help="Also time JLD2.jl's load of a JLD2 source.")
 @click.option("--plot", type=PATH, metavar="FILE", help="Also draw the results, as PNG or SVG.")
 @json_option
 def bench(fs: Path, as_json: bool, **options: Any) -> None:

@@ -1,4 +1,7 @@
-"""Copy a store, or the parts of a source that a sample lies in."""
+"""Copy a store, or the parts of a source that a sample lies in.
+
+Each target lies in a private folder. An error names the user's folder above that.
+"""
 
 import os
 from collections.abc import Callable, Iterable
@@ -10,6 +13,7 @@ import numpy as np
 from reshape_store.columns.ranges import Ranges
 from reshape_store.errors import os_errors
 from reshape_store.fs.files import PIECE, File, overlap
+from reshape_store.staging.copying import Transfer, copy_files
 
 # About what a small read brings in, with Linux's usual readahead.
 BLOCK = 128 << 10
@@ -26,8 +30,10 @@ def footprint(ranges: Ranges, size: int) -> Ranges:
     return Ranges(starts, stops - starts)[stops > starts].cover(0)[0]
 
 
-def write_file(path: Path, size: int, extents: Ranges, read: Callable[[int, int], bytes]) -> None:
-    """A file with holes outside its extents, safely on disk. `read` takes an offset and a count."""
+def write_file(
+    path: Path, size: int, extents: Ranges, read: Callable[[int, int], bytes], sync: bool = True
+) -> None:
+    """A file with holes outside its extents. `read` takes an offset and a count."""
 
     def write(piece: tuple[int, int]) -> None:
         offset, data = piece[0], memoryview(read(*piece))
@@ -36,23 +42,28 @@ def write_file(path: Path, size: int, extents: Ranges, read: Callable[[int, int]
             offset, data = offset + count, data[count:]
 
     bounds = zip(extents.starts.tolist(), extents.stops.tolist())
-    with os_errors(path.parent, "write in it"), path.open("wb", buffering=0) as target:
+    with os_errors(path.parent.parent, "write in it"), path.open("wb", buffering=0) as target:
         target.truncate(size)
         overlap(
             write, [(at, min(PIECE, stop - at)) for start, stop in bounds for at in range(start, stop, PIECE)]
         )
-        os.fsync(target.fileno())
+        if sync:
+            os.fsync(target.fileno())
 
 
-def copy_file(source: Path, target: Path, extents: Ranges | None = None) -> None:
+def copy_file(source: Path, target: Path, extents: Ranges | None, sync: bool = True) -> None:
     """Each byte keeps its offset, so that a copy of some extents reads as the source does."""
     with closing(File(source)) as file:
-        write_file(target, file.size, Ranges.span(0, file.size) if extents is None else extents, file.read)
+        write_file(
+            target, file.size, Ranges.span(0, file.size) if extents is None else extents, file.read, sync
+        )
 
 
 def copy_store(source: Path, target: Path) -> None:
-    for path in filter(Path.is_file, source.rglob("*")):
-        copy = target / path.relative_to(source)
-        with os_errors(target.parent, "write in it"):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-        copy_file(path, copy)
+    """As `stage` does."""
+    paths = filter(Path.is_file, source.rglob("*"))
+    transfers = [Transfer(path, target / path.relative_to(source), path.stat().st_size) for path in paths]
+    with os_errors(target.parent.parent, "write in it"):
+        for each in transfers:
+            each.target.parent.mkdir(parents=True, exist_ok=True)
+        copy_files(transfers)

@@ -71,7 +71,10 @@ class Costs:
         if "local" not in self._folders:
             return {}
         target = self._folders["local"] / "staged"
-        seconds = self._cold(self._source, extents, lambda: copy_file(self._source, target, extents))
+        # `stage` does not wait for the local disk either.
+        seconds = self._cold(
+            self._source, extents, lambda: copy_file(self._source, target, extents, sync=False)
+        )
         with os_errors(target, "remove it"):
             target.unlink()
         return {"stage": seconds}

@@ -9,7 +9,7 @@ from reshape_store import display
 from reshape_store.errors import Error, os_errors
 
 _COLOURS = {"cold": "#2a6fb0", "warm": "#e8a33d"}
-_READERS = {"objects": "object by object", "load": "rs.load", "store": "store", "julia": "JLD2.jl"}
+_READERS = {"objects": "object by object", "load": "rs.load", "store": "store", "julia": "JLD2.jl (all rows)"}
 
 
 def check_plot(path: Path) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 from reshape_store import display
 from reshape_store.fs.mounts import mount_of
 from reshape_store.latency.caches import OWN_CACHE
+from reshape_store.latency.julia import JuliaLoads
+from reshape_store.latency.replay import Replay
 from reshape_store.latency.running import Measurements
 from reshape_store.latency.trials import WARMTHS, Estimate, Trial, Warmth
 from reshape_store.latency.verdict import Action, Case, decide
@@ -22,8 +24,10 @@ _PERCENTILES = (50, 95, 99)
 def to_json(found: Measurements) -> dict[str, Any]:
     sample, local = found.sample, found.filesystems.get("local")
     trials = sorted(found.trials.items(), key=lambda item: _READERS.index(item[0][0]))
-    case = _case(found)
-    verdict = decide(case)
+    results = [_result(*key, warmth, trial, found) for key, trial in trials for warmth in WARMTHS]
+    if found.julia:
+        results += [dict.fromkeys(results[0]) | _julia_result(found.julia, each, found) for each in WARMTHS]
+    verdict = decide(_case(found))
     return {
         "host": socket.gethostname(),
         "time": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -37,13 +41,13 @@ def to_json(found: Measurements) -> dict[str, Any]:
             "sample_rows": len(sample.values),
             "sample_bytes": sample.values.nbytes,
         },
-        "results": [_result(*key, warmth, trial, found) for key, trial in trials for warmth in WARMTHS],
+        "results": results,
         "verdict": verdict
         | {
             "extrapolated": any(each.count < sample.variable.length for _, each in trials),
             "commands": _commands(verdict["action"], found),
         },
-        "notes": [*found.notes, *_notes(found, case)],
+        "notes": [*found.notes, *_notes(found)],
     }
 
 
@@ -74,23 +78,50 @@ def _result(reader: str, place: str, warmth: Warmth, trial: Trial, found: Measur
     }
 
 
+def _julia_result(julia: JuliaLoads, warmth: Warmth, found: Measurements) -> dict[str, Any]:
+    seconds = julia.times.cold if warmth == "cold" else julia.times.warm
+    return {
+        "reader": "julia",
+        "place": "shared",
+        "cache": warmth,
+        "extrapolated": False,
+        "rows_read": found.sample.variable.length,
+        "full_s": round(median(seconds), 6),
+        "runs_s": [round(each, 6) for each in seconds],
+    } | (
+        {"evicted": julia.evicted, "waiting_s": round(median(julia.times.waiting), 6)}
+        if warmth == "cold"
+        else {}
+    )
+
+
 def _case(found: Measurements) -> Case:
     def whole(reader: str, place: str) -> Estimate | None:
         trial = found.trials.get((reader, place))
         return trial.estimate(found.sample.variable.length, found.sample.size) if trial else None
 
     reader = "objects" if found.object_reader else "load"
-    today, is_replayed = whole(reader, "shared"), reader == "objects" and found.choice.format == "jld2"
+    today, nearby = whole(reader, "shared"), whole(reader, "local")
     assert today
+    name, is_replayed = (
+        found.object_reader or "rs.load",
+        reader == "objects" and found.choice.format == "jld2",
+    )
+    if is_replayed:
+        name = "JLD2.jl"
+        if found.julia and found.julia.name == found.sample.variable.path:
+            today, is_replayed = found.julia.times, False
+            own = median(today.warm)
+            nearby = nearby and Estimate([own + each for each in nearby.waiting], [own] * len(nearby.warm))
     stored, staged = whole("store", "shared"), whole("store", "local")
     if stored and staged:
         # A store has several files to open, and on a network even a warm read waits for that.
         stored = Estimate(stored.cold, list(map(min, stored.warm, staged.warm)))
     return Case(
-        "JLD2.jl" if is_replayed else found.object_reader or "rs.load",
+        name,
         "waiting" if is_replayed else "elapsed",
         today,
-        whole(reader, "local"),
+        nearby,
         stored,
         staged,
         found.costs,
@@ -129,7 +160,7 @@ def _commands(action: Action, found: Measurements) -> list[str]:
     return [f"reshape-store stage --convert {source}{select}{scratch}"]
 
 
-def _notes(found: Measurements, case: Case) -> list[str]:
+def _notes(found: Measurements) -> list[str]:
     variable, count, notes = found.sample.variable, len(found.sample.values), []
     if not (found.is_synthetic or found.choice.is_all):
         notes.append(f"Only {variable.path} was measured; --select names another variable.")
@@ -143,7 +174,11 @@ def _notes(found: Measurements, case: Case) -> list[str]:
             f"The object reader had time for {display.counted(objects.count, 'row')}, "
             "so its whole read is extrapolated (~)."
         )
-    if case.basis == "waiting":
+    if found.julia:
+        notes.append(
+            f"The julia lines are for JLD2.jl's load of all of {found.julia.name}, once it is compiled."
+        )
+    if found.object_reader == Replay.name:
         notes.append(
             "The object reader replays JLD2.jl's accesses and decodes nothing, so only its waiting counts."
         )

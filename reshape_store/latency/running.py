@@ -14,6 +14,7 @@ from reshape_store.latency.copies import copy_file, footprint, joined
 from reshape_store.latency.costs import STORE, Costs
 from reshape_store.latency.filesystems import Filesystem, probe_file, probe_folder
 from reshape_store.latency.h5py_reader import H5pyReader
+from reshape_store.latency.julia import JuliaLoads, time_julia
 from reshape_store.latency.readers import Loader, StoreReader
 from reshape_store.latency.replay import Replay
 from reshape_store.latency.sample import Sample, most_affordable, take_sample
@@ -37,7 +38,8 @@ _PREPARED = 0.25
 _OBJECT_READERS: dict[str, type[Replay | H5pyReader]] = {
     "jld2": Replay,
     "hdf5": H5pyReader,
-    "mat": H5pyReader,
+    "mat73": H5pyReader,
+    "jld": H5pyReader,
 }
 
 
@@ -50,6 +52,7 @@ class Measurements:
     choice: Choice
     sample: Sample
     object_reader: str | None = None
+    julia: JuliaLoads | None = None
     # By reader and place.
     trials: dict[tuple[str, str], Trial] = field(default_factory=dict)
     # Seconds for the whole variable: to "convert", to "stage" the source, and to "stage store".
@@ -64,8 +67,13 @@ def measure(
     source: Path | None,
     select: str | None,
     rows: int | None,
+    with_julia: bool,
 ) -> Measurements:
     choice = choose_variable(source, select) if source else None
+    if with_julia and not (
+        source and choice and choice.format == "jld2" and _device(source) == _device(shared)
+    ):
+        raise Error(f"--with-julia needs a --source that is a JLD2 file on the filesystem of {shared}")
     identity = identify(source) if source else None
     filesystems = _probe(space, shared, local, source)
     if source is None or choice is None:
@@ -81,8 +89,12 @@ def measure(
     space.reached(0.18)
     is_one = local is not None and _device(local) == _device(shared)
     found = Measurements(filesystems, is_one, identity is None, choice, sample)
-    contest = _Contest(space, found, most_bytes)
-    contest.run_rounds()
+    deadline = _SECONDS - space.elapsed
+    if with_julia:
+        settling = filesystems["shared"].settling
+        found.julia = time_julia(source, choice.variable, settling, lambda: space.reached(0.18))
+    deadline += space.elapsed  # Julia's time is extra.
+    _Contest(space, found, most_bytes).run_rounds(deadline)
     if identity and identify(source) != identity:
         raise Error(f"{source}: it changed while it was being read; try again once it is finished")
     return found
@@ -183,7 +195,7 @@ class _Contest:
             self._objects = None
             return None
 
-    def run_rounds(self) -> None:
+    def run_rounds(self, deadline: float) -> None:
         space, trials = self._space, list(self._found.trials.values())
         rounds, done, shown = _MOST_ROUNDS, 0, _PREPARED
         while done < rounds:
@@ -194,6 +206,6 @@ class _Contest:
                 space.reached(shown := shown + step)
                 trial.run_round(done)
             done += 1
-            more = int((_SECONDS - space.elapsed) / (space.elapsed - started))
+            more = int((deadline - space.elapsed) / (space.elapsed - started))
             rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, done + more))
         self._found.costs = self._costs.for_all_rows()

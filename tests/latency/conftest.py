@@ -1,0 +1,21 @@
+import pytest
+
+from reshape_store.latency import filesystems, running, trials
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """The same steps, with fewer repeats."""
+    monkeypatch.setattr(running, "_MOST_ROUNDS", 2)
+    monkeypatch.setattr(trials, "_MOST_ROWS", 5)
+    monkeypatch.setattr(filesystems, "_PROBE_SIZES", (1 << 20, 1 << 20))
+
+
+@pytest.fixture
+def places(tmp_path):
+    """An empty shared folder and an empty local one, which must stay so."""
+    folders = tmp_path / "shared", tmp_path / "local"
+    for folder in folders:
+        folder.mkdir()
+    yield folders
+    assert [list(folder.iterdir()) for folder in folders] == [[], []]
