@@ -15,7 +15,8 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Record, Table
 from reshape_store.columns.sinks import MemorySink
 from reshape_store.columns.summary import descendants
-from reshape_store.conversion.loading import in_memory
+from reshape_store.conversion.loading import load_store
+from reshape_store.conversion.options import Options
 from reshape_store.latency.sample import Sample
 from reshape_store.store.manifest import read_manifest
 from reshape_store.store.reading import open_store
@@ -58,22 +59,19 @@ class StoreReader:
 
     def first(self, path: Path, count: int) -> Job:
         def run() -> Any:
-            rows = _stored_rows(path)
-            return in_memory(rows) if count == len(rows) else [_touched(rows[row]) for row in range(count)]
+            store = open_store(read_manifest(path))
+            if count == len(self._sample.values):
+                return load_store(path, store, Options())[STORED]
+            return [_touched(store[STORED][row]) for row in range(count)]
 
         return Job(run, lambda read: are_first(read, self._sample))
 
     @contextmanager
     def singly(self, path: Path) -> Iterator[Callable[[int], Job]]:
-        rows, values = _stored_rows(path), self._sample.values
+        rows, values = open_store(read_manifest(path))[STORED], self._sample.values
         yield lambda row: Job(
             lambda: _touched(rows[row]), lambda read: fingerprint(read) == fingerprint(values[row])
         )
-
-
-def _stored_rows(path: Path) -> Column:
-    rows: Column = open_store(read_manifest(path))[STORED]
-    return rows
 
 
 def _touched(value: Any) -> Any:

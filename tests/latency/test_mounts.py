@@ -60,7 +60,7 @@ def test_an_evicted_file_is_fetched_again_even_if_it_is_mapped(slow):
 
 def test_pages_that_another_process_holds_are_not_called_evicted(tmp_path):
     (tmp_path / "data").write_bytes(bytes(1 << 16))
-    script = "import sys, numpy; held = numpy.memmap(sys.argv[1], mode='r'); print(held.sum(), flush=True); input()"
+    script = "import sys, numpy; held = numpy.memmap(sys.argv[1], mode='r'); input(f'{held.sum()}\\n')"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script, tmp_path / "data"], **pipes) as holder:
         holder.stdout.readline()
