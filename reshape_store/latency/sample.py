@@ -34,7 +34,10 @@ class Sample:
 
 
 def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int) -> Sample:
-    size = identify(file).size
+    size, reading = identify(file).size, _Watched.within(None)
+    # An index may lie all over the file, and fewer rows would not shorten it.
+    with variable.opened(file, reading):
+        opening = footprint(_ranges_read(reading), size).total
 
     def share(count: int) -> float:
         reading = _Watched.within(None)
@@ -43,7 +46,7 @@ def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int)
             built = variable.read(file, count, bounded(reading), reading)
         except TooLarge:
             return _GROWTH
-        read = footprint(_ranges_read(reading), size).total
+        read = footprint(_ranges_read(reading), size).total - opening
         return max(read / most_bytes, built.nbytes / most_bytes, reading.objects / _MOST_OBJECTS)
 
     with cache_of(file, Ranges.span(0, 0)) as cache:

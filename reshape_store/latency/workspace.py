@@ -94,7 +94,10 @@ def remove(path: Path) -> None:
 
 
 def _release(error: BaseException | None) -> None:
-    """The frames of a traceback would keep our files open."""
+    """The frames of a traceback would keep our files open, so only its text is kept."""
     while error:
-        traceback.clear_frames(error.__traceback__)
+        error.add_note("".join(["It was raised at:\n", *traceback.format_tb(error.__traceback__)]).rstrip())
+        link, error.__traceback__ = error.__traceback__, None
+        while link:
+            link.tb_next, link = None, link.tb_next
         error = error.__context__

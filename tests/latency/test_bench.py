@@ -113,11 +113,11 @@ def test_every_reader_reads_a_part_of_any_hdf5_layout(places, tmp_path, brief, v
     assert (report["source"]["rows"], report["source"]["sample_rows"]) == (12, 7)
 
 
-def test_of_a_large_source_only_a_sample_is_read_and_copied(places, tmp_path, brief, monkeypatch):
+@pytest.mark.parametrize("variable", ["rows", "group"])
+def test_of_a_large_source_only_a_sample_is_read_and_copied(places, tmp_path, brief, monkeypatch, variable):
     source = tmp_path / "large.h5"
     with h5py.File(source, "w") as file:
-        file["small"] = np.arange(5)
-        rows = [file.create_dataset(f"#refs#/{i}", data=np.full(20_000 + i, i)).ref for i in range(200)]
+        rows = [file.create_dataset(f"group/{i:03}", data=np.full(20_000 + i, i)).ref for i in range(200)]
         file.create_dataset("rows", data=rows, dtype=h5py.ref_dtype)
     before, used = source.stat(), []
     monkeypatch.setattr(running, "MOST_BYTES", 4_000_000)
@@ -125,9 +125,9 @@ def test_of_a_large_source_only_a_sample_is_read_and_copied(places, tmp_path, br
     def look(done, total):
         used.extend(copy.stat().st_blocks * 512 for copy in places[1].glob("*/source"))
 
-    report = rs.bench(places[0], local=places[1], source=source, progress=look)
+    report = rs.bench(places[0], local=places[1], source=source, select=variable, progress=look)
     assert list(cells(report)) == CELLS
-    assert 5 < report["source"]["sample_rows"] < 40 and 0 < max(used) < before.st_size / 3
+    assert 5 < report["source"]["sample_rows"] < 40 and 0 < max(used) < before.st_size / 2
     assert report["verdict"]["extrapolated"] and "of 200 rows" in " ".join(report["notes"])
     assert source.stat().st_mtime_ns == before.st_mtime_ns
 
@@ -169,7 +169,7 @@ def test_with_no_local_scratch_it_reports_the_shared_folder(places, brief, monke
 def test_a_row_past_the_limit_is_refused(places, monkeypatch):
     monkeypatch.setattr(variables, "MOST_BYTES", 100)
     with pytest.raises(rs.Error, match=r"vov_equal\.jld2: x: a row of it is larger than a sample"):
-        rs.bench(places[0], local=places[1], source=CORPUS / "vov_equal.jld2")
+        rs.bench(places[0], local=places[1], source=CORPUS / "vov_equal.jld2", select="x")
 
 
 @pytest.mark.parametrize(

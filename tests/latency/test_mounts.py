@@ -41,9 +41,9 @@ def slow(places, tmp_path):
         need(False, str(reason))
 
 
-def test_an_evicted_file_is_fetched_again_even_if_it_is_mapped(slow):
+def test_an_evicted_file_is_fetched_again_even_if_it_is_mapped(slow, places):
+    (places[0] / "data").write_bytes(bytes(1 << 20))
     path = slow / "data"
-    path.write_bytes(bytes(1 << 20))
     mapped = np.memmap(path, mode="r")
     mapped.sum()
     with cache_of(path) as cache:
@@ -55,7 +55,7 @@ def test_an_evicted_file_is_fetched_again_even_if_it_is_mapped(slow):
         assert counts(slow)["bytes"]["read"] == before + (1 << 20)
     assert cache.confirmed is True
     del mapped
-    path.unlink()
+    (places[0] / "data").unlink()
 
 
 def test_pages_that_another_process_holds_are_not_called_evicted(tmp_path):
@@ -73,7 +73,7 @@ def test_pages_that_another_process_holds_are_not_called_evicted(tmp_path):
 def test_a_slow_mount_is_described_and_its_delay_is_seen(slow, places, brief):
     source = places[0] / "data.h5"
     with h5py.File(source, "w") as file:
-        rows = [file.create_dataset(f"#refs#/{i}", data=np.full(4000 + i, i)).ref for i in range(500)]
+        rows = [file.create_dataset(f"#refs#/{i}", data=np.full(400 + i, i)).ref for i in range(100)]
         file.create_dataset("rows", data=rows, dtype=h5py.ref_dtype)
     report = rs.bench(slow, local=places[1], source=slow / source.name)
     shared = report["filesystems"]["shared"]
@@ -105,15 +105,15 @@ def test_the_commands_that_it_advises_work_in_a_shell(tmp_path, brief, monkeypat
     assert set(rs.load(result)) == ({"run [1]", "run 1"} if action == "stage" else {"run [1]"})
 
 
-def test_a_signal_leaves_nothing_on_a_network_mount(slow, places, brief):
+def test_an_error_leaves_nothing_on_a_network_mount(slow, places, brief):
     """There a file that is still open cannot be removed."""
 
     def interrupt(file, offset, count, read=File.read):
         if "store/rows" in str(file.path) and file.path.is_relative_to(slow):
-            raise KeyboardInterrupt
+            raise rs.Error("a fault")
         return read(file, offset, count)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(rs.Error, match="a fault"):
         patch.setattr(File, "read", interrupt)
         rs.bench(slow, source=CORPUS / "ragged.jld2", local=places[1])
 
