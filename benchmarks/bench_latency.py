@@ -16,16 +16,23 @@ _AGREEMENT = 1.5
 def measure(bench: Bench) -> None:
     if not shutil.which("fio"):
         raise Unavailable("needs fio")
-    backing = bench.work / "backing"
-    backing.mkdir()
-    _timed_bench("local disk", backing, bench.work)
+    _timed_bench("a local disk", bench.work, bench.work)
     for delay in (2, 10):
-        with slow_mount(backing, bench.work / "mount", delay) as mount:
-            ours = _timed_bench(f"slowfs at {delay} ms", mount, bench.work)
-            peers = {"the delay": delay / 1e3, "fio": _fio(backing, mount)}
-        for name, peer in peers.items():
-            what = f"small read at {delay} ms, the slower of bench and {name} against the other"
-            at_most(what, max(ours, peer), min(ours, peer), _AGREEMENT)
+        _on_slowfs(bench.work, delay)
+
+
+def _on_slowfs(work: Path, delay: int) -> None:
+    backing = work / f"backing {delay}"
+    backing.mkdir()
+    with slow_mount(backing, work / "mount", delay) as mount:
+        ours = _timed_bench(f"slowfs at {delay} ms", mount, work)
+        peers = {"the delay": delay / 1e3, "fio": _fio(backing, mount)}
+    for name, peer in peers.items():
+        # It must be neither too slow nor too quick.
+        (slower, high), (quicker, low) = sorted(
+            {"bench": ours, name: peer}.items(), key=lambda each: -each[1]
+        )
+        at_most(f"small read at {delay} ms, {slower} against {quicker}", high, low, _AGREEMENT)
 
 
 def _timed_bench(where: str, folder: Path, local: Path) -> float:

@@ -10,12 +10,12 @@ from reshape_store.columns.ranges import Ranges
 from reshape_store.latency.copies import write_file
 
 VARIABLE = "rows"
-USUAL_ROWS = 4000
+USUAL_ROWS = 1000
 MOST_ROWS = 1_000_000
 
-# More rows are shorter ones, so that the file stays small.
-_VALUES = 4_000_000
-_LONGEST_MEAN = 1000
+# Rows are long, or h5py's time for each would hide the filesystem's. Many rows are shorter, to bound the file.
+_VALUES = 6_000_000
+_LONGEST_MEAN = 6000
 
 
 def write_synthetic(path: Path, rows: int, on_share: Callable[[float], None]) -> None:

@@ -131,6 +131,11 @@ def _cause(case: Case) -> str:
     cold, warm, waiting = (display.duration(median(each)) for each in (today.cold, today.warm, today.waiting))
     if case.basis == "waiting":
         return f"A cold read, made as {case.reader} makes it, waits {waiting} for the filesystem."
+    if median(today.waiting) < _LEAST_SAVING * median(today.cold):
+        return (
+            f"A cold read with {case.reader} takes {cold}, and one from the cache {warm}: "
+            "the time goes to the reader's own work, not to the filesystem."
+        )
     return (
         f"A cold read with {case.reader} takes {cold}: about {waiting} of waiting for the filesystem, "
         f"and {warm} that a read from the cache takes too."

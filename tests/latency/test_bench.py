@@ -167,7 +167,7 @@ def test_with_no_local_scratch_it_reports_the_shared_folder(places, brief, monke
 
 
 def test_a_row_past_the_limit_is_refused(places, monkeypatch):
-    monkeypatch.setattr(variables, "MOST_BYTES", 100)
+    monkeypatch.setattr(variables, "MOST_BYTES", 10)
     with pytest.raises(rs.Error, match=r"vov_equal\.jld2: x: a row of it is larger than a sample"):
         rs.bench(places[0], local=places[1], source=CORPUS / "vov_equal.jld2", select="x")
 

@@ -32,7 +32,6 @@ def test_bytes_that_do_not_give_the_values_are_not_accepted():
     path = CORPUS / "vov_equal.jld2"
     job = replay_of(path).first(path, 100)
     read = job.run()
-    row = max(range(len(read)), key=lambda at: (len(read[at]) == 800, at))
-    assert not job.is_right([*read[:row], read[row][::-1], *read[row + 1 :]])
+    assert not job.is_right([*read[:-1], read[-1][::-1]])
     assert not job.is_right(read[:-1])
     assert job.is_right(read)
