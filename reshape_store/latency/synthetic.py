@@ -13,7 +13,7 @@ VARIABLE = "rows"
 USUAL_ROWS = 1000
 MOST_ROWS = 1_000_000
 
-# Rows are long, or h5py's time for each would hide the filesystem's. Many rows are shorter, to bound the file.
+# Rows are long, or the time that h5py takes for each would hide the waiting. Many rows must be shorter.
 _VALUES = 6_000_000
 _LONGEST_MEAN = 6000
 

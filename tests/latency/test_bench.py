@@ -18,7 +18,8 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from reshape_store.latency import readers, running, variables
+from reshape_store.fs.files import File
+from reshape_store.latency import caches, julia, readers, running, variables
 from tests.support import COMMAND, CORPUS, ROOT, run
 
 CELLS = list(itertools.product(("objects", "load", "store"), ("shared", "local"), ("cold", "warm")))
@@ -224,3 +225,36 @@ def test_a_signal_leaves_nothing_behind(places, caller, number, awaited, status)
         process.send_signal(number)
         assert process.communicate() == (b"", b"")
     assert process.returncode == status
+
+
+def test_julias_loads_alternate_cold_and_warm_and_decide_the_verdict(places, tmp_path, brief, monkeypatch):
+    source = shutil.copy(CORPUS / "vov_equal.jld2", tmp_path)
+
+    def stand_in(path, variable, before, repeats):
+        """It takes 9 s if the file is not in the cache, else 7 s."""
+        assert variable == "x"
+        seconds = []
+        for _ in range(repeats):
+            before()
+            seconds.append(7 if caches._is_cached(File(path), None) else 9)
+            path.read_bytes()
+        return seconds
+
+    monkeypatch.setattr(julia, "time_jld2_load", stand_in)
+    report = rs.bench(places[0], local=places[1], source=source, select="x", with_julia=True)
+    assert [cells(report)["julia", "shared", cache]["full_s"] for cache in ("cold", "warm")] == [9, 7]
+    verdict = report["verdict"]
+    assert (verdict["action"], verdict["basis"], verdict["cold_s"], verdict["waiting_s"]) == (
+        "convert",
+        "elapsed",
+        9,
+        2,
+    )
+
+
+def test_without_julia_it_says_what_is_missing(places, tmp_path, brief, monkeypatch):
+    monkeypatch.setenv("PYTHON_JULIACALL_EXE", str(tmp_path / "absent"))
+    with pytest.raises(rs.Error, match="--with-julia needs"):
+        rs.bench(
+            places[0], local=places[1], source=shutil.copy(CORPUS / "ragged.jld2", tmp_path), with_julia=True
+        )
