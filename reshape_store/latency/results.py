@@ -55,8 +55,7 @@ def _result(reader: str, place: str, warmth: Warmth, trial: Trial, found: Measur
     count, times, is_cold = len(found.sample.values), trial.times[warmth], warmth == "cold"
     estimate = trial.estimate(count, found.sample.extents.total)
     seconds = estimate.cold if is_cold else estimate.warm
-    # The CPU's time grows with the rows as a warm read's does.
-    growth = median(estimate.warm) / median(run.seconds for run in trial.times["warm"].whole)
+    cpu = trial.estimate(count, found.sample.extents.total, "cpu")
     calls = [run.nfs_reads for run in times.whole if run.nfs_reads is not None]
     return {
         "reader": reader,
@@ -67,9 +66,9 @@ def _result(reader: str, place: str, warmth: Warmth, trial: Trial, found: Measur
         "rows_read": trial.count,
         "full_s": round(median(seconds), 6),
         "runs_s": [round(each, 6) for each in seconds],
-        "cpu_s": round(median(run.cpu for run in times.whole) * growth, 6),
+        "cpu_s": round(median(cpu.cold if is_cold else cpu.warm), 6),
         "waiting_s": round(median(estimate.waiting), 6) if is_cold else None,
-        "first_row_s": round(median(times.first), 6),
+        "first_row_s": round(median(run.seconds for run in times.first), 6),
         "nfs_reads": sum(calls) if calls else None,
         "random_rows": len(times.rows) or None,
     } | {

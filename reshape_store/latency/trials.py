@@ -27,13 +27,13 @@ _ROW_SECONDS = 0.8
 class Run(NamedTuple):
     seconds: float
     cpu: float
-    nfs_reads: int | None
+    nfs_reads: int | None = None
 
 
 @dataclass
 class Times:
     # Opening and reading the first row, which is the part that does not grow with the rows.
-    first: list[float] = field(default_factory=list)
+    first: list[Run] = field(default_factory=list)
     whole: list[Run] = field(default_factory=list)
     rows: list[float] = field(default_factory=list)
 
@@ -66,15 +66,15 @@ class Trial:
 
         def counted() -> Run:
             before = nfs_reads(point)
-            seconds, cpu = self._timed(whole)
+            run = self._timed(whole)
             cache.settle()
             after = nfs_reads(point)
-            return Run(seconds, cpu, None if before is None or after is None else after - before)
+            return run if before is None or after is None else run._replace(nfs_reads=after - before)
 
         with cache_of(self.path, self.extents, self.filesystem.settling) as cache:
             cache.evict()
-            cold.first.append(self._timed(first)[0])
-            warm.first.append(self._timed(first)[0])
+            cold.first.append(self._timed(first))
+            warm.first.append(self._timed(first))
             cache.evict()
             cold.whole.append(counted())
             warm.whole.append(counted())
@@ -93,29 +93,31 @@ class Trial:
                 ready = job(row)
                 if warmth == "cold":
                     cache.evict()
-                self.times[warmth].rows.append(self._timed(ready)[0])
+                self.times[warmth].rows.append(self._timed(ready).seconds)
                 done.append(row)
                 if time.monotonic() > deadline:
                     break
             rows = done
 
-    def _timed(self, job: Job) -> tuple[float, float]:
+    def _timed(self, job: Job) -> Run:
         cpu, started = time.process_time(), time.perf_counter()
         values = job.run()
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
         if not job.is_right(values):
             raise Error(f"{self.path}: two reads of it gave different values, so no time is reported")
-        return seconds, cpu
+        return Run(seconds, cpu)
 
-    def estimate(self, rows: int, within: int) -> Estimate:
+    def estimate(self, rows: int, within: int, clock: Literal["seconds", "cpu"] = "seconds") -> Estimate:
         """For that many rows, which lie within that many bytes of the source.
 
         Scattered rows soon share their blocks, so the waiting grows no further than the bytes can.
         """
-        cold, warm = ([run.seconds for run in self.times[each].whole] for each in WARMTHS)
+        cold, warm = ([getattr(run, clock) for run in self.times[each].whole] for each in WARMTHS)
         if rows == self.count:
             return Estimate(cold, warm)
-        first_cold, first_warm = (statistics.median(self.times[each].first) for each in WARMTHS)
+        first_cold, first_warm = (
+            statistics.median(getattr(run, clock) for run in self.times[each].first) for each in WARMTHS
+        )
         factor = rows / self.count
         blocks = factor if self.extents is None else max(1, min(factor, within / self.extents.total))
         waited = functools.partial(scaled, first_cold - first_warm, factor=blocks, count=self.count)

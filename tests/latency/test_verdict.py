@@ -63,7 +63,8 @@ def test_extrapolation_scales_neither_the_opening_nor_the_waiting_past_the_files
     trial = Trial(None, None, None, 101, Ranges.span(0, 1000))
     # Opening takes 1 s warm and 2 s cold; a further row 10 ms warm and 30 ms cold.
     for cache, first, whole in (("warm", 1, 2), ("cold", 2, 5)):
-        trial.times[cache].first.append(first)
-        trial.times[cache].whole.append(Run(whole, 0, None))
+        trial.times[cache].first.append(Run(first, first / 10))
+        trial.times[cache].whole.append(Run(whole, whole / 10))
     assert trial.estimate(1010, 10**9) == ([pytest.approx(2 + 1009 * 0.03)], [pytest.approx(1 + 1009 * 0.01)])
     assert trial.estimate(1010, 1000).waiting == [pytest.approx(3)]
+    assert trial.estimate(1010, 1000, "cpu").waiting == [pytest.approx(0.3)]
