@@ -58,6 +58,8 @@ class H5pyReader:
         found = file[self._variable.path]
         if self._names:
             return [_value(file, found[name]) for name in self._names[:count]]
+        if not isinstance(found, h5py.Dataset):
+            raise TypeError("its rows are spread over a group")
         if self._is_flattened(found):
             rows = found[: -(-count // math.prod(found.shape[1:]))].reshape(-1)[:count]
         else:
@@ -82,7 +84,10 @@ def _value(file: Any, item: Any) -> Any:
         case h5py.Reference():
             return _value(file, file[item]) if item else None
         case h5py.Dataset():
-            return _value(file, item[()])
+            values = item[()]
+            # In place of an empty array, MATLAB stores its shape.
+            is_empty = getattr(values, "dtype", None) == np.uint64 and "MATLAB_empty" in item.attrs
+            return None if is_empty else _value(file, values)
         case h5py.Group():
             return {name: _value(file, member) for name, member in item.items()}
         case np.ndarray() | np.void() if item.dtype.hasobject:

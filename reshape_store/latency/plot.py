@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import os
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,8 @@ def check_plot(path: Path) -> None:
     """Refuse before the minute of measuring, not after."""
     if path.suffix.lower() not in (".png", ".svg"):
         raise Error(f"{path}: a plot's name must end in .png or .svg")
-    if not path.parent.is_dir() or path.is_dir():
-        raise Error(
-            f"{path}: cannot write it: {'it is a folder' if path.is_dir() else 'its folder is missing'}"
-        )
+    if not os.access(path if os.path.lexists(path) else path.parent, os.W_OK) or path.is_dir():
+        raise Error(f"{path}: cannot write it: it is a folder, or its folder is missing or read-only")
     if not importlib.util.find_spec("matplotlib"):
         raise Error("a plot needs matplotlib; in the project's folder, run: pip install '.[plot]'")
 

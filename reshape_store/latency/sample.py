@@ -10,6 +10,7 @@ import numpy as np
 from reshape_store.columns.column import Column
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.sinks import MemorySink
+from reshape_store.errors import Error
 from reshape_store.fs.files import File
 from reshape_store.fs.identity import identify
 from reshape_store.latency.caches import cache_of
@@ -53,6 +54,8 @@ def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int)
         count = most_affordable(min(variable.length, most_rows), _LOAD_SECONDS, share)
     reading = _Watched.within(None)
     values = variable.read(file, count, MemorySink(), reading)
+    if len(reading.files) > 1:
+        raise Error(f"{file}: {variable.path}: its data lies in {reading.files[1].path}; measure that file")
     return Sample(file, size, variable, values, footprint(_ranges_read(reading), size))
 
 

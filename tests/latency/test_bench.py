@@ -258,3 +258,33 @@ def test_without_julia_it_says_what_is_missing(places, tmp_path, brief, monkeypa
         rs.bench(
             places[0], local=places[1], source=shutil.copy(CORPUS / "ragged.jld2", tmp_path), with_julia=True
         )
+
+
+@pytest.mark.parametrize(("variable", "has_object_reader"), [("cells", True), ("structs", False)])
+def test_matlabs_cells_have_an_object_reader_and_its_structs_a_note(
+    places, tmp_path, brief, variable, has_object_reader
+):
+    with h5py.File(tmp_path / "data.mat", "w", userblock_size=512) as file:
+        rows = [file.create_dataset(f"#refs#/{i}", data=np.ones((1, i + 1))) for i in range(3)]
+        rows.append(file.create_dataset("#refs#/empty", data=np.zeros(2, np.uint64)))
+        rows[-1].attrs["MATLAB_empty"] = np.uint8(1)
+        for name in ("cells", "structs/field"):
+            file.create_dataset(name, data=[[row.ref] for row in rows], dtype=h5py.ref_dtype)
+        for item, kind in [
+            *((row, "double") for row in rows),
+            (file["cells"], "cell"),
+            (file["structs"], "struct"),
+        ]:
+            item.attrs["MATLAB_class"] = np.bytes_(kind)
+    with (tmp_path / "data.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    report = rs.bench(places[0], local=places[1], source=tmp_path / "data.mat", select=variable)
+    assert (("objects", "shared", "cold") in cells(report)) == has_object_reader
+    assert any("rs.load stands in" in note for note in report["notes"]) != has_object_reader
+
+
+def test_data_in_another_file_is_refused(places, tmp_path, brief):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(9), external=[(str(tmp_path / "x.raw"), 0, 72)])
+    with pytest.raises(rs.Error, match=r"data\.h5: x: its data lies in .*x\.raw"):
+        rs.bench(places[0], local=places[1], source=tmp_path / "data.h5")
