@@ -181,6 +181,11 @@ def _notes(found: Measurements) -> list[str]:
         notes.append(
             "The object reader replays JLD2.jl's accesses and decodes nothing, so only its waiting counts."
         )
+    if found.is_synthetic:
+        notes.append(
+            "The object reader is h5py. JLD2.jl takes far less time for each object, so for Julia "
+            "give your own file as --source."
+        )
     if not found.filesystems["shared"].private:
         notes.append("The shared folder cannot be written, so no store was measured there.")
     for place, filesystem in found.filesystems.items():

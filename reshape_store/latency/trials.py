@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
 
     @property
     def waiting(self) -> list[float]:
-        return [max(0, cold - warm) for cold, warm in zip(self.cold, self.warm)]
+        return [max(0, cold - statistics.median(self.warm)) for cold in self.cold]
 
 
 @dataclass
