@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reshape_store.api.analyzing import analyze
+    from reshape_store.api.benchmarking import bench
     from reshape_store.api.converting import convert
     from reshape_store.api.reading import load, open
     from reshape_store.api.saving import save
@@ -16,12 +17,13 @@ if TYPE_CHECKING:
     from reshape_store.columns.python import to_python
     from reshape_store.errors import Error
 
-__all__ = ["Error", "analyze", "convert", "load", "open", "save", "stage", "to_python", "verify"]
+__all__ = ["Error", "analyze", "bench", "convert", "load", "open", "save", "stage", "to_python", "verify"]
 
 # On a cluster Python's own modules come over the network, so each is imported when first used.
 _HOMES = {
     "Error": "errors",
     "analyze": "api.analyzing",
+    "bench": "api.benchmarking",
     "convert": "api.converting",
     "load": "api.reading",
     "open": "api.reading",

@@ -30,6 +30,14 @@ def size(count: float) -> str:
     return f"{count:.3g} TB" if count < 999.5 else f"{count:,.0f} TB"
 
 
+def duration(seconds: float) -> str:
+    """To three digits, or two below a microsecond."""
+    for unit, scale, limit in (("µs", 1e-6, 999.5), ("ms", 1e-3, 999.5), ("s", 1, 999.5), ("min", 60, 179.5)):
+        if seconds / scale < limit:
+            return f"{round(seconds / scale, 2):.3g} {unit}"
+    return f"{seconds / 3600:,.1f} h"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
-from reshape_store.cli import analyze, julia, prologue, staging, stores
+from reshape_store.cli import analyze, bench, julia, prologue, staging, stores
 from reshape_store.errors import Error
 from reshape_store.fs.limits import spare_address_space
 
@@ -40,7 +40,7 @@ def commands(context: click.Context, traceback: bool) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for _command in (analyze.analyze, stores.convert, stores.info, stores.verify, julia.julia_path):
+for _command in (analyze.analyze, bench.bench, stores.convert, stores.info, stores.verify, julia.julia_path):
     commands.add_command(_command)
 for _command in (*staging.COMMANDS, *prologue.COMMANDS):
     commands.add_command(_command)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from reshape_store import display
+from reshape_store.columns.ranges import Indices, Ranges
 from reshape_store.errors import Error, Expanding, Refused
 from reshape_store.fs.files import File
 from reshape_store.fs.limits import cpus, memory_limit
@@ -59,6 +60,9 @@ class Reading:
     # Warnings about what a source leaves out.
     notes: list[str] = field(default_factory=list)
     on_open: Callable[[File], None] | None = None
+    # For `bench`: told of the ranges that a decoder needs; and of the objects, with those that hold them.
+    on_bytes: Callable[[Ranges], None] | None = None
+    on_objects: Callable[[Indices, Indices], None] | None = None
     _spent: int = 0
     _steps: float = 0
 

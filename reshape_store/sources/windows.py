@@ -54,7 +54,7 @@ class Windows:
     def read(self, offset: int, count: int) -> bytes:
         """One small range."""
         for window in self._around(offset, offset + count):
-            if window.is_whole and count >= 0:
+            if window.is_whole and count >= 0 and not self._reading.on_bytes:
                 return window.data[offset - window.low :][:count].tobytes()
         if not 0 <= offset <= offset + count <= self.size:
             raise _outside(offset)
@@ -76,6 +76,8 @@ class Windows:
         If the file must be read, so are `ahead` more bytes after each run of ranges.
         """
         self.check(ranges)
+        if self._reading.on_bytes:
+            self._reading.on_bytes(ranges)
         low, high = int(ranges.starts.min()), int(ranges.stops.max())
         if found := self._find(ranges, low, high):
             return found

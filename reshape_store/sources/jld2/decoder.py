@@ -57,6 +57,8 @@ class Decoder:
         if kind.dtype is not None:
             return Dense(cells.numbers(), source_type=name)
         if family == "reference":
+            if self.reading.on_objects:
+                self.reading.on_objects(cells.view("<i8"), cells.trail.ancestors)
             column = self.references(cells.view("<i8"), cells.trail)
             return column if kind is REFERENCE else named(column, name)
         if family == "long text":
