@@ -1,0 +1,1 @@
+"""Graphs as interleaved source and target ids."""

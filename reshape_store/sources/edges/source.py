@@ -1,0 +1,107 @@
+"""Check every id of an edge file, and offer the graph as rows."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from reshape_store import display
+from reshape_store.columns.streams import Stream
+from reshape_store.errors import Error
+from reshape_store.fs.files import File
+from reshape_store.sources.batching import ahead
+from reshape_store.sources.edges.sorting import MOST_NODES, PLACES, TARGETS, Sorter
+from reshape_store.sources.raw import Numbers
+from reshape_store.sources.reading import MOST_EXPANSION, Reading
+from reshape_store.sources.source import Members
+from reshape_store.sources.stated import Stated
+
+# Every node costs an offset in each of the two variables, whether or not it has an edge.
+_NODE_BYTES = 16
+_FREE_NODES = 1 << 24
+_FREE_STATED_NODES = 1 << 32
+_INT32_MAX = 2**31 - 1
+
+
+class _Survey(NamedTuple):
+    least: int
+    most: int
+    bad: int
+    first_bad: int
+
+
+class EdgeSource:
+    format = "edges"
+
+    def __init__(self, file: File, stated: Stated, reading: Reading) -> None:
+        self._stated = stated
+        self._reading = reading
+        self._numbers = Numbers(file, stated.dtype, 2, "edge")
+        self._base = int(stated.one_based)
+        self._ids = self._checked_ids()
+        self._nodes = stated.nodes or self._ids.most + 1 - self._base
+        free = _FREE_STATED_NODES if stated.nodes else _FREE_NODES
+        most = min(MOST_NODES, free + MOST_EXPANSION * file.size // _NODE_BYTES)
+        if self._nodes > most:
+            raise Error(
+                f"{file.path}: {self._nodes:,} nodes for {display.counted(self._numbers.rows, 'edge')} "
+                f"is past the limit of {most:,}; the largest id is {self._ids.most:,}. Check --dtype, "
+                "and state --nodes or number the nodes without gaps"
+            )
+        self._sorter = Sorter(self._numbers, self._base, self._nodes, reading)
+
+    def root(self) -> Members:
+        return Members("group", ["neighbors", "edge_ids"], lambda at: self._rows((TARGETS, PLACES)[at]))
+
+    def _rows(self, field: int) -> Stream:
+        edges, size = self._numbers.rows, self._numbers.dtype.itemsize
+        if field == TARGETS:
+            self._reading.hints["strided"] = {
+                "cause": "interleaved",
+                "stride_bytes": 2 * size,
+                "read_per_useful_byte": 2,
+            }
+            self._reading.hints["graph"] = {
+                "edges": edges,
+                "nodes": self._nodes,
+                "least_id": self._ids.least,
+                "largest_id": self._ids.most,
+            }
+            if edges > _INT32_MAX:
+                self._reading.hints["int32-overflow"] = {"edges": edges}
+        return Stream(self._nodes, partial(self._sorter.rows, field))
+
+    def _checked_ids(self) -> _Survey:
+        edges, step = self._numbers.rows, max(1, self._reading.batch // (2 * self._numbers.dtype.itemsize))
+        jobs = (partial(self._survey, at, min(at + step, edges)) for at in range(0, edges, step))
+        least, most, bad, first_bad = zip(*ahead(jobs, self._reading.threads))
+        whole = _Survey(min(least), max(most), sum(bad), min(first_bad))
+        if whole.bad:
+            raise Error(f"{self._numbers.file.path}: {self._fault(whole)}")
+        return whole
+
+    def _survey(self, start: int, stop: int) -> _Survey:
+        ids = self._numbers.read(2 * start, 2 * stop)
+        least, most = int(ids.min()), int(ids.max())
+        end = self._base + self._stated.nodes if self._stated.nodes else most + 1
+        if self._base <= least and most < end:
+            return _Survey(least, most, 0, self._numbers.rows)
+        outside = (ids < self._base) | (ids >= end)
+        bad = outside[0::2] | outside[1::2]
+        return _Survey(least, most, int(np.count_nonzero(bad)), start + int(bad.argmax()))
+
+    def _fault(self, ids: _Survey) -> str:
+        nodes, at = self._stated.nodes, ids.first_bad
+        source, target = self._numbers.read(2 * at, 2 * at + 2).tolist()
+        wrong = f"outside {self._base} to {nodes - 1 + self._base:,}" if nodes else f"below {self._base}"
+        advice = ""
+        if not self._base and ids.least >= 1 and ids.most == nodes:
+            advice = "; if they count from 1, add --one-based"
+        elif self._base and ids.least == 0:
+            advice = "; if they count from 0, leave out --one-based"
+        return (
+            f"{ids.bad:,} of its {display.counted(self._numbers.rows, 'edge')} "
+            f"{'has' if ids.bad == 1 else 'have'} an id {wrong}. The first is edge {at:,} "
+            f"(from 0; at byte {2 * at * self._numbers.dtype.itemsize:,}): {source} -> {target}. "
+            f"Its ids run from {ids.least:,} to {ids.most:,}{advice}"
+        )

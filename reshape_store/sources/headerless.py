@@ -1,0 +1,32 @@
+"""Open the formats that have no signature: as the user states, or LibSVM by the look of its lines."""
+
+from reshape_store.errors import Error
+from reshape_store.fs.files import File
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Source
+from reshape_store.sources.stated import Stated
+
+
+def open_stated(file: File, stated: Stated, reading: Reading) -> Source:
+    if not file.size:
+        raise Error(f"{file.path}: the file is empty")
+    if stated.format == "raw":
+        from reshape_store.sources.raw import RawSource
+
+        return RawSource(file, stated, reading)
+    if stated.format == "edges":
+        from reshape_store.sources.edges.source import EdgeSource
+
+        return EdgeSource(file, stated, reading)
+    from reshape_store.sources.libsvm.source import LibsvmSource
+
+    return LibsvmSource(file, stated, reading)
+
+
+def open_if_libsvm(file: File, stated: Stated, reading: Reading) -> Source | None:
+    from reshape_store.sources.libsvm.source import LibsvmSource, looks_like_libsvm
+
+    if not looks_like_libsvm(file, reading):
+        return None
+    stated.check(LibsvmSource.format, f"{file.path}: ")
+    return LibsvmSource(file, stated, reading)

@@ -1,0 +1,1 @@
+"""LibSVM text: a label and `index:value` pairs on each line."""

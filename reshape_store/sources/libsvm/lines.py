@@ -1,0 +1,163 @@
+"""Parse a block of whole lines: `label[:weight] [qid:n] index:value ...`."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ranges import Indices, offsets_of
+from reshape_store.columns.sparse import Sparse
+from reshape_store.sources.libsvm.numerals import LONGEST, Flags, floats, integers
+
+_COMMENT = re.compile(rb"#[^\n]*")
+_MARGIN = b" " * LONGEST
+_SHOWN = 40
+
+
+class BadToken(Exception):
+    """Has the line's number within its block, from 0, and the cause."""
+
+
+def cleaned(text: bytes) -> bytes:
+    """The same lines with no comments, and with only spaces and line feeds between tokens."""
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"#" in text:
+        text = _COMMENT.sub(b"", text)
+    return text.replace(b"\t", b" ")
+
+
+class Lines:
+    def __init__(self, block: bytes) -> None:
+        self._text = text = np.frombuffer(b"".join([_MARGIN, cleaned(block), b"\n    "]), np.uint8)
+        is_gap = text == ord("\n")
+        self._line_ends = np.flatnonzero(is_gap)
+        is_gap |= text == ord(" ")
+        edges = np.flatnonzero(is_gap[1:] != is_gap[:-1])
+        self._starts, self._stops = edges[0::2] + 1, edges[1::2] + 1
+        bounds = np.append(0, np.searchsorted(self._starts, self._line_ends))
+        counts = np.diff(bounds)
+        # For each row, that is each line with a token: its first token, and how many it has.
+        self._labels, self._counts = bounds[:-1][counts > 0], counts[counts > 0]
+        self._has_qid = self._counts > 1
+        seconds = self._starts.take(self._labels + 1, mode="clip")
+        for at, letter in enumerate(b"qid:"):
+            self._has_qid &= text.take(seconds + at) == letter
+        self._colons = np.append(np.flatnonzero(text == ord(":")), len(text))
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    @property
+    def line_feeds(self) -> int:
+        return len(self._line_ends) - 1
+
+    def heads(self) -> dict[str, NDArray[Any]]:
+        """The labels; and the weights and query ids, if the first row has them."""
+        tokens = self._labels
+        starts, colons, stops = self._split(tokens)
+        labels, valid = floats(self._text, starts, colons)
+        self._require(
+            valid, tokens, "is not a label; a line is `label index:value ...` with one number first"
+        )
+        found: dict[str, NDArray[Any]] = {"labels": labels}
+        weighted = colons < stops
+        for name, has in (("a weight", weighted), ("a qid", self._has_qid)):
+            self._require(has == has[:1], tokens, unlike_cause(name, not has[:1].all()))
+        if weighted.any():
+            found["weights"], valid = floats(self._text, colons + 1, stops)
+            self._require(valid, tokens, "has a weight that is not a number")
+        if self._has_qid.any():
+            found["qid"], valid = integers(self._text, self._starts[tokens + 1] + 4, self._stops[tokens + 1])
+            self._require(valid, tokens + 1, "has a qid that is not a whole number from 0")
+        return found
+
+    def fault_in_first_row(self, cause: str) -> BadToken:
+        return self._fault(self._labels[0], cause)
+
+    def largest_last_index(self) -> int:
+        """The largest index of all, if each row's are in order."""
+        starts, colons, _ = self._split((self._labels + self._counts - 1)[self._counts > 1 + self._has_qid])
+        indices, valid = integers(self._text, starts, colons)
+        return int(indices[valid].max(initial=-1))
+
+    def features(self, base: int, width: int, fixed: bool, dtype: np.dtype[Any]) -> Sparse:
+        """At least `width` columns, and no more if that is `fixed`."""
+        is_entry = np.ones(len(self._starts), bool)
+        is_entry[self._labels] = is_entry[self._labels[self._has_qid] + 1] = False
+        tokens = np.flatnonzero(is_entry)
+        indptr = offsets_of(self._counts - 1 - self._has_qid)
+        starts, colons, stops = self._split_entries(tokens)
+        indices, valid = integers(self._text, starts, colons)
+        values, are_numbers = floats(self._text, np.minimum(colons + 1, stops), stops)
+        self._require(valid & are_numbers, tokens, "is not `index:value`, a whole number from 0 and a number")
+        if base:
+            self._require(indices > 0, tokens, "has the index 0; leave out --one-based")
+            indices -= 1
+        index_dtype, most = (np.int32, 2**31 - 1) if width < 2**31 else (np.int64, 2**63 - 1)
+        most = width if fixed else most
+        self._require(indices < most, tokens, lambda at: _too_wide(int(indices[at]), most, base, fixed))
+        if values.dtype != dtype:
+            with np.errstate(over="ignore"):
+                values, exact = values.astype(dtype), values
+            self._require(np.isinf(values) == np.isinf(exact), tokens, f"has a value too large for {dtype}")
+        if not _rising(indices, indptr).all():
+            order = np.lexsort((indices, np.repeat(np.arange(len(self)), np.diff(indptr))))
+            indices, values, tokens = indices[order], values[order], tokens[order]
+            # SciPy would add the two values, and XGBoost would keep one.
+            self._require(_rising(indices, indptr), tokens, "repeats an index of its line")
+        shape = (len(self), max(width, int(indices.max(initial=-1)) + 1))
+        return Sparse(indptr, Dense(indices.astype(index_dtype)), Dense(values), shape)
+
+    def _split(self, tokens: Indices) -> tuple[Indices, Indices, Indices]:
+        """Each token's start, first colon and stop. Where it has no colon, that is at its stop."""
+        starts, stops = self._starts[tokens], self._stops[tokens]
+        return starts, np.minimum(self._colons[np.searchsorted(self._colons, starts)], stops), stops
+
+    def _split_entries(self, tokens: Indices) -> tuple[Indices, Indices, Indices]:
+        """The same with no search, as long as each has one colon."""
+        heads = np.concatenate([self._labels, self._labels[self._has_qid] + 1])
+        _, in_heads, ends = self._split(heads)
+        taken = np.searchsorted(self._colons, in_heads[in_heads < ends])
+        colons, starts, stops = np.delete(self._colons[:-1], taken), self._starts[tokens], self._stops[tokens]
+        if len(colons) == len(tokens) and ((starts <= colons) & (colons < stops)).all():
+            return starts, colons, stops
+        return self._split(tokens)
+
+    def _require(self, valid: Flags, tokens: Indices, cause: str | Callable[[int], str]) -> None:
+        if not valid.all():
+            at = int(valid.argmin())
+            raise self._fault(tokens[at], cause if isinstance(cause, str) else cause(at))
+
+    def _fault(self, token: int, cause: str) -> BadToken:
+        start, stop = self._starts[token], self._stops[token]
+        word = self._text[start : min(stop, start + _SHOWN)].tobytes().decode(errors="backslashreplace")
+        if stop - start > LONGEST:
+            cause += f" (a number has at most {LONGEST} characters)"
+        shown = f"{word!r}{'...' * int(stop - start > _SHOWN)}"
+        return BadToken(int(np.searchsorted(self._line_ends, start)), f"{shown} {cause}")
+
+
+def unlike_cause(name: str, has_it: bool) -> str:
+    return (
+        f"starts a row {'with' if has_it else 'without'} {name}, unlike the rows before it; "
+        f"{name} must be on all rows or none, and every row needs a label"
+    )
+
+
+def _rising(indices: Indices, indptr: Indices) -> Flags:
+    """Whether each index is the first of its row, or above the one before."""
+    rising = np.ones(len(indices) + 1, bool)
+    rising[1:-1] = indices[1:] > indices[:-1]
+    rising[indptr] = True
+    return rising[:-1]
+
+
+def _too_wide(index: int, most: int, base: int, fixed: bool) -> str:
+    if not fixed:
+        return "has an index that needs wider integers than the ends of the rows do; state --columns"
+    advice = "; if indices count from 1, add --one-based" if index == most and not base else ""
+    return f"has an index past the {most:,} columns that --columns states{advice}"

@@ -1,0 +1,147 @@
+"""Read LibSVM text in two passes: one finds the rows and their labels, and one parses the features."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.streams import Stream, sliced, stepwise
+from reshape_store.errors import Error, Refused
+from reshape_store.fs.files import File
+from reshape_store.sources.batching import ahead
+from reshape_store.sources.libsvm.lines import BadToken, Lines, cleaned, unlike_cause
+from reshape_store.sources.libsvm.text import PARSING_COST, Text
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Members
+from reshape_store.sources.spill import Spill
+from reshape_store.sources.stated import Stated
+
+_ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
+_SNIFFED = 64 << 10
+# Larger blocks are slower: their arrays leave the processor's cache.
+_BLOCK = 1 << 20
+_HEADS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
+
+
+def looks_like_libsvm(file: File, reading: Reading) -> bool:
+    start = Text(file, reading).read(0, _SNIFFED)
+    return b"\0" not in start[:1024] and _ROW.search(cleaned(start)) is not None
+
+
+class _Block(NamedTuple):
+    offset: int
+    size: int
+    first_line: int
+    first_row: int
+
+
+class LibsvmSource:
+    format = "libsvm"
+
+    def __init__(self, file: File, stated: Stated, reading: Reading) -> None:
+        self._text = Text(file, reading)
+        self._stated = stated
+        self._reading = reading
+        self._blocks: list[_Block] = []
+        self._heads: dict[str, Spill] = {}
+        self._rows = 0
+        self._largest = -1
+        if self._text.read(0, 2) in (b"\xff\xfe", b"\xfe\xff"):
+            raise Error(f"{file.path}: it is UTF-16 text; save it as UTF-8")
+        try:
+            self._find_rows()
+        except Refused as error:
+            raise Error(f"{file.path}: {error.args[0]}") from None
+        if not self._rows:
+            raise Error(f"{file.path}: it has no rows, only blank lines and comments")
+
+    def root(self) -> Members:
+        names = ["features", *self._heads]
+        return Members(
+            "group", names, lambda at: self._head(names[at]) if at else Stream(self._rows, self._features)
+        )
+
+    def _find_rows(self) -> None:
+        reading, line = self._reading, 1
+        size = min(_BLOCK, reading.batch, reading.held // (PARSING_COST * max(1, reading.threads)))
+        self._block_size = size = max(1, size)
+        surveys = self._in_order(
+            (len(text), partial(_survey, at, text)) for at, text in self._text.blocks(size)
+        )
+        try:
+            for survey in surveys:
+                if survey.rows:
+                    self._add_heads(survey)
+                    self._blocks.append(_Block(survey.offset, survey.size, line, self._rows))
+                self._rows += survey.rows
+                self._largest = max(self._largest, survey.largest)
+                line += survey.line_feeds
+        except BadToken as bad:
+            raise Refused(f"line {line + bad.args[0]}: {bad.args[1]}") from None
+
+    def _in_order(self, jobs: Iterator[tuple[int, Any]]) -> Iterator[Any]:
+        """The results of jobs that come with their sizes. Long lines are parsed singly, to fit in memory."""
+        for is_long, alike in groupby(jobs, lambda job: job[0] > 2 * self._block_size):
+            yield from ahead((job for _, job in alike), 0 if is_long else self._reading.threads)
+
+    def _add_heads(self, survey: "_Survey") -> None:
+        if not self._heads:
+            self._heads = {name: Spill(self._reading, self._reading.held // 8) for name in survey.heads}
+        for name, called in (("weights", "a weight"), ("qid", "a qid")):
+            if (name in survey.heads) != (name in self._heads):
+                lines = Lines(self._text.read(survey.offset, survey.size))
+                raise lines.fault_in_first_row(unlike_cause(called, name in survey.heads))
+        for name, values in survey.heads.items():
+            self._heads[name].append(values)
+
+    def _head(self, name: str) -> Stream:
+        def read(start: int, stop: int) -> Dense:
+            values = np.empty(stop - start, _HEADS[name])
+            if len(values):
+                self._heads[name].read_into(start * values.itemsize, values)
+            return Dense(values)
+
+        return stepwise(self._rows, max(1, self._reading.batch // 8), read)
+
+    def _features(self, start: int, stop: int) -> Iterator[Column]:
+        if start == stop:
+            return iter([self._parsed(_Block(0, 0, 1, start), b"", start, stop)])
+        first = bisect_right(self._blocks, start, key=lambda block: block.first_row) - 1
+        last = bisect_left(self._blocks, stop, key=lambda block: block.first_row)
+        return self._in_order(
+            (block.size, partial(self._parsed, block, self._text.read(block.offset, block.size), start, stop))
+            for block in self._blocks[first:last]
+        )
+
+    def _parsed(self, block: _Block, text: bytes, start: int, stop: int) -> Column:
+        stated, base = self._stated, int(self._stated.one_based)
+        width = stated.columns or min(max(0, self._largest + 1 - base), 2**63 - 1)
+        try:
+            rows = Lines(text).features(
+                base, width, bool(stated.columns), np.dtype(np.dtype(stated.dtype).name)
+            )
+        except BadToken as bad:
+            # Not Unreadable: the features are the point of the file, and are never skipped.
+            raise Refused(f"line {block.first_line + bad.args[0]}: {bad.args[1]}") from None
+        return sliced(rows, max(0, start - block.first_row), min(len(rows), stop - block.first_row))
+
+
+class _Survey(NamedTuple):
+    offset: int
+    size: int
+    line_feeds: int
+    rows: int
+    largest: int
+    heads: dict[str, NDArray[Any]]
+
+
+def _survey(offset: int, text: bytes) -> _Survey:
+    lines = Lines(text)
+    return _Survey(offset, len(text), lines.line_feeds, len(lines), lines.largest_last_index(), lines.heads())

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from scipy.sparse import coo_array, csr_array
+
+import reshape_store as rs
+from reshape_store.columns.builder import collect
+from reshape_store.columns.streams import sliced
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import convert_source
+from reshape_store.sources.opening import open_source
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.stated import Stated
+from tests.support import run
+
+
+def graph(kind, count=5000):
+    random = np.random.default_rng(1)
+    sources = {
+        "even": random.integers(300, size=count),
+        "skewed": np.minimum(random.pareto(0.5, count), 99_999).astype(int),
+        "star": np.full(count, 7),
+        "sorted": np.arange(count) // 3,
+        "thin": random.integers(100_000, size=count),
+    }[kind]
+    return np.stack([sources, random.integers(40, size=count)], axis=1)
+
+
+def assert_holds(store, edges, nodes):
+    neighbors, edge_ids = store["neighbors"], store["edge_ids"]
+    order = np.argsort(edges[:, 0], kind="stable")
+    np.testing.assert_array_equal(edge_ids.values, order)
+    np.testing.assert_array_equal(neighbors.values, edges[order, 1])
+    np.testing.assert_array_equal(neighbors.offsets, edge_ids.offsets)
+    # SciPy adds up duplicates, so equal counts show that each was kept.
+    ones, shape = np.ones(len(edges)), (nodes, nodes)
+    ours = csr_array((ones, np.array(neighbors.values), np.array(neighbors.offsets)), shape)
+    assert (ours != coo_array((ones, edges.T), shape).tocsr()).nnz == 0
+
+
+@pytest.mark.parametrize("kind", ["even", "skewed", "star", "sorted", "thin"])
+@pytest.mark.parametrize("held", [20_000, 200_000, 1 << 27])
+def test_graphs_equal_scipys_csr_at_any_budget(tmp_path, kind, held):
+    edges, source, store = graph(kind), tmp_path / "g.bin", tmp_path / "g.zarr"
+    edges.astype(np.int32).tofile(source)
+    options = Options(stated=Stated("edges", "int32"))
+    convert_source(source, store, options, Reading(batch=4096, held=held, threads=2))
+    assert_holds(rs.open(store), edges, edges.max() + 1)
+    assert sorted(path.name for path in store.iterdir()) == ["edge_ids", "neighbors", "zarr.json"]
+    rs.verify(store, source)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64", "uint64", ">i4"])
+def test_one_based_ids_of_any_type(tmp_path, dtype):
+    edges = np.array([[254, 0], [0, 254], [0, 0], [3, 1], [0, 254]])
+    (edges + 1).astype(dtype).tofile(tmp_path / "g.bin")
+    store = rs.load(tmp_path / "g.bin", format="edges", dtype=dtype, one_based=True, nodes=300)
+    assert_holds(store, edges, 300)
+    assert store["neighbors"].values.dtype == np.dtype(dtype).newbyteorder("=")
+
+
+@pytest.mark.parametrize("kind", ["skewed", "thin"])
+def test_any_range_of_nodes_can_be_read(tmp_path, kind):
+    edges = graph(kind)
+    edges.tofile(tmp_path / "g.bin")
+    reading = Reading(held=40_000, threads=2)
+    stream = open_source(tmp_path / "g.bin", reading, Stated("edges", "int64")).root().open(0)
+    for start, stop in [(5, 9), (0, 1), (3, 3), (len(stream) - 50, len(stream)), (1, 700)]:
+        found = rs.to_python(collect(sliced(stream, start, stop)))
+        assert found == [edges[edges[:, 0] == node, 1].tolist() for node in range(start, stop)]
+    reading.close()
+
+
+def test_a_ring_stays_csr_and_its_options_are_replayed(tmp_path):
+    np.array([1, 2, 2, 3, 3, 1], np.int32).tofile(tmp_path / "g.bin")
+    assert run("convert", tmp_path / "g.bin", "--from", "edges", "--dtype", "int32", "--one-based").stdout
+    neighbors = rs.open(tmp_path / "g.zarr")["neighbors"]
+    assert (neighbors.layout, rs.to_python(neighbors)) == ("csr", [[1], [2], [0]])
+    assert run("verify", tmp_path / "g.zarr", "--source", tmp_path / "g.bin").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("ids", "options", "message"),
+    [
+        (
+            [0, 1, 2, -1, 1, 1, -5, -5],
+            {},
+            r"2 of its 4 edges have an id below 0\. The first is edge 1 .*2 -> -1",
+        ),
+        (
+            [0, 1, 1, 2, 9, 0],
+            {"nodes": 3},
+            r"1 of its 3 edges has an id outside 0 to 2\. .*byte 16\): 9 -> 0",
+        ),
+        ([1, 2, 2, 3], {"nodes": 3}, "add --one-based"),
+        ([1, 2, 0, 3], {"one_based": True}, "leave out --one-based"),
+        ([1, 2, 3], {}, "1 edge of 8 bytes, with a remainder of 4 bytes"),
+        ([0, 2**31 - 1], {}, "past the limit .* the largest id is 2,147,483,647"),
+        ([0, 1], {"nodes": 10**15}, "past the limit"),
+    ],
+)
+def test_bad_ids_are_named_and_counted(tmp_path, ids, options, message):
+    np.array(ids, np.int32).tofile(tmp_path / "g.bin")
+    with pytest.raises(rs.Error, match=f"g.bin: .*{message}"):
+        rs.convert(tmp_path / "g.bin", format="edges", dtype="int32", **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["g.bin"]
+
+
+def test_bad_ids_are_counted_across_batches(tmp_path):
+    edges = np.zeros((2_000_000, 2), np.int32)
+    edges[[700_000, 700_001, 1_999_999], 1] = 10
+    edges.tofile(tmp_path / "g.bin")
+    with pytest.raises(rs.Error, match=r"3 of its 2,000,000 edges .* The first is edge 700,000 "):
+        rs.load(tmp_path / "g.bin", format="edges", dtype="int32", nodes=10)

@@ -1,0 +1,93 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+import zarr
+
+import reshape_store as rs
+from tests.support import CORPUS, run
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float64", "uint8", "int64", "complex64", ">f4", ">i2", "<u2"])
+@pytest.mark.parametrize("columns", [None, 1, 7])
+def test_numbers_equal_numpys_reading(tmp_path, dtype, columns):
+    values = np.arange(70).astype(dtype.lower())
+    values.tofile(tmp_path / "x.bin")
+    rs.convert(tmp_path / "x.bin", format="raw", dtype=dtype, columns=columns)
+    stored = zarr.open_array(tmp_path / "x.zarr/data")[:]
+    np.testing.assert_array_equal(stored, values.reshape(-1, columns) if columns else values)
+    assert stored.dtype == values.dtype.newbyteorder("=")
+
+
+@pytest.mark.parametrize("columns", [100, 1_500_000])
+def test_many_batches_and_rows_longer_than_one(tmp_path, columns):
+    values = np.random.default_rng(0).random(3_000_000, np.float32).reshape(-1, columns)
+    values.tofile(tmp_path / "x.bin")
+    options = {"format": "raw", "dtype": np.float32, "columns": columns}
+    rs.convert(tmp_path / "x.bin", **options)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "x.zarr/data")[:], values)
+    np.testing.assert_array_equal(rs.load(tmp_path / "x.bin", **options)["data"], values)
+
+
+def test_verify_replays_the_options(tmp_path):
+    source, store = tmp_path / "x.bin", tmp_path / "x.zarr"
+    np.arange(12, dtype=">i4").tofile(source)
+    assert run("convert", source, "--from", "raw", "--dtype", ">i4", "--columns", 3).returncode == 0
+    options = json.loads(run("info", store, "--json").stdout)["options"]
+    assert (options["format"], options["dtype"], options["columns"]) == ("raw", ">i4", 3)
+    rs.verify(store, source)
+    np.arange(1, 13, dtype=">i4").tofile(source)
+    with pytest.raises(rs.Error, match="differs"):
+        rs.verify(store, source)
+
+
+def test_a_size_that_does_not_divide_gives_the_remainder(tmp_path):
+    (tmp_path / "x.bin").write_bytes(bytes(812))
+    done = run("convert", tmp_path / "x.bin", "--from", "raw", "--dtype", "float32", "--columns", 100)
+    assert done.returncode == 1
+    assert "x.bin: its 812 bytes are 2 rows of 400 bytes, with a remainder of 12 bytes" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["x.bin"]
+
+
+def test_a_headerless_file_is_shown_the_options(tmp_path):
+    np.arange(100, dtype=np.float32).tofile(tmp_path / "x.bin")
+    done = run("convert", tmp_path / "x.bin")
+    assert done.returncode == 1
+    assert "--from raw --dtype float32" in done.stderr
+    assert "--from edges --dtype int32" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"format": "raw"}, "needs --dtype"),
+        ({"format": "csv"}, "one of raw, edges, libsvm"),
+        ({"format": "raw", "dtype": "float"}, "float32"),
+        ({"format": "raw", "dtype": object}, "float32"),
+        ({"format": "edges", "dtype": "float32"}, "edges takes int8"),
+        ({"format": "raw", "dtype": "int32", "nodes": 3}, "--nodes applies to --from edges"),
+        ({"format": "raw", "dtype": "int32", "columns": 0}, "whole number from 1"),
+        ({"one_based": True}, "--one-based applies to --from edges or libsvm, not to jld2"),
+        ({"format": "raw", "dtype": "uint8"}, "it has a header"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused(options, message):
+    with pytest.raises(rs.Error, match=message):
+        rs.load(CORPUS / "ragged.jld2", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("edges.txt", b"0 1\n1 2\n2 3\n3 0\n", "it is text"),
+        ("edges.gz", gzip.compress(bytes(64)), "gzipped"),
+        ("edges.npy", b"\x93NUMPY" + bytes(122), "it has a header"),
+        ("edges.bin", b"", "empty"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["raw", "edges"])
+def test_files_that_are_not_bare_numbers_are_refused(tmp_path, kind, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(rs.Error, match=message):
+        rs.load(tmp_path / name, format=kind, dtype="int32")
