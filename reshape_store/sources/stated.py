@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from reshape_store import display
 from reshape_store.errors import Error
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -48,16 +49,28 @@ class Stated:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
 
+    @property
+    def flags(self) -> list[str]:
+        """As words for a shell."""
+        words = []
+        for name, value in self.given.items():
+            words += [_flag(name)] if value is True else [_flag(name), display.shell_word(str(value))]
+        return words
+
     def check(self, format: str, where: str = "") -> None:
         """An option that would have no effect is a mistake, so it is refused."""
         for name in self.given:
             if name != "format" and name not in _OPTIONS.get(format, ()):
                 takers = " or ".join(each for each, names in _OPTIONS.items() if name in names)
-                raise Error(f"{where}--{name.replace('_', '-')} applies to --from {takers}, not to {format}")
+                raise Error(f"{where}{_flag(name)} applies to --from {takers}, not to {format}")
         if self.dtype is None and format in ("raw", "edges"):
             raise Error(f"{where}--from {format} needs --dtype, such as --dtype int32")
         if self.dtype is not None and np.dtype(self.dtype).name not in _DTYPES[format]:
             raise Error(f"{where}--dtype is {self.dtype}, and {format} takes {', '.join(_DTYPES[format])}")
+
+
+def _flag(name: str) -> str:
+    return "--from" if name == "format" else f"--{name.replace('_', '-')}"
 
 
 def _dtype_name(given: Any) -> str:

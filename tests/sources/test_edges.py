@@ -1,8 +1,12 @@
+import tempfile
+
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from scipy.sparse import coo_array, csr_array
 
 import reshape_store as rs
+from reshape_store.cli import commands
 from reshape_store.columns.builder import collect
 from reshape_store.columns.streams import sliced
 from reshape_store.conversion.options import Options
@@ -111,3 +115,42 @@ def test_bad_ids_are_counted_across_batches(tmp_path):
     edges.tofile(tmp_path / "g.bin")
     with pytest.raises(rs.Error, match=r"3 of its 2,000,000 edges .* The first is edge 700,000 "):
         rs.load(tmp_path / "g.bin", format="edges", dtype="int32", nodes=10)
+
+
+def test_analyze_gives_the_stride_the_ids_and_a_command_that_works(tmp_path):
+    (graph("even") + 1).astype(np.int32).tofile(tmp_path / "g.bin")
+    options = ["--from", "edges", "--dtype", "int32", "--one-based"]
+    report = " ".join(run("analyze", "g.bin", *options, cwd=tmp_path).stdout.split())
+    assert "a stride of 8 B" in report
+    assert "5,000 edges, with ids from 1 to 300." in report
+    assert "overflow" not in report
+    assert " ".join(["reshape-store convert g.bin", *options]) in report
+
+
+def test_analyze_says_when_int32_offsets_would_overflow(tmp_path, monkeypatch):
+    # The real limit takes a file of 4 GB.
+    monkeypatch.setattr("reshape_store.sources.edges.source._INT32_MAX", 4999)
+    graph("even").tofile(tmp_path / "g.bin")
+    result = CliRunner().invoke(
+        commands, ["analyze", str(tmp_path / "g.bin"), "--from=edges", "--dtype=int64"]
+    )
+    assert "overflow int32 offsets" in " ".join(result.output.split())
+
+
+def test_a_plan_is_exact_for_skewed_graphs_and_needs_no_scratch(tmp_path, monkeypatch):
+    graph("skewed", 1_200_000).tofile(tmp_path / "g.bin")
+    options = {"format": "edges", "dtype": "int64"}
+    written = rs.convert(tmp_path / "g.bin", **options)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    plan = rs.analyze(tmp_path / "g.bin", **options)["sources"][0]["plan"]
+    assert (plan["files"], plan["estimated"]) == (written["files"], False)
+    assert plan["bytes"] == pytest.approx(written["bytes"], rel=0.001)
+
+
+def test_degrees_are_counted_in_several_passes_where_memory_is_short(tmp_path):
+    edges = graph("even")
+    (edges + 1).tofile(tmp_path / "g.bin")
+    reading = Reading(memory=1000, planning=True)
+    source = open_source(tmp_path / "g.bin", reading, Stated("edges", "int64", one_based=True))
+    np.testing.assert_array_equal(collect(source.root().open(0)).lengths, np.bincount(edges[:, 0]))
+    reading.close()

@@ -19,6 +19,7 @@ from reshape_store.sources.stated import Stated
 from tests.support import need, run, shared_files
 
 CLEAN = b"1 0:0.5 3:-2\n-1\n1 1:1e-3 2:0\n"
+BAD_ENTRIES = b"5 5: :5 5:1:2 -5:1 5.0:1 a:1 5:1,5 5:1_0 5:1.2.3 5:- 5:. 5:1e 5:1e999 5:0x1 qid:1"
 MATRIX = [[0.5, 0, 0, -2], [0, 0, 0, 0], [0, 1e-3, 0, 0]]
 
 
@@ -116,7 +117,7 @@ def test_the_width_and_the_type_can_be_stated(load):
     [
         *[
             (b"1 1:1 " + token, {}, f"'{token.decode()}' is not `index:value`")
-            for token in b"5 5: :5 5:1:2 -5:1 5.0:1 a:1 5:1,5 5:1_0 5:1.2.3 5:- 5:. 5:1e 5:1e999 5:0x1 qid:1".split()
+            for token in BAD_ENTRIES.split()
         ],
         (b"1 2:3:4 5", {}, "'2:3:4' is not `index:value`"),
         (b"1 " + b"9" * 19 + b":1", {}, "is not `index:value`"),
@@ -199,3 +200,13 @@ def test_numbers_equal_pythons_to_the_bit(words):
         else:
             assert valid == (abs(expected) != np.inf or "inf" in word)
             assert float(value).hex() == expected.hex()
+
+
+def test_analyze_plans_a_large_file_with_no_scratch(tmp_path, monkeypatch):
+    line = b"1:2 " + b" ".join(b"%d:0.12345" % index for index in range(100)) + b"\n"
+    (tmp_path / "x.txt").write_bytes(line * 16_000)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    features, labels, weights = rs.analyze(tmp_path / "x.txt")["sources"][0]["plan"]["variables"]
+    assert (features["shape"], features["dense_bytes"]) == ([16_000, 100], 16_000 * 100 * 8)
+    assert features["bytes"] == pytest.approx(16_000 * 100 * 12, rel=0.1)
+    assert labels["rows"] == weights["rows"] == 16_000

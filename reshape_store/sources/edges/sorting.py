@@ -53,16 +53,18 @@ class Sorter:
         self._spill = Spill(reading)
         self._dtype = np.dtype(np.int32 if max(nodes, numbers.rows) < 2**31 else np.int64)
         narrow = numbers.dtype.itemsize <= 4 and numbers.rows < 2**31
-        self._stored = {TARGETS: numbers.dtype, PLACES: np.dtype(np.int32 if narrow else np.int64)}
+        self.dtypes = {TARGETS: numbers.dtype, PLACES: np.dtype(np.int32 if narrow else np.int64)}
         # For each thread: a job at work with its keys and copies, and two results that wait.
-        edge_bytes = (16 + 12 * max(self._dtype.itemsize, numbers.dtype.itemsize)) * max(1, reading.threads)
-        self._capacity = max(2, min(reading.held // edge_bytes, 1 << _POSITION_BITS))
+        edge_bytes = 16 + 12 * max(self._dtype.itemsize, numbers.dtype.itemsize)
+        reading.sorting = edge_bytes * numbers.rows
+        fitting = reading.held // edge_bytes // max(1, reading.threads)
+        self._capacity = max(2, min(fitting, 1 << _POSITION_BITS))
         self._root = _Bucket(0, nodes, numbers.rows, self._from_file)
 
     def rows(self, field: int, start: int, stop: int) -> Iterator[Column]:
         """One field of the edges, with a row for each node from `start` to `stop`."""
         if start == stop:
-            yield Ragged(np.zeros(1, np.int64), Dense(np.empty(0, self._stored[field])))
+            yield Ragged(np.zeros(1, np.int64), Dense(np.empty(0, self.dtypes[field])))
             return
         jobs = (
             partial(self._sorted, leaf, field, max(start, leaf.first), min(stop, leaf.end))
@@ -81,7 +83,7 @@ class Sorter:
             yield from self._leaves(child, start, stop)
 
     def _sorted(self, bucket: _Bucket, field: int, start: int, stop: int) -> Column:
-        dtype = self._stored[field]
+        dtype = self.dtypes[field]
         if bucket.count > self._capacity:
             items = stepwise(
                 bucket.count, self._capacity, lambda a, b: Dense(bucket.read(field, a, b).astype(dtype))
@@ -107,7 +109,7 @@ class Sorter:
     def _deal(self, bucket: _Bucket) -> list[_Bucket]:
         wanted = min(_MOST_BUCKETS, 8 * bucket.count // self._capacity)
         width = -(-(bucket.end - bucket.first) // wanted)
-        firsts = range(bucket.first, bucket.end, width)
+        firsts = np.arange(bucket.first, bucket.end, width, self._dtype)
 
         def run(start: int) -> tuple[NDArray[Any], Indices]:
             fields = self._fields(bucket, start, min(start + self._capacity, bucket.count))
@@ -122,7 +124,7 @@ class Sorter:
         origins = np.array([offset for offset, _ in runs]) // self._dtype.itemsize
         bounds = np.array([each for _, each in runs])
         children = []
-        for number, first in enumerate(firsts):
+        for number, first in enumerate(firsts.tolist()):
             pieces = Ranges(origins + bounds[:, number], bounds[:, number + 1] - bounds[:, number])
             read = partial(self._from_spill, pieces, bounds[:, -1])
             children.append(_Bucket(first, min(first + width, bucket.end), pieces.total, read))

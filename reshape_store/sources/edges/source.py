@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reshape_store import display
-from reshape_store.columns.streams import Stream
+from reshape_store.columns.streams import Outline, Stream
 from reshape_store.errors import Error
 from reshape_store.fs.files import File
 from reshape_store.sources.batching import ahead
+from reshape_store.sources.edges.degrees import Degrees
 from reshape_store.sources.edges.sorting import MOST_NODES, PLACES, TARGETS, Sorter
 from reshape_store.sources.raw import Numbers
 from reshape_store.sources.reading import MOST_EXPANSION, Reading
@@ -49,26 +50,24 @@ class EdgeSource:
                 "and state --nodes or number the nodes without gaps"
             )
         self._sorter = Sorter(self._numbers, self._base, self._nodes, reading)
+        self._degrees = Degrees(self._numbers, self._base, self._nodes, reading)
 
     def root(self) -> Members:
         return Members("group", ["neighbors", "edge_ids"], lambda at: self._rows((TARGETS, PLACES)[at]))
 
     def _rows(self, field: int) -> Stream:
-        edges, size = self._numbers.rows, self._numbers.dtype.itemsize
         if field == TARGETS:
             self._reading.hints["strided"] = {
                 "cause": "interleaved",
-                "stride_bytes": 2 * size,
+                "stride_bytes": 2 * self._numbers.dtype.itemsize,
                 "read_per_useful_byte": 2,
-            }
-            self._reading.hints["graph"] = {
-                "edges": edges,
-                "nodes": self._nodes,
+                "edges": self._numbers.rows,
                 "least_id": self._ids.least,
                 "largest_id": self._ids.most,
+                "overflows_int32": self._numbers.rows > _INT32_MAX,
             }
-            if edges > _INT32_MAX:
-                self._reading.hints["int32-overflow"] = {"edges": edges}
+        if self._reading.planning:
+            return Outline(self._nodes, partial(self._degrees.rows, self._sorter.dtypes[field]))
         return Stream(self._nodes, partial(self._sorter.rows, field))
 
     def _checked_ids(self) -> _Survey:

@@ -17,7 +17,7 @@ from reshape_store.errors import Error, Refused
 from reshape_store.fs.files import File
 from reshape_store.sources.batching import ahead
 from reshape_store.sources.libsvm.lines import BadToken, Lines, cleaned, unlike_cause
-from reshape_store.sources.libsvm.text import PARSING_COST, Text
+from reshape_store.sources.libsvm.text import Text
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
 from reshape_store.sources.spill import Spill
@@ -26,7 +26,7 @@ from reshape_store.sources.stated import Stated
 _ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
 _SNIFFED = 64 << 10
 # Larger blocks are slower: their arrays leave the processor's cache.
-_BLOCK = 1 << 20
+_BLOCK = 512 << 10
 _HEADS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
 
 
@@ -51,6 +51,7 @@ class LibsvmSource:
         self._reading = reading
         self._blocks: list[_Block] = []
         self._heads: dict[str, Spill] = {}
+        self._block_size = min(_BLOCK, reading.batch)
         self._rows = 0
         self._largest = -1
         if self._text.read(0, 2) in (b"\xff\xfe", b"\xfe\xff"):
@@ -69,9 +70,8 @@ class LibsvmSource:
         )
 
     def _find_rows(self) -> None:
-        reading, line = self._reading, 1
-        size = min(_BLOCK, reading.batch, reading.held // (PARSING_COST * max(1, reading.threads)))
-        self._block_size = size = max(1, size)
+        line = 1
+        size = self._block_size
         surveys = self._in_order(
             (len(text), partial(_survey, at, text)) for at, text in self._text.blocks(size)
         )
@@ -98,13 +98,14 @@ class LibsvmSource:
             if (name in survey.heads) != (name in self._heads):
                 lines = Lines(self._text.read(survey.offset, survey.size))
                 raise lines.fault_in_first_row(unlike_cause(called, name in survey.heads))
-        for name, values in survey.heads.items():
-            self._heads[name].append(values)
+        if not self._reading.planning:
+            for name, values in survey.heads.items():
+                self._heads[name].append(values)
 
     def _head(self, name: str) -> Stream:
         def read(start: int, stop: int) -> Dense:
-            values = np.empty(stop - start, _HEADS[name])
-            if len(values):
+            values = np.zeros(stop - start, _HEADS[name])
+            if len(values) and not self._reading.planning:
                 self._heads[name].read_into(start * values.itemsize, values)
             return Dense(values)
 

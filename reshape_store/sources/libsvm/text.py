@@ -11,9 +11,9 @@ from reshape_store.errors import Error
 from reshape_store.fs.files import File
 from reshape_store.sources.reading import Reading
 
-GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f\x8b"
 # The memory that parsing takes for each byte of text, at worst.
-PARSING_COST = 40
+_PARSING_COST = 40
 
 
 class _Sequential(io.RawIOBase):
@@ -38,7 +38,7 @@ class Text:
         self.path = file.path
         self._file = file
         self._reading = reading
-        self._is_packed = file.read(0, 2) == GZIP
+        self._is_packed = file.read(0, 2) == _GZIP
         self._unpacked: gzip.GzipFile | None = None
 
     def read(self, offset: int, count: int) -> bytes:
@@ -71,7 +71,7 @@ class Text:
                 offset += len(block)
             waiting.append(chunk[end:])
             self._reading.require(
-                (done - offset) * PARSING_COST, f"the line at byte {offset:,}, which is read whole,"
+                (done - offset) * _PARSING_COST, f"the line at byte {offset:,}, which is read whole,"
             )
         if done > offset:
             yield offset, b"".join(waiting)

@@ -1,0 +1,47 @@
+"""Count each node's edges. That is all a plan needs, and it takes no sorting and no scratch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ranges import offsets_of
+from reshape_store.sources.raw import Numbers
+from reshape_store.sources.reading import Reading
+
+_STEP = 1 << 17
+
+
+class Degrees:
+    def __init__(self, numbers: Numbers, base: int, nodes: int, reading: Reading) -> None:
+        self._numbers = numbers
+        self._base = base
+        self._nodes = nodes
+        self._one = np.ones((), np.int32 if numbers.rows < 2**31 else np.int64)
+        # Each pass over the file counts this many nodes.
+        self._window = max(1, reading.memory // 4 // self._one.itemsize)
+        self._kept: dict[int, NDArray[Any]] = {}
+
+    def rows(self, dtype: np.dtype[Any], start: int, stop: int) -> Iterator[Ragged]:
+        """Rows of their true lengths, with zeros for values."""
+        while start < stop:
+            window, within = divmod(start, self._window)
+            offsets = offsets_of(self._counts(window)[within:][: min(_STEP, stop - start)])
+            yield Ragged(offsets, Dense(np.broadcast_to(np.zeros((), dtype), offsets[-1])))
+            start += len(offsets) - 1
+
+    def _counts(self, window: int) -> NDArray[Any]:
+        if window not in self._kept:
+            first, edges = window * self._window, self._numbers.rows
+            self._kept.clear()
+            self._kept[window] = counts = np.zeros(min(self._window, self._nodes - first), self._one.dtype)
+            for at in range(0, edges, _STEP):
+                sources = self._numbers.read(2 * at, 2 * min(at + _STEP, edges))[0::2].astype(np.int64)
+                sources -= first + self._base
+                if len(counts) < self._nodes:
+                    sources = sources[(sources >= 0) & (sources < len(counts))]
+                np.add.at(counts, sources, self._one)
+        return self._kept[window]
