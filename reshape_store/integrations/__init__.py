@@ -1,0 +1,1 @@
+"""Hand-overs to other libraries. The modules `torch` and `xgboost` are public, by their `__all__`."""

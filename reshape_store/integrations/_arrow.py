@@ -1,0 +1,141 @@
+"""Columns as Arrow arrays that share their values."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import Shape
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Keyed, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.errors import Error
+from reshape_store.integrations._columns import as_column, extra
+
+with extra("arrow"):
+    import pyarrow as pa
+
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+_MOST_VARIANTS = 128
+
+
+def to_arrow(variable: Any) -> Any:
+    """A variable as a `pyarrow.Array`; a table, a record or a keyed node as a `pyarrow.Table`.
+
+    Numbers and text are shared with memory, or with the mapped store, wherever Arrow lays them out as we do.
+    """
+    column = as_column(variable)
+    if isinstance(variable, Keyed) and variable.rows is not None:
+        column = Table({"keys": variable.key_column, "values": column}, len(column))
+    if isinstance(column, Table) and column.fields and column.source_shape is None:
+        return pa.table({name: as_array(field) for name, field in column.fields.items()})
+    array = as_array(column)
+    return _nested(array, column.source_shape) if column.source_shape else array
+
+
+def as_array(column: Column) -> Any:
+    """One element for each row. The type follows from the layout alone, never from the values."""
+    try:
+        array = _array(column._slice(0, len(column)), None)
+        array.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+        raise Error(f"Arrow cannot hold this {column.layout} variable: {error}; use to_python") from None
+    return array
+
+
+def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
+    mask = None if absent is None else pa.array(absent)
+    match column:
+        case Dense():
+            return _dense(column, absent)
+        case Text():
+            kind = pa.large_binary() if column.kind == "bytes" else pa.large_string()
+            parts = (_buffer(column.offsets), _buffer(column.items))
+            return pa.Array.from_buffers(kind, len(column), [_validity(absent), *parts])
+        case Ragged(shapes=None):
+            return pa.LargeListArray.from_arrays(column.offsets, _array(column.items, None), mask=mask)
+        case Ragged(shapes=shapes) if shapes is not None:
+            fields = {"shape": Dense(shapes), "values": column._with(shapes=None)}
+            return _array(Table(fields, len(column)), absent)
+        case Padded():
+            return _array(column._as_ragged(), absent)
+        case Sparse():
+            entries = Table({"index": column.indices, "value": column.data}, len(column.data))
+            return _array(Ragged(column.indptr, entries), absent)
+        case Table():
+            children = {name: _array(field, None) for name, field in column.fields.items()}
+            kind = pa.struct([(name, child.type) for name, child in children.items()])
+            return pa.Array.from_buffers(
+                kind, len(column), [_validity(absent)], children=[*children.values()]
+            )
+        case Nullable(values=Table() as values) if not values.fields:
+            return (
+                _array(values, np.asarray(column.mask) != 0) if values.source_type else pa.nulls(len(column))
+            )
+        case Nullable():
+            return _array(column.values, np.asarray(column.mask) != 0)
+        case Categorical():
+            codes = pa.array(column.codes, mask=absent)
+            return pa.DictionaryArray.from_arrays(codes, as_array(column.categories), ordered=column.ordered)
+        case Union():
+            return _union(column, absent)
+    raise TypeError(f"no layout is called {column.layout}")
+
+
+def _dense(column: Dense, absent: NDArray[np.bool_] | None) -> Any:
+    block, shape = np.ascontiguousarray(column), column.shape
+    if block.dtype.kind == "c":
+        block, shape = block.view(block.real.dtype), (*shape, 2)
+    if column.meaning in ("int128", "uint128"):
+        # Arrow's only integers that wide are decimals of 256 bits.
+        shape, halves = shape[:-1], block.reshape(-1, 2)
+        wide = np.zeros((len(halves), 4), np.uint64)
+        wide[:, :2] = halves
+        if column.meaning == "int128":
+            wide[halves[:, 1] >= 2**63, 2:] = 2**64 - 1
+        buffers = [_validity(absent if len(shape) == 1 else None), _buffer(wide)]
+        flat = pa.Array.from_buffers(pa.decimal256(39, 0), len(wide), buffers)
+    else:
+        flat = _numbers(block.reshape(-1), column.meaning == "time", absent if len(shape) == 1 else None)
+    return _nested(flat, shape, absent)
+
+
+def _numbers(values: NDArray[Any], is_time: bool, absent: NDArray[np.bool_] | None) -> Any:
+    if values.dtype.kind in "mM" and (unit := np.datetime_data(values.dtype)[0]) not in _ARROW_UNITS:
+        is_date = values.dtype.kind == "M" and unit in ("Y", "M", "W", "D")
+        if not is_date and unit not in ("W", "D", "h", "m"):
+            raise pa.ArrowInvalid(f"it has no exact form for {values.dtype}")
+        values = values.astype("M8[D]" if is_date else f"{values.dtype.kind}8[s]")
+    if is_time:
+        return pa.array(values.astype("m8[ns]", copy=False), mask=absent).view(pa.time64("ns"))
+    return pa.array(values, mask=absent)
+
+
+def _nested(flat: Any, shape: Shape, absent: NDArray[np.bool_] | None = None) -> Any:
+    for axis in range(len(shape) - 1, 0, -1):
+        kind, validity = pa.list_(flat.type, shape[axis]), _validity(absent if axis == 1 else None)
+        flat = pa.Array.from_buffers(kind, math.prod(shape[:axis]), [validity], children=[flat])
+    return flat
+
+
+def _union(column: Union, absent: NDArray[np.bool_] | None) -> Any:
+    if len(column.variants) > _MOST_VARIANTS or len(column) >= 2**31:
+        raise pa.ArrowInvalid(f"its unions have at most {_MOST_VARIANTS} types and 2^31 rows")
+    tags, index, children = np.asarray(column.tags), np.asarray(column.index), []
+    for tag, variant in enumerate(column.variants):
+        # A union has no mask of its own in Arrow. A slice has each variant's rows in order.
+        children.append(_array(variant, None if absent is None else absent[tags == tag]))
+    return pa.UnionArray.from_dense(pa.array(tags, pa.int8()), pa.array(index, pa.int32()), children)
+
+
+def _buffer(values: Any) -> Any:
+    return pa.py_buffer(np.ascontiguousarray(values))
+
+
+def _validity(absent: NDArray[np.bool_] | None) -> Any:
+    return None if absent is None else _buffer(np.packbits(~absent, bitorder="little"))

@@ -1,0 +1,136 @@
+"""Arrow, pandas and Dask."""
+
+import datetime
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import reshape_store as rs
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import text_column
+from reshape_store.columns.records import Table
+from tests.integrations.helpers import library, libsvm_store, ragged, raw_store, variables
+from tests.support import CORPUS
+
+pa, pd, dask = library("pyarrow"), library("pandas"), library("dask")
+NAMES = [path.stem for path in sorted(CORPUS.glob("*.jld2")) if "_v0" not in path.stem]
+MASK = np.array([0, 1, 0], np.uint8)
+WIDE = np.array([[5, 0], [2**64 - 1, 2**64 - 1], [0, 1]], np.uint64)
+LAYOUTS = {
+    "integers": (Nullable(MASK, Dense(np.array([2**60 + 1, 0, 3]))), [2**60 + 1, None, 3]),
+    "flags": (Dense(np.array([True, False, True])), [True, False, True]),
+    "vectors": (Nullable(MASK, Dense(np.arange(6).reshape(3, 2))), [[0, 1], None, [4, 5]]),
+    "lists": (Nullable(MASK, ragged([[1], [], [2, 3]])), [[1], None, [2, 3]]),
+    "text": (Nullable(MASK, text_column(["é", "", ""])), ["é", None, ""]),
+    "int128": (Dense(WIDE, meaning="int128"), [5, -1, 2**64]),
+    "times": (
+        Dense(np.array([0, 1, 3600], "m8[s]"), meaning="time"),
+        [datetime.time(0), datetime.time(0, 0, 1), datetime.time(1)],
+    ),
+    "categories": (
+        Nullable(MASK, Categorical(np.array([1, 0, 0]), text_column(["a", "b"]))),
+        ["b", None, "a"],
+    ),
+    "pool": (Categorical(np.array([2, 1, 0]), Nullable(MASK, text_column(["a", "", "b"]))), ["b", None, "a"]),
+    "union": (
+        Nullable(
+            MASK,
+            Union(np.array([1, 0, 0]), np.array([0, 0, 1]), (Dense(np.array([0, 7])), text_column(["x"]))),
+        ),
+        ["x", None, 7],
+    ),
+    "structs": (Nullable(MASK, Table({"a": Dense(np.arange(3))}, 3)), [{"a": 0}, None, {"a": 2}]),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_layouts_keep_their_values(name):
+    column, expected = LAYOUTS[name]
+    assert rs.to_arrow(column).to_pylist() == expected
+    table = Table({"x": column}, 3)
+    for frame in (rs.to_pandas(table), rs.to_dask(table, block_size=1).compute()):
+        assert [
+            None if gone else row for row, gone in zip(frame["x"].tolist(), frame["x"].isna())
+        ] == expected
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_corpus_is_handed_over_or_refused_with_a_cause(corpus, name):
+    for path, variable in variables(corpus(name)).items():
+        length = len(getattr(variable, "key_column", variable))
+        try:
+            arrow = rs.to_arrow(variable)
+        except rs.Error as error:
+            assert "Invalid UTF8" in str(error), path
+            continue
+        assert len(arrow) == (getattr(variable, "source_shape", None) or [length])[0], path
+        assert len(rs.to_pandas(variable)) == length, path
+        assert rs.to_dask(variable).compute(scheduler="sync").shape[0] == length, path
+
+
+@pytest.mark.parametrize("layout", ["csr", "padded"])
+def test_rows_reach_polars_and_awkward(corpus, layout):
+    (variable, *_), (expected, *_) = (
+        corpus("ragged", layout).values(),
+        rs.load(CORPUS / "ragged.jld2").values(),
+    )
+    rows = [row.tolist() for row in expected]
+    assert library("polars").from_arrow(rs.to_arrow(variable)).to_list() == rows
+    assert library("awkward").from_arrow(rs.to_arrow(variable)).tolist() == rows
+
+
+def test_arrow_copies_no_values(tmp_path):
+    rows = ragged([[1, 2], [3]])
+    assert rs.to_arrow(rows).values.buffers()[1].address == rows.values.ctypes.data
+    stored = raw_store(tmp_path, np.arange(600_000.0).reshape(-1, 3))
+    before, arrow = pa.total_allocated_bytes(), rs.to_arrow(stored)
+    assert arrow.values.buffers()[1].address == stored[0].ctypes.data
+    assert pa.total_allocated_bytes() == before
+
+
+def test_sparse_rows_and_a_store_as_a_table(tmp_path):
+    store = libsvm_store(tmp_path, np.array([[np.nan, 0], [np.nan, np.nan]]), np.array([1, 0]))
+    assert rs.to_arrow(store).to_pydict() == {"features": [[{"index": 1, "value": 0}], []], "labels": [1, 0]}
+
+
+def test_a_frame_can_be_written_to(tmp_path):
+    stored = raw_store(tmp_path, np.arange(6.0).reshape(3, 2))
+    frame = rs.to_pandas(stored)
+    frame.iloc[0, 0] = 9
+    assert frame.to_numpy().tolist() == [[9, 1], [2, 3], [4, 5]]
+    assert stored[0][0] == 0
+
+
+def test_keys_become_the_index(corpus):
+    keyed = next(each for each in variables(corpus("timeseries_groups")).values() if each.layout == "keyed")
+    assert list(rs.to_pandas(keyed).index) == rs.to_arrow(keyed)["keys"].to_pylist() == list(keyed.key_column)
+
+
+def test_workers_read_their_own_blocks(tmp_path, client):
+    values = np.random.default_rng(0).random((100_000, 10))
+    lazy = rs.to_dask(raw_store(tmp_path, values), block_size="1MB")
+    assert lazy.chunks == ((12_500,) * 8, (10,))
+    assert len(pickle.dumps(lazy)) < 20_000
+    np.testing.assert_array_equal(client.compute(lazy).result(), values)
+
+
+def test_parts_align_sparse_features_with_labels(tmp_path, client):
+    matrix = np.where(np.tri(40), 2.0, np.nan)
+    store = libsvm_store(tmp_path, matrix, np.arange(40))
+    parts = rs.partition(store["features"], 3)
+    features, labels, frame = (rs.to_dask(each, parts=parts) for each in (*store.values(), store))
+    assert features.chunks[0] == labels.chunks[0]
+    np.testing.assert_array_equal(client.compute(features).result().toarray(), np.nan_to_num(matrix))
+    assert client.compute(frame.loc[5:30]).result()["labels"].tolist() == list(range(5, 31))
+    with pytest.raises(rs.Error, match="must cover"):
+        rs.to_dask(store["labels"], parts=parts[1:])
+
+
+def test_a_missing_library_says_how_to_install_it():
+    code = "import sys; sys.modules['pyarrow'] = None; import reshape_store as rs; rs.to_arrow([])"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install '.[arrow]'" in done.stderr
