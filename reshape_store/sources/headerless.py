@@ -1,5 +1,7 @@
 """Open the formats that have no signature: as the user states, or LibSVM by the look of its lines."""
 
+from pathlib import Path
+
 from reshape_store.errors import Error
 from reshape_store.fs.files import File
 from reshape_store.sources.reading import Reading
@@ -21,6 +23,13 @@ def open_stated(file: File, stated: Stated, reading: Reading) -> Source:
     from reshape_store.sources.libsvm.source import LibsvmSource
 
     return LibsvmSource(file, stated, reading)
+
+
+def is_headerless(path: Path, stated: Stated) -> bool:
+    """Such a source holds nothing whole, and even a plan of it reads all of it."""
+    from reshape_store.sources.libsvm.source import looks_like_libsvm
+
+    return bool(stated.format) or (path.is_file() and looks_like_libsvm(File(path), Reading()))
 
 
 def open_if_libsvm(file: File, stated: Stated, reading: Reading) -> Source | None:

@@ -12,7 +12,7 @@ from tests.integrations.helpers import library, libsvm_store, ragged, raw_store
 from tests.support import shared_files
 
 xgboost = library("xgboost")
-from reshape_store.integrations.xgboost import DataIter, dask_matrix  # noqa: E402
+from reshape_store.integrations.xgboost import DataIter, _wait_for, dask_matrix  # noqa: E402
 
 PARAMETERS = {"objective": "binary:logistic", "max_depth": 3, "nthread": 1}
 
@@ -114,3 +114,9 @@ def test_dask_workers_train_on_even_shares(tmp_path, data, client, layout):
 def test_dask_refuses_fewer_rows_than_workers(client):
     with pytest.raises(rs.Error, match="1 row cannot fill 2 parts"):
         dask_matrix(client, np.zeros((1, 3)), np.zeros(1))
+
+
+def test_a_worker_that_has_left_is_reported_and_not_waited_for(client):
+    stranded = client.submit(int, workers=["gone"])
+    with pytest.raises(rs.Error, match="worker gone left"):
+        _wait_for([stranded], client, [*client.nthreads(), "gone"])

@@ -1,3 +1,4 @@
+import json
 import tempfile
 
 import numpy as np
@@ -124,7 +125,8 @@ def test_analyze_gives_the_stride_the_ids_and_a_command_that_works(tmp_path):
     assert "a stride of 8 B" in report
     assert "5,000 edges, with ids from 1 to 300." in report
     assert "overflow" not in report
-    assert " ".join(["reshape-store convert g.bin", *options]) in report
+    result = json.loads(run("analyze", "g.bin", *options, "--json", cwd=tmp_path).stdout)
+    assert result["sources"][0]["findings"][0]["command"].split()[1:] == ["convert", "g.bin", *options]
 
 
 def test_analyze_says_when_int32_offsets_would_overflow(tmp_path, monkeypatch):
@@ -144,7 +146,8 @@ def test_a_plan_is_exact_for_skewed_graphs_and_needs_no_scratch(tmp_path, monkey
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     plan = rs.analyze(tmp_path / "g.bin", **options)["sources"][0]["plan"]
     assert (plan["files"], plan["estimated"]) == (written["files"], False)
-    assert plan["bytes"] == pytest.approx(written["bytes"], rel=0.001)
+    # A plan counts each array's last chunk as a whole one.
+    assert 0 <= plan["bytes"] - written["bytes"] < 2 << 20
 
 
 def test_degrees_are_counted_in_several_passes_where_memory_is_short(tmp_path):

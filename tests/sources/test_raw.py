@@ -6,7 +6,13 @@ import pytest
 import zarr
 
 import reshape_store as rs
-from tests.support import CORPUS, run
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import convert_source
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.stated import Stated
+from reshape_store.store.geometry import Sizes
+from reshape_store.store.journal import Journal
+from tests.support import CORPUS, data_files, run
 
 
 @pytest.mark.parametrize("dtype", ["float32", "Float64", "uint8", "int64", "complex64", ">f4", ">i2", "<u2"])
@@ -91,3 +97,36 @@ def test_files_that_are_not_bare_numbers_are_refused(tmp_path, kind, name, conte
     (tmp_path / name).write_bytes(content)
     with pytest.raises(rs.Error, match=message):
         rs.load(tmp_path / name, format=kind, dtype="int32")
+
+
+@pytest.mark.parametrize("kind", ["raw", "edges", "libsvm"])
+def test_a_conversion_that_was_cut_off_is_resumed(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(Journal, "is_busy", False)
+    source, ids = tmp_path / "x", np.random.default_rng(0).integers(500, size=(3000, 2), dtype=np.int32)
+    source.write_bytes(
+        b"".join(b"%d %d:1\n" % tuple(row) for row in ids) if kind == "libsvm" else ids.tobytes()
+    )
+    options, calls = Options(stated=Stated(kind, None if kind == "libsvm" else "int32")), []
+
+    def convert(name, **more):
+        reading = Reading(batch=1024, held=40_000)
+        convert_source(source, tmp_path / name, options, reading, sizes=Sizes(256, 2048), **more)
+
+    def stop(done, total):
+        calls.append(done)
+        if len(calls) == 15:
+            raise SystemExit
+
+    convert("whole")
+    with pytest.raises(SystemExit):
+        convert("resumed", progress=stop)
+    convert("resumed", resume=True)
+    assert data_files(tmp_path / "resumed") == data_files(tmp_path / "whole")
+
+
+def test_a_tree_of_raw_files(tmp_path):
+    (tmp_path / "in").mkdir()
+    np.arange(6, dtype=np.int32).tofile(tmp_path / "in" / "a.bin")
+    done = run("convert", tmp_path / "in", tmp_path / "out", "--each", "--from", "raw", "--dtype", "int32")
+    assert done.returncode == 0, done.stderr
+    assert rs.to_python(rs.open(tmp_path / "out" / "a.bin.zarr")) == {"data": [0, 1, 2, 3, 4, 5]}

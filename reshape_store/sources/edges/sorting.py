@@ -109,7 +109,7 @@ class Sorter:
     def _deal(self, bucket: _Bucket) -> list[_Bucket]:
         wanted = min(_MOST_BUCKETS, 8 * bucket.count // self._capacity)
         width = -(-(bucket.end - bucket.first) // wanted)
-        firsts = np.arange(bucket.first, bucket.end, width, self._dtype)
+        firsts = np.arange(bucket.first, bucket.end, width).astype(self._dtype)
 
         def run(start: int) -> tuple[NDArray[Any], Indices]:
             fields = self._fields(bucket, start, min(start + self._capacity, bucket.count))
