@@ -16,8 +16,27 @@ if TYPE_CHECKING:
     from reshape_store.api.verifying import verify
     from reshape_store.columns.python import to_python
     from reshape_store.errors import Error
+    from reshape_store.integrations._arrow import to_arrow
+    from reshape_store.integrations._dask import to_dask
+    from reshape_store.integrations._pandas import to_pandas
+    from reshape_store.integrations._partition import partition
 
-__all__ = ["Error", "analyze", "bench", "convert", "load", "open", "save", "stage", "to_python", "verify"]
+__all__ = [
+    "Error",
+    "analyze",
+    "bench",
+    "convert",
+    "load",
+    "open",
+    "partition",
+    "save",
+    "stage",
+    "to_arrow",
+    "to_dask",
+    "to_pandas",
+    "to_python",
+    "verify",
+]
 
 # On a cluster Python's own modules come over the network, so each is imported when first used.
 _HOMES = {
@@ -29,6 +48,10 @@ _HOMES = {
     "open": "api.reading",
     "save": "api.saving",
     "stage": "api.staging",
+    "partition": "integrations._partition",
+    "to_arrow": "integrations._arrow",
+    "to_dask": "integrations._dask",
+    "to_pandas": "integrations._pandas",
     "to_python": "columns.python",
     "verify": "api.verifying",
 }

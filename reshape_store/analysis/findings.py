@@ -37,7 +37,7 @@ def findings_of(plan: Plan, path: Path) -> list[Finding]:
         flags = ["--skip-unreadable"] if plan.skipped else []
         each |= {
             "why": why(each),
-            "command": command("convert", path, *flags),
+            "command": command("convert", path, *plan.flags, *flags),
             "next_time": next_time(each, plan.format),
         }
     return sorted(found, key=badness, reverse=True)

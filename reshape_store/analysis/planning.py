@@ -64,13 +64,14 @@ class Plan:
     tree: Record | Keyed
     variables: list[Variable]
     skipped: list[dict[str, str]]
+    flags: list[str]  # That describe the source, and that a command on it needs again.
 
 
 def plan_of(path: Path, options: Options, real: Reading) -> Plan:
     """`real` is how a conversion would read."""
-    reading = Reading(batch=256 << 10, gap=4 << 10, held=0, memory=real.memory, threads=0)
+    reading = Reading(batch=256 << 10, gap=4 << 10, held=0, memory=real.memory, threads=0, planning=True)
     walk, variables = Walk(path, options), []
-    with opened(path, reading) as (source, identity):
+    with opened(path, reading, options) as (source, identity):
         if identity.size <= _EXACT:
             reading.batch, reading.gap, reading.held = real.batch, real.gap, real.held
         sink = SamplingSink(reading, math.inf if identity.size <= _EXACT else _SAMPLE)
@@ -82,7 +83,8 @@ def plan_of(path: Path, options: Options, real: Reading) -> Plan:
             rows = summary.row_count(entry)
             is_flat = isinstance(entry, Stream) and entry.source_shape is None
             payload = round(sum(map(_full_bytes, _leaves(node))))
-            memory = _memory(real, payload, objects, overhead, reading.scatter, reading.needed)
+            needed = max(reading.needed, min(reading.sorting, real.held))
+            memory = _memory(real, payload, objects, overhead, reading.scatter, needed)
             variables.append(
                 Variable(
                     names, node, rows, is_flat, objects, overhead, payload, reading.hints, is_estimate, memory
@@ -92,7 +94,9 @@ def plan_of(path: Path, options: Options, real: Reading) -> Plan:
             return node
 
         tree = walk.tree(source.root(), visit)
-    return Plan(source.format, identity.size, reading.bytes_read, tree, variables, walk.skipped)
+    return Plan(
+        source.format, identity.size, reading.bytes_read, tree, variables, walk.skipped, options.stated.flags
+    )
 
 
 def as_json(plan: Plan) -> dict[str, Any]:
@@ -138,6 +142,8 @@ def _variable_json(variable: Variable) -> dict[str, Any]:
     entry: dict[str, Any] = summary.variable(variable.path, variable.node) | {"rows": variable.rows}
     if variable.is_flat and entry["shape"]:
         entry["shape"][0] = variable.rows  # The node has only the sampled ones.
+        if "dense_bytes" in entry:
+            entry["dense_bytes"] = entry["dense_bytes"] // max(1, len(variable.node)) * variable.rows  # type: ignore[arg-type]
     elif entry["shape"]:
         entry["rows"] = entry["shape"][0] if isinstance(variable.node, Dense) else variable.rows
     column, spread, padding = variable.column, lengths(variable), None

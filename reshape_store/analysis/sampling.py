@@ -12,7 +12,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Table
 from reshape_store.columns.sinks import Buffer, Discarded, Guess, Sink
-from reshape_store.columns.streams import Mixed, Stream
+from reshape_store.columns.streams import Mixed, Outline, Stream
 from reshape_store.sources.reading import Reading
 
 _PROBES = 64
@@ -97,7 +97,7 @@ class SamplingSink(Sink):
     def _probes(self, stream: Stream) -> list[tuple[int, int, int]]:
         """Runs of rows, each with the number of rows that it stands for."""
         length, weight = len(stream), self.weight
-        if length <= 1 or self._budget == math.inf:
+        if length <= 1 or self._budget == math.inf or isinstance(stream, Outline):
             return [(0, length, length)]
         self._weigh(0)
         trial = list(stream.read(0, min(length, _TRIAL_ROWS)))

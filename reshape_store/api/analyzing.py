@@ -15,6 +15,7 @@ from reshape_store.errors import Error, Foreign
 from reshape_store.fs.mounts import mount_of
 from reshape_store.sources.listing import files_in
 from reshape_store.sources.reading import Reading
+from reshape_store.sources.stated import Stated
 from reshape_store.store.manifest import is_store
 
 _MOST_PLANNED = 20_000
@@ -26,6 +27,11 @@ def analyze(
     layout: Literal["auto", "csr", "padded"] = "auto",
     select: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
+    format: Literal["raw", "edges", "libsvm"] | None = None,
+    dtype: Any = None,
+    columns: int | None = None,
+    nodes: int | None = None,
+    one_based: bool = False,
     memory: int | str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
@@ -36,7 +42,10 @@ def analyze(
     `progress` is called with the files done and the files in all.
     """
     paths = list(map(as_path, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
-    options = Options(layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True)
+    stated = Stated(format, dtype, columns, nodes, one_based)
+    options = Options(
+        layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True, stated=stated
+    )
     real = Reading.within(as_size(memory))
     listed = {path: files_in(path) for path in paths if path.is_dir() and not is_store(path)}
     examined = {path: folders.sample_of(listed[path]) if path in listed else [path] for path in paths}

@@ -10,6 +10,7 @@ from reshape_store.api.source_copy import SourceCopy
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import check_destination, convert_source
 from reshape_store.sources.reading import Reading
+from reshape_store.sources.stated import Stated
 
 
 def convert(
@@ -22,6 +23,11 @@ def convert(
     exclude: str | Iterable[str] = (),
     transpose: str | Iterable[str] = (),
     compress: Literal["none", "zstd"] = "none",
+    format: Literal["raw", "edges", "libsvm"] | None = None,
+    dtype: Any = None,
+    columns: int | None = None,
+    nodes: int | None = None,
+    one_based: bool = False,
     overwrite: bool = False,
     resume: bool = False,
     skip_unreadable: bool = False,
@@ -36,6 +42,7 @@ def convert(
     `select` and `exclude` take paths in the source, with * and ? as wildcards.
     `transpose` takes the paths of matrices whose axes are to be swapped.
     With `resume`, it goes on from where a run with the same options was killed.
+    `format` (the command's `--from`), `dtype`, `columns`, `nodes` and `one_based` describe a headerless file.
     `memory` bounds the process, in bytes or as text such as "512MB".
     `stage` says whether to read from a copy on `scratch`; "auto" does where that saves network reads.
     `progress` is called with the bytes done and the bytes in all.
@@ -50,6 +57,7 @@ def convert(
         compress,
         skip_unreadable,
         as_patterns(transpose),
+        stated=Stated(format, dtype, columns, nodes, one_based),
     )
     reading = Reading.within(as_size(memory))
     check_destination(path, store, overwrite)

@@ -27,6 +27,11 @@ def load(
     transpose: str | Iterable[str] = (),
     layout: Literal["auto", "csr", "padded"] = "auto",
     fill: complex | None = None,
+    format: Literal["raw", "edges", "libsvm"] | None = None,
+    dtype: Any = None,
+    columns: int | None = None,
+    nodes: int | None = None,
+    one_based: bool = False,
 ) -> Record | Keyed:
     """The same objects as `open` gives, but in memory, from a store or straight from a source.
 
@@ -36,14 +41,21 @@ def load(
     from reshape_store.conversion.options import Options
     from reshape_store.conversion.running import load_source
     from reshape_store.sources.reading import Reading
+    from reshape_store.sources.stated import Stated
 
-    path = as_path(source)
+    path, stated = as_path(source), Stated(format, dtype, columns, nodes, one_based)
     options = Options(
-        layout, fill, as_patterns(select), as_patterns(exclude), transpose=as_patterns(transpose)
+        layout,
+        fill,
+        as_patterns(select),
+        as_patterns(exclude),
+        transpose=as_patterns(transpose),
+        stated=stated,
     )
     recover(path)
     if not (path / METADATA).exists():
         return load_source(path, options, Reading.within(None))
+    stated.check("a store", f"{path}: ")
     if layout != "auto":
         raise Error(f"{path}: a store keeps the layout that it was written with")
     return load_store(path, open(path), options)

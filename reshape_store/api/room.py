@@ -8,6 +8,7 @@ from reshape_store import display
 from reshape_store.conversion.options import Options
 from reshape_store.errors import Error
 from reshape_store.fs.identity import identify
+from reshape_store.sources.headerless import is_headerless
 from reshape_store.sources.reading import Reading
 
 # Making a plan takes a moment, which is spared where only a rare source could fail to fit.
@@ -23,7 +24,7 @@ def require_room(source: Path, store: Path, options: Options, reading: Reading) 
     is_tight = (
         total > 0 and (free < _AMPLE * size or options.layout == "padded") and options.compress == "none"
     )
-    if not is_tight and size < reading.memory // _AMPLE:
+    if not is_tight and (size < reading.memory // _AMPLE or is_headerless(source, options.stated)):
         return
     from reshape_store.analysis.planning import as_json, plan_of
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from reshape_store import display
+from reshape_store.cli.headerless import headerless_options
 from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
 
 _MOST_VARIABLES = 25
@@ -21,6 +22,7 @@ Json = dict[str, Any]
 @click.command()
 @click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
 @selection_options
+@headerless_options
 @click.option("--memory", type=SIZE, help="Plan for this much memory.")
 @click.option("--check", is_flag=True, help="Exit with 3 if there is a warning or worse.")
 @json_option
@@ -160,7 +162,8 @@ def _numbers(finding: Json) -> str:
         return f"{count('files', 'file')}, typically of {size('median_bytes')}."
     if "stride_bytes" in finding:
         stride, waste = display.size(finding["stride_bytes"]), finding["read_per_useful_byte"]
-        return f"{size('payload_bytes')} at a stride of {stride}; bytes read per useful byte: {waste:g}."
+        text = f"{size('payload_bytes')} at a stride of {stride}; bytes read per useful byte: {waste:g}."
+        return text + (_graph(finding) if "edges" in finding else "")
     if "objects" not in finding:
         return ""
     text = f"{count('objects', 'object')} hold {size('payload_bytes')} of values"
@@ -172,6 +175,15 @@ def _numbers(finding: Json) -> str:
             f" to {spread['longest']:,} elements, {spread['mean']:,g} on average." if differ else " elements."
         )
     return text + f" Loading them one by one takes up to {count('reads', 'read')}." * bool(finding["reads"])
+
+
+def _graph(finding: Json) -> str:
+    edges, ids = (
+        display.counted(finding["edges"], "edge"),
+        f"{finding['least_id']:,} to {finding['largest_id']:,}",
+    )
+    overflow = " So many edges overflow int32 offsets: keep the store's int64 ones."
+    return f" {edges}, with ids from {ids}." + overflow * bool(finding["overflows_int32"])
 
 
 def _plan(plan: Json) -> Iterator[str]:

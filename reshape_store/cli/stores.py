@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from reshape_store import display
+from reshape_store.cli.headerless import headerless_options
 from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
 from reshape_store.cli.staging import scratch_option
 from reshape_store.cli.sweeps import convert_each, parse_part
@@ -26,6 +27,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 @click.argument("source", type=PATH)
 @click.argument("destination", type=PATH, required=False)
 @selection_options
+@headerless_options
 @click.option(
     "--fill", metavar="VALUE", callback=_number, help="What pads rows.  [default: NaN for floats, else 0]"
 )

@@ -48,6 +48,10 @@ class Stream(_Batch):
         return self.length
 
 
+class Outline(Stream):
+    """For a plan: rows of their true sizes with blank values. It is read whole, not sampled."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Mixed(_Batch):
     """Rows of several kinds, or some absent. Each row is in exactly one part."""

@@ -1,5 +1,6 @@
 """What a store holds, as a list of variables and as a short table."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Text
 from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.sparse import Sparse
 
 Path = tuple[str, ...]
 
@@ -87,7 +89,13 @@ def variable(path: Path, node: Node) -> dict[str, Any]:
         "rows": rows,
         "shape": list(shape) if shape and rows is not None else None,
         "bytes": _own(node).nbytes,
-    }
+    } | _if_dense(node)
+
+
+def _if_dense(node: Node) -> dict[str, int]:
+    if isinstance(node, Sparse) and isinstance(node.data, Dense):
+        return {"dense_bytes": math.prod(node.shape) * node.data.dtype.itemsize}
+    return {}
 
 
 def variable_table(entries: list[dict[str, Any]], most: int | None = _LINES) -> str:
@@ -99,8 +107,15 @@ def variable_table(entries: list[dict[str, Any]], most: int | None = _LINES) -> 
         lines.append(
             [entry["path"] or "/", entry["layout"], rows, display.size(entry["bytes"]), _short(entry["type"])]
         )
-    hidden = len(entries) - len(shown)
-    return display.table(lines, right={2, 3}) + (f"\n... and {hidden:,} smaller ones" if hidden else "")
+    notes = [
+        f"{each['path']}: {' by '.join(f'{n:,}' for n in each['shape'])} takes {display.size(each['bytes'])} "
+        f"in memory, and {display.size(each['dense_bytes'])} if made dense"
+        for each in (entries[i] for i in shown)
+        if "dense_bytes" in each and each["shape"]
+    ]
+    if hidden := len(entries) - len(shown):
+        notes.insert(0, f"... and {hidden:,} smaller ones")
+    return "\n".join([display.table(lines, right={2, 3}), *map(display.printable, notes)])
 
 
 def describe(node: Node) -> str:

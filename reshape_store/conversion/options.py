@@ -6,6 +6,7 @@ from typing import Any
 
 from reshape_store.columns.builder import Layout
 from reshape_store.errors import Error
+from reshape_store.sources.stated import Stated
 from reshape_store.store.values import decode, encode
 
 LAYOUTS = ("auto", "csr", "padded")
@@ -21,6 +22,7 @@ class Options:
     compress: str = "none"
     skip_unreadable: bool = False
     transpose: tuple[str, ...] = ()
+    stated: Stated = dataclasses.field(default_factory=Stated, kw_only=True)
 
     def __post_init__(self) -> None:
         for name, value, known in (
@@ -31,13 +33,18 @@ class Options:
                 raise Error(f"{name} is {value!r}, and must be one of {', '.join(known)}")
         if self.fill is not None and self.layout != "padded":
             raise Error("a fill applies only to the padded layout")
+        if self.stated.format == "edges" and self.layout == "auto":
+            # A graph stays csr even if all its nodes have one degree.
+            object.__setattr__(self, "layout", "csr")
 
     def to_json(self) -> dict[str, Any]:
-        return {name: encode(value) for name, value in vars(self).items()}
+        own = {name: value for name, value in vars(self).items() if name != "stated"}
+        return {name: encode(value) for name, value in (own | self.stated.given).items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Options":
         known = {field.name for field in dataclasses.fields(cls)}
         values = {name: decode(value) for name, value in stored.items() if name in known}
         values = {name: tuple(each) if isinstance(each, list) else each for name, each in values.items()}
-        return cls(**values)
+        stated = {name: decode(stored[name]) for name in vars(Stated()) if name in stored}
+        return cls(**values, stated=Stated(**stated))

@@ -38,12 +38,12 @@ _MANY_NODES = 10_000
 
 
 @contextmanager
-def opened(path: Path, reading: Reading) -> Iterator[tuple[Source, Identity]]:
+def opened(path: Path, reading: Reading, options: Options) -> Iterator[tuple[Source, Identity]]:
     """A source that must stay as it is: what was read of a changing file may be a mix of two."""
     identity = identify(path)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MOST_DEPTH))
     try:
-        yield open_source(path, reading), identity
+        yield open_source(path, reading, options.stated), identity
     finally:
         reading.close()
         if identify(path) != identity:
@@ -58,7 +58,7 @@ def load_source(path: Path, options: Options, reading: Reading) -> Record | Keye
             raise too_large(used, room, "convert it, and rs.open reads the store piece by piece")
 
     how, walk = Building(MemorySink(check), options.layout, options.fill), Walk(path, options)
-    with opened(path, reading) as (source, _):
+    with opened(path, reading, options) as (source, _):
         root = transposing(source.root(), options.transpose, path, reading)
         tree = walk.tree(root, lambda _, entry: built(entry, how))
     for warning in walk.warnings + reading.notes:
@@ -85,9 +85,8 @@ def convert_source(
     with (
         publishing(destination, replace=overwrite, resume=resume, is_resumable=has_journal) as folder,
         StoreSink(folder, options.compress == "zstd", sizes, Journal(folder, same)) as sink,
-        opened(path, reading) as (source, identity),
+        opened(path, _spilling(reading, folder), options) as (source, identity),
     ):
-        reading.scratch = reading.scratch or folder
         if progress:
             sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
         how = Building(sink, options.layout, options.fill)
@@ -139,6 +138,12 @@ def is_fresh(store: Path, source: Path, options: Options) -> bool:
         manifest.source_identity == identify(source)
         and Options.from_json(manifest.root["options"]).to_json() == options.to_json()
     )
+
+
+def _spilling(reading: Reading, folder: Path) -> Reading:
+    """A source may spill as soon as it is opened."""
+    reading.scratch = reading.scratch or folder
+    return reading
 
 
 def check_destination(source: Path | None, destination: Path, overwrite: bool) -> None:

@@ -3,17 +3,27 @@
 from pathlib import Path
 
 from reshape_store.errors import Error, Foreign
+from reshape_store.sources import headerless
 from reshape_store.sources.h5format.volume import find_superblock
 from reshape_store.sources.hdf5.relatives import older_format
 from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Source
+from reshape_store.sources.stated import HEADERLESS_ADVICE, Stated
 
 # Only to tell a damaged source from a file that never was one.
 SUFFIXES = {".jld2", ".jld", ".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".npy", ".npz"}
 
 
-def open_source(path: Path, reading: Reading) -> Source:
+def open_source(path: Path, reading: Reading, stated: Stated = Stated()) -> Source:  # noqa: B008
+    if stated.format:
+        return headerless.open_stated(reading.open(path), stated, reading)
+    source = _by_content(path, reading, stated)
+    stated.check(source.format, f"{path}: ")
+    return source
+
+
+def _by_content(path: Path, reading: Reading, stated: Stated) -> Source:
     if path.is_dir():
         from reshape_store.sources.numpy.source import FolderSource
 
@@ -36,4 +46,8 @@ def open_source(path: Path, reading: Reading) -> Source:
         raise Error(f"{path}: {cause}")
     if start.startswith(b"version https://git-lfs"):
         raise Error(f"{path}: it is a Git LFS pointer, not the data; run `git lfs pull`")
-    raise Foreign(f"{path}: not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}")
+    if text := headerless.open_if_libsvm(file, stated, reading):
+        return text
+    raise Foreign(
+        f"{path}: not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}. {HEADERLESS_ADVICE}"
+    )

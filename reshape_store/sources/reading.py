@@ -1,5 +1,6 @@
 """One pass over a source: how much it may hold and overlap, and a tally of what it met."""
 
+import contextlib
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -40,6 +41,8 @@ class Reading:
     scratch: Path | None = None
     # Batches that are decoded at once. With none, all work is done by the caller.
     threads: int = field(default_factory=lambda: min(4, cpus()))
+    # Only a plan is made, so a source may give an Outline where its values would be dear, and writes nothing.
+    planning: bool = False
 
     # Objects that were read through a pointer or a name, and the bytes that only lead to or describe them.
     objects: int = 0
@@ -49,6 +52,8 @@ class Reading:
     # The widest span of rows that were out of order, and the most that had to be in memory whole.
     scatter: int = 0
     needed: int = 0
+    # What a sort would take in memory if it might, so that it takes all of `held` up to this.
+    sorting: int = 0
     # Other things worth counting, which the summary shows by these names.
     counts: Counter[str] = field(default_factory=Counter)
     files: list[File] = field(default_factory=list)
@@ -65,6 +70,7 @@ class Reading:
     on_objects: Callable[[Indices, Indices], None] | None = None
     _spent: int = 0
     _steps: float = 0
+    _spills: list[BinaryIO] = field(default_factory=list)
 
     @classmethod
     def within(cls, memory: int | None) -> "Reading":
@@ -90,7 +96,8 @@ class Reading:
 
     def spill_file(self) -> BinaryIO:
         """It has no name, so nothing is left however the process ends."""
-        return tempfile.TemporaryFile(dir=self.scratch)
+        self._spills.append(tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
+        return self._spills[-1]
 
     def open(self, path: Path) -> File:
         file = File(path)
@@ -104,6 +111,10 @@ class Reading:
             closer()
         for file in self.files:
             file.close()
+        # NFS keeps a name for a deleted file that is open, and the store would be published with it.
+        for spill in self._spills:
+            with contextlib.suppress(OSError):  # A write that failed has been reported.
+                spill.close()
 
     @property
     def bytes_read(self) -> int:

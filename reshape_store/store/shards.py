@@ -9,7 +9,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Reader, read_only
+from reshape_store.columns.arrays import Reader, as_bytes, read_only
 from reshape_store.columns.ranges import Bytes, Ranges, gather_bytes
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.files import File, overlap
@@ -122,6 +122,8 @@ class Shards(Reader):
             places = Ranges(ranges.starts - shard * self._shard_length, ranges.lengths).scaled(
                 self._dtype.itemsize
             )
+        elif self._is_plain and self.folder.mapped and self._is_scattered(ranges):
+            return self._gather_mapped(ranges)
         else:
             wanted = ranges.scaled(self._dtype.itemsize)
             cover, places = wanted.cover(_GAP)
@@ -129,6 +131,24 @@ class Shards(Reader):
                 cover, places = wanted.cover(0)
             data = self._read_all(cover)
         return gather_bytes(data, places).view(self._dtype)
+
+    def _is_scattered(self, ranges: Ranges) -> bool:
+        """Whether reads could not be merged, and all the mappings can stay open."""
+        return len(ranges) * _GAP < self.files[0][1] * len(self.files) and len(self.files) <= _MOST_OPEN // 2
+
+    def _gather_mapped(self, ranges: Ranges) -> NDArray[Any]:
+        """From several shards: a slice of a mapping costs far less than a read."""
+        size, wanted = self._shard_length * self._dtype.itemsize, ranges.scaled(self._dtype.itemsize)
+        shards, firsts = np.divmod(wanted.starts, size)
+        lasts, numbers = firsts + wanted.lengths, shards.tolist()
+        views = {}
+        for at in set(numbers):
+            name, file_size = self.files[at]
+            views[at] = as_bytes(self.folder.mapping(name, file_size, self._dtype)).data
+        parts = [views[at][a:b] for at, a, b in zip(numbers, firsts.tolist(), lasts.tolist())]
+        for crossing in np.flatnonzero(lasts > size).tolist():
+            parts[crossing] = self._read_all(wanted[crossing : crossing + 1]).data
+        return np.frombuffer(bytearray().join(parts), self._dtype)
 
     def _read_all(self, ranges: Ranges) -> Bytes:
         """Sorted ranges of the array's bytes, end to end."""
