@@ -3,8 +3,9 @@
 Only the names in `__all__` are public. The subpackages are private and change without notice.
 """
 
+import functools
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from reshape_store.api.analyzing import analyze
@@ -60,8 +61,18 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    try:
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        if not _HOMES[name].startswith("integrations."):
+            raise
+        # `help` and `import *` look up every name, so a missing extra must fail only when it is used.
+        return functools.partial(_fail, error)
     return value
+
+
+def _fail(error: Exception, /, *arguments: object, **options: object) -> NoReturn:
+    raise error
 
 
 def __dir__() -> list[str]:

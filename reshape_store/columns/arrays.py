@@ -107,7 +107,7 @@ class LazyArray(Arithmetic):
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         if not 0 <= start <= stop <= self.shape[0]:
-            raise _outside(self)
+            raise outside(self)
         if start == stop or not self._width:
             return np.empty((stop - start, *self.shape[1:]), self.dtype)
         flat = self.reader.read(start * self._width, stop * self._width)
@@ -151,7 +151,7 @@ def pick(array: Array, ranges: Ranges) -> NDArray[Any]:
     if len(ranges) and (
         ranges.starts.min() < 0 or ranges.lengths.min() < 0 or ranges.stops.max() > len(array)
     ):
-        raise _outside(array)
+        raise outside(array)
     if len(ranges) == 1:
         return rows_of(array, int(ranges.starts[0]), int(ranges.stops[0]))
     shape, width = (ranges.total, *array.shape[1:]), math.prod(array.shape[1:])
@@ -201,6 +201,6 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def _outside(array: Array) -> Error:
+def outside(array: Array) -> Error:
     where = array.reader.where() if isinstance(array, LazyArray) else "an array"
     return Error(f"{where}: stored positions point outside it, so the store is damaged; run verify")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import LazyArray, Shape
+from reshape_store.columns.arrays import Array, LazyArray, Shape, outside
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense, Meaning
@@ -143,16 +143,22 @@ def _rows(column: Column) -> list[Any]:
             present = iter(_rows(column.values._pick(Ranges.each(np.flatnonzero(mask == 0)))))
             return [None if gone else next(present) for gone in mask.tolist()]
         case Union():
+            tags, index = _within(column.tags, len(column.variants)), np.asarray(column.index)
+            _within(index, np.array(list(map(len, column.variants)))[tags])
             variants = [_rows(variant) for variant in column.variants]
-            return [
-                variants[t][i]
-                for t, i in zip(np.asarray(column.tags).tolist(), np.asarray(column.index).tolist())
-            ]
+            return [variants[tag][place] for tag, place in zip(tags.tolist(), index.tolist())]
         case Categorical():
             categories = _rows(column.categories)
-            return [categories[code] for code in np.asarray(column.codes).tolist()]
+            return [categories[code] for code in _within(column.codes, len(categories)).tolist()]
     return [to_python(row) for row in column]
 
 
 def _holds_frames(column: Ragged) -> bool:
     return isinstance(column.items, Table) and column.items.role == "frame"
+
+
+def _within(stored: Array, count: Any) -> NDArray[Any]:
+    places = np.asarray(stored)
+    if ((places < 0) | (places >= count)).any():
+        raise outside(stored)
+    return places

@@ -18,6 +18,7 @@ from reshape_store.columns.sinks import DiscardingSink, Sink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
 from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places
+from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import opened
 from reshape_store.conversion.selection import Selection
 from reshape_store.errors import Error, Refused, suggestion
@@ -74,7 +75,7 @@ class Variable:
     @contextmanager
     def opened(self, file: Path, reading: Reading) -> Iterator[Entry]:
         try:
-            with opened(file, reading) as (source, _):
+            with opened(file, reading, Options()) as (source, _):
                 yield self.find(source.root())
         except Refused as error:
             raise Error(f"{file}: {self.path}: {error.args[0]}") from error
@@ -107,7 +108,7 @@ class Choice:
 def choose_variable(file: Path, select: str | None) -> Choice:
     """The variable that looks slowest to read, of those that can be tried in a few seconds."""
     reading = Reading.within(None)
-    with opened(file, reading) as (source, _):
+    with opened(file, reading, Options()) as (source, _):
         search = _Search(reading)
         search.visit(source.root(), Variable((), (), 0, 0), Selection.of([select] if select else [], []))
     if search.costs:

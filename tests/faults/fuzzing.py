@@ -6,6 +6,7 @@ A case passes if it ends soon, with a result or with reshape_store.Error.
 """
 
 import functools
+import gzip
 import json
 import pickletools
 import random
@@ -106,12 +107,18 @@ def try_source(data, rng, folder):
         except rs.Error as error:
             raise AssertionError("a store does not verify against its own source") from error
     else:
-        loaded = rs.load(source)
-        # An empty array may have any number of rows, and each would be a list.
-        sizes = [size for each in descendants(loaded) for size in getattr(each, "shape", ())]
-        if max([loaded.nbytes, *sizes]) < 1 << 20:
-            repr(loaded)
-            rs.to_python(loaded)
+        show(rs.load(source))
+
+
+def show(loaded):
+    # An empty array or table may have any number of rows, and each would be an object.
+    parts = [each for each in descendants(loaded) if hasattr(each, "shape") or hasattr(each, "length")]
+    if (
+        max([loaded.nbytes, *(size for each in parts for size in getattr(each, "shape", [len(each)]))])
+        < 1 << 20
+    ):
+        repr(loaded)
+        rs.to_python(loaded)
 
 
 def jld2(rng, folder):
@@ -131,6 +138,39 @@ def pickles(rng, folder):
     data = bytearray(rng.choice(samples.numpy_files()))
     mutate(data, rng, [], [each.code.encode("latin-1") for each in pickletools.opcodes])
     try_source(data, rng, folder)
+
+
+def libsvm(rng, folder):
+    data = bytearray(
+        b"+1 qid:3 1:0.5 7:-1e3 # note\r\n0 qid:3\n\n-1 qid:4 2:1\t30:.25 31:nan\n" * rng.choice([1, 3])
+    )
+    for _ in range(rng.choice([1, 2, 4])):
+        at = rng.randrange(len(data))
+        words = [
+            b"",
+            b":",
+            b" ",
+            b"\n",
+            b"\r",
+            b"#",
+            b"qid:",
+            b"e",
+            b"-",
+            b".",
+            b"\0",
+            b"\xef\xbb\xbf",
+            str(rng.choice(NUMBERS)).encode(),
+        ]
+        data[at : at + rng.choice([0, 1, 3])] = rng.choice(words)
+    if rng.random() < 0.2:
+        data = bytearray(gzip.compress(data, mtime=0))
+        mutate(data, rng, [])
+    (folder / "source").write_bytes(data)
+    show(
+        rs.load(
+            folder / "source", format="libsvm", one_based=rng.random() < 0.3, columns=rng.choice([None, 40])
+        )
+    )
 
 
 def metadata(rng, folder):
@@ -177,12 +217,10 @@ def metadata(rng, folder):
     (store / "zarr.json").write_text(json.dumps(root))
     if rng.random() < 0.3:
         rs.verify(store, source)
-    loaded = rs.load(store)
-    repr(loaded)
-    rs.to_python(loaded)
+    show(rs.load(store))
 
 
-TARGETS = {"jld2": jld2, "hdf5": hdf5, "pickles": pickles, "metadata": metadata}
+TARGETS = {"jld2": jld2, "hdf5": hdf5, "pickles": pickles, "libsvm": libsvm, "metadata": metadata}
 
 
 def run_case(target, seed, folder):

@@ -5,6 +5,11 @@ import pytest
 from tests.faults.fuzzing import TARGETS, run_case
 
 
+@pytest.mark.parametrize(("target", "seed"), [("hdf5", 68), ("hdf5", 5215), ("metadata", 20384)])
+def test_cases_that_once_ended_in_a_traceback(target, seed, tmp_path):
+    assert run_case(target, seed, tmp_path) in ("read", "refused")
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_mutated_input_is_read_or_refused(target, tmp_path):
     outcomes = Counter(run_case(target, seed, tmp_path) for seed in range(150))

@@ -72,6 +72,8 @@ def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
     version, number = head >> 4, head & 15
     if depth > MOST_DEPTH:
         raise Malformed(f"its type is nested more than {MOST_DEPTH} deep")
+    if size >= 1 << 31:
+        raise Malformed(f"each of its elements is said to have {size:,} bytes")
     match number:
         case 0 | 4 if size:
             bits = Bits(cursor.number(2), cursor.number(2))

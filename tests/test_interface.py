@@ -1,0 +1,96 @@
+"""What is released stays. Names may be added here, and never removed."""
+
+import inspect
+import json
+import subprocess
+import sys
+
+import click
+import pytest
+
+import reshape_store as rs
+from reshape_store.cli import commands
+from tests.support import CORPUS, ROOT, run
+
+CHOOSING = "layout select exclude"
+HEADERLESS = "dtype columns nodes one_based"
+STAGING = "scratch convert select require this_node"
+
+FUNCTIONS = {
+    "analyze": f"source more {CHOOSING} format {HEADERLESS} memory progress",
+    "bench": "fs local source select rows with_julia plot progress",
+    "convert": f"source destination {CHOOSING} format {HEADERLESS} fill transpose compress overwrite resume "
+    "skip_unreadable memory stage scratch progress",
+    "load": f"source {CHOOSING} format {HEADERLESS} transpose fill",
+    "open": "store",
+    "partition": "variable parts",
+    "save": "variables destination layout fill compress overwrite",
+    "stage": f"paths {STAGING} keep",
+    "to_python": "value",
+    "verify": "store source with_julia progress",
+}
+FLAGS = {
+    "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
+    "bench": "fs local source select rows with_julia plot json",
+    "convert": f"{CHOOSING} from {HEADERLESS} fill transpose compress memory stage scratch overwrite resume "
+    "each part skip_unreadable json",
+    "info": "json",
+    "julia-path": "",
+    "prologue": "",
+    "release": "scratch all keep this_node",
+    "run": f"{STAGING} keep",
+    "stage": f"{STAGING} format",
+    "staged": "scratch json",
+    "verify": "source with_julia json",
+}
+CONTENTS = "store source bytes files variables described skipped"
+REFERENCE = (ROOT / "docs" / "reference.md").read_text()
+
+
+def test_functions_and_their_arguments():
+    assert set(rs.__all__) == {"Error", "to_arrow", "to_dask", "to_pandas", *FUNCTIONS}
+    assert all(f"rs.{name}" in REFERENCE for name in rs.__all__)
+    for name, arguments in FUNCTIONS.items():
+        assert set(inspect.signature(getattr(rs, name)).parameters) == set(arguments.split()), name
+
+
+def test_commands_and_their_flags():
+    shown = {name: each for name, each in commands.commands.items() if not each.hidden}
+    assert shown.keys() == FLAGS.keys()
+    for name, command in shown.items():
+        flags = {
+            each.opts[0] for each in command.params if isinstance(each, click.Option) and not each.hidden
+        }
+        assert flags == {f"--{each.replace('_', '-')}" for each in FLAGS[name].split()}, name
+        assert all(f"`{each}" in REFERENCE for each in (name, *flags))
+
+
+def test_json_keys(tmp_path):
+    def keys(value, names):
+        assert value.keys() == set(names.split())
+        return value
+
+    def printed(*arguments):
+        return json.loads(run(*arguments, check=True).stdout)
+
+    source, store = CORPUS / "ragged.jld2", tmp_path / "out.zarr"
+    done = printed("convert", source, store, "--json")
+    keys(done, f"{CONTENTS} format seconds source_bytes bytes_read warnings staging")
+    keys(done["variables"][0], "path layout type rows shape bytes")
+    keys(done["staging"], "staged network reason")
+    keys(printed("info", store, "--json"), f"{CONTENTS} version source_changed options")
+    keys(rs.verify(store, source), "store source bytes files select exclude skipped described")
+    (report,) = keys(rs.analyze(source), "sources folders")["sources"]
+    keys(report, "path format bytes bytes_read filesystem network findings plan")
+    numbers = "objects payload_bytes overhead_bytes reads lengths rows type estimated"
+    keys(report["findings"][0], f"code level path why command next_time {numbers}")
+    (variable,) = keys(report["plan"], "bytes files memory estimated variables")["variables"]
+    keys(variable, "path layout type rows shape bytes files memory padding_bytes estimated")
+
+
+@pytest.mark.parametrize("name", ["to_arrow", "to_pandas", "to_dask"])
+def test_a_missing_extra_fails_only_when_it_is_used(name):
+    blocked = "import sys; sys.modules.update(pyarrow=None, pandas=None, dask=None)"
+    script = f"{blocked}; from reshape_store import *; print('imported'); {name}(1)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, "pip install '.[" in done.stderr) == ("imported\n", True)
