@@ -87,7 +87,9 @@ end
 
 function csr(node::Node)
     items = child(node, "values")
-    rows = ragged(node, elements(items))
+    # Allocated after the values, the offsets would set off a collection of garbage.
+    offsets = part(node, "offsets")
+    rows = ragged(node, elements(items), offsets)
     role(node) == "dict" && return held(node, dictionary_rows(rows, is_ordered(node)))
     role(node) == "set" && return held(node, set_rows(rows, is_ordered(node)))
     role(items) == "frame" && return mapped(columns, typeof(column_views(rows.values, 1:0)), rows)
