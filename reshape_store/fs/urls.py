@@ -1,0 +1,133 @@
+"""A URL, which keeps its credentials to itself."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from reshape_store.errors import Error
+from reshape_store.fs.places import Place
+
+if TYPE_CHECKING:
+    from reshape_store.fs.files import File
+    from reshape_store.fs.identity import Identity
+
+# fsspec chains protocols with "::", as in simplecache::s3://bucket/key.
+_START = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_LINK = re.compile(r"::(?=[a-z][a-z0-9+.-]+(?:://|::))", re.IGNORECASE)
+# Keys often hold a slash that was not escaped. A colon that starts no port number gives that away.
+_USER = re.compile(r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@")
+_QUERY = re.compile(r"[?#].*", re.DOTALL)
+# The protocols whose libraries log in with what a URL holds. Others would send it out as a bucket's name.
+_LOGINS = ("http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs")
+
+
+def is_url(text: str) -> bool:
+    return bool(_START.match(text))
+
+
+def located(given: str | os.PathLike[str]) -> Path:
+    """A path or a URL, as it was typed."""
+    if isinstance(given, Place):
+        return given
+    text = os.fspath(given)
+    if not is_url(text):
+        return Path(text)
+    if local := re.match(r"file://(?:localhost)?(/.*)", text, re.IGNORECASE):
+        from urllib.parse import unquote
+
+        return Path(unquote(local[1], errors="surrogateescape"))
+    return Url(text)
+
+
+def _public(text: str) -> str:
+    return "::".join(_QUERY.sub("", _USER.sub("", link, 1)) for link in _LINK.split(text))
+
+
+class Url(Place):
+    """`text` is as it was given, credentials and all. `inside` is a path below that."""
+
+    def __init__(self, text: str, inside: str = "") -> None:
+        self.text = text
+        self.inside = inside
+
+    def __str__(self) -> str:
+        return f"{_public(self.text).rstrip('/')}/{self.inside}".rstrip("/")
+
+    def __truediv__(self, name: Any) -> "Url":
+        return Url(self.text, f"{self.inside}/{name}".strip("/"))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Url) and (self.text, self.inside) == (other.text, other.inside)
+
+    def __hash__(self) -> int:
+        return hash((self.text, self.inside))
+
+    @property
+    def name(self) -> str:
+        from urllib.parse import unquote
+
+        first = next(link for link in _LINK.split(str(self) + "//") if "://" in link)
+        name = PurePosixPath(self.inside or unquote(first.partition("://")[2])).name
+        return "data" if name in ("", "..") else name.replace("\0", "_")
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Url":
+        return Url(str(self).rpartition("/")[0])
+
+    @property
+    def protocol(self) -> str:
+        return self.text.partition("://")[0].lower()
+
+    @property
+    def has_secrets(self) -> bool:
+        return self.text != _public(self.text)
+
+    def is_relative_to(self, *others: Any) -> bool:
+        return others[0] in (self, Url(self.text))
+
+    def file(self) -> "File":
+        from reshape_store.fs.remote import RemoteFile
+
+        return RemoteFile(self)
+
+    def identity(self) -> "Identity":
+        from reshape_store.fs.remote import RemoteFile
+
+        return RemoteFile(self).identity
+
+    def check_login(self) -> None:
+        for link in _LINK.split(self.text):
+            if user := _USER.search(link):
+                protocol = link.partition("://")[0].lower()
+                if protocol in _LOGINS and re.search("[/?#]", user[0]):
+                    raise Error(f"{self}: in a URL's password, write / as %2F, ? as %3F and # as %23")
+                if protocol not in _LOGINS and ":" in user[0]:
+                    raise Error(
+                        f"{self}: {protocol} takes no credentials in a URL; "
+                        "put them in the environment or in fsspec's configuration"
+                    )
+
+    def scrubbed(self, message: str) -> str:
+        """A library's words, without our credentials or those of a URL that a redirect led to."""
+        from urllib.parse import unquote
+
+        message = re.sub(r"\w+://[^\s'\"]+", lambda url: _public(url[0]), message)
+        secrets = set()
+        for link in _LINK.split(self.text):
+            if user := _USER.search(link):
+                secrets |= {user[0][:-1], user[0][:-1].partition(":")[2]}
+            if query := _QUERY.search(_USER.sub("", link, 1)):
+                values = (each.rpartition("=")[2] for each in query[0][1:].split("&"))
+                secrets |= {query[0][1:], *(each for each in values if len(each) > 5)}
+        for secret in sorted(filter(None, {*secrets, *map(unquote, secrets)}), key=len, reverse=True):
+            message = message.replace(secret, "***")
+        return message

@@ -1,0 +1,46 @@
+"""Find the folder that holds a store's root: a real one, one at a URL, or the top of a zip."""
+
+from pathlib import Path
+
+from reshape_store.errors import Error
+from reshape_store.fs.files import open_file
+from reshape_store.fs.places import ZIP_START, Place, is_zip_name
+
+METADATA = "zarr.json"
+
+
+def root_of(path: Path) -> Path:
+    """A zip is opened anew. Anything else comes back as it is."""
+    if isinstance(path, Place) and path.holder:
+        path = path.holder
+    elif not _is_zip(path):
+        return path
+    from reshape_store.fs.zips import Archive, InZip
+
+    return InZip(Archive(path))
+
+
+def has_root(path: Path) -> bool:
+    """Whether this is to be read as a store, and not as a source."""
+    if _is_zip(path):
+        return True
+    if not isinstance(path, Place):
+        return (path / METADATA).exists()
+    if path.suffix == ".zarr":
+        return True
+    try:
+        # A server may refuse a name below a file's, or answer it with the file.
+        return open_file(path / METADATA).read(0, 1) == b"{"
+    except Error:
+        return False
+
+
+def _is_zip(path: Path) -> bool:
+    """By its name, or on a disk also by its first bytes, since sbcast may give it any name."""
+    if isinstance(path, Place):
+        return is_zip_name(path)
+    if not path.is_file():
+        return False
+    if is_zip_name(path):
+        return True
+    return bool(ZIP_START.match(open_file(path).read(0, 64)))
