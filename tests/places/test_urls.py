@@ -4,8 +4,12 @@ import json
 import multiprocessing
 import os
 import pickle
+import shutil
+import subprocess
 import sys
 import traceback
+import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,6 +19,7 @@ import reshape_store as rs
 from reshape_store.fs.urls import located
 from tests.places.test_zips import same_rows
 from tests.support import CORPUS, data_files, run
+from tests.test_docs import blocks
 
 
 def test_a_source_gives_the_same_store(publish, source, rows, tmp_path):
@@ -234,8 +239,15 @@ def test_how_a_url_is_shown(given, shown, name):
 
 
 def test_other_protocols_of_fsspec(source, rows, tmp_path):
-    import zipfile
-
     with zipfile.ZipFile(tmp_path / "all.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.write(source, "rows.h5")
     assert same_rows(rs.load(f"zip://rows.h5::file://{tmp_path}/all.zip")["rows"], rows)
+
+
+def test_the_examples_of_the_manual_run(web, tmp_path):
+    shutil.copy(CORPUS / "namedtuple_results.jld2", web.folder / "data.jld2")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for command, language in ((["sh", "-ec"], "sh"), ([sys.executable, "-c"], "python")):
+        script = "".join(blocks("docs/places.md", language)).replace("https://example.org", web.url)
+        done = subprocess.run([*command, script], cwd=web.folder, env=environment, capture_output=True, text=True)
+        assert script and done.returncode == 0, done.stderr
