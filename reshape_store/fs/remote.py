@@ -111,7 +111,7 @@ class RemoteFile(File):
             if not self._copy:
                 with os_errors(self.path, "download it"), tempfile.NamedTemporaryFile() as target:
                     _tried(self._url, "download it", lambda: self._handle.download(Path(target.name)))
-                    self._copy = File(Path(target.name))
+                    self.read_from(Path(target.name))
 
 
 def _tried(url: Url, action: str, request: Callable[[], T]) -> T:

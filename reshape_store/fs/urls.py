@@ -94,6 +94,9 @@ class Url(Place):
     def is_relative_to(self, *others: Any) -> bool:
         return others[0] in (self, Url(self.text))
 
+    def relative_to(self, *others: Any) -> Path:  # type: ignore[override]
+        return Path(self.inside.removeprefix(others[0].inside).lstrip("/"))
+
     def file(self) -> "File":
         from reshape_store.fs.remote import RemoteFile
 

@@ -249,5 +249,7 @@ def test_the_examples_of_the_manual_run(web, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for command, language in ((["sh", "-ec"], "sh"), ([sys.executable, "-c"], "python")):
         script = "".join(blocks("docs/places.md", language)).replace("https://example.org", web.url)
-        done = subprocess.run([*command, script], cwd=web.folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            [*command, script], cwd=web.folder, env=environment, capture_output=True, text=True
+        )
         assert script and done.returncode == 0, done.stderr
