@@ -55,6 +55,8 @@ class RemoteFile(File):
         self._connect()
         self.identity = self._identity()
         self._describe(url, self.identity.size)
+        if url.download and url.download[0] == self.identity:
+            self._copy, self.is_local = url.download[1], True
 
     def read_from(self, copy: Path) -> None:
         self._copy = File(copy)
@@ -111,7 +113,9 @@ class RemoteFile(File):
             if not self._copy:
                 with os_errors(self.path, "download it"), tempfile.NamedTemporaryFile() as target:
                     _tried(self._url, "download it", lambda: self._handle.download(Path(target.name)))
-                    self.read_from(Path(target.name))
+                    self._copy, self.is_local = File(Path(target.name)), True
+                if not self._url.inside:  # A store's files would pile up.
+                    self._url.download = self.identity, self._copy
 
 
 def _tried(url: Url, action: str, request: Callable[[], T]) -> T:

@@ -50,6 +50,11 @@ class Url(Place):
     def __init__(self, text: str, inside: str = "") -> None:
         self.text = text
         self.inside = inside
+        # A conversion may open its source several times. A server without ranges should send it once.
+        self.download: tuple[Identity, File] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Url, (self.text, self.inside)
 
     def __str__(self) -> str:
         return f"{_public(self.text).rstrip('/')}/{self.inside}".rstrip("/")

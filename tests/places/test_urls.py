@@ -42,6 +42,13 @@ def test_other_formats(publish, tmp_path):
     np.savez_compressed(served / "a.npz", data=matrix)
     for name in ("a.npy", "a.npz"):
         assert np.array_equal(rs.load(publish(served / name))["data"], matrix)
+    matrix.tofile(served / "a.bin")
+    assert np.array_equal(
+        rs.load(publish(served / "a.bin"), format="raw", dtype="f8", columns=4)["data"], matrix
+    )
+    (served / "a.svm").write_text("1 1:0.5 3:2\n-1 2:4\n")
+    rs.convert(publish(served / "a.svm"), tmp_path / "svm.zarr")
+    rs.verify(tmp_path / "svm.zarr", served / "a.svm")
 
 
 @pytest.mark.parametrize(
@@ -122,9 +129,10 @@ def test_reads_are_ranged_merged_and_concurrent(web, source, rows):
     assert len(web.requests) < 25 and web.most_waiting > 2 and web.sent < 1.5 * source.stat().st_size
 
 
-def test_without_ranges_a_file_is_fetched_once(web, source):
+def test_without_ranges_a_file_is_fetched_once(web, source, tmp_path, monkeypatch):
     web.ranges = False
-    rs.load(f"{web.url}/rows.h5")
+    monkeypatch.setattr("reshape_store.api.room._AMPLE", 10**15)  # A plan is made first.
+    rs.convert(f"{web.url}/rows.h5", tmp_path / "a.zarr")
     assert [span for _, span in web.requests if span != "bytes=0-0"] == [None]
 
 
