@@ -12,18 +12,15 @@ if TYPE_CHECKING:
     from reshape_store.fs.files import File
     from reshape_store.fs.identity import Identity
 
+# Every command loads this module, so the patterns are not compiled until a URL is met.
 # fsspec chains protocols with "::", as in simplecache::s3://bucket/key.
-_START = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_LINK = re.compile(r"::(?=[a-z][a-z0-9+.-]+(?:://|::))", re.IGNORECASE)
+_START = r"(?i)(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://"
+_LINK = r"(?i)::(?=[a-z][a-z0-9+.-]+(?:://|::))"
 # Keys often hold a slash that was not escaped. A colon that starts no port number gives that away.
-_USER = re.compile(r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@")
-_QUERY = re.compile(r"[?#].*", re.DOTALL)
+_USER = r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@"
+_QUERY = r"(?s)[?#].*"
 # The protocols whose libraries log in with what a URL holds. Others would send it out as a bucket's name.
 _LOGINS = ("http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs")
-
-
-def is_url(text: str) -> bool:
-    return bool(_START.match(text))
 
 
 def located(given: str | os.PathLike[str]) -> Path:
@@ -31,7 +28,7 @@ def located(given: str | os.PathLike[str]) -> Path:
     if isinstance(given, Place):
         return given
     text = os.fspath(given)
-    if not is_url(text):
+    if "://" not in text or not re.match(_START, text):
         return Path(text)
     if local := re.match(r"file://(?:localhost)?(/.*)", text, re.IGNORECASE):
         from urllib.parse import unquote
@@ -41,7 +38,7 @@ def located(given: str | os.PathLike[str]) -> Path:
 
 
 def _public(text: str) -> str:
-    return "::".join(_QUERY.sub("", _USER.sub("", link, 1)) for link in _LINK.split(text))
+    return "::".join(re.sub(_QUERY, "", re.sub(_USER, "", link, count=1)) for link in re.split(_LINK, text))
 
 
 class Url(Place):
@@ -72,7 +69,7 @@ class Url(Place):
     def name(self) -> str:
         from urllib.parse import unquote
 
-        first = next(link for link in _LINK.split(str(self) + "//") if "://" in link)
+        first = next(link for link in re.split(_LINK, str(self) + "//") if "://" in link)
         name = PurePosixPath(self.inside or unquote(first.partition("://")[2])).name
         return "data" if name in ("", "..") else name.replace("\0", "_")
 
@@ -113,8 +110,8 @@ class Url(Place):
         return RemoteFile(self).identity
 
     def check_login(self) -> None:
-        for link in _LINK.split(self.text):
-            if user := _USER.search(link):
+        for link in re.split(_LINK, self.text):
+            if user := re.search(_USER, link):
                 protocol = link.partition("://")[0].lower()
                 if protocol in _LOGINS and re.search("[/?#]", user[0]):
                     raise Error(f"{self}: in a URL's password, write / as %2F, ? as %3F and # as %23")
@@ -130,10 +127,10 @@ class Url(Place):
 
         message = re.sub(r"\w+://[^\s'\"]+", lambda url: _public(url[0]), message)
         secrets = set()
-        for link in _LINK.split(self.text):
-            if user := _USER.search(link):
+        for link in re.split(_LINK, self.text):
+            if user := re.search(_USER, link):
                 secrets |= {user[0][:-1], user[0][:-1].partition(":")[2]}
-            if query := _QUERY.search(_USER.sub("", link, 1)):
+            if query := re.search(_QUERY, re.sub(_USER, "", link, count=1)):
                 values = (each.rpartition("=")[2] for each in query[0][1:].split("&"))
                 secrets |= {query[0][1:], *(each for each in values if len(each) > 5)}
         for secret in sorted(filter(None, {*secrets, *map(unquote, secrets)}), key=len, reverse=True):
