@@ -28,6 +28,7 @@ struct Description
 end
 
 include("json.jl")
+include("zip.jl")
 include("store.jl")
 include("shards.jl")
 include("arrays.jl")

@@ -48,8 +48,8 @@ function map_array(::Type{T}, shards::Shards, dims::Dims) where {T}
     pieces = extents(shards, 0, bytes)
     page = @ccall getpagesize()::Cint
     all(piece -> piece.offset == 0 && piece.start % page == 0, pieces) || return nothing
-    map_piece(piece, address, count, flags) = with_file(store, piece) do io
-        @ccall mmap(address::Ptr{Cvoid}, count::Csize_t, PROT_READ::Cint, flags::Cint, fd(io)::Cint, 0::Int64)::Ptr{Cvoid}
+    map_piece(piece, address, count, flags) = with_file(store, piece) do io, start
+        @ccall mmap(address::Ptr{Cvoid}, count::Csize_t, PROT_READ::Cint, flags::Cint, fd(io)::Cint, start::Int64)::Ptr{Cvoid}
     end
     failed = Ptr{Cvoid}(-1 % UInt)
     # The first mapping reserves the addresses of all, and the others replace parts of it.

@@ -71,7 +71,10 @@ function extents(shards::Shards, start::Int, stop::Int, most::Int=typemax(Int))
     return found
 end
 
-"Call `use` with an extent's file, which is checked first: Zarr's own rule would make zeros of a lost one."
+"""
+Call `use` with an extent's file and where the shard starts in that. It is checked first: Zarr's own rule would
+make zeros of a lost one.
+"""
 function with_file(use, store::Store, extent::Extent)
     path = joinpath(store.folder, extent.name)
     function refuse(cause)
@@ -84,11 +87,12 @@ function with_file(use, store::Store, extent::Extent)
     size = (listed::Vector{Any})[1]::Int
     advice = "copy or convert the store again"
     try
-        return Base.open(path) do io
-            found = filesize(io)
+        return Base.open(file_holding(store, extent.name)) do io
+            members = store.members
+            start, found = members === nothing ? (0, filesize(io)) : locate_member(refuse, io, members, extent.name)
             found == size >= extent.offset + extent.bytes ||
                 refuse("this data file has $found bytes and should have $size; $advice")
-            use(io)
+            use(io, start)
         end
     catch error
         error isa EOFError && refuse("this data file was cut short while it was read; $advice")
@@ -102,8 +106,8 @@ end
 function read_bytes!(target::Ptr{UInt8}, shards::Shards, start::Int, count::Int)
     store = shards.node.store
     pieces = extents(shards, start, start + count, READ_BYTES)
-    read_piece(piece) = with_file(store, piece) do io
-        unsafe_read(seek(io, piece.offset), target + (piece.start - start), piece.bytes)
+    read_piece(piece) = with_file(store, piece) do io, base
+        unsafe_read(seek(io, base + piece.offset), target + (piece.start - start), piece.bytes)
     end
     if count > READ_BYTES && Threads.nthreads() > 1
         tasks = [Threads.@spawn(try read_piece(piece) catch error; error end) for piece in pieces]

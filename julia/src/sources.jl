@@ -7,7 +7,7 @@ function store_for(given::String, names::Vector{String})
     isempty(given) && throw(Error("the path is empty"))
     # Not `abspath`, which takes `link/..` for the folder that the link is in.
     path = isabspath(given) ? given : joinpath(pwd(), given)
-    if !isfile(path)
+    if !isfile(path) || is_zip(path)
         store = read_store(path, :read)
         is_compressed(store) || return store
         parts = String[whole_part(root_node(store), name) for name in names]

@@ -8,7 +8,8 @@ const STRUCTURE = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid
 const Stamp = Tuple{UInt64,Int64,Float64}
 
 struct Store
-    folder::String
+    folder::String  # Or the path of a zip.
+    members::Union{ZipEntries,Nothing}  # Of a zip.
     nodes::Dict{String,Object}  # Zarr's metadata by path. The root's path is "".
     root::Object  # Our attribute of the root.
     stamp::Stamp  # Of the root's file, when it was read.
@@ -30,9 +31,13 @@ is_ours(@nospecialize(metadata)) =
     metadata isa Object && get(metadata, "attributes", nothing) isa Object && haskey(metadata["attributes"], OURS)
 
 function read_store(folder::String, access::Symbol)
-    path = joinpath(folder, METADATA)
-    document, stamp::Stamp = try
-        Base.open(io -> (parse_json(read(io, String)), stamp_of(stat(io))), path)
+    is_packed = isfile(folder)
+    path = is_packed ? folder : joinpath(folder, METADATA)
+    document, members::Union{ZipEntries,Nothing}, stamp::Stamp = try
+        Base.open(path) do io
+            text, listed = is_packed ? read_zip_root(io, path) : (read(io, String), nothing)
+            (parse_json(text), listed, stamp_of(stat(io)))
+        end
     catch error
         error isa ArgumentError && throw(Error("$path: the metadata is damaged: $(error.msg)"))
         error isa SystemError || rethrow()
@@ -56,7 +61,7 @@ function read_store(folder::String, access::Symbol)
         false
     end
     is_whole || throw(Error("$path: the metadata is damaged: it does not match its checksum"))
-    return Store(folder, nodes, root, stamp, access, Dict{String,Any}(), ReentrantLock())
+    return Store(folder, members, nodes, root, stamp, access, Dict{String,Any}(), ReentrantLock())
 end
 
 function structure_checksum(nodes::Dict{String,Object})
@@ -70,9 +75,11 @@ function structure_checksum(nodes::Dict{String,Object})
     return Int(crc32c(take!(write_json(IOBuffer(), parts))))
 end
 
+file_holding(store::Store, name::String) = store.members === nothing ? joinpath(store.folder, name) : store.folder
+
 "Files are opened late. Those of a store that has replaced ours must not be read by our metadata."
 function check_unchanged(store::Store)
-    stamp_of(stat(joinpath(store.folder, METADATA))) == store.stamp && return
+    stamp_of(stat(file_holding(store, METADATA))) == store.stamp && return
     read_store(store.folder, :read).root["checksum"] == store.root["checksum"] ||
         throw(Error("$(store.folder): the store was replaced after it was opened; open it again"))
     return
@@ -81,7 +88,7 @@ end
 is_compressed(store::Store) = get(store.root["options"]::Object, "compress", "none") != "none"
 
 with_access(store::Store, access::Symbol) =
-    Store(store.folder, store.nodes, store.root, store.stamp, access, Dict{String,Any}(), ReentrantLock())
+    Store(store.folder, store.members, store.nodes, store.root, store.stamp, access, Dict{String,Any}(), ReentrantLock())
 
 "The same store, with arrays that are read on demand."
 lazy(store::Store) = store.access == :read ? with_access(store, :page) : store

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from reshape_store.analysis import folders
 from reshape_store.analysis.findings import command, findings_of
 from reshape_store.analysis.planning import as_json, plan_of
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
+from reshape_store.api.arguments import PathLike, as_patterns, as_place, as_size
 from reshape_store.conversion.options import Options
 from reshape_store.errors import Error, Foreign
 from reshape_store.fs.mounts import mount_of
@@ -41,7 +41,7 @@ def analyze(
     Among several files, one that cannot be read gets an `error` and the others go on.
     `progress` is called with the files done and the files in all.
     """
-    paths = list(map(as_path, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
+    paths = list(map(as_place, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
     stated = Stated(format, dtype, columns, nodes, one_based)
     options = Options(
         layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True, stated=stated

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, store_beside
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place, as_size, store_beside
 from reshape_store.api.room import require_room
 from reshape_store.api.source_copy import SourceCopy
 from reshape_store.conversion.options import Options
@@ -47,7 +47,7 @@ def convert(
     `stage` says whether to read from a copy on `scratch`; "auto" does where that saves network reads.
     `progress` is called with the bytes done and the bytes in all.
     """
-    started, path = time.perf_counter(), as_path(source)
+    started, path = time.perf_counter(), as_place(source)
     store = store_beside(path) if destination is None else as_path(destination)
     options = Options(
         layout,

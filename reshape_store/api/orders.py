@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from reshape_store.api.arguments import as_path, store_beside
 from reshape_store.errors import Error
+from reshape_store.fs.places import Place, is_zip_name
 from reshape_store.staging.copies import Recipe, Space
-from reshape_store.staging.snapshot import Snapshot, take_snapshot
+from reshape_store.staging.snapshot import Snapshot, Stamp, take_snapshot
+from reshape_store.store.locating import METADATA, has_root
 
 if TYPE_CHECKING:
     from reshape_store.store.manifest import Manifest
@@ -27,12 +29,17 @@ class Order:
     def __init__(self, source: Path, convert: bool, select: tuple[str, ...], listener: Listener) -> None:
         self.source = source
         self.listener = listener
-        self.snapshot = take_snapshot(source)
-        self.store = manifest_of(source, self.snapshot) if convert or select else None
+        self.snapshot = snapshot_of(source)
+        # A folder at a URL cannot be listed, so only its manifest tells what to copy.
+        is_unlisted = isinstance(source, Place) and self.snapshot.folders
+        self.store = manifest_of(source, self.snapshot) if convert or select or is_unlisted else None
         if select and not convert and not self.store:
             raise Error(f"{source}: only a store can be staged in part; add --convert to make one")
         convert = convert and (not self.store or is_compressed(self.store))
-        named = Path(os.path.abspath(source))  # noqa: PTH100 (a link keeps its own name, and so its suffix)
+        # A link keeps its own name, and so its suffix.
+        named = Path(source.name if isinstance(source, Place) else os.path.abspath(source))  # noqa: PTH100
+        if is_zip_name(named) and (convert or select):
+            named = named.with_suffix("")  # What is made from a zip is a folder.
         # The path of a copy is to fit on one line.
         name = re.sub(r"[\x00-\x1f]", "_", (store_beside(named) if convert else named).name) or "data"
         chosen = tuple(sorted(set(select)))
@@ -50,8 +57,19 @@ class Order:
         Maker(self).make(target, space)
 
 
+def snapshot_of(source: Path) -> Snapshot:
+    """A store at a URL is known by its root, whose checksum covers those of all its files."""
+    if not isinstance(source, Place) or is_zip_name(source) or not has_root(source):
+        return take_snapshot(source)
+    from reshape_store.store.manifest import read_manifest
+
+    manifest = read_manifest(source)
+    return Snapshot({METADATA: Stamp(*manifest.identity, manifest.root["checksum"], 0o600)}, [""])
+
+
 def manifest_of(folder: Path, snapshot: Snapshot) -> "Manifest | None":
-    if not snapshot.folders:
+    # A zip goes by its name here: a source whose store is at hand must not be read at all.
+    if not snapshot.folders and not is_zip_name(folder):
         return None
     from reshape_store.store.manifest import is_store, read_manifest
 

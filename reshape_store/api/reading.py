@@ -3,20 +3,21 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error
 from reshape_store.fs.identity import identify
 from reshape_store.fs.publish import recover
-from reshape_store.store.manifest import METADATA, VERSION, Manifest, read_manifest
+from reshape_store.store.locating import has_root
+from reshape_store.store.manifest import VERSION, Manifest, read_manifest
 from reshape_store.store.reading import open_store
 from reshape_store.store.values import decode
 
 
 def open(store: PathLike) -> Record | Keyed:
     """A store as a Mapping of its variables, by name or by source path. Data is read when it is indexed."""
-    return open_store(read_manifest(as_path(store)))
+    return open_store(read_manifest(as_place(store)))
 
 
 def load(
@@ -43,7 +44,7 @@ def load(
     from reshape_store.sources.reading import Reading
     from reshape_store.sources.stated import Stated
 
-    path, stated = as_path(source), Stated(format, dtype, columns, nodes, one_based)
+    path, stated = as_place(source), Stated(format, dtype, columns, nodes, one_based)
     options = Options(
         layout,
         fill,
@@ -53,7 +54,7 @@ def load(
         stated=stated,
     )
     recover(path)
-    if not (path / METADATA).exists():
+    if not has_root(path):
         return load_source(path, options, Reading.within(None))
     stated.check("a store", f"{path}: ")
     if layout != "auto":
@@ -63,7 +64,7 @@ def load(
 
 def info(store: PathLike) -> dict[str, Any]:
     """What `info --json` prints."""
-    manifest = read_manifest(as_path(store))
+    manifest = read_manifest(as_place(store))
     root, facts = open_store(manifest), decode(manifest.root)
     return {
         "store": str(manifest.folder),
@@ -72,7 +73,7 @@ def info(store: PathLike) -> dict[str, Any]:
         "source_changed": _source_changed(manifest),
         "options": manifest.root["options"],
         "bytes": sum(file.size for file in manifest.files.values()),
-        "files": len(manifest.files) + len(manifest.nodes),
+        "files": manifest.file_count,
         "variables": summary.variables(root),
         "described": summary.described(root),
         "skipped": facts["skipped"],
@@ -80,7 +81,7 @@ def info(store: PathLike) -> dict[str, Any]:
 
 
 def _source_changed(manifest: Manifest) -> bool | None:
-    """None if the source is not where it was."""
+    """None if the source is not where it was, or at a URL: a store must not make us contact a server."""
     try:
         source = manifest.root["source"]
         return None if source is None else identify(as_path(source["path"])) != manifest.source_identity

@@ -6,7 +6,7 @@ import shutil
 import time
 from pathlib import Path
 
-from reshape_store.api.orders import Order, is_compressed, manifest_of
+from reshape_store.api.orders import Order, is_compressed, manifest_of, snapshot_of
 from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
@@ -17,6 +17,7 @@ from reshape_store.staging.copying import Progress, Transfer, copy_files
 from reshape_store.staging.inputs import carry_inputs, record_inputs
 from reshape_store.staging.scratch import Unavailable
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
+from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest, read_manifest
 
 # A larger source is sampled first, so that a store that cannot fit is not begun.
@@ -59,7 +60,7 @@ class Maker:
         try:
             if self._convert:
                 is_converted = self._make_store(target, space, shared)
-            elif self._store:
+            elif self._store and (self._select or self._snapshot.folders):
                 self._rewrite(self._store, target, space, self._select)
             else:
                 _copy(self._source, self._snapshot, target, space, self._listener.progress)
@@ -146,14 +147,14 @@ class Maker:
         record_inputs(target, others)
 
     def _require_unchanged(self) -> None:
-        if take_snapshot(self._source).version != self._snapshot.version:
+        if snapshot_of(self._source).version != self._snapshot.version:
             raise Unavailable("it changed while it was being read")
 
 
 def _copy(source: Path, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None) -> None:
     """A store's data files are checked against its manifest."""
     manifest = manifest_of(source, snapshot)
-    known = manifest.files if manifest else {}
+    known = manifest.files if manifest and snapshot.folders else {}
     if missing := known.keys() - snapshot.files.keys():
         raise Error(f"{source / min(missing)}: it is missing, so the store is damaged")
     space.claim(sum(on_disk(file.size) for file in snapshot.files.values()))
@@ -163,6 +164,13 @@ def _copy(source: Path, snapshot: Snapshot, target: Path, space: Space, progress
     copy_files(
         [Transfer(source / at, target / at, *known.get(at, (file.size,))) for at, file in files], progress
     )
+    if manifest and not snapshot.folders:  # A zip, whose copy is the quicker to read.
+        try:
+            problems = find_damage(read_manifest(target), lambda count: None)
+        except Error as error:
+            problems = [error.args[0].removeprefix(f"{target}/")]
+        if problems:
+            raise Error(f"{source}/{problems[0]}, so the store is damaged")
     for name, file in files:
         if file.mode & 0o100:
             (target / name).chmod(0o755)

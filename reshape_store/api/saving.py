@@ -62,6 +62,6 @@ def save(
         "store": str(store),
         "seconds": round(time.perf_counter() - started, 3),
         "bytes": sum(file.size for file in sink.files.values()),
-        "files": len(sink.files) + nodes,
+        "files": 1 if store.is_file() else len(sink.files) + nodes,
         "variables": summary.variables(tree),
     }

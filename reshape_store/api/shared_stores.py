@@ -12,6 +12,7 @@ from reshape_store.api.arguments import store_beside
 from reshape_store.api.orders import cache_folder
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.identity import identify
+from reshape_store.fs.places import Place
 from reshape_store.fs.publish import publishing
 from reshape_store.staging.inputs import inputs_are_unchanged
 from reshape_store.staging.leases import UNSEEN_SECONDS
@@ -49,6 +50,8 @@ class SharedStores:
         for folder in dict.fromkeys(filter(None, (self.cached, self._in_cache(())))):
             if (manifest := _manifest(folder)) and inputs_are_unchanged(folder):
                 yield manifest
+        if isinstance(self._source, Place):
+            return
         places = [store_beside(self._source), store_beside(self._real)]
         if cache := cache_folder():
             places.append(cache / places[0].name)

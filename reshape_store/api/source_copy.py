@@ -72,6 +72,8 @@ class SourceCopy:
             return
         file = self._reading.files[0]
         most = max(_LEAST_WASTE, file.size // 2)
+        if file.is_local:  # A server without ranges has sent it whole.
+            return
         if file.reads * _ROUND_TRIP - file.bytes_read > most:
             self._reason = "it is read in small pieces"
         elif file.bytes_read - file.size > most:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
 from reshape_store.api.orders import Listener, Order, cache_folder
 from reshape_store.errors import Error
+from reshape_store.fs.urls import Url, located
 from reshape_store.staging import jobs
 from reshape_store.staging.copies import Held, obtain, release_copies
 from reshape_store.staging.leases import Holder
@@ -77,7 +78,7 @@ def stage(
     In a job on several nodes it covers them all, unless `this_node` is set.
     """
     folder = None if scratch is None else as_path(scratch)
-    request = Request(list(map(as_path, paths)), folder, convert, as_patterns(select), require, this_node)
+    request = Request(list(map(as_place, paths)), folder, convert, as_patterns(select), require, this_node)
     messages: list[str] = []
     with staged(request, Listener(messages.append), keep=keep) as placed:
         for message in messages:
@@ -142,7 +143,7 @@ def release(
 
 def answer(message: dict[str, Any]) -> list[dict[str, str]]:
     """Do on this node what another node of the job asks."""
-    paths, scratch = list(map(Path, message["paths"])), message["scratch"] and Path(message["scratch"])
+    paths, scratch = list(map(located, message["paths"])), message["scratch"] and Path(message["scratch"])
     holder = Holder(jobs.current_job(), [], message["proxy"])
     if "keep" in message:
         release_copies(paths, holder, scratch, keep=message["keep"], unused=False)
@@ -183,7 +184,7 @@ def _placed(
     if isinstance(result, Held):
         return Placed(source, result.path, result)
     problem = f"{source}: not staged: {result.args[0]}"
-    if request.require or (request.convert and isinstance(order, Unavailable)):
+    if request.require or isinstance(source, Url) or (request.convert and isinstance(order, Unavailable)):
         raise Error(problem)
     shared = order.fallback() if isinstance(order, Order) else source.absolute()
     if shared is None:
@@ -208,6 +209,8 @@ def _stage_on_nodes(count: int, request: Request, proxy: str) -> list[set[str] |
     """For each source, the paths that its copies have."""
     message = {"convert": request.convert, "select": request.select}
     try:
+        if any(isinstance(each, Url) and each.has_secrets for each in request.sources):
+            raise Unavailable("srun would show a URL's password or query to other users; see --this-node")
         answers = _ask(count, request.sources, request.scratch, proxy, message)
     except Unavailable as error:
         return [error] * len(request.sources)

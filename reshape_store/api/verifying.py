@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store import display
-from reshape_store.api.arguments import PathLike, as_path
+from reshape_store.api.arguments import PathLike, as_place
 from reshape_store.errors import Error
+from reshape_store.fs.places import is_remote
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest, read_manifest
 
@@ -26,9 +27,11 @@ def verify(
     `with_julia` also compares the store with what JLD2.jl loads from the source.
     Raises Error if anything differs. Otherwise returns what `verify --json` prints.
     """
-    manifest, original = read_manifest(as_path(store)), None if source is None else as_path(source)
+    manifest, original = read_manifest(as_place(store)), None if source is None else as_place(source)
     if with_julia and not original:
         raise Error("with_julia needs a source")
+    if with_julia and original and (urls := list(filter(is_remote, (manifest.folder, original)))):
+        raise Error(f"{urls[0]}: Julia reads no URLs; stage it first")
     stored = sum(file.size for file in manifest.files.values())
     total, done = stored * (2 if original else 1), 0
 
@@ -48,11 +51,10 @@ def verify(
         if original
         else {}
     )
-    files = len(manifest.files) + len(manifest.nodes)
     return {
         "store": str(manifest.folder),
         "source": original and str(original),
-        "files": files,
+        "files": manifest.file_count,
         "bytes": stored,
     } | (left_out | witnessed)
 

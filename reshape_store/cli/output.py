@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,9 +11,17 @@ import click
 from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.fs.limits import parse_size
+from reshape_store.fs.urls import located
 
-# The API checks paths, so that a bad one gets the same message and exit status everywhere.
-PATH = click.Path(path_type=Path, readable=False)
+
+class _Path(click.Path):
+    """The API checks paths, so that a bad one gets the same message and exit status everywhere."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return located(value)
+
+
+PATH = _Path()
 
 
 class _Size(click.ParamType[int]):

@@ -17,6 +17,7 @@ from reshape_store.cli.staging import (
     staging_options,
 )
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.urls import Url
 
 _paths = click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
 
@@ -95,13 +96,18 @@ def _arguments(
     scratch: Path | None, paths: tuple[Path, ...] = (), select: tuple[str, ...] = (), **flags: bool
 ) -> list[str]:
     """The script may run in any folder, so its paths are absolute."""
-    from reshape_store.api.arguments import as_path
+    from reshape_store.api.arguments import as_path, as_place
 
+    for path in paths:
+        if isinstance(path, Url) and path.has_secrets:
+            raise Error(
+                f"{path}: a script must not hold its password or query; put those in fsspec's settings"
+            )
     return [
         *([f"--scratch={as_path(scratch).absolute()}"] if scratch else []),
         *(f"--{name}" for name, is_set in flags.items() if is_set),
         *(f"--select={pattern}" for pattern in select),
-        *(str(as_path(path).absolute()) for path in paths),
+        *(str(as_place(path).absolute()) for path in paths),
     ]
 
 

@@ -47,10 +47,10 @@ def staging_options(command: Command) -> Command:
 
 
 def request_for(paths: tuple[Path, ...], scratch: Path | None = None, **options: Any) -> "Request":
-    from reshape_store.api.arguments import as_path
+    from reshape_store.api.arguments import as_path, as_place
     from reshape_store.api.staging import Request
 
-    return Request(list(map(as_path, paths)), scratch and as_path(scratch), **options)
+    return Request(list(map(as_place, paths)), scratch and as_path(scratch), **options)
 
 
 @contextmanager

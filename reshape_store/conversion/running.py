@@ -112,7 +112,7 @@ def convert_source(
         "source_bytes": identity.size,
         "bytes_read": reading.bytes_read,
         "bytes": size,
-        "files": len(sink.files) + nodes,
+        "files": 1 if destination.is_file() else len(sink.files) + nodes,
         "variables": summary.variables(tree),
         "described": summary.described(tree),
         "skipped": walk.skipped,

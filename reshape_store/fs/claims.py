@@ -67,8 +67,11 @@ class Claim:
 
     def clear(self) -> None:
         for each in self.folder.iterdir():
-            if each != self._mark:
+            if each.is_dir():
                 shutil.rmtree(each, ignore_errors=True)
+            elif not each.name.startswith(_OWNER):
+                with contextlib.suppress(OSError):
+                    each.unlink()
 
     def _own_uid(self) -> int:
         """As the filesystem sees it, which may map users."""

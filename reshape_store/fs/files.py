@@ -4,6 +4,7 @@ There are no mappings and no locks here: both fail on real clusters.
 """
 
 import functools
+import io
 import os
 import stat
 import threading
@@ -11,10 +12,11 @@ import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.mounts import mount_of
+from reshape_store.fs.places import Place
 
 # The threads mostly wait for round trips, so their number does not follow the CPUs.
 THREADS = 16
@@ -60,15 +62,17 @@ def pieces(offset: int, buffer: memoryview, piece: int = PIECE) -> list[tuple[in
 class File:
     """A regular file, open for reading from any thread."""
 
+    # Where its bytes lie on this machine, if they do.
+    descriptor = -1
+    start = 0
+    _closer: Callable[[], object] | None = None
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.reads = 0
-        self.bytes_read = 0
-        self._counting = threading.Lock()
+        self._describe(path, 0)
         with os_errors(path, "open it"):
             # Without O_NONBLOCK, opening a pipe would wait for ever.
             self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            self.close = weakref.finalize(self, os.close, self.descriptor)
+            self._closer = weakref.finalize(self, os.close, self.descriptor)
             status = os.fstat(self.descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise Error(
@@ -86,6 +90,17 @@ class File:
         other = File(copy)
         os.dup2(other.descriptor, self.descriptor, inheritable=False)
         self.is_local = True
+
+    def _describe(self, path: Path, size: int) -> None:
+        self.path = path
+        self.size = size
+        self.reads = 0
+        self.bytes_read = 0
+        self._counting = threading.Lock()
+
+    def close(self) -> None:
+        if self._closer:
+            self._closer()
 
     def read(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes; fewer only at the end of the file."""
@@ -109,7 +124,7 @@ class File:
             with os_errors(self.path, "read it"):
                 count = os.preadv(self.descriptor, [buffer], offset)
             if not count:
-                raise Error(f"{self.path}: it ends before byte {offset + len(buffer):,}; was it cut short?")
+                raise self._cut_short(offset + len(buffer))
             self._count(count)
             offset += count
             buffer = buffer[count:]
@@ -118,7 +133,40 @@ class File:
         """Fill each buffer from its offset, with the reads overlapping."""
         overlap(lambda job: self.read_into(*job), jobs)
 
+    def _cut_short(self, stop: int) -> Error:
+        return Error(f"{self.path}: it ends before byte {stop:,}; was it cut short?")
+
     def _count(self, count: int) -> None:
         with self._counting:
             self.reads += 1
             self.bytes_read += count
+
+
+def open_file(path: Path) -> File:
+    return path.file() if isinstance(path, Place) else File(path)
+
+
+class Seekable(io.RawIOBase):
+    """A File as a library wants one."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
+            raise OSError("that is before the start of the file")
+        self._at = at
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")[: max(0, self._file.size - self._at)]
+        self._file.read_into(self._at, view)
+        self._at += len(view)
+        return len(view)

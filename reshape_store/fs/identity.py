@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reshape_store.errors import os_errors
 from reshape_store.fs.folders import list_folder
+from reshape_store.fs.places import Place
 
 
 class Identity(NamedTuple):
@@ -14,6 +15,8 @@ class Identity(NamedTuple):
 
 
 def identify(path: Path) -> Identity:
+    if isinstance(path, Place):
+        return path.identity()
     with os_errors(path, "open it"):
         status = path.stat()
     if stat.S_ISDIR(status.st_mode):

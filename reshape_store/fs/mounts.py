@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from reshape_store.fs.places import Place
+
 Kind = Literal["network", "local", "memory", "unknown"]
 
 _KINDS: dict[Kind, str] = {
     "network": r"nfs4?|lustre|gpfs|beegfs|ceph|cifs|smb3|smbfs|panfs|wekafs|afs|gfs2|ocfs2|9p|dvs|virtiofs"
-    r"|fuse\.(ceph.*|sshfs|glusterfs|s3fs|gcsfuse|rclone|juicefs|daos|quobyte|slowfs)",
+    r"|url|fuse\.(ceph.*|sshfs|glusterfs|s3fs|gcsfuse|rclone|juicefs|daos|quobyte|slowfs)",
     "local": r"ext[234]|xfs|btrfs|zfs|f2fs|jfs|bcachefs|vfat|exfat|ntfs3|squashfs|erofs",
     "memory": r"tmpfs|ramfs|devtmpfs",
 }
@@ -27,6 +29,8 @@ class Mount(NamedTuple):
 
 def mount_of(path: Path, table: Path = Path("/proc/self/mountinfo")) -> Mount:
     """The mount that holds a path. It touches no other mount, since a dead one would hang."""
+    if isinstance(path, Place):
+        return mount_of(path.holder, table) if path.holder else Mount("", "url", "")
     real = Path(os.path.realpath(path))
     found = Mount("", "unknown", "")
     # Looking inside the path makes an automounter mount it.

@@ -1,4 +1,4 @@
-"""Make a folder appear whole, or not at all."""
+"""Make a folder, or a zip of one, appear whole, or not at all."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.claims import Claim, work_folder
 from reshape_store.fs.files import overlap
+from reshape_store.fs.places import Place, is_zip_name
 
 
 class Unusable(Error):
@@ -25,6 +26,7 @@ def publishing(
 ) -> Iterator[Path]:
     """Yield a hidden folder beside the destination, which takes its name once it is safely on disk.
 
+    A destination named `.zarr.zip` becomes one file that holds what the folder did.
     With `replace`, what is there is kept until then. With `resume`, the folder is as a dead run left it.
     After an error nothing is left, unless the process was told to end and the folder `is_resumable`.
     """
@@ -41,13 +43,20 @@ def publishing(
                 claim.clear()
                 new.mkdir()
             yield new
+            if is_zip_name(destination):
+                from reshape_store.fs.packing import pack
+
+                pack(new, packed := new.with_name(f"{new.name}.zip"))
+                new = packed
             # A full disk or quota may show only here.
             overlap(sync, [new, *new.rglob("*")])
             claim.confirm()
             if os.path.lexists(destination):
                 if _stamp(destination) != to_replace:
                     raise Error(f"{destination}: something else created or changed it in the meantime")
-                destination.rename(old)
+                # One file replaces another in one step.
+                if destination.is_dir() or new.is_dir():
+                    destination.rename(old)
             new.rename(destination)
             sync(destination.parent)
         except (SystemExit, Unusable):
@@ -63,6 +72,8 @@ def publishing(
 
 def recover(destination: Path) -> None:
     """Put back what a run that died was replacing."""
+    if isinstance(destination, Place):
+        return
     destination = Path(os.path.realpath(destination))
     if (
         destination.name

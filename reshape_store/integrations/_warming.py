@@ -9,8 +9,9 @@ from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
-from reshape_store.fs.files import PIECE, THREADS, File, pieces
+from reshape_store.fs.files import PIECE, THREADS, open_file, pieces
 from reshape_store.fs.limits import memory_limit
+from reshape_store.fs.places import is_remote
 from reshape_store.store.shards import Shards
 
 
@@ -21,7 +22,7 @@ def warm(columns: Iterable[Column]) -> threading.Thread | None:
     files = {
         reader.folder.path / name: size
         for reader in readers
-        if not reader.folder.mapped
+        if not reader.folder.mapped and not is_remote(reader.folder.path)
         for name, size in reader.files
     }
     if not files or sum(files.values()) > memory_limit() // 2:
@@ -38,7 +39,7 @@ def _read_through(paths: list[Path]) -> None:
     # The reads that need the data report its faults. A pool refuses new work once Python is exiting.
     with contextlib.suppress(Error, RuntimeError):
         for path in paths:
-            file = File(path)
+            file = open_file(path)
             for start in range(0, file.size, len(buffer)):
                 file.read_all(pieces(start, buffer[: file.size - start]))
             file.close()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File
+from reshape_store.fs.files import File, open_file
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Source
 from reshape_store.sources.stated import Stated
@@ -29,7 +29,7 @@ def is_headerless(path: Path, stated: Stated) -> bool:
     """Such a source holds nothing whole, and even a plan of it reads all of it."""
     from reshape_store.sources.libsvm.source import looks_like_libsvm
 
-    return bool(stated.format) or (path.is_file() and looks_like_libsvm(File(path), Reading()))
+    return bool(stated.format) or (path.is_file() and looks_like_libsvm(open_file(path), Reading()))
 
 
 def open_if_libsvm(file: File, stated: Stated, reading: Reading) -> Source | None:

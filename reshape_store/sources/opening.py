@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from reshape_store.errors import Error, Foreign
+from reshape_store.fs.places import ZIP_START, Place
 from reshape_store.sources import headerless
 from reshape_store.sources.h5format.volume import find_superblock
 from reshape_store.sources.hdf5.relatives import older_format
@@ -32,6 +33,13 @@ def _by_content(path: Path, reading: Reading, stated: Stated) -> Source:
     start = file.read(0, 1024)
     if not start:
         raise Error(f"{path}: the file is empty")
+    if ZIP_START.match(start):
+        raise Foreign(f"{path}: it is a store already; `info` shows what it holds")
+    if isinstance(path, Place) and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise Error(
+            f"{path}: it is a web page, such as a login or a folder's list, and not data; "
+            "only a file or a store can be read from a URL"
+        )
     if start.startswith(SIGNATURES):
         return Jld2Source(file, start, reading)
     if start.startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")):

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from reshape_store import display
 from reshape_store.columns.ranges import Indices, Ranges
 from reshape_store.errors import Error, Expanding, Refused
-from reshape_store.fs.files import File
+from reshape_store.fs.files import File, open_file
 from reshape_store.fs.limits import cpus, memory_limit
 
 # How many references may lie on the way to an object.
@@ -100,7 +100,7 @@ class Reading:
         return self._spills[-1]
 
     def open(self, path: Path) -> File:
-        file = File(path)
+        file = open_file(path)
         self.files.append(file)
         if self.on_open:
             self.on_open(file)

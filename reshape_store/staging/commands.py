@@ -7,21 +7,27 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from reshape_store.fs.urls import Url, located
+
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGURG")
 
 
 def swapped(arguments: Sequence[str], copies: Mapping[Path, Path]) -> list[str]:
     """Each argument that names a source, alone or after an equals sign, names its copy instead."""
-    by_place = {os.path.realpath(source): str(copy) for source, copy in copies.items()}
+    by_place = {_place(source): str(copy) for source, copy in copies.items()}
 
     def swap(argument: str) -> str:
         option, equals, value = argument.partition("=")
         for before, path in (("", argument), (option + equals, value)):
-            if path and (copy := by_place.get(os.path.realpath(os.path.expanduser(path)))):  # noqa: PTH111
+            if path and (copy := by_place.get(_place(located(path)))):
                 return before + copy + "/" * path.endswith("/")
         return argument
 
     return list(map(swap, arguments))
+
+
+def _place(path: Path) -> str:
+    return path.text.rstrip("/") if isinstance(path, Url) else os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
 
 
 def run_command(command: Sequence[str], variables: Mapping[str, str], leases: Iterable[int]) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.places import Place
 from reshape_store.staging import leases
 from reshape_store.staging.area import Area, Entry, usage
 from reshape_store.staging.inputs import inputs_are_unchanged
@@ -185,7 +186,8 @@ def release_copies(
 
     With `paths` or `unused`, that includes copies on which the holder had no lease.
     """
-    census, wanted, results = Census(), {os.path.realpath(path) for path in paths}, []
+    wanted = {str(path) if isinstance(path, Place) else os.path.realpath(path) for path in paths}
+    census, results = Census(), []
     for entry in _entries(scratch):
         facts = _describe(entry, [])
         if wanted and wanted.isdisjoint((facts["source"], facts["path"])):

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, overlap
+from reshape_store.fs.files import File, open_file, overlap
 from reshape_store.fs.mounts import mount_of
+from reshape_store.fs.places import Place
 
 # One thread takes a run of a file, a piece at a time.
 _RUN = 8 << 20
@@ -38,6 +39,7 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
     direct = bool(transfers) and _has_small_readahead(transfers[0].source)
     checksums: dict[tuple[Path, int], int] = {}
     reporting, failed = threading.Lock(), threading.Event()
+    openers = {each.target: _Opener(each) for each in transfers}
 
     def copy(job: tuple[Transfer, int]) -> None:
         nonlocal done
@@ -45,7 +47,8 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
         if failed.is_set():
             return
         try:
-            checksums[transfer.target, start] = _copy_run(transfer, start, direct)
+            source = openers[transfer.target].for_run()
+            checksums[transfer.target, start] = _copy_run(source, transfer, start, direct)
         except BaseException:
             failed.set()
             raise
@@ -64,8 +67,27 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
                 raise Error(f"{each.source}: it does not match its checksum, so the store is damaged")
 
 
-def _copy_run(transfer: Transfer, start: int, direct: bool) -> int:
-    source, checksum = File(transfer.source), 0
+class _Opener:
+    """Each run has its own descriptor. But a URL is opened once, since a server may only send it whole."""
+
+    def __init__(self, transfer: Transfer) -> None:
+        self._source = transfer.source
+        self._runs = len(range(0, transfer.size, _RUN))
+        self._file: File | None = None
+        self._lock = threading.Lock()
+
+    def for_run(self) -> File:
+        if not isinstance(self._source, Place):
+            return File(self._source)
+        with self._lock:
+            file = self._file or open_file(self._source)
+            self._runs -= 1
+            self._file = file if self._runs > 0 else None
+        return file
+
+
+def _copy_run(source: File, transfer: Transfer, start: int, direct: bool) -> int:
+    checksum = 0
     offsets = range(start, min(start + _RUN, transfer.size), _PIECE)
     try:
         if source.size != transfer.size:
@@ -101,6 +123,8 @@ def _pieces(source: File, offsets: range, direct: bool) -> Iterator[bytes]:
 
 def _has_small_readahead(path: Path) -> bool:
     """NFS and FUSE cut a cached read into requests of 128 KiB. Parallel filesystems do better themselves."""
+    if isinstance(path, Place):
+        return False
     mount = mount_of(path)
     return mount.kind == "network" and mount.type.startswith(("nfs", "fuse"))
 

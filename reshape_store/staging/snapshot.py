@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.files import overlap
+from reshape_store.fs.places import Place
 from reshape_store.staging.scratch import Unavailable
 
 _SECOND = 1_000_000_000
@@ -46,6 +47,8 @@ def digest(*parts: object) -> str:
 
 def take_snapshot(path: Path) -> Snapshot:
     """Links are followed: the copy is to work where they lead nowhere."""
+    if isinstance(path, Place):
+        return _at_url(path)
     with os_errors(path, "open it"):
         status = path.stat()
     if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
@@ -55,6 +58,14 @@ def take_snapshot(path: Path) -> Snapshot:
     if not found.changed_ns % _SECOND and 0 <= (age := time.time_ns() - found.changed_ns) < _SECOND:
         time.sleep(1 - age / _SECOND)
     return found
+
+
+def _at_url(url: Place) -> Snapshot:
+    """A copy is private, since the URL may have needed credentials."""
+    size, mtime_ns = url.identity()
+    if not mtime_ns:
+        raise Unavailable("its server tells neither a time nor an ETag, so a stale copy would go unnoticed")
+    return Snapshot({"": Stamp(size, mtime_ns, 0, 0o600)}, [])
 
 
 def _stamp(path: Path) -> Stamp:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, overlap
+from reshape_store.fs.files import File, open_file, overlap
 from reshape_store.store.manifest import (
     METADATA,
     DataFile,
@@ -28,7 +28,7 @@ def find_damage(manifest: Manifest, on_bytes: Callable[[int], None]) -> list[str
     def check(name: str) -> None:
         try:
             if name in files:
-                problem = _data_problem(File(manifest.folder / name), files[name], report)
+                problem = _data_problem(open_file(manifest.folder / name), files[name], report)
             else:
                 problem = _metadata_problem(manifest, name.removesuffix(f"/{METADATA}"))
         except Error as error:

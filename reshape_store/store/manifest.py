@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File
+from reshape_store.fs.files import open_file
 from reshape_store.fs.identity import Identity, identify
+from reshape_store.fs.places import Missing, Place
 from reshape_store.fs.publish import recover
+from reshape_store.store.locating import METADATA as METADATA
+from reshape_store.store.locating import has_root, root_of
 from reshape_store.store.schema import is_well_formed
 
 VERSION = 1
-METADATA = "zarr.json"
 OURS = "reshape_store"
 
 Json = dict[str, Any]
@@ -31,7 +33,7 @@ class DataFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    folder: Path
+    folder: Path  # For a zip or a URL, a Place.
     nodes: dict[str, Json]  # Each node's Zarr metadata by its path. The root's path is "".
     identity: Identity  # Of the root's file, when it was read.
 
@@ -43,6 +45,12 @@ class Manifest:
     @property
     def files(self) -> dict[str, DataFile]:
         return {name: DataFile(*entry) for name, entry in self.root["files"].items()}
+
+    @property
+    def file_count(self) -> int:
+        """As a quota counts them."""
+        is_zip = isinstance(self.folder, Place) and self.folder.holder
+        return 1 if is_zip else len(self.root["files"]) + len(self.nodes)
 
     @property
     def source_identity(self) -> Identity | None:
@@ -63,21 +71,25 @@ def source_record(path: Path, format: str, identity: Identity) -> Json:
 def is_store(folder: Path) -> bool:
     """Whether we wrote this folder, be it damaged or of a later format."""
     try:
-        return "version" in _read_json(folder / METADATA)["attributes"][OURS]
+        return has_root(folder) and "version" in _read_json(root_of(folder) / METADATA)["attributes"][OURS]
     except (Error, KeyError, TypeError):
         return False
 
 
 def read_manifest(folder: Path) -> Manifest:
     """Open a store's root with one read, and check it."""
-    path = folder / METADATA
-    if not path.exists():
+    if not isinstance(folder, Place) and not folder.exists():
         recover(folder)
-    if not path.exists():
+    folder = root_of(folder)
+    path = folder / METADATA
+    if not isinstance(path, Place) and not path.exists():
         cause = f"it has no {METADATA}" if folder.is_dir() else "it is a file; convert it first"
         raise Error(f"{folder}: not a store: {cause}" if folder.exists() else f"{folder}: no such store")
-    identity = identify(path)
-    document = _read_json(path)
+    try:
+        identity = identify(path)
+        document = _read_json(path)
+    except Missing:
+        raise Error(f"{folder}: no store is there: no {METADATA} lies at its top") from None
     try:
         ours = document["attributes"][OURS]
         version = ours["version"]
@@ -150,7 +162,7 @@ def _checksum(value: Json) -> int:
 
 
 def _read_json(path: Path) -> Any:
-    file = File(path)
+    file = open_file(path)
     try:
         return json.loads(file.read(0, file.size))
     except (ValueError, RecursionError) as error:

@@ -1,6 +1,8 @@
 """Read an array's data files. Uncompressed ones need no index and no decoding."""
 
 import mmap
+import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +14,13 @@ from numpy.typing import NDArray
 from reshape_store.columns.arrays import Reader, as_bytes, read_only
 from reshape_store.columns.ranges import Bytes, Ranges, gather_bytes
 from reshape_store.errors import Error, os_errors
-from reshape_store.fs.files import File, overlap
+from reshape_store.fs.files import File, open_file, overlap
+from reshape_store.fs.places import is_remote
 from reshape_store.store.geometry import Geometry
 
 # Ranges this close are read as one: on a network, skipping the gap saves less than a round trip costs.
 _GAP = 16 << 10
+_URL_GAP = 256 << 10
 _PIECE = 8 << 20
 # Well under the usual limit of 1,024 open files.
 _MOST_OPEN = 128
@@ -32,7 +36,9 @@ class Folder:
         self.path = path
         # A mapping is fastest, but on a network mount it can die of SIGBUS with no message.
         self.mapped = mapped
+        self.gap = _URL_GAP if is_remote(path) else _GAP
         self._check = check
+        self._opening: dict[tuple[int, str], threading.Lock] = {}
         self._open: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,15 +46,22 @@ class Folder:
 
     def file(self, name: str, size: int) -> File:
         file: File | None = self._open.get(name)
-        return file or self._keep(name, self._opened(name, size))
+        if file:
+            return file
+        # Threads that want one file wait for one opening. A forked child may inherit a lock that is held.
+        with self._opening.setdefault((os.getpid(), name), threading.Lock()):
+            return self._open.get(name) or self._keep(name, self._opened(name, size))
 
     def mapping(self, name: str, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         elements: NDArray[Any] | None = self._open.get(f"{name}:")
         if elements is None:
             file = self._opened(name, size)
             with os_errors(file.path, "map it"):
-                memory = mmap.mmap(file.descriptor, size, access=mmap.ACCESS_READ)
-            elements = self._keep(f"{name}:", np.frombuffer(memory, dtype, size // dtype.itemsize))
+                skip = file.start % mmap.ALLOCATIONGRANULARITY
+                memory = mmap.mmap(
+                    file.descriptor, skip + size, access=mmap.ACCESS_READ, offset=file.start - skip
+                )
+            elements = self._keep(f"{name}:", np.frombuffer(memory, dtype, size // dtype.itemsize, skip))
         return elements
 
     def close(self) -> None:
@@ -63,7 +76,7 @@ class Folder:
 
     def _opened(self, name: str, size: int) -> File:
         try:
-            file = File(self.path / name)
+            file = open_file(self.path / name)
         finally:
             if self._check:
                 self._check()
@@ -126,9 +139,10 @@ class Shards(Reader):
             return self._gather_mapped(ranges)
         else:
             wanted = ranges.scaled(self._dtype.itemsize)
-            cover, places = wanted.cover(_GAP)
-            if cover.total > 2 * wanted.total + 8 * _PIECE:
-                cover, places = wanted.cover(0)
+            cover, places = wanted.cover(self.folder.gap)
+            for gap in (_GAP, 0):
+                if cover.total > 2 * wanted.total + 8 * _PIECE:
+                    cover, places = wanted.cover(gap)
             data = self._read_all(cover)
         return gather_bytes(data, places).view(self._dtype)
 

@@ -20,7 +20,8 @@ from reshape_store.columns.ranges import Bytes, Indices, offsets_of
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
 from reshape_store.errors import Unreadable
-from reshape_store.fs.files import File
+from reshape_store.fs.files import Seekable
+from reshape_store.fs.places import Place
 from reshape_store.sources.h5format.block import Block
 from reshape_store.sources.h5format.headers import Filter
 from reshape_store.sources.h5format.volume import Volume
@@ -138,11 +139,15 @@ class Library:
     @functools.cached_property
     def _counted_file(self) -> Any:
         """Through our descriptor, which takes no lock whatever the environment says."""
-        return self._opened(_Seekable(self._volume.file))
+        return self._opened(Seekable(self._volume.file))
 
     @functools.cached_property
     def _named_file(self) -> Any:
         """The library finds the sources of a virtual dataset from its file's name."""
+        if isinstance(self._volume.file.path, Place):
+            raise Unreadable(
+                "it is a virtual dataset, which cannot be read from a URL; copy the file to a disk"
+            )
         return self._opened(self._volume.file.path)
 
     def _opened(self, source: Any) -> Any:
@@ -152,22 +157,6 @@ class Library:
         # Left open, the library would call into Python after that has shut down.
         self._volume.reading.closers.append(weakref.finalize(self, file.close))
         return file
-
-
-class _Seekable(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file = file
-        self._at = 0
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._file.size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")[: max(0, self._file.size - self._at)]
-        self._file.read_into(self._at, view)
-        self._at += len(view)
-        return len(view)
 
 
 def _references(h5py: Any, raw: Bytes, dtype: Any) -> Any:

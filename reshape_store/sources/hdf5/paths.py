@@ -11,6 +11,7 @@ import numpy as np
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.columns.ranges import Indices
 from reshape_store.errors import Error, Unreadable
+from reshape_store.fs.places import Place
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.h5format.links import Links, Symbolic
 from reshape_store.sources.h5format.volume import Volume
@@ -38,6 +39,8 @@ class Unreachable(Exception):
 
 def beside(folder: Path, origin: Path, name: str) -> Path:
     """The file that `origin` names, which must lie in `folder`, the source's own."""
+    if isinstance(origin, Place):
+        raise Unreadable(f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk")
     path = origin.parent / name
     if Path(name).is_absolute() and not os.path.lexists(path):
         path = origin.parent / path.name  # As HDF5 does, for files that were moved together.
