@@ -13,6 +13,9 @@ from reshape_store.columns.arrays import BLOCK, Array, Shape, chosen, position
 from reshape_store.columns.ranges import Ranges
 
 
+_WHOLE = (int, np.integer)
+
+
 class Reference(str):
     """The path of an object that an attribute of the source points to."""
 
@@ -69,7 +72,7 @@ class Column(Node):
         return self._with(source_shape=None, **changes)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, int | np.integer):
+        if isinstance(key, _WHOLE):
             return self._row(position(key, len(self)))
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
             from reshape_store.columns.records import look_up  # It imports this module.
@@ -81,7 +84,7 @@ class Column(Node):
         """`x[i, j]` means what it would if the rows formed one array."""
         shape = self.source_shape or (len(self),)
         outer, inner = key[: len(shape)], key[len(shape) :]
-        if len(outer) < len(shape) or not all(isinstance(each, int | np.integer) for each in outer):
+        if len(outer) < len(shape) or not all(isinstance(each, _WHOLE) for each in outer):
             raise IndexError(
                 f"{self.layout} rows take {len(shape)} whole numbers first; take() picks several rows"
             )

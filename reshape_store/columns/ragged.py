@@ -58,6 +58,9 @@ class Ragged(Column):
 
     def _row(self, index: int) -> Any:
         start, stop = rows_of(self.offsets, index, index + 2).tolist()
+        items = self.items
+        if type(items) is Dense and self.shapes is None and not (self.role or items.meaning):
+            return rows_of(items.block, start, stop)  # The common case, where each call counts.
         shape = None if self.shapes is None else tuple(rows_of(self.shapes, index, index + 1)[0].tolist())
         if isinstance(self.items, Dense) and not self.role:
             row = rows_of(self.items.block, start, stop)

@@ -39,7 +39,8 @@ class Folder:
         self.gap = _URL_GAP if is_remote(path) else _GAP
         self._check = check
         self._opening: dict[tuple[int, str], threading.Lock] = {}
-        self._open: dict[str, Any] = {}
+        self._open: dict[str, File] = {}
+        self._mappings: dict[str, NDArray[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Folder, (self.path, self.mapped, self._check)
@@ -50,10 +51,10 @@ class Folder:
             return file
         # Threads that want one file wait for one opening. A forked child may inherit a lock that is held.
         with self._opening.setdefault((os.getpid(), name), threading.Lock()):
-            return self._open.get(name) or self._keep(name, self._opened(name, size))
+            return self._open.get(name) or self._keep(self._open, name, self._opened(name, size))
 
     def mapping(self, name: str, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        elements: NDArray[Any] | None = self._open.get(f"{name}:")
+        elements: NDArray[Any] | None = self._mappings.get(name)
         if elements is None:
             file = self._opened(name, size)
             with os_errors(file.path, "map it"):
@@ -61,17 +62,19 @@ class Folder:
                 memory = mmap.mmap(
                     file.descriptor, skip + size, access=mmap.ACCESS_READ, offset=file.start - skip
                 )
-            elements = self._keep(f"{name}:", np.frombuffer(memory, dtype, size // dtype.itemsize, skip))
+            elements = np.frombuffer(memory, dtype, size // dtype.itemsize, skip)
+            self._keep(self._mappings, name, elements)
         return elements
 
     def close(self) -> None:
         """Each file closes once no reader or row still uses it."""
-        self._open = {}
+        self._open.clear()
+        self._mappings.clear()
 
-    def _keep(self, key: str, opened: T) -> T:
-        if len(self._open) >= _MOST_OPEN:
+    def _keep(self, kept: dict[str, T], key: str, opened: T) -> T:
+        if len(self._open) + len(self._mappings) >= _MOST_OPEN:
             self.close()
-        self._open[key] = opened
+        kept[key] = opened
         return opened
 
     def _opened(self, name: str, size: int) -> File:
