@@ -60,4 +60,6 @@ class Sparse(Column):
 
 def sparse_from_fields(row: Mapping[str, Any]) -> Sparse:
     """One row of a table of sparse arrays."""
-    return Sparse(row["indptr"], Dense(row["indices"]), Dense(row["data"]), tuple(row["dims"].tolist()))
+    # Where rows differ in their type of number the data is a union, of which each row has one variant.
+    data = np.array(list(row["data"])) if isinstance(row["data"], Column) else row["data"]
+    return Sparse(row["indptr"], Dense(row["indices"]), Dense(data), tuple(row["dims"].tolist()))

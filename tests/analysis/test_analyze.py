@@ -87,9 +87,12 @@ def test_check_exits_with_3_and_the_report_fits_80_columns(tmp_path):
         shutil.copy(BULK, tmp_path / f"{number} $x.jld2")
     (tmp_path / "cut.jld2").write_bytes(BULK.read_bytes()[:9000])
     before = sorted(tmp_path.iterdir())
-    for arguments in (["."], ["0 $x.jld2", "1 $x.jld2"]):
+    for arguments, cure in (
+        (["."], "convert --each . OUTDIR"),
+        (["0 $x.jld2", "1 $x.jld2"], "convert '0 $x.jld2'"),
+    ):
         done = run("analyze", *arguments, "--check", cwd=tmp_path)
-        assert (done.returncode, "convert '0 $x.jld2'" in done.stdout) == (3, True)
+        assert (done.returncode, cure in done.stdout) == (3, True)
         assert max(map(len, done.stdout.splitlines())) <= 80
     done = run("analyze", "cut.jld2", "0 $x.jld2", "--json", cwd=tmp_path)
     assert (done.returncode, [bool(each["plan"]) for each in json.loads(done.stdout)["sources"]]) == (

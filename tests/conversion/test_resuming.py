@@ -112,7 +112,10 @@ def large(tmp_path_factory):
 def started(source, store):
     """A conversion that is stopped as soon as it has saved a state."""
     process = subprocess.Popen(
-        [*COMMAND, "convert", source, store, "--memory", "200MB"], stdout=subprocess.DEVNULL
+        [*COMMAND, "convert", source, store, "--memory", "200MB"],
+        stdout=subprocess.DEVNULL,
+        # A job that a shell started in the background ignores SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not list(claims.work_folder(store).glob("new.*/__journal/facts.json")):
         assert process.poll() is None

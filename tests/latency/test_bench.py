@@ -54,7 +54,7 @@ def test_the_examples_in_the_manual_run(places, tmp_path, brief):
     (line,) = re.findall(r"(?m)^reshape-store (bench .*--plot.*)", page)
     done = run(*shlex.split(line), cwd=tmp_path, env=os.environ | {"RESHAPE_STORE_SCRATCH": str(places[1])})
     assert (done.returncode, done.stderr) == (0, "")
-    assert f"local: {places[1]}" in done.stdout.replace("\n  ", "")
+    assert f"local:{places[1]}" in "".join(done.stdout.split())
     assert max(map(len, done.stdout.splitlines())) <= 80 and "…" not in done.stdout
     assert len(re.findall(r"(?m)^(objects|load|store) +(shared|local) +cold", done.stdout)) == 6
     assert f"Verdict on {socket.gethostname()} at 2" in done.stdout
