@@ -1,0 +1,2 @@
+# Conversions are tested on real Dask scheduler and worker processes.
+make .venv/has-dask

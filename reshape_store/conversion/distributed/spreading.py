@@ -1,0 +1,246 @@
+"""Share a source's rows out among the workers.
+
+The source is walked twice. The first walk lists the variables, so that all can be built at once. The second
+takes up what became of each, so faults are named and skipped just as in a local run.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.builder import Building
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.streams import Mixed, Stream
+from reshape_store.conversion.distributed.cluster import Tasks, check_client, threads_of
+from reshape_store.conversion.distributed.joining import Builder, Unjoinable
+from reshape_store.conversion.distributed.placing import ClusterSink, Prebuilt
+from reshape_store.conversion.distributed.routes import Route, Tracker
+from reshape_store.conversion.distributed.tasks import Piece, Report, Run, Span, build_spans
+from reshape_store.conversion.selection import Selection
+from reshape_store.conversion.walking import Names, Walk, built
+from reshape_store.errors import Unreadable
+from reshape_store.fs.identity import Identity
+from reshape_store.sources.reading import Reading
+from reshape_store.sources.source import Members
+from reshape_store.store.geometry import Sizes
+
+# Each task opens the source anew, so what is left of a span is cut into no more than this, or the threads.
+_MOST_CUTS = 64
+
+
+class Cluster:
+    """One conversion on a Dask cluster."""
+
+    def __init__(
+        self, client: Any, new_reading: Callable[[], Reading], progress: Callable[[int, int], None] | None
+    ) -> None:
+        """`new_reading` is called on a worker, for each task."""
+        check_client(client)
+        self.new_reading = new_reading
+        self.progress = progress or (lambda done, total: None)
+        self._client = client
+
+    def sink(self, folder: Path, zstd: bool, sizes: Sizes) -> ClusterSink:
+        return ClusterSink(folder, zstd, sizes, self._client)
+
+    def tree(
+        self, walk: Walk, root: Members, how: Building, reading: Reading, identity: Identity
+    ) -> Record | Keyed:
+        """What `walk.tree` would build. The values lie in temporary files."""
+        assert isinstance(how.sink, ClusterSink)
+        size = identity.size
+        how.sink.on_batch = lambda: None
+        how.sink.on_shards = lambda share: self.progress(min(size, round(size * (1 + share) / 2)), size)
+        run = Run(walk._file.absolute(), identity, walk._options, how.sink.pieces, self.new_reading)
+        return _Spreading(self, run, walk, how, how.sink, reading).tree(root)
+
+
+@dataclass
+class _Variable:
+    number: int
+    path: Names
+    route: Route
+    length: int
+    can_cut: bool
+    pieces: list[Piece] = field(default_factory=list)
+
+    def spans(self, count: int, start: int = 0, stop: int | None = None) -> list[Span]:
+        rows = (self.length if stop is None else stop) - start
+        count = max(1, min(count, rows)) if self.can_cut else 1
+        edges = [start + rows * at // count for at in range(count + 1)]
+        return [Span(self.number, self.route, a, b, self.can_cut) for a, b in pairwise(edges)]
+
+
+class _Listing(Walk):
+    def _require(self, matched: set[str]) -> None:
+        """A pattern may yet name a field of rows that only workers read."""
+        if matched is not self._matched:
+            super()._require(matched)
+
+
+class _Spreading:
+    def __init__(
+        self, cluster: Cluster, run: Run, walk: Walk, how: Building, sink: ClusterSink, reading: Reading
+    ) -> None:
+        self._cluster = cluster
+        self._run = run
+        self._walk = walk
+        self._how = how
+        self._sink = sink
+        self._reading = reading
+        self._tracker = Tracker()
+        self._variables: list[_Variable] = []
+        self._known: dict[Hashable, _Variable] = {}
+
+    def tree(self, root: Members) -> Record | Keyed:
+        root, reading = self._tracker.watched(root), self._reading
+        tallies = reading._spent, reading._steps
+        _Listing(self._walk._file, self._run.options).tree(root, self._list)
+        reading._spent, reading._steps = tallies
+        self._build(self._variables)
+        return self._walk.tree(root, self._take_up)
+
+    def _list(self, path: Names, entry: Column | Keyed) -> Node:
+        self._variables_of(path, entry)
+        return entry
+
+    def _take_up(self, path: Names, entry: Column | Keyed) -> Node:
+        variables = self._variables_of(path, entry)
+        # A keyed column is a new one once its unreadable members are left out.
+        self._build([each for each in variables.values() if not each.pieces])
+        arrays = self._sink._arrays
+        try:
+            return built(_with_pieces(entry, variables), self._how)
+        except Unjoinable:
+            self._sink._arrays = arrays
+        for each in variables.values():
+            each.can_cut, each.pieces = False, []
+        self._build(list(variables.values()))
+        return built(_with_pieces(entry, variables), self._how)
+
+    def _variables_of(self, path: Names, entry: Column | Keyed) -> dict[str, _Variable]:
+        """The columns that workers build, by their side. Opening has read the others already."""
+        places, members = self._tracker.places, self._tracker.members
+        sides = (
+            {"key_column": entry.key_column, "rows": entry.rows} if isinstance(entry, Keyed) else {"": entry}
+        )
+        found = {}
+        for side, column in sides.items():
+            if column is None or not len(column) or not _is_lazy(column):
+                continue
+            key = places, side, None if members is None else hashlib.sha256(members.tobytes()).digest()
+            if key not in self._known:
+                stored = None
+                if members is not None:
+                    # There may be millions, which would go through the scheduler with every task.
+                    buffer = self._sink.buffer(members.dtype)
+                    buffer.append(members)
+                    stored = buffer.finish()
+                route = Route(places, stored, side)
+                # Any part of a transposed matrix takes reading all of it.
+                can_cut = _can_cut(column) and not _is_matched(path, self._run.options.transpose)
+                self._known[key] = _Variable(len(self._variables), path, route, len(column), can_cut)
+                self._variables.append(self._known[key])
+            found[side] = self._known[key]
+        return found
+
+    def _build(self, variables: list[_Variable]) -> None:
+        """Sizes are not known beforehand. So a task stops at a shard's worth, and its rest is cut by that."""
+        if not variables:
+            return
+        shard = self._sink.sizes.shard
+        width = min(2 * threads_of(self._sink.client), math.ceil(32 * (self._run.identity.size + 1) / shard))
+        cuts = min(width, 4 * width // len(variables))
+        with Tasks(self._sink.client, self._run.folder) as tasks:
+            self._deal(tasks, [span for each in variables for span in each.spans(cuts)], width, shard)
+            for spans, report in tasks.results():
+                self._note(report)
+                last, asked = report.pieces[-1], spans[len(report.pieces) - 1]
+                threads = threads_of(self._sink.client) if last.span.stop < asked.stop else 0
+                if threads:
+                    expected = last.size * (asked.stop - last.span.stop) / (last.span.stop - asked.start)
+                    count = min(math.ceil(2 * expected / shard), max(_MOST_CUTS, threads))
+                    rest = self._variables[asked.variable].spans(count, last.span.stop, asked.stop)
+                    self._deal(tasks, rest, len(rest), max(shard, 2 * expected / len(rest)))
+                self._deal(tasks, spans[len(report.pieces) :], max(2, width), shard)
+
+    def _deal(self, tasks: Tasks, spans: list[Span], width: int, most: float) -> None:
+        for first in range(min(width, len(spans))):
+            own = spans[first::width]
+            tasks.submit(own, build_spans, self._run, own, most)
+
+    def _note(self, report: Report) -> None:
+        self._walk._matched |= report.matched
+        self._reading.counts.update(report.counts)
+        self._reading.notes += report.notes
+        self._reading.other_read += report.bytes_read
+        for piece in report.pieces:
+            variable = self._variables[piece.span.variable]
+            variable.pieces.append(piece)
+            may_go_on = self._run.options.skip_unreadable or variable.route.members is not None
+            if isinstance(piece.state, Builder) or (
+                may_go_on and isinstance(piece.state, Unreadable | RecursionError)
+            ):
+                continue
+            with self._walk._at(variable.path):
+                raise piece.state
+        with self._walk._at(variable.path):
+            self._reading.spend(report.spent, report.steps)
+        size = self._run.identity.size
+        self._cluster.progress(min(self._reading.bytes_read, size) // 2, size)
+
+
+def _with_pieces(entry: Column | Keyed, variables: dict[str, _Variable]) -> Column | Keyed:
+    if isinstance(entry, Keyed):
+        return entry._with(
+            **{side: _prebuilt(getattr(entry, side), each) for side, each in variables.items()}
+        )
+    return _prebuilt(entry, variables[""]) if variables else entry
+
+
+def _prebuilt(column: Column, variable: _Variable) -> Prebuilt:
+    builders, row = [], 0
+    for span, state, _ in sorted(variable.pieces, key=lambda piece: piece.span.start):
+        if not isinstance(state, Builder):
+            raise state
+        assert span.start == row
+        builders.append(state)
+        row = span.stop
+    assert row == len(column)
+    common: Any = {name: getattr(column, name) for name in ("source_type", "source_shape", "attrs")}
+    return Prebuilt(row, lambda start, stop: (), builders, **common)
+
+
+def _is_matched(path: Names, patterns: tuple[str, ...]) -> bool:
+    selection = Selection.of(patterns, ()) if patterns else None
+    for name in path:
+        selection = selection and selection.below(name, set())
+    return bool(selection and selection.is_selected)
+
+
+def _is_lazy(part: Any) -> bool:
+    if isinstance(part, Mixed):
+        return any(_is_lazy(column) for _, column in part.parts)
+    if isinstance(part, Stream | LazyArray):
+        return True
+    return isinstance(part, Node) and any(map(_is_lazy, part._children().values()))
+
+
+def _can_cut(column: Column) -> bool:
+    """Whether `sliced` leaves the rows unread."""
+    match column:
+        case Mixed():
+            return all(_can_cut(part) for _, part in column.parts)
+        case Table():
+            return all(map(_can_cut, column.fields.values()))
+        case Ragged():
+            return _can_cut(column.items)
+    return isinstance(column, Stream | Dense) or not _is_lazy(column)

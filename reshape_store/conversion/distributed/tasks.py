@@ -1,0 +1,169 @@
+"""What runs on a worker. A task returns facts about the files that it wrote, and never their contents."""
+
+import bisect
+import contextlib
+import pickle
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reshape_store.columns.arrays import BLOCK, as_bytes, rows_of
+from reshape_store.columns.builder import Building
+from reshape_store.columns.column import Column
+from reshape_store.columns.sinks import Guess
+from reshape_store.columns.streams import Stream, sliced, stepwise
+from reshape_store.conversion.distributed.joining import Builder
+from reshape_store.conversion.distributed.pieces import PieceSink, unique_name
+from reshape_store.conversion.distributed.routes import Follower, Route
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import opened
+from reshape_store.conversion.transposing import transposing
+from reshape_store.errors import Error, Refused
+from reshape_store.fs.identity import Identity
+from reshape_store.fs.publish import sync
+from reshape_store.sources.reading import Reading
+from reshape_store.store.geometry import Geometry
+from reshape_store.store.manifest import DataFile
+from reshape_store.store.shard_writer import ShardWriter
+
+
+class Run(NamedTuple):
+    source: Path
+    identity: Identity
+    options: Options
+    folder: Path  # For temporary files.
+    new_reading: Callable[[], Reading]
+
+
+class Span(NamedTuple):
+    """Some rows of a variable."""
+
+    variable: int
+    route: Route
+    start: int
+    stop: int
+    can_cut: bool
+
+
+class Piece(NamedTuple):
+    """What became of a span. It may end early."""
+
+    span: Span
+    state: Builder | Refused | RecursionError
+    size: int
+
+
+@dataclass
+class Report:
+    pieces: list[Piece] = field(default_factory=list)
+    matched: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    bytes_read: int = 0
+    # What building added to the reading's tallies. Opening is left out, since every task repeats it.
+    counts: Counter[str] = field(default_factory=Counter)
+    spent: int = 0
+    steps: float = 0
+
+
+class Shard(NamedTuple):
+    key: str
+    array: bytes  # Pickled once for all its shards.
+    geometry: Geometry
+    number: int
+
+
+class _Enough(Exception):
+    pass
+
+
+def attempt(release: str, folder: Path, task: Callable[..., Any], *arguments: Any) -> Any:
+    """An error is returned. If it were raised, the worker would log it with a traceback."""
+    from importlib.metadata import version
+
+    try:
+        if (own := version("reshape-store")) != release:
+            raise Error(f"a Dask worker has reshape-store {own}, and this is {release}; install the same")
+        _require(folder)
+        return task(*arguments)
+    except (Error, OSError) as error:
+        return error
+
+
+def build_spans(run: Run, spans: list[Span], most: float) -> Report:
+    """Build spans in order until `most` bytes are written, so that the rest can be shared out."""
+    reading, report = run.new_reading(), Report()
+    # Dask decides how many tasks run at once.
+    reading.threads, reading.scratch = min(1, reading.threads), run.folder
+    with opened(run.source, reading) as (source, identity):
+        if identity != run.identity:
+            raise Error(f"{run.source}: a Dask worker sees another file there, or it has changed")
+        root = transposing(source.root(), run.options.transpose, run.source, reading)
+        follower = Follower(root, run.options)
+        for span in spans:
+            try:
+                column = follower.column(span.route)
+                counts, spent, steps = reading.counts.copy(), reading._spent, reading._steps
+                piece = _build(column, span, run, most)
+                report.counts += reading.counts - counts
+                report.spent += reading._spent - spent
+                report.steps += reading._steps - steps
+            except (Refused, RecursionError) as error:
+                piece = Piece(span, type(error)(*error.args), 0)
+            report.pieces.append(piece)
+            if (most := most - piece.size) <= 0:
+                break
+        report.matched, report.notes, report.bytes_read = follower.matched, reading.notes, reading.bytes_read
+    return report
+
+
+def _build(column: Column, span: Span, run: Run, most: float) -> Piece:
+    sink, rows = PieceSink(run.folder), sliced(column, span.start, span.stop)
+    builder = Builder(Building(sink, run.options.layout, run.options.fill), Guess)
+
+    def reached() -> None:
+        _require(run.folder)
+        if span.can_cut and builder.length and sink.written >= most:
+            raise _Enough
+
+    # A builder can stop only between the batches of a stream.
+    steps = stepwise(len(rows), max(1024, len(rows) // 64), lambda start, stop: sliced(rows, start, stop))
+    with contextlib.suppress(_Enough):
+        builder.append(rows if isinstance(rows, Stream) or not span.can_cut else steps, None, reached)
+    sink.seal()
+    return Piece(span._replace(stop=span.start + builder.length), builder, sink.written)
+
+
+def write_shards(folder: Path, shards: list[Shard], zstd: bool) -> dict[str, tuple[str, DataFile]]:
+    """Each shard's temporary name and checksum, by its key."""
+    return {shard.key: _write_shard(folder, shard, zstd) for shard in shards}
+
+
+def _write_shard(folder: Path, shard: Shard, zstd: bool) -> tuple[str, DataFile]:
+    array, geometry = pickle.loads(shard.array), shard.geometry
+    flat, itemsize = array.reshape((array.size,)), geometry.itemsize
+    first, last = (
+        bisect.bisect_left(range(array.size), number, key=lambda at: geometry.locate(at * itemsize)[0])
+        for number in (shard.number, shard.number + 1)
+    )
+    writer = ShardWriter(folder, unique_name(), geometry, zstd)
+    writer.taken = first * itemsize
+    try:
+        for start in range(first, last, BLOCK // itemsize):
+            writer.write(as_bytes(rows_of(flat, start, min(start + BLOCK // itemsize, last))))
+        writer.finish(geometry)
+    finally:
+        writer.abandon()
+    ((name, file),) = writer.files.items()
+    # The client's own sync does not reach this machine's cache.
+    sync(folder / name)
+    return name, file
+
+
+def _require(folder: Path) -> None:
+    """This also ends a task whose run was stopped, which Dask cannot do."""
+    if not folder.is_dir():
+        raise Error(
+            f"{folder}: a Dask worker cannot see it; the destination must be on a filesystem that all share"
+        )
