@@ -47,13 +47,13 @@ def client():
         yield client
 
 
-def both(client, source, folder, sizes=(256, 4096), **options):
+def both(client, source, folder, sizes=(256, 4096), reading=SMALL, **options):
     """Convert with and without Dask. Returns Dask's summary, or the error that both gave."""
     results = []
-    for name, cluster in (("local", None), ("dask", Cluster(client, SMALL, None))):
+    for name, cluster in (("local", None), ("dask", Cluster(client, reading, None))):
         try:
             summary = convert_source(
-                source, folder / name, Options(**options), SMALL(), sizes=Sizes(*sizes), cluster=cluster
+                source, folder / name, Options(**options), reading(), sizes=Sizes(*sizes), cluster=cluster
             )
             results.append(summary)
         except rs.Error as error:
@@ -168,6 +168,35 @@ def test_one_variable_is_shared_out_and_read_about_once(client, tmp_path):
         assert len({task["worker"] for task in tasks}) == 2
         assert len(tasks) >= 8
     assert summary["bytes_read"] < 1.3 * source.stat().st_size
+
+
+@pytest.mark.parametrize("name", ["fortran.npy", "packed.npz", "tall.h5", "shuffled.jld2"])
+def test_rows_that_cannot_be_read_apart_are_left_to_one_worker(client, name, tmp_path):
+    source, random = tmp_path / name, np.random.default_rng(0)
+    numbers = random.integers(1 << 60, size=(1000, 200))
+    if name == "fortran.npy":
+        np.save(source, np.asfortranarray(numbers))
+    elif name == "packed.npz":
+        np.savez_compressed(source, a=numbers)
+    elif name == "tall.h5":
+        with h5py.File(source, "w") as file:
+            file.create_dataset("a", data=numbers, chunks=(1000, 4), compression="gzip")
+    else:
+        write_rows(source, np.full(2000, 100), random.permutation(2000))
+    reading = functools.partial(Reading, batch=1 << 16, gap=1 << 16, held=8 << 20)
+    summary = both(client, source, tmp_path, (1 << 14, 1 << 20), reading)
+    assert summary["bytes_read"] < 2.2 * source.stat().st_size
+
+
+def test_the_checksum_of_an_archive_member_is_tested(client, tmp_path):
+    np.savez(tmp_path / "in.npz", a=np.arange(300_000))
+    with (tmp_path / "in.npz").open("r+b") as file:
+        file.seek(100_000)
+        file.write(b"wrong")
+    assert (
+        "checksum"
+        in both(client, tmp_path / "in.npz", tmp_path, (1 << 14, 1 << 20), Reading).split("in.npz")[1]
+    )
 
 
 def test_a_source_that_changes_is_refused(client, tmp_path):

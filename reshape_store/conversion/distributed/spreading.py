@@ -23,7 +23,7 @@ from reshape_store.conversion.distributed.cluster import Tasks, check_client, th
 from reshape_store.conversion.distributed.joining import Builder, Unjoinable
 from reshape_store.conversion.distributed.placing import ClusterSink, Prebuilt
 from reshape_store.conversion.distributed.routes import Route, Tracker
-from reshape_store.conversion.distributed.tasks import Piece, Report, Run, Span, build_spans
+from reshape_store.conversion.distributed.tasks import Piece, Report, Run, Span, Wasteful, build_spans
 from reshape_store.conversion.selection import Selection
 from reshape_store.conversion.walking import Names, Walk, built
 from reshape_store.errors import Unreadable
@@ -75,8 +75,9 @@ class _Variable:
     def spans(self, count: int, start: int = 0, stop: int | None = None) -> list[Span]:
         rows = (self.length if stop is None else stop) - start
         count = max(1, min(count, rows)) if self.can_cut else 1
+        shares = max(1 + bool(start), count * self.length // rows) if self.can_cut else 0
         edges = [start + rows * at // count for at in range(count + 1)]
-        return [Span(self.number, self.route, a, b, self.can_cut) for a, b in pairwise(edges)]
+        return [Span(self.number, self.route, a, b, shares) for a, b in pairwise(edges)]
 
 
 class _Listing(Walk):
@@ -162,28 +163,38 @@ class _Spreading:
         with Tasks(self._sink.client, self._run.folder) as tasks:
             self._deal(tasks, [span for each in variables for span in each.spans(cuts)], width, shard)
             for spans, report in tasks.results():
-                self._note(report)
-                last, asked = report.pieces[-1], spans[len(report.pieces) - 1]
-                threads = threads_of(self._sink.client) if last.span.stop < asked.stop else 0
-                if threads:
-                    expected = last.size * (asked.stop - last.span.stop) / (last.span.stop - asked.start)
-                    count = min(math.ceil(2 * expected / shard), max(_MOST_CUTS, threads))
-                    rest = self._variables[asked.variable].spans(count, last.span.stop, asked.stop)
-                    self._deal(tasks, rest, len(rest), max(shard, 2 * expected / len(rest)))
+                self._deal(tasks, self._note(report), max(2, width), shard)
+                self._cut_rest(tasks, report.pieces[-1], spans[len(report.pieces) - 1])
                 self._deal(tasks, spans[len(report.pieces) :], max(2, width), shard)
+
+    def _cut_rest(self, tasks: Tasks, done: Piece, asked: Span) -> None:
+        variable, shard, reached = self._variables[asked.variable], self._sink.sizes.shard, done.span.stop
+        if reached < asked.stop and variable.can_cut:
+            expected = done.size * (asked.stop - reached) / (reached - asked.start)
+            count = min(math.ceil(2 * expected / shard), max(_MOST_CUTS, threads_of(self._sink.client)))
+            rest = variable.spans(count, reached, asked.stop)
+            self._deal(tasks, rest, len(rest), max(shard, 2 * expected / len(rest)))
 
     def _deal(self, tasks: Tasks, spans: list[Span], width: int, most: float) -> None:
         for first in range(min(width, len(spans))):
             own = spans[first::width]
             tasks.submit(own, build_spans, self._run, own, most)
 
-    def _note(self, report: Report) -> None:
+    def _note(self, report: Report) -> list[Span]:
+        """Returns the variables that turn out to be better built whole."""
+        again = []
         self._walk._matched |= report.matched
         self._reading.counts.update(report.counts)
         self._reading.notes += report.notes
         self._reading.other_read += report.bytes_read
         for piece in report.pieces:
             variable = self._variables[piece.span.variable]
+            if piece.span.shares and not variable.can_cut:
+                continue
+            if isinstance(piece.state, Wasteful):
+                variable.can_cut, variable.pieces = False, []
+                again += variable.spans(1)
+                continue
             variable.pieces.append(piece)
             may_go_on = self._run.options.skip_unreadable or variable.route.members is not None
             if isinstance(piece.state, Builder) or (
@@ -196,6 +207,7 @@ class _Spreading:
             self._reading.spend(report.spent, report.steps)
         size = self._run.identity.size
         self._cluster.progress(min(self._reading.bytes_read, size) // 2, size)
+        return again
 
 
 def _with_pieces(entry: Column | Keyed, variables: dict[str, _Variable]) -> Column | Keyed:

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import pickle
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from reshape_store.columns.arrays import BLOCK, as_bytes, rows_of
 from reshape_store.columns.builder import Building
 from reshape_store.columns.column import Column
 from reshape_store.columns.sinks import Guess
-from reshape_store.columns.streams import Stream, sliced, stepwise
+from reshape_store.columns.streams import sliced
 from reshape_store.conversion.distributed.joining import Builder
 from reshape_store.conversion.distributed.pieces import PieceSink, unique_name
 from reshape_store.conversion.distributed.routes import Follower, Route
@@ -44,14 +45,19 @@ class Span(NamedTuple):
     route: Route
     start: int
     stop: int
-    can_cut: bool
+    # Among how many spans the rows are shared. With 0 they are all in this one, and must stay so.
+    shares: int
+
+
+class Wasteful(Exception):
+    """A range of these rows cannot be read without many of the others, as in one compressed stream."""
 
 
 class Piece(NamedTuple):
     """What became of a span. It may end early."""
 
     span: Span
-    state: Builder | Refused | RecursionError
+    state: Builder | Refused | RecursionError | Wasteful
     size: int
 
 
@@ -105,17 +111,24 @@ def build_spans(run: Run, spans: list[Span], most: float) -> Report:
             try:
                 column = follower.column(span.route)
                 counts, spent, steps = reading.counts.copy(), reading._spent, reading._steps
+                reading.on_detour = functools.partial(_check_detour, identity.size, span.shares)
                 piece = _build(column, span, run, most)
                 report.counts += reading.counts - counts
                 report.spent += reading._spent - spent
                 report.steps += reading._steps - steps
-            except (Refused, RecursionError) as error:
+            except (Refused, RecursionError, Wasteful) as error:
                 piece = Piece(span, type(error)(*error.args), 0)
+            reading.on_detour = lambda count: None
             report.pieces.append(piece)
             if (most := most - piece.size) <= 0:
                 break
         report.matched, report.notes, report.bytes_read = follower.matched, reading.notes, reading.bytes_read
     return report
+
+
+def _check_detour(source_size: int, shares: int, count: float) -> None:
+    if shares > 1 and 2 * count * shares > source_size:
+        raise Wasteful
 
 
 def _build(column: Column, span: Span, run: Run, most: float) -> Piece:
@@ -124,13 +137,11 @@ def _build(column: Column, span: Span, run: Run, most: float) -> Piece:
 
     def reached() -> None:
         _require(run.folder)
-        if span.can_cut and builder.length and sink.written >= most:
+        if span.shares and builder.length and sink.written >= most:
             raise _Enough
 
-    # A builder can stop only between the batches of a stream.
-    steps = stepwise(len(rows), max(1024, len(rows) // 64), lambda start, stop: sliced(rows, start, stop))
     with contextlib.suppress(_Enough):
-        builder.append(rows if isinstance(rows, Stream) or not span.can_cut else steps, None, reached)
+        builder.append(rows, None, reached)
     sink.seal()
     return Piece(span._replace(stop=span.start + builder.length), builder, sink.written)
 
