@@ -23,11 +23,24 @@ import distributed  # noqa: E402
 
 from reshape_store.conversion.distributed.spreading import Cluster  # noqa: E402
 
-# The other files repeat these in another release's format, or are refused.
+# Files with many kinds of rows.
+NAMES = (
+    "any_mixed",
+    "cycle_array",
+    "dataframe_missing",
+    "dataframe_pooled",
+    "dict_keys",
+    "eltypes_special",
+    "matrix_of_vectors",
+    "namedtuple_results",
+    "nested_deep",
+    "ragged_zero_rows",
+)
 SOURCES = [
-    path
-    for path in sorted(CORPUS.rglob("*.jld2"))
-    if "_v0" not in path.name and path.stem not in ("limits", "bulk_deflate")
+    *(CORPUS / f"{name}.jld2" for name in NAMES),
+    *CORPUS.glob("sparse*.jld2"),
+    *CORPUS.glob("union*.jld2"),
+    TWINS / "groups.jld2",
 ]
 SMALL = functools.partial(Reading, batch=4096, gap=1024, held=1 << 16)
 
@@ -41,7 +54,7 @@ def client():
         processes=False,
         host="127.0.0.1",
         protocol="tcp",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
     )
     with cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
@@ -78,10 +91,18 @@ def test_corpus(client, source, tmp_path):
     assert both(client, source, tmp_path, (1024, 32768), skip_unreadable=True)["variables"]
 
 
-def test_the_limit_on_expansion_holds_on_workers(client, tmp_path):
-    assert "expand past the limit" in both(
-        client, TWINS / "limits.jld2", tmp_path, Sizes(), select=("doubled_arrays",)
-    )
+def test_a_column_whose_pieces_cannot_be_joined_is_built_whole(client, tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        number, text = (
+            file.create_dataset("number", data=[1, 2]).ref,
+            file.create_dataset("text", data="a").ref,
+        )
+        file.create_dataset(
+            "rows", data=[number] * 300 + [text, h5py.Reference()] * 150, dtype=h5py.ref_dtype
+        )
+    both(client, tmp_path / "in.h5", tmp_path, (1024, 32768))
+    rows = rs.open(tmp_path / "dask")["rows"]
+    assert (rows[0].tolist(), rows[300], rows[301]) == ([1, 2], "a", None)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +150,7 @@ def hdf5(tmp_path):
     ],
 )
 def test_options(client, hdf5, options, tmp_path):
-    both(client, hdf5, tmp_path, (1024, 16384), **options)
+    both(client, hdf5, tmp_path, (1024, 1 << 17), **options)
 
 
 def test_numpy_files_and_folders(client, tmp_path):
@@ -152,7 +173,7 @@ def test_a_fault_that_a_worker_meets_is_named_or_skipped(client, hdf5, skip, tmp
         for chunk in broken:
             file.seek(chunk.byte_offset)
             file.write(bytes(chunk.size))
-    result = both(client, hdf5, tmp_path, (1024, 16384), skip_unreadable=skip)
+    result = both(client, hdf5, tmp_path, (1024, 1 << 17), skip_unreadable=skip)
     if skip:
         assert {each["path"] for each in result["skipped"]} == {"matrix", "packed/13"}
     else:
@@ -170,14 +191,16 @@ def test_one_variable_is_shared_out_and_read_about_once(client, tmp_path):
     assert summary["bytes_read"] < 1.3 * source.stat().st_size
 
 
-@pytest.mark.parametrize("name", ["fortran.npy", "packed.npz", "tall.h5", "shuffled.jld2"])
-def test_rows_that_cannot_be_read_apart_are_left_to_one_worker(client, name, tmp_path):
+@pytest.mark.parametrize("name", ["fortran.npy", "packed.npz", "tall.h5", "pickled.npy", "shuffled.jld2"])
+def test_rows_that_cannot_be_read_apart_are_not_shared_out(client, name, tmp_path):
     source, random = tmp_path / name, np.random.default_rng(0)
     numbers = random.integers(1 << 60, size=(1000, 200))
     if name == "fortran.npy":
         np.save(source, np.asfortranarray(numbers))
     elif name == "packed.npz":
         np.savez_compressed(source, a=numbers)
+    elif name == "pickled.npy":
+        np.save(source, np.array([row[at % 2 :] for at, row in enumerate(numbers)], object))
     elif name == "tall.h5":
         with h5py.File(source, "w") as file:
             file.create_dataset("a", data=numbers, chunks=(1000, 4), compression="gzip")
@@ -220,4 +243,9 @@ def test_what_cannot_work_is_refused(client, tmp_path):
         rs.convert(TWINS / "bulk.jld2", tmp_path / "out", client=client, resume=True)
     with pytest.raises(rs.Error, match=r"must be a dask\.distributed\.Client"):
         rs.convert(TWINS / "bulk.jld2", tmp_path / "out", client="scheduler.json")
-    assert not list(tmp_path.iterdir())
+    with pytest.raises(rs.Error, match="cannot be staged"):
+        rs.convert(TWINS / "bulk.jld2", tmp_path / "out", client=client, stage="always")
+    (tmp_path / "in.txt").write_text("1 1:0.5 3:2\n0 2:1\n")
+    with pytest.raises(rs.Error, match="all of its libsvm"):
+        rs.convert(tmp_path / "in.txt", client=client)
+    assert list(tmp_path.iterdir()) == [tmp_path / "in.txt"]

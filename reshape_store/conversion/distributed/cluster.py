@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from reshape_store.conversion.distributed.pieces import unique_name
-from reshape_store.conversion.distributed.tasks import attempt
+from reshape_store.conversion.distributed.tasks import attempt, own_release
 from reshape_store.errors import Error, os_errors
 
 try:
@@ -71,7 +70,7 @@ class Tasks:
 
     def __init__(self, client: Any, folder: Path) -> None:
         self._client = client
-        self._first = (version("reshape-store"), folder)
+        self._first = (own_release(), folder)
         self._waiting = distributed.as_completed(loop=client.loop)
         self._notes: dict[Any, Any] = {}
 

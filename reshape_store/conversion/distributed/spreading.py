@@ -26,7 +26,7 @@ from reshape_store.conversion.distributed.routes import Route, Tracker
 from reshape_store.conversion.distributed.tasks import Piece, Report, Run, Span, Wasteful, build_spans
 from reshape_store.conversion.selection import Selection
 from reshape_store.conversion.walking import Names, Walk, built
-from reshape_store.errors import Unreadable
+from reshape_store.errors import Error, Expanding, Refused, Unreadable
 from reshape_store.fs.identity import Identity
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
@@ -34,6 +34,11 @@ from reshape_store.store.geometry import Sizes
 
 # Each task opens the source anew, so what is left of a span is cut into no more than this, or the threads.
 _MOST_CUTS = 64
+
+
+def check_format(source: Path, format: str | None) -> None:
+    if format in ("edges", "libsvm"):
+        raise Error(f"{source}: every Dask task would have to read all of its {format}; run it without Dask")
 
 
 class Cluster:
@@ -52,9 +57,10 @@ class Cluster:
         return ClusterSink(folder, zstd, sizes, self._client)
 
     def tree(
-        self, walk: Walk, root: Members, how: Building, reading: Reading, identity: Identity
+        self, walk: Walk, format: str, root: Members, how: Building, reading: Reading, identity: Identity
     ) -> Record | Keyed:
         """What `walk.tree` would build. The values lie in temporary files."""
+        check_format(walk._file, format)
         assert isinstance(how.sink, ClusterSink)
         size = identity.size
         how.sink.on_batch = lambda: None
@@ -71,6 +77,7 @@ class _Variable:
     length: int
     can_cut: bool
     pieces: list[Piece] = field(default_factory=list)
+    fault: Refused | RecursionError | None = None
 
     def spans(self, count: int, start: int = 0, stop: int | None = None) -> list[Span]:
         rows = (self.length if stop is None else stop) - start
@@ -116,7 +123,7 @@ class _Spreading:
     def _take_up(self, path: Names, entry: Column | Keyed) -> Node:
         variables = self._variables_of(path, entry)
         # A keyed column is a new one once its unreadable members are left out.
-        self._build([each for each in variables.values() if not each.pieces])
+        self._build([each for each in variables.values() if not (each.pieces or each.fault)])
         arrays = self._sink._arrays
         try:
             return built(_with_pieces(entry, variables), self._how)
@@ -129,6 +136,8 @@ class _Spreading:
 
     def _variables_of(self, path: Names, entry: Column | Keyed) -> dict[str, _Variable]:
         """The columns that workers build, by their side. Opening has read the others already."""
+        if self._reading.hints.pop("pickled", None):
+            return {}
         places, members = self._tracker.places, self._tracker.members
         sides = (
             {"key_column": entry.key_column, "rows": entry.rows} if isinstance(entry, Keyed) else {"": entry}
@@ -169,7 +178,7 @@ class _Spreading:
 
     def _cut_rest(self, tasks: Tasks, done: Piece, asked: Span) -> None:
         variable, shard, reached = self._variables[asked.variable], self._sink.sizes.shard, done.span.stop
-        if reached < asked.stop and variable.can_cut:
+        if reached < asked.stop and variable.can_cut and not variable.fault:
             expected = done.size * (asked.stop - reached) / (reached - asked.start)
             count = min(math.ceil(2 * expected / shard), max(_MOST_CUTS, threads_of(self._sink.client)))
             rest = variable.spans(count, reached, asked.stop)
@@ -189,25 +198,33 @@ class _Spreading:
         self._reading.other_read += report.bytes_read
         for piece in report.pieces:
             variable = self._variables[piece.span.variable]
-            if piece.span.shares and not variable.can_cut:
+            if variable.fault or (piece.span.shares and not variable.can_cut):
                 continue
-            if isinstance(piece.state, Wasteful):
+            if isinstance(piece.state, Builder):
+                variable.pieces.append(piece)
+            elif isinstance(piece.state, Wasteful):
                 variable.can_cut, variable.pieces = False, []
                 again += variable.spans(1)
-                continue
-            variable.pieces.append(piece)
-            may_go_on = self._run.options.skip_unreadable or variable.route.members is not None
-            if isinstance(piece.state, Builder) or (
-                may_go_on and isinstance(piece.state, Unreadable | RecursionError)
-            ):
-                continue
-            with self._walk._at(variable.path):
-                raise piece.state
-        with self._walk._at(variable.path):
+            else:
+                self._fail(variable, piece.state)
+        try:
             self._reading.spend(report.spent, report.steps)
+        except Expanding as error:
+            largest = max(report.pieces, key=lambda piece: piece.size)
+            self._fail(self._variables[largest.span.variable], error)
         size = self._run.identity.size
         self._cluster.progress(min(self._reading.bytes_read, size) // 2, size)
         return again
+
+    def _fail(self, variable: _Variable, fault: Refused | RecursionError) -> None:
+        """Keep a fault for the second walk, unless it is sure to end the run."""
+        variable.fault = fault
+        if isinstance(fault, Unreadable) and variable.route.members is not None:
+            return  # The walk finds out which member it is.
+        if self._run.options.skip_unreadable and isinstance(fault, Unreadable | Expanding | RecursionError):
+            return
+        with self._walk._at(variable.path[:1]), self._walk._at(variable.path):
+            raise fault
 
 
 def _with_pieces(entry: Column | Keyed, variables: dict[str, _Variable]) -> Column | Keyed:
@@ -219,11 +236,11 @@ def _with_pieces(entry: Column | Keyed, variables: dict[str, _Variable]) -> Colu
 
 
 def _prebuilt(column: Column, variable: _Variable) -> Prebuilt:
+    if variable.fault:
+        raise variable.fault
     builders, row = [], 0
     for span, state, _ in sorted(variable.pieces, key=lambda piece: piece.span.start):
-        if not isinstance(state, Builder):
-            raise state
-        assert span.start == row
+        assert isinstance(state, Builder) and span.start == row
         builders.append(state)
         row = span.stop
     assert row == len(column)

@@ -7,6 +7,7 @@ import pickle
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,12 +85,15 @@ class _Enough(Exception):
     pass
 
 
+@functools.cache
+def own_release() -> str:
+    return version("reshape-store")
+
+
 def attempt(release: str, folder: Path, task: Callable[..., Any], *arguments: Any) -> Any:
     """An error is returned. If it were raised, the worker would log it with a traceback."""
-    from importlib.metadata import version
-
     try:
-        if (own := version("reshape-store")) != release:
+        if (own := own_release()) != release:
             raise Error(f"a Dask worker has reshape-store {own}, and this is {release}; install the same")
         _require(folder)
         return task(*arguments)
@@ -102,7 +106,7 @@ def build_spans(run: Run, spans: list[Span], most: float) -> Report:
     reading, report = run.new_reading(), Report()
     # Dask decides how many tasks run at once.
     reading.threads, reading.scratch = min(1, reading.threads), run.folder
-    with opened(run.source, reading) as (source, identity):
+    with opened(run.source, reading, run.options) as (source, identity):
         if identity != run.identity:
             raise Error(f"{run.source}: a Dask worker sees another file there, or it has changed")
         root = transposing(source.root(), run.options.transpose, run.source, reading)
