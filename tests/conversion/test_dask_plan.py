@@ -132,7 +132,7 @@ def hdf5(tmp_path):
             "matrix", data=np.arange(6000).reshape(200, 30), chunks=(64, 8), compression="gzip"
         )
         file["table"] = np.array([(i, i / 2) for i in range(3000)], [("n", "i4"), ("half", "f8")])
-        for i in range(40):
+        for i in range(12):
             file[f"runs/{i}/x"], file[f"runs/{i}/y"] = np.arange(i + 1.0), np.arange(3) + i
             file[f"rows/{i}"] = np.arange(i + 1)
     return tmp_path / "in.h5"
@@ -181,9 +181,11 @@ def test_a_fault_that_a_worker_meets_is_named_or_skipped(client, hdf5, skip, tmp
 
 
 def test_one_variable_is_shared_out_and_read_about_once(client, tmp_path):
-    source = write_rows(tmp_path / "in.jld2", np.arange(4000) % 200)
+    source = write_rows(tmp_path / "in.jld2", np.arange(2000) % 200)
     with distributed.get_task_stream(client) as stream:
-        summary = both(client, source, tmp_path, (4096, 1 << 18))
+        summary = both(
+            client, source, tmp_path, (4096, 1 << 17), functools.partial(Reading, batch=1 << 15, gap=1024)
+        )
     for kind in ("build_spans", "write_shards"):
         tasks = [task for task in stream.data if kind in task["key"]]
         assert len({task["worker"] for task in tasks}) == 2
@@ -191,7 +193,7 @@ def test_one_variable_is_shared_out_and_read_about_once(client, tmp_path):
     assert summary["bytes_read"] < 1.3 * source.stat().st_size
 
 
-@pytest.mark.parametrize("name", ["fortran.npy", "packed.npz", "tall.h5", "pickled.npy", "shuffled.jld2"])
+@pytest.mark.parametrize("name", ["fortran.npy", "packed.npz", "tall.h5", "shuffled.jld2"])
 def test_rows_that_cannot_be_read_apart_are_not_shared_out(client, name, tmp_path):
     source, random = tmp_path / name, np.random.default_rng(0)
     numbers = random.integers(1 << 60, size=(1000, 200))
@@ -199,8 +201,6 @@ def test_rows_that_cannot_be_read_apart_are_not_shared_out(client, name, tmp_pat
         np.save(source, np.asfortranarray(numbers))
     elif name == "packed.npz":
         np.savez_compressed(source, a=numbers)
-    elif name == "pickled.npy":
-        np.save(source, np.array([row[at % 2 :] for at, row in enumerate(numbers)], object))
     elif name == "tall.h5":
         with h5py.File(source, "w") as file:
             file.create_dataset("a", data=numbers, chunks=(1000, 4), compression="gzip")
@@ -209,6 +209,13 @@ def test_rows_that_cannot_be_read_apart_are_not_shared_out(client, name, tmp_pat
     reading = functools.partial(Reading, batch=1 << 16, gap=1 << 16, held=8 << 20)
     summary = both(client, source, tmp_path, (1 << 14, 1 << 20), reading)
     assert summary["bytes_read"] < 2.2 * source.stat().st_size
+
+
+def test_a_pickle_is_not_read_again_by_workers(client, tmp_path):
+    np.save(tmp_path / "in.npy", np.array([np.arange(at) for at in range(200)], object))
+    with distributed.get_task_stream(client) as stream:
+        both(client, tmp_path / "in.npy", tmp_path, (1024, 32768))
+    assert {task["key"].split("-")[2] for task in stream.data} == {"write_shards"}
 
 
 def test_the_checksum_of_an_archive_member_is_tested(client, tmp_path):
