@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ _LARGEST_FILE = 16 << 20
 @contextmanager
 def connected(scheduler: str, say: Callable[[str], None]) -> Iterator[Any]:
     """A client of the scheduler at an address, or of the one that wrote a scheduler file."""
+    # Dask logs a lost connection with a traceback, and we report it ourselves.
+    logging.disable(logging.ERROR)
     address = scheduler if _ADDRESS.fullmatch(scheduler) else _address_in(Path(scheduler))
     try:
         client = distributed.Client(address, set_as_default=False)
@@ -98,8 +101,8 @@ class Tasks:
                 raise Error(
                     "several Dask workers died on the same task; see their logs, and give them more memory"
                 ) from None
-            except CancelledError as error:
-                raise Error(f"the Dask scheduler dropped the work: {error}") from None
+            except CancelledError:
+                raise Error("the Dask scheduler was lost, or it cancelled the work; see its log") from None
             if isinstance(result, Exception):
                 raise result
             note = self._notes.pop(future)
