@@ -20,7 +20,7 @@ FUNCTIONS = {
     "analyze": f"source more {CHOOSING} format {HEADERLESS} memory progress",
     "bench": "fs local source select rows with_julia plot progress",
     "convert": f"source destination {CHOOSING} format {HEADERLESS} fill transpose compress overwrite resume "
-    "skip_unreadable memory stage scratch progress",
+    "skip_unreadable memory stage scratch progress client",
     "load": f"source {CHOOSING} format {HEADERLESS} transpose fill",
     "open": "store",
     "partition": "variable parts",
@@ -33,7 +33,7 @@ FLAGS = {
     "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
     "bench": "fs local source select rows with_julia plot json",
     "convert": f"{CHOOSING} from {HEADERLESS} fill transpose compress memory stage scratch overwrite resume "
-    "each part skip_unreadable json",
+    "each part scheduler skip_unreadable json",
     "info": "json",
     "julia-path": "",
     "prologue": "",

@@ -1,5 +1,6 @@
 """Write a store."""
 
+import functools
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from reshape_store.api.room import require_room
 from reshape_store.api.source_copy import SourceCopy
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import check_destination, convert_source
+from reshape_store.errors import Error
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.stated import Stated
 
@@ -35,6 +37,7 @@ def convert(
     stage: Literal["auto", "always", "never"] = "auto",
     scratch: PathLike | None = None,
     progress: Callable[[int, int], None] | None = None,
+    client: Any = None,
 ) -> dict[str, Any]:
     """Rewrite a source as a Zarr store, and return the summary that `convert --json` prints.
 
@@ -46,6 +49,7 @@ def convert(
     `memory` bounds the process, in bytes or as text such as "512MB".
     `stage` says whether to read from a copy on `scratch`; "auto" does where that saves network reads.
     `progress` is called with the bytes done and the bytes in all.
+    With `client`, a dask.distributed.Client, its workers do the work, and `memory` bounds each task.
     """
     started, path = time.perf_counter(), as_place(source)
     store = store_beside(path) if destination is None else as_path(destination)
@@ -60,13 +64,28 @@ def convert(
         stated=Stated(format, dtype, columns, nodes, one_based),
     )
     reading = Reading.within(as_size(memory))
+    cluster = None
+    if client is not None:
+        if resume or stage == "always":
+            raise Error(f"a run on Dask cannot be {'resumed' if resume else 'staged'}; run it without Dask")
+        from reshape_store.conversion.distributed.spreading import Cluster, check_format
+
+        check_format(path, format)
+        cluster = Cluster(client, functools.partial(Reading.within, as_size(memory)), progress)
     check_destination(path, store, overwrite)
     if not resume:
         require_room(path, store, options, reading)
     with SourceCopy(path, stage, None if scratch is None else as_path(scratch), reading, progress) as copy:
         copy.spill_locally(store)
         summary = convert_source(
-            path, store, options, reading, overwrite=overwrite, resume=resume, progress=copy.on_progress
+            path,
+            store,
+            options,
+            reading,
+            overwrite=overwrite,
+            resume=resume,
+            progress=copy.on_progress,
+            cluster=cluster,
         )
     return {
         "source": str(path),

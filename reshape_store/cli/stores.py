@@ -1,5 +1,6 @@
 """The commands that write, show and check a store."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--part", metavar="I/N", callback=parse_part, help="With --each, take one of N shares, for a job array."
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Work on a Dask cluster: its address or scheduler file.")
 @click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read.")
 @json_option
 def convert(
@@ -60,6 +62,7 @@ def convert(
     as_json: bool,
     each: bool,
     part: tuple[int, int] | None,
+    scheduler: str | None,
     **options: Any,
 ) -> None:
     """Rewrite SOURCE as a Zarr store.
@@ -68,6 +71,8 @@ def convert(
     """
     if options["fill"] is not None and options["layout"] != "padded":
         raise click.UsageError("--fill needs --layout padded")
+    if scheduler is not None and (each or options["resume"]):
+        raise click.UsageError(f"--scheduler cannot be used with --{'each' if each else 'resume'}")
     if each:
         convert_each(source, destination, part or (0, 1), as_json, options)
         return
@@ -75,8 +80,8 @@ def convert(
         raise click.UsageError("--part needs --each")
     from reshape_store.api import converting
 
-    with progress_bar(source.name) as progress:
-        result = converting.convert(source, destination, progress=progress, **options)
+    with _dask_client(scheduler) as client, progress_bar(source.name) as progress:
+        result = converting.convert(source, destination, progress=progress, client=client, **options)
     if (choice := result["staging"])["staged"] or choice["network"]:
         where = "from a copy on scratch" if choice["staged"] else "in place"
         say(f"Read {source} {where}: {choice['reason']}")
@@ -134,6 +139,14 @@ def verify(store: Path, source: Path | None, with_julia: bool, as_json: bool) ->
         ]:
             _echo(f"It holds only a part of the source: {' '.join(chosen)}")
         _show_losses(result)
+
+
+def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
+    if scheduler is None:
+        return nullcontext()
+    from reshape_store.conversion.distributed.cluster import connected
+
+    return connected(scheduler, say)
 
 
 def _show_contents(result: dict[str, Any], everything: bool = False) -> None:

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike, NDArray
 from reshape_store.columns.arrays import BLOCK, Array, Shape, chosen, position
 from reshape_store.columns.ranges import Ranges
 
-
 _WHOLE = (int, np.integer)
 
 

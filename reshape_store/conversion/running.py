@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reshape_store.columns import summary
 from reshape_store.columns.builder import Building
@@ -28,6 +28,9 @@ from reshape_store.store.manifest import is_store, read_manifest, source_record
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.values import encode
 from reshape_store.store.writing import write_store
+
+if TYPE_CHECKING:
+    from reshape_store.conversion.distributed.spreading import Cluster
 
 # Is called with the bytes done and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -76,6 +79,7 @@ def convert_source(
     resume: bool = False,
     progress: Progress | None = None,
     sizes: Sizes = Sizes(),  # noqa: B008
+    cluster: "Cluster | None" = None,
 ) -> dict[str, Any]:
     """Write a store, and return its summary."""
     same = _resuming_facts(identify(path), options, sizes)
@@ -84,14 +88,19 @@ def convert_source(
     walk = Walk(path, options)
     with (
         publishing(destination, replace=overwrite, resume=resume, is_resumable=has_journal) as folder,
-        StoreSink(folder, options.compress == "zstd", sizes, Journal(folder, same)) as sink,
+        cluster.sink(folder, options.compress == "zstd", sizes)
+        if cluster
+        else StoreSink(folder, options.compress == "zstd", sizes, Journal(folder, same)) as sink,
         opened(path, _spilling(reading, folder), options) as (source, identity),
     ):
         if progress:
             sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
         how = Building(sink, options.layout, options.fill)
         root = transposing(source.root(), options.transpose, path, reading)
-        tree = walk.tree(root, lambda _, entry: built(entry, how))
+        if cluster:
+            tree = cluster.tree(walk, source.format, root, how, reading, identity)
+        else:
+            tree = walk.tree(root, lambda _, entry: built(entry, how))
         facts = {
             "source": source_record(path, source.format, identity),
             "options": options.to_json(),

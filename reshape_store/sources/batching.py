@@ -61,6 +61,7 @@ def address_batches(addresses: Indices, reading: Reading) -> list[tuple[int, int
     if (sizes[:-1] <= 0).any():
         if np.abs(sizes).mean() > 8 * reading.batch / len(sizes) and (sizes < 0).mean() > 0.1:
             reading.scatter = max(reading.scatter, int(np.ptp(addresses)))
+            reading.on_detour(int(np.ptp(addresses)))
         distinct, which = np.unique(addresses, return_inverse=True)
         sizes = np.diff(distinct, append=distinct[-1])[which]
     costs = np.maximum(sizes, _LEAST_COST)

@@ -68,6 +68,8 @@ class Reading:
     # For `bench`: told of the ranges that a decoder needs; and of the objects, with those that hold them.
     on_bytes: Callable[[Ranges], None] | None = None
     on_objects: Callable[[Indices, Indices], None] | None = None
+    # Is told, before a range of rows is read, how many bytes of other rows that takes reading. It may raise.
+    on_detour: Callable[[float], None] = lambda count: None
     _spent: int = 0
     _steps: float = 0
     _spills: list[BinaryIO] = field(default_factory=list)

@@ -97,6 +97,9 @@ class Windows:
         self._keep(window)
         return window.data, places.starts
 
+    def on_detour(self, count: int) -> None:
+        self._reading.on_detour(count)
+
     def check(self, ranges: Ranges) -> None:
         """As unsigned numbers, negative ones are too large as well."""
         starts, lengths = ranges.starts.view(np.uint64), ranges.lengths.view(np.uint64)
@@ -115,6 +118,7 @@ class Windows:
 
     def _hold(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices]:
         """Read the whole span of scattered rows once, with a margin for the batches that follow."""
+        self._reading.on_detour(high - low - ranges.total)
         margin = min((high - low) // 8, (self._reading.held - (high - low)) // 2)
         self._large = []
         window = self._load(Ranges.span(max(0, low - margin), min(self.size, high + margin)))

@@ -101,11 +101,7 @@ class StoreSink(Sink):
         streamed = array.reader if isinstance(array, LazyArray) else None
         names = None
         if isinstance(streamed, Shards) and streamed.folder is self._parts:
-            fitting = (
-                geometry
-                if geometry.has_files_of(streamed.geometry)
-                else recut(streamed.geometry, array.shape)
-            )
+            fitting = kept_geometry(streamed.geometry, array.shape, self.sizes)
             if fitting:
                 geometry, names = fitting, [name for name, _ in streamed.files]
         if names is None:
@@ -165,6 +161,32 @@ class StoreSink(Sink):
             job.result()
 
 
+def streaming_geometry(guess: Guess, itemsize: int, sizes: Sizes) -> Geometry:
+    """Cut chunks as a dense array would have them, so that rows of one shape become that by renaming."""
+    row, certain = guess
+    if 0 not in row and ((geometry := geometry_of((_ENDLESS, *row), itemsize, sizes)).is_flat or certain):
+        return geometry
+    return geometry_of((_ENDLESS,), itemsize, sizes)
+
+
+def ended_geometry(streaming: Geometry, length: int, sizes: Sizes) -> Geometry:
+    """That of a streamed array, once it is known to have `length` elements."""
+    row = streaming.shape[1:]
+    geometry = geometry_of((-(-length // math.prod(row)), *row), streaming.itemsize, sizes)
+    if not geometry.is_flat:
+        return geometry
+    # The last row may be partial, so the chunks are counted afresh.
+    edge = geometry.chunk_bytes // geometry.itemsize
+    count = min(streaming.chunks_per_shard, -(-length // edge))
+    return replace(geometry, shape=(length,), chunk=(edge,), shard=(count * edge,))
+
+
+def kept_geometry(streamed: Geometry, shape: Shape, sizes: Sizes) -> Geometry | None:
+    """A geometry for the final shape under which the streamed files can stay, if there is one."""
+    geometry = geometry_of(shape, streamed.itemsize, sizes)
+    return geometry if geometry.has_files_of(streamed) else recut(streamed, shape)
+
+
 class _PartBuffer:
     def __init__(self, sink: StoreSink, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> None:
         self._sink = sink
@@ -180,34 +202,22 @@ class _PartBuffer:
         if len(self._held) + len(data) <= chunk:
             self._held += data.data
             return
-        self._writer = self._writer or self._sink.new_writer(self._geometry(self._streaming_row(), _ENDLESS))
+        self._writer = self._writer or self._sink.new_writer(
+            streaming_geometry(self._guess(), self._dtype.itemsize, self._sink.sizes)
+        )
         self._flush(self._writer)
         self._sink.write(self._writer, data)
 
     def finish(self) -> Array:
         if self._writer:
-            row = self._writer.geometry.shape[1:]
-            geometry = self._geometry(row, -(-self._length // math.prod(row)))
-            if geometry.is_flat:
-                # The last row may be partial, so the chunks are counted afresh.
-                edge = geometry.chunk_bytes // geometry.itemsize
-                count = min(self._writer.geometry.chunks_per_shard, -(-self._length // edge))
-                geometry = replace(geometry, shape=(self._length,), chunk=(edge,), shard=(count * edge,))
+            geometry = ended_geometry(self._writer.geometry, self._length, self._sink.sizes)
         elif len(self._held) <= _TINY:
             return np.frombuffer(self._held, self._dtype)
         else:
-            geometry = self._geometry((), self._length)
+            geometry = geometry_of((self._length,), self._dtype.itemsize, self._sink.sizes)
             self._writer = self._sink.new_writer(geometry)
         self._flush(self._writer)
         return LazyArray(self._sink.close(self._writer, geometry, self._dtype), (self._length,), self._dtype)
-
-    def _streaming_row(self) -> Shape:
-        """Cut chunks as a dense array would have them, so that rows of one shape become that by renaming."""
-        row, certain = self._guess()
-        return row if 0 not in row and (certain or self._geometry(row, _ENDLESS).is_flat) else ()
-
-    def _geometry(self, row: Shape, rows: int) -> Geometry:
-        return geometry_of((rows, *row), self._dtype.itemsize, self._sink.sizes)
 
     def _flush(self, writer: ShardWriter) -> None:
         if self._held:

@@ -96,6 +96,7 @@ class Extents:
     ) -> Iterator[tuple[int, int, Callable[[], Bytes]]]:
         first, last = self._sizes.offsets[row : row + 2].tolist()
         address = int(self._stored.starts[row])
+        self._windows.on_detour(max(0, start - first))
         with _unpacking(address):
             stream = _Stored(self._windows, address, int(self._stored.stops[row]))
             stream = self._open(stream, last - first) if self._packed[row] else stream

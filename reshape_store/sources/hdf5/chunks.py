@@ -92,6 +92,10 @@ class Chunks(Assembled):
         room = max(step, self._reading.held // 3)
         axis, height, revisits = _slicing(dims, edges, self._element.itemsize, step, room)
         unit = math.prod(dims[axis + 1 :]) * self._element.itemsize
+        if self._filters:
+            line = math.prod(dims[1:]) * self._element.itemsize
+            band = edges[0] * line
+            self._reading.on_detour(start % band + min(-stop % band, dims[0] * line - stop))
         spill, at = _Spill(self._reading), start
         try:
             while at < stop:

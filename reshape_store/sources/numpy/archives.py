@@ -120,6 +120,8 @@ class Member(Region):
             return self.unpack(self._archive.small_read(*packing[1:]))[offset : offset + count]
         return self._streamed().small_read(offset, count)
 
+    has_checksum = True
+
     @property
     def is_seekable(self) -> bool:
         return self.size <= SMALL or self._info.compress_type == zipfile.ZIP_STORED

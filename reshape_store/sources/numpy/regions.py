@@ -34,6 +34,9 @@ class Region(ABC):
         """The same, but it starts no other threads."""
         return self.read(offset, count).tobytes()
 
+    # Whether `check` tests a checksum of all the bytes.
+    has_checksum = False
+
     @property
     def is_seekable(self) -> bool:
         return True

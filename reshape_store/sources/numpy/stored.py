@@ -34,6 +34,8 @@ class Stored(Unread):
 
     def elements(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
         self._hint()
+        if start and self._region.has_checksum:
+            self._reading.on_detour(math.inf)  # Only a reader of the whole can test it.
         if not self._is_fortran:
             yield from self._as_stored(start, stop)
         else:

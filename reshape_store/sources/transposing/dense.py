@@ -54,7 +54,9 @@ class Reversed:
     def elements(self, start: int, stop: int) -> Iterable[NDArray[Any]]:
         if len(self._shape) < 2 or start == stop or not self._dtype.itemsize:
             return self._read(start, stop)
+        detour = (self._size - (stop - start)) * self._dtype.itemsize
         if self._size <= self._block:
+            self._reading.on_detour(detour)
             return self._from_memory(start, stop)
         if stop - start <= _SAMPLE and self._samples > 0 and not self._spill:
             self._samples -= 1
@@ -62,6 +64,7 @@ class Reversed:
         piece = self._block // math.prod(self._shape[:-1]) * self._dtype.itemsize
         if self._seekable and piece >= 2 * self._reading.gap:
             return self._from_source(start, stop)
+        self._reading.on_detour(detour)
         return self._from_spill(start, stop)
 
     def _from_memory(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
