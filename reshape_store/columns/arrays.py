@@ -47,6 +47,26 @@ class Computed(Reader):
         return self._compute(start, stop)
 
 
+class Scattered(Reader):
+    """Long runs of bytes in memory. Joining them only where they end up saves a copy."""
+
+    def __init__(self, data: Bytes, runs: Ranges, dtype: np.dtype[Any]) -> None:
+        self._data = data
+        self._runs = runs
+        self._dtype = dtype
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        size = self._dtype.itemsize
+        return gather_bytes(self._data, self._runs.cut(start * size, stop * size)[1]).view(self._dtype)
+
+    def gather(self, ranges: Ranges) -> NDArray[Any]:
+        return pick(gather_bytes(self._data, self._runs).view(self._dtype), ranges)
+
+    def join_into(self, target: Bytes) -> None:
+        bounds = zip(self._runs.starts.tolist(), self._runs.stops.tolist())
+        np.concatenate([self._data[start:stop] for start, stop in bounds], out=target)
+
+
 class Arithmetic(np.lib.mixins.NDArrayOperatorsMixin):
     """Operators and the commonest methods read the whole array. Else `lazy == 3` would be a silent False."""
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, Shape, blocks, mapped
+from reshape_store.columns.arrays import Array, LazyArray, Scattered, Shape, blocks, mapped
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
@@ -20,7 +20,7 @@ from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Table
-from reshape_store.columns.sinks import Buffer, Guess, MemorySink, Sink
+from reshape_store.columns.sinks import Buffer, Guess, MemoryBuffer, MemorySink, Sink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
 
@@ -280,8 +280,12 @@ class _DenseBuilder:
 
     def append(self, column: Dense, present: Present) -> None:
         values = column.block if present is None else _spread(np.asarray(column.block), present)
-        for block in blocks(values):
-            self._buffer.append(block)
+        reader = values.reader if isinstance(values, LazyArray) else None
+        if isinstance(reader, Scattered) and isinstance(self._buffer, MemoryBuffer):
+            reader.join_into(self._buffer.grow(values.nbytes))
+        else:
+            for block in blocks(values):
+                self._buffer.append(block)
         self._length += len(values)
 
     def blanks(self, count: int) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Array, LazyArray, Reader, Shape, as_bytes, read_only
 from reshape_store.columns.column import Column
+from reshape_store.columns.ranges import Bytes
 from reshape_store.columns.streams import Stream
 from reshape_store.errors import Refused
 
@@ -82,10 +83,10 @@ class MemorySink(Sink):
         self._check(self._used)
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
-        return _MemoryBuffer(dtype, self._take)
+        return MemoryBuffer(dtype, self._take)
 
 
-class _MemoryBuffer:
+class MemoryBuffer:
     """Large ones grow by remapping, which copies nothing and touches no page before it is needed."""
 
     _LARGE = 4 << 20
@@ -97,24 +98,27 @@ class _MemoryBuffer:
         self._used = 0
 
     def append(self, values: NDArray[Any]) -> None:
-        data = as_bytes(values)
-        self._take(len(data))
-        start, self._used = self._used, self._used + len(data)
-        if isinstance(self._memory, bytearray):
-            if self._used < self._LARGE or sys.platform != "linux":
-                self._memory += data.data
-                return
+        self.grow(values.nbytes)[:] = as_bytes(values)
+
+    def grow(self, count: int) -> Bytes:
+        """The new bytes, for the caller to fill and let go of."""
+        self._take(count)
+        start, self._used = self._used, self._used + count
+        if isinstance(self._memory, mmap.mmap):
+            if self._used > len(self._memory):
+                self._memory.resize(self._room())
+        elif self._used < self._LARGE or sys.platform != "linux":
+            self._memory += bytes(count)
+        else:
             small, self._memory = self._memory, mmap.mmap(-1, self._room(), mmap.MAP_PRIVATE)
             with contextlib.suppress(OSError):  # Not every kernel has huge pages.
                 self._memory.madvise(mmap.MADV_HUGEPAGE)
             self._memory[:start] = small
-        elif self._used > len(self._memory):
-            self._memory.resize(self._room())
-        np.frombuffer(self._memory, np.uint8, len(data), start)[:] = data
+        return np.frombuffer(self._memory, np.uint8, count, start)
 
     def _room(self) -> int:
         # Whole huge pages, so that they survive a move.
-        return (self._used * 9 // 8 // self._LARGE + 1) * self._LARGE
+        return ((self._used + min(self._used, 1 << 28)) // self._LARGE + 1) * self._LARGE
 
     def finish(self) -> NDArray[Any]:
         if isinstance(self._memory, mmap.mmap):

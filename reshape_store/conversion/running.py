@@ -54,6 +54,8 @@ def opened(path: Path, reading: Reading, options: Options) -> Iterator[tuple[Sou
 
 
 def load_source(path: Path, options: Options, reading: Reading) -> Record | Keyed:
+    # The result is in memory anyway, and larger batches keep the threads out of each other's way.
+    reading.batch *= 2 if reading.memory >= 1 << 31 else 1
     room = memory_left() - 24 * reading.batch
 
     def check(used: int) -> None:

@@ -90,3 +90,14 @@ def test_a_limit_on_any_cgroup_above_ours_counts(tmp_path):
         (tmp_path / name).write_text(text)
     (tmp_path / "own").write_text("0::/job/task\n4:memory:/old\n3:cpu:/job\n")
     assert limits._cgroup_limits(tmp_path / "own", tmp_path) == [1000, 70]
+
+
+@pytest.mark.parametrize("layout", ["auto", "padded"])
+def test_long_rows_that_are_joined_in_place(layout, tmp_path):
+    lengths, order = np.array([3000, 0, 1, 5000] * 150), np.random.default_rng(0).permutation(600)
+    source = write_rows(tmp_path / "in.jld2", lengths, order)
+    rs.convert(source, layout=layout)
+    rs.verify(tmp_path / "in.zarr", source)
+    wanted = np.concatenate([row_values(row, np.arange(lengths[row])) for row in order])
+    for store in (rs.load(source, layout=layout), rs.open(tmp_path / "in.zarr")):
+        assert np.array_equal(store["vecs"].values, wanted)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.columns.arrays import LazyArray, Scattered
 from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
 from reshape_store.errors import Unreadable
 from reshape_store.sources.h5format.headers import Filter
@@ -20,6 +21,7 @@ _DEFLATE, _SHUFFLE, _BZIP2, _ZSTD = 1, 2, 307, 32015
 _OTHERS = {32001: " (Blosc)", 32004: " (LZ4)", 32008: " (bitshuffle)"}
 # No filter here packs tighter, except bzip2 on megabytes of one byte.
 _MOST_RATIO = 50_000
+_LONG = 4 << 10
 _INPUT = 1 << 20
 
 
@@ -59,6 +61,18 @@ class Extents:
 
     def read(self) -> Bytes:
         return self._read(0, self.total)
+
+    def long_runs(self, dtype: np.dtype[Any]) -> LazyArray:
+        """As `read`, but left where they lie in their window. Only if they `are_long`."""
+        stored = self._stored[self._stored.lengths > 0]
+        data, places = self._windows.view(stored)
+        return LazyArray(
+            Scattered(data, Ranges(places, stored.lengths), dtype), (self.total // dtype.itemsize,), dtype
+        )
+
+    @property
+    def are_long(self) -> bool:
+        return not self._filters and 1 < len(self._stored) <= self.total // _LONG
 
     def pieces(self, start: int, stop: int, step: int) -> Iterator[tuple[int, int, Callable[[], Bytes]]]:
         """Bytes `start` to `stop` in pieces of about `step`: each one's bounds, and a job that gives it."""

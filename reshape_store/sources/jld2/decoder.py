@@ -171,6 +171,10 @@ class Decoder:
         def column(raw: Bytes, trail: Trail) -> Column:
             return (decode or self.column)(Cells(self, kind, raw, trail))
 
+        is_plain = decode is None and kind.julia.name in NUMBERS and kind.julia.name != "Core.Bool"
+        if is_plain and kind.dtype is not None and extents.are_long and trail.allowance.take(extents.total):
+            self.reading.spend(extents.cost)
+            return Dense(extents.long_runs(kind.dtype), source_type=kind.julia.text)
         self.reading.require(extents.held_whole, "undoing its shuffle filter")
         return elements(extents, counts, kind.size, trail, self.reading, column, kind.has_references)
 
