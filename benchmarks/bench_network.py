@@ -11,10 +11,13 @@ from benchmarks.slow_mount import counts, slow_mount
 
 
 def measure(bench: Bench) -> None:
-    store, point = bench.work / "out.zarr", bench.work / "mount"
+    backing, point = bench.work / "backing", bench.work / "mount"
+    store = backing / "out.zarr"
+    backing.mkdir()
     for name in ("scattered", "mid"):
         source = bench.workload(name)
-        with slow_mount(bench.data, point):
+        (backing / source.name).hardlink_to(source)
+        with slow_mount(backing, point):
             run(*COMMAND, "convert", point / source.name, store, "--overwrite")
             at_most(
                 f"bytes read to convert {name}",
@@ -24,7 +27,7 @@ def measure(bench: Bench) -> None:
                 "B",
             )
 
-    with slow_mount(bench.data, point):
+    with slow_mount(backing, point):
         remote, copy = point / source.name, bench.work / "copy.zarr"
         ours, peer = bench.race(
             lambda: run(*COMMAND, "convert", remote, copy),
@@ -33,7 +36,7 @@ def measure(bench: Bench) -> None:
             repeats=min(3, bench.repeats),
         )
         at_most("converting mid, against cat", ours, peer, 1)
-        _rows(point, point / store.relative_to(bench.data))
+        _rows(point, point / store.name)
 
 
 def _rows(point, store) -> None:

@@ -76,10 +76,14 @@ class SourceCopy:
             return
         if file.reads * _ROUND_TRIP - file.bytes_read > most:
             self._reason = "it is read in small pieces"
-        elif file.bytes_read - file.size > most:
-            self._reason = "it is read more than once"
-        else:
+        elif file.bytes_read - file.size <= most:
             return
+        elif file.size <= self._reading.memory // 4:
+            # A copy would be the only second read that the server saw.
+            self._reason = "it is read more than once, but fits in this node's cache"
+            return
+        else:
+            self._reason = "it is read more than once"
         self._is_watching, self._is_due = False, True
         self._on_open(file)
 

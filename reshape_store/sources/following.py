@@ -137,7 +137,8 @@ def elements(
         jobs = (
             functools.partial(batch, a // size, b // size, read, trail.anew(reading)) for a, b, read in pieces
         )
-        return ahead(jobs, reading.threads)
+        # Bare references are decoded ahead when they are followed. Here that would only hold more of them.
+        return ahead(jobs, 0 if has_references and size == 8 else reading.threads)
 
     if trail.allowance.take(max(total, contents.total)):
         return batch(0, total, contents.read, trail)

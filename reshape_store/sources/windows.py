@@ -90,7 +90,9 @@ class Windows:
         if cover.total > room and high - low <= reading.held and len(ranges) > 1:
             with self._loading:
                 return self._find(ranges, low, high) or self._hold(ranges, low, high)
-        if cover.total > room:
+        # The gaps between shuffled rows hold other batches' rows, so bridging them reads the file many times.
+        is_far = high - low > reading.held
+        if cover.total > room or (is_far and 10 * (np.diff(ranges.starts) < 0).sum() > len(ranges)):
             close = np.minimum(ranges.lengths + min(ahead, _HEADER), wide.lengths)
             cover, places = Ranges(ranges.starts, close).cover(min(_PAGE, room // len(ranges)))
         window = self._load(cover)

@@ -31,9 +31,13 @@ def test_one_long_row_is_streamed(layout, tmp_path, monkeypatch):
     assert np.array_equal(rows[1], 1 + np.arange(4_000_000) / 8)
 
 
-def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(tmp_path):
+@pytest.mark.parametrize("gap", [1 << 12, 1 << 14, 1 << 17])
+def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(gap, tmp_path):
     lengths, order = 50 + np.arange(20_000) % 101, np.random.default_rng(0).permutation(20_000)
-    source, reading = write_rows(tmp_path / "in.jld2", lengths, order), Reading(batch=1 << 18, held=1 << 20)
+    source, reading = (
+        write_rows(tmp_path / "in.jld2", lengths, order),
+        Reading(batch=1 << 18, gap=gap, held=1 << 20),
+    )
     result = convert_source(source, tmp_path / "out.zarr", Options(), reading)
     assert result["bytes_read"] < 2.2 * result["source_bytes"]
     wanted = np.concatenate([row_values(row, np.arange(lengths[row])) for row in order])
