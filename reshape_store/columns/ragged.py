@@ -1,5 +1,6 @@
 """Rows of differing lengths, as values and offsets."""
 
+import contextlib
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Keyed, Table
+from reshape_store.errors import Error
 
 TextKind = Literal["string", "symbol", "char", "bytes", "bigint", "bigfloat", "description"]
 
@@ -92,9 +94,14 @@ class Text(Ragged):
         text = data.decode(errors="surrogateescape")
         if self.kind not in ("bigint", "bigfloat"):
             return text
-        from decimal import Decimal  # int() alone refuses more than 4,300 digits.
+        from decimal import Decimal, InvalidOperation  # int() alone refuses more than 4,300 digits.
 
-        return int(Decimal(text)) if self.kind == "bigint" else Decimal(text)
+        with contextlib.suppress(InvalidOperation):
+            if self.kind == "bigfloat":
+                return Decimal(text)
+            if text.removeprefix("-").isdecimal():
+                return int(Decimal(text))
+        raise Error(f"a big number is stored as {text[:40]!r}, which is not one, so its source was damaged")
 
 
 def text_column(rows: list[str] | list[bytes], kind: TextKind = "string", source_type: str = "") -> Text:

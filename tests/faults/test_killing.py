@@ -1,7 +1,8 @@
-"""SIGKILL at seeded points of `convert --overwrite` leaves the old store or the new one, whole."""
+"""SIGKILL at seeded points of `convert --overwrite` and of `stage` never leaves a part that looks whole."""
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ OLD, NEW = CORPUS / "ragged.jld2", CORPUS / "ragged_one_huge_row.jld2"
 KILLER = """
 import os, signal, sys
 from pathlib import Path
+from reshape_store import stage
 from tests.support import convert_small
 source, store = map(Path, sys.argv[1:])
 KINDS = ("open", "os.rename", "os.mkdir", "os.remove", "os.rmdir")
@@ -26,7 +28,7 @@ for line in sys.stdin:
                 if len(events) == int(line):
                     os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(count)
-        convert_small(source, store, (4096, 16384), 1 << 16)
+        ACTION
         print(len(events), flush=True)
         os._exit(0)
     if os.waitpid(child, 0)[1]:
@@ -36,7 +38,13 @@ for line in sys.stdin:
 
 def test_the_old_or_the_new_store_is_whole_afterwards(tmp_path):
     store, found = tmp_path / "out.zarr", []
-    command = [sys.executable, "-c", KILLER, NEW, store]
+    command = [
+        sys.executable,
+        "-c",
+        KILLER.replace("ACTION", "convert_small(source, store, (4096, 16384), 1 << 16)"),
+        NEW,
+        store,
+    ]
     with subprocess.Popen(
         command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as killer:
@@ -57,3 +65,24 @@ def test_the_old_or_the_new_store_is_whole_afterwards(tmp_path):
             rs.verify(store, source)
             found.append((was_there, source))
     assert set(found) == {(True, OLD), (False, OLD), (True, NEW)}
+
+
+def test_the_next_stage_ends_with_one_whole_copy(tmp_path):
+    store, scratch = tmp_path / "out.zarr", tmp_path / "scratch"
+    convert_small(NEW, store, (1024, 2048))
+    action = "with stage(source, scratch=store, require=True, keep=True): pass"
+    command = [sys.executable, "-c", KILLER.replace("ACTION", action), store, scratch]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as killer:
+
+        def stage(dying_at):
+            shutil.rmtree(scratch, ignore_errors=True)
+            print(dying_at, file=killer.stdin, flush=True)
+            return killer.stdout.readline()
+
+        for point in random.Random(0).sample(range(1, int(stage(0)) - 5), 50):
+            assert stage(point) == "killed\n"
+            with rs.stage(store, scratch=scratch, require=True) as copy:
+                rs.verify(copy, NEW)
+                assert len(list(scratch.rglob("x/offsets/zarr.json"))) == 1

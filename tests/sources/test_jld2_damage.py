@@ -123,3 +123,9 @@ def test_a_variable_that_expands_too_far_can_be_skipped_whole(tmp_path):
         ["doubled_dicts"],
         ["fine"],
     )
+
+
+def test_a_big_number_that_is_not_one_is_an_error(tmp_path):
+    good = CORPUS / "eltypes_wide.jld2"
+    with pytest.raises(rs.Error, match="big number"):
+        rs.to_python(rs.load(damaged(tmp_path, good, good.read_bytes().index(b"0.3333"), b"0x"))["bigfloat"])
