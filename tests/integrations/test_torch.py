@@ -111,7 +111,7 @@ def test_batches_from_several_shards(sharded, mapped):
 
 def test_a_store_on_a_network_is_read_ahead_if_it_fits(sharded, monkeypatch):
     column, opened = sharded[0], []
-    monkeypatch.setattr(_warming, "File", lambda path: opened.append(File(path)) or opened[-1])
+    monkeypatch.setattr(_warming, "open_file", lambda path: opened.append(File(path)) or opened[-1])
     column.values.reader.folder.mapped = True
     assert _warming.warm([column]) is None
     column.values.reader.folder.mapped = False

@@ -74,7 +74,7 @@ class Messages:
         self._read_heaps(Kind.ATTRIBUTE_INFO, Kind.ATTRIBUTE)
         self._read_shared()
 
-    def all(self, kind: Kind) -> Found:
+    def all(self, kind: int) -> Found:
         rows = np.flatnonzero(self._kinds == kind)
         return Found(self._owners[rows], self._at[rows], self._sizes[rows])
 
@@ -217,10 +217,10 @@ def shared_message(volume: Volume, kind: int, pointer: bytes) -> tuple[bytes, in
         return _shared_heap(volume, kind).objects(identifier, np.zeros(1, np.int64))[0].tobytes(), 0
     cursor.take(6 + volume.length_width if version == 1 else 0)
     address = volume.address(cursor)
-    return _only(volume, address, Kind(kind)), address
+    return _only(volume, address, kind), address
 
 
-def _only(volume: Volume, address: int, kind: Kind) -> bytes:
+def _only(volume: Volume, address: int, kind: int) -> bytes:
     messages = Messages(volume, np.array([address]))
     if not len(found := messages.all(kind)):
         raise Malformed("a message that it shares is missing, so the file is damaged")

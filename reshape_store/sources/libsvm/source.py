@@ -1,5 +1,6 @@
 """Read LibSVM text in two passes: one finds the rows and their labels, and one parses the features."""
 
+import contextlib
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -80,6 +81,8 @@ class LibsvmSource:
                 if survey.rows:
                     self._add_heads(survey)
                     self._blocks.append(_Block(survey.offset, survey.size, line, self._rows))
+                if survey.fault:
+                    raise survey.fault
                 self._rows += survey.rows
                 self._largest = max(self._largest, survey.largest)
                 line += survey.line_feeds
@@ -141,8 +144,18 @@ class _Survey(NamedTuple):
     rows: int
     largest: int
     heads: dict[str, NDArray[Any]]
+    fault: BadToken | None = None
 
 
 def _survey(offset: int, text: bytes) -> _Survey:
     lines = Lines(text)
-    return _Survey(offset, len(text), lines.line_feeds, len(lines), lines.largest_last_index(), lines.heads())
+    try:
+        return _Survey(
+            offset, len(text), lines.line_feeds, len(lines), lines.largest_last_index(), lines.heads()
+        )
+    except BadToken as fault:
+        # Its rows were judged by its first, which may itself be the one that is unlike those before.
+        first = next(filter(len, map(Lines, text.splitlines(keepends=True))))
+        with contextlib.suppress(BadToken):
+            return _Survey(offset, len(text), 0, 1, -1, first.heads(), fault)
+        raise
