@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from reshape_store.columns.arrays import Array, Shape, pick_bounds
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ranges import Ranges, offsets_of
+from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.errors import Error
 
 
@@ -56,6 +56,12 @@ class Sparse(Column):
         except ValueError as error:
             raise Error(f"a sparse array's parts do not fit together: {error}") from None
         return matrix
+
+
+def check_offsets(indptr: Indices, bounds: Indices) -> bool:
+    """Whether the pointers of some matrices, end to end within `bounds`, each rise from 0."""
+    falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
+    return bool(np.diff(bounds).all() and not indptr[bounds[:-1]].any() and np.isin(falls, bounds).all())
 
 
 def sparse_from_fields(row: Mapping[str, Any]) -> Sparse:

@@ -13,6 +13,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Table
+from reshape_store.columns.sparse import check_offsets
 from reshape_store.columns.streams import stepwise, transformed
 from reshape_store.sources.jld2.cells import Cells, Unfamiliar, expect, julia_dims
 from reshape_store.sources.jld2.julia import NUMBERS
@@ -198,8 +199,7 @@ def sparse(cells: Cells) -> Column:
         indptr, offsets = numbers_in(pointers.items).astype(np.int64) - 1, np.asarray(pointers.offsets)
         # Old versions of Julia may keep spare room after the last entry.
         counts = indptr[offsets[1:] - 1]
-        falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
-        expect(np.isin(falls, offsets).all() and not indptr[offsets[:-1]].any())
+        expect(check_offsets(indptr, offsets))
     else:
         counts, offsets = data.lengths, 2 * np.arange(len(cells) + 1)
         indptr = np.column_stack([np.zeros_like(counts), counts]).reshape(-1)
