@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.ranges import Indices, cuts, offsets_of
 from reshape_store.errors import Unreadable
+from reshape_store.sources.expansion import Sharing
 from reshape_store.sources.reading import MOST_DEPTH, Reading
 
 T = TypeVar("T")
@@ -22,6 +23,8 @@ T = TypeVar("T")
 # What decoding costs in memory for each object, and for each that needs a read of its own.
 _LEAST_COST = 128
 _FAR_COST = 4 << 10
+# From this many rows on, a loop over their few ancestors beats broadcasting.
+_FEW = 256
 
 
 @functools.cache
@@ -88,31 +91,43 @@ class Trail:
 
     ancestors: Indices  # For each row, the addresses of the objects that hold it.
     allowance: Allowance
+    sharing: Sharing = field(default_factory=Sharing)
 
     @classmethod
     def start(cls) -> "Trail":
         return cls(np.empty((1, 0), np.int64), Allowance(0))
 
+    def of(self, ancestors: Indices) -> "Trail":
+        """For other rows of the same batch."""
+        return Trail(ancestors, self.allowance, self.sharing)
+
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Trail":
-        return Trail(self.ancestors[rows], self.allowance)
+        return self.of(self.ancestors[rows])
 
     def repeat(self, counts: Indices | int) -> "Trail":
         if len(self.ancestors) > 1:
-            return Trail(np.repeat(self.ancestors, counts, axis=0), self.allowance)
+            return self.of(np.repeat(self.ancestors, counts, axis=0))
         shape = (int(np.sum(counts)) * len(self.ancestors), self.ancestors.shape[1])
-        return Trail(np.broadcast_to(self.ancestors, shape), self.allowance)
+        return self.of(np.broadcast_to(self.ancestors, shape))
 
     def into(self, addresses: Indices) -> "Trail":
         if self.ancestors.shape[1] >= MOST_DEPTH:
             raise Unreadable(f"it is nested more than {MOST_DEPTH} references deep, which is the limit")
-        return Trail(np.column_stack([self.ancestors, addresses]), self.allowance)
+        sharing = self.sharing.into(addresses, int(self.ancestors[0, -1]) if self.ancestors.size else 0)
+        return Trail(np.column_stack([self.ancestors, addresses]), self.allowance, sharing)
 
     def anew(self, reading: Reading) -> "Trail":
         """For a new batch."""
-        return Trail(self.ancestors, Allowance(3 * reading.batch))
+        return Trail(self.ancestors, Allowance(3 * reading.batch), self.sharing)
+
+    def lazily(self) -> "Trail":
+        """For rows that are to stay in the source until they are asked for."""
+        return Trail(self.ancestors, Allowance(0), self.sharing)
 
     def closes_cycle(self, addresses: Indices) -> Indices:
         """The rows that point back to an object that holds them."""
+        if len(addresses) < _FEW:
+            return np.flatnonzero((self.ancestors == addresses[:, None]).any(axis=1))
         found = np.zeros(len(addresses), bool)
         for level in self.ancestors.T:
             found |= level == addresses

@@ -1,5 +1,6 @@
 """Follow references and read their targets' elements, in batches that stay within the memory budget."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -64,6 +65,8 @@ def referenced(addresses: Indices, trail: Trail, reading: Reading, targets: Targ
     """One row for each address: at once if the batch has room, else as a stream."""
     if not len(addresses):
         return Table({}, 0)
+    # Each level of a descent holds its rows' trails.
+    reading.spend(trail.ancestors.nbytes, 0, trail.sharing)
     batches = address_batches(addresses, reading)
     if len(batches) == 1 and trail.allowance.take(OBJECT_COST * len(addresses)):
         return _batch(addresses, trail, reading, targets)
@@ -73,6 +76,9 @@ def referenced(addresses: Indices, trail: Trail, reading: Reading, targets: Targ
 def _batches(
     batches: list[tuple[int, int]], addresses: Indices, trail: Trail, reading: Reading, targets: Targets
 ) -> Stream:
+    if len(batches) > 1:
+        trail = dataclasses.replace(trail, sharing=trail.sharing.fanned_out())
+
     def batch(start: int, stop: int) -> Column:
         return _batch(addresses[start:stop], trail[start:stop].anew(reading), reading, targets)
 
@@ -81,7 +87,7 @@ def _batches(
 
 def _batch(addresses: Indices, trail: Trail, reading: Reading, targets: Targets) -> Column:
     count, cyclic = len(addresses), trail.closes_cycle(addresses)
-    reading.spend(4 * OBJECT_COST * count, steps=1)
+    reading.spend(4 * OBJECT_COST * count, 1, trail.sharing)
     rows: Indices | slice = slice(None)
     try:
         if not len(cyclic) and addresses.all():
@@ -122,14 +128,14 @@ def elements(
 ) -> Column:
     """The elements of some datasets, end to end: at once if the batch has room, else as a stream."""
     total = contents.total // size if size else int(counts.sum())
-    reading.spend(contents.cost if size else total)
+    reading.spend(contents.cost if size else total, 0, trail.sharing)
 
     def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
         if has_references:
             which, own = Ranges(counts, counts).cut(start, stop)
             trail = trail[which].repeat(own.lengths)
         else:
-            trail = Trail(np.empty((stop - start, 0), np.int64), trail.allowance)
+            trail = trail.of(np.empty((stop - start, 0), np.int64))
         return decode(read().reshape(stop - start, size), trail)
 
     def read(start: int, stop: int) -> Iterable[Column]:

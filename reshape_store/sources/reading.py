@@ -10,18 +10,13 @@ from typing import Any, BinaryIO
 
 from reshape_store import display
 from reshape_store.columns.ranges import Indices, Ranges
-from reshape_store.errors import Error, Expanding, Refused
+from reshape_store.errors import Error, Refused
 from reshape_store.fs.files import File, open_file
 from reshape_store.fs.limits import cpus, memory_limit
+from reshape_store.sources.expansion import Expansion, Sharing
 
 # How many references may lie on the way to an object.
 MOST_DEPTH = 100
-# Shared objects are written out once for each use. That may multiply a file's size by this, plus a constant.
-MOST_EXPANSION = 1000
-_FREE_EXPANSION = 1 << 30
-# Steps of decoding take time however few their rows. Without sharing, a file has this many bytes for each.
-_STEP_BYTES = 16
-_FREE_STEPS = 2000
 LEAST_MEMORY = 200_000_000
 # The interpreter with its libraries, and the queue of the writer.
 _RESIDENT = 128 << 20
@@ -59,8 +54,7 @@ class Reading:
     files: list[File] = field(default_factory=list)
     # What a source must do before its files are closed.
     closers: list[Callable[[], object]] = field(default_factory=list)
-    # For a source with files beside those: their size, and what was read of them.
-    other_size: int = 0
+    # What was read of the source other than through `files`.
     other_read: int = 0
     # Warnings about what a source leaves out.
     notes: list[str] = field(default_factory=list)
@@ -70,8 +64,7 @@ class Reading:
     on_objects: Callable[[Indices, Indices], None] | None = None
     # Is told, before a range of rows is read, how many bytes of other rows that takes reading. It may raise.
     on_detour: Callable[[float], None] = lambda count: None
-    _spent: int = 0
-    _steps: float = 0
+    expansion: Expansion = field(default_factory=Expansion)
     _spills: list[BinaryIO] = field(default_factory=list)
 
     @classmethod
@@ -104,6 +97,7 @@ class Reading:
     def open(self, path: Path) -> File:
         file = open_file(path)
         self.files.append(file)
+        self.expansion.source_size += file.size
         if self.on_open:
             self.on_open(file)
         return file
@@ -122,18 +116,6 @@ class Reading:
     def bytes_read(self) -> int:
         return self.other_read + sum(file.bytes_read for file in self.files)
 
-    def spend(self, count: int, steps: float = 0) -> None:
-        """Note bytes of output and steps of decoding, against the limit on expansion."""
-        self._spent += count
-        self._steps += steps
-        if self._spent > _FREE_EXPANSION or self._steps > _FREE_STEPS:
-            size = self.other_size + sum(file.size for file in self.files)
-            if (
-                self._spent > _FREE_EXPANSION + MOST_EXPANSION * size
-                or self._steps > _FREE_STEPS + size / _STEP_BYTES
-            ):
-                self._spent = self._steps = 0  # For the next variable, if this one is skipped.
-                raise Expanding(
-                    "its shared, cyclic or computed parts expand past the limit for a source of "
-                    f"{display.size(size)}"
-                )
+    def spend(self, count: int, steps: float = 0, sharing: Sharing | None = None) -> None:
+        """Note bytes of output and steps of decoding, against the limits on expansion."""
+        self.expansion.spend(count, steps, sharing)

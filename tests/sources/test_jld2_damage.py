@@ -1,11 +1,14 @@
 """A damaged or hostile file gives right values or a clear error."""
 
+import os
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
 import reshape_store as rs
-from tests.support import CORPUS, TWINS, row, run
+from tests.support import CORPUS, TWINS, convert_small, row, run
 
 BULK = TWINS / "bulk.jld2"
 ROWS = [row(i, i * 7 % 11) for i in range(1, 301)]
@@ -101,6 +104,28 @@ def test_input_past_a_limit_is_refused(name, cause, tmp_path):
     with pytest.raises(rs.Error, match=f"limits.jld2: {name}.*{cause}"):
         rs.convert(TWINS / "limits.jld2", tmp_path / "out.zarr", select=name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [("limits", "doubled_arrays"), ("tangles", "wide"), ("tangles", "complete"), ("tangles", "sparse")],
+)
+def test_a_large_source_allows_a_tangle_no_more_than_a_small_one(file, name, tmp_path):
+    source = shutil.copy(TWINS / f"{file}.jld2", tmp_path)
+    os.truncate(source, 1 << 36)
+    with pytest.raises(rs.Error, match=f"{name}: .* share others in turn"):
+        rs.load(source, select=name)
+
+
+def test_each_batch_of_rows_may_meet_the_same_small_tangle(tmp_path):
+    source = shutil.copy(TWINS / "tangles.jld2", tmp_path)
+    os.truncate(source, 1 << 20)
+    convert_small(Path(source), tmp_path / "out.zarr", batch=1024, select=("runs",))
+    model = 1
+    for _ in range(8):
+        model = {"left": model, "right": model}
+    runs = rs.open(tmp_path / "out.zarr")["runs"]
+    assert [rs.to_python(runs[at]) for at in (0, 39)] == [{"left": i, "right": model} for i in (1, 40)]
 
 
 def test_input_within_the_limits_is_exact(tmp_path):

@@ -4,6 +4,7 @@ The source is walked twice. The first walk lists the variables, so that all can 
 takes up what became of each, so faults are named and skipped just as in a local run.
 """
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Hashable
@@ -110,9 +111,9 @@ class _Spreading:
 
     def tree(self, root: Members) -> Record | Keyed:
         root, reading = self._tracker.watched(root), self._reading
-        tallies = reading._spent, reading._steps
+        before = copy.copy(reading.expansion.cost)
         _Listing(self._walk._file, self._run.options).tree(root, self._list)
-        reading._spent, reading._steps = tallies
+        reading.expansion.cost = before
         self._build(self._variables)
         return self._walk.tree(root, self._take_up)
 

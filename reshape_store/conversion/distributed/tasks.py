@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import copy
 import functools
 import pickle
 from collections import Counter
@@ -114,12 +115,12 @@ def build_spans(run: Run, spans: list[Span], most: float) -> Report:
         for span in spans:
             try:
                 column = follower.column(span.route)
-                counts, spent, steps = reading.counts.copy(), reading._spent, reading._steps
+                counts, before = reading.counts.copy(), copy.copy(reading.expansion.cost)
                 reading.on_detour = functools.partial(_check_detour, identity.size, span.shares)
                 piece = _build(column, span, run, most)
                 report.counts += reading.counts - counts
-                report.spent += reading._spent - spent
-                report.steps += reading._steps - steps
+                report.spent += reading.expansion.cost.bytes - before.bytes
+                report.steps += reading.expansion.cost.steps - before.steps
             except (Refused, RecursionError, Wasteful) as error:
                 piece = Piece(span, type(error)(*error.args), 0)
             reading.on_detour = lambda count: None

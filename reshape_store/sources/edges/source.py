@@ -12,8 +12,9 @@ from reshape_store.fs.files import File
 from reshape_store.sources.batching import ahead
 from reshape_store.sources.edges.degrees import Degrees
 from reshape_store.sources.edges.sorting import MOST_NODES, PLACES, TARGETS, Sorter
+from reshape_store.sources.expansion import MOST_EXPANSION
 from reshape_store.sources.raw import Numbers
-from reshape_store.sources.reading import MOST_EXPANSION, Reading
+from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
 from reshape_store.sources.stated import Stated
 

@@ -40,7 +40,7 @@ class Decoder:
         self._byte = self.catalog.kind(Datatype("uint", 1))
 
     def column(self, cells: Cells) -> Column:
-        self.reading.spend(0, steps=FIELD_STEP)
+        self.reading.spend(0, FIELD_STEP, cells.trail.sharing)
         adapter = column_adapter(cells.kind)
         try:
             return adapter(cells) if adapter else self.as_stored(cells)
@@ -173,7 +173,7 @@ class Decoder:
 
         is_plain = decode is None and kind.julia.name in NUMBERS and kind.julia.name != "Core.Bool"
         if is_plain and kind.dtype is not None and extents.are_long and trail.allowance.take(extents.total):
-            self.reading.spend(extents.cost)
+            self.reading.spend(extents.cost, 0, trail.sharing)
             return Dense(extents.long_runs(kind.dtype), source_type=kind.julia.text)
         self.reading.require(extents.held_whole, "undoing its shuffle filter")
         return elements(extents, counts, kind.size, trail, self.reading, column, kind.has_references)

@@ -17,7 +17,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import as_stream, take_apart
 from reshape_store.errors import Unreadable
-from reshape_store.sources.batching import Allowance, Trail, address_batches
+from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.h5format.headers import Attribute, Header
 from reshape_store.sources.h5format.matching import Objects
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
@@ -39,7 +39,7 @@ class Values:
 
     def entry(self, cells: Cells) -> Entry:
         kind = cells.kind
-        self._decoder.reading.spend(0, steps=1 if kind.has_references else FIELD_STEP)
+        self._decoder.reading.spend(0, 1 if kind.has_references else FIELD_STEP, cells.trail.sharing)
         try:
             if adapter := value_adapter(kind):
                 return dataclasses.replace(adapter(cells), source_type=kind.julia.text)
@@ -95,7 +95,7 @@ class Values:
         expect(all(part.kind is parts[0].kind for part in parts))
         ancestors = np.concatenate([part.trail.ancestors for part in parts])
         raw = np.concatenate([part.raw for part in parts])
-        return Cells(self._decoder, parts[0].kind, raw, Trail(ancestors, cells.trail.allowance))
+        return Cells(self._decoder, parts[0].kind, raw, parts[0].trail.of(ancestors))
 
     def _dataset(self, cells: Cells) -> tuple[Objects, Form, Trail]:
         expect(cells.kind.datatype.family == "reference")
@@ -110,7 +110,7 @@ class Values:
     def _cells(self, objects: Objects, form: Form, trail: Trail) -> Cells:
         _, counts, extents = self._decoder.layout(objects, form)
         total = int(counts.sum())
-        self._decoder.reading.spend(max(extents.total, 8 * total))
+        self._decoder.reading.spend(max(extents.total, 8 * total), 0, trail.sharing)
         self._decoder.reading.require(3 * extents.total, "sorting its entries")
         return Cells(
             self._decoder, form.kind, extents.read().reshape(total, form.kind.size), trail.repeat(counts)
@@ -140,7 +140,7 @@ class Values:
     def _array(self, objects: Objects, form: Form, trail: Trail, decode: Decode | None) -> Column:
         decoder = self._decoder
         dims, counts, extents = decoder.layout(objects, form)
-        items = decoder.items(form.kind, extents, counts, Trail(trail.ancestors, Allowance(0)), decode)
+        items = decoder.items(form.kind, extents, counts, trail.lazily(), decode)
         return as_stream(items if len(items) else decoder.empty(form.element, items))._with(
             source_shape=tuple(dims[0].tolist()) if form.rank > 1 else None,
             source_type=decoder.catalog.array_type(form.element, form.rank).text,

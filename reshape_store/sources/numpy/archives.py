@@ -62,7 +62,9 @@ def members_of(archive: Region, reading: Reading, room: Allowance) -> list[tuple
     if len(starts) < len(listed) or (starts and not 0 <= starts[0] <= starts[-1] < archive.size):
         raise Unreadable("its members overlap or lie outside it, so the archive is damaged")
     # The limit on expansion must leave room for what is merely compressed well.
-    reading.other_size += sum(min(each.file_size, _MOST_RATIO * each.compress_size) for each in listed) // 32
+    reading.expansion.source_size += (
+        sum(min(each.file_size, _MOST_RATIO * each.compress_size) for each in listed) // 32
+    )
     return [
         (each.filename, Member(archive, each, ends[each.header_offset], reading, room))
         for each in listed

@@ -59,7 +59,7 @@ class FolderSource:
             reading.notes.append(
                 f"{folder}: only .npy and .npz files are read, and not {count}, such as {others[0]!r}"
             )
-        reading.other_size += listing.size
+        reading.expansion.source_size += listing.size
         tree: dict[str, Any] = {}
         for names, (size, _) in sorted(listing.members.items()):
             below, name = tree, "/".join(names)

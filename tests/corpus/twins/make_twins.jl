@@ -104,6 +104,20 @@ doubled(wrap, n) = foldl((inner, _) -> wrap(inner), 1:n; init=1)
 jldsave(target("limits"); fine=row(1, 2), deep=[chain(90)], too_deep=chain(120), vast_range=1:10^12,
         doubled_arrays=doubled(x -> Any[x, x], 60), doubled_dicts=doubled(x -> Dict{Symbol,Any}(:a => x, :b => x), 30))
 
+mutable struct Fork
+    left::Any
+    right::Any
+end
+function graph(make, link!, n)
+    nodes = [make() for _ in 1:n]
+    foreach(i -> link!(nodes[i], k -> nodes[mod1(k, n)], i), 1:n)
+    nodes
+end
+model = doubled(x -> Fork(x, x), 8)
+jldsave(target("tangles"); runs=[Fork(i, model) for i in 1:40], wide=doubled(x -> Any[x for _ in 1:100], 8),
+        complete=graph(() -> Any[], (node, at, i) -> append!(node, at.(i+1:i+19)), 20),
+        sparse=graph(() -> Fork(0, 0), (node, at, i) -> (node.left = at(i + 1); node.right = at(7i + 3)), 60)[1])
+
 jldopen(target("numbers"), "w") do file
     for T in (Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Float16, Float32)
         file[lowercase(string(T))] = Vector{T}[[typemin(T), typemax(T)], [], [0, 1, 2]]

@@ -1,0 +1,79 @@
+"""Limits on expansion. A shared object is written for each use, so a small file can stand for any size."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from reshape_store import display
+from reshape_store.columns.ranges import Indices
+from reshape_store.errors import Expanding
+
+# Any source may take this much output, and this many steps of decoding, which are slow however few the rows.
+_FREE_BYTES = 1 << 30
+_FREE_STEPS = 2000
+# Beyond that, it may multiply its size by this, and take a step for each so many bytes.
+MOST_EXPANSION = 1000
+_STEP_BYTES = 16
+# Sharing within sharing multiplies. What lies behind more levels of it than this is a tangle, and has limits
+# that do not grow with the source. Else a cyclic graph in a large file would take hours to refuse.
+_MOST_LEVELS = 6
+_TANGLE_BYTES = 1 << 28
+_TANGLE_STEPS = 1000
+
+
+@dataclass
+class Cost:
+    bytes: int = 0
+    steps: float = 0
+
+    def add(self, count: int, steps: float) -> None:
+        self.bytes += count
+        self.steps += steps
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """The levels of sharing on the way to a batch, going by its first row."""
+
+    # For the whole source, by address: how often an object was entered, and from where the first time.
+    uses: Counter[int] = field(default_factory=Counter)
+    holders: dict[int, int] = field(default_factory=dict)
+    most_uses: int = 1
+    levels: int = 0
+    tangle: Cost = field(default_factory=Cost)
+
+    def into(self, addresses: Indices, holder: int) -> "Sharing":
+        first = int(addresses[0])
+        self.uses[first] = uses = self.uses[first] + int((addresses == first).sum())
+        has_other_holder = self.holders.setdefault(first, holder) != holder
+        growth = uses / self.most_uses
+        levels = self.levels + (2 if growth >= 3 else growth >= 1.5 or has_other_holder)
+        # Each batch of rows that are the source's own may meet the same small tangle again.
+        tangle = Cost() if levels < 2 else self.tangle
+        return Sharing(self.uses, self.holders, max(uses, self.most_uses), levels, tangle)
+
+    def fanned_out(self) -> "Sharing":
+        """For several batches below this one. No batch is large enough to show that their uses grow."""
+        return replace(self, levels=self.levels + 2) if self.most_uses >= 1000 else self
+
+
+@dataclass
+class Expansion:
+    """What one pass has spent. A refusal starts it anew, for the next variable if this one is skipped."""
+
+    source_size: int = 0
+    cost: Cost = field(default_factory=Cost)
+
+    def spend(self, count: int, steps: float, sharing: Sharing | None) -> None:
+        self.cost.add(count, steps)
+        if sharing and sharing.levels > _MOST_LEVELS:
+            sharing.tangle.add(count, steps)
+            if sharing.tangle.bytes > _TANGLE_BYTES or sharing.tangle.steps > _TANGLE_STEPS:
+                self.cost = Cost()
+                raise Expanding("its shared or cyclic parts share others in turn, and expand past the limit")
+        cost, size = self.cost, self.source_size
+        if cost.bytes > _FREE_BYTES + MOST_EXPANSION * size or cost.steps > _FREE_STEPS + size / _STEP_BYTES:
+            self.cost = Cost()
+            raise Expanding(
+                "its shared, cyclic or computed parts expand past the limit for a source of "
+                f"{display.size(size)}"
+            )
