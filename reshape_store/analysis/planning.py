@@ -1,7 +1,7 @@
 """Run a conversion's own walk and builders on samples, to learn what it would write and meet."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,8 @@ class Plan:
 def plan_of(path: Path, options: Options, real: Reading) -> Plan:
     """`real` is how a conversion would read."""
     reading = Reading(batch=256 << 10, gap=4 << 10, held=0, memory=real.memory, threads=0, planning=True)
+    # Transposing changes no size, and even a sample of it would read the whole matrix.
+    options = replace(options, transpose=())
     walk, variables = Walk(path, options), []
     with opened(path, reading, options) as (source, identity):
         if identity.size <= _EXACT:

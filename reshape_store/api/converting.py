@@ -72,6 +72,7 @@ def convert(
 
         check_format(path, format)
         cluster = Cluster(client, functools.partial(Reading.within, as_size(memory)), progress)
+    # Before the plan and the copy, which take time.
     check_destination(path, store, overwrite)
     if not resume:
         require_room(path, store, options, reading)

@@ -73,7 +73,6 @@ def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) 
     from reshape_store.conversion.comparing import Comparison, Differs, compare_structure
     from reshape_store.conversion.options import Options
     from reshape_store.conversion.running import opened
-    from reshape_store.conversion.transposing import transposing
     from reshape_store.conversion.walking import Walk
     from reshape_store.sources.reading import Reading
     from reshape_store.store.reading import open_store
@@ -83,8 +82,7 @@ def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) 
     options = dataclasses.replace(Options.from_json(manifest.root["options"]), skip_unreadable=False)
     with opened(path, reading, options) as (source, identity):
         comparison = Comparison(store, lambda: on_share(min(1, reading.bytes_read / identity.size)))
-        root = transposing(source.root(), options.transpose, path, reading)
-        tree = Walk(path, options, [each["path"] for each in skipped]).tree(root, comparison.visit)
+        tree = Walk(path, options, [each["path"] for each in skipped]).tree(source.root(), comparison.visit)
     try:
         compare_structure(tree, store)
     except Differs as error:

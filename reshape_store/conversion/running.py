@@ -46,7 +46,8 @@ def opened(path: Path, reading: Reading, options: Options) -> Iterator[tuple[Sou
     identity = identify(path)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MOST_DEPTH))
     try:
-        yield open_source(path, reading, options.stated), identity
+        source = open_source(path, reading, options.stated)
+        yield transposing(source, options.transpose, path, reading), identity
     finally:
         reading.close()
         if identify(path) != identity:
@@ -64,8 +65,7 @@ def load_source(path: Path, options: Options, reading: Reading) -> Record | Keye
 
     how, walk = Building(MemorySink(check), options.layout, options.fill), Walk(path, options)
     with opened(path, reading, options) as (source, _):
-        root = transposing(source.root(), options.transpose, path, reading)
-        tree = walk.tree(root, lambda _, entry: built(entry, how))
+        tree = walk.tree(source.root(), lambda _, entry: built(entry, how))
     for warning in walk.warnings + reading.notes:
         warnings.warn(warning, stacklevel=3)
     return tree
@@ -97,8 +97,7 @@ def convert_source(
     ):
         if progress:
             sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
-        how = Building(sink, options.layout, options.fill)
-        root = transposing(source.root(), options.transpose, path, reading)
+        how, root = Building(sink, options.layout, options.fill), source.root()
         if cluster:
             tree = cluster.tree(walk, source.format, root, how, reading, identity)
         else:

@@ -22,21 +22,30 @@ from reshape_store.columns.streams import Stream, as_stream, chained, sliced, st
 from reshape_store.conversion.selection import Selection
 from reshape_store.errors import Error, Refused, suggestion
 from reshape_store.sources.reading import Reading
-from reshape_store.sources.source import Bulk, Entry, Members
+from reshape_store.sources.source import Bulk, Entry, Members, Source
 from reshape_store.sources.transposing.dense import Reversed
 from reshape_store.sources.transposing.sparse import transposed_sparse
 
 
-def transposing(root: Members, patterns: Sequence[str], file: Path, reading: Reading) -> Members:
+def transposing(source: Source, patterns: Sequence[str], file: Path, reading: Reading) -> Source:
     """A path that matches nothing is an error at once, before any work."""
     if not patterns:
-        return root
-    wanted = _wanted(patterns)
+        return source
+    root, wanted = source.root(), _wanted(patterns)
     matched: set[str] = set()
     seen: list[str] = []
     _search(root, "", wanted, matched, seen)
     _require(patterns, matched, file, seen)
-    return _members(root, wanted, reading)
+    return _Transposing(source.format, _members(root, wanted, reading))
+
+
+@dataclasses.dataclass
+class _Transposing:
+    format: str
+    _root: Members
+
+    def root(self) -> Members:
+        return self._root
 
 
 def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Path) -> Record | Keyed:

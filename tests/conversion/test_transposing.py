@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -114,9 +115,8 @@ def test_sources_that_yield_runs_of_whole_rows(tmp_path):
         stepwise(40, 7, lambda a, b: sliced(whole, a, b)),
         stepwise(40, 7, lambda a, b: Dense(dense[a:b])),
     ]
-    root = transposing(
-        Members("group", "ab", entries.__getitem__), ["*"], tmp_path, Reading(batch=256, held=2000)
-    )
+    source = SimpleNamespace(format="test", root=lambda: Members("group", "ab", entries.__getitem__))
+    root = transposing(source, ["*"], tmp_path, Reading(batch=256, held=2000)).root()
     for place in range(2):
         found = rs.to_python(collect(root.open(place)))
         assert np.array_equal(found if place else found.toarray(), dense.T)

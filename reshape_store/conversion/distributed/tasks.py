@@ -22,7 +22,6 @@ from reshape_store.conversion.distributed.pieces import PieceSink, unique_name
 from reshape_store.conversion.distributed.routes import Follower, Route
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import opened
-from reshape_store.conversion.transposing import transposing
 from reshape_store.errors import Error, Refused
 from reshape_store.fs.identity import Identity
 from reshape_store.fs.publish import sync
@@ -110,8 +109,7 @@ def build_spans(run: Run, spans: list[Span], most: float) -> Report:
     with opened(run.source, reading, run.options) as (source, identity):
         if identity != run.identity:
             raise Error(f"{run.source}: a Dask worker sees another file there, or it has changed")
-        root = transposing(source.root(), run.options.transpose, run.source, reading)
-        follower = Follower(root, run.options)
+        follower = Follower(source.root(), run.options)
         for span in spans:
             try:
                 column = follower.column(span.route)
