@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from reshape_store.errors import Error
+from reshape_store.errors import Error, Refused
 from reshape_store.fs.files import open_file
 from reshape_store.fs.identity import Identity, identify
 from reshape_store.fs.places import Missing, Place
 from reshape_store.fs.publish import recover
 from reshape_store.store.locating import METADATA as METADATA
 from reshape_store.store.locating import has_root, root_of
-from reshape_store.store.schema import is_well_formed
+from reshape_store.store.schema import malformed
 
 VERSION = 1
 OURS = "reshape_store"
@@ -107,7 +107,7 @@ def read_manifest(folder: Path) -> Manifest:
         }
         if ours["checksum"] != _structure_checksum(nodes):
             raise Error(f"{path}: the metadata is damaged: it does not match its checksum")
-        whole = is_well_formed(nodes, OURS)
+        whole = not malformed(nodes, OURS)
     except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
         whole = False
     if not whole:
@@ -124,6 +124,9 @@ def write_manifest(folder: Path, nodes: Mapping[str, Json], facts: Json) -> None
     ours = root["attributes"][OURS] = root["attributes"][OURS] | facts | {"version": VERSION}
     ours["attributes_checksum"] = attributes_checksum(nodes)
     ours["checksum"] = _structure_checksum({**nodes, "": root})
+    # What no reader would open must not be published.
+    if path := malformed({**nodes, "": root}, OURS):
+        raise Refused(f"{path}: it has a dimension or a whole number that is too large for a store")
     children = {key: node for key, node in nodes.items() if key}
     root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": children}
     write_metadata(folder, root)

@@ -39,16 +39,18 @@ _ROOT = {
 }
 
 
-def is_well_formed(nodes: dict[str, Any], ours: str) -> bool:
+def malformed(nodes: dict[str, Any], ours: str) -> str | None:
+    """The path of a node that does not fit, if there is one."""
     root = nodes[""]["attributes"][ours]
-    return (
-        _fits(root, _ROOT if root.get("source", 0) is not None else _ROOT | {"source": object})
-        and all(_fits(node["attributes"][ours], _NODE) for node in nodes.values())
-        and all(
-            _fits(node, _ARRAY) for node in nodes.values() if node["attributes"][ours]["layout"] == "dense"
-        )
-        and all(_has_good_tags(node["attributes"][ours]) for node in nodes.values())
-    )
+    if not _fits(root, _ROOT if root.get("source", 0) is not None else _ROOT | {"source": object}):
+        return "/"
+    for path, node in nodes.items():
+        own = node["attributes"][ours]
+        if not (
+            _fits(own, _NODE) and _has_good_tags(own) and (own["layout"] != "dense" or _fits(node, _ARRAY))
+        ):
+            return path or "/"
+    return None
 
 
 def _fits(value: Any, kind: Any) -> bool:
@@ -60,9 +62,9 @@ def _fits(value: Any, kind: Any) -> bool:
     if isinstance(kind, re.Pattern):
         return isinstance(value, str) and bool(kind.match(value))
     if isinstance(kind, tuple):
-        return isinstance(value, list) and all(_fits(each, kind[0]) for each in value)
+        return isinstance(value, list | tuple) and all(_fits(each, kind[0]) for each in value)
     if isinstance(kind, list):
-        return isinstance(value, list) and len(value) == len(kind) and all(map(_fits, value, kind))
+        return isinstance(value, list | tuple) and len(value) == len(kind) and all(map(_fits, value, kind))
     if not isinstance(value, dict):
         return False
     if "*" in kind:

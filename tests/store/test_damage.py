@@ -94,3 +94,9 @@ def test_a_store_that_was_replaced_is_not_read_by_its_old_metadata(store):
 def test_an_empty_array_may_be_of_any_width(tmp_path):
     rs.save({"x": np.empty((0, 1 << 40))}, tmp_path / "out.zarr")
     assert rs.open(tmp_path / "out.zarr")["x"].shape == (0, 1 << 40)
+
+
+def test_a_store_that_would_not_open_is_not_written(tmp_path):
+    with pytest.raises(rs.Error, match=r"vast: .* too large for a store"):
+        rs.save({"vast": np.empty((1 << 57, 0), np.uint8)}, tmp_path / "out.zarr")
+    assert not list(tmp_path.iterdir())

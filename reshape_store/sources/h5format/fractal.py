@@ -11,6 +11,8 @@ from reshape_store.sources.h5format.trees import new_records, width_of
 from reshape_store.sources.h5format.volume import Volume, lookup3
 
 _MANAGED, _HUGE = 0, 1
+# Far above any real heap, and low enough for sums to fit in 64 bits.
+_LARGEST = 1 << 56
 
 
 class FractalHeap:
@@ -27,6 +29,8 @@ class FractalHeap:
         self._huge_index = volume.address(header)
         header.take(addresses + 9 * lengths)
         self._columns, self._least, self._most = (header.number(width) for width in (2, lengths, lengths))
+        if max(self._least, self._most) >= _LARGEST:
+            raise _damaged()
         self._offset_width = (header.number(2) + 7) // 8
         header.take(2)
         self._root, self._rows = volume.address(header), header.number(2)
@@ -68,10 +72,13 @@ class FractalHeap:
         volume = self._volume
         table = volume.checked(address, self._head + rows * self._columns * volume.address_width, b"FHIB")
         table.take(self._head - 4)
+        volume.reading.spend(0, steps=1)
         for row in range(rows):
             size = self._least << max(0, row - 1)
             for _ in range(self._columns):
                 child = volume.address(table)
+                if child != -1 and offset >= _LARGEST:
+                    raise _damaged()
                 if child != -1 and size <= self._most:
                     yield offset, child, size
                 elif child != -1:
