@@ -47,13 +47,17 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"It has {', '.join(map(repr, names[:8]))}{', ...' if len(names) > 8 else '.'}"
 
 
+def failed(path: str | os.PathLike[str], action: str, error: OSError) -> Error:
+    return Error(f"{os.fspath(path)}: cannot {action}: {error.strerror or error}")
+
+
 @contextmanager
 def os_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
     """Report a failed system call as "PATH: cannot ACTION: cause"."""
     try:
         yield
     except OSError as error:
-        raise Error(f"{os.fspath(path)}: cannot {action}: {error.strerror or error}") from error
+        raise failed(path, action, error) from error
 
 
 def too_large(needed: float, room: float, advice: str) -> Refused:

@@ -25,9 +25,10 @@ def offsets_of(lengths: NDArray[Any]) -> Indices:
 
 def cuts(offsets: Indices, step: int) -> list[tuple[int, int]]:
     """Runs of whole rows that each hold about `step` items, or one longer row."""
-    marks = np.flatnonzero(np.diff(offsets[:-1] // step)) + 1
-    edges = [0, *marks.tolist(), len(offsets) - 1]
-    return list(pairwise(edges))
+    starts, edges = offsets[:-1], [0]
+    while (edge := edges[-1]) < len(starts):
+        edges.append(max(edge + 1, int(starts.searchsorted((int(starts[edge]) // step + 1) * step))))
+    return list(pairwise(edges)) or [(0, 0)]
 
 
 @dataclass(frozen=True, eq=False)

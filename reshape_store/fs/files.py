@@ -8,13 +8,14 @@ import io
 import os
 import stat
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reshape_store.errors import Error, os_errors
+from reshape_store.errors import Error, failed, os_errors
 from reshape_store.fs.mounts import mount_of
 from reshape_store.fs.places import Place
 
@@ -22,6 +23,9 @@ from reshape_store.fs.places import Place
 THREADS = 16
 # A large read is cut into pieces of at least this size, which travel at the same time.
 PIECE = 1 << 20
+# Reads from the page cache are quicker in turn than on threads. Among this many, trying that costs little.
+_MANY = 64
+_CACHED_SECONDS = 50e-6
 
 T = TypeVar("T")
 
@@ -38,7 +42,14 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 def overlap(work: Callable[[T], object], jobs: Iterable[T]) -> None:
     """Do every job, several at a time. A job must not call `overlap` itself."""
     listed = list(jobs)
-    remaining = iter(listed)
+    remaining, started = iter(listed), time.perf_counter()
+    if len(listed) >= _MANY:
+        for done, job in enumerate(remaining, 1):
+            work(job)
+            if time.perf_counter() - started > done * _CACHED_SECONDS:
+                break
+        else:
+            return
 
     def drain() -> None:
         for job in remaining:
@@ -107,10 +118,8 @@ class File:
         count = max(0, min(count, self.size - offset))
         try:
             data = os.pread(self.descriptor, count, offset)
-        except OSError:
-            data = (
-                b""  # read_into tries again, and reports it. A `with` here would double a small read's cost.
-            )
+        except OSError as error:  # A `with os_errors` would double a small read's cost.
+            raise failed(self.path, "read it", error) from error
         self._count(len(data))
         if len(data) == count:
             return data
@@ -121,8 +130,10 @@ class File:
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill a buffer of bytes, or fail."""
         while buffer:
-            with os_errors(self.path, "read it"):
+            try:
                 count = os.preadv(self.descriptor, [buffer], offset)
+            except OSError as error:
+                raise failed(self.path, "read it", error) from error
             if not count:
                 raise self._cut_short(offset + len(buffer))
             self._count(count)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.ranges import Indices, cuts, offsets_of
+from reshape_store.columns.ranges import Indices, cuts
 from reshape_store.errors import Unreadable
 from reshape_store.sources.expansion import Sharing
 from reshape_store.sources.reading import MOST_DEPTH, Reading
@@ -60,17 +60,19 @@ def address_batches(addresses: Indices, reading: Reading) -> list[tuple[int, int
     """Runs of pointers whose targets fill about one batch. A target is taken to reach to the next one."""
     if len(addresses) < 2:
         return [(0, len(addresses))]
-    sizes = np.diff(addresses, append=addresses[-1])
+    # There may be a million, so one array serves for their sizes, their costs and the sums of those.
+    offsets = np.zeros(len(addresses) + 1, np.int64)
+    sizes = offsets[1:]
+    np.subtract(addresses[1:], addresses[:-1], out=sizes[:-1])
     if (sizes[:-1] <= 0).any():
         if np.abs(sizes).mean() > 8 * reading.batch / len(sizes) and (sizes < 0).mean() > 0.1:
             reading.scatter = max(reading.scatter, int(np.ptp(addresses)))
             reading.on_detour(int(np.ptp(addresses)))
         distinct, which = np.unique(addresses, return_inverse=True)
-        sizes = np.diff(distinct, append=distinct[-1])[which]
-    costs = np.maximum(sizes, _LEAST_COST)
-    costs[sizes > reading.gap] = _FAR_COST
-    offsets = offsets_of(costs)
-    return [(0, len(costs))] if offsets[-1] <= 2 * reading.batch else cuts(offsets, reading.batch)
+        sizes[:] = np.diff(distinct, append=distinct[-1])[which]
+    sizes[sizes > reading.gap] = _FAR_COST
+    np.maximum(sizes, _LEAST_COST, out=sizes).cumsum(out=sizes)
+    return [(0, len(sizes))] if offsets[-1] <= 2 * reading.batch else cuts(offsets, reading.batch)
 
 
 class Allowance:

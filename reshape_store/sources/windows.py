@@ -14,6 +14,7 @@ _PAGE = 4 << 10
 # Most headers fit in this. Reading more for each of many scattered rows would read the file over again.
 _HEADER = 160
 _MOST_KEPT = 16
+_MANY = 64
 
 
 class _Window:
@@ -151,7 +152,7 @@ class Windows:
                     start = high
             jobs.append((start, data[start + shift : stop + shift].data))
         # Cutting a read up hides round trips, but only costs time where there are none.
-        if self._file.is_local:
+        if self._file.is_local and len(jobs) < _MANY:
             for job in jobs:
                 self._file.read_into(*job)
         else:

@@ -22,6 +22,7 @@ from reshape_store.store.geometry import Geometry
 _GAP = 16 << 10
 _URL_GAP = 256 << 10
 _PIECE = 8 << 20
+_MANY = 16
 # Well under the usual limit of 1,024 open files.
 _MOST_OPEN = 128
 _CHUNKS_KEPT = 4
@@ -170,6 +171,8 @@ class Shards(Reader):
     def _read_all(self, ranges: Ranges) -> Bytes:
         """Sorted ranges of the array's bytes, end to end."""
         data = np.empty(ranges.total, np.uint8)
+        if self._is_plain and len(ranges) >= _MANY and self._read_small(ranges, data.data):
+            return data
         jobs: dict[tuple[int, int], list[tuple[int, Bytes]]] = {}
         geometry = self.geometry
         for start, stop, done in zip(ranges.starts.tolist(), ranges.stops.tolist(), ranges.offsets.tolist()):
@@ -188,6 +191,22 @@ class Shards(Reader):
         else:
             overlap(self._fill, jobs.items())
         return data
+
+    def _read_small(self, ranges: Ranges, data: memoryview) -> bool:
+        """With less work for each range, if none must be cut."""
+        size = self._shard_length * self._dtype.itemsize
+        shards, firsts = np.divmod(ranges.starts, size)
+        if ranges.lengths.max() > _PIECE or (firsts + ranges.lengths).max() > size:
+            return False
+        numbers, starts, bounds = shards.tolist(), firsts.tolist(), ranges.offsets.tolist()
+
+        def read(at: int) -> None:
+            self.folder.file(*self.files[numbers[at]]).read_into(
+                starts[at], data[bounds[at] : bounds[at + 1]]
+            )
+
+        overlap(read, range(len(ranges)))
+        return True
 
     def _fill(self, job: tuple[tuple[int, int], list[tuple[int, Bytes]]]) -> None:
         (shard, place), targets = job
