@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reshape_store.errors import Error
 from reshape_store.fs.places import Place
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 _START = r"(?i)(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://"
 _LINK = r"(?i)::(?=[a-z][a-z0-9+.-]+(?:://|::))"
 # Keys often hold a slash that was not escaped. A colon that starts no port number gives that away.
-_USER = r"(?<=://)(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@"
-_QUERY = r"(?s)[?#].*"
+_USER = r"(?<=://)(?:[^/?#:\[]*:(?!\d+(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@"
 # The protocols whose libraries log in with what a URL holds. Others would send it out as a bucket's name.
 _LOGINS = ("http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs")
 
@@ -37,8 +37,24 @@ def located(given: str | os.PathLike[str]) -> Path:
     return Url(text)
 
 
+class _Link(NamedTuple):
+    protocol: str
+    login: str  # With its @.
+    public: str
+    query: str
+
+
+def _links(text: str) -> Iterator[_Link]:
+    for link in re.split(_LINK, text):
+        protocol, login = link.partition("://")[0].lower(), re.search(_USER, link)
+        # In a bucket, # is a letter of the key like any other.
+        ends = "[?#]" if protocol in _LOGINS else "[?]"
+        public, *query = re.split(ends, re.sub(_USER, "", link, count=1), maxsplit=1)
+        yield _Link(protocol, login[0] if login else "", public, "".join(query))
+
+
 def _public(text: str) -> str:
-    return "::".join(re.sub(_QUERY, "", re.sub(_USER, "", link, count=1)) for link in re.split(_LINK, text))
+    return "::".join(link.public for link in _links(text))
 
 
 class Url(Place):
@@ -110,16 +126,14 @@ class Url(Place):
         return RemoteFile(self).identity
 
     def check_login(self) -> None:
-        for link in re.split(_LINK, self.text):
-            if user := re.search(_USER, link):
-                protocol = link.partition("://")[0].lower()
-                if protocol in _LOGINS and re.search("[/?#]", user[0]):
-                    raise Error(f"{self}: in a URL's password, write / as %2F, ? as %3F and # as %23")
-                if protocol not in _LOGINS and ":" in user[0]:
-                    raise Error(
-                        f"{self}: {protocol} takes no credentials in a URL; "
-                        "put them in the environment or in fsspec's configuration"
-                    )
+        for link in _links(self.text):
+            if link.protocol in _LOGINS and re.search("[/?#]", link.login):
+                raise Error(f"{self}: in a URL's password, write / as %2F, ? as %3F and # as %23")
+            if link.protocol not in _LOGINS and ":" in link.login:
+                raise Error(
+                    f"{self}: {link.protocol} takes no credentials in a URL; "
+                    "put them in the environment or in fsspec's configuration"
+                )
 
     def scrubbed(self, message: str) -> str:
         """A library's words, without our credentials or those of a URL that a redirect led to."""
@@ -127,12 +141,10 @@ class Url(Place):
 
         message = re.sub(r"\w+://[^\s'\"]+", lambda url: _public(url[0]), message)
         secrets = set()
-        for link in re.split(_LINK, self.text):
-            if user := re.search(_USER, link):
-                secrets |= {user[0][:-1], user[0][:-1].partition(":")[2]}
-            if query := re.search(_QUERY, re.sub(_USER, "", link, count=1)):
-                values = (each.rpartition("=")[2] for each in query[0][1:].split("&"))
-                secrets |= {query[0][1:], *(each for each in values if len(each) > 5)}
+        for link in _links(self.text):
+            login, values = link.login[:-1], (each.rpartition("=")[2] for each in link.query.split("&"))
+            secrets |= {login, login.partition(":")[2], link.query}
+            secrets |= {each for each in values if len(each) > 5}
         for secret in sorted(filter(None, {*secrets, *map(unquote, secrets)}), key=len, reverse=True):
             message = message.replace(secret, "***")
         return message

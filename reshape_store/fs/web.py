@@ -20,6 +20,7 @@ from reshape_store.fs.urls import Url
 
 # A large download may take any time, but a silent server is given up on.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=60)
+_HASH = r"[0-9a-fA-F]{32}"
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
@@ -33,9 +34,9 @@ class WebHandle:
         self._address = quote(parts._replace(fragment="").geturl(), "%/:=&?~+!$,;'@()*[]")
         self.size, modified, self.tag, self.has_ranges = self._version = sync(system.loop, self._probe)
         self.modified = float(mktime_tz(time)) if (time := parsedate_tz(modified)) else 0.0
-        if self.modified:
-            # The query may be what chooses between files of one size and time.
-            self.tag = self.tag or parts.query
+        # A query may choose between files, and most servers make their tags of the size and time alone.
+        if (self.modified or self.tag) and not re.search(_HASH, self.tag):
+            self.tag += parts.query
 
     def fetch(self, start: int, stop: int) -> bytes:
         return bytes(sync(self._system.loop, self._fetch, start, stop))

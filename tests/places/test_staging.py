@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import sys
@@ -64,6 +65,20 @@ def test_a_server_without_ranges_sends_it_once(web, source, monkeypatch):
     with rs.stage(f"{web.url}/rows.h5") as copy:
         assert copy.read_bytes() == source.read_bytes()
     assert [span for _, span in web.requests].count(None) == 1
+
+
+def test_files_that_only_a_query_tells_apart_are_not_confused(web):
+    with contextlib.ExitStack() as stack:
+        for name in "ab":
+            (web.folder / "get").write_text(name)
+            os.utime(web.folder / "get", (1e9, 1e9))  # The server makes its ETag of this.
+            assert stack.enter_context(rs.stage(f"{web.url}/get?id={name}")).read_text() == name
+
+
+def test_a_key_with_a_hash_sign_keeps_its_name(s3, source):
+    s3.client.put(str(source), "bucket/run#1.h5")
+    with rs.stage("s3://bucket/run#1.h5") as copy:
+        assert (copy.name, copy.read_bytes()) == ("run#1.h5", source.read_bytes())
 
 
 def test_there_is_no_falling_back_to_a_url(web, source):

@@ -234,6 +234,7 @@ def test_keys_in_an_s3_url_are_refused_unsent(s3):
         ("https://token@h/a.h5", "https://h/a.h5", "a.h5"),
         ("https://me:p?s@s@h/a.h5?k=v", "https://h/a.h5", "a.h5"),
         ("https://me@site:pass@h/a.h5", "https://h/a.h5", "a.h5"),
+        ("s3://KEY:/secret@bucket/run#1.h5", "s3://bucket/run#1.h5", "run#1.h5"),
         ("http://[::1]:80/a.zarr/", "http://[::1]:80/a.zarr", "a.zarr"),
         ("simplecache::ftp://me:pass@h/a.h5", "simplecache::ftp://h/a.h5", "a.h5"),
         ("zip://a.h5::https://h/b.zip?k=v", "zip://a.h5::https://h/b.zip", "a.h5"),
