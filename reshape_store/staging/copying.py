@@ -38,26 +38,29 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
     total, done = sum(each.size for each in transfers), 0
     direct = bool(transfers) and _has_small_readahead(transfers[0].source)
     checksums: dict[tuple[Path, int], int] = {}
-    reporting, failed = threading.Lock(), threading.Event()
+    reporting, stopped = threading.Lock(), threading.Event()
     openers = {each.target: _Opener(each) for each in transfers}
 
     def copy(job: tuple[Transfer, int]) -> None:
         nonlocal done
         transfer, start = job
-        if failed.is_set():
+        if stopped.is_set():
             return
         try:
             source = openers[transfer.target].for_run()
-            checksums[transfer.target, start] = _copy_run(source, transfer, start, direct)
+            checksums[transfer.target, start] = _copy_run(source, transfer, start, direct, stopped)
+            if progress and not stopped.is_set():
+                with reporting:
+                    done += min(_RUN, transfer.size - start)
+                    progress(done, total)
         except BaseException:
-            failed.set()
+            stopped.set()
             raise
-        if progress:
-            with reporting:
-                done += min(_RUN, transfer.size - start)
-                progress(done, total)
 
-    overlap(copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _RUN)])
+    try:
+        overlap(copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _RUN)])
+    finally:
+        stopped.set()  # Ctrl-C may come while this thread only waits for the others.
     for each in transfers:
         if each.crc32c is not None:
             whole = 0
@@ -86,7 +89,7 @@ class _Opener:
         return file
 
 
-def _copy_run(source: File, transfer: Transfer, start: int, direct: bool) -> int:
+def _copy_run(source: File, transfer: Transfer, start: int, direct: bool, stopped: threading.Event) -> int:
     checksum = 0
     offsets = range(start, min(start + _RUN, transfer.size), _PIECE)
     try:
@@ -98,6 +101,8 @@ def _copy_run(source: File, transfer: Transfer, start: int, direct: bool) -> int
                 if transfer.crc32c is not None:
                     checksum = google_crc32c.extend(checksum, data)
                 target.write(data)
+                if stopped.is_set():
+                    break
     finally:
         source.close()
     return checksum

@@ -79,14 +79,19 @@ def test_a_signal_is_passed_on_and_the_copy_outlasts_the_command(source, spawn, 
     assert listing() == []
 
 
-def test_sigterm_while_copying_leaves_nothing(mount, spawn, tmp_path, scratch):
-    blob(tmp_path / "shared/data", 4)
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_the_copying_and_leaves_nothing(mount, spawn, tmp_path, scratch, number):
+    blob(tmp_path / "shared/data", 32)
     remote = mount("--mbps", 4)
-    process = spawn(*COMMAND, "run", remote / "data", "--", "echo", "ran")
-    wait_for(lambda: counts(remote)["bytes"]["read"])
-    process.terminate()
-    assert (process.communicate()[0], process.returncode) == ("", 143)
+    process = spawn(
+        *[*COMMAND, "run", remote / "data", "--", "echo", "ran"],
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    wait_for(lambda: counts(remote)["bytes"]["read"] > 2e6)
+    process.send_signal(number)
+    assert (process.communicate(), process.returncode) == (("", ""), 128 + number)
     assert contents(scratch) == {}
+    assert counts(remote)["bytes"]["read"] < 20e6
 
 
 def test_the_command_holds_its_copy_if_run_is_killed(source, spawn):
