@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.ending import interruptible
 from reshape_store.fs.files import File
 from reshape_store.fs.identity import Identity
 from reshape_store.fs.places import Missing
@@ -118,6 +119,7 @@ class RemoteFile(File):
                     self._url.download = self.identity, self._copy
 
 
+@interruptible
 def _tried(url: Url, action: str, request: Callable[[], T]) -> T:
     """Each library has errors of its own. They may quote the URL, so none is kept as a cause."""
     pauses = iter(_PAUSES)
