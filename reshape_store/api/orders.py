@@ -45,11 +45,11 @@ class Order:
         chosen = tuple(sorted(set(select)))
         self.recipe = Recipe(source.resolve(), self.snapshot.version, name, convert, chosen, self._make)
 
-    def fallback(self) -> Path | None:
-        """What a job can read in place of a copy."""
+    def shared_store(self) -> Path | None:
+        """What a job can read in place of a converted copy."""
         from reshape_store.api.recipes import Maker
 
-        return Maker(self).shared_store() if self.recipe.convert else self.source.absolute()
+        return Maker(self).shared_store()
 
     def _make(self, target: Path, space: Space) -> None:
         from reshape_store.api.recipes import Maker

@@ -11,10 +11,11 @@ from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
 from reshape_store.fs.files import File
-from reshape_store.staging.area import on_disk
+from reshape_store.fs.places import Place
+from reshape_store.staging.area import on_disk, usage
 from reshape_store.staging.copies import Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
-from reshape_store.staging.inputs import carry_inputs, record_inputs
+from reshape_store.staging.inputs import carry_inputs, inputs_are_unchanged, record_inputs
 from reshape_store.staging.scratch import Unavailable
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
 from reshape_store.store.checking import find_damage
@@ -36,8 +37,8 @@ class Maker:
 
     def shared_store(self) -> Path | None:
         """An uncompressed store on a shared disk, converting into the cache if there is none."""
-        shared = SharedStores(self._source, self._snapshot, self._select)
         while True:
+            shared = SharedStores(self._source, self._snapshot, self._select)
             for manifest in shared.fresh():
                 if not is_compressed(manifest):
                     return shared.lend(manifest.folder.absolute())
@@ -45,22 +46,24 @@ class Maker:
                 return None
             try:
                 with shared.caching() as folder:
-                    self._make_store(folder / "store", Space(), shared)
+                    made = folder / ".z-store"  # No node of a store has such a name.
+                    self._make_store(made, Space(), shared)
                     self._require_unchanged()
-                    for each in list((folder / "store").iterdir()):
+                    for each in list(made.iterdir()):
                         each.rename(folder / each.name)
-                    (folder / "store").rmdir()
+                    made.rmdir()
                 return shared.lend(shared.cached)
             except Busy:
                 time.sleep(_POLL_SECONDS)
 
     def make(self, target: Path, space: Space) -> None:
         shared, is_converted = SharedStores(self._source, self._snapshot, self._select), False
-        was_cached = shared.cached is not None and os.path.lexists(shared.cached)
         try:
             if self._convert:
                 is_converted = self._make_store(target, space, shared)
-            elif self._store and (self._select or self._snapshot.folders):
+            elif self._store and (
+                self._select or (isinstance(self._source, Place) and self._snapshot.folders)
+            ):
                 self._rewrite(self._store, target, space, self._select)
             else:
                 _copy(self._source, self._snapshot, target, space, self._listener.progress)
@@ -69,8 +72,7 @@ class Maker:
             self._require_unchanged()
             raise
         self._require_unchanged()
-        # Another node may have been quicker, and a job may be reading its store by now.
-        if is_converted and shared.cached and (was_cached or not os.path.lexists(shared.cached)):
+        if is_converted and shared.cached:
             try:
                 with contextlib.suppress(Busy), shared.caching() as folder:
                     _copy(target, take_snapshot(target), folder, Space(), self._listener.progress)
@@ -116,9 +118,20 @@ class Maker:
 
         progress = self._listener.progress
         target.mkdir()
-        rewrite_store(
-            manifest, target, select, decompress=self._convert, claim=space.claim, progress=progress
-        )
+        if not (self._convert and is_compressed(manifest)):
+            rewrite_store(manifest, target, select, decompress=False, claim=space.claim, progress=progress)
+            return
+        # A chunk's own checksum would pass another store's shard, so the files are copied and checked first.
+        (checked := target.with_name("compressed")).mkdir()
+
+        def claim(total: int) -> None:
+            space.claim(total + usage(checked))
+
+        try:
+            rewrite_store(manifest, checked, select, decompress=False, claim=claim, progress=progress)
+            rewrite_store(read_manifest(checked), target, (), decompress=True, claim=claim, progress=None)
+        finally:
+            shutil.rmtree(checked, ignore_errors=True)
 
     def _convert_source(self, target: Path, space: Space) -> None:
         from reshape_store.conversion.options import Options
@@ -134,7 +147,7 @@ class Maker:
 
         def note(file: File) -> None:
             if not file.path.is_relative_to(self._source):
-                others[str(file.path.absolute())] = take_snapshot(file.path).version
+                others.setdefault(str(file.path.absolute()), take_snapshot(file.path).version)
 
         def watch(done: int, total: int) -> None:
             space.watch()
@@ -145,6 +158,8 @@ class Maker:
         for warning in convert_source(self._source, target, options, reading, progress=watch)["warnings"]:
             self._listener.warn(warning)
         record_inputs(target, others)
+        if not inputs_are_unchanged(target):
+            raise Unavailable("a file that it links to changed while it was being read")
 
     def _require_unchanged(self) -> None:
         if snapshot_of(self._source).version != self._snapshot.version:

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from reshape_store.api.arguments import store_beside
 from reshape_store.api.orders import cache_folder
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.claims import Busy
 from reshape_store.fs.identity import identify
 from reshape_store.fs.places import Place
 from reshape_store.fs.publish import publishing
@@ -39,15 +41,21 @@ class SharedStores:
         self._snapshot = snapshot
         self._select = select
         self.cached = self._in_cache(select)
+        self._whole = self._in_cache(())
+        self._seen = self.cached and _written(self.cached)
 
     def _in_cache(self, select: tuple[str, ...]) -> Path | None:
-        cache = cache_folder()
-        name = f"{self._real.stem[:40]}.{digest(str(self._real), select)}.{self._snapshot.version}.zarr"
-        return cache and cache / name
+        if not (cache := cache_folder()):
+            return None
+        start, version = f"{self._real.stem[:40]}.{digest(str(self._real), select)}", self._snapshot.version
+        # The version does not cover linked files, and a store that a job reads must not be replaced.
+        while _is_lent(folder := cache / f"{start}.{version}.zarr") and not inputs_are_unchanged(folder):
+            version = digest(version)
+        return folder
 
     def fresh(self) -> Iterator[Manifest]:
         """The closest fit first."""
-        for folder in dict.fromkeys(filter(None, (self.cached, self._in_cache(())))):
+        for folder in dict.fromkeys(filter(None, (self.cached, self._whole))):
             if (manifest := _manifest(folder)) and inputs_are_unchanged(folder):
                 yield manifest
         if isinstance(self._source, Place):
@@ -69,8 +77,7 @@ class SharedStores:
         # A file can be replaced by one of the same size and time, as `cp -p` and `tar` may do.
         with os_errors(self._source, "open it"):
             changed = max(self._snapshot.changed_ns, self._source.lstat().st_ctime_ns)
-            written = (manifest.folder / METADATA).stat().st_ctime_ns
-        return recorded.name in (self._source.name, self._real.name) and changed <= written
+        return recorded.name in (self._source.name, self._real.name) and changed <= _written(manifest.folder)
 
     def _holds_enough(self, manifest: Manifest) -> bool:
         options = manifest.root["options"]
@@ -89,31 +96,51 @@ class SharedStores:
         with os_errors(self.cached.parent, "write there"):
             self.cached.parent.mkdir(parents=True, exist_ok=True)
         with publishing(self.cached, replace=True) as folder:
-            folder.chmod(folder.stat().st_mode & self._permitted())
+            if _written(self.cached) != self._seen:
+                raise Busy(f"{self.cached}: another run was quicker, and a job may be reading its store")
+            folder.chmod(folder.stat().st_mode & self._permitted(folder.stat().st_gid))
             yield folder
         self._remove_outdated(self.cached)
 
-    def _permitted(self) -> int:
-        """A shared cache must not show a private file to others."""
+    def _permitted(self, group: int) -> int:
+        """A shared cache must not show others a file that is private, or lies in a private folder."""
+        if isinstance(self._source, Place):
+            return 0o7700
         mode = 0o7777
-        for file in self._snapshot.files.values():
-            mode &= 0o7700 | 0o070 * bool(file.mode & 0o040) | 0o007 * bool(file.mode & 0o004)
+        inside = (self._real / name for name in (*self._snapshot.folders, *self._snapshot.files))
+        for path in (*self._real.parents, *inside):
+            status = path.stat()
+            needed = stat.S_IXOTH if stat.S_ISDIR(status.st_mode) else stat.S_IROTH
+            for_all = bool(status.st_mode & needed)
+            for_group = bool(status.st_mode & needed << 3) if status.st_gid == group else for_all
+            mode &= 0o7700 | 0o070 * for_group | 0o007 * for_all
         return mode
 
     def lend(self, folder: Path) -> Path:
-        if folder.parent == cache_folder() and folder.name.endswith(f".{self._snapshot.version}.zarr"):
+        if folder in (self.cached, self._whole):
             with contextlib.suppress(OSError):
                 folder.with_suffix(_LENT).touch()
         return folder
 
     def _remove_outdated(self, current: Path) -> None:
         for folder in current.parent.glob(f"{glob.escape(current.name.rsplit('.', 2)[0])}.*.zarr"):
-            mark = folder.with_suffix(_LENT)
             with contextlib.suppress(OSError):
-                is_lent = mark.exists() and time.time() - mark.stat().st_mtime < UNSEEN_SECONDS
-                if folder != current and not is_lent and is_store(folder):
+                if folder != current and not _is_lent(folder) and is_store(folder):
                     shutil.rmtree(folder)
-                    mark.unlink(missing_ok=True)
+                    folder.with_suffix(_LENT).unlink(missing_ok=True)
+
+
+def _is_lent(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return time.time() - folder.with_suffix(_LENT).stat().st_mtime < UNSEEN_SECONDS
+    return False
+
+
+def _written(store: Path) -> int:
+    """When, or 0 if it is not there."""
+    with contextlib.suppress(OSError):
+        return (store / METADATA).stat().st_ctime_ns
+    return 0
 
 
 def _manifest(folder: Path) -> Manifest | None:

@@ -16,8 +16,8 @@ from reshape_store.staging.copies import Held, obtain, release_copies
 from reshape_store.staging.leases import Holder
 from reshape_store.staging.scratch import Unavailable
 
-# Who asks the other nodes, where the copies are to last as long as the job.
-_THE_JOB = "job"
+# Each request to the other nodes has a name. It starts so if the copies are to last as long as the job.
+_THE_JOB = "job-"
 
 
 class Request(NamedTuple):
@@ -80,15 +80,22 @@ def stage(
     folder = None if scratch is None else as_path(scratch)
     request = Request(list(map(as_place, paths)), folder, convert, as_patterns(select), require, this_node)
     messages: list[str] = []
-    with staged(request, Listener(messages.append), keep=keep) as placed:
-        for message in messages:
-            warnings.warn(message, stacklevel=3)
-        yield placed[0].path if len(placed) == 1 else tuple(each.path for each in placed)
+
+    def warn() -> None:
+        while messages:
+            warnings.warn(messages.pop(0), stacklevel=4)
+
+    try:
+        with staged(request, Listener(messages.append), keep=keep) as placed:
+            warn()
+            yield placed[0].path if len(placed) == 1 else tuple(each.path for each in placed)
+    finally:
+        warn()
 
 
 def stage_for_caller(request: Request, listener: Listener) -> list[Placed]:
     """The copies stay held by the job, or by the process that ran us."""
-    with staged(request, listener, keep=True, proxy=_THE_JOB) as placed:
+    with staged(request, listener, keep=True, for_job=True) as placed:
         holder = Holder.of_command(readers=True)
         for held in filter(None, (each.held for each in placed)):
             held.lend(holder)
@@ -96,15 +103,23 @@ def stage_for_caller(request: Request, listener: Listener) -> list[Placed]:
 
 
 @contextlib.contextmanager
-def staged(request: Request, listener: Listener, *, keep: bool, proxy: str = "") -> Iterator[list[Placed]]:
-    """This process holds the copies meanwhile. With a `proxy`, those on other nodes stay held afterwards."""
+def staged(
+    request: Request, listener: Listener, *, keep: bool, for_job: bool = False
+) -> Iterator[list[Placed]]:
+    """This process holds the copies meanwhile. With `for_job`, those on other nodes stay held afterwards."""
     orders = [_order(source, request, listener) for source in request.sources]
-    count, name = 0 if request.this_node else jobs.nodes_to_cover(), proxy or os.urandom(8).hex()
+    count = 0 if request.this_node else jobs.nodes_to_cover()
+    name = _THE_JOB * for_job + os.urandom(8).hex()
+
+    def let_go(held: Held) -> None:
+        if written := held.release(keep=keep):
+            listener.warn(written_note(held.path, written))
+
     with contextlib.ExitStack() as stack:
 
         def elsewhere() -> list[set[str] | Unavailable]:
-            if not proxy:
-                stack.callback(_release_on_nodes, count, request.sources, request.scratch, name, keep)
+            if not for_job:
+                stack.callback(_release_on_nodes, count, [], request.scratch, name, keep)
             return _stage_on_nodes(count, request, name)
 
         # With a cache, this node converts and the others copy. Else all work at once, this one among them.
@@ -114,7 +129,7 @@ def staged(request: Request, listener: Listener, *, keep: bool, proxy: str = "")
             refusal = answers[at] if answers else None
             results.append(refusal if isinstance(refusal, Unavailable) else _obtain(order, request, listener))
             if isinstance(results[-1], Held):
-                stack.callback(results[-1].release, keep=keep)
+                stack.callback(let_go, results[-1])
         if count:
             results = list(map(_agreed, results, answers or elsewhere()))
             if unwanted := [at for at, each in zip(request.sources, results) if not isinstance(each, Held)]:
@@ -139,6 +154,10 @@ def release(
         for each in done:
             each["removed"] = not os.path.lexists(each["path"])
     return results
+
+
+def written_note(copy: Path, written: Path) -> str:
+    return f"files were written into {copy} or beside it. They are now in {written}, on this node only"
 
 
 def answer(message: dict[str, Any]) -> list[dict[str, str]]:
@@ -186,7 +205,7 @@ def _placed(
     problem = f"{source}: not staged: {result.args[0]}"
     if request.require or isinstance(source, Url) or (request.convert and isinstance(order, Unavailable)):
         raise Error(problem)
-    shared = order.fallback() if isinstance(order, Order) else source.absolute()
+    shared = order.shared_store() if isinstance(order, Order) and order.recipe.convert else source.absolute()
     if shared is None:
         raise Error(
             f"{problem}; and there is no fresh uncompressed store to read instead. "

@@ -158,6 +158,8 @@ def release(paths: tuple[Path, ...], scratch: Path | None, **options: bool) -> N
             say(f"Removed the copy of {each['source']} ({display.size(each['bytes'])})")
         else:
             say(f"Left the copy of {each['source']}: {_holders(each)}")
+        if each["written"]:
+            say(f"Warning: {staging.written_note(each['path'], each['written'])}")
     if not results:
         say("Nothing to release. `reshape-store staged` lists the copies on this node.")
 

@@ -80,14 +80,16 @@ class Entry:
         """A cleaner of /tmp may have taken files. A copy is never synced, so it counts for one boot only."""
         contents = _load(self._contents)
         try:
-            return contents.get("boot") == processes.boot() and all(
-                _mark(self.copy / name) == mark for name, mark in contents["files"].items()
+            return (
+                contents.get("boot") == processes.boot()
+                and self.copy.exists()
+                and all(_mark(self.copy / name) == mark for name, mark in contents["files"].items())
             )
         except OSError:
             return False
 
     def begin(self) -> None:
-        self._contents.unlink(missing_ok=True)
+        self._empty()
         for folder in (self.partial, self.copy):
             shutil.rmtree(folder, ignore_errors=True)
         self.partial.mkdir()
@@ -101,10 +103,30 @@ class Entry:
         self.partial.rename(self.copy)
         self._contents.write_text(json.dumps({"boot": processes.boot(), "files": files}))
 
-    def remove(self) -> None:
-        # First, so that a removal cut short leaves nothing that passes for whole.
-        self._contents.unlink(missing_ok=True)
+    def remove(self) -> Path | None:
+        """Returns where the files now are that a job wrote into the copy or beside it, if there are any."""
+        written = self._empty()
         shutil.rmtree(self.folder, ignore_errors=True)
+        return written
+
+    def _empty(self) -> Path | None:
+        """Many programs put results beside their input. Those are not ours to delete."""
+        contents, written = _load(self._contents), None
+        for path in _files(self.copy) if contents else ():
+            if str(path.relative_to(self.copy)) in contents["files"]:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+            else:
+                written = written or self.folder.with_name(f"written-{os.urandom(4).hex()}")
+        if written:
+            self.copy.rename(written)
+        self._contents.unlink(missing_ok=True)
+        return written
+
+    def can_make_way_for(self, new: "Entry", census: Census) -> bool:
+        """The source of a copy may itself be a copy."""
+        is_source = Path(new.record.get("source", "")).is_relative_to(self.folder)
+        return not is_source and not self.live_leases(census)
 
 
 class Area:
@@ -170,7 +192,7 @@ class Area:
         left = room(self.scratch, sum(sizes.values()) + written - promised) - promised + written
         census, evicted = Census(), []
         for each in others:
-            if left < total and not each.live_leases(census):
+            if left < total and each.can_make_way_for(entry, census):
                 evicted.append(each)
                 left += sizes[each]
         if left < total:
@@ -179,10 +201,10 @@ class Area:
             each.remove()
         entry.update(bytes=total)
 
-    def evict_oldest(self) -> bool:
+    def evict_oldest(self, new: Entry) -> bool:
         census = Census()
         for entry in self.entries():
-            if not entry.live_leases(census):
+            if entry.can_make_way_for(new, census):
                 entry.remove()
                 return True
         return False

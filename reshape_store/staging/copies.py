@@ -72,19 +72,19 @@ class Held:
 
     def __init__(self, area: Area, recipe: Recipe) -> None:
         self._area = area
-        self._entry = area.entry(recipe.key)
         self._pid = os.getpid()
-        self.path = self._entry.copy / recipe.name
         self.is_new = False
         record = {name: getattr(recipe, name) for name in ("version", "name", "convert", "select")}
         with area.locked():
+            self._entry, self._was_ready = _entry_for(area, recipe)
             self._entry.create(record | {"source": str(recipe.source)})
             self.lease = leases.hold(self._entry.leases)
+        self.path = self._entry.copy / recipe.name
 
     def complete(self, recipe: Recipe, on_wait: Callable[[], None]) -> None:
         """The lock dies with its holder, so if a maker is killed the next in line starts again."""
         area, entry = self._area, self._entry
-        if self._is_ready(recipe):
+        if self._was_ready:
             return
         with entry.lock.open("rb") as lock:
             try:
@@ -95,13 +95,10 @@ class Held:
             try:
                 with area.locked():
                     area.sweep(entry)
-                while not self.is_new and not self._is_ready(recipe):
+                while not self.is_new and not entry.is_whole():
                     self._attempt(recipe)
             finally:
                 fcntl.flock(lock, fcntl.LOCK_UN)
-
-    def _is_ready(self, recipe: Recipe) -> bool:
-        return self._entry.is_whole() and (not recipe.convert or inputs_are_unchanged(self.path))
 
     def _attempt(self, recipe: Recipe) -> None:
         area, entry = self._area, self._entry
@@ -110,7 +107,7 @@ class Held:
             recipe.make(entry.partial / recipe.name, _Scratch(area, entry))
             with area.locked():
                 area.claim(entry, usage(entry.partial))
-            entry.publish()
+                entry.publish()
             self.is_new = True
         except (Error, OSError) as error:
             cause = write_fault(error)
@@ -118,7 +115,7 @@ class Held:
                 raise
             # A quota does not show in the free space, and others write to the disk as well.
             with area.locked():
-                if cause.errno not in _FULL or not area.evict_oldest():
+                if cause.errno not in _FULL or not area.evict_oldest(entry):
                     raise cause from None
         finally:
             shutil.rmtree(entry.partial, ignore_errors=True)
@@ -129,9 +126,10 @@ class Held:
             if len(list(self._entry.leases.iterdir())) > _MANY_LEASES:
                 self._entry.live_leases(Census())
 
-    def release(self, *, keep: bool) -> None:
+    def release(self, *, keep: bool) -> Path | None:
+        """Returns what `Entry.remove` does."""
         if self.lease.closed:
-            return
+            return None
         # A forked child has no say over its parent's lease. Scratch itself may be gone by now.
         with self.lease, contextlib.suppress(FileNotFoundError):
             if os.getpid() == self._pid:
@@ -139,7 +137,24 @@ class Held:
                     Path(self.lease.name).unlink(missing_ok=True)
                     self._entry.touch()
                     if not (keep and self._entry.copy.exists()) and not self._entry.live_leases(Census()):
-                        self._entry.remove()
+                        return self._entry.remove()
+        return None
+
+
+def _entry_for(area: Area, recipe: Recipe) -> tuple[Entry, bool]:
+    """Where the copy is or is to be made, and whether it is there.
+
+    A copy that has lost a file, or is of a linked file as it no longer is, stays while a job reads it.
+    """
+    key = recipe.key
+    while (entry := area.entry(key)).copy.exists():
+        if entry.is_whole() and (not recipe.convert or inputs_are_unchanged(entry.copy / recipe.name)):
+            return entry, True
+        if not entry.live_leases(Census()):
+            entry.remove()
+            break
+        key = digest(key)
+    return entry, False
 
 
 def write_fault(error: Exception) -> OSError | None:
@@ -156,9 +171,9 @@ def obtain(recipe: Recipe, scratch: Path | None, on_wait: Callable[[], None] = l
     areas.sort(key=lambda area: not (area.is_ours and area.entry(recipe.key).folder.exists()))
     for area in areas:
         try:
-            check(area.scratch)
             if area.folder.is_relative_to(recipe.source):
                 raise Unavailable(f"{area.scratch} is inside it")
+            check(area.scratch)
             area.create()
             held = Held(area, recipe)
             try:
@@ -199,8 +214,7 @@ def release_copies(
         if own or unused or (wanted and not holder.proxy):
             others = entry.live_leases(census)
             results.append(_describe(entry, others) | {"removed": not keep and not others})
-            if results[-1]["removed"]:
-                entry.remove()
+            results[-1]["written"] = entry.remove() if results[-1]["removed"] else None
     return results
 
 

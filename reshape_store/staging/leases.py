@@ -22,7 +22,7 @@ class Holder(NamedTuple):
 
     job: Job | None
     processes: list[Process]
-    # Names who asked for the lease, if that was a process on another node of the job.
+    # Names the request, if that came from another node of the job. The start of a name stands for all such.
     proxy: str = ""
 
     @classmethod
@@ -61,7 +61,7 @@ class Lease:
         if jobs.is_over():
             return True
         if holder.proxy or self._facts["proxy"]:
-            return bool(self._facts["proxy"] == holder.proxy)
+            return bool(holder.proxy and self._facts["proxy"].startswith(holder.proxy))
         return self.owner in holder.processes if self.owner else self.job is not None
 
     @property

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from pathlib import Path
@@ -83,7 +84,7 @@ def _survey(root: Path) -> Snapshot:
     """A level at a time, with the round trips of each overlapping."""
     files: dict[str, Stamp] = {}
     folders: list[str] = []
-    found = [("", True)]
+    found: list[tuple[str, bool]] = []
 
     def visit(job: tuple[str, bool]) -> None:
         name, is_folder = job
@@ -94,12 +95,17 @@ def _survey(root: Path) -> Snapshot:
         with os_errors(root / name, "list it"), os.scandir(root / name) as entries:
             for entry in entries:
                 # NFS gives such a name to a file that was deleted while open.
-                if not entry.name.startswith(".nfs"):
+                if not re.fullmatch(r"\.nfs[0-9a-f]{16,}", entry.name):
                     found.append((f"{name}/{entry.name}".lstrip("/"), _is_folder(entry, root, name)))
 
-    while found:
-        level, found = found, []
-        overlap(visit, level)
+    visit(("", True))
+    try:
+        while found:
+            level, found = found, []
+            overlap(visit, level)
+    except Error as error:
+        # The job may have no need of what is closed to us, or has just gone.
+        raise Unavailable(error.args[0]) from error
     return Snapshot(files, sorted(folders))
 
 

@@ -35,6 +35,7 @@ def test_a_folder_is_copied_with_what_its_links_lead_to(tmp_path):
     folder = tmp_path / "set"
     (folder / "a/empty").mkdir(parents=True)
     (folder / "a/nothing").touch()
+    blob(folder / ".nfs-notes")
     (folder / "link").symlink_to(blob(tmp_path / "outside"))
     copy = stage(".", cwd=folder)
     assert (copy.name, contents(copy)) == ("set", contents(folder))
@@ -42,11 +43,12 @@ def test_a_folder_is_copied_with_what_its_links_lead_to(tmp_path):
     assert not (copy / "link").is_symlink()
 
 
-@pytest.mark.parametrize("oddity", ["circle", "broken link", "pipe"])
+@pytest.mark.parametrize("oddity", ["circle", "broken link", "pipe", "levels of symbolic links"])
 def test_a_folder_that_cannot_be_copied_whole_is_read_in_place(tmp_path, oddity):
     odd = tmp_path / "set/a/odd"
     odd.parent.mkdir(parents=True)
-    os.mkfifo(odd) if oddity == "pipe" else odd.symlink_to(".." if oddity == "circle" else "nowhere")
+    target = {"circle": "..", "broken link": "nowhere"}.get(oddity, "odd")
+    os.mkfifo(odd) if oddity == "pipe" else odd.symlink_to(target)
     result = run("stage", tmp_path / "set")
     assert (result.returncode, result.stdout) == (0, f"{tmp_path}/set\n")
     assert oddity in result.stderr
@@ -70,10 +72,27 @@ def test_an_outdated_copy_goes_once_nobody_holds_it(tmp_path):
         assert not old.exists()
 
 
-def test_a_copy_that_lost_a_file_is_made_again(tmp_path):
-    big_store(tmp_path / "s.zarr", 1)
-    (stage(tmp_path / "s.zarr") / "small/c/0").unlink()
-    assert contents(stage(tmp_path / "s.zarr")) == contents(tmp_path / "s.zarr")
+def test_a_copy_that_lost_a_file_is_made_again_but_not_under_a_reader(tmp_path):
+    big_store(store := tmp_path / "s.zarr", 1)
+    with rs.stage(store, keep=True) as first, (first / "big/c/0").open("rb") as reading:
+        (first / "small/c/0").unlink()
+        with rs.stage(store) as second, rs.stage(store) as third:
+            assert (contents(second), third) == (contents(store), second)
+        assert os.fstat(reading.fileno()).st_nlink == 1
+    assert (stage(store), contents(first)) == (first, contents(store))
+
+
+def test_a_store_keeps_what_its_user_added(tmp_path):
+    big_store(store := tmp_path / "s.zarr", 1)
+    blob(store / "notes")
+    with rs.stage(store, convert=True), rs.stage(store) as copy:
+        assert contents(copy) == contents(store)
+
+
+def test_scratch_is_not_made_inside_the_source(source):
+    result = run("stage", source.parent, "--scratch", source.parent / "tmp")
+    assert (result.stdout, "is inside it" in result.stderr) == (f"{source.parent}\n", True)
+    assert list(source.parent.iterdir()) == [source]
 
 
 @pytest.mark.parametrize("select", [(), "big"])

@@ -34,6 +34,33 @@ def test_the_longest_unused_copies_make_room_and_a_held_one_never(tmp_path, smal
         assert sources() == ["a", "c", "held", "new"]  # Evicting would not have been enough.
 
 
+def test_a_copy_is_not_evicted_to_make_room_for_a_copy_of_it(tmp_path, small_scratch):
+    with rs.stage(source := blob(tmp_path / "data", 6), keep=True) as copy:
+        pass
+    with pytest.warns(UserWarning, match="has room for"), rs.stage(copy) as path:
+        assert path.read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize("remover", ["run", "block", "release", "eviction"])
+def test_what_a_job_wrote_beside_its_copy_is_not_deleted(tmp_path, small_scratch, remover):
+    source = blob(tmp_path / "data", 6)
+    command = ["sh", "-c", 'echo result >"$0.out"', source]
+    if remover == "run":
+        message = run("run", source, "--", *command).stderr
+    elif remover == "block":
+        with pytest.warns(UserWarning, match="written") as caught, rs.stage(source) as copy:
+            copy.with_suffix(".out").write_text("result\n")
+        message = str(caught[0].message)
+        assert caught[0].filename == __file__
+    else:
+        run("run", "--keep", source, "--", *command)
+        other = blob(tmp_path / "other", 6)
+        message = run(*(["release", source] if remover == "release" else ["run", other, "--", "true"])).stderr
+    (result,) = (each for each in small_scratch.rglob("*") if each.is_file())
+    assert (result.name, result.read_text()) == ("data.out", "result\n")
+    assert remover == "eviction" or str(result.parent) in message
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -131,6 +131,8 @@ source stage.sh
 srun cmp "$STAGED_1" "$DATA"
 [[ $(copies) == 2 ]]
 srun -n 2 reshape-store release --all
+# A request that fails takes back only its own leases.
+reshape-store stage --convert "$DATA" && exit 1
 [[ $(copies) == 2 ]]
 reshape-store release
 [[ $(copies) == 0 ]]

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import h5py
@@ -14,9 +15,10 @@ import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
 from reshape_store.api import recipes
+from reshape_store.api.shared_stores import SharedStores
 from reshape_store.conversion import running
 from tests.staging.helpers import big_store, blob, contents, flip, sources, stage
-from tests.support import COMMAND, CORPUS, run
+from tests.support import COMMAND, CORPUS, need, run
 
 VARIABLES = set(json.loads((CORPUS / "eltypes_numeric.json").read_text())["variables"])
 INT8 = [[-128, 127], [], [0, 1, 2], [100]]
@@ -127,10 +129,26 @@ def test_a_second_job_reads_the_cache_and_none_of_the_source(mount, source, cach
     assert counts(remote)["bytes"]["read"] == before
 
 
-def test_the_cache_keeps_a_private_source_private(source, cache):
-    source.chmod(0o600)
-    with rs.stage(source, convert=True):
-        assert [each.stat().st_mode & 0o077 for each in cache.iterdir()] == [0]
+@pytest.mark.parametrize(
+    ("folder_mode", "file_mode", "group", "expected"),
+    [
+        (0o755, 0o644, None, 0o055),
+        (0o755, 0o600, None, 0),
+        (0o700, 0o644, None, 0),
+        (0o755, 0o640, None, 0o050),
+        (0o755, 0o640, 65534, 0),
+    ],
+)
+def test_the_cache_keeps_a_private_source_private(source, cache, folder_mode, file_mode, group, expected):
+    need(group is None or not os.geteuid(), "root")
+    # Others cannot enter pytest's own folders.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        source = shutil.copyfile(source, Path(folder, source.name))
+        os.chown(source, -1, group or os.getegid())
+        source.chmod(file_mode)
+        source.parent.chmod(folder_mode)
+        stage("--convert", source, umask=0o022)
+    assert [each.stat().st_mode & 0o077 for each in cache.iterdir()] == [expected]
 
 
 def test_a_cache_that_cannot_be_written_only_warns(source, monkeypatch):
@@ -160,6 +178,13 @@ def test_with_no_scratch_the_answer_is_a_shared_store_or_an_error(source, monkey
     assert cached.exists()
 
 
+def test_a_variable_of_any_name_can_be_converted_into_the_cache(tmp_path, cache):
+    np.savez(tmp_path / "a.npz", store=[1], compressed=[2])
+    rs.convert(tmp_path / "a.npz", compress="zstd")
+    result = run("stage", "--convert", tmp_path / "a.npz", "--scratch", NO_SCRATCH, check=True)
+    assert rs.to_python(rs.open(result.stdout.strip())) == {"store": [1], "compressed": [2]}
+
+
 @pytest.mark.parametrize("compress", ["none", "zstd"])
 def test_a_selection_reads_only_its_own_files(mount, tmp_path, compress):
     arrays = big_store(tmp_path / "shared/s.zarr", 3, compress)
@@ -176,6 +201,20 @@ def test_a_compressed_store_comes_out_as_if_it_had_never_been(tmp_path):
     big_store(tmp_path / "plain.zarr", 3)
     assert contents(stage("--convert", tmp_path / "packed.zarr")) == contents(tmp_path / "plain.zarr")
     assert stage("--convert", tmp_path / "plain.zarr") == stage(tmp_path / "plain.zarr")
+
+
+@pytest.mark.parametrize("compress", ["none", "zstd"])
+def test_a_half_overwritten_store_does_not_become_a_whole_one(tmp_path, scratch, compress):
+    for value in (1, 2):
+        np.savez(tmp_path / f"{value}.npz", a=np.full(5000, value), b=np.full(5000, value))
+        rs.convert(tmp_path / f"{value}.npz", compress=compress)
+    shutil.copyfile(tmp_path / "2.zarr/a/c/0", tmp_path / "1.zarr/a/c/0")
+    with (
+        pytest.raises(rs.Error, match=r"1\.zarr/a/c/0: .*checksum"),
+        rs.stage(tmp_path / "1.zarr", convert=True),
+    ):
+        pass
+    assert contents(scratch) == {}
 
 
 def test_every_layout_survives_decompressing(tmp_path):
@@ -229,17 +268,57 @@ def test_a_large_source_whose_store_cannot_fit_is_not_begun(
     assert conversions == []
 
 
+def link_to(values, folder):
+    """A file that links to one with these values. Only the latter is written anew."""
+    if not (folder / "main.h5").exists():
+        with h5py.File(folder / "main.h5", "w") as file:
+            file["x"] = h5py.ExternalLink("linked.h5", "x")
+    with h5py.File(folder / "new.h5", "w") as file:
+        file["x"] = values
+    (folder / "new.h5").rename(folder / "linked.h5")
+    return folder / "main.h5"
+
+
 @pytest.mark.parametrize("keep", [True, False])
 def test_a_store_is_stale_once_a_linked_file_changes(cache, tmp_path, conversions, keep):
-    with h5py.File(tmp_path / "main.h5", "w") as file:
-        file["x"] = h5py.ExternalLink("linked.h5", "x")
     for number, values in enumerate(([1, 2], [3, 4]), 1):
-        with h5py.File(tmp_path / "linked.h5", "w") as file:
-            file["x"] = values
+        link_to(values, tmp_path)
         for _ in range(2):
             with rs.stage(tmp_path / "main.h5", convert=True, keep=keep) as store:
                 assert rs.to_python(rs.open(store)["x"]) == values
         assert len(conversions) == number
+
+
+@pytest.mark.parametrize("options", [[], ["--scratch", NO_SCRATCH]])
+def test_a_store_in_use_outlasts_a_change_of_a_linked_file(cache, tmp_path, options):
+    stores = [run("stage", "--convert", link_to([at], tmp_path), *options).stdout.strip() for at in range(3)]
+    assert [zarr.open_array(f"{each}/x", mode="r")[0] for each in stores] == [0, 1, 2]
+    assert run("stage", "--convert", tmp_path / "main.h5", *options).stdout.strip() == stores[2]
+
+
+def test_a_linked_file_that_changes_meanwhile_gives_no_store(tmp_path, scratch, monkeypatch):
+    real = running.convert_source
+    monkeypatch.setattr(running, "convert_source", lambda *a, **k: (real(*a, **k), link_to([2], tmp_path))[0])
+    with pytest.raises(rs.Error, match="links to changed"), rs.stage(link_to([1], tmp_path), convert=True):
+        pass
+    assert contents(scratch) == {}
+
+
+def test_a_store_that_another_node_has_just_cached_is_not_replaced(source, cache, monkeypatch):
+    real, theirs = SharedStores.caching, []
+
+    def overtaken(shared):
+        store = Path(run("stage", "--convert", source, "--scratch", NO_SCRATCH).stdout.strip())
+        theirs.append((store, (store / "zarr.json").stat().st_ctime_ns))
+        return real(shared)
+
+    monkeypatch.setattr(SharedStores, "caching", overtaken)
+    monkeypatch.setattr(recipes, "_POLL_SECONDS", 0)
+    with (
+        pytest.warns(UserWarning, match="using"),
+        rs.stage(source, convert=True, scratch=NO_SCRATCH) as store,
+    ):
+        assert theirs == [(store, (store / "zarr.json").stat().st_ctime_ns)]
 
 
 def test_nodes_that_convert_at_once_leave_one_store_in_the_cache(source, cache, spawn, tmp_path):
