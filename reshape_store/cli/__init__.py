@@ -13,6 +13,7 @@ import click
 
 from reshape_store.cli import analyze, bench, julia, prologue, staging, stores
 from reshape_store.errors import Error
+from reshape_store.fs.ending import end
 from reshape_store.fs.limits import spare_address_space
 
 
@@ -47,12 +48,14 @@ for _command in (*staging.COMMANDS, *prologue.COMMANDS):
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
-    sys.exit(128 + number)
+    end(KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number))
 
 
 def main() -> None:
     # A scheduler ends a job with SIGTERM. Exiting through Python lets partial output be removed.
     signal.signal(signal.SIGTERM, _terminate)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _terminate)
     # Imports make many objects and no garbage; collecting among them is a tenth of a short run.
     gc.set_threshold(100_000)
     spare_address_space()
