@@ -2,6 +2,10 @@
 
 const Object = Dict{String,Any}
 
+"What lies under a path of keys. The assertions spare a dynamic dispatch at each step."
+under(@nospecialize(object), key::String) = (object::Object)[key]
+under(@nospecialize(object), key::String, keys::String...) = under(under(object, key), keys...)
+
 "A number that is not an `Int`, as it was spelled. The metadata's checksum covers the spelling."
 struct Decimal
     text::String
@@ -146,7 +150,7 @@ function write_json(io::IOBuffer, @nospecialize(value))
     elseif value isa Decimal
         write(io, value.text)
     else
-        write(io, value === nothing ? "null" : string(value::Union{Int,Bool}))
+        write(io, value isa Int ? string(value) : value === nothing ? "null" : value::Bool ? "true" : "false")
     end
     return io
 end
@@ -154,7 +158,7 @@ end
 function write_json_string(io::IOBuffer, text::String)
     is_plain(char) = ' ' <= char <= '~' && char != '"' && char != '\\'
     write(io, '"')
-    if all(is_plain, text)
+    if all(is_plain ∘ Char, codeunits(text))
         write(io, text)
     else
         for char in text

@@ -40,7 +40,8 @@ function elements(node::Node)
     kind == "record" && return table(node)
     kind == "nullable" && return held(node, nullable(node))
     kind == "union" && return held(node, mixed(node))
-    kind == "categorical" && return held(node, categorical(part(node, "codes"), column(child(node, "categories"))))
+    kind == "categorical" &&
+        return held(node, categorical(part(node, "codes"), column(child(node, "categories"; has_blanks=false))))
     throw(Error("$(place(node)): it has the layout $(repr(kind)), which this release does not know; upgrade it"))
 end
 
@@ -52,8 +53,9 @@ end
 
 part(node::Node, key::String) = dense(child(node, key), nothing)
 
-"What is loaded becomes an ordinary array, so that its elements are made once."
-held(node::Node, @nospecialize(array::AbstractArray)) = node.store.access == :read ? collect(array) : array
+"What is loaded becomes an ordinary array, so that its elements are made once. A blank must not be made at all."
+held(node::Node, @nospecialize(array::AbstractArray)) =
+    node.store.access == :read && !node.has_blanks ? collect(array) : array
 
 "`outer` is the size of the source's array, where the first stored axis is its flat form."
 function dense(node::Node, outer::Union{Nothing,Dims})
@@ -86,7 +88,7 @@ function ragged(node::Node, values::AbstractArray, offsets::AbstractVector)
 end
 
 function csr(node::Node)
-    items = child(node, "values")
+    items = child(node, "values"; has_blanks=false)
     # Allocated after the values, the offsets would set off a collection of garbage.
     offsets = part(node, "offsets")
     rows = ragged(node, elements(items), offsets)
@@ -113,7 +115,7 @@ function nullable(node::Node)
     found = Set{UInt8}(mask)
     found ⊆ 0:3 || damaged(node, "its mask has an unknown number")
     absent = Union{(typeof(ABSENCES[code]) for code in found if code != 0)...}
-    values = column(child(node, "values"))
+    values = column(child(node, "values"; has_blanks=true))
     is_blank = !(0 in found) && eltype(values) === typeof((;))
     return nullable(is_blank ? absent : Union{absent,eltype(values)}, mask, values)
 end
@@ -190,33 +192,42 @@ function keyed(node::Node)
     return dictionary(keys, values, is_ordered(node))
 end
 
-"""
-A function that makes a sparse array of rank `rank` from stored parts, and the type that it gives.
+"SparseArrays takes longer to load than Julia to start, so only sparse data loads it."
+from_sparse_arrays(name::Symbol) = invokelatest(getglobal, Base.require(SPARSE_ARRAYS), name)
 
-SparseArrays takes longer to load than Julia to start, so only sparse data loads it.
-"""
+"A function that makes a sparse array of rank `rank` from stored parts, and the type that it gives."
 function sparse_maker(rank::Int, ::Type{V}, ::Type{I}) where {V,I}
-    T = invokelatest(getglobal, Base.require(SPARSE_ARRAYS), rank == 1 ? :SparseVector : :SparseMatrixCSC){V,I}
+    T = from_sparse_arrays(rank == 1 ? :SparseVector : :SparseMatrixCSC){V,I}
     return sparse_maker(T, I), T
 end
 
 sparse_maker(::Type{T}, ::Type{I}) where {T,I} = function (dims, data, indices, pointers)
     # SparseArrays trusts these, and would read outside its arrays.
-    all(index -> 0 <= index < dims[end], indices) && issorted(pointers) && last(pointers) == length(data) ||
+    all(index -> 0 <= index < dims[end], indices) && issorted(pointers) && first(pointers) == 0 &&
+        last(pointers) == length(data) == length(indices) ||
         throw(Error("the store is damaged: a sparse array's parts do not fit together"))
-    from_one(numbers) = I[number + 1 for number in numbers]
-    starts = T <: AbstractVector ? () : (from_one(pointers),)
-    return invokelatest(T, reverse(dims)..., starts..., from_one(indices), Vector(data))::T
+    from_one(numbers) = I[Int(number) + 1 for number in numbers]
+    spans = (pointers[k]+1:pointers[k+1] for k in 1:length(pointers)-1)
+    if all(span -> issorted(view(indices, span); lt=<=), spans)
+        starts = T <: AbstractVector ? () : (from_one(pointers),)
+        return invokelatest(T, reverse(dims)..., starts..., from_one(indices), Vector(data))::T
+    end
+    # SciPy allows indices in any order, and adds up repeated ones. Julia's types would miss some entries.
+    owners = T <: AbstractVector ? () : (I[k for (k, span) in enumerate(spans) for _ in span],)
+    assemble = from_sparse_arrays(T <: AbstractVector ? :sparsevec : :sparse)
+    return invokelatest(assemble, from_one(indices), owners..., Vector(data), reverse(dims)...)::T
 end
 
 function sparse_array(node::Node)
     dims, data, indices = integers(node.ours["dims"]), part(node, "data"), part(node, "indices")
-    make, _ = sparse_maker(length(dims), eltype(data), eltype(indices))
+    # Julia counts the entries in the type of the indices, and a store need not.
+    I = length(data) < typemax(eltype(indices)) && maximum(dims) <= typemax(eltype(indices)) ? eltype(indices) : Int64
+    make, _ = sparse_maker(length(dims), eltype(data), I)
     return make(dims, data, indices, part(node, "indptr"))
 end
 
 function sparse_rows(rows::Table)
     isempty(rows) && return Any[]
-    make, T = sparse_maker(length(rows.dims[1]), eltype(eltype(rows.data)), eltype(eltype(rows.indices)))
+    make, T = sparse_maker(maximum(length, rows.dims), eltype(eltype(rows.data)), eltype(eltype(rows.indices)))
     return mapped(row -> make(row.dims, row.data, row.indices, row.indptr), T, rows)
 end

@@ -81,6 +81,9 @@ end
 function add_rows!(variables::Dict{String,Any}, keys::AbstractVector, node::Node, prefix::String, suffix::String)
     if role(node) == "group"
         foreach(((name, field),) -> add_rows!(variables, keys, field, prefix, "$suffix/$name"), fields(node))
+    elseif layout(node) == "union"
+        tags = part(node, "tags")
+        foreach(tag -> add_rows!(variables, keys[tags.==tag], child(node, string(tag)), prefix, suffix), unique(tags))
     else
         foreach((key, row) -> variables[string(prefix, key, suffix)] = row, keys, column(node))
     end

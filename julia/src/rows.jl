@@ -1,7 +1,7 @@
 # Vectors whose rows are made as they are indexed. Stored offsets are always checked, even under @inbounds.
 
 "The part of an array that has these places on its last axes, and all of the axes before them."
-@inline slab(array::AbstractArray{<:Any,N}, places::Vararg{Any,K}) where {N,K} =
+@propagate_inbounds slab(array::AbstractArray{<:Any,N}, places::Vararg{Any,K}) where {N,K} =
     view(array, ntuple(Returns(:), Val(N - K))..., places...)
 
 "Column `i` of the stored shapes, in Julia's order."
@@ -25,8 +25,13 @@ Base.size(rows::Ragged) = (length(rows.offsets) - 1,)
 
 @inline function Base.getindex(rows::Ragged, i::Int)
     @boundscheck checkbounds(rows, i)
-    return slab(rows.values, rows.offsets[i]+1:rows.offsets[i+1])
+    start, stop = @inbounds (rows.offsets[i], rows.offsets[i+1])
+    0 <= start <= stop <= size(rows.values)[end] || misplaced(i)
+    return @inbounds slab(rows.values, start+1:stop)
 end
+
+@noinline misplaced(i::Int) =
+    throw(Error("the store is damaged: row $i does not fit its values; `reshape-store verify` names the file"))
 
 "Rows of rank `R` or more, cut out of one block whose last axis counts the rows."
 struct Padded{T,R,B<:AbstractArray,E<:AbstractMatrix} <: AbstractVector{T}
@@ -44,7 +49,9 @@ Base.size(rows::Padded) = (size(rows.shapes, 2),)
 
 @inline function Base.getindex(rows::Padded{T,R}, i::Int) where {T,R}
     @boundscheck checkbounds(rows, i)
-    return slab(rows.block, map(n -> 1:n, shape_at(rows.shapes, i, Val(R)))..., i)
+    shape = shape_at(rows.shapes, i, Val(R))
+    all(map((n, most) -> 0 <= n <= most, shape, ntuple(k -> size(rows.block)[end-1-R+k], Val(R)))) || misplaced(i)
+    return slab(rows.block, map(n -> 1:n, shape)..., i)
 end
 
 "An array whose element `i` is `make(i)`."
@@ -68,7 +75,12 @@ mapped(make::F, ::Type{T}, array::AbstractArray) where {F,T} = Computed{T}(i -> 
 function shaped(rows::Ragged, shapes::AbstractMatrix, rank::Val{R}) where {R}
     leading = Base.front(size(rows.values))
     example = reshape(slab(rows.values, 1:0), leading..., ntuple(Returns(0), rank)...)
-    return Computed{typeof(example)}(i -> reshape(rows[i], leading..., shape_at(shapes, i, rank)...), size(rows))
+    return Computed{typeof(example)}(size(rows)) do i
+        row, shape = rows[i], shape_at(shapes, i, rank)
+        # In floats, since `reshape` is content with a product that overflows to the right number.
+        all(>=(0), shape) && prod(Float64, shape) == size(row)[end] || misplaced(i)
+        reshape(row, leading..., shape...)
+    end
 end
 
 "Rows that are NamedTuples or tuples, held as columns. `table.name` is a column."

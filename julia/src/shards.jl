@@ -25,10 +25,10 @@ end
 function Shards(node::Node, itemsize::Int)
     metadata = node.store.nodes[node.path]
     shape = integers(metadata["shape"])
-    chunk = shard = integers(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+    chunk = shard = integers(under(metadata, "chunk_grid", "configuration", "chunk_shape"))
     codecs = metadata["codecs"]::Vector{Any}
-    if codecs[1]["name"] == "sharding_indexed"
-        inner = codecs[1]["configuration"]::Object
+    if under(codecs[1], "name")::String == "sharding_indexed"
+        inner = under(codecs[1], "configuration")::Object
         chunk, codecs = integers(inner["chunk_shape"]), inner["codecs"]::Vector{Any}
     end
     length(codecs) == 1 || damaged(node, "it is compressed, and the root does not say so")
@@ -89,7 +89,7 @@ function with_file(use, store::Store, extent::Extent)
     try
         return Base.open(file_holding(store, extent.name)) do io
             members = store.members
-            start, found = members === nothing ? (0, filesize(io)) : locate_member(refuse, io, members, extent.name)
+            start, found = members === nothing ? (0, filesize(stat(io))) : locate_member(refuse, io, members, extent.name)
             found == size >= extent.offset + extent.bytes ||
                 refuse("this data file has $found bytes and should have $size; $advice")
             use(io, start)

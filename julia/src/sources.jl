@@ -7,8 +7,9 @@ function store_for(given::String, names::Vector{String})
     isempty(given) && throw(Error("the path is empty"))
     # Not `abspath`, which takes `link/..` for the folder that the link is in.
     path = isabspath(given) ? given : joinpath(pwd(), given)
-    if !isfile(path) || is_zip(path)
-        store = read_store(path, :read)
+    is_file = isfile(path)
+    if !is_file || is_zip(path)
+        store = read_store(path, is_file)
         is_compressed(store) || return store
         parts = String[whole_part(root_node(store), name) for name in names]
         return staged(path, any(isempty, parts) ? String[] : parts, "it is compressed")
@@ -42,7 +43,7 @@ end
 function fresh_store(folders::Vector{String}, source::String, names::Vector{String})
     for folder in filter(isdir, folders)
         store = try
-            read_store(folder, :read)
+            read_store(folder)
         catch error
             error isa Error ? continue : rethrow()
         end
@@ -51,9 +52,10 @@ function fresh_store(folders::Vector{String}, source::String, names::Vector{Stri
     return nothing
 end
 
+"Whether the store has all of these variables, as the source has them."
 function holds(store::Store, names::Vector{String})
     options = store.root["options"]::Object
-    isempty(options["exclude"]) && isempty(store.root["skipped"]) || return false
+    all(isempty, (options["exclude"], get(options, "transpose", ()), store.root["skipped"])) || return false
     selected = String[decode_text(each::String) for each in options["select"]::Vector{Any}]
     is_selected(name) = any(each -> startswith(name * "/", each * "/"), selected)
     return isempty(selected) || (!isempty(names) && all(is_selected, names))
@@ -92,5 +94,5 @@ function staged(path::String, names::Vector{String}, why::String)
         "$path: $program ended with status $(process.termsignal == 0 ? process.exitcode : 128 + process.termsignal)" :
         chopprefix(replace(message, '\n' => ' '), "Error: ")))
     isempty(message) || println(stderr, message)
-    return read_store(String(chopsuffix(String(take!(output)), "\n")), :read)
+    return read_store(String(chopsuffix(String(take!(output)), "\n")))
 end

@@ -23,15 +23,20 @@ struct Node
     store::Store
     path::String
     ours::Object
+    has_blanks::Bool  # Whether some rows may be the slots of absent ones, which hold no valid value.
 end
 
-stamp_of(status::Base.StatStruct) = (UInt64(status.inode), status.size, status.mtime)
-ours_of(metadata::Object) = (metadata["attributes"]::Object)[OURS]::Object
-is_ours(@nospecialize(metadata)) =
-    metadata isa Object && get(metadata, "attributes", nothing) isa Object && haskey(metadata["attributes"], OURS)
+Node(store::Store, path::String, ours::Object) = Node(store, path, ours, false)
 
-function read_store(folder::String, access::Symbol)
-    is_packed = isfile(folder)
+stamp_of(status::Base.StatStruct) = (UInt64(status.inode), status.size, status.mtime)
+ours_of(@nospecialize(metadata)) = under(metadata, "attributes", OURS)::Object
+
+function is_ours(@nospecialize(metadata))
+    attributes = metadata isa Object ? get(metadata, "attributes", nothing) : nothing
+    return attributes isa Object && haskey(attributes, OURS)
+end
+
+function read_store(folder::String, is_packed::Bool=isfile(folder))
     path = is_packed ? folder : joinpath(folder, METADATA)
     document, members::Union{ZipEntries,Nothing}, stamp::Stamp = try
         Base.open(path) do io
@@ -44,24 +49,24 @@ function read_store(folder::String, access::Symbol)
         error.errnum == Libc.ENOENT || throw(Error("$path: cannot read it: $(Libc.strerror(error.errnum))"))
         throw(Error(isdir(folder) ? "$folder: not a store: it has no $METADATA" : "$folder: no such file or store"))
     end
-    is_ours(document) && document["attributes"][OURS] isa Object && haskey(ours_of(document), "version") ||
+    is_ours(document) && under(document, "attributes", OURS) isa Object && haskey(ours_of(document), "version") ||
         throw(Error("$folder: not the root of a store that reshape-store wrote"))
-    root = ours_of(document::Object)
+    root = ours_of(document)
     root["version"] === FORMAT_VERSION || throw(Error(
         "$folder: its format is version $(root["version"]), and this release reads $FORMAT_VERSION; upgrade it"))
     nodes = Dict{String,Object}("" => document::Object)
     is_whole = try
-        for (key, metadata) in document["consolidated_metadata"]["metadata"]::Object
+        for (key, metadata) in under(document, "consolidated_metadata", "metadata")::Object
             # Nodes that a user added with another Zarr library are not ours to judge.
-            is_ours(metadata) && (nodes[key] = metadata)
+            is_ours(metadata) && (nodes[key] = metadata::Object)
         end
         root["checksum"] === structure_checksum(nodes)
     catch error
-        error isa Union{KeyError,TypeError,MethodError} || rethrow()
+        error isa Union{KeyError,TypeError} || rethrow()
         false
     end
     is_whole || throw(Error("$path: the metadata is damaged: it does not match its checksum"))
-    return Store(folder, members, nodes, root, stamp, access, Dict{String,Any}(), ReentrantLock())
+    return Store(folder, members, nodes, root, stamp, :read, Dict{String,Any}(), ReentrantLock())
 end
 
 function structure_checksum(nodes::Dict{String,Object})
@@ -80,12 +85,12 @@ file_holding(store::Store, name::String) = store.members === nothing ? joinpath(
 "Files are opened late. Those of a store that has replaced ours must not be read by our metadata."
 function check_unchanged(store::Store)
     stamp_of(stat(file_holding(store, METADATA))) == store.stamp && return
-    read_store(store.folder, :read).root["checksum"] == store.root["checksum"] ||
+    read_store(store.folder).root["checksum"] == store.root["checksum"] ||
         throw(Error("$(store.folder): the store was replaced after it was opened; open it again"))
     return
 end
 
-is_compressed(store::Store) = get(store.root["options"]::Object, "compress", "none") != "none"
+is_compressed(store::Store) = get(store.root["options"]::Object, "compress", "none")::String != "none"
 
 with_access(store::Store, access::Symbol) =
     Store(store.folder, store.members, store.nodes, store.root, store.stamp, access, Dict{String,Any}(), ReentrantLock())
@@ -97,14 +102,14 @@ root_node(store::Store) = Node(store, "", store.root)
 below(node::Node, key::String) = isempty(node.path) ? key : string(node.path, '/', key)
 has_child(node::Node, key::String) = haskey(node.store.nodes, below(node, key))
 
-function child(node::Node, key::String)
+function child(node::Node, key::String; has_blanks::Bool=node.has_blanks)
     path = below(node, key)
-    return Node(node.store, path, ours_of(node.store.nodes[path]))
+    return Node(node.store, path, ours_of(node.store.nodes[path]), has_blanks)
 end
 
 layout(node::Node) = node.ours["layout"]::String
 role(node::Node) = get(node.ours, "role", "")::String
-integers(list) = Int[item::Int for item in list::Vector{Any}]
+integers(@nospecialize(list)) = Int[item::Int for item in list::Vector{Any}]
 place(node::Node) = isempty(node.path) ? node.store.folder : "$(node.store.folder): $(node.path)"
 damaged(node::Node, cause::String) = throw(Error("$(place(node)): the store is damaged: $cause"))
 
@@ -114,7 +119,8 @@ function fields(node::Node)
     for field::Object in node.ours["fields"]::Vector{Any}
         name = decode_text(field["name"]::String)
         key = get(field, "key", nothing)
-        push!(found, name => key === nothing ? Node(node.store, below(node, name), field["inline"]) : child(node, key))
+        member = key isa String ? child(node, key) : Node(node.store, below(node, name), field["inline"]::Object)
+        push!(found, name => member)
     end
     return found
 end

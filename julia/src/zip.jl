@@ -27,9 +27,8 @@ end
 bytes_at(io::IOStream, offset::Int, count::Int) =
     offset < 0 || count < 0 ? UInt8[] : read(seek(io, min(offset, filesize(io))), min(count, filesize(io)))
 
-"By its name, or by its first member, since sbcast may give it any name."
+"Whether a file is a zipped store: by its name, or by its first member, since sbcast may give it any name."
 function is_zip(path::String)
-    isfile(path) || return false
     endswith(lowercase(path), ZIP_SUFFIX) && return true
     start = try
         Base.open(io -> read(io, 30 + sizeof(METADATA)), path)

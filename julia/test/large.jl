@@ -76,6 +76,18 @@ end
     @test occursin("c/9: this data file is missing", refusal(() -> load(store, "beyond_one_read")))
 end
 
+@testset "a row that does not fit its values is an error, even under @inbounds" begin
+    second(rows) = @inbounds rows[2]
+    store = copy_of(LARGE)
+    # Row 2 has one element. The last shape's product overflows to that.
+    for (name, part, at, numbers) in (("ragged", "offsets/c/0", 2, [-1]), ("ragged", "offsets/c/0", 2, [1 << 40]),
+                                      ("padded", "lengths/c/0", 1, [-1]), ("padded", "lengths/c/0", 1, [21]),
+                                      ("matrices", "shapes/c/0/0", 2, [7, invmod(big(7), big(2)^64) % Int]))
+        open(io -> write(seek(io, 8at), numbers), joinpath(store, name, part), "r+")
+        @test occursin("row 2 does not fit", refusal(() -> second(load(store, name))))
+    end
+end
+
 @testset "the root" begin
     function edited(change)
         store = copy_of(corpus("scalars"))

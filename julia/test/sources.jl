@@ -60,6 +60,12 @@ end
     @test length(as_job(() -> load(source, "results"))) == 5
 end
 
+@testset "a transposed store does not stand for its source" begin
+    source = source_named("data.jld2", "vov_equal_matrix")
+    convert_source(source, "--transpose", "x")
+    @test as_job(() -> load(source, "x")) == load(corpus("vov_equal_matrix"), "x")
+end
+
 @testset "the cache serves a second job" begin
     source, cache = source_named("data.jld2"), mktempdir()
     @test as_job(() -> load(source, "x"); cache) == ROWS

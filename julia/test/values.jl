@@ -29,6 +29,26 @@ end
     @test load(corpus("scalars"), "none", "absent") === (nothing, missing)
 end
 
+@testset "the slot of an absent row is never made into a value" begin
+    store = joinpath(FOLDER, "foreign.zarr")
+    for get in (name -> load(store, name), name -> ReshapeStore.open(store)[name])
+        @test isequal(get("big"), [missing, (n=big(7),)])
+        @test isequal(get("fractions"), [missing, 1 // 2])
+        @test isequal(get("vectors"), [missing, [0, 1.5, 0]])
+    end
+end
+
+@testset "sparse arrays that Julia would not have written" begin
+    unsorted = load(joinpath(FOLDER, "unsorted.zarr"), "data")
+    @test [unsorted[i, j] for j in 1:2, i in 1:3] == [2 3 1; 0 9 0]
+    @test load(joinpath(FOLDER, "foreign.zarr"), "full") == (0:199)'
+end
+
+@testset "groups of several kinds are loaded by their members' paths" begin
+    want = merge(Dict("runs/a$i/x" => i for i in 0:9), Dict("runs/b$i/y" => "$i" for i in 0:9))
+    @test load(joinpath(FOLDER, "series.zarr")) == want
+end
+
 @testset "structs, tables and dictionaries" begin
     results = load(corpus("namedtuple_results"), "results")
     @test keys(results) == (:states, :spikes, :train, :test, :settings)

@@ -2,13 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
 import numpy as np
+from scipy.sparse import csr_array, save_npz
 
 import reshape_store as rs
+from reshape_store.columns.choices import Nullable
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.sparse import Sparse
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import convert_source
 from reshape_store.sources.reading import Reading
@@ -75,7 +79,22 @@ def write_foreign(folder):
     def single(column):
         return column._with(source_shape=())
 
+    def first_missing(column):
+        return Nullable(np.array([1, 0], np.uint8), column)
+
+    def second_row(*numbers):
+        return Ragged(np.array([0, 0, len(numbers)]), Dense(np.array(numbers)))
+
+    fraction = {"num": Dense(np.array([0, 1])), "den": Dense(np.array([0, 2]))}
+    vector = {"dims": (3,), "data": (1.5,), "indices": (1,), "indptr": (0, 1)}
     fields = {
+        "big": first_missing(Table({"n": text_column(["", "7"], "bigint")}, 2)),
+        "fractions": first_missing(Table(fraction, 2, source_type="Rational{Int64}")),
+        "vectors": first_missing(
+            Table({key: second_row(*each) for key, each in vector.items()}, 2, "sparse")
+        ),
+        # More entries than the type of their indices can count.
+        "full": Sparse(np.arange(201), Dense(np.zeros(200, np.int8)), Dense(counting(200)), (200, 1)),
         "seconds": Dense(np.array(["2020-01-02T03:04:05", "NaT"], "M8[s]")),
         "months": Dense(np.array(["1969-11"], "M8[M]")),
         "nanoseconds": Dense(np.array(["1970-01-01T00:00:01.000000001"], "M8[ns]")),
@@ -88,3 +107,11 @@ def write_foreign(folder):
         "twins": Keyed(Table({"a": Dense(np.array([1, 1]))}, 2), Dense(np.array([10, 20])), "dict"),
     }
     save(folder / "foreign.zarr", fields, Sizes())
+
+    unsorted = csr_array(([1.0, 2, 3, 4, 5], [2, 0, 1, 1, 1], [0, 3, 5]), (2, 3))
+    save_npz(folder / "unsorted.npz", unsorted)
+    rs.convert(folder / "unsorted.npz")
+    with h5py.File(folder / "series.h5", "w") as file:
+        for i in range(10):
+            file[f"runs/a{i}/x"], file[f"runs/b{i}/y"] = i, str(i)
+    rs.convert(folder / "series.h5")
