@@ -229,6 +229,15 @@ def test_the_checksum_of_an_archive_member_is_tested(client, tmp_path):
     )
 
 
+def test_a_client_that_closes_midway_is_an_error(client, tmp_path):
+    with (
+        distributed.Client(client.scheduler.address, set_as_default=False) as own,
+        pytest.raises(rs.Error, match="scheduler was lost"),
+    ):
+        rs.convert(TWINS / "bulk.jld2", tmp_path / "out", client=own, progress=lambda *_: own.close())
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_source_that_changes_is_refused(client, tmp_path):
     source = shutil.copy(TWINS / "bulk.jld2", tmp_path / "in.jld2")
     with pytest.raises(rs.Error, match="it changed while"):

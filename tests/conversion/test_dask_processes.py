@@ -95,6 +95,17 @@ def test_a_worker_is_killed_while_it_builds_and_another_while_it_writes_a_shard(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["dask", "in.jld2", "local"]
 
 
+def test_a_scheduler_that_dies_midway_is_named(tmp_path):
+    with (
+        dask_cluster(tmp_path, [()]) as (file, _),
+        distributed.Client(scheduler_file=str(file), set_as_default=False, timeout=2) as client,
+    ):
+        scheduler = client.run_on_scheduler(os.getpid)
+        with pytest.raises(rs.Error, match=r"^the Dask scheduler was lost"):
+            rs.convert(BULK, tmp_path / "out", client=client, progress=lambda *_: os.kill(scheduler, 9))
+    assert not list(tmp_path.glob("*out*"))
+
+
 def test_a_scheduler_that_is_not_there(tmp_path):
     environment = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "0.2s"}
     (tmp_path / "notes.txt").write_text("no JSON")

@@ -63,9 +63,25 @@ def check_client(client: Any) -> None:
         raise Error(f"the Dask client is {client.status}")
 
 
+@contextmanager
+def _asking(client: Any) -> Iterator[None]:
+    """A client that has lost its scheduler closes, and from then on fails in any number of ways."""
+    try:
+        yield
+    except distributed.KilledWorker:
+        raise Error(
+            "several Dask workers died on the same task; see their logs, and give them more memory"
+        ) from None
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, OSError | CancelledError):
+            raise
+        raise Error("the Dask scheduler was lost, or it cancelled the work; see its log") from error
+
+
 def threads_of(client: Any) -> int:
     """Workers may still be waiting in a queue, and so may tasks."""
-    return max(1, sum(client.nthreads().values()))
+    with _asking(client):
+        return max(1, sum(client.nthreads().values()))
 
 
 class Tasks:
@@ -85,24 +101,18 @@ class Tasks:
             future.release()
 
     def submit(self, note: Any, task: Callable[..., Any], *arguments: Any) -> None:
-
         # Dask would search plain arguments for keys and nested tasks.
         call = functools.partial(attempt, *self._first, task, *arguments)
-        future = self._client.submit(call, key=f"reshape-store-{task.__name__}-{unique_name()}")
-        self._notes[future] = note
-        self._waiting.add(future)
+        with _asking(self._client):
+            future = self._client.submit(call, key=f"reshape-store-{task.__name__}-{unique_name()}")
+            self._notes[future] = note
+            self._waiting.add(future)
 
     def results(self) -> Iterator[tuple[Any, Any]]:
         """Each task's note and result, as it ends. More may be submitted meanwhile."""
         for future in self._waiting:
-            try:
+            with _asking(self._client):
                 result = future.result()
-            except distributed.KilledWorker:
-                raise Error(
-                    "several Dask workers died on the same task; see their logs, and give them more memory"
-                ) from None
-            except CancelledError:
-                raise Error("the Dask scheduler was lost, or it cancelled the work; see its log") from None
             if isinstance(result, Exception):
                 raise result
             note = self._notes.pop(future)
