@@ -47,6 +47,8 @@ def bench(
         raise Error(f"rows is {rows:,}, and a made-up file has at most {MOST_ROWS:,}")
     shared, scratch = _folder(fs), choose_scratch(needed=ROOM) if local is None else _folder(local)
     file, picture = (None if each is None else as_path(each).absolute() for each in (source, plot))
+    if file and os.path.isdir(file):  # noqa: PTH112 - Path.is_dir raises where it may not look.
+        raise Error(f"{file}: it is a folder, and the source to measure must be one file")
     if picture:
         check_plot(picture)
         if file and os.path.realpath(picture) == os.path.realpath(file):

@@ -1,10 +1,9 @@
 """Read an HDF5 file as a user of h5py does: one object after another."""
 
-import io
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ import numpy as np
 
 from reshape_store.columns.ranges import Ranges
 from reshape_store.errors import Error
+from reshape_store.fs.files import Seekable
 from reshape_store.latency.readers import Job, are_first, fingerprint
-from reshape_store.latency.sample import Sample
+from reshape_store.latency.sample import Sample, WatchedFile
 
 
 class H5pyReader:
@@ -26,9 +26,10 @@ class H5pyReader:
         self._names = list(itertools.islice((self._variable.members or {}).values(), len(sample.values)))
 
     def touches(self, count: int) -> Ranges:
-        with _Watched(self._sample.file) as watched, self._opened(self._sample.file, watched) as file:
+        path = self._sample.file
+        with closing(WatchedFile(path)) as watched, self._opened(path, Seekable(watched)) as file:
             self._first(file, count)
-        return Ranges(*np.array(watched.asked, np.int64).T)
+        return watched.ranges_read
 
     def first(self, path: Path, count: int) -> Job:
         def run() -> Any:
@@ -70,7 +71,7 @@ class H5pyReader:
         return len(dataset) != self._variable.length
 
     @contextmanager
-    def _opened(self, path: Path, through: io.FileIO | None = None) -> Iterator[Any]:
+    def _opened(self, path: Path, through: Seekable | None = None) -> Iterator[Any]:
         try:
             with h5py.File(through or path, "r", locking=False) as file:
                 yield file
@@ -95,13 +96,3 @@ def _value(file: Any, item: Any) -> Any:
                 return {name: _value(file, item[name]) for name in item.dtype.names}
             return [_value(file, each) for each in item.flat]
     return item
-
-
-class _Watched(io.FileIO):
-    def __init__(self, path: Path) -> None:
-        self.asked: list[tuple[int, int]] = []
-        super().__init__(path)
-
-    def readinto(self, buffer: Any, /) -> int:
-        self.asked.append((self.tell(), len(buffer)))
-        return super().readinto(buffer) or 0

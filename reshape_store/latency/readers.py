@@ -1,5 +1,6 @@
 """What a contender is; and the two that are ours, `load` and a store."""
 
+import functools
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.column import Column, Node
@@ -41,13 +43,11 @@ class Reader(Protocol):
 
 class Loader:
     def __init__(self, sample: Sample) -> None:
-        self._sample = sample
+        self._variable = sample.variable
+        self._checks = functools.cache(functools.partial(column_check, sample))
 
     def first(self, path: Path, count: int) -> Job:
-        sample = self._sample
-        return Job(
-            lambda: sample.variable.read(path, count, MemorySink()), lambda read: are_first(read, sample)
-        )
+        return Job(lambda: self._variable.read(path, count, MemorySink()), self._checks(count))
 
     def singly(self, path: Path) -> AbstractContextManager[None]:
         return nullcontext()
@@ -58,13 +58,16 @@ class StoreReader:
         self._sample = sample
 
     def first(self, path: Path, count: int) -> Job:
-        def run() -> Any:
-            store = open_store(read_manifest(path))
-            if count == len(self._sample.values):
-                return load_store(path, store, Options())[STORED]
-            return [_touched(store[STORED][row]) for row in range(count)]
+        def load() -> Any:
+            return load_store(path, open_store(read_manifest(path)), Options())[STORED]
 
-        return Job(run, lambda read: are_first(read, self._sample))
+        def index() -> list[Any]:
+            rows = open_store(read_manifest(path))[STORED]
+            return [_touched(rows[row]) for row in range(count)]
+
+        if count == len(self._sample.values):
+            return Job(load, column_check(self._sample, count))
+        return Job(index, lambda read: are_first(read, self._sample))
 
     @contextmanager
     def singly(self, path: Path) -> Iterator[Callable[[int], Job]]:
@@ -88,12 +91,17 @@ def _touched(value: Any) -> Any:
     return value
 
 
-def are_first(read: Any, sample: Sample) -> bool:
-    """Whether a column or a list holds the sample's first rows. The layout of fewer rows may differ."""
+def column_check(sample: Sample, count: int) -> Callable[[Column], bool]:
+    """A test for the sample's first rows. Fewer than all are read anew, since their layout may differ."""
+    is_all = count == len(sample.values)
+    known = _arrays(sample.values if is_all else sample.variable.read(sample.file, count, MemorySink()))
+    return lambda read: _arrays(read) == known
+
+
+def are_first(read: NDArray[Any] | list[Any], sample: Sample) -> bool:
+    """Whether these are the sample's first rows, in whatever containers."""
     values = sample.values
-    if isinstance(read, Column) and len(read) == len(values):
-        return _arrays(read) == _arrays(values)
-    if isinstance(read, Column | np.ndarray):
+    if isinstance(read, np.ndarray):
         return fingerprint(read) == fingerprint(values._slice(0, len(read)))
     return all(fingerprint(row) == fingerprint(known) for row, known in zip(read, values))
 

@@ -19,7 +19,7 @@ from reshape_store.columns.sinks import DiscardingSink, MemorySink
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.files import File
 from reshape_store.latency.copies import joined
-from reshape_store.latency.readers import Job, are_first
+from reshape_store.latency.readers import Job, column_check
 from reshape_store.latency.sample import Sample
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Entry
@@ -138,7 +138,7 @@ class Replay:
                 )
             except Error:
                 return False
-        return are_first(values, self._sample)
+        return column_check(self._sample, count)(values)
 
     @contextmanager
     def _traced(self) -> Iterator[tuple[Entry, _Trace]]:

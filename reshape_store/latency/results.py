@@ -126,6 +126,7 @@ def _case(found: Measurements) -> Case:
         found.costs,
         _no_staging(found),
         found.is_synthetic,
+        bool(found.trials[reader, "shared"].evicted),
     )
 
 

@@ -76,27 +76,31 @@ def most_affordable(limit: int, seconds: float, attempt: Callable[[int], float])
         count = min(limit, _GROWTH * count, max(fits, count + 1))
 
 
-class _WatchedFile(File):
+class WatchedFile(File):
     def __init__(self, path: Path) -> None:
-        self.asked: list[tuple[int, int]] = []
+        self._asked: list[tuple[int, int]] = []
         super().__init__(path)
 
+    @property
+    def ranges_read(self) -> Ranges:
+        return Ranges(*np.array(self._asked, np.int64).T)
+
     def read(self, offset: int, count: int) -> bytes:
-        self.asked.append((offset, count))
+        self._asked.append((offset, count))
         return super().read(offset, count)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        self.asked.append((offset, len(buffer)))
+        self._asked.append((offset, len(buffer)))
         super().read_into(offset, buffer)
 
 
 class _Watched(Reading):
     def open(self, path: Path) -> File:
-        self.files.append(_WatchedFile(path))
+        self.files.append(WatchedFile(path))
         return self.files[-1]
 
 
 def _ranges_read(reading: Reading) -> Ranges:
     file = reading.files[0]
-    assert isinstance(file, _WatchedFile)
-    return Ranges(*np.array(file.asked, np.int64).T)
+    assert isinstance(file, WatchedFile)
+    return file.ranges_read

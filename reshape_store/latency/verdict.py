@@ -36,6 +36,8 @@ class Case:
     # Why staging cannot help, if that is known without timing it.
     no_staging: str | None = None
     is_synthetic: bool = False
+    # Whether the source was seen to leave the cache before its cold reads.
+    was_cold: bool = True
 
 
 class Step(NamedTuple):
@@ -80,6 +82,11 @@ def decide(case: Case) -> dict[str, Any]:
     is_quick = not case.is_synthetic and median(counted(today)) < _QUICK
     action = "neither" if is_quick else _best(convert, stage, both, further)
     summary = [_HEADLINES[action], _cause(case) + " That is too little to be worth saving." * is_quick]
+    if not case.was_cold:
+        summary.append(
+            "The source was not seen to leave this machine's cache, so a first read may wait far longer, "
+            "and each step save more."
+        )
     if convert:
         summary.append(_terms("Converting", convert, case, is_once=True))
     if case.no_staging:

@@ -114,6 +114,13 @@ def test_every_reader_reads_a_part_of_any_hdf5_layout(places, tmp_path, brief, v
     assert (report["source"]["rows"], report["source"]["sample_rows"]) == (12, 7)
 
 
+def test_the_first_row_alone_may_have_another_layout_than_all(places, tmp_path, brief):
+    rows = np.empty(2, object)
+    rows[0], rows[1] = [{"a": 1, "b": 2}, {"a": 3, "b": 4}], [None, {"a": 5, "b": 6}]
+    np.save(tmp_path / "rows.npy", rows)
+    assert rs.bench(places[0], local=places[1], source=tmp_path / "rows.npy")["source"]["sample_rows"] == 2
+
+
 @pytest.mark.parametrize("variable", ["rows", "group"])
 def test_of_a_large_source_only_a_sample_is_read_and_copied(places, tmp_path, brief, monkeypatch, variable):
     source = tmp_path / "large.h5"
@@ -179,6 +186,7 @@ def test_a_row_past_the_limit_is_refused(places, monkeypatch):
         ({"fs": "absent"}, "absent: cannot measure it: No such file"),
         ({"local": "absent"}, "absent: cannot measure it: No such file"),
         ({"fs": CORPUS / "ragged.jld2"}, "not a folder"),
+        ({"source": CORPUS}, "must be one file"),
         ({"source": "absent.jld2"}, "absent.jld2: cannot open it"),
         ({"source": CORPUS / "ragged_zero_rows.jld2"}, "no variable with rows"),
         ({"source": CORPUS / "structs_immutable.jld2", "select": "trakcs"}, "Did you mean 'tracks'"),

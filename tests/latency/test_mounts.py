@@ -38,7 +38,7 @@ def slow(places, tmp_path):
         with slow_mount(places[0], tmp_path / "mount", 2, "--read-ahead-kb", 64) as mount:
             yield mount
     except Unavailable as reason:
-        need(False, str(reason))
+        need(False, f"a slow mount ({reason})")
 
 
 def test_an_evicted_file_is_fetched_again_even_if_it_is_mapped(slow, places):
@@ -159,6 +159,7 @@ def test_memory_is_never_called_cold(places, brief):
     cold = {(each["place"], each["evicted"]) for each in report["results"] if each["cache"] == "cold"}
     assert cold == {("shared", True), ("local", False)}
     assert "tmpfs is memory" in " ".join(report["notes"])
+    assert "not seen to leave" not in " ".join(report["verdict"]["summary"])
 
 
 @pytest.mark.parametrize("full", [0, 1])
@@ -194,3 +195,4 @@ def test_a_folder_that_cannot_be_written_works_with_a_source_in_it(places, tmp_p
     }
     assert report["filesystems"]["shared"]["writable"] is False and report["verdict"]["convert"] is None
     assert "could not be confirmed" in " ".join(report["notes"])
+    assert "not seen to leave" in " ".join(report["verdict"]["summary"])
