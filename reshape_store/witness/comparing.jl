@@ -58,6 +58,8 @@ same_bits(want, got) = got isa AbstractVector{UInt8} ? bytes_of(want) == got : i
 
 function compare_values(walk::Walk, want::AbstractArray, got)
     ndims(want) == 0 && return compare(walk, element(want, 1), got)
+    # JLD2 gives the pairs of an old file's dictionary, if it lacks their types.
+    want isa Vector{<:Pair} && got isa AbstractDict && return compare_entries(walk, want, got)
     # An array type that the converter does not know is stored as its fields.
     got isa AbstractArray || return compare_fields(walk, want, got)
     size(want) == size(got) || differ(want, got)

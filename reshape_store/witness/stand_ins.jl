@@ -38,6 +38,12 @@ function meaning(::Union{Val{:SArray},Val{:MArray}}, x)
     return reshape(collect(x.data), parse.(Int, split(sizes[1], ','))...)
 end
 
+# Julia's own types are stand-ins too, where an older Julia wrote them or where they hold a stand-in.
+meaning(::Val{:StepRangeLen}, x) = StepRangeLen(x.ref, x.step, x.len, x.offset)
+meaning(::Val{:SparseMatrixCSC}, x) = SparseMatrixCSC(x.m, x.n, x.colptr, x.rowval, x.nzval)
+meaning(::Val{:SparseVector}, x) = SparseVector(x.n, x.nzind, x.nzval)
+meaning(::Union{Val{:Tuple},Val{:NTuple}}, x) = Tuple(field(x, name) for name in field_names(x))
+
 meaning(x::JLD2.SerializedDict) = IdDict{Any,Any}(pair.first => pair.second for pair in x.kvvec)
 
 "The names of a struct's fields."

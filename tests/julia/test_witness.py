@@ -16,7 +16,7 @@ from reshape_store.store.manifest import read_manifest, write_manifest
 from reshape_store.witness import time_jld2_load
 from reshape_store.witness.session import julia_session
 from tests.julia.programs import need_julia
-from tests.support import CORPUS, need, run
+from tests.support import CORPUS, need, run, shared_files
 
 RESULTS = CORPUS / "namedtuple_results.jld2"
 # JLD2.jl itself fails on these, at least without the packages and structs that they were written with.
@@ -57,6 +57,18 @@ def test_jld2_agrees_on_the_corpus(call, source, tmp_path):
         assert call("compare_whole", str(source), str(tmp_path / "out.zarr")).startswith("0.")
     except rs.Error as error:
         if source.stem not in MAY_NOT_LOAD or "JLD2.jl cannot load it" not in str(error):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("source", shared_files("public/jld2/*.jld2"))
+def test_jld2_agrees_on_files_that_others_wrote(call, source, tmp_path):
+    """Many are from older versions of Julia, whose own types JLD2.jl loads as stand-ins."""
+    rs.convert(source, tmp_path / "out.zarr")
+    try:
+        assert call("compare_whole", str(source), str(tmp_path / "out.zarr")).startswith("0.")
+    except rs.Error as error:
+        if "JLD2.jl cannot load it" not in str(error):
             raise
         pytest.skip(str(error))
 

@@ -38,7 +38,7 @@ def slow(places, tmp_path):
         with slow_mount(places[0], tmp_path / "mount", 2, "--read-ahead-kb", 64) as mount:
             yield mount
     except Unavailable as reason:
-        need(False, f"a slow mount ({reason})")
+        need(False, f"a slow mount: {reason}")
 
 
 def test_an_evicted_file_is_fetched_again_even_if_it_is_mapped(slow, places):
