@@ -63,6 +63,8 @@ def _witness(manifest: Manifest, source: Path) -> dict[str, Any]:
     from reshape_store.witness import compare_with_jld2
 
     options = manifest.root["options"]
+    if options.get("transpose"):
+        raise Error(f"{manifest.folder}: JLD2.jl cannot check a transposed store; leave out --with-julia")
     is_partial = bool(options.get("select") or options.get("exclude") or manifest.root["skipped"])
     return {"jld2_version": compare_with_jld2(manifest.folder, source, is_partial)}
 

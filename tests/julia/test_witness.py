@@ -165,6 +165,13 @@ def test_without_jld2_nothing_is_downloaded(store, tmp_path):
     assert not any((tmp_path / "depot" / name).exists() for name in ("registries", "packages"))
 
 
+def test_a_transposed_store_is_not_called_different(tmp_path):
+    source = CORPUS / "vov_equal_matrix.jld2"
+    rs.convert(source, tmp_path / "out.zarr", transpose="x")
+    with pytest.raises(rs.Error, match="cannot check a transposed store"):
+        rs.verify(tmp_path / "out.zarr", source, with_julia=True)
+
+
 def test_it_needs_a_jld2_source(store, tmp_path):
     assert run("verify", store, "--with-julia").returncode == 2
     other = shutil.copy(store / "zarr.json", tmp_path)
