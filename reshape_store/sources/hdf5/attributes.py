@@ -1,5 +1,6 @@
 """Attributes as plain values: of one object, or of all the members that become one column."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import OBJECT_COST
 from reshape_store.sources.hdf5.cells import Cells
 from reshape_store.sources.hdf5.objects import Scan, damage
+from reshape_store.sources.hdf5.paths import Target, by_outcome
 
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
@@ -49,6 +51,8 @@ def values(
         found = [None] * len(owners)
         if dims is not None and datatype.size:
             count = len(owners) * math.prod(dims)
+            if not count:  # Each of its empty rows becomes a list.
+                reading.spend(OBJECT_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
             trail = Trail.start().repeat(count).anew(reading)
             column = collect(cells.column(datatype, raw.reshape(count, datatype.size), trail))
             found = to_attribute(column._with(source_shape=(len(owners), *dims)))
@@ -64,19 +68,18 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
 
     An attribute of an object inside the rows is named by its path, as in `signal/unit`.
     """
-    found: dict[str, list[Any]] = {}
+    found: dict[tuple[str, str], list[Any]] = {}
     count = len(addresses)
 
-    def visit(addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
+    def visit(decoder: "Decoder", addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
         wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
-        wanted = wanted[addresses[wanted] > 0]
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
         decoder.reading.spend(4 * OBJECT_COST * len(wanted), steps=1)
         for start, stop in address_batches(addresses[wanted], decoder.reading) if len(wanted) else ():
             own = wanted[start:stop]
             classes, places, paths = decoder.scan(addresses[own]), rows[own].tolist(), prefixes[own].tolist()
             for name, owner, value in values(decoder, classes[0].scan):
-                if (key := paths[owner] + name) not in found:
+                if (key := (paths[owner], name)) not in found:
                     decoder.reading.spend(8 * count)
                     found[key] = [None] * count
                 found[key][places[owner]] = value
@@ -85,12 +88,29 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
                     groups = own[objects.rows[family]]
                     inner = prefixes[groups, None] + np.array([f"{name}/" for name in names], object)
                     below = trail[groups].into(addresses[groups]).repeat(np.full(len(groups), len(names)))
-                    links = decoder.resolved(objects[family], links)[0]
-                    visit(links.reshape(-1), rows[groups].repeat(len(names)), inner.reshape(-1), below)
+                    links, others = decoder.resolved(objects[family], links)
+                    links, inner, owners = (
+                        links.reshape(-1),
+                        inner.reshape(-1),
+                        rows[groups].repeat(len(names)),
+                    )
+                    for at, target in by_outcome(links, others):
+                        if target is None:
+                            visit(decoder, links[at], owners[at], inner[at], below[at])
+                        elif isinstance(target, Target):
+                            away = decoder.abroad(below[at], target.decoder)
+                            visit(
+                                target.decoder, np.full(len(at), target.address), owners[at], inner[at], away
+                            )
 
     with damage():
-        visit(addresses, np.arange(count), np.full(count, "", object), trail)
-    return {name: each[0] if _is_shared(each) else each for name, each in sorted(found.items())}
+        visit(decoder, addresses, np.arange(count), np.full(count, "", object), trail)
+    named: dict[str, Any] = {}
+    for (path, name), each in sorted(found.items(), reverse=True):
+        while path + name in named:  # A name may have a slash too.
+            path += "./"
+        named[path + name] = each[0] if _is_shared(each) else each
+    return dict(sorted(named.items()))
 
 
 def _is_shared(values: list[Any]) -> bool:

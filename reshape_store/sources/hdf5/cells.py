@@ -48,8 +48,7 @@ class Cells:
 
     def items(self, datatype: Datatype, contents: Contents, counts: Indices, trail: Trail) -> Column:
         """The elements of some datasets or heap objects, end to end."""
-        if not datatype.size:
-            raise Unreadable("its datatype has no size, so the file is damaged")
+        _check_size(datatype)
 
         def decode(raw: Bytes, trail: Trail) -> Column:
             return self.column(datatype, raw, trail)
@@ -59,9 +58,10 @@ class Cells:
 
     def column(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
         """`raw` has one row of bytes for each element."""
+        _check_size(datatype)
         match datatype.family:
             case "text":
-                return _fixed_text(raw, datatype)
+                return self._fixed_text(datatype, raw)
             case "opaque":
                 if (time := _NUMPY_TIME.fullmatch(datatype.name)) and datatype.size == 8:
                     return Dense(native(raw, time[1]))
@@ -89,6 +89,19 @@ class Cells:
             raise Unreadable("its references are not 8 bytes wide, and such ones are not read")
         found = native(raw, "<i8")
         return np.where(found == -1, 0, found)
+
+    def _fixed_text(self, datatype: Datatype, raw: Bytes) -> Text:
+        """Without its padding."""
+        width = datatype.size
+        is_used = (raw != 0) & (raw != ord(" ")) if datatype.padding == "spaces" else raw != 0
+        lengths = np.where(is_used.any(axis=1), width - is_used[:, ::-1].argmax(axis=1), 0)
+        # C leaves anything after a terminator. PyTables names this padding too, but keeps inner NULs.
+        has_inner_nul = datatype.padding == "terminator" and np.count_nonzero(is_used) < lengths.sum()
+        if has_inner_nul and not self.decoder.is_pytables:
+            lengths = np.where(is_used.all(axis=1), width, is_used.argmin(axis=1))
+        used = Ranges(np.arange(len(raw)) * width, lengths)
+        data = gather_bytes(np.ascontiguousarray(raw).reshape(-1), used)
+        return Text(used.offsets, Dense(data), source_type="string")
 
     def _compound(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
         fields = {
@@ -136,6 +149,11 @@ class Cells:
         )
 
 
+def _check_size(datatype: Datatype) -> None:
+    if not datatype.size:
+        raise Unreadable("its datatype has no size, so the file is damaged")
+
+
 def is_complex(datatype: Datatype) -> bool:
     if [each.name for each in datatype.members] not in _COMPLEX:
         return False
@@ -152,18 +170,4 @@ def _enum(raw: Bytes, datatype: Datatype) -> Column:
         raise Unreadable("its enum is not based on integers")
     if set(datatype.labels) == _BOOLEAN:
         return Dense(np.asarray(raw.any(axis=1)))
-    return numbers(datatype.element, raw)._with(source_type=enum_name(datatype)[:LONGEST_TYPE])
-
-
-def _fixed_text(raw: Bytes, datatype: Datatype) -> Text:
-    """Without its padding."""
-    width = datatype.size
-    if datatype.padding == "terminator":
-        is_end = raw == 0
-        lengths = np.where(is_end.any(axis=1), is_end.argmax(axis=1), width)
-    else:
-        is_used = (raw != 0) & (raw != ord(" ")) if datatype.padding == "spaces" else raw != 0
-        lengths = np.where(is_used.any(axis=1), width - is_used[:, ::-1].argmax(axis=1), 0)
-    used = Ranges(np.arange(len(raw)) * width, lengths)
-    data = gather_bytes(np.ascontiguousarray(raw).reshape(-1), used)
-    return Text(used.offsets, Dense(data), source_type="string")
+    return numbers(datatype.element, raw)._with(source_type=enum_name(datatype))

@@ -60,6 +60,10 @@ class Chunks(Assembled):
         self._nbytes = np.array([each.nbytes for each in self.chunkings])
         self._table = chunk_table(volume, self.chunkings, objects.dims, objects.limits)
         volume.windows.check(self._stored(self._table))
+        # Chunks are counted to see whether they cover a box, so a double would leave part of it unset.
+        is_same = self._table[1:] == self._table[:-1]
+        if (is_same[:, OWNER] & is_same[:, GRID:].all(axis=1)).any():
+            raise Unreadable("two of its chunks are in one place, so the file is damaged")
         self._bounds = np.searchsorted(self._table[:, OWNER], np.arange(len(objects) + 1))
         if self._filters and len(self._table):
             self._reading.require(

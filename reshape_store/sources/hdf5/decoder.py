@@ -1,7 +1,8 @@
 """Decode the objects of an HDF5 file a column at a time."""
 
+import operator
 from collections.abc import Hashable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -14,17 +15,16 @@ from reshape_store.columns.streams import Part, mixed
 from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import Contents, TooLarge, group_rows, referenced
-from reshape_store.sources.h5format.block import classes
 from reshape_store.sources.h5format.datatypes import Datatype
 from reshape_store.sources.h5format.extents import Extents
 from reshape_store.sources.h5format.links import Symbolic
 from reshape_store.sources.h5format.volume import Volume
 from reshape_store.sources.hdf5 import entries
-from reshape_store.sources.hdf5.cells import POINTERS, Cells
+from reshape_store.sources.hdf5.cells import LONGEST_TYPE, POINTERS, Cells
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan, Storage, damage
-from reshape_store.sources.hdf5.paths import Outcome, Paths, Target, Unreachable
+from reshape_store.sources.hdf5.paths import Outcome, Paths, Target, Unreachable, by_outcome
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
 from reshape_store.sources.source import Entry
 
@@ -42,8 +42,8 @@ class Decoder:
     marks: ClassVar[tuple[str, ...]] = ()
     own_attributes: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, volume: Volume, files: "Files", number: int) -> None:
-        self._number = number  # Among the files that one source leads to.
+    def __init__(self, volume: Volume, files: "Files", origin: int) -> None:
+        self._origin = origin  # Where it would start if all the files of a source lay end to end.
         self.volume = volume
         self.reading = volume.reading
         self.files = files
@@ -51,6 +51,17 @@ class Decoder:
         self.library = Library(volume)
         self.cells = Cells(self, self.references, self.paths.column)
         self._checked: set[int] = set()
+
+    def warn(self, cause: str) -> None:
+        if (note := f"{self.volume.file.path}: {cause}") not in self.reading.notes:
+            self.reading.notes.append(note)
+
+    @cached_property
+    def is_pytables(self) -> bool:
+        with damage():
+            return any(
+                Scan(self.volume, np.array([self.volume.root])).attributes(["PYTABLES_FORMAT_VERSION"])
+            )
 
     def scan(self, addresses: Indices) -> list[Objects]:
         return Scan(self.volume, addresses).classes(self.marks)
@@ -97,7 +108,7 @@ class Decoder:
             description = f"a named datatype: {_describe(objects.datatype)}"
             return text_column([description] * len(objects), "description", "datatype")
         if objects.rank == NO_DATA:
-            return absent(len(objects), Absence.NOTHING, _describe(objects.datatype)[:300])
+            return absent(len(objects), Absence.NOTHING, _describe(objects.datatype)[:LONGEST_TYPE])
         items = self.items(objects, trail)
         if not objects.rank:
             return items
@@ -109,12 +120,11 @@ class Decoder:
 
         def follow(addresses: Indices, trail: Trail) -> Column:
             parts: list[Part] = []
-            for rows in classes(np.minimum(addresses, 0)) if others else ():
-                target = others[-1 - addresses[rows[0]]] if addresses[rows[0]] < 0 else None
+            for rows, target in by_outcome(addresses, others):
                 if isinstance(target, Unreadable):
                     raise target
                 if isinstance(target, str):
-                    parts.append((rows, text_column([target] * len(rows), "description", "link")))
+                    parts.append((rows, self.dead_links(target, len(rows))))
                 elif target:
                     away = target.decoder.members(
                         np.full(len(rows), target.address), self.abroad(trail[rows], target.decoder)
@@ -122,9 +132,9 @@ class Decoder:
                     parts.append((rows, away))
                 else:
                     parts.append((rows, self.members(addresses[rows], trail[rows])))
-            return mixed(len(addresses), parts) if others else self.members(addresses, trail)
+            return mixed(len(addresses), parts)
 
-        return group_rows(names, links, trail, follow)
+        return group_rows(names, links, trail, follow if others else self.members)
 
     def resolved(self, objects: Objects, links: Indices) -> tuple[Indices, list[Outcome]]:
         """Links by name as addresses. One that ends outside this file is -1 minus its place in the list."""
@@ -139,8 +149,12 @@ class Decoder:
         return links, list(others)
 
     def abroad(self, trail: Trail, other: "Decoder") -> Trail:
-        """The trail as another file sees it. The top bits of an address tell how far off its file is."""
-        return Trail(trail.ancestors + ((self._number - other._number) << 50), trail.allowance)
+        """The trail as another file sees it, in which the objects of this file lie outside its own."""
+        return Trail(trail.ancestors + (self._origin - other._origin), trail.allowance)
+
+    def dead_links(self, description: str, count: int) -> Column:
+        self.warn("some of its links lead to nothing that can be read, and are kept as descriptions")
+        return text_column([description] * count, "description", "link")
 
     def datatype(self, objects: Objects) -> Datatype:
         return objects.datatype
@@ -161,7 +175,7 @@ class Decoder:
             case Storage.UNWRITTEN:
                 return unwritten(objects)
             case Storage.EXTERNAL:
-                return external(objects, lambda name: self.files.data(self, name))
+                return external(objects, lambda name: self.files.data(self, name), self.warn)
             case Storage.VIRTUAL:
                 return self._virtual(objects)
         stored = scan.sizes[objects.rows]
@@ -181,12 +195,12 @@ class Decoder:
         )
 
     def _check_sources(self, address: int, above: tuple[Target, ...]) -> None:
-        """The library would read a source anywhere, and give fill values for a missing one with no error."""
+        """The library would read a source anywhere, fill in for a missing one, and read past a short one."""
         if Target(self, address) in above:
             raise Unreadable("it is a virtual dataset that is made of itself")
-        for file, path in (
-            () if address in self._checked else dict.fromkeys(self.library.virtual_sources(address))
-        ):
+        if address in self._checked:
+            return
+        for file, path, reach in dict.fromkeys(self.library.virtual_sources(address)):
             file, path = ("" if file == "." else file.replace("%%", "%")), path.replace("%%", "%")
             try:
                 decoder, source = self.paths.follow(self.volume.root, Symbolic(path, file), [0])
@@ -197,6 +211,12 @@ class Decoder:
                 decoder._check_sources(source, (*above, Target(self, address)))
             elif objects.storage == Storage.EXTERNAL or objects.what != "dataset":
                 raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} is no plain dataset")
+            dims = objects.dims[0].tolist()
+            if reach and (len(reach) != len(dims) or any(map(operator.gt, reach, dims))):
+                raise Unreadable(
+                    f"it is a virtual dataset, and its source {file}:{path} has the shape {tuple(dims)}, "
+                    f"where it needs at least {reach}"
+                )
             decoder.library.check_source(source)
         self._checked.add(address)
 

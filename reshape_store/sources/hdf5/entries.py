@@ -9,7 +9,7 @@ import numpy as np
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, text_column, unstacked
+from reshape_store.columns.ragged import Ragged, unstacked
 from reshape_store.columns.ranges import Bytes, Indices
 from reshape_store.columns.streams import as_stream, take_apart, transformed
 from reshape_store.errors import Unreadable
@@ -65,10 +65,10 @@ def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
         is_cached = contents.total // dims[0] * height <= min(_CHUNK_CACHE, contents.total // 4)
         if height > 1 and edges != dims[1:] and not is_cached:
             _note_stride(decoder, "chunks", contents.chunkings[0].nbytes, height)
-    is_cut = datatype.family == "enum" and len(enum_name(datatype)) > LONGEST_TYPE
+    is_long = datatype.family == "enum" and len(enum_name(datatype)) > LONGEST_TYPE
     return as_stream(items)._with(
         source_shape=tuple(dims) if len(dims) > 1 else None,
-        attrs={"enum": dict(datatype.labels)} if is_cut else {},
+        attrs={"enum": dict(datatype.labels)} if is_long else {},
     )
 
 
@@ -120,7 +120,7 @@ def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Members:
         if isinstance(target := others[-1 - address], Unreadable):
             raise target
         if isinstance(target, str):
-            return text_column([target], "description", "link")._with(source_shape=())
+            return decoder.dead_links(target, 1)._with(source_shape=())
         return open_object(*target, decoder.abroad(trail, target.decoder))
 
     return Members("group", names, member, _Bulk(decoder, addresses, trail))

@@ -29,6 +29,8 @@ from reshape_store.sources.hdf5.filters import Data
 
 # The name under which the summary counts the objects that needed the library.
 USES = "h5py_fallbacks"
+# This filter puts so many options of its own before those that a new dataset is given.
+_BITSHUFFLE, _BITSHUFFLE_ADDS = 32008, 3
 
 
 class Library:
@@ -53,18 +55,25 @@ class Library:
             options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             options.set_chunk(edges)
             for each in filters:
-                options.set_filter(each.number, h5py.h5z.FLAG_OPTIONAL, each.options)
+                own = each.options[_BITSHUFFLE_ADDS:] if each.number == _BITSHUFFLE else each.options
+                options.set_filter(each.number, h5py.h5z.FLAG_OPTIONAL, own)
             kind, space = h5py.h5t.create(h5py.h5t.OPAQUE, size), h5py.h5s.create_simple(edges)
             origin = (0,) * len(edges)
             h5py.h5d.create(file.id, b"chunk", kind, space, options).write_direct_chunk(origin, bytes(packed))
             return _read(h5py.h5d.open(file.id, b"chunk"), origin, edges, edges).data
 
-    def virtual_sources(self, address: int) -> list[tuple[str, str]]:
-        """The files and the datasets in them that a virtual dataset is made of."""
-        with self._use(address):
+    def virtual_sources(self, address: int) -> list[tuple[str, str, Shape]]:
+        """What a virtual dataset is made of: files, the datasets in them, and how far into those it reads."""
+        with self._use(address) as h5py:
             options = self._dataset(address, False).get_create_plist()
-            places = range(options.get_virtual_count())
-            return [(options.get_virtual_filename(at), options.get_virtual_dsetname(at)) for at in places]
+            return [
+                (
+                    options.get_virtual_filename(at),
+                    options.get_virtual_dsetname(at),
+                    _reach(h5py, options.get_virtual_srcspace(at)),
+                )
+                for at in range(options.get_virtual_count())
+            ]
 
     def check_source(self, address: int) -> None:
         """The library may take a source that it cannot open, such as a locked one, for a missing one."""
@@ -125,7 +134,8 @@ class Library:
             try:
                 yield h5py
             except (OSError, KeyError, ValueError, RuntimeError) as error:
-                raise Unreadable(f"the HDF5 library cannot read it: {error}") from error
+                advice = "; this process has it open in h5py, so close it" * ("locking flag" in str(error))
+                raise Unreadable(f"the HDF5 library cannot read it: {error}{advice}") from error
 
     def _open(self, address: int, by_name: bool) -> Any:
         import h5py
@@ -192,6 +202,17 @@ def _boxes(dims: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
                 yield corner, (*[1] * axis, count, *dims[axis + 1 :])
                 start += count * unit
                 break
+
+
+def _reach(h5py: Any, space: Any) -> Shape:
+    """The least shape that holds a selection; or none, for one that follows its dataset's shape."""
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return ()
+    if space.is_regular_hyperslab() and any(
+        h5py.h5s.UNLIMITED in each for each in space.get_regular_hyperslab()
+    ):
+        return ()
+    return tuple(last + 1 for last in space.get_select_bounds()[1])
 
 
 def _corners(h5py: Any, space: Any) -> Any:

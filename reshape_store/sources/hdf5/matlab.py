@@ -14,7 +14,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Table
-from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.sparse import Sparse, check_offsets
 from reshape_store.columns.streams import Part, mixed, sliced, take_apart, transformed
 from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import Allowance, Trail
@@ -22,7 +22,7 @@ from reshape_store.sources.h5format.block import classes, numbered
 from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
-from reshape_store.sources.hdf5.objects import Objects
+from reshape_store.sources.hdf5.objects import Objects, check_shapes
 from reshape_store.sources.source import Entry, Members
 
 _CLASS, _EMPTY, _OBJECT = "MATLAB_class", "MATLAB_empty", "MATLAB_object_decode"
@@ -77,7 +77,7 @@ class MatlabDecoder(Decoder):
         if objects.marks.get(_OBJECT) and objects.datatype.family == "uint":
             return self._handles(objects, trail)
         if name == "char":
-            return _chars(objects.dims, self._held(objects, trail))
+            return self._chars(objects.dims, self._held(objects, trail))
         if objects.datatype.family == "reference":
             return _lists(objects.dims, name, lambda own: self.items(objects[own], trail[own]))
         items, shapes = (
@@ -91,6 +91,12 @@ class MatlabDecoder(Decoder):
         self.reading.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text")
         return _integers(self.items(objects, trail))
 
+    def _chars(self, dims: Indices, codes: NDArray[Any]) -> Column:
+        """Rows with no characters take no room in the file, but each is a string."""
+        if dims.shape[1] > 1:
+            self.reading.spend(8 * int(np.delete(dims, -2, axis=1).prod(axis=1).sum()))
+        return _strings(dims, codes)
+
     def _empties(self, objects: Objects, trail: Trail) -> Column:
         """An empty array stores its size in place of its data."""
         name, sizes, parts = _class(objects), self._held(objects, trail).astype(np.int64), []
@@ -101,8 +107,9 @@ class MatlabDecoder(Decoder):
             is_full = dims.all(axis=1).any() and (name != "struct" or fields[own[0]])
             if not dims.size or is_full or (dims < 0).any():
                 raise Unreadable("it is marked as empty, but its size is not")
+            check_shapes(dims, 8)
             if name == "char":
-                parts.append((own, _chars(dims, np.empty(0, np.uint16))))
+                parts.append((own, self._chars(dims, np.empty(0, np.uint16))))
             elif name in _NUMBERS:
                 items = Dense(np.empty(0, _NUMBERS[name]))
                 shapes = dims if dims.shape[1] > 1 else None
@@ -180,12 +187,12 @@ class MatlabDecoder(Decoder):
     def _sparse(self, name: str, heights: list[Any], fields: dict[str, Indices], trail: Trail) -> Column:
         """Compressed columns are the compressed rows of the transpose, which is what reversed dims mean."""
         count = len(heights)
-        if "jc" not in fields or name not in _NUMBERS or not all(isinstance(each, int) for each in heights):
+        has_heights = all(isinstance(each, int) and 0 <= each < 2**55 for each in heights)
+        if "jc" not in fields or name not in _NUMBERS or not has_heights:
             raise Unreadable("it is marked as sparse, but is not stored so")
         pointers = _vectors(collect(self.members(fields["jc"], trail)))
         indptr, offsets = _integers(pointers.items).astype(np.int64), np.asarray(pointers.offsets)
-        falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
-        if not pointers.lengths.all() or indptr[offsets[:-1]].any() or not np.isin(falls, offsets).all():
+        if not check_offsets(indptr, offsets):
             raise Unreadable("the column pointers of a sparse array are out of order")
         counts = indptr[offsets[1:] - 1]
 
@@ -275,7 +282,7 @@ def _hollow(dims: Indices, name: str, fields: tuple[str, ...]) -> Column:
     )
 
 
-def _chars(dims: Indices, codes: NDArray[Any]) -> Column:
+def _strings(dims: Indices, codes: NDArray[Any]) -> Column:
     """One row of characters is a string, and any other array is its rows as strings."""
     dims = dims if dims.shape[1] > 1 else np.column_stack([dims, np.ones(len(dims), np.int64)])
     whole = Ranges(offsets_of(dims.prod(axis=1))[:-1], dims.prod(axis=1))

@@ -27,7 +27,7 @@ def numbers(datatype: Datatype, raw: Bytes) -> Column:
         )
     raw, bits = raw[:, ::-1] if datatype.big_endian else raw, datatype.bits or Bits(0, 8 * size)
     if code == "f":
-        is_narrow = size <= 8 and bits.length <= 52 and bits.exponent_length <= 10
+        is_narrow = size <= 8 and _fits(bits, np.finfo("f8"))
         return Dense(_narrow_floats(_words(raw), bits)) if is_narrow else _wide_floats(raw, bits)
     if size <= 8:
         top = (_words(raw) << 64 - bits.start - bits.length).view(f"{code}8")
@@ -59,16 +59,26 @@ def _field(value: Any, start: int, length: int) -> Any:
     return value >> start & (1 << length) - 1
 
 
+def _fits(bits: Bits, wider: np.finfo[Any]) -> bool:
+    """Whether an IEEE type has all the digits, the largest value and the smallest."""
+    return (
+        bits.length <= wider.nmant
+        and (1 << bits.exponent_length) - 1 - bits.bias <= wider.maxexp
+        and 1 - bits.bias - bits.length >= wider.minexp - wider.nmant
+    )
+
+
 def _narrow_floats(words: NDArray[np.uint64], bits: Bits) -> NDArray[Any]:
     """Such as bfloat16. They are widened to the first IEEE type that holds them all."""
     mantissas = _field(words, bits.start, bits.length).astype(float)
     exponents = _field(words, bits.exponent_start, bits.exponent_length).astype(np.int64)
     whole = mantissas + (exponents > 0) * float(bits.has_hidden_one << bits.length)
-    values = np.ldexp(whole, np.maximum(exponents, 1) - bits.bias - bits.length + (not bits.has_hidden_one))
     is_special = exponents == (1 << bits.exponent_length) - 1
+    exponents[is_special | (exponents == 0)] = 1
+    values = np.ldexp(whole, exponents - bits.bias - bits.length + (not bits.has_hidden_one))
     values[is_special] = np.where(mantissas[is_special] == 0, np.inf, np.nan)
-    is_single = bits.length <= 23 and bits.bias <= 127 and (1 << bits.exponent_length) - bits.bias <= 129
-    return np.asarray(np.where(_field(words, bits.sign, 1), -values, values), "f4" if is_single else "f8")
+    dtype = "f4" if _fits(bits, np.finfo("f4")) else "f8"
+    return np.asarray(np.where(_field(words, bits.sign, 1), -values, values), dtype)
 
 
 def _wide_floats(raw: Bytes, bits: Bits) -> Column:

@@ -42,7 +42,7 @@ def damage() -> Iterator[None]:
         yield
     except Malformed as error:
         raise Unreadable(str(error)) from None
-    except IndexError as error:
+    except (IndexError, OverflowError) as error:
         raise Unreadable("its metadata points outside itself, so the file is damaged") from error
 
 
@@ -214,6 +214,13 @@ def _dataspaces(block: Block, at: Indices, is_dataset: NDArray[np.bool_]) -> tup
     return ranks, dims_at
 
 
+def check_shapes(dims: Indices, itemsize: int) -> None:
+    """Those of empty arrays too, whose other dimensions must still fit in a store."""
+    most = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
+    if most > 2**55 or most * itemsize > 2**61:
+        raise Unreadable("it claims a shape that no array can have")
+
+
 def _shape(message: bytes, width: int) -> Shape | None:
     cursor = Cursor(message)
     version, rank, _, kind = cursor.take(8 if message[0] == 1 else 4)[:4]
@@ -249,9 +256,7 @@ class Objects:
         if self.is_empty:
             return np.zeros((len(self), self.rank), np.int64)
         dims = self.scan.block.number(self._dims_at, self.scan.volume.length_width)
-        most = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
-        if most * max(1, self.datatype.size) > 2**61:
-            raise Malformed("it claims a shape that no array can have")
+        check_shapes(dims, self.datatype.size)
         return dims
 
     @property

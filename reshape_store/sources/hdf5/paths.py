@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +13,7 @@ from reshape_store.columns.ranges import Indices
 from reshape_store.errors import Error, Unreadable
 from reshape_store.fs.places import Place
 from reshape_store.sources.batching import address_batches
+from reshape_store.sources.h5format.block import classes
 from reshape_store.sources.h5format.links import Links, Symbolic
 from reshape_store.sources.h5format.volume import Volume
 from reshape_store.sources.hdf5.objects import Scan, damage
@@ -33,19 +34,28 @@ class Target(NamedTuple):
 Outcome = Target | str | Unreadable
 
 
+def by_outcome(links: Indices, others: list[Outcome]) -> Iterator[tuple[Indices, Outcome | None]]:
+    """The places of resolved links, in classes. Those that stay in their file are one, with no outcome."""
+    for rows in classes(np.minimum(links, 0)):
+        yield rows, others[-1 - links[rows[0]]] if links[rows[0]] < 0 else None
+
+
 class Unreachable(Exception):
     """Says why, as the end of a sentence about a file or a link."""
 
 
-def beside(folder: Path, origin: Path, name: str) -> Path:
-    """The file that `origin` names, which must lie in `folder`, the source's own."""
+def beside(folders: Iterable[Path], origin: Path, name: str) -> Path:
+    """The file that `origin` names, which must lie in one of `folders`, the source's own."""
     if isinstance(origin, Place):
         raise Unreadable(f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk")
-    path = origin.parent / name
-    if Path(name).is_absolute() and not os.path.lexists(path):
-        path = origin.parent / path.name  # As HDF5 does, for files that were moved together.
-    path = Path(os.path.realpath(path))
-    if not path.is_relative_to(folder):
+    # The search is that of HDF5, which must find the same sources for a virtual dataset.
+    if Path(name).is_absolute() and not os.path.lexists(name):
+        name = Path(name).name  # The files were moved together.
+    places = [origin.parent / name]
+    if origin.is_symlink():
+        places += [Path(name), origin.resolve().parent / name]
+    path = Path(os.path.realpath(next(filter(os.path.lexists, places), places[0])))
+    if not any(map(path.is_relative_to, folders)):
         raise Unreachable("lies outside the source's folder, so it is not read")
     if not os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
         raise Unreachable("is missing")

@@ -2,18 +2,23 @@
 
 import dataclasses
 import os
+import resource
 import threading
 from pathlib import Path
+
+import numpy as np
 
 from reshape_store.errors import Error, Unreadable
 from reshape_store.fs.files import File
 from reshape_store.sources.batching import Trail
+from reshape_store.sources.h5format.messages import Messages
 from reshape_store.sources.h5format.volume import Volume, find_superblock
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import open_object
 from reshape_store.sources.hdf5.jld import JldDecoder
 from reshape_store.sources.hdf5.library import USES
 from reshape_store.sources.hdf5.matlab import MatlabDecoder
+from reshape_store.sources.hdf5.objects import damage
 from reshape_store.sources.hdf5.paths import Unreachable, beside
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
@@ -26,6 +31,9 @@ _DECODERS: dict[bytes, type[Decoder]] = {
 }
 # These mark anndata and NWB. Their data is flat, and their labels must be variable-length strings.
 _FLAT_FORMATS = {"encoding-type", "nwb_version"}
+_CACHE_IMAGE = 24  # The kind of message that says where one lies.
+# Left for the store, and for the library, which takes a file that it cannot open for a missing one.
+_SPARE_DESCRIPTORS = 100
 
 
 class Hdf5Source:
@@ -33,6 +41,8 @@ class Hdf5Source:
         reading.counts[USES] += 0
         self._decoder = Files(file.path, reading).add(file, start, base)
         self.format = self._decoder.format
+        if self.format == Decoder.format and any(start[:base]):
+            self._decoder.warn(f"its user block, the first {base:,} bytes, is not HDF5 and is left out")
 
     def root(self) -> Members:
         volume = self._decoder.volume
@@ -51,23 +61,27 @@ class Files:
     """Each file is opened once, however many links lead to it."""
 
     def __init__(self, source: Path, reading: Reading) -> None:
-        self._folder = Path(os.path.realpath(source.parent))
+        self._folders = Path(os.path.realpath(source.parent)), Path(os.path.realpath(source)).parent
         self._reading = reading
         self._decoders: dict[Path, Decoder] = {}
-        self._data: dict[Path, File] = {}
+        self._files: dict[Path, File] = {}
+        self._end = 0  # Of the files so far, if they lay end to end.
         self._lock = threading.Lock()
 
     def add(self, file: File, start: bytes, base: int) -> Decoder:
         kind = next(each for signature, each in _DECODERS.items() if start.startswith(signature))
-        decoder = kind(Volume(file, base, self._reading), self, len(self._decoders))
+        volume = Volume(file, base, self._reading)
+        _refuse_cache_image(volume)
+        decoder = kind(volume, self, self._end)
+        self._end += file.size
         self._decoders[Path(os.path.realpath(file.path))] = decoder
         return decoder
 
     def linked(self, origin: Decoder, name: str) -> Decoder:
-        path = beside(self._folder, origin.volume.file.path, name)
+        path = beside(self._folders, origin.volume.file.path, name)
         with self._lock:
             if path not in self._decoders:
-                file = self._reading.open(path)
+                file = self._open(path)
                 if (base := find_superblock(file, start := file.read(0, 1024))) is None:
                     raise Unreachable("is not an HDF5 file")
                 self.add(file, start, base)
@@ -75,10 +89,36 @@ class Files:
 
     def data(self, origin: Decoder, name: str) -> File:
         try:
-            path = beside(self._folder, origin.volume.file.path, name)
+            path = beside(self._folders, origin.volume.file.path, name)
         except Unreachable as cause:
             raise Unreadable(f"its data is in the external file {name!r}, which {cause}") from None
         with self._lock:
-            if path not in self._data:
-                self._data[path] = self._reading.open(path)
-            return self._data[path]
+            return self._open(path)
+
+    def _open(self, path: Path) -> File:
+        if path not in self._files:
+            file, most = self._reading.open(path), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            # A file gets the lowest descriptor that is free, so this one tells how many are in use.
+            if 0 <= most < file.descriptor + _SPARE_DESCRIPTORS:
+                file.close()
+                raise Unreadable(
+                    f"it leads to more files than the {most:,} that may be open at once; raise `ulimit -n`"
+                )
+            self._files[path] = file
+        return self._files[path]
+
+
+def _refuse_cache_image(volume: Volume) -> None:
+    """The newest metadata is then in the image, and what lies at its own address may be outdated."""
+    if volume.extension == -1:
+        return
+    try:
+        with damage():
+            found = Messages(volume, np.array([volume.extension])).all(_CACHE_IMAGE)
+    except Unreadable as error:
+        raise Error(f"{volume.file.path}: its HDF5 header cannot be read: {error.args[0]}") from None
+    if len(found):
+        raise Error(
+            f"{volume.file.path}: its metadata is in a cache image, which is not read; "
+            "`h5clear --image` puts it back in place"
+        )

@@ -88,7 +88,7 @@ def unwritten(objects: Objects) -> Ranged:
     return Ranged(objects, lambda row, start, stop: np.tile(fills[row], (stop - start) // len(fills[row])))
 
 
-def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
+def external(objects: Objects, open_file: Callable[[str], File], warn: Callable[[str], None]) -> Ranged:
     """Data in parts of other files. As in HDF5, what lies past the end of one is zeros."""
     volume, listed = objects.scan.volume, []
     for message, size in zip(objects.messages(Kind.EXTERNAL), objects.counts * objects.datatype.size):
@@ -100,8 +100,12 @@ def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
         if places.total < size:
             raise Unreadable("its external files hold less than its shape says")
         block, at, _ = local_heaps(volume, np.array([heap]))
-        used = names[: places.cut(0, size)[0].stop]
-        listed.append((list(map(open_file, terminated(block, at + used))), places))
+        which, used = places.cut(0, size)
+        files = list(map(open_file, terminated(block, at + names[: which.stop])))
+        for file, stop in zip(files[which], used.stops):
+            if file.size < stop:
+                warn(f"its external file {file.path.name!r} ends early, and zeros stand for the rest")
+        listed.append((files, places))
 
     def read(row: int, start: int, stop: int) -> Bytes:
         (files, places), data = listed[row], np.zeros(stop - start, np.uint8)

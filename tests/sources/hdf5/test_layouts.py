@@ -256,6 +256,17 @@ def test_other_filters_go_through_h5py_and_are_counted(path, packing):
     assert assert_agrees(path)[1]["h5py_fallbacks"] == 1
 
 
+@pytest.mark.parametrize(
+    "packing", [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(64, "none"), hdf5plugin.Blosc()], ids=str
+)
+def test_pointers_behind_filters_that_set_their_own_options(path, packing):
+    with h5py.File(path, "w") as file:
+        file["a"], file["b"] = [1], [2, 3]
+        refs = [file[name].ref for name in "abb"] * 100
+        file.create_dataset("refs", data=refs, dtype=h5py.ref_dtype, chunks=(256,), **packing)
+    assert_agrees(path)
+
+
 def test_compressed_pointers(path):
     with h5py.File(path, "w") as file:
         file["a"] = [1, 2]
@@ -310,6 +321,47 @@ def test_unusual_types(path):
         "nothing": None,
         "unwritten": [[9, 9], [9, 9]],
     }
+
+
+def test_floats_with_fewer_digits_stay_numbers(path):
+    double, single = h5py.h5t.IEEE_F64LE.copy(), h5py.h5t.IEEE_F32BE.copy()
+    double.set_fields(63, 52, 11, 32, 20), double.set_offset(32), double.set_precision(32), double.set_size(8)
+    single.set_fields(26, 20, 6, 7, 13), single.set_offset(7), single.set_precision(20), single.set_size(4)
+    single.set_ebias(31)
+    with h5py.File(path, "w") as file:
+        for name, kind in ((b"double", double), (b"single", single)):
+            options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            options.set_chunk((4,)), options.set_filter(h5py.h5z.FILTER_NBIT)
+            dataset = h5py.h5d.create(file.id, name, kind, h5py.h5s.create_simple((6,)), options)
+            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([-1.5, 0, 1e-10, 1e-310, 1e308, -np.inf]))
+    store = assert_agrees(path)[0]
+    assert (store["double"].dtype, store["single"].dtype) == ("f8", "f4")
+
+
+def test_long_labels_of_an_enum_are_kept_wherever_it_is(path):
+    labels = {f"label{at:02}": at for at in range(60)}
+    kind = h5py.enum_dtype(labels, "u1")
+    with h5py.File(path, "w") as file:
+        file["array"], file["table"] = np.zeros(2, kind), np.zeros(2, [("kind", kind), ("x", "i1")])
+    store = assert_agrees(path)[0]
+    assert store["array"].attrs == {"enum": labels}
+    assert all(f"{name}={value}" in store["table"]["kind"].source_type for name, value in labels.items())
+
+
+@pytest.mark.parametrize("padding", ["NULLTERM", "NULLPAD", "SPACEPAD"])
+def test_fixed_strings_lose_only_their_padding(path, padding):
+    kind = h5py.h5t.C_S1.copy()
+    kind.set_size(4), kind.set_strpad(getattr(h5py.h5t, f"STR_{padding}"))
+    words = np.array([b"abcd", b"a\0b", b"a   ", b"", b"    ", b"\0abc", "é".encode()])
+    with h5py.File(path, "w") as file:
+        dataset = h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple(words.shape))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, words, kind)
+    assert_agrees(path)
+    if padding == "NULLTERM":
+        # PyTables writes its strings so, and reads them back whole.
+        with h5py.File(path, "r+") as file:
+            file.attrs["PYTABLES_FORMAT_VERSION"] = np.bytes_("2.1")
+        assert list(rs.load(path)["x"]) == [each.decode() for each in words]
 
 
 def test_h5py_is_not_imported_unless_it_is_needed(path):

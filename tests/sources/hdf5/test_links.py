@@ -1,8 +1,10 @@
 """Attributes, links, data in other files, locks and damage."""
 
+import ctypes
 import fcntl
 import json
 import os
+import resource
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
+from reshape_store.sources.h5format.volume import lookup3
 from tests.sources.hdf5.oracle import assert_agrees, assert_same, attributes, converted
 from tests.support import run
 
@@ -57,6 +60,49 @@ def test_links_are_followed_or_listed(path, libver):
     store, summary = assert_agrees(path)
     assert summary["described"] == ["dangling", "lost", "self", "up/root"]
     assert store["dangling"] == "a link to /nowhere, which is missing"
+    with pytest.warns(UserWarning, match="links lead to nothing"):
+        rs.load(path)
+    assert not converted(path, select="g")[1]["warnings"]
+
+
+def test_samples_keep_the_attributes_of_what_they_link_to(path):
+    with h5py.File(path, "w") as file, h5py.File(path.with_name("other.h5"), "w") as other:
+        for at in range(12):
+            other.create_dataset(f"g{at}/x", data=[at]).attrs["gain"] = at
+            file[f"runs/r{at}/raw"] = h5py.ExternalLink("other.h5", f"g{at}")
+            file[f"runs/r{at}/y"] = at
+            file[f"runs/r{at}/y"].attrs["s"], file[f"runs/r{at}"].attrs["y/s"] = "inner", "outer"
+    attrs = assert_agrees(path)[0]["runs"].rows.attrs
+    assert attrs == {"raw/x/gain": list(range(12)), "y/s": "inner", "./y/s": "outer"}
+
+
+def test_a_symbolic_link_to_a_source_finds_the_files_beside_it(path, monkeypatch):
+    with h5py.File(path.with_name("part.h5"), "w") as file:
+        file["x"] = [1, 2]
+    with h5py.File(path, "w") as file:
+        file["link"], layout = h5py.ExternalLink("part.h5", "x"), h5py.VirtualLayout((2,), "i8")
+        layout[:] = h5py.VirtualSource("part.h5", "x", (2,))
+        file.create_virtual_dataset("virtual", layout)
+    for name in ("work", "current"):
+        path.parent.with_name(name).mkdir()
+    alias = path.parent.with_name("work") / "alias.h5"
+    alias.symlink_to(path)
+    monkeypatch.chdir(path.parent.with_name("current"))
+    assert rs.to_python(rs.load(alias)) == {"link": [1, 2], "virtual": [1, 2]}
+    # The library would take this one first.
+    h5py.File("part.h5", "w").close()
+    with pytest.raises(rs.Error, match="outside the source's folder"):
+        rs.load(alias, select="virtual")
+
+
+def test_more_files_than_may_be_open_are_refused(path):
+    with h5py.File(path, "w") as file:
+        for at in range(150):
+            path.with_name(f"{at}.bin").write_bytes(b"x")
+            file.create_dataset(f"s{at}", (1,), "u1", external=[(f"{at}.bin", 0, 1)])
+    result = run("convert", path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (150, 150)))
+    assert result.returncode == 1
+    assert "more files than the 150 that may be open at once; raise `ulimit -n`" in result.stderr
 
 
 def test_links_that_lead_to_and_fro_end(path):
@@ -114,6 +160,55 @@ def test_external_and_virtual_data_in_the_folder(path):
         rs.load(path)
 
 
+@pytest.mark.parametrize("part", [slice(0, 4), slice(1, 5, 1), ...])
+def test_a_virtual_dataset_does_not_read_past_its_source(path, part):
+    with h5py.File(path, "w") as file:
+        file["x"], file["next"], layout = [1, 2], [3, 4, 5], h5py.VirtualLayout((4,), "i8")
+        source = h5py.VirtualSource(".", "x", (4,) if part is ... else (5,))
+        layout[:] = source if part is ... else source[part]
+        file.create_virtual_dataset("virtual", layout)
+    with pytest.raises(rs.Error, match=r"virtual: .*(has the shape \(2,\)|insufficient elements)"):
+        rs.load(path)
+
+
+def test_a_virtual_dataset_may_follow_a_source_that_has_not_grown(path):
+    with h5py.File(path, "w") as file:
+        layout = h5py.VirtualLayout((2,), "i8", maxshape=(None,))
+        source = h5py.VirtualSource(file.create_dataset("x", data=[1, 2], maxshape=(None,)))
+        layout[: h5py.h5s.UNLIMITED] = source[: h5py.h5s.UNLIMITED]
+        file.create_virtual_dataset("virtual", layout)
+    assert_agrees(path)
+
+
+def test_external_data_that_ends_early_gets_a_warning(path):
+    path.with_name("raw.bin").write_bytes(b"\1\2")
+    with h5py.File(path, "w") as file:
+        file.create_dataset("raw", (3,), "u1", external=[("raw.bin", 0, 3)])
+    with pytest.warns(UserWarning, match="'raw.bin' ends early"):
+        assert rs.to_python(rs.load(path)) == {"raw": [1, 2, 0]}
+
+
+def test_a_user_block_that_is_left_out_gets_a_warning(path):
+    h5py.File(path, "w", userblock_size=512).close()
+    assert not converted(path)[1]["warnings"]
+    path.write_bytes(b"<notes/>" + path.read_bytes()[8:])
+    assert "its user block, the first 512 bytes" in converted(path)[1]["warnings"][0]
+
+
+def test_metadata_that_a_cache_image_outdates_is_not_read(path):
+    with h5py.File(path, "w", libver="latest") as file:
+        file["old"] = 1
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_LATEST, h5py.h5f.LIBVER_LATEST)
+    # h5py has no call for this. The fields are a version, "make an image", and an age limit of none.
+    config = (ctypes.c_int * 3)(1, 1, -1)
+    ctypes.CDLL(h5py.h5p.__file__).H5Pset_mdc_image_config(ctypes.c_int64(access.id), config)
+    with h5py.File(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDWR, access)) as file:
+        file["new"] = 2
+    with pytest.raises(rs.Error, match="its metadata is in a cache image"):
+        rs.load(path)
+
+
 def test_a_missing_filter_is_named(path):
     with h5py.File(path, "w") as file:
         dataset = file.create_dataset("x", (4,), "u1", compression=40000, allow_unknown_filter=True)
@@ -159,6 +254,7 @@ def test_a_file_that_is_cut_short_says_so(path):
             rs.load(path)
 
 
+@pytest.mark.filterwarnings("ignore:.*links lead to nothing")
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 def test_damage_gives_an_error_and_no_traceback(path, libver):
     whole, random, refused = write_everything(path, libver), np.random.default_rng(0), 0
@@ -173,6 +269,43 @@ def test_damage_gives_an_error_and_no_traceback(path, libver):
             assert str(path) in str(error)
             refused += 1
     assert refused > 10
+
+
+def replace(path, old, new):
+    """Numbers of 8 bytes, in a file with no checksums."""
+    old, new, data = np.array(old, "<u8").tobytes(), np.array(new, "<u8").tobytes(), path.read_bytes()
+    assert old in data
+    path.write_bytes(data.replace(old, new))
+
+
+def test_two_chunks_in_one_place_are_refused(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=np.ones(2000, "u1"), chunks=(1000,))
+    replace(path, [1000, 1000, 0], [1000, 0, 0])  # A chunk's size and corner.
+    with pytest.raises(rs.Error, match="x: two of its chunks are in one place"):
+        rs.load(path)
+
+
+@pytest.mark.parametrize("is_attribute", [False, True])
+def test_an_empty_array_cannot_claim_any_shape(path, is_attribute):
+    with h5py.File(path, "w") as file:
+        (file.attrs if is_attribute else file)["x"] = np.zeros((12345, 0))
+    replace(path, [12345], [2**56])
+    with pytest.raises(rs.Error, match=r"no array can have|expand past the limit"):
+        converted(path)
+
+
+def test_a_size_past_64_bits_is_damage(path):
+    with h5py.File(path, "w", libver="latest") as file:
+        for at in range(12):
+            file[f"s{at}"] = at
+    data = bytearray(path.read_bytes())
+    heap = data.index(b"FRHP")
+    data[heap + 119] = 0x80  # The top of the size of its first block.
+    data[heap + 142 : heap + 146] = lookup3(bytes(data[heap : heap + 142])).to_bytes(4, "little")
+    path.write_bytes(data)
+    with pytest.raises(rs.Error, match="points outside itself"):
+        rs.load(path)
 
 
 def test_one_damaged_sample_is_named_and_can_be_skipped(path):
