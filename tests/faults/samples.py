@@ -8,10 +8,23 @@ import h5py
 import numpy as np
 import scipy.sparse
 
+from tests.sources.hdf5.matfiles import Cell, Structs, mat_file
+
 
 @functools.cache
 def hdf5_files():
     return [_hdf5(version, part) for version in ("earliest", "latest") for part in range(3)]
+
+
+@functools.cache
+def nested_files():
+    """Groups as samples, and MAT files."""
+    sparse = scipy.sparse.eye_array(3, format="csc")
+    return [
+        *(_hdf5(version, 3) for version in ("earliest", "latest")),
+        mat_file(cell=Cell(["né", "", np.zeros((0, 2)), 1j, sparse]), sparse=sparse > 0, text="ab"),
+        mat_file(array=Structs([{"b": 1.0, "a": "x"}] * 2), cell=Cell([{"a": True}]), lone={"a": 2.0}),
+    ]
 
 
 def _hdf5(version, part):
@@ -34,7 +47,7 @@ def _hdf5(version, part):
                 [(1, (2, 3), "x")], [("a", "u1"), ("b", "f8", 2), ("c", h5py.string_dtype())]
             )
             file["flags"] = np.array([True, False])
-        else:
+        elif part == 2:
             grid = np.arange(60).reshape(6, 10)
             file.create_dataset(
                 "packed", data=grid, chunks=(4, 3), compression="gzip", shuffle=True, fletcher32=True
@@ -42,6 +55,15 @@ def _hdf5(version, part):
             file.create_dataset("growing", data=grid, chunks=(2, 5), maxshape=(None, 10))
             file.create_dataset("both", data=grid, chunks=(3, 5), maxshape=(None, None))
             file.create_dataset("unwritten", (7,), "f4", fillvalue=2)
+        else:
+            for n in range(8):
+                file[f"runs/r{n}/x"], file[f"runs/r{n}/same"] = np.longdouble(n), h5py.SoftLink("x")
+                file[f"runs/r{n}"].attrs["limits"] = np.zeros((2, n % 2))
+            file["kind"] = h5py.enum_dtype({"a": 0, "b": 1}, ">i2")
+            file.create_dataset("kinds", data=[0, 1], dtype=file["kind"])
+            file.create_dataset("blocks", (2,), np.dtype(("S2", (2, 3))))
+            file["raw"], file["nothing"] = np.void(b"abc"), h5py.Empty("f2")
+            file.attrs.update({f"a{n}": n for n in range(10)})
     return stream.getvalue()
 
 
