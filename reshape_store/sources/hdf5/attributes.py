@@ -74,7 +74,7 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
     def visit(decoder: "Decoder", addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
         wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
-        decoder.reading.spend(4 * OBJECT_COST * len(wanted), steps=1)
+        decoder.reading.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
         for start, stop in address_batches(addresses[wanted], decoder.reading) if len(wanted) else ():
             own = wanted[start:stop]
             classes, places, paths = decoder.scan(addresses[own]), rows[own].tolist(), prefixes[own].tolist()

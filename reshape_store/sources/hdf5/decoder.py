@@ -150,6 +150,7 @@ class Decoder:
 
     def abroad(self, trail: Trail, other: "Decoder") -> Trail:
         """The trail as another file sees it, in which the objects of this file lie outside its own."""
+        # Sharing is counted anew: it goes by address, and like files have their objects at like addresses.
         return Trail(trail.ancestors + (self._origin - other._origin), trail.allowance)
 
     def dead_links(self, description: str, count: int) -> Column:

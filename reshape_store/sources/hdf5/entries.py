@@ -13,7 +13,7 @@ from reshape_store.columns.ragged import Ragged, unstacked
 from reshape_store.columns.ranges import Bytes, Indices
 from reshape_store.columns.streams import as_stream, take_apart, transformed
 from reshape_store.errors import Unreadable
-from reshape_store.sources.batching import Allowance, Trail, address_batches
+from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.h5format.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE, enum_name, is_complex
@@ -30,7 +30,7 @@ _CHUNK_CACHE = 1 << 20
 
 def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
-    decoder.reading.spend(0, steps=1)
+    decoder.reading.spend(0, steps=1, sharing=trail.sharing)
     if len(trail.closes_cycle(addresses)):
         return trail.cycles(addresses)._with(source_shape=())
     with damage():
@@ -55,7 +55,7 @@ def plain(decoder: "Decoder", objects: Objects, trail: Trail) -> Entry:
 
 def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
     datatype, dims, contents = decoder.datatype(objects), objects.dims[0].tolist(), decoder.contents(objects)
-    items = decoder.items(objects, Trail(trail.ancestors, Allowance(0)), contents)
+    items = decoder.items(objects, trail.lazily(), contents)
     if datatype.family == "array":
         items = transformed(items, lambda part: part._with(stacked=()) if isinstance(part, Dense) else part)
     if datatype.family == "compound" and len(datatype.members) > 1 and not is_complex(datatype):

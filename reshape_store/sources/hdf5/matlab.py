@@ -17,7 +17,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse, check_offsets
 from reshape_store.columns.streams import Part, mixed, sliced, take_apart, transformed
 from reshape_store.errors import Unreadable
-from reshape_store.sources.batching import Allowance, Trail
+from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5format.block import classes, numbered
 from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE
@@ -48,7 +48,7 @@ class MatlabDecoder(Decoder):
         if objects.what == "group":
             return self._group(objects, trail)
         if name not in _NUMBERS or objects.marks.get(_EMPTY) or objects.rank < 1:
-            return entries.only_row(self.rows(objects, Trail(trail.ancestors, Allowance(0))))
+            return entries.only_row(self.rows(objects, trail.lazily()))
         value = _numbers(objects, entries.array(self, objects, trail))._with(source_type=_type(objects))
         return collect(value)._with(source_shape=()) if value.source_shape == (1, 1) else value
 
