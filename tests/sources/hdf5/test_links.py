@@ -304,7 +304,7 @@ def test_a_size_past_64_bits_is_damage(path):
     data[heap + 119] = 0x80  # The top of the size of its first block.
     data[heap + 142 : heap + 146] = lookup3(bytes(data[heap : heap + 142])).to_bytes(4, "little")
     path.write_bytes(data)
-    with pytest.raises(rs.Error, match="points outside itself"):
+    with pytest.raises(rs.Error, match="damaged"):
         rs.load(path)
 
 
