@@ -23,6 +23,9 @@ from reshape_store.sources.hdf5.paths import Target, by_outcome
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
 
+# The bytes of numbers that take as long to convert as one Python list does.
+_LIST_COST = 2048
+
 
 class _References(Text):
     def _decode(self, data: bytes) -> Reference:
@@ -51,8 +54,8 @@ def values(
         found = [None] * len(owners)
         if dims is not None and datatype.size:
             count = len(owners) * math.prod(dims)
-            if not count:  # Each of its empty rows becomes a list.
-                reading.spend(OBJECT_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
+            if not count:  # Its empty rows take no room in the file, but each becomes a list.
+                reading.spend(_LIST_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
             trail = Trail.start().repeat(count).anew(reading)
             column = collect(cells.column(datatype, raw.reshape(count, datatype.size), trail))
             found = to_attribute(column._with(source_shape=(len(owners), *dims)))

@@ -257,6 +257,9 @@ class Objects:
             return np.zeros((len(self), self.rank), np.int64)
         dims = self.scan.block.number(self._dims_at, self.scan.volume.length_width)
         check_shapes(dims, self.datatype.size)
+        # An old header has no checksum, and a chunked dataset that damage enlarged would only be filled up.
+        if (dims.view(np.uint64) > self.limits.view(np.uint64)).any():
+            raise Malformed("its shape is larger than its greatest shape, so the file is damaged")
         return dims
 
     @property

@@ -295,6 +295,14 @@ def test_an_empty_array_cannot_claim_any_shape(path, is_attribute):
         converted(path)
 
 
+def test_a_shape_past_its_own_limit_is_refused(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=np.ones(1234, "u1"), chunks=(1000,))
+    replace(path, [1234, 1234], [5330, 1234])
+    with pytest.raises(rs.Error, match="x: its shape is larger than its greatest"):
+        rs.load(path)
+
+
 def test_a_size_past_64_bits_is_damage(path):
     with h5py.File(path, "w", libver="latest") as file:
         for at in range(12):
