@@ -10,12 +10,11 @@ from reshape_store.api.orders import Order, is_compressed, manifest_of, snapshot
 from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
-from reshape_store.fs.files import File
+from reshape_store.fs.inputs import carry_inputs, inputs_are_unchanged
 from reshape_store.fs.places import Place
 from reshape_store.staging.area import on_disk, usage
 from reshape_store.staging.copies import Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
-from reshape_store.staging.inputs import carry_inputs, inputs_are_unchanged, record_inputs
 from reshape_store.staging.scratch import Unavailable
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
 from reshape_store.store.checking import find_damage
@@ -143,21 +142,14 @@ class Maker:
             from reshape_store.analysis.planning import as_json, plan_of
 
             space.claim(as_json(plan_of(self._source, options, reading))["bytes"])
-        others: dict[str, str] = {}
-
-        def note(file: File) -> None:
-            if not file.path.is_relative_to(self._source):
-                others.setdefault(str(file.path.absolute()), take_snapshot(file.path).version)
 
         def watch(done: int, total: int) -> None:
             space.watch()
             if self._listener.progress:
                 self._listener.progress(done, total)
 
-        reading.on_open = note
         for warning in convert_source(self._source, target, options, reading, progress=watch)["warnings"]:
             self._listener.warn(warning)
-        record_inputs(target, others)
         if not inputs_are_unchanged(target):
             raise Unavailable("a file that it links to changed while it was being read")
 

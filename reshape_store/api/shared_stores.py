@@ -14,9 +14,9 @@ from reshape_store.api.orders import cache_folder
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.claims import Busy
 from reshape_store.fs.identity import identify
+from reshape_store.fs.inputs import inputs_are_unchanged
 from reshape_store.fs.places import Place
 from reshape_store.fs.publish import publishing
-from reshape_store.staging.inputs import inputs_are_unchanged
 from reshape_store.staging.leases import UNSEEN_SECONDS
 from reshape_store.staging.snapshot import Snapshot, digest
 from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
@@ -69,7 +69,7 @@ class SharedStores:
                 yield manifest
 
     def _is_current(self, manifest: Manifest) -> bool:
-        if manifest.source_identity != identify(self._source):
+        if manifest.source_identity != identify(self._source) or not inputs_are_unchanged(manifest.folder):
             return False
         recorded = Path(manifest.root["source"]["path"])
         if manifest.folder.parent == cache_folder() and Path(os.path.realpath(recorded)) != self._real:

@@ -17,6 +17,7 @@ from reshape_store.conversion.transposing import transposing
 from reshape_store.conversion.walking import Walk, built
 from reshape_store.errors import Error, Refused, too_large
 from reshape_store.fs.identity import Identity, identify
+from reshape_store.fs.inputs import first_changed, inputs_are_unchanged, record_inputs
 from reshape_store.fs.limits import memory_left
 from reshape_store.fs.publish import publishing, recover
 from reshape_store.sources.opening import open_source
@@ -50,8 +51,8 @@ def opened(path: Path, reading: Reading, options: Options) -> Iterator[tuple[Sou
         yield transposing(source, options.transpose, path, reading), identity
     finally:
         reading.close()
-        if identify(path) != identity:
-            raise Error(f"{path}: it changed while it was being read; try again once it is finished")
+        if changed := path if identify(path) != identity else first_changed(reading.inputs):
+            raise Error(f"{changed}: it changed while it was being read; try again once it is finished")
 
 
 def load_source(path: Path, options: Options, reading: Reading) -> Record | Keyed:
@@ -87,12 +88,12 @@ def convert_source(
     same = _resuming_facts(identify(path), options, sizes)
     check_destination(path, destination, overwrite)
     destination = Path(os.path.realpath(destination))
-    walk = Walk(path, options)
+    walk, zstd = Walk(path, options), options.compress == "zstd"
     with (
         publishing(destination, replace=overwrite, resume=resume, is_resumable=has_journal) as folder,
-        cluster.sink(folder, options.compress == "zstd", sizes)
+        cluster.sink(folder, zstd, sizes)
         if cluster
-        else StoreSink(folder, options.compress == "zstd", sizes, Journal(folder, same)) as sink,
+        else StoreSink(folder, zstd, sizes, Journal(folder, same, reading.inputs)) as sink,
         opened(path, _spilling(reading, folder), options) as (source, identity),
     ):
         if progress:
@@ -107,6 +108,7 @@ def convert_source(
             "options": options.to_json(),
             "skipped": encode(walk.skipped),
         }
+        record_inputs(folder, reading.inputs)
         padding = summary.padding_notes(tree)
         try:
             nodes = write_store(tree, sink, facts)
@@ -146,6 +148,7 @@ def is_fresh(store: Path, source: Path, options: Options) -> bool:
         return False
     return (
         manifest.source_identity == identify(source)
+        and inputs_are_unchanged(manifest.folder)
         and Options.from_json(manifest.root["options"]).to_json() == options.to_json()
     )
 

@@ -12,6 +12,7 @@ from reshape_store import display
 from reshape_store.columns.ranges import Indices, Ranges
 from reshape_store.errors import Error, Refused
 from reshape_store.fs.files import File, open_file
+from reshape_store.fs.inputs import Input
 from reshape_store.fs.limits import cpus, memory_limit
 from reshape_store.sources.expansion import Expansion, Sharing
 
@@ -52,6 +53,8 @@ class Reading:
     # Other things worth counting, which the summary shows by these names.
     counts: Counter[str] = field(default_factory=Counter)
     files: list[File] = field(default_factory=list)
+    # The other files that the source led to, as they were before they were read.
+    inputs: set[Input] = field(default_factory=set)
     # What a source must do before its files are closed.
     closers: list[Callable[[], object]] = field(default_factory=list)
     # What was read of the source other than through `files`.

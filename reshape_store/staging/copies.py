@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
+from reshape_store.fs.inputs import inputs_are_unchanged
 from reshape_store.fs.places import Place
 from reshape_store.staging import leases
 from reshape_store.staging.area import Area, Entry, usage
-from reshape_store.staging.inputs import inputs_are_unchanged
 from reshape_store.staging.jobs import Census
 from reshape_store.staging.leases import Holder
 from reshape_store.staging.scratch import Unavailable, candidates, check

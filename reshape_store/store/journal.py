@@ -15,6 +15,7 @@ from typing import Any
 
 import google_crc32c
 
+from reshape_store.fs.inputs import Input, decode_inputs, encode_inputs, first_changed
 from reshape_store.fs.publish import Unusable, sync
 from reshape_store.store.manifest import Json
 
@@ -23,6 +24,7 @@ STATE_VERSION = 1
 
 _FOLDER = "__journal"
 _FACTS = "facts.json"
+_INPUTS = "inputs.json"
 _OUR_MODULES = ("reshape_store.columns.", "reshape_store.store.")
 _NUMPY = {
     ("numpy", "dtype"),
@@ -37,8 +39,12 @@ def has_journal(folder: Path) -> bool:
 
 
 class Journal:
-    def __init__(self, folder: Path, facts: Json) -> None:
-        """`facts` are what must be the same to go on: each has the words for a difference as its key."""
+    def __init__(self, folder: Path, facts: Json, inputs: set[Input]) -> None:
+        """`facts` are what must be the same to go on: each has the words for a difference as its key.
+
+        So must `inputs`, which grow as the source is read. They get those of the earlier run.
+        """
+        self._inputs = inputs
         self._folder = folder / _FOLDER
         self._facts = json.dumps(facts)
         self._thread = ThreadPoolExecutor(1, "reshape-store-journal")
@@ -46,11 +52,15 @@ class Journal:
         self.is_resumed = has_journal(folder)
         if self.is_resumed:
             earlier = json.loads((self._folder / _FACTS).read_bytes())
-            for difference, fact in json.loads(self._facts).items():
-                if earlier.get(difference) != fact:
-                    raise Unusable(
-                        f"{folder.parent}: cannot resume: {difference}; without --resume it starts afresh"
-                    )
+            differences = [key for key, fact in json.loads(self._facts).items() if earlier.get(key) != fact]
+            if (self._folder / _INPUTS).exists():
+                inputs |= decode_inputs((self._folder / _INPUTS).read_bytes())
+            if changed := first_changed(inputs):
+                differences.append(f"{changed} has changed since the run that was cut off")
+            if differences:
+                raise Unusable(
+                    f"{folder.parent}: cannot resume: {differences[0]}; without --resume it starts afresh"
+                )
 
     @property
     def is_busy(self) -> bool:
@@ -92,6 +102,8 @@ class Journal:
         self._folder.mkdir(exist_ok=True)
         for path in {*data, *(each.parent for each in data)}:
             sync(path)
+        if inputs := self._inputs.copy():
+            self._put(_INPUTS, encode_inputs(inputs))
         self._put(name, google_crc32c.value(state).to_bytes(4, "little") + state)
         if not (self._folder / _FACTS).exists():
             self._put(_FACTS, self._facts.encode())

@@ -128,8 +128,8 @@ def jld2(rng, folder):
     try_source(data, rng, folder)
 
 
-def hdf5(rng, folder):
-    data = bytearray(rng.choice(samples.hdf5_files()))
+def hdf5(rng, folder, files=samples.hdf5_files):
+    data = bytearray(rng.choice(files()))
     mutate_hdf5(data, rng, 0)
     try_source(data, rng, folder)
 
@@ -220,7 +220,14 @@ def metadata(rng, folder):
     show(rs.load(store))
 
 
-TARGETS = {"jld2": jld2, "hdf5": hdf5, "pickles": pickles, "libsvm": libsvm, "metadata": metadata}
+TARGETS = {
+    "jld2": jld2,
+    "hdf5": hdf5,
+    "nested": functools.partial(hdf5, files=samples.nested_files),
+    "pickles": pickles,
+    "libsvm": libsvm,
+    "metadata": metadata,
+}
 
 
 def run_case(target, seed, folder):

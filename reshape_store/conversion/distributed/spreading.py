@@ -196,6 +196,7 @@ class _Spreading:
         self._walk._matched |= report.matched
         self._reading.counts.update(report.counts)
         self._reading.notes += report.notes
+        self._reading.inputs |= report.inputs
         self._reading.other_read += report.bytes_read
         for piece in report.pieces:
             variable = self._variables[piece.span.variable]

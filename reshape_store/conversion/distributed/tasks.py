@@ -24,6 +24,7 @@ from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import opened
 from reshape_store.errors import Error, Refused
 from reshape_store.fs.identity import Identity
+from reshape_store.fs.inputs import Input
 from reshape_store.fs.publish import sync
 from reshape_store.sources.reading import Reading
 from reshape_store.store.geometry import Geometry
@@ -67,6 +68,7 @@ class Report:
     pieces: list[Piece] = field(default_factory=list)
     matched: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    inputs: set[Input] = field(default_factory=set)
     bytes_read: int = 0
     # What building added to the reading's tallies. Opening is left out, since every task repeats it.
     counts: Counter[str] = field(default_factory=Counter)
@@ -126,6 +128,7 @@ def build_spans(run: Run, spans: list[Span], most: float) -> Report:
             if (most := most - piece.size) <= 0:
                 break
         report.matched, report.notes, report.bytes_read = follower.matched, reading.notes, reading.bytes_read
+        report.inputs = reading.inputs
     return report
 
 

@@ -45,7 +45,7 @@ class Unreachable(Exception):
 
 
 def beside(folders: Iterable[Path], origin: Path, name: str) -> Path:
-    """The file that `origin` names, which must lie in one of `folders`, the source's own."""
+    """Where the file that `origin` names would be. That must lie in one of `folders`, the source's own."""
     if isinstance(origin, Place):
         raise Unreadable(f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk")
     # The search is that of HDF5, which must find the same sources for a virtual dataset.
@@ -57,8 +57,6 @@ def beside(folders: Iterable[Path], origin: Path, name: str) -> Path:
     path = Path(os.path.realpath(next(filter(os.path.lexists, places), places[0])))
     if not any(map(path.is_relative_to, folders)):
         raise Unreachable("lies outside the source's folder, so it is not read")
-    if not os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
-        raise Unreachable("is missing")
     return path
 
 

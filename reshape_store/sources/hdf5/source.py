@@ -10,6 +10,7 @@ import numpy as np
 
 from reshape_store.errors import Error, Unreadable
 from reshape_store.fs.files import File
+from reshape_store.fs.inputs import Input, input_at
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5format.messages import Messages
 from reshape_store.sources.h5format.volume import Volume, find_superblock
@@ -65,6 +66,7 @@ class Files:
         self._reading = reading
         self._decoders: dict[Path, Decoder] = {}
         self._files: dict[Path, File] = {}
+        self._inputs: dict[Path, Input] = {}
         self._end = 0  # Of the files so far, if they lay end to end.
         self._lock = threading.Lock()
 
@@ -78,7 +80,7 @@ class Files:
         return decoder
 
     def linked(self, origin: Decoder, name: str) -> Decoder:
-        path = beside(self._folders, origin.volume.file.path, name)
+        path = self._find(origin, name)
         with self._lock:
             if path not in self._decoders:
                 file = self._open(path)
@@ -89,11 +91,23 @@ class Files:
 
     def data(self, origin: Decoder, name: str) -> File:
         try:
-            path = beside(self._folders, origin.volume.file.path, name)
+            path = self._find(origin, name)
         except Unreachable as cause:
             raise Unreadable(f"its data is in the external file {name!r}, which {cause}") from None
         with self._lock:
             return self._open(path)
+
+    def _find(self, origin: Decoder, name: str) -> Path:
+        path = beside(self._folders, origin.volume.file.path, name)
+        with self._lock:
+            if path in self._decoders:
+                return path
+            if path not in self._inputs:
+                self._inputs[path] = input_at(path)
+                self._reading.inputs.add(self._inputs[path])
+        if not os.path.isfile(path):  # noqa: PTH113  Path's own raises for a name that is too long.
+            raise Unreachable("is missing")
+        return path
 
     def _open(self, path: Path) -> File:
         if path not in self._files:
