@@ -15,6 +15,7 @@ from reshape_store.columns.arrays import Array, LazyArray, Reader, Shape, as_byt
 from reshape_store.columns.column import Column
 from reshape_store.columns.ranges import Bytes
 from reshape_store.columns.streams import Stream
+from reshape_store.display import size
 from reshape_store.errors import Refused
 
 T = TypeVar("T")
@@ -104,17 +105,23 @@ class MemoryBuffer:
         """The new bytes, for the caller to fill and let go of."""
         self._take(count)
         start, self._used = self._used, self._used + count
+        try:
+            self._make_room(start)
+        except OSError as error:
+            raise Refused(f"holding {size(self._used)} of it fails: {error.strerror}") from None
+        return np.frombuffer(self._memory, np.uint8, count, start)
+
+    def _make_room(self, start: int) -> None:
         if isinstance(self._memory, mmap.mmap):
             if self._used > len(self._memory):
                 self._memory.resize(self._room())
         elif self._used < self._LARGE or sys.platform != "linux":
-            self._memory += bytes(count)
+            self._memory += bytes(self._used - start)
         else:
             small, self._memory = self._memory, mmap.mmap(-1, self._room(), mmap.MAP_PRIVATE)
             with contextlib.suppress(OSError):  # Not every kernel has huge pages.
                 self._memory.madvise(mmap.MADV_HUGEPAGE)
             self._memory[:start] = small
-        return np.frombuffer(self._memory, np.uint8, count, start)
 
     def _room(self) -> int:
         # Whole huge pages, so that they survive a move.

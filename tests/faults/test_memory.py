@@ -9,6 +9,7 @@ import pytest
 
 import reshape_store as rs
 from benchmarks.jld2_writer import row_values, write_rows
+from reshape_store.columns.sinks import MemorySink
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import convert_source
 from reshape_store.fs import limits
@@ -74,6 +75,11 @@ def test_a_conversion_runs_under_a_limit_on_address_space(tmp_path):
     source = write_rows(tmp_path / "in.jld2", 100 + np.arange(100_000) % 7)
     done = run("convert", source, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (600 << 20,) * 2))
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_memory_that_the_system_refuses_is_an_error():
+    with pytest.raises(rs.Error, match=r"holding .* of it fails"):
+        MemorySink().buffer(np.dtype("u1")).grow(1 << 60)
 
 
 @pytest.mark.parametrize(
