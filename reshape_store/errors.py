@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from reshape_store.display import printable, size
 
+CHANGED = "it changed while it was being read; try again once it is finished"
+
 
 class Error(Exception):
     """Anything that reshape-store refuses or cannot do. The message names the file and the cause."""

@@ -63,7 +63,8 @@ end
 
 function is_fresh(store::Store, source::String)
     recorded, status = store.root["source"], stat(source)
-    recorded === nothing && return false
+    # Only the command checks the other files that a source leads to.
+    (recorded === nothing || haskey(store.root, "inputs")) && return false
     was, seconds = recorded["path"]::String, decode_number(Int128, recorded["mtime_ns"]) / 1e9
     # A store beside its source may have moved with it. One in a cache may be of another file of that name.
     is_beside = splitext(store.folder)[1] == splitext(source)[1]

@@ -38,6 +38,10 @@ end
     @test readdir(dirname(source)) == [basename(source)]
 end
 
+@testset "a store is not used once a linked file has changed" begin
+    @test as_job(() -> load(joinpath(FOLDER, "linking.h5"), "x")) == [2]
+end
+
 @testset "a fresh store beside the source needs no command" begin
     source = source_named("data.jld2")
     @test occursin("not on the PATH", without_command(() -> refusal(() -> load(source, "x"))))

@@ -43,7 +43,9 @@ class Order:
         # The path of a copy is to fit on one line.
         name = re.sub(r"[\x00-\x1f]", "_", (store_beside(named) if convert else named).name) or "data"
         chosen = tuple(sorted(set(select)))
-        self.recipe = Recipe(source.resolve(), self.snapshot.version, name, convert, chosen, self._make)
+        self.recipe = Recipe(
+            source.resolve(), self.snapshot.version, name, convert, chosen, self._make, _is_current
+        )
 
     def shared_store(self) -> Path | None:
         """What a job can read in place of a converted copy."""
@@ -55,6 +57,12 @@ class Order:
         from reshape_store.api.recipes import Maker
 
         Maker(self).make(target, space)
+
+
+def _is_current(store: Path) -> bool:
+    from reshape_store.store.manifest import has_current_inputs
+
+    return has_current_inputs(store)
 
 
 def snapshot_of(source: Path) -> Snapshot:

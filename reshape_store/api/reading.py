@@ -8,7 +8,6 @@ from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error
 from reshape_store.fs.identity import identify
-from reshape_store.fs.inputs import inputs_are_unchanged
 from reshape_store.fs.publish import recover
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import VERSION, Manifest, read_manifest
@@ -88,6 +87,6 @@ def _source_changed(manifest: Manifest) -> bool | None:
         if source is None:
             return None
         is_same = identify(as_path(source["path"])) == manifest.source_identity
-        return not (is_same and inputs_are_unchanged(manifest.folder))
+        return not (is_same and manifest.inputs_are_unchanged)
     except Error:
         return None

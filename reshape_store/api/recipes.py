@@ -10,7 +10,6 @@ from reshape_store.api.orders import Order, is_compressed, manifest_of, snapshot
 from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
-from reshape_store.fs.inputs import carry_inputs, inputs_are_unchanged
 from reshape_store.fs.places import Place
 from reshape_store.staging.area import on_disk, usage
 from reshape_store.staging.copies import Space, write_fault
@@ -105,7 +104,6 @@ class Maker:
                 return False
         if has_more or is_compressed(manifest):
             self._rewrite(manifest, target, space, self._select if has_more else ())
-            carry_inputs(manifest.folder, target)
         else:
             _copy(manifest.folder, take_snapshot(manifest.folder), target, space, self._listener.progress)
         if read_manifest(manifest.folder).root["checksum"] != manifest.root["checksum"]:
@@ -150,7 +148,7 @@ class Maker:
 
         for warning in convert_source(self._source, target, options, reading, progress=watch)["warnings"]:
             self._listener.warn(warning)
-        if not inputs_are_unchanged(target):
+        if not read_manifest(target).inputs_are_unchanged:
             raise Unavailable("a file that it links to changed while it was being read")
 
     def _require_unchanged(self) -> None:

@@ -14,12 +14,11 @@ from reshape_store.api.orders import cache_folder
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.claims import Busy
 from reshape_store.fs.identity import identify
-from reshape_store.fs.inputs import inputs_are_unchanged
 from reshape_store.fs.places import Place
 from reshape_store.fs.publish import publishing
 from reshape_store.staging.leases import UNSEEN_SECONDS
 from reshape_store.staging.snapshot import Snapshot, digest
-from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
+from reshape_store.store.manifest import METADATA, Manifest, has_current_inputs, is_store, read_manifest
 
 # Marks a store in the cache that a job was told to read in place.
 _LENT = ".lent"
@@ -49,14 +48,14 @@ class SharedStores:
             return None
         start, version = f"{self._real.stem[:40]}.{digest(str(self._real), select)}", self._snapshot.version
         # The version does not cover linked files, and a store that a job reads must not be replaced.
-        while _is_lent(folder := cache / f"{start}.{version}.zarr") and not inputs_are_unchanged(folder):
+        while _is_lent(folder := cache / f"{start}.{version}.zarr") and not has_current_inputs(folder):
             version = digest(version)
         return folder
 
     def fresh(self) -> Iterator[Manifest]:
         """The closest fit first."""
         for folder in dict.fromkeys(filter(None, (self.cached, self._whole))):
-            if (manifest := _manifest(folder)) and inputs_are_unchanged(folder):
+            if (manifest := _manifest(folder)) and manifest.inputs_are_unchanged:
                 yield manifest
         if isinstance(self._source, Place):
             return
@@ -69,7 +68,7 @@ class SharedStores:
                 yield manifest
 
     def _is_current(self, manifest: Manifest) -> bool:
-        if manifest.source_identity != identify(self._source) or not inputs_are_unchanged(manifest.folder):
+        if manifest.source_identity != identify(self._source) or not manifest.inputs_are_unchanged:
             return False
         recorded = Path(manifest.root["source"]["path"])
         if manifest.folder.parent == cache_folder() and Path(os.path.realpath(recorded)) != self._real:

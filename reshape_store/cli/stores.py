@@ -159,7 +159,7 @@ def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
 
 def _show_losses(result: dict[str, Any]) -> None:
     if described := result["described"]:
-        _echo(f"Functions, types or cycles are kept only as descriptions in these {len(described):,}:")
+        _echo(f"Functions, types, cycles or dead links are only described in these {len(described):,}:")
         for path in described[:_MOST_LISTED]:
             _echo(f"  {path}")
         if len(described) > _MOST_LISTED:

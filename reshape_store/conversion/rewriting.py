@@ -71,8 +71,7 @@ def rewrite_store(
     facts = {
         "source": manifest.root["source"] if is_described else None,
         "options": options.to_json(),
-        "skipped": manifest.root["skipped"],
-    }
+    } | {key: manifest.root[key] for key in ("skipped", "inputs") if key in manifest.root}
     sink = _CopyingSink(folder, options.compress == "zstd", manifest)
     with sink:
         claim(sum(sink.size_of(array) for _, array in lay_out(tree).values() if array is not None))

@@ -15,9 +15,9 @@ from reshape_store.columns.sinks import MemorySink
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.transposing import transposing
 from reshape_store.conversion.walking import Walk, built
-from reshape_store.errors import Error, Refused, too_large
+from reshape_store.errors import CHANGED, Error, Refused, too_large
 from reshape_store.fs.identity import Identity, identify
-from reshape_store.fs.inputs import first_changed, inputs_are_unchanged, record_inputs
+from reshape_store.fs.inputs import first_changed
 from reshape_store.fs.limits import memory_left
 from reshape_store.fs.publish import publishing, recover
 from reshape_store.sources.opening import open_source
@@ -52,7 +52,7 @@ def opened(path: Path, reading: Reading, options: Options) -> Iterator[tuple[Sou
     finally:
         reading.close()
         if changed := path if identify(path) != identity else first_changed(reading.inputs):
-            raise Error(f"{changed}: it changed while it was being read; try again once it is finished")
+            raise Error(f"{changed}: {CHANGED}")
 
 
 def load_source(path: Path, options: Options, reading: Reading) -> Record | Keyed:
@@ -107,8 +107,7 @@ def convert_source(
             "source": source_record(path, source.format, identity),
             "options": options.to_json(),
             "skipped": encode(walk.skipped),
-        }
-        record_inputs(folder, reading.inputs)
+        } | ({"inputs": sorted(reading.inputs)} if reading.inputs else {})
         padding = summary.padding_notes(tree)
         try:
             nodes = write_store(tree, sink, facts)
@@ -148,7 +147,7 @@ def is_fresh(store: Path, source: Path, options: Options) -> bool:
         return False
     return (
         manifest.source_identity == identify(source)
-        and inputs_are_unchanged(manifest.folder)
+        and manifest.inputs_are_unchanged
         and Options.from_json(manifest.root["options"]).to_json() == options.to_json()
     )
 

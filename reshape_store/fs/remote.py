@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from reshape_store.errors import Error, os_errors
+from reshape_store.errors import CHANGED, Error, os_errors
 from reshape_store.fs.ending import interruptible
 from reshape_store.fs.files import File
 from reshape_store.fs.identity import Identity
@@ -25,7 +25,6 @@ _MOST_AT_ONCE = 2 << 20
 _SECOND = 1_000_000_000
 _TIME_KEYS = ("LastModified", "last_modified", "mtime", "updated", "modify", "created")
 _TAG_KEYS = ("ETag", "etag", "generation")
-CHANGED = "it changed while it was being read; try again once it is finished"
 
 T = TypeVar("T")
 

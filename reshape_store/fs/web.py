@@ -15,7 +15,8 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 from fsspec.asyn import sync
 
-from reshape_store.fs.remote import CHANGED, Final
+from reshape_store.errors import CHANGED
+from reshape_store.fs.remote import Final
 from reshape_store.fs.urls import Url
 
 # A large download may take any time, but a silent server is given up on.

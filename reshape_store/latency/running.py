@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reshape_store.columns.ranges import Ranges
-from reshape_store.errors import Error
+from reshape_store.errors import CHANGED, Error
 from reshape_store.fs.identity import identify
 from reshape_store.fs.limits import memory_limit
 from reshape_store.latency import synthetic
@@ -96,7 +96,7 @@ def measure(
     deadline += space.elapsed  # Julia's time is extra.
     _Contest(space, found, most_bytes).run_rounds(deadline)
     if identity and identify(source) != identity:
-        raise Error(f"{source}: it changed while it was being read; try again once it is finished")
+        raise Error(f"{source}: {CHANGED}")
     return found
 
 

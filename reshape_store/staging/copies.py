@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
-from reshape_store.fs.inputs import inputs_are_unchanged
 from reshape_store.fs.places import Place
 from reshape_store.staging import leases
 from reshape_store.staging.area import Area, Entry, usage
@@ -61,6 +60,8 @@ class Recipe(NamedTuple):
     convert: bool
     select: tuple[str, ...]
     make: Callable[[Path, Space], None]
+    # Of a converted copy: whether the other files that the source led to are as they were.
+    is_current: Callable[[Path], bool]
 
     @property
     def key(self) -> str:
@@ -148,7 +149,7 @@ def _entry_for(area: Area, recipe: Recipe) -> tuple[Entry, bool]:
     """
     key = recipe.key
     while (entry := area.entry(key)).copy.exists():
-        if entry.is_whole() and (not recipe.convert or inputs_are_unchanged(entry.copy / recipe.name)):
+        if entry.is_whole() and (not recipe.convert or recipe.is_current(entry.copy / recipe.name)):
             return entry, True
         if not entry.live_leases(Census()):
             entry.remove()

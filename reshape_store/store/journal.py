@@ -15,7 +15,7 @@ from typing import Any
 
 import google_crc32c
 
-from reshape_store.fs.inputs import Input, decode_inputs, encode_inputs, first_changed
+from reshape_store.fs.inputs import Input, first_changed
 from reshape_store.fs.publish import Unusable, sync
 from reshape_store.store.manifest import Json
 
@@ -54,7 +54,7 @@ class Journal:
             earlier = json.loads((self._folder / _FACTS).read_bytes())
             differences = [key for key, fact in json.loads(self._facts).items() if earlier.get(key) != fact]
             if (self._folder / _INPUTS).exists():
-                inputs |= decode_inputs((self._folder / _INPUTS).read_bytes())
+                inputs |= {Input(*each) for each in json.loads((self._folder / _INPUTS).read_bytes())}
             if changed := first_changed(inputs):
                 differences.append(f"{changed} has changed since the run that was cut off")
             if differences:
@@ -103,7 +103,7 @@ class Journal:
         for path in {*data, *(each.parent for each in data)}:
             sync(path)
         if inputs := self._inputs.copy():
-            self._put(_INPUTS, encode_inputs(inputs))
+            self._put(_INPUTS, json.dumps(list(inputs)).encode())
         self._put(name, google_crc32c.value(state).to_bytes(4, "little") + state)
         if not (self._folder / _FACTS).exists():
             self._put(_FACTS, self._facts.encode())

@@ -14,6 +14,7 @@ import google_crc32c
 from reshape_store.errors import Error, Refused
 from reshape_store.fs.files import open_file
 from reshape_store.fs.identity import Identity, identify
+from reshape_store.fs.inputs import first_changed
 from reshape_store.fs.places import Missing, Place
 from reshape_store.fs.publish import recover
 from reshape_store.store.locating import METADATA as METADATA
@@ -57,6 +58,17 @@ class Manifest:
         """What the source was when it was converted. Data saved from memory has none."""
         source = self.root["source"]
         return source and Identity(source["size"], int(source["mtime_ns"].removeprefix("$int:")))
+
+    @property
+    def inputs_are_unchanged(self) -> bool:
+        return not first_changed(self.root.get("inputs", ()))
+
+
+def has_current_inputs(store: Path) -> bool:
+    try:
+        return read_manifest(store).inputs_are_unchanged
+    except Error:
+        return False
 
 
 def source_record(path: Path, format: str, identity: Identity) -> Json:

@@ -33,6 +33,7 @@ _ROOT = {
         "compress?": str,
         **dict.fromkeys(["select?", "exclude?", "transpose?"], (str,)),
     },
+    "inputs?": ([str, str],),
     "files": {"*": [_Count, _Count]},
     "skipped": ({"path": str, "cause": str},),
     "attributes_checksum": _Count,

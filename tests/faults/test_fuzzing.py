@@ -7,7 +7,15 @@ from tests.faults.fuzzing import TARGETS, run_case
 
 @pytest.mark.parametrize(
     ("target", "seed"),
-    [("hdf5", 68), ("hdf5", 5215), ("hdf5", 9490), ("hdf5", 24220), ("hdf5", 29889), ("metadata", 20384)],
+    [
+        ("hdf5", 68),
+        ("hdf5", 5215),
+        ("hdf5", 9490),
+        ("hdf5", 24220),
+        ("hdf5", 29889),
+        ("jld2", 24143),
+        ("metadata", 20384),
+    ],
 )
 def test_cases_that_once_ended_in_a_traceback(target, seed, tmp_path):
     assert run_case(target, seed, tmp_path) in ("read", "refused")

@@ -115,3 +115,8 @@ def write_foreign(folder):
         for i in range(10):
             file[f"runs/a{i}/x"], file[f"runs/b{i}/y"] = i, str(i)
     rs.convert(folder / "series.h5")
+    with h5py.File(folder / "linking.h5", "w") as file, h5py.File(folder / "linked.h5", "w") as linked:
+        file["x"], linked["x"] = h5py.ExternalLink("linked.h5", "x"), [1]
+    rs.convert(folder / "linking.h5")
+    with h5py.File(folder / "linked.h5", "r+") as linked:
+        linked["x"][0] = 2
