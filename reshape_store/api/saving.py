@@ -40,15 +40,15 @@ def save(
             "save takes a mapping with text keys, then a path, as in save({'rows': rows}, 'out.zarr')"
         )
     started, store, reading = time.perf_counter(), as_path(destination), Reading.within(None)
-    options = Options(layout, fill, compress=compress)
+    options, entries = Options(layout, fill, compress=compress), Entries(reading, from_file=False)
     check_destination(None, store, overwrite)
-    root = Entries(reading, from_file=False).members("group", list(variables), list(variables.values()), True)
     with (
         publishing(Path(os.path.realpath(store)), replace=overwrite) as folder,
         StoreSink(folder, compress == "zstd", Sizes()) as sink,
     ):
         reading.scratch, how = folder, Building(sink, layout, fill)
         try:
+            root = entries.members("group", list(variables), list(variables.values()), True)
             tree = Walk(store, options).tree(root, lambda _, entry: built(entry, how))
             nodes = write_store(tree, sink, {"source": None, "options": options.to_json(), "skipped": []})
         except Refused as error:
@@ -57,7 +57,7 @@ def save(
             if not isinstance(error.__cause__, Unreadable):
                 raise
             # The walk's advice names an option that `save` lacks.
-            raise Error(error.args[0].rpartition("; ")[0]) from error.__cause__
+            raise Error(error.args[0].partition("; --skip-unreadable")[0]) from error.__cause__
     return {
         "store": str(store),
         "seconds": round(time.perf_counter() - started, 3),

@@ -10,6 +10,7 @@ import scipy.sparse
 import zarr
 
 import reshape_store as rs
+from tests.integrations.helpers import library
 from tests.numpy_support import assert_identical, assert_same, objects
 from tests.support import ROOT, run
 
@@ -128,6 +129,58 @@ def test_series_and_frames_as_rows(tmp_path):
     }
 
 
+def test_an_index_is_kept_unless_it_only_counts_rows(tmp_path):
+    variables = {
+        "gap": pd.Series([5, 6], pd.array([0, None], "Int64")),
+        "levels": pd.MultiIndex.from_tuples([(1, "a")], names=["n", "s"]),
+    }
+    assert rs.to_python(saved(tmp_path, variables)) == {
+        "gap": {"index": [0, None], "values": [5, 6]},
+        "levels": {"n": [1], "s": ["a"]},
+    }
+
+
+def test_columns_with_arrows_types_keep_every_digit(tmp_path):
+    pa, big = library("pyarrow"), 2**53 + 1
+    rows = {"lists": [[big, None], None, []], "structs": [{"a": [big]}, {"a": [None]}, None]}
+    arrays = {
+        "times": pa.array([1001, None, 0], pa.time64("ns")),
+        "whole": pa.array([[1], None, [2, 3]], pa.list_(pa.float32())),
+    }
+    table = saved(tmp_path, {"x": pa.table(rows | arrays).to_pandas(types_mapper=pd.ArrowDtype)})["x"]
+    for name, expected in rows.items():
+        assert_same(table[name], expected)
+    assert rs.to_arrow(table["times"]) == arrays["times"]
+    assert_identical(table["whole"][2], np.array([2, 3], "f4"))
+
+
+def test_arrow_and_polars_are_not_cast_to_one_type_of_number(tmp_path):
+    pa, pl, columns = library("pyarrow"), library("polars"), {"id": [2**53 + 1, None], "x": [0.5, 1]}
+    for value in (
+        pa.table(columns),
+        pa.array(columns["id"]),
+        pl.DataFrame(columns),
+        pl.Series(columns["id"]),
+    ):
+        with pytest.raises(rs.Error, match=r"a: it holds a (pyarrow|polars)\..*; make it a pandas .* array$"):
+            rs.save({"a": value}, tmp_path / "out")
+
+
+def test_a_stores_variables_are_not_saved_as_their_inner_parts(tmp_path):
+    others = {
+        "rows": [[1], [2, 3]],
+        "set": {1},
+        "time": [datetime.time(1)],
+        "frame": pd.DataFrame({"a": [1]}),
+    }
+    rs.save(others | {"matrix": np.eye(2, dtype="f4")}, tmp_path / "first", layout="padded")
+    store = rs.open(tmp_path / "first")
+    assert_identical(saved(tmp_path, {"a": store["matrix"]})["a"], np.eye(2, dtype="f4"))
+    for name in others:
+        with pytest.raises(rs.Error, match=r"variable of a store; pass rs\.to_python of it$"):
+            rs.save({"a": store[name]}, tmp_path / "second")
+
+
 def in_itself():
     (rows := []).extend([rows, rows])
     return rows
@@ -145,6 +198,13 @@ def in_itself():
         ({"a": pd.DataFrame([[1, 2]], columns=[1, "1"])}, "2 columns or index levels named '1'"),
         ({"a": in_itself()}, "a: it holds itself"),
         ({"a": ["\ud800"]}, "UTF-8 cannot express"),
+        ({"\ud800": 1}, "out: it has a name with a code point that UTF-8 cannot express$"),
+        ({"a": {"\ud800": 1}}, "a: it has a name with"),
+        ({"a": {f"\ud800{at}": at for at in range(9)}}, "a: it has a name with"),
+        ({"a": [{"\ud800": 1}]}, "a: it has a name with"),
+        ({"a": np.zeros(1, [("\ud800", "i4")])}, "a: it has a name with"),
+        ({"a": np.zeros(1, [("\ud800", "O")])}, "a: it has a name with"),
+        ({"a": [pd.DataFrame([[1]], columns=pd.Index(["\ud800"], object))]}, "a: it has a name with"),
         ({"a": datetime.timedelta.max}, "more microseconds"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def elements_column(values: NDArray[Any]) -> Column:
     """A 1-d array as a column."""
     dtype = values.dtype
     if dtype.names is not None:
-        return Table({name: _field(values[name]) for name in dtype.names}, len(values))
+        return Table({name: _field(values[name]) for name in checked_names(dtype.names)}, len(values))
     if not dtype.isnative:
         values = values.astype(dtype.newbyteorder("="))
     if dtype.kind == "U":
@@ -59,6 +60,14 @@ def strings_column(strings: list[str]) -> Text:
     if joined.isascii():
         return Text(offsets_of(lengths), Dense(np.frombuffer(joined.encode(), np.uint8)))
     return _utf8(lengths, np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32))
+
+
+def checked_names(names: Sequence[str]) -> Sequence[str]:
+    try:
+        "".join(names).encode(errors="surrogateescape")
+    except UnicodeError:
+        raise Unreadable("it has a name with a code point that UTF-8 cannot express") from None
+    return names
 
 
 def _field(values: NDArray[Any]) -> Column:

@@ -11,6 +11,7 @@ from reshape_store.columns.ranges import Indices
 from reshape_store.columns.records import Keyed, Role
 from reshape_store.columns.streams import as_stream
 from reshape_store.errors import Unreadable
+from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.normal import Frame, Series
 from reshape_store.sources.python.rows import TOO_DEEP, Rows, is_record, kind_of, shape_of, type_of
@@ -41,7 +42,9 @@ class Entries:
     ) -> Members:
         bulk = _Bulk(self._rows, values) if role in ("group", "dict") else None
         name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
-        return Members(role, names, lambda at: self.entry(values[at], depth + 1), bulk, ordered, name)
+        return Members(
+            role, checked_names(names), lambda at: self.entry(values[at], depth + 1), bulk, ordered, name
+        )
 
     def entry(self, value: Any, depth: int = 0) -> Entry:
         rows = self._rows

@@ -10,8 +10,10 @@ import numpy as np
 from reshape_store.columns.builder import collect
 from reshape_store.columns.choices import Absence, Categorical, absent
 from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import as_stream, mixed
 from reshape_store.errors import Unreadable
+from reshape_store.sources.python.dtypes import checked_names
 
 
 def named_series(frame: Any) -> dict[str, Any]:
@@ -21,7 +23,7 @@ def named_series(frame: Any) -> dict[str, Any]:
     names = [unnamed.format(at) if frame.index.names[at] is None else frame.index.names[at] for at in levels]
     found = [(name, frame.index.get_level_values(at).to_series()) for at, name in enumerate(names)]
     found += frame.items()
-    for name, count in Counter(str(name) for name, _ in found).items():
+    for name, count in Counter(checked_names([str(name) for name, _ in found])).items():
         if count > 1:
             raise Unreadable(f"the frame has {count} columns or index levels named {name!r}; rename them")
     return {str(name): series for name, series in found}
@@ -29,7 +31,9 @@ def named_series(frame: Any) -> dict[str, Any]:
 
 def has_plain_index(data: Any) -> bool:
     index = data.index
-    return bool(index.name is None and index.dtype.kind == "i" and (index == np.arange(len(index))).all())
+    if index.name is not None or index.dtype.kind != "i" or index.hasnans:
+        return False
+    return bool((index == np.arange(len(index))).all())
 
 
 def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
@@ -47,6 +51,15 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     if isinstance(dtype, pandas.CategoricalDtype):
         categories = collect(series_column(dtype.categories.to_series(), elements))
         values: Column = Categorical(present.cat.codes.to_numpy(), categories, bool(dtype.ordered))
+    elif str(dtype) == "time64[ns][pyarrow]":
+        # Python's times end at microseconds.
+        counts = np.asarray(present.array.__arrow_array__().cast("int64"))
+        values = Dense(counts.view("m8[ns]"), meaning="time")
+    elif isinstance(dtype, pandas.ArrowDtype) and any(
+        map(_has_nulls, present.array.__arrow_array__().chunks)
+    ):
+        # On the way to NumPy, a null inside a row would turn the integers around it into floats.
+        values = elements(np.fromiter(present.array.__arrow_array__().to_pylist(), object, len(present)))
     else:
         plain = getattr(dtype, "numpy_dtype", np.dtype(object))
         values = elements(present.to_numpy(plain if plain.kind in "biufc" else object))
@@ -54,3 +67,13 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
         missing = absent(int(gone.sum()), Absence.MISSING)
         values = mixed(len(gone), [(np.flatnonzero(~gone), values), (np.flatnonzero(gone), missing)])
     return as_stream(values)._with(**common)
+
+
+def _has_nulls(array: Any) -> bool:
+    """At any depth of an Arrow array."""
+    inner = (
+        [array.values]
+        if hasattr(array, "values")
+        else [array.field(at) for at in range(array.type.num_fields)]
+    )
+    return bool(array.null_count) or any(map(_has_nulls, inner))

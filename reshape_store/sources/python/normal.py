@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.records import Keyed
 from reshape_store.errors import Unreadable
 from reshape_store.sources.python.dtypes import elements_column
 from reshape_store.sources.python.frames import has_plain_index
@@ -63,6 +66,11 @@ def normal(value: Any) -> Any:
         return value.tobytes() if value.dtype.names is None else _fields(value.dtype.names, value)
     if kind is not dict and (found := _from_library(value)) is not None:
         return found
+    if isinstance(value, Dense) and not value.meaning:
+        return _array(np.asarray(value))
+    if isinstance(value, Column) or (isinstance(value, Keyed) and value.rows is None):
+        # They would pass for a dataclass and a dictionary.
+        raise Unreadable(f"it holds a {value.layout} variable of a store; pass rs.to_python of it")
     if isinstance(value, Mapping):
         return Pairs(itertools.chain.from_iterable(value.items()))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -80,6 +88,12 @@ def normal(value: Any) -> Any:
         return bytes(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
+    if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
+        # As an array, a table would lose its names and types, and integers with a null would be rounded.
+        raise Unreadable(
+            f"it holds a {kind.__module__}.{kind.__qualname__}; make it a pandas frame or series with "
+            "Arrow's types, or a NumPy array"
+        )
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _array(np.asarray(value))
     raise Unreadable(f"it holds a {kind.__module__}.{kind.__qualname__}, which is not plain data")
@@ -95,6 +109,8 @@ def _from_library(value: Any) -> Any:
         return None
     if isinstance(value, pandas.DataFrame):
         return Frame(value)
+    if isinstance(value, pandas.MultiIndex):
+        return Frame(value.to_frame(index=False, allow_duplicates=True))
     if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         value = pandas.Series(value)
     if isinstance(value, pandas.Series):

@@ -26,7 +26,7 @@ from reshape_store.sources.python.arrays import (
     rows_of_arrays,
     rows_of_shelf,
 )
-from reshape_store.sources.python.dtypes import elements_column, label
+from reshape_store.sources.python.dtypes import checked_names, elements_column, label
 from reshape_store.sources.python.frames import named_series, series_column
 from reshape_store.sources.python.normal import SCALARS, Frame, Series, is_normal, normal
 from reshape_store.sources.python.scalars import scalars_column
@@ -119,7 +119,8 @@ class Rows:
             case Objects():
                 return self.column(array.items, depth)
             case Structs():
-                fields = {name: self.elements(each, depth + 1) for name, each in array.fields.items()}
+                names = checked_names(list(array.fields))
+                fields = {name: self.elements(array.fields[name], depth + 1) for name in names}
                 return Table(fields, math.prod(array.shape))
             case Masked():
                 return self._masked(array, depth)
@@ -240,7 +241,7 @@ class Rows:
             starts = [bounds[at] for at in places]
             fields = {
                 name: self.column([values[start + at] for start in starts], depth + 1)
-                for at, name in enumerate(order)
+                for at, name in enumerate(checked_names(order))
             }
             parts.append((np.array(places), Table(fields, len(places), role, source_type=role)))
         return mixed(len(rows), parts)
