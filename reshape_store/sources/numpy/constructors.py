@@ -16,7 +16,7 @@ import numpy as np
 from reshape_store.errors import Unreadable
 from reshape_store.sources.numpy.headers import checked_shape
 from reshape_store.sources.numpy.regions import Region
-from reshape_store.sources.python.standins import Bag, Deferred, Pairs, SparseParts
+from reshape_store.sources.python.standins import Bag, Deferred, Pairs, SparseParts, Structs
 
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _SPARSE = re.compile(r"scipy\.sparse\.(?:\w+\.)?(csr|csc|coo|bsr|dia)_(?:matrix|array)")
@@ -188,7 +188,11 @@ def _array(subtype: Any, *_: Any) -> Unbuilt:
 
 def _scalar(given: Any, data: Any) -> Any:
     dtype = dtype_of(given)
-    require(not dtype.hasobject and not dtype.subdtype)
+    if dtype.hasobject:
+        # One row of a structured array comes as an array with no dimensions.
+        require(type(data) is Structs and not data.shape)
+        return data
+    require(not dtype.subdtype)
     data = bytes_of(data)
     if dtype.kind in "SU":
         # NumPy makes a Python string of any four bytes, and a bad one breaks the interpreter's rules.

@@ -23,7 +23,7 @@ from reshape_store.sources.numpy.regions import SMALL, Region
 from reshape_store.sources.numpy.runs import MARGIN, Matches, Pattern, Run, learn
 from reshape_store.sources.numpy.shelves import Arrays, Shelf
 from reshape_store.sources.numpy.stored import Stored
-from reshape_store.sources.python.standins import Bag, Objects, Pairs, Shelved, Structs
+from reshape_store.sources.python.standins import Bag, Masked, Objects, Pairs, Shelved, SparseParts, Structs
 from reshape_store.sources.reading import Reading
 
 # Memory is accounted for after this many opcodes, at this much for each.
@@ -276,6 +276,9 @@ class _Machine:
                 if target.kind == "masked"
                 else constructors.sparse(target.kind, state)
             )
+        if isinstance(made, Masked | SparseParts | Structs):
+            # Each takes steps as a row. Those of a first use are no expansion, however well it is compressed.
+            self._reading.spend(0, -2)
         self._stack[-1] = made
         self.arrays_made += 1
         slot = target.slot

@@ -153,6 +153,31 @@ def test_a_pickle_with_its_unused_memo_entries_removed(tmp_path):
     assert_identical(converted(path)["data"].values, np.concatenate(rows))
 
 
+def test_single_rows_of_a_structured_array_with_objects(tmp_path):
+    table = np.array([(1, "a", 1.5), (2, [3], 2.5)], "i2,O,f4")
+    np.save(tmp_path / "a.npy", objects(list(table)))
+    assert_same(converted(tmp_path / "a.npy")["data"], table)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: np.ma.array([1, 2], mask=[0, 1]),
+        lambda: np.zeros(1, "i2,O"),
+        lambda: scipy.sparse.csr_matrix((1, 2)),
+    ],
+    ids=["masked", "structured", "sparse"],
+)
+def test_rows_that_compress_well_are_no_expansion(make, tmp_path, monkeypatch):
+    monkeypatch.setattr("reshape_store.sources.expansion._FREE_STEPS", 20)
+    rows = [make() for _ in range(300)]
+    np.savez_compressed(tmp_path / "a.npz", rows=objects(rows))
+    assert_same(rs.load(tmp_path / "a.npz")["rows"], rows)
+    np.savez_compressed(tmp_path / "shared.npz", rows=objects(rows[:1] * 300))
+    with pytest.raises(rs.Error, match="expand past the limit"):
+        rs.load(tmp_path / "shared.npz")
+
+
 def test_empty_rows_with_no_type_of_their_own_do_not_make_a_union(tmp_path):
     np.save(tmp_path / "a.npy", objects([np.array(row) for row in ([], [1, 2], [], [3])]))
     rows = converted(tmp_path / "a.npy")["data"]
