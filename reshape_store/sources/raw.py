@@ -18,7 +18,7 @@ from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
 from reshape_store.sources.stated import Stated
 
-_HEADERS = (b"\x93NUMPY", b"\x89HDF\r\n", b"HDF5-based Julia", b"Julia data file", b"MATLAB ")
+_HEADERS = (b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF\r\n", b"HDF5-based Julia", b"Julia data file", b"MATLAB ")
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?(?=.*[0-9][\r\n])[\t\n\r -~]{12,}", re.DOTALL)
 
 

@@ -105,6 +105,14 @@ def test_weights_and_query_ids(load):
     assert found["features"].toarray().tolist() == [[0, 0, 3], [0, 0, 0]]
 
 
+def test_rows_with_no_labels_are_not_read_as_weighted_in_silence(tmp_path):
+    (tmp_path / "x.txt").write_bytes(b"1:0.5 3:2\n2:4 3:1\n")
+    (tmp_path / "clean.txt").write_bytes(CLEAN)
+    (warning,) = rs.convert(tmp_path / "x.txt")["warnings"]
+    assert "x.txt: the first `a:b` of each row is read as label:weight" in warning
+    assert not rs.convert(tmp_path / "clean.txt")["warnings"]
+
+
 def test_the_width_and_the_type_can_be_stated(load):
     features = load(b"1 1:0.1\n", one_based=True, columns=3, dtype="float32")["features"]
     assert features.toarray().tolist() == [[np.float32(0.1), 0, 0]]

@@ -63,6 +63,11 @@ class LibsvmSource:
             raise Error(f"{file.path}: {error.args[0]}") from None
         if not self._rows:
             raise Error(f"{file.path}: it has no rows, only blank lines and comments")
+        if "weights" in self._heads:
+            reading.notes.append(
+                f"{file.path}: the first `a:b` of each row is read as label:weight; if it is index:value, "
+                "the rows have no labels: put a 0 before each"
+            )
 
     def root(self) -> Members:
         names = ["features", *self._heads]
