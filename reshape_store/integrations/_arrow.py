@@ -106,14 +106,29 @@ def _dense(column: Dense, absent: NDArray[np.bool_] | None) -> Any:
 
 
 def _numbers(values: NDArray[Any], is_time: bool, absent: NDArray[np.bool_] | None) -> Any:
-    if values.dtype.kind in "mM" and (unit := np.datetime_data(values.dtype)[0]) not in _ARROW_UNITS:
-        is_date = values.dtype.kind == "M" and unit in ("Y", "M", "W", "D")
-        if not is_date and unit not in ("W", "D", "h", "m"):
-            raise pa.ArrowInvalid(f"it has no exact form for {values.dtype}")
-        values = values.astype("M8[D]" if is_date else f"{values.dtype.kind}8[s]")
-    if is_time:
-        return pa.array(values.astype("m8[ns]", copy=False), mask=absent).view(pa.time64("ns"))
-    return pa.array(values, mask=absent)
+    if values.dtype.kind not in "mM":
+        return pa.array(values, mask=absent)
+    # Given a mask, Arrow takes NaT for a number.
+    mask = None if absent is None else absent | np.isnat(values)
+    array = pa.array(_in_arrows_unit(values, is_time), mask=mask)
+    return array.view(pa.time64("ns")) if is_time else array
+
+
+def _in_arrows_unit(values: NDArray[Any], is_time: bool) -> NDArray[Any]:
+    """Arrow would ignore the 10 of `datetime64[10ms]`, and both it and NumPy overflow in silence."""
+    kind, unit = values.dtype.kind, np.datetime_data(values.dtype)[0]
+    if kind == "M" and unit in ("Y", "M", "W", "D"):
+        unit = "D"
+    elif unit in ("W", "D", "h", "m"):
+        unit = "s"
+    elif unit not in _ARROW_UNITS:
+        raise pa.ArrowInvalid(f"it has no exact form for {values.dtype}")
+    found = values.astype(f"{kind}8[{'ns' if is_time else unit}]", copy=False)
+    is_exact = found is values or np.array_equal(found.astype(values.dtype), values, equal_nan=True)
+    # Its dates have 32 bits.
+    if not is_exact or (unit == "D" and (abs(found[~np.isnat(found)].view(np.int64)) >= 2**31).any()):
+        raise pa.ArrowInvalid(f"some of its {values.dtype} values are out of range")
+    return found
 
 
 def _nested(flat: Any, shape: Shape, absent: NDArray[np.bool_] | None = None) -> Any:

@@ -1,6 +1,7 @@
 """What the hand-overs share: their arguments as columns, and pieces that a worker reads for itself."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store import display
 from reshape_store.columns.arrays import LazyArray, Reader
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
@@ -34,10 +36,17 @@ def as_column(value: Any, name: str = "the variable") -> Column:
         case Column() if value.source_shape != ():
             return value
         case Keyed():
+            if value.rest:
+                warnings.warn(
+                    f"{name} has {display.counted(len(value.rest), 'member')} unlike the others, such as "
+                    f"{next(iter(value.rest))!r}, which its rows leave out; pass .rows if that is meant",
+                    stacklevel=3,
+                )
             return value.key_column if value.rows is None else value.rows
         case Record():
-            fields = {key: as_column(member, repr(key)) for key, member in value.items()}
-            require_aligned(fields)
+            fields = dict(
+                zip(value, aligned_columns({repr(key): each for key, each in value.items()}).values())
+            )
             return Table(fields, len(next(iter(fields.values()), ())), "frame")
         case LazyArray():
             return Dense(value)
@@ -54,12 +63,12 @@ def as_column(value: Any, name: str = "the variable") -> Column:
 def aligned_columns(values: Mapping[str, Any]) -> dict[str, Column]:
     """Columns whose rows belong together: as many of each, and the same keys where they have any."""
     columns = {name: as_column(value, name) for name, value in values.items()}
-    require_aligned(columns)
-    require_same_keys({name: each.key_column for name, each in values.items() if isinstance(each, Keyed)})
+    _require_aligned(columns)
+    _require_same_keys({name: each.key_column for name, each in values.items() if isinstance(each, Keyed)})
     return columns
 
 
-def require_aligned(columns: Mapping[str, Column]) -> None:
+def _require_aligned(columns: Mapping[str, Column]) -> None:
     named = list(columns.items())
     for name, column in named[1:]:
         first_name, first = named[0]
@@ -76,7 +85,7 @@ def require_aligned(columns: Mapping[str, Column]) -> None:
         raise Error(message)
 
 
-def require_same_keys(keys: Mapping[str, Column]) -> None:
+def _require_same_keys(keys: Mapping[str, Column]) -> None:
     """For columns of one length."""
     from reshape_store.columns.python import hashable_rows
 

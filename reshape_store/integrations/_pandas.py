@@ -25,7 +25,7 @@ def to_pandas(variable: Any) -> Any:
     """
     column, index = as_column(variable), None
     if isinstance(variable, Keyed) and variable.rows is not None:
-        index = pd.Index(hashable_rows(variable.key_column), tupleize_cols=False)
+        index = _narrowed(_as_objects(variable.key_column))
     return as_pandas(column, pd.RangeIndex(len(column)) if index is None else index)
 
 
@@ -36,6 +36,15 @@ def as_pandas(column: Column, index: Any) -> Any:
     if _is_numpy(column, 2):
         return pd.DataFrame(np.array(column), index, copy=False)
     return _series(column, index)
+
+
+def _as_objects(labels: Column) -> Any:
+    return pd.Index(hashable_rows(labels), object, tupleize_cols=False)
+
+
+def _narrowed(index: Any) -> Any:
+    """Beside a float or a None, pandas would round integers."""
+    return index if set(map(type, index)) > {int} else index.infer_objects()
 
 
 def _is_numpy(column: Column, rank: int) -> bool:
@@ -55,12 +64,10 @@ def _series(column: Column, index: Any) -> Any:
     elif isinstance(inner, Categorical):
         codes = np.array(inner.codes, np.int64)
         # A pool may hold a missing value, or one value twice, and pandas' categories may not.
-        renumbered, categories = pd.Index(
-            hashable_rows(inner.categories), object, tupleize_cols=False
-        ).factorize()
+        renumbered, categories = _as_objects(inner.categories).factorize()
         present = np.asarray(column.mask) == 0 if isinstance(column, Nullable) else np.ones(len(codes), bool)
         codes[present], codes[~present] = renumbered[codes[present]], -1
-        values = pd.Categorical.from_codes(codes, categories.infer_objects(), inner.ordered)
+        values = pd.Categorical.from_codes(codes, _narrowed(categories), inner.ordered)
     elif any(isinstance(part, Union) for part in descendants(column)):
         # pandas cannot index Arrow's unions. A table that is a frame would come as columns, so it is wrapped.
         rows = to_python(Table({"row": column._part()}, len(column), "tuple"))

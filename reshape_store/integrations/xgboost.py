@@ -146,13 +146,24 @@ def _read(make: _Convert, piece: Piece) -> Any:
 def _inputs(*given: Any) -> dict[str, tuple[Column, _Convert]]:
     """By XGBoost's names: each column, and what turns some of its rows into XGBoost's input."""
     named = {
-        name: each for name, each in zip(_XGBOOST_NAMES, given) if each is not None or name == "features"
+        name: _with_its_axes(each)
+        for name, each in zip(_XGBOOST_NAMES, given)
+        if each is not None or name == "features"
     }
     inputs: dict[str, tuple[Column, _Convert]] = {}
     for name, column in aligned_columns(named).items():
         make = _features_maker(column) if name == "features" else _target_maker(name, column)
         inputs[_XGBOOST_NAMES[name]] = column, make
     return inputs
+
+
+def _with_its_axes(value: Any) -> Any:
+    """A matrix with missing elements is held flat, and would pass for one long feature."""
+    if not (isinstance(value, Nullable) and value.source_shape and _is_real(value.values, 1)):
+        return value
+    assert isinstance(value.values, Dense)
+    shape = value.source_shape
+    return Nullable(value.mask.reshape(shape), Dense(value.values.block.reshape(shape)))
 
 
 def _is_real(column: Column, *ranks: int) -> bool:
@@ -249,4 +260,7 @@ def _sparse(rows: Any) -> Any:
     from scipy.sparse import csr_matrix
 
     # `xgboost.dask` joins SciPy's matrices, but not its arrays.
-    return csr_matrix(rows._with(data=Dense(_target(rows.data)))._scipy())
+    matrix = csr_matrix(rows._scipy())
+    # Entries at one place stand for their sum, and XGBoost would take each for a value.
+    matrix.sum_duplicates()
+    return matrix.astype(np.float32) if matrix.dtype == np.bool_ else matrix

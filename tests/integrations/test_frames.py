@@ -59,6 +59,7 @@ def test_layouts_keep_their_values(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore:.*unlike the others")
 def test_the_corpus_is_handed_over_or_refused_with_a_cause(corpus, name):
     for path, variable in variables(corpus(name)).items():
         length = len(getattr(variable, "key_column", variable))
@@ -108,6 +109,42 @@ def test_a_frame_can_be_written_to(tmp_path):
 def test_keys_become_the_index(corpus):
     keyed = next(each for each in variables(corpus("timeseries_groups")).values() if each.layout == "keyed")
     assert list(rs.to_pandas(keyed).index) == rs.to_arrow(keyed)["keys"].to_pylist() == list(keyed.key_column)
+
+
+def test_keys_and_categories_are_not_rounded(tmp_path):
+    big = 2**53 + 1
+    kinds = pd.Categorical.from_codes([0, 1], pd.Index([big, 0.5], object))
+    rs.save({"mixed": {big: 1, 0.5: 2}, "whole": {big: 1, 0: 2}, "kinds": kinds}, tmp_path / "x")
+    mixed, whole, kinds = map(rs.to_pandas, rs.open(tmp_path / "x").values())
+    assert mixed.index.tolist() == kinds.tolist() == [big, 0.5]
+    assert whole.index.dtype == np.int64
+
+
+def test_members_of_a_record_must_have_the_same_keys(tmp_path):
+    rs.save({"x": {1: 10, 2: 20}, "y": {2: 20, 1: 10}}, tmp_path / "x")
+    with pytest.raises(rs.Error, match="'x' and 'y' have different keys"):
+        rs.to_pandas(rs.open(tmp_path / "x"))
+
+
+def test_members_that_are_not_rows_are_not_left_out_in_silence(tmp_path):
+    rs.save({f"s{at}": np.arange(at) if at != 4 else np.array([0.5]) for at in range(10)}, tmp_path / "x")
+    with pytest.warns(UserWarning, match="1 member unlike the others, such as 's4'"):
+        assert len(rs.to_arrow(rs.open(tmp_path / "x"))) == 9
+
+
+@pytest.mark.parametrize("dtype", ["M8[10ms]", "M8[3D]", "M8[D]", "M8[M]", "M8[s]", "m8[2s]", "m8[h]"])
+def test_times_keep_their_unit_and_nat_is_null(dtype):
+    values = np.array([7, 1, "NaT"], object).astype(dtype)
+    for column, expected in ((Dense(values), values[1].item()), (Nullable(MASK, Dense(values)), None)):
+        assert rs.to_arrow(column).to_pylist() == [values[0].item(), expected, None]
+        series = rs.to_pandas(column)
+        assert (series.to_numpy()[0], series.isna().tolist()) == (values[0], [False, expected is None, True])
+
+
+@pytest.mark.parametrize("values", [np.array([2**32], "M8[D]"), np.array([2**61], "m8[h]")])
+def test_times_that_would_wrap_around_are_refused(values):
+    with pytest.raises(rs.Error, match="out of range"):
+        rs.to_arrow(values)
 
 
 def test_workers_read_their_own_blocks(tmp_path, client):

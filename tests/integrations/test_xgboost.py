@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.sparse import csr_matrix
+from scipy.sparse import coo_array, csr_matrix
 
 import reshape_store as rs
 from reshape_store.columns.choices import Categorical, Nullable
@@ -58,6 +58,24 @@ def test_what_is_absent_stays_missing(tmp_path, data, layout, external):
     assert (ours.num_row(), ours.num_col(), ours.num_nonmissing()) == (400, 6, sum(map(len, rows)))
     expected = predictions(xgboost.QuantileDMatrix(matrix, labels), matrix)
     np.testing.assert_allclose(predictions(ours, matrix), expected, rtol=1e-6)
+
+
+def test_a_matrix_with_missing_elements_keeps_its_columns(tmp_path, data):
+    matrix, labels, _ = data
+    rs.save({"x": np.ma.array(np.nan_to_num(matrix).astype(int), mask=np.isnan(matrix))}, tmp_path / "x")
+    ours = xgboost.QuantileDMatrix(DataIter(rs.open(tmp_path / "x")["x"], labels, batch_size=2000))
+    expected = predictions(xgboost.QuantileDMatrix(matrix, labels), matrix)
+    np.testing.assert_allclose(predictions(ours, matrix), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [float, bool])
+def test_entries_at_one_place_are_added_as_scipy_adds_them(tmp_path, dtype):
+    matrix = coo_array((np.array([1, 2, 4, 8], dtype), ([0, 0, 0, 1], [1, 0, 1, 1])))
+    rs.save({"x": matrix}, tmp_path / "x")
+    ours = xgboost.QuantileDMatrix(DataIter(rs.open(tmp_path / "x")["x"]))
+    theirs = xgboost.QuantileDMatrix(matrix.tocsr().astype(float))
+    assert ours.num_nonmissing() == 3
+    np.testing.assert_array_equal(ours.get_quantile_cut()[1], theirs.get_quantile_cut()[1])
 
 
 def test_batches_are_sized_by_bytes_within_the_rows_asked_for():
