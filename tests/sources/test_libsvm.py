@@ -1,6 +1,7 @@
 import gzip
 import importlib.util
 import json
+import lzma
 
 import numpy as np
 import pytest
@@ -100,7 +101,8 @@ def test_ordinary_variants_give_one_result(load, text):
 
 
 def test_weights_and_query_ids(load):
-    found = load(b"1:0.5 qid:7 2:3\n0:2 qid:9007199254740993\n")
+    with pytest.warns(UserWarning, match="read as label:weight"):
+        found = load(b"1:0.5 qid:7 2:3\n0:2 qid:9007199254740993\n")
     assert (found["labels"], found["weights"], found["qid"]) == ([1, 0], [0.5, 2], [7, 2**53 + 1])
     assert found["features"].toarray().tolist() == [[0, 0, 3], [0, 0, 0]]
 
@@ -160,6 +162,12 @@ def test_a_bad_token_is_named_with_its_line(load, line, stated, message):
 def test_broken_files_are_refused(load, text, message):
     with pytest.raises(rs.Error, match=message):
         load(text, format="libsvm")
+
+
+@pytest.mark.parametrize("stated", [{}, {"format": "libsvm"}])
+def test_other_compression_than_gzip_is_named(load, stated):
+    with pytest.raises(rs.Error, match="compressed with xz; unpack it first"):
+        load(lzma.compress(CLEAN), **stated)
 
 
 def test_a_line_too_long_for_memory_is_refused_early(tmp_path):

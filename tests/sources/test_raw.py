@@ -1,9 +1,11 @@
+import bz2
 import gzip
 import json
 
 import numpy as np
 import pytest
 import zarr
+from numcodecs import Zstd
 
 import reshape_store as rs
 from reshape_store.conversion.options import Options
@@ -90,6 +92,8 @@ def test_options_that_make_no_sense_are_refused(options, message):
         ("edges.gz", gzip.compress(bytes(64)), "gzipped"),
         ("edges.npy", b"\x93NUMPY" + bytes(122), "it has a header"),
         ("edges.npz", b"PK\x03\x04" + bytes(124), "it has a header"),
+        ("edges.bz2", bz2.compress(bytes(64)), "compressed with bzip2; unpack"),
+        ("edges.zst", Zstd().encode(bytes(64)), "compressed with zstd; unpack"),
         ("edges.bin", b"", "empty"),
     ],
 )
