@@ -98,7 +98,10 @@ class Dtype(Deferred):
             require(all(type(each) is str for each in (*names, *fields[::2])))
             by_name = dict(zip(fields[::2], fields[1::2]))
             formats, offsets = ([by_name[name][at] for name in names] for at in range(2))
-            require(all(type(each) is int for each in offsets))
+            # NumPy's own check overflows, and then it reads outside the array.
+            require(size < 1 << 31)
+            for offset, each in zip(offsets, formats):
+                require(type(offset) is int and 0 <= offset <= size - dtype_of(each).itemsize)
             self._include(formats)
             layout: Any = {
                 "names": names,
@@ -110,7 +113,7 @@ class Dtype(Deferred):
         elif kind in "Mm":
             unit, count, *_ = rest[2][1]
             unit = bytes_of(unit).decode()
-            require(unit.isalpha() and type(count) is int and count > 0)
+            require(unit.isalpha() and type(count) is int and 0 < count < 1 << 31)
             self.dtype = np.dtype(f"{order}{kind}8" + ("" if unit == "generic" else f"[{count}{unit}]"))
         else:
             self.dtype = np.dtype("O" if kind == "O" else order + self.code)

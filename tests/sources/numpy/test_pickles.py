@@ -269,14 +269,18 @@ def holding_itself(container):
     return container
 
 
+def one_field(offset, size):
+    return Calls(
+        np.dtype, ("V8", False, True), (3, "|", None, ("a",), {"a": (np.dtype("f8"), offset)}, size, 1, 16)
+    )
+
+
 UNFLAGGED_OBJECTS = Calls(np.dtype, ("O8", False, True), (3, "|", None, None, None, -1, -1, 0))
-FIELD_OUTSIDE = Calls(
-    np.dtype, ("V1", False, True), (3, "|", None, ("a",), {"a": (np.dtype("f8"), 1 << 20)}, 1, 1, 16)
-)
 HARMFUL = {
     "bytes as pointers": dumps(array_of((1,), UNFLAGGED_OBJECTS, False, b"A" * 8), 4),
     "a scalar as a pointer": dumps(Calls(np.float64(1).__reduce__()[0], (UNFLAGGED_OBJECTS, b"A" * 8)), 4),
-    "a field outside its struct": dumps(array_of((1,), FIELD_OUTSIDE, False, b"A"), 4),
+    "a field outside its struct": dumps(array_of((1,), one_field(1 << 20, 1), False, b"A"), 4),
+    "a field whose end overflows": dumps(array_of((1,), one_field(2**31 - 1, 8), False, b"A" * 8), 4),
     "too few objects": dumps(array_of((1000,), np.dtype(object), False, [1]), 4),
     "too few bytes": dumps(array_of((1 << 40,), np.dtype("f8"), False, b"A" * 8), 4),
     "a huge length": b"\x80\x04\x8e" + struct.pack("<Q", 1 << 60) + b".",
