@@ -92,6 +92,7 @@ class Dtype(Deferred):
         if subarray is not None:
             base, shape = subarray
             self._include([base])
+            require(dtype_of(base).itemsize)  # Else a few bytes could claim any number of elements.
             self.dtype = np.dtype((dtype_of(base), checked_shape(shape)))
         elif names is not None:
             require(type(names) is tuple and type(fields) is Pairs and type(size) is int)

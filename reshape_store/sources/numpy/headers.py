@@ -92,9 +92,16 @@ def _dtype(description: Any) -> np.dtype[Any]:
     _check_codes(description)
     with warnings.catch_warnings(action="ignore"):
         dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(description)
-    if dtype.subdtype or dtype.itemsize < 0:
+    if dtype.subdtype or dtype.itemsize < 0 or _repeats_nothing(dtype):
         raise ValueError("not the dtype of an element")
     return dtype
+
+
+def _repeats_nothing(dtype: np.dtype[Any]) -> bool:
+    """A field that is an array of elements with no bytes could claim any number of them."""
+    if dtype.subdtype:
+        return not dtype.base.itemsize or _repeats_nothing(dtype.base)
+    return any(_repeats_nothing(dtype[name]) for name in dtype.names or ())
 
 
 def _check_codes(description: Any) -> None:

@@ -280,8 +280,9 @@ def test_a_flipped_bit_in_an_archive_is_noticed(save, array, tmp_path):
         ("__import__('os').abort()", "()"),
         ("[" * 500 + "]" * 500, "()"),
         ("'<U0'", f"({10**15},)"),
+        (f"[('a', [('b', '|S0')], ({2**30},))]", "(100000,)"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_header_is_refused(descr, shape, tmp_path):
     text = f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}\n".encode()

@@ -281,6 +281,7 @@ HARMFUL = {
     "a scalar as a pointer": dumps(Calls(np.float64(1).__reduce__()[0], (UNFLAGGED_OBJECTS, b"A" * 8)), 4),
     "a field outside its struct": dumps(array_of((1,), one_field(1 << 20, 1), False, b"A"), 4),
     "a field whose end overflows": dumps(array_of((1,), one_field(2**31 - 1, 8), False, b"A" * 8), 4),
+    "a field of countless empty texts": dumps(np.zeros(100_000, [("a", [("b", "S0")], (2**30,))]), 4),
     "too few objects": dumps(array_of((1000,), np.dtype(object), False, [1]), 4),
     "too few bytes": dumps(array_of((1 << 40,), np.dtype("f8"), False, b"A" * 8), 4),
     "a huge length": b"\x80\x04\x8e" + struct.pack("<Q", 1 << 60) + b".",
