@@ -2,8 +2,11 @@
 
 import os
 import tempfile
+import threading
+import weakref
 from typing import Any, BinaryIO
 
+import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import as_bytes
@@ -11,38 +14,59 @@ from reshape_store.errors import os_errors
 from reshape_store.sources.reading import Reading
 
 
+def working_room(reading: Reading) -> int:
+    """A reading that only samples holds nothing, but turning an array needs some room."""
+    return reading.held or 16 << 20
+
+
 class Spill:
-    """One thread appends, and any may read what has been appended. The first `kept` bytes need no file."""
+    """Any thread may read and write; only one may append. The first `kept` bytes appended need no file."""
 
     def __init__(self, reading: Reading, kept: int = 0) -> None:
         self._reading = reading
+        self._where = reading.scratch or tempfile.gettempdir()
         self._kept = kept
         self._memory = bytearray()
         self._file: BinaryIO | None = None
+        self._lock = threading.Lock()
         self._size = 0
 
-    def append(self, array: NDArray[Any]) -> int:
+    def append(self, values: NDArray[Any]) -> int:
         """Returns the offset of its first byte."""
-        offset, data = self._size, as_bytes(array).data
+        offset, data = self._size, as_bytes(values)
         self._size += len(data)
         room = max(0, self._kept - offset)
         if room:
-            self._memory += data[:room]
-        if len(data) > room:
-            with os_errors(self._reading.scratch or tempfile.gettempdir(), "write a temporary file there"):
-                self._file = self._file or self._reading.spill_file()
-                self._file.write(data[room:])
-                self._file.flush()
+            self._memory += data[:room].data
+        self.write(offset + room, data[room:])
         return offset
 
-    def read_into(self, offset: int, array: NDArray[Any]) -> None:
-        target = array.data.cast("B")
-        if offset < self._kept:
-            held = self._memory[offset : offset + len(target)]
-            target[: len(held)] = held
-            offset, target = offset + len(held), target[len(held) :]
-        while target:
-            assert self._file
-            count = os.preadv(self._file.fileno(), [target], offset - self._kept)
-            assert count, "a read past what was appended"
-            offset, target = offset + count, target[count:]
+    def write(self, offset: int, values: NDArray[Any]) -> None:
+        data = as_bytes(values).data
+        with os_errors(self._where, "write a temporary file there"):
+            while data:
+                count = os.pwrite(self._descriptor(), data, offset - self._kept)
+                offset, data = offset + count, data[count:]
+
+    def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        values = np.empty(count, dtype)
+        self.read_into(offset, values)
+        return values
+
+    def read_into(self, offset: int, values: NDArray[Any]) -> None:
+        room = as_bytes(values).data
+        held = self._memory[offset : offset + len(room)]
+        room[: len(held)] = held
+        offset, room = offset + len(held), room[len(held) :]
+        with os_errors(self._where, "read a temporary file there"):
+            while room:
+                if not (count := os.preadv(self._descriptor(), [room], offset - self._kept)):
+                    raise OSError("it is cut short")
+                offset, room = offset + count, room[count:]
+
+    def _descriptor(self) -> int:
+        with self._lock:
+            if self._file is None:
+                self._file = self._reading.spill_file()
+                weakref.finalize(self, self._file.close)
+        return self._file.fileno()

@@ -12,7 +12,7 @@ from reshape_store.errors import Error, Unreadable
 from reshape_store.fs.files import PIECE, File, overlap, pieces
 from reshape_store.sources.batching import Allowance
 from reshape_store.sources.reading import Reading
-from reshape_store.sources.transposing.spill import Spill
+from reshape_store.sources.spill import Spill
 
 # A region, an offset in it and a count.
 Piece = tuple["Region", int, int]

@@ -20,7 +20,7 @@ from reshape_store.columns.ranges import Ranges
 from reshape_store.fs.files import overlap
 from reshape_store.sources.batching import ahead
 from reshape_store.sources.reading import Reading
-from reshape_store.sources.transposing.spill import Spill, working_room
+from reshape_store.sources.spill import Spill, working_room
 
 # Gives the flat elements from start to stop, in pieces of a bounded size.
 Elements = Callable[[int, int], Iterable[NDArray[Any]]]

@@ -20,7 +20,7 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Stream, sliced, stepwise
 from reshape_store.errors import Unreadable
 from reshape_store.sources.reading import Reading
-from reshape_store.sources.transposing.spill import Spill, working_room
+from reshape_store.sources.spill import Spill, working_room
 
 _PLACE = np.dtype(np.uint32)
 # What sorting a run of entries takes in memory for each.
