@@ -18,6 +18,8 @@ _WHY = {
     "bytes between its values, or jumps about the file.",
     "pickled": "The rows are Python objects in a pickle. None can be read without unpacking them all, and "
     "np.load would run any code that the file held.",
+    "text": "The numbers are written as text. Every load parses all of it again, and no row can be found "
+    "without reading those before it.",
     "many-files": "Each file is fine, but on a network filesystem opening one takes several trips to the "
     "server, and so longer than reading one this small. Quotas count files, too.",
 }

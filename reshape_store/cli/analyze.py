@@ -164,7 +164,7 @@ def _numbers(finding: Json) -> str:
         stride, waste = display.size(finding["stride_bytes"]), finding["read_per_useful_byte"]
         text = f"{size('payload_bytes')} at a stride of {stride}; bytes read per useful byte: {waste:g}."
         return text + (_graph(finding) if "edges" in finding else "")
-    if "objects" not in finding:
+    if not finding.get("objects"):
         return ""
     text = f"{count('objects', 'object')} hold {size('payload_bytes')} of values"
     text += f", with {size('overhead_bytes')} of headers and pointers." if finding["overhead_bytes"] else "."

@@ -222,7 +222,9 @@ def test_analyze_plans_a_large_file_with_no_scratch(tmp_path, monkeypatch):
     line = b"1:2 " + b" ".join(b"%d:0.12345" % index for index in range(100)) + b"\n"
     (tmp_path / "x.txt").write_bytes(line * 16_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
-    features, labels, weights = rs.analyze(tmp_path / "x.txt")["sources"][0]["plan"]["variables"]
+    (source,) = rs.analyze(tmp_path / "x.txt")["sources"]
+    assert [(each["code"], each["level"]) for each in source["findings"]] == [("text", "warning")]
+    features, labels, weights = source["plan"]["variables"]
     assert (features["shape"], features["dense_bytes"]) == ([16_000, 100], 16_000 * 100 * 8)
     assert features["bytes"] == pytest.approx(16_000 * 100 * 12, rel=0.1)
     assert labels["rows"] == weights["rows"] == 16_000

@@ -120,6 +120,7 @@ class LibsvmSource:
         return stepwise(self._rows, max(1, self._reading.batch // 8), read)
 
     def _features(self, start: int, stop: int) -> Iterator[Column]:
+        self._reading.hints["text"] = {}
         if start == stop:
             return iter([self._parsed(_Block(0, 0, 1, start), b"", start, stop)])
         first = bisect_right(self._blocks, start, key=lambda block: block.first_row) - 1
