@@ -69,7 +69,7 @@ class Expansion:
             sharing.tangle.add(count, steps)
             if sharing.tangle.bytes > _TANGLE_BYTES or sharing.tangle.steps > _TANGLE_STEPS:
                 self.cost = Cost()
-                raise Expanding("its shared or cyclic parts share others in turn, and expand past the limit")
+                raise tangled()
         cost, size = self.cost, self.source_size
         if cost.bytes > _FREE_BYTES + MOST_EXPANSION * size or cost.steps > _FREE_STEPS + size / _STEP_BYTES:
             self.cost = Cost()
@@ -77,3 +77,7 @@ class Expansion:
                 "its shared, cyclic or computed parts expand past the limit for a source of "
                 f"{display.size(size)}"
             )
+
+
+def tangled() -> Expanding:
+    return Expanding("its shared or cyclic parts share others in turn, and expand past the limit")

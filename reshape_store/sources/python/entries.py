@@ -10,11 +10,10 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.ranges import Indices
 from reshape_store.columns.records import Keyed, Role
 from reshape_store.columns.streams import as_stream
-from reshape_store.errors import Unreadable
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.normal import Frame, Series
-from reshape_store.sources.python.rows import TOO_DEEP, Rows, is_record, kind_of, shape_of, type_of
+from reshape_store.sources.python.rows import Rows, is_record, kind_of, shape_of, type_of
 from reshape_store.sources.python.sparse import sparse_matrix
 from reshape_store.sources.python.standins import (
     Bag,
@@ -29,7 +28,7 @@ from reshape_store.sources.python.standins import (
     Structs,
     Unread,
 )
-from reshape_store.sources.reading import MOST_DEPTH, Reading
+from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Entry, Members
 
 
@@ -48,10 +47,9 @@ class Entries:
 
     def entry(self, value: Any, depth: int = 0) -> Entry:
         rows = self._rows
-        if depth >= MOST_DEPTH:
-            raise Unreadable(TOO_DEEP)
         rows.spend(0, 0.1)
         (value,), _ = rows.loaded([value])
+        rows.check([value], depth)
         match value:
             case Pairs():
                 return self._dictionary(value, depth)

@@ -28,6 +28,7 @@ from reshape_store.sources.python.arrays import (
 )
 from reshape_store.sources.python.dtypes import checked_names, elements_column, label
 from reshape_store.sources.python.frames import named_series, series_column
+from reshape_store.sources.python.nesting import SUSPECT_DEPTH, TOO_DEEP, check_nesting
 from reshape_store.sources.python.normal import SCALARS, Frame, Series, is_normal, normal
 from reshape_store.sources.python.scalars import scalars_column
 from reshape_store.sources.python.sparse import sparse_matrix, sparse_row
@@ -48,12 +49,9 @@ from reshape_store.sources.reading import MOST_DEPTH, Reading
 # Dictionaries are a table if they have at most this many sets of keys, each of at most this many.
 _MOST_KEY_SETS = 8
 MOST_FIELDS = 256
-# Few values lie deeper than this. Those that do are searched for a cycle before they can multiply.
-_SUSPECT_DEPTH = 6
 # What a value takes in memory while its column is made.
 _VALUE_COST = 32
 _UNTYPED_EMPTY = ("float64", 1)
-TOO_DEEP = f"it holds itself, or is nested more than {MOST_DEPTH} levels deep, which is the limit"
 
 
 class Rows:
@@ -66,6 +64,12 @@ class Rows:
         """A few bytes of a pickle can stand for any number of copies. What is in memory has no such limit."""
         if self._from_file:
             self.reading.spend(count, steps)
+
+    def check(self, values: Sequence[Any], depth: int) -> None:
+        if depth >= MOST_DEPTH:
+            raise Unreadable(TOO_DEEP)
+        if depth == SUSPECT_DEPTH:
+            check_nesting(values, limits_sharing=self._from_file)
 
     def loaded(self, values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
         """The values in their normal forms, and their types."""
@@ -96,13 +100,10 @@ class Rows:
     def column(self, values: Sequence[Any], depth: int = 0) -> Column:
         if not len(values):
             return Table({}, 0)
-        if depth >= MOST_DEPTH:
-            raise Unreadable(TOO_DEEP)
         self._held = (self._held if depth else 0) + _VALUE_COST * len(values)
         self.reading.require(self._held, "its index of Python objects")
         values, kinds = self.loaded(values)
-        if depth == _SUSPECT_DEPTH:
-            _check_depth(values, depth, set())
+        self.check(values, depth)
         if len(kinds) == 1 and _is_one_kind(kinds.pop()):
             return self._like(values, depth)
         groups = self._groups(values)
@@ -319,15 +320,3 @@ def _elements(singles: list[Unread | Objects]) -> list[Any]:
     unread = [each for each in singles if isinstance(each, Unread)]
     read = iter(unread[0].read_all(unread) if unread else ())
     return [each.items[0] if isinstance(each, Objects) else next(read).reshape(()) for each in singles]
-
-
-def _check_depth(values: Any, depth: int, done: set[int]) -> None:
-    if depth >= MOST_DEPTH:
-        raise Unreadable(TOO_DEEP)
-    for each in values:
-        if id(each) not in done and isinstance(each, list | tuple | dict | Objects):
-            inner = (
-                each.items if isinstance(each, Objects) else each.values() if isinstance(each, dict) else each
-            )
-            _check_depth(inner, depth + 1, done)
-            done.add(id(each))
