@@ -8,6 +8,8 @@ _BAD_TAG = re.compile(
     r"|(bytes|text):(?!([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z))",
     re.ASCII,
 )
+# Once it is decoded, too.
+_TEXT = re.compile(r"(?!\$(int|float|bytes):)")
 
 
 class _Count:
@@ -17,25 +19,25 @@ class _Count:
 # A dict gives the types of its keys. One that ends in ? may be absent, and * stands for all.
 _NODE: dict[str, Any] = {
     "layout": str,
-    **dict.fromkeys(["type?", "role?", "kind?", "meaning?", "unit?", "dtype?", "description?"], str),
+    **dict.fromkeys(["type?", "role?", "kind?", "meaning?", "unit?", "dtype?", "description?"], _TEXT),
     **dict.fromkeys(["shape?", "stacked?", "dims?"], (_Count,)),
     **dict.fromkeys(["rows?", "variants?", "mask?"], _Count),
     **dict.fromkeys(["attrs?", "shadowed?"], dict),
-    "attributes?": (str,),
+    "attributes?": (_TEXT,),
     "ordered?": bool,
 }
-_NODE["fields?"] = ({"name": str, "key?": str, "inline?": _NODE},)
+_NODE["fields?"] = ({"name": _TEXT, "key?": str, "inline?": _NODE},)
 _ARRAY = {"shape": (_Count,), "data_type": str, "chunk_grid": {"configuration": {"chunk_shape": (_Count,)}}}
 _ROOT = {
     "source": {"path": str, "format": str, "size": _Count, "mtime_ns": re.compile(r"\$int:-?\d+\Z")},
     "options": {
         "layout?": str,
         "compress?": str,
-        **dict.fromkeys(["select?", "exclude?", "transpose?"], (str,)),
+        **dict.fromkeys(["select?", "exclude?", "transpose?"], (_TEXT,)),
     },
     "inputs?": ([str, str],),
     "files": {"*": [_Count, _Count]},
-    "skipped": ({"path": str, "cause": str},),
+    "skipped": ({"path": _TEXT, "cause": _TEXT},),
     "attributes_checksum": _Count,
 }
 

@@ -7,7 +7,9 @@ A case passes if it ends soon, with a result or with reshape_store.Error.
 
 import functools
 import gzip
+import itertools
 import json
+import pickle
 import pickletools
 import random
 import re
@@ -134,9 +136,23 @@ def hdf5(rng, folder, files=samples.hdf5_files):
     try_source(data, rng, folder)
 
 
+def swap_opcodes(data, rng):
+    """Whole opcodes with their operands, so that the pickle parses and its values are wrong."""
+    bounds = [at for _, _, at in pickletools.genops(data)] + [len(data)]
+    parts = [data[a:b] for a, b in itertools.pairwise(bounds) if data[a] != pickle.FRAME[0]]
+    for _ in range(rng.choice([1, 1, 2])):
+        number = rng.choice(NUMBERS) * rng.choice([1, -1]) + rng.choice([-4, -1, 0])
+        parts[rng.randrange(1, len(parts))] = rng.choice([rng.choice(parts), pickle.dumps(number, 2)[2:-1]])
+    return b"".join(parts)
+
+
 def pickles(rng, folder):
     data = bytearray(rng.choice(samples.numpy_files()))
-    mutate(data, rng, [], [each.code.encode("latin-1") for each in pickletools.opcodes])
+    start = data.index(b"\n") + 1
+    if data[start] == pickle.PROTO[0] and rng.random() < 0.5:
+        data[start:] = swap_opcodes(bytes(data[start:]), rng)
+    else:
+        mutate(data, rng, [], [each.code.encode("latin-1") for each in pickletools.opcodes])
     try_source(data, rng, folder)
 
 

@@ -15,6 +15,7 @@ from tests.faults.fuzzing import TARGETS, run_case
         ("hdf5", 29889),
         ("jld2", 24143),
         ("metadata", 20384),
+        ("metadata", 200648),
     ],
 )
 def test_cases_that_once_ended_in_a_traceback(target, seed, tmp_path):
