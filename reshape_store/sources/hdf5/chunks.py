@@ -2,12 +2,10 @@
 
 import functools
 import math
-import os
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 from reshape_store import display
 from reshape_store.columns.arrays import Shape
 from reshape_store.columns.ranges import Bytes, Indices, Ranges
-from reshape_store.errors import Unreadable, os_errors
+from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import ahead
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5format.cursor import Cursor
@@ -36,6 +34,7 @@ from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects
 from reshape_store.sources.hdf5.storage import Assembled, fill_values, part
 from reshape_store.sources.reading import Reading
+from reshape_store.sources.spill import Spill
 
 # Part of a dataset that is contiguous in C order: the first corner, and the shape (1, ..., 1, k, all, ...).
 Box = tuple[Shape, Shape]
@@ -100,7 +99,7 @@ class Chunks(Assembled):
             line = math.prod(dims[1:]) * self._element.itemsize
             band = edges[0] * line
             self._reading.on_detour(start % band + min(-stop % band, dims[0] * line - stop))
-        spill, at = _Spill(self._reading), start
+        spill, at = _Band(self._reading), start
         try:
             while at < stop:
                 corner = tuple(map(int, np.unravel_index(at // self._element.itemsize, dims)[: axis + 1]))
@@ -128,7 +127,7 @@ class Chunks(Assembled):
             spill.close()
 
     def _box(
-        self, row: int, box: Box, axis: int, table: Indices, spill: "_Spill | None", threads: int
+        self, row: int, box: Box, axis: int, table: Indices, spill: "_Band | None", threads: int
     ) -> Bytes:
         (origin, shape), edges = box, self.chunkings[row].edges
         target = np.empty(shape, self._element)
@@ -150,7 +149,7 @@ class Chunks(Assembled):
             pass
         return target.reshape(-1).view(np.uint8)
 
-    def _parts(self, table: Indices, wanted: Ranges, spill: "_Spill | None") -> Iterator[Data]:
+    def _parts(self, table: Indices, wanted: Ranges, spill: "_Band | None") -> Iterator[Data]:
         """One range of the bytes of each chunk."""
         bounds = zip(wanted.starts.tolist(), wanted.stops.tolist())
         addresses = table[:, ADDRESS].tolist()
@@ -218,12 +217,12 @@ def _slicing(dims: Shape, edges: Shape, itemsize: int, step: int, room: int) -> 
     return axis, max(1, room // unit) if revisits else max(1, step // (edge * unit)) * edge, revisits
 
 
-class _Spill:
+class _Band:
     """Unpacked chunks that later boxes need too, where one band of chunks does not fit in memory."""
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._file: BinaryIO | None = None
+        self._file = Spill(reading)
         self._places: dict[int, int] = {}
         self._band, self._keep = -1, False
         self._lock = threading.Lock()
@@ -238,17 +237,11 @@ class _Spill:
 
     def write(self, address: int, chunk: Data) -> None:
         if self._keep and address not in self._places:
-            with self._lock, os_errors(self._reading.scratch or tempfile.gettempdir(), "spill chunks there"):
-                self._file = self._file or self._reading.spill_file()
-                self._places[address] = self._file.tell()
-                self._file.write(chunk)
-                self._file.flush()
+            with self._lock:
+                self._places[address] = self._file.append(np.frombuffer(chunk, np.uint8))
 
-    def read(self, address: int, start: int, stop: int) -> bytes:
-        assert self._file
-        return os.pread(self._file.fileno(), stop - start, self._places[address] + start)
+    def read(self, address: int, start: int, stop: int) -> Data:
+        return self._file.read(self._places[address] + start, stop - start, np.dtype(np.uint8)).data
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
-        self._file, self._places = None, {}
+        self._file, self._places = Spill(self._reading), {}

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from reshape_store.columns.ranges import Bytes
-from reshape_store.errors import Error, Unreadable
+from reshape_store.errors import CHANGED, Error, Unreadable
 from reshape_store.fs.files import PIECE, File, overlap, pieces
 from reshape_store.sources.batching import Allowance
 from reshape_store.sources.reading import Reading
@@ -110,7 +110,7 @@ class InFolder(Region):
         except Error as error:
             raise Unreadable(error.args[0]) from None
         if file.size != self.size:
-            raise Error(f"{file.path}: it changed while it was being read; try again once it is finished")
+            raise Error(f"{file.path}: {CHANGED}")
         return file
 
     def _close(self, file: File) -> None:
