@@ -48,23 +48,23 @@ class Computed(Reader):
 
 
 class Scattered(Reader):
-    """Long runs of bytes. Joining them only where they end up saves a copy."""
+    """Long runs of bytes in memory. Joining them only where they end up saves a copy."""
 
-    def __init__(self, join: Callable[[Ranges, Bytes], object], runs: Ranges, dtype: np.dtype[Any]) -> None:
-        self._join = join
+    def __init__(self, data: Bytes, runs: Ranges, dtype: np.dtype[Any]) -> None:
+        self._data = data
         self._runs = runs
         self._dtype = dtype
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        size, found = self._dtype.itemsize, np.empty(stop - start, self._dtype)
-        self._join(self._runs.cut(start * size, stop * size)[1], as_bytes(found))
-        return found
+        size = self._dtype.itemsize
+        return gather_bytes(self._data, self._runs.cut(start * size, stop * size)[1]).view(self._dtype)
 
     def gather(self, ranges: Ranges) -> NDArray[Any]:
-        return pick(self.read(0, self._runs.total // self._dtype.itemsize), ranges)
+        return pick(gather_bytes(self._data, self._runs).view(self._dtype), ranges)
 
     def join_into(self, target: Bytes) -> None:
-        self._join(self._runs, target)
+        bounds = zip(self._runs.starts.tolist(), self._runs.stops.tolist())
+        np.concatenate([self._data[start:stop] for start, stop in bounds], out=target)
 
 
 class Arithmetic(np.lib.mixins.NDArrayOperatorsMixin):

@@ -2,12 +2,9 @@
 
 import threading
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.arrays import Scattered
 from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes
 from reshape_store.errors import Unreadable
 from reshape_store.fs.files import PIECE, File, pieces
@@ -18,8 +15,6 @@ _PAGE = 4 << 10
 _HEADER = 160
 _MOST_KEPT = 16
 _MANY = 64
-# On a local disk, copying this much out of a window costs more than a read of its own.
-_APART = 16 << 10
 
 
 class _Window:
@@ -76,27 +71,7 @@ class Windows:
         data, places = self.view(ranges)
         return gather_bytes(data, Ranges(places, ranges.lengths))
 
-    def scattered(self, ranges: Ranges, dtype: np.dtype[Any]) -> Scattered:
-        """The same for long ranges, none of them empty, as a reader."""
-        self.check(ranges)
-        if self.reads_apart(ranges.total // len(ranges)):
-            return Scattered(self._read_apart, ranges, dtype)
-        data, places = self.view(ranges)
-
-        def join(runs: Ranges, target: Bytes) -> None:
-            np.concatenate([data[a:b] for a, b in zip(runs.starts.tolist(), runs.stops.tolist())], out=target)
-
-        return Scattered(join, Ranges(places, ranges.lengths), dtype)
-
-    def reads_apart(self, size: int) -> bool:
-        """Whether objects of this size are quicker to read one by one than through a window."""
-        return size >= _APART and self._file.is_local and not self._reading.on_bytes
-
-    def _read_apart(self, runs: Ranges, target: Bytes) -> None:
-        bounds, memory = runs.offsets.tolist(), target.data
-        self._file.read_all(zip(runs.starts.tolist(), (memory[a:b] for a, b in pairwise(bounds))))
-
-    def view(self, ranges: Ranges, ahead: int = 0, bridges: bool = True) -> tuple[Bytes, Indices]:
+    def view(self, ranges: Ranges, ahead: int = 0) -> tuple[Bytes, Indices]:
         """Some bytes that hold all the ranges, and where each starts in them.
 
         If the file must be read, so are `ahead` more bytes after each run of ranges.
@@ -111,8 +86,7 @@ class Windows:
         wide = Ranges(ranges.starts, np.minimum(ranges.lengths + ahead, self.size - ranges.starts))
         # Gaps are bridged to save round trips, and there are hardly any if nearly all is in memory.
         known = (min(high, each.high) - max(low, each.low) for each in self._recent.windows if each.is_whole)
-        bridges = bridges and max(known, default=0) <= 0.95 * (high - low)
-        cover, places = wide.cover(reading.gap if bridges else _PAGE)
+        cover, places = wide.cover(_PAGE if max(known, default=0) > 0.95 * (high - low) else reading.gap)
         room = 3 * reading.batch + 2 * ranges.total
         if cover.total > room and high - low <= reading.held and len(ranges) > 1:
             with self._loading:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.arrays import LazyArray, Scattered
 from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
 from reshape_store.errors import Unreadable
 from reshape_store.sources.h5format.headers import Filter
@@ -63,9 +63,12 @@ class Extents:
         return self._read(0, self.total)
 
     def long_runs(self, dtype: np.dtype[Any]) -> LazyArray:
-        """As `read`, but left where they lie until they are wanted. Only if they `are_long`."""
-        runs = self._windows.scattered(self._stored[self._stored.lengths > 0], dtype)
-        return LazyArray(runs, (self.total // dtype.itemsize,), dtype)
+        """As `read`, but left where they lie in their window. Only if they `are_long`."""
+        stored = self._stored[self._stored.lengths > 0]
+        data, places = self._windows.view(stored)
+        return LazyArray(
+            Scattered(data, Ranges(places, stored.lengths), dtype), (self.total // dtype.itemsize,), dtype
+        )
 
     @property
     def are_long(self) -> bool:

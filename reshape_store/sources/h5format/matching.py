@@ -66,10 +66,10 @@ class Matcher:
         starts = addresses + self._base
         # The last object is about as long as the others, and its data is wanted next.
         typical = (int(starts.max()) - int(starts.min())) // len(starts)
-        bridges = not self._windows.reads_apart(typical)
-        ahead = 1024 + (2 * typical if bridges and typical <= self._reading.gap else 0)
-        window = self._windows.view(Ranges.each(starts, _PREFIX), ahead, bridges)
-        prefixes = _rows_at(*window, _PREFIX).view(np.uint64)[:, 0]
+        ahead = 1024 + (2 * typical if typical <= self._reading.gap else 0)
+        prefixes = _rows_at(*self._windows.view(Ranges.each(starts, _PREFIX), ahead), _PREFIX).view(
+            np.uint64
+        )[:, 0]
         found: list[Objects] = []
         for rows in _equal_rows(prefixes):
             misses = 0
