@@ -42,6 +42,7 @@ def _interrupt(what: str, source: Path, out: Path, *arguments: object) -> None:
         return subprocess.Popen(
             [*COMMAND, *map(str, arguments)],
             stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from reshape_store.errors import Error, failed, os_errors
 from reshape_store.fs.mounts import mount_of
@@ -23,6 +23,8 @@ from reshape_store.fs.places import Place
 THREADS = 16
 # A large read is cut into pieces of at least this size, which travel at the same time.
 PIECE = 1 << 20
+# How much is written before the disk is told to start on it.
+WRITEBACK = 8 << 20
 # Reads from the page cache are quicker in turn than on threads. Among this many, trying that costs little.
 _MANY = 64
 _CACHED_SECONDS = 50e-6
@@ -151,6 +153,12 @@ class File:
         with self._counting:
             self.reads += 1
             self.bytes_read += count
+
+
+def start_writeback(file: BinaryIO, start: int, stop: int) -> None:
+    """Else the disk idles until the final fsync, which Ctrl-C cannot cut short."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
 def open_file(path: Path) -> File:

@@ -1,11 +1,11 @@
 """Move a folder's files into one uncompressed zip, aligned so that they can be mapped."""
 
-import shutil
 import stat
 import struct
 import zipfile
 from pathlib import Path
 
+from reshape_store.fs.files import PIECE, WRITEBACK, start_writeback
 from reshape_store.fs.zips import HEADER
 
 # The extra field that Android's zipalign pads with: its tag, its length, and the alignment.
@@ -16,12 +16,12 @@ _ZIP64_FIELD = 20
 _LARGE = 64 << 10
 _PAGE = 16 << 10
 _LINE = 64
-_PIECE = 1 << 20
 
 
 def pack(folder: Path, target: Path) -> None:
     """Each file is removed once it is in, so the disk holds at most one of them twice."""
     names = [each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file()]
+    flushed = 0
     with target.open("wb") as stream, zipfile.ZipFile(stream, "w") as archive:
         # The root's metadata goes first, where it tells a store from any other zip.
         for name in sorted(names, key=lambda name: (name != "zarr.json", name)):
@@ -29,7 +29,10 @@ def pack(folder: Path, target: Path) -> None:
             entry.external_attr = (stat.S_IFREG | 0o644) << 16
             entry.extra = _padding(stream.tell(), name, (folder / name).stat().st_size)
             with (folder / name).open("rb", 0) as file, archive.open(entry, "w", force_zip64=True) as member:
-                shutil.copyfileobj(file, member, _PIECE)
+                while piece := file.read(PIECE):
+                    member.write(piece)
+                    if stream.tell() - flushed >= WRITEBACK:
+                        start_writeback(stream, flushed, flushed := stream.tell())
             entry.extra = b""  # The directory at the end would repeat it.
             (folder / name).unlink()
 

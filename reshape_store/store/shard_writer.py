@@ -10,12 +10,11 @@ import numpy as np
 
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.ranges import Bytes
-from reshape_store.fs.files import overlap
+from reshape_store.fs.files import WRITEBACK, overlap, start_writeback
 from reshape_store.fs.publish import Unusable
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
 
-_FLUSH = 8 << 20
 _ZSTD_LEVEL = 3
 
 
@@ -111,11 +110,8 @@ class ShardWriter:
         assert self._file
         self._checksum = google_crc32c.extend(self._checksum, data)
         self._size += self._file.write(data.data)
-        if self._size - self._flushed >= _FLUSH and hasattr(os, "posix_fadvise"):
-            # This starts the disk writing now, where it would otherwise idle until the final fsync.
-            os.posix_fadvise(
-                self._file.fileno(), self._flushed, self._size - self._flushed, os.POSIX_FADV_DONTNEED
-            )
+        if self._size - self._flushed >= WRITEBACK:
+            start_writeback(self._file, self._flushed, self._size)
             self._flushed = self._size
 
     def _end_shard(self) -> None:
