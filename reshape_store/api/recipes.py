@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import time
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
 from reshape_store.fs.places import Place
+from reshape_store.fs.removing import remove
 from reshape_store.staging.area import on_disk, usage
 from reshape_store.staging.copies import Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
@@ -90,7 +90,7 @@ class Maker:
                 if isinstance(error, Unavailable) or write_fault(error):
                     raise
                 self._listener.warn(f"{manifest.folder} is not used: {error.args[0]}")
-                shutil.rmtree(target, ignore_errors=True)
+                remove(target)
         self._convert_source(target, space)
         return True
 
@@ -128,7 +128,7 @@ class Maker:
             rewrite_store(manifest, checked, select, decompress=False, claim=claim, progress=progress)
             rewrite_store(read_manifest(checked), target, (), decompress=True, claim=claim, progress=None)
         finally:
-            shutil.rmtree(checked, ignore_errors=True)
+            remove(checked)
 
     def _convert_source(self, target: Path, space: Space) -> None:
         from reshape_store.conversion.options import Options

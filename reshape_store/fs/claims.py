@@ -6,7 +6,6 @@ On its own machine an owner is asked whether it lives. From another, its file mu
 
 import contextlib
 import os
-import shutil
 import socket
 import threading
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from reshape_store.errors import Error
 from reshape_store.fs import processes
+from reshape_store.fs.removing import remove
 
 _OWNER = "owner."
 _NOBODY = f"{_OWNER}none"
@@ -67,11 +67,8 @@ class Claim:
 
     def clear(self) -> None:
         for each in self.folder.iterdir():
-            if each.is_dir():
-                shutil.rmtree(each, ignore_errors=True)
-            elif not each.name.startswith(_OWNER):
-                with contextlib.suppress(OSError):
-                    each.unlink()
+            if not each.name.startswith(_OWNER):
+                remove(each)
 
     def _own_uid(self) -> int:
         """As the filesystem sees it, which may map users."""

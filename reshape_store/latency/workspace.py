@@ -2,7 +2,6 @@
 
 import gc
 import os
-import shutil
 import signal
 import threading
 import time
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reshape_store.errors import os_errors
+from reshape_store.fs import removing
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PAUSES = (0, 0.05, 0.5, 2)
@@ -86,7 +86,7 @@ def remove(path: Path) -> None:
     """On NFS and FUSE, a file that was open a moment ago lingers under another name."""
     for pause in _PAUSES:
         time.sleep(pause)
-        shutil.rmtree(path, ignore_errors=True)
+        removing.remove(path)
         if not os.path.lexists(path):
             return
         gc.collect()

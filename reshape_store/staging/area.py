@@ -9,13 +9,13 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from reshape_store.fs import processes
+from reshape_store.fs.removing import remove
 from reshape_store.staging.jobs import Census
 from reshape_store.staging.leases import Lease, is_locked
 from reshape_store.staging.scratch import Unavailable, no_room, room
@@ -91,7 +91,7 @@ class Entry:
     def begin(self) -> None:
         self._empty()
         for folder in (self.partial, self.copy):
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
         self.partial.mkdir()
 
     def publish(self) -> None:
@@ -106,7 +106,7 @@ class Entry:
     def remove(self) -> Path | None:
         """Returns where the files now are that a job wrote into the copy or beside it, if there are any."""
         written = self._empty()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        remove(self.folder)
         return written
 
     def _empty(self) -> Path | None:

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import fcntl
 import os
-import shutil
 import time
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.places import Place
+from reshape_store.fs.removing import remove
 from reshape_store.staging import leases
 from reshape_store.staging.area import Area, Entry, usage
 from reshape_store.staging.jobs import Census
@@ -119,7 +119,7 @@ class Held:
                 if cause.errno not in _FULL or not area.evict_oldest(entry):
                     raise cause from None
         finally:
-            shutil.rmtree(entry.partial, ignore_errors=True)
+            remove(entry.partial)
 
     def lend(self, holder: Holder) -> None:
         with os_errors(self._entry.leases, "write a lease"), self._area.locked():

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,3 +81,17 @@ def test_a_destination_that_appears_meanwhile_is_kept(tmp_path):
     with pytest.raises(Error, match="meantime"), publishing(tmp_path / "out"):
         (tmp_path / "out").write_text("theirs")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+@pytest.mark.parametrize("kind", ["local", "network"])
+def test_large_files_are_removed_after_ctrl_c_and_links_are_not_followed(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("reshape_store.fs.removing.mount_of", lambda path: SimpleNamespace(kind=kind))
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "large").write_bytes(bytes(9 << 20))
+    with pytest.raises(KeyboardInterrupt), publishing(tmp_path / "out") as folder:
+        for number in range(300):
+            with (folder / str(number)).open("wb") as file:
+                file.truncate(9 << 20)
+        (folder / "link").symlink_to(tmp_path / "theirs")
+        raise KeyboardInterrupt
+    assert sorted(each.name for each in tmp_path.rglob("*")) == ["large", "theirs"]

@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from reshape_store.conversion.distributed.joining import Builder, join
 from reshape_store.conversion.distributed.pieces import Joined, PieceBuffer, unique_name
 from reshape_store.conversion.distributed.tasks import Shard, write_shards
 from reshape_store.fs.files import overlap
+from reshape_store.fs.removing import remove
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.parts import StoreSink, ended_geometry, kept_geometry, streaming_geometry
@@ -53,7 +53,7 @@ class ClusterSink(StoreSink):
         # Under another name, tasks that still run can add nothing to it.
         ended = self.pieces.with_name(f"{self.pieces.name}.ended")
         with contextlib.suppress(OSError):
-            shutil.rmtree(self.pieces.rename(ended), ignore_errors=True)
+            remove(self.pieces.rename(ended))
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
         return PieceBuffer(self.pieces, dtype, guess)
