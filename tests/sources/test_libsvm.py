@@ -89,7 +89,7 @@ def test_what_scikit_learn_writes_is_read_as_it_reads_it(tmp_path, sklearn_datas
         CLEAN.replace(b"\n", b"#7:1 x\n"),
         b"+1 00:.5 3:-2.\n-1.0\n+1e0 1:+1E-03 2:-0\n",
         b"1 3:-2 0:0.5\n-1\n1 2:0 1:0.001\n",
-        gzip.compress(CLEAN[:9]) + gzip.compress(CLEAN[9:]),
+        gzip.compress(CLEAN[:9], mtime=0) + gzip.compress(CLEAN[9:], mtime=0),
     ],
 )
 def test_ordinary_variants_give_one_result(load, text):
@@ -152,8 +152,8 @@ def test_a_bad_token_is_named_with_its_line(load, line, stated, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (gzip.compress(CLEAN)[:-9], "cut short"),
-        (gzip.compress(CLEAN)[:-8] + bytes(8), "damaged"),
+        (gzip.compress(CLEAN, mtime=0)[:-9], "cut short"),
+        (gzip.compress(CLEAN, mtime=0)[:-8] + bytes(8), "damaged"),
         (CLEAN.decode().encode("utf-16"), "UTF-16"),
         (b"# nothing\n\n", "no rows"),
         (b"1:1 1:1\n1 1:1\n", "line 2: '1' starts a row without a weight"),

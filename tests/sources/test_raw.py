@@ -89,7 +89,7 @@ def test_options_that_make_no_sense_are_refused(options, message):
     ("name", "content", "message"),
     [
         ("edges.txt", b"0 1\n1 2\n2 3\n3 0\n", "it is text"),
-        ("edges.gz", gzip.compress(bytes(64)), "gzipped"),
+        ("edges.gz", gzip.compress(bytes(64), mtime=0), "gzipped"),
         ("edges.npy", b"\x93NUMPY" + bytes(122), "it has a header"),
         ("edges.npz", b"PK\x03\x04" + bytes(124), "it has a header"),
         ("edges.bz2", bz2.compress(bytes(64)), "compressed with bzip2; unpack"),
