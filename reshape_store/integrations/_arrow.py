@@ -43,7 +43,7 @@ def as_array(column: Column) -> Any:
     try:
         array = _array(column._slice(0, len(column)), None)
         array.validate(full=True)
-    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+    except (pa.ArrowInvalid, pa.ArrowIndexError, pa.ArrowNotImplementedError) as error:
         raise Error(f"Arrow cannot hold this {column.layout} variable: {error}; use to_python") from None
     return array
 

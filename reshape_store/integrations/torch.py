@@ -81,6 +81,8 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         ]
         self._starts = offsets_of(np.array([len(store[first]) for store in self._stores]))
         self._is_warm = False
+        if padded and fill is None:
+            raise Error("padded batches need a number as their fill")
         self._fill = fill if padded else None
         for name, parts in listed.items():
             self._check_forms(name, [as_column(part) for part in parts])

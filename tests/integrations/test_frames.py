@@ -147,6 +147,11 @@ def test_times_that_would_wrap_around_are_refused(values):
         rs.to_arrow(values)
 
 
+def test_numbers_that_arrow_has_no_type_for_are_refused():
+    with pytest.raises(rs.Error, match="Arrow cannot hold"):
+        rs.to_arrow(np.ones(3, np.longdouble))
+
+
 def test_workers_read_their_own_blocks(tmp_path, client):
     values = np.random.default_rng(0).random((100_000, 10))
     lazy = rs.to_dask(raw_store(tmp_path, values), block_size="1MB")

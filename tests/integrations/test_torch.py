@@ -60,6 +60,8 @@ def test_padding_is_to_the_longest_of_the_batch(graph):
     assert batch(Dataset(graph["x"], padded=True), [0, 5]).values.shape == (2, 0)
     with pytest.raises(rs.Error, match="does not fit"):
         Dataset(graph["x"], padded=True, fill=np.nan)
+    with pytest.raises(rs.Error, match="need a number"):
+        Dataset(graph["x"], padded=True, fill=None)
 
 
 def test_a_batch_is_its_own_memory(graph):
