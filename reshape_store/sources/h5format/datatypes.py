@@ -95,6 +95,8 @@ def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
             return Datatype("opaque", size, name=text(cursor.take(flags & 0xFF).rstrip(b"\0")))
         case 6:
             members = tuple(_member(cursor, version, size, depth) for _ in range(flags & 0xFFFF))
+            if sum(each.datatype.size for each in members) > size:
+                raise Malformed("the fields of its struct overlap, so the file is damaged")
             return Datatype("compound", size, members)
         case 7 if flags & 15 > 1:
             raise Malformed("it has the references of HDF5 1.12 (H5T_STD_REF), which are not read")

@@ -22,6 +22,7 @@ _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _SPARSE = re.compile(r"scipy\.sparse\.(?:\w+\.)?(csr|csc|coo|bsr|dia)_(?:matrix|array)")
 _MOST_RANGE = 1 << 24
 _MOST_DTYPE_PARTS = 1 << 16
+_MOST_OVERLAP = 64
 
 
 class Name(Deferred):
@@ -71,7 +72,7 @@ class Unbuilt(Deferred):
 
 
 class Dtype(Deferred):
-    __slots__ = ("code", "dtype", "parts")
+    __slots__ = ("code", "dtype", "packed", "parts")
 
     def __init__(self, code: Any, *_: Any) -> None:
         # The dtype of a record array is made from a class.
@@ -80,6 +81,7 @@ class Dtype(Deferred):
             raise Unreadable("its pickle has a dtype that is not one of NumPy's own")
         self.code = code
         self.dtype: np.dtype[Any] | None = None
+        self.packed = 0  # The size of a struct, or an array of them, if fields that overlap lay end to end.
         self.parts = 1
 
     def load(self) -> str:
@@ -94,6 +96,7 @@ class Dtype(Deferred):
             self._include([base])
             require(dtype_of(base).itemsize)  # Else a few bytes could claim any number of elements.
             self.dtype = np.dtype((dtype_of(base), checked_shape(shape)))
+            self.packed = base.packed * math.prod(self.dtype.shape)
         elif names is not None:
             require(type(names) is tuple and type(fields) is Pairs and type(size) is int)
             require(all(type(each) is str for each in (*names, *fields[::2])))
@@ -111,6 +114,7 @@ class Dtype(Deferred):
                 "itemsize": size,
             }
             self.dtype = np.dtype(layout)
+            self.packed = sum(each.packed or dtype_of(each).itemsize for each in formats)
         elif kind in "Mm":
             unit, count, *_ = rest[2][1]
             unit = bytes_of(unit).decode()
@@ -119,6 +123,8 @@ class Dtype(Deferred):
         else:
             self.dtype = np.dtype("O" if kind == "O" else order + self.code)
         require(self.dtype.itemsize >= 0)
+        if self.packed > min(_MOST_OVERLAP * self.dtype.itemsize, (1 << 31) - 1):
+            raise Unreadable(f"its pickle has a dtype whose fields overlap more than {_MOST_OVERLAP} times")
 
     def _include(self, inner: list[Any]) -> None:
         """NumPy walks a dtype by recursion, and a pickle can nest and share dtypes at no cost."""

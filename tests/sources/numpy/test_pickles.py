@@ -286,6 +286,11 @@ def one_field(offset, size):
     )
 
 
+def overlapping(count, field):
+    names, size = [f"f{n}" for n in range(count)], np.dtype(field).itemsize
+    return np.dtype({"names": names, "formats": [field] * count, "offsets": [0] * count, "itemsize": size})
+
+
 UNFLAGGED_OBJECTS = Calls(np.dtype, ("O8", False, True), (3, "|", None, None, None, -1, -1, 0))
 HARMFUL = {
     "bytes as pointers": dumps(array_of((1,), UNFLAGGED_OBJECTS, False, b"A" * 8), 4),
@@ -293,6 +298,8 @@ HARMFUL = {
     "a field outside its struct": dumps(array_of((1,), one_field(1 << 20, 1), False, b"A"), 4),
     "a field whose end overflows": dumps(array_of((1,), one_field(2**31 - 1, 8), False, b"A" * 8), 4),
     "a field of countless empty texts": dumps(np.zeros(100_000, [("a", [("b", "S0")], (2**30,))]), 4),
+    "countless fields in one place": dumps([np.zeros(1, overlapping(8000, "V300000"))], 4),
+    "overlap within overlap": dumps([np.zeros(1, overlapping(60, (overlapping(60, "V400000"), 2)))], 4),
     "too few objects": dumps(array_of((1000,), np.dtype(object), False, [1]), 4),
     "too few bytes": dumps(array_of((1 << 40,), np.dtype("f8"), False, b"A" * 8), 4),
     "a huge length": b"\x80\x04\x8e" + struct.pack("<Q", 1 << 60) + b".",
@@ -313,6 +320,12 @@ def test_a_harmful_pickle_gets_a_plain_refusal(name, tmp_path):
     result = run("convert", write(tmp_path / "a.npy", HARMFUL[name]), "--memory", "300MB", timeout=60)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "a.npy: data" in result.stderr
+
+
+def test_fields_may_overlap_as_in_a_union(tmp_path):
+    union = np.dtype({"names": ["bits", "value"], "formats": ["u4", "f4"], "offsets": [0, 0]})
+    path = write(tmp_path / "a.npy", dumps(objects([np.ones(1, "f4").view(union)]), 4))
+    assert rs.to_python(rs.load(path)["data"]) == [[{"bits": 0x3F800000, "value": 1.0}]]
 
 
 def test_a_huge_memo_index_costs_nothing(tmp_path):
