@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import hdf5_tangles
 from benchmarks.harness import COMMAND, ROOT, Bench, at_most, evict, remove, run
 from benchmarks.jld2_writer import write_rows
 from benchmarks.slow_mount import slow_mount
@@ -62,20 +63,22 @@ def _interrupt(what: str, source: Path, out: Path, *arguments: object) -> None:
 
 
 def _refusals(work: Path) -> None:
+    cases = [
+        (shutil.copy(ROOT / "tests/corpus/twins" / f"{file}.jld2", work), name)
+        for file, names in TANGLES.items()
+        for name in names
+    ]
+    cases += [(hdf5_tangles.write_tangle(work / f"{name}.h5", name), "top") for name in hdf5_tangles.TANGLES]
     seconds = {}
-    for file, names in TANGLES.items():
-        source = shutil.copy(ROOT / "tests/corpus/twins" / f"{file}.jld2", work)
+    for source, name in cases:
         os.truncate(source, 1 << 30)
-        for name in names:
-            started = time.perf_counter()
-            done = subprocess.run(
-                [*COMMAND, "convert", source, "--select", name],
-                capture_output=True,
-                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2),
-            )
-            seconds[name] = time.perf_counter() - started
-            assert b"expand past the limit" in done.stderr, done.stderr
+        started = time.perf_counter()
+        done = subprocess.run(
+            [*COMMAND, "convert", source, "--select", name],
+            capture_output=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2),
+        )
+        seconds[f"{name} of {Path(source).name}"] = time.perf_counter() - started
+        assert b"expand past the limit" in done.stderr, done.stderr
     worst = max(seconds, key=seconds.get)
-    at_most(
-        f"refusing {worst} in a file of 1 GB, the worst of {len(seconds)}, against 5 s", seconds[worst], 5, 1
-    )
+    at_most(f"refusing {worst} (1 GB), the worst of {len(seconds)}, against 5 s", seconds[worst], 5, 1)

@@ -65,9 +65,11 @@ class Expansion:
 
     def spend(self, count: int, steps: float, sharing: Sharing | None) -> None:
         self.cost.add(count, steps)
-        if sharing and sharing.levels > _MOST_LEVELS:
-            sharing.tangle.add(count, steps)
-            if sharing.tangle.bytes > _TANGLE_BYTES or sharing.tangle.steps > _TANGLE_STEPS:
+        if sharing:
+            tangle, is_tangled = sharing.tangle, sharing.levels > _MOST_LEVELS
+            # The steps that lead to a tangle count too: in a graph they are most of the time that it takes.
+            tangle.add(count * is_tangled, steps)
+            if is_tangled and (tangle.bytes > _TANGLE_BYTES or tangle.steps > _TANGLE_STEPS):
                 self.cost = Cost()
                 raise tangled()
         cost, size = self.cost, self.source_size

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Hashable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -31,6 +31,9 @@ from reshape_store.sources.source import Entry
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.source import Files
 
+# The headers that are kept of lone objects which many paths lead to.
+_MOST_SHARED = 64
+
 
 class Decoder:
     """For plain HDF5. A format that gives objects a meaning of its own overrides some of this."""
@@ -51,6 +54,7 @@ class Decoder:
         self.library = Library(volume)
         self.cells = Cells(self, self.references, self.paths.column)
         self._checked: set[int] = set()
+        self.scan_shared = lru_cache(_MOST_SHARED)(lambda address: self.scan(np.array([address])))
 
     def warn(self, cause: str) -> None:
         if (note := f"{self.volume.file.path}: {cause}") not in self.reading.notes:
@@ -138,15 +142,19 @@ class Decoder:
 
     def resolved(self, objects: Objects, links: Indices) -> tuple[Indices, list[Outcome]]:
         """Links by name as addresses. One that ends outside this file is -1 minus its place in the list."""
+        if not (links < 0).any():
+            return links, []
         others: dict[Outcome, int] = {}
-        links, groups = links.copy(), objects.addresses.tolist()
+        # A group that is shared stands here once for each use.
+        addresses, first, uses = np.unique(objects.addresses, return_index=True, return_inverse=True)
+        links, groups = links[first], addresses.tolist()
         for row, column in np.argwhere(links < 0).tolist():
             target = self.paths.resolve(groups[row], objects.scan.links.symbolic[-1 - links[row, column]])
             if isinstance(target, Target) and target.decoder is self:
                 links[row, column] = target.address
             else:
                 links[row, column] = -1 - others.setdefault(target, len(others))
-        return links, list(others)
+        return links[uses], list(others)
 
     def abroad(self, trail: Trail, other: "Decoder") -> Trail:
         """The trail as another file sees it, in which the objects of this file lie outside its own."""

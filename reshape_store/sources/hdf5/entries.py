@@ -34,7 +34,7 @@ def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
     if len(trail.closes_cycle(addresses)):
         return trail.cycles(addresses)._with(source_shape=())
     with damage():
-        (objects,) = decoder.scan(addresses)
+        (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
         decoder.reading.objects += 1
         decoder.reading.overhead += objects.scan.overhead
         entry, attrs = decoder.entry(objects, trail), attributes.of_one(decoder, objects.scan)
