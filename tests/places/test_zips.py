@@ -12,7 +12,6 @@ import pytest
 import zarr
 
 import reshape_store as rs
-from reshape_store.fs import packing
 from tests.support import CORPUS, convert_small, run
 
 
@@ -119,11 +118,11 @@ def test_someone_elses_zip_is_left_alone(source, tmp_path):
 
 
 def test_a_failure_while_packing_keeps_the_old_one(packed, source, monkeypatch):
-    def full(*arguments):
+    def full(*arguments, **named):
         raise OSError(28, "No space left on device")
 
     before = packed.read_bytes()
-    monkeypatch.setattr(packing.shutil, "copyfileobj", full)
+    monkeypatch.setattr(zipfile.ZipFile, "open", full)
     with pytest.raises(rs.Error, match="No space left"):
         rs.convert(source, packed, overwrite=True)
     assert packed.read_bytes() == before
@@ -131,10 +130,11 @@ def test_a_failure_while_packing_keeps_the_old_one(packed, source, monkeypatch):
 
 
 @pytest.mark.parametrize("resume", [False, True])
-def test_a_kill_while_packing_publishes_nothing(source, tmp_path, resume):
+@pytest.mark.parametrize("step", ["open", "close"], ids=["at the first file", "after the last"])
+def test_a_kill_while_packing_publishes_nothing(source, tmp_path, resume, step):
     script = (
-        "import os, shutil, sys, reshape_store as rs\n"
-        "shutil.copyfileobj = lambda *_: os._exit(9)\n"
+        "import os, sys, zipfile, reshape_store as rs\n"
+        f"zipfile.ZipFile.{step} = lambda *_, **__: os._exit(9)\n"
         "rs.convert(*sys.argv[1:])"
     )
     packed = tmp_path / "a.zarr.zip"
