@@ -38,6 +38,7 @@ def loading(bench: Bench, name: str) -> None:
         print(f"  {name}: a matrix in JLD2.jl gains {gains['matrix']:.1f}x, and read! {gains['read']:.1f}x")
     if name == "mid":
         at_most(f"{name}: load and sum, against read! and sum", seconds["ours"], seconds["read"], 1.3)
+        at_most(f"{name}: the same, straight after another load", seconds["again"], seconds["read"], 1.3)
     remove(store, raw)
 
 

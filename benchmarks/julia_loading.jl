@@ -30,6 +30,8 @@ end
 function main(source, store, raw, repeats)
     contenders = (
         ours=() -> total(ReshapeStore.load(store, "vecs")),
+        # A virtual machine may hand free huge pages back to its host while the slow contender runs.
+        again=() -> total(ReshapeStore.load(store, "vecs")),
         read=() -> sum(read!(raw, Vector{Float64}(undef, filesize(raw) ÷ 8))),
     )
     HAS_JLD2 && (contenders = (; contenders..., jld2=() -> total(JLD2.load(source, "vecs"))))
