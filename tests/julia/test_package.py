@@ -1,5 +1,6 @@
 """ReshapeStore.jl. Its tests are in julia/test; these write the stores that they read, and run them."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.julia import stores
-from tests.julia.programs import PACKAGE, julia, need_julia
+from tests.julia.programs import BIN, PACKAGE, julia, need_julia
 from tests.support import CORPUS, ROOT, run
 
 # Most of these tests' time would go to compiling code that runs once.
@@ -55,6 +56,15 @@ def test_the_manual_s_examples_run(tmp_path):
 
 def test_julia_path_prints_the_checkout_s_package():
     assert Path(run("julia-path", check=True).stdout.removesuffix("\n")) == PACKAGE.resolve()
+
+
+def test_the_manual_s_load_path_needs_no_registry(tmp_path):
+    need_julia()
+    (line,) = re.findall(r"^export .*", (ROOT / "docs" / "julia.md").read_text(), re.MULTILINE)
+    script = f"{line}; julia --startup-file=no -e 'using ReshapeStore; print(pkgdir(ReshapeStore))'"
+    env = os.environ | {"PATH": f"{BIN.parent}:{os.environ['PATH']}", "JULIA_LOAD_PATH": ""}
+    done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.stdout == str(PACKAGE.resolve()), done.stderr
 
 
 def test_the_wheel_holds_a_package_that_installs_offline(tmp_path):
