@@ -96,12 +96,13 @@ class Entry:
 
     def publish(self) -> None:
         """Files become read-only: jobs share them, and what one wrote there would be lost."""
-        files = {}
+        files, inodes = {}, {}
         for path in _files(self.partial):
-            path.chmod(path.stat().st_mode & 0o555)
-            files[str(path.relative_to(self.partial))] = _mark(path)
+            status, name = path.stat(), str(path.relative_to(self.partial))
+            path.chmod(status.st_mode & 0o555)
+            files[name], inodes[name] = _mark(path), status.st_ino
         self.partial.rename(self.copy)
-        self._contents.write_text(json.dumps({"boot": processes.boot(), "files": files}))
+        self._contents.write_text(json.dumps({"boot": processes.boot(), "files": files, "inodes": inodes}))
 
     def remove(self) -> Path | None:
         """Returns where the files now are that a job wrote into the copy or beside it, if there are any."""
@@ -113,11 +114,11 @@ class Entry:
         """Many programs put results beside their input. Those are not ours to delete."""
         contents, written = _load(self._contents), None
         for path in _files(self.copy) if contents else ():
-            if str(path.relative_to(self.copy)) in contents["files"]:
-                with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):
+                if _is_as_published(path, str(path.relative_to(self.copy)), contents):
                     path.unlink()
-            else:
-                written = written or self.folder.with_name(f"written-{os.urandom(4).hex()}")
+                else:
+                    written = written or self.folder.with_name(f"written-{os.urandom(4).hex()}")
         if written:
             self.copy.rename(written)
         self._contents.unlink(missing_ok=True)
@@ -225,12 +226,24 @@ def on_disk(size: int) -> int:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    """Links count as files, whatever they lead to."""
+    for parent, folders, names in os.walk(folder):
+        yield from (Path(parent, name) for name in names)
+        yield from (path for name in folders if (path := Path(parent, name)).is_symlink())
 
 
 def _mark(path: Path) -> list[int]:
     status = path.lstat()
     return [status.st_size, status.st_mtime_ns]
+
+
+def _is_as_published(path: Path, name: str, contents: dict[str, Any]) -> bool:
+    """A file that was only touched, as people do to keep cleaners away, is still ours."""
+    if (mark := contents["files"].get(name)) is None:
+        return False
+    status, inode = path.lstat(), contents.get("inodes", {}).get(name)
+    is_sealed = (status.st_size, status.st_ino) == (mark[0], inode) and not status.st_mode & 0o222
+    return is_sealed or _mark(path) == mark
 
 
 def _load(path: Path) -> dict[str, Any]:

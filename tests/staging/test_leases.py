@@ -62,6 +62,28 @@ def test_what_a_job_wrote_beside_its_copy_is_not_deleted(tmp_path, small_scratch
 
 
 @pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        ('sed -i s/old/new/ "$0"', b"new"),
+        ('chmod u+w "$0"; printf new >"$0"', b"new"),
+        ('touch -d tomorrow "$0"', None),
+    ],
+)
+def test_a_copy_is_kept_only_if_a_job_changed_it(tmp_path, small_scratch, line, kept):
+    source = tmp_path / "data"
+    source.write_bytes(b"old")
+    assert run("run", source, "--", "sh", "-c", line, source).returncode == 0
+    assert [each.read_bytes() for each in small_scratch.rglob("data")] == ([kept] if kept else [])
+    assert source.read_bytes() == b"old"
+
+
+def test_a_link_to_a_folder_that_a_job_put_beside_its_copy_is_kept(tmp_path, small_scratch):
+    source = blob(tmp_path / "data", 1)
+    run("run", source, "--", "sh", "-c", 'ln -s / "$0.results"', source)
+    assert [each.name for each in small_scratch.glob("*/written-*/*")] == ["data.results"]
+
+
+@pytest.mark.parametrize(
     "line",
     [
         "D=$(STAGE)",
