@@ -3,7 +3,8 @@
 import datetime
 import math
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,11 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
+from reshape_store.errors import Unreadable
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
+# The rows of an empty array take no room in a file, but each becomes a list.
+_MOST_EMPTY_LISTS = 1 << 26
 
 
 def to_python(value: Any) -> Any:
@@ -39,6 +43,7 @@ def to_python(value: Any) -> Any:
         case Sparse():
             return value._scipy()
         case Column():
+            _check_empty_rows([value.source_shape or ()])
             return _rows(value) if value.source_shape is None else _nest(_rows(value), value.source_shape)
         case np.ndarray() | np.generic() | LazyArray():
             return plain_numbers(np.asarray(value), None)
@@ -93,6 +98,8 @@ def distinct_keys(column: Column) -> list[Any]:
 
 
 def plain_numbers(array: NDArray[Any], meaning: Meaning | None) -> Any:
+    if not array.size:
+        _check_empty_rows([array.shape])
     if meaning in ("int128", "uint128"):
         high = array[..., 1].astype(np.int64 if meaning == "int128" else np.uint64)
         return np.array(array[..., 0].astype(object) + high.astype(object) * 2**64, object).tolist()
@@ -111,6 +118,14 @@ def _moment(value: Any, meaning: Meaning | None) -> Any:
     if meaning == "time" and plain is not None:
         return (datetime.datetime.min + plain).time() if plain.days == 0 else value
     return plain
+
+
+def _check_empty_rows(shapes: Iterable[Sequence[int]]) -> None:
+    count = sum(math.prod(takewhile(bool, shape)) for shape in shapes if 0 in shape[1:])
+    if count > _MOST_EMPTY_LISTS:
+        raise Unreadable(
+            f"an empty array would become {count:,} empty lists, and the limit is {_MOST_EMPTY_LISTS:,}"
+        )
 
 
 def _nest(flat: list[Any], shape: Shape) -> Any:
@@ -132,10 +147,12 @@ def _rows(column: Column) -> list[Any]:
         case Ragged(role=None) if not _holds_frames(column):
             items, bounds = _rows(column.items), np.asarray(column.offsets).tolist()
             rows = [items[a:b] for a, b in pairwise(bounds)]
-            return (
-                rows if column.shapes is None else list(map(_nest, rows, np.asarray(column.shapes).tolist()))
-            )
+            if column.shapes is None:
+                return rows
+            _check_empty_rows(shapes := np.asarray(column.shapes).tolist())
+            return list(map(_nest, rows, shapes))
         case Table(role=role) if role != "sparse":
+            _check_empty_rows([(len(column), len(column.fields))])
             values = zip(*map(_rows, column.fields.values())) if column.fields else [()] * len(column)
             return [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
         case Nullable():

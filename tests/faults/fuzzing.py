@@ -13,6 +13,7 @@ import pickle
 import pickletools
 import random
 import re
+import resource
 import shutil
 import sys
 import tempfile
@@ -256,6 +257,8 @@ def run_case(target, seed, folder):
 
 
 def main(target, seconds, seed="0"):
+    # A case that would take all memory is a finding, and must not end the run.
+    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
     seed, deadline, outcomes = int(seed), time.process_time() + float(seconds), {"read": 0, "refused": 0}
     with tempfile.TemporaryDirectory() as folder:
         while (started := time.process_time()) < deadline:

@@ -16,6 +16,7 @@ from tests.faults.fuzzing import TARGETS, run_case
         ("jld2", 24143),
         ("metadata", 20384),
         ("metadata", 200648),
+        ("pickles", 31447),
     ],
 )
 def test_cases_that_once_ended_in_a_traceback(target, seed, tmp_path):
