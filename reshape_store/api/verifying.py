@@ -82,6 +82,7 @@ def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) 
 
     store, reading, skipped = open_store(manifest), Reading.within(None), decode(manifest.root["skipped"])
     options = dataclasses.replace(Options.from_json(manifest.root["options"]), skip_unreadable=False)
+    reading.expansion.starts += len(skipped)
     with opened(path, reading, options) as (source, identity):
         comparison = Comparison(store, lambda: on_share(min(1, reading.bytes_read / identity.size)))
         tree = Walk(path, options, [each["path"] for each in skipped]).tree(source.root(), comparison.visit)

@@ -137,6 +137,8 @@ class Trail:
 
     def cycles(self, addresses: Indices) -> Column:
         """What stands in for such rows."""
+        # In a graph, cutting cycles is most of the work on the way to a tangle.
+        self.sharing.tangle.add(0, 1)
         levels = [
             len(row) - row.index(each) for row, each in zip(self.ancestors.tolist(), addresses.tolist())
         ]

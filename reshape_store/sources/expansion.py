@@ -40,16 +40,18 @@ class Sharing:
     most_uses: int = 1
     levels: int = 0
     tangle: Cost = field(default_factory=Cost)
+    # Added to addresses, since the files of one source may have their objects at like ones.
+    origin: int = 0
 
     def into(self, addresses: Indices, holder: int) -> "Sharing":
-        first = int(addresses[0])
-        self.uses[first] = uses = self.uses[first] + int((addresses == first).sum())
+        first, holder = int(addresses[0]) + self.origin, holder + self.origin
+        self.uses[first] = uses = self.uses[first] + int((addresses == addresses[0]).sum())
         has_other_holder = self.holders.setdefault(first, holder) != holder
         growth = uses / self.most_uses
         levels = self.levels + (2 if growth >= 3 else growth >= 1.5 or has_other_holder)
         # Each batch of rows that are the source's own may meet the same small tangle again.
         tangle = Cost() if levels < 2 else self.tangle
-        return Sharing(self.uses, self.holders, max(uses, self.most_uses), levels, tangle)
+        return Sharing(self.uses, self.holders, max(uses, self.most_uses), levels, tangle, self.origin)
 
     def fanned_out(self) -> "Sharing":
         """For several batches below this one. No batch is large enough to show that their uses grow."""
@@ -62,22 +64,23 @@ class Expansion:
 
     source_size: int = 0
     cost: Cost = field(default_factory=Cost)
+    # A pass that goes around what another skipped must be allowed all that the other's fresh starts were.
+    starts: int = 1
 
     def spend(self, count: int, steps: float, sharing: Sharing | None) -> None:
         self.cost.add(count, steps)
-        if sharing:
-            tangle, is_tangled = sharing.tangle, sharing.levels > _MOST_LEVELS
-            # The steps that lead to a tangle count too: in a graph they are most of the time that it takes.
-            tangle.add(count * is_tangled, steps)
-            if is_tangled and (tangle.bytes > _TANGLE_BYTES or tangle.steps > _TANGLE_STEPS):
+        if sharing and sharing.levels > _MOST_LEVELS:
+            sharing.tangle.add(count, steps)
+            if sharing.tangle.bytes > _TANGLE_BYTES or sharing.tangle.steps > _TANGLE_STEPS:
                 self.cost = Cost()
                 raise tangled()
-        cost, size = self.cost, self.source_size
-        if cost.bytes > _FREE_BYTES + MOST_EXPANSION * size or cost.steps > _FREE_STEPS + size / _STEP_BYTES:
+        size = self.source_size
+        most = Cost(_FREE_BYTES + MOST_EXPANSION * size, _FREE_STEPS + size / _STEP_BYTES)
+        if self.cost.bytes > most.bytes * self.starts or self.cost.steps > most.steps * self.starts:
             self.cost = Cost()
             raise Expanding(
                 "its shared, cyclic or computed parts expand past the limit for a source of "
-                f"{display.size(size)}"
+                f"{display.size(size)}, counting the variables before it"
             )
 
 

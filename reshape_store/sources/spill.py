@@ -54,6 +54,7 @@ class Spill:
         return values
 
     def read_into(self, offset: int, values: NDArray[Any]) -> None:
+        assert values.flags.c_contiguous  # Else a copy would be filled.
         room = as_bytes(values).data
         held = self._memory[offset : offset + len(room)]
         room[: len(held)] = held

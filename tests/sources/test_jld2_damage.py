@@ -154,3 +154,9 @@ def test_a_big_number_that_is_not_one_is_an_error(tmp_path):
     good = CORPUS / "eltypes_wide.jld2"
     with pytest.raises(rs.Error, match="big number"):
         rs.to_python(rs.load(damaged(tmp_path, good, good.read_bytes().index(b"0.3333"), b"0x"))["bigfloat"])
+
+
+def test_a_claim_of_vast_compression_names_the_limit(monkeypatch):
+    monkeypatch.setattr("reshape_store.sources.h5format.extents._MOST_RATIO", 1)
+    with pytest.raises(rs.Error, match=r"rows: the data at byte [\d,]+ claims to be packed over 1 to 1"):
+        rs.load(CORPUS / "compress_deflate.jld2")

@@ -45,7 +45,12 @@ class Extents:
                 )
         wrong = sizes != stored.lengths
         if filters:
-            wrong = np.where(self._packed, sizes // _MOST_RATIO > stored.lengths, wrong)
+            wrong &= ~self._packed
+            if (vast := self._packed & (sizes // _MOST_RATIO > stored.lengths)).any():
+                raise Unreadable(
+                    f"the data at byte {stored.starts[vast][0]:,} claims to be packed over {_MOST_RATIO:,} "
+                    "to 1, which is the limit"
+                )
         if wrong.any():
             raise Unreadable(f"the data at byte {stored.starts[wrong][0]:,} has the wrong size for its shape")
         self._windows = windows

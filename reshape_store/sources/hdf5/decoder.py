@@ -1,5 +1,6 @@
 """Decode the objects of an HDF5 file a column at a time."""
 
+import dataclasses
 import operator
 from collections.abc import Hashable
 from functools import cached_property, lru_cache, partial
@@ -158,8 +159,8 @@ class Decoder:
 
     def abroad(self, trail: Trail, other: "Decoder") -> Trail:
         """The trail as another file sees it, in which the objects of this file lie outside its own."""
-        # Sharing is counted anew: it goes by address, and like files have their objects at like addresses.
-        return Trail(trail.ancestors + (self._origin - other._origin), trail.allowance)
+        sharing = dataclasses.replace(trail.sharing, origin=other._origin)
+        return Trail(trail.ancestors + (self._origin - other._origin), trail.allowance, sharing)
 
     def dead_links(self, description: str, count: int) -> Column:
         self.warn("some of its links lead to nothing that can be read, and are kept as descriptions")

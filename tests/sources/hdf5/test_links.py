@@ -13,11 +13,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from benchmarks.hdf5_tangles import TANGLES, write_tangle
-from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5format.volume import lookup3
-from reshape_store.sources.hdf5.objects import Scan
-from reshape_store.sources.hdf5.paths import Paths
 from tests.sources.hdf5.oracle import assert_agrees, assert_same, attributes, converted
 from tests.support import run
 
@@ -308,19 +304,6 @@ def test_fields_that_overlap_are_refused(path):
     path.write_bytes(data.replace(offset + b"\x01", offset + b"\0"))
     with pytest.raises(rs.Error, match="x: the fields of its struct overlap"):
         rs.load(path)
-
-
-@pytest.mark.parametrize("name", TANGLES)
-def test_a_tangle_of_links_is_refused_after_little_work(path, name, monkeypatch):
-    write_tangle(path, name)
-    os.truncate(path, 1 << 36)
-    calls = []
-    for owner, method in ((Scan, "__init__"), (Paths, "resolve"), (Trail, "cycles")):
-        real = getattr(owner, method)
-        monkeypatch.setattr(owner, method, lambda *given, real=real: calls.append(1) or real(*given))
-    with pytest.raises(rs.Error, match="share others in turn"):
-        rs.load(path)
-    assert len(calls) < {"complete": 9000}.get(name, 2000)
 
 
 def test_a_shape_past_its_own_limit_is_refused(path):

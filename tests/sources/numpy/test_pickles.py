@@ -178,6 +178,26 @@ def test_rows_that_compress_well_are_no_expansion(make, tmp_path, monkeypatch):
         rs.load(tmp_path / "shared.npz")
 
 
+def test_a_store_verifies_whatever_the_limit_on_expansion_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("reshape_store.sources.expansion._FREE_STEPS", 200)
+    rows = objects([np.ma.array([1, 2], mask=[0, 1])] * 150)
+    np.savez_compressed(tmp_path / "a.npz", a=rows, b=rows, c=rows)
+    result = rs.convert(tmp_path / "a.npz", skip_unreadable=True)
+    assert [each["path"] for each in result["skipped"]] == ["b"]
+    assert rs.verify(tmp_path / "a.zarr", tmp_path / "a.npz")["skipped"] == result["skipped"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "M8[s]", "U2", "O"])
+@pytest.mark.parametrize("is_row", [True, False])
+def test_an_empty_array_of_a_vast_shape_converts_but_does_not_become_lists(dtype, is_row, tmp_path):
+    empty = np.zeros((2**26 + 1, 0), dtype)
+    rows = [{"x": empty}, {"x": np.zeros((1, 1), dtype)}]
+    np.save(tmp_path / "a.npy", objects(rows) if is_row else np.array(rows[0]))
+    rs.convert(tmp_path / "a.npy")
+    with pytest.raises(rs.Error, match="would become 67,108,865 empty lists"):
+        rs.to_python(rs.open(tmp_path / "a.zarr"))
+
+
 @pytest.mark.parametrize("wrap", [lambda x: [x, x], lambda x: {"a": x, "b": x}], ids=["lists", "dicts"])
 @pytest.mark.parametrize("is_row", [True, False])
 def test_sharing_within_sharing_is_refused_before_it_multiplies(wrap, is_row, tmp_path):
