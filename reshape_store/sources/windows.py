@@ -36,19 +36,13 @@ class _Window:
         return ranges.starts + (self.cover.offsets[:-1] - self.cover.starts)[piece]
 
 
-class _Recent(threading.local):
-    """A batch is decoded by one thread, so each keeps its own windows."""
-
-    def __init__(self) -> None:
-        self.windows: list[_Window] = []
-
-
 class Windows:
     def __init__(self, file: File, reading: Reading) -> None:
         self.size = file.size
         self._file = file
         self._reading = reading
-        self._recent = _Recent()
+        # Not a threading.local: Python 3.11 deadlocks if it collects one under Dask's profiler.
+        self._by_thread: dict[int, list[_Window]] = {}
         self._large: list[_Window] = []
         self._loading = threading.Lock()
 
@@ -85,7 +79,7 @@ class Windows:
         reading = self._reading
         wide = Ranges(ranges.starts, np.minimum(ranges.lengths + ahead, self.size - ranges.starts))
         # Gaps are bridged to save round trips, and there are hardly any if nearly all is in memory.
-        known = (min(high, each.high) - max(low, each.low) for each in self._recent.windows if each.is_whole)
+        known = (min(high, each.high) - max(low, each.low) for each in self._recent() if each.is_whole)
         cover, places = wide.cover(_PAGE if max(known, default=0) > 0.95 * (high - low) else reading.gap)
         room = 3 * reading.batch + 2 * ranges.total
         if cover.total > room and high - low <= reading.held and len(ranges) > 1:
@@ -110,8 +104,12 @@ class Windows:
             outside = (starts > self.size) | (lengths > self.size) | (ranges.stops > self.size)
             raise _outside(int(starts[outside][0]))
 
+    def _recent(self) -> list[_Window]:
+        """A batch is decoded by one thread, so each keeps its own windows."""
+        return self._by_thread.get(threading.get_ident(), [])
+
     def _around(self, low: int, high: int) -> Iterator[_Window]:
-        return (each for each in self._recent.windows + self._large if each.low <= low and high <= each.high)
+        return (each for each in self._recent() + self._large if each.low <= low and high <= each.high)
 
     def _find(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices] | None:
         for window in self._around(low, high):
@@ -130,16 +128,16 @@ class Windows:
 
     def _keep(self, window: _Window) -> None:
         kept, room = [], 2 * self._reading.batch
-        for each in (window, *self._recent.windows[:_MOST_KEPT]):
+        for each in (window, *self._recent()[:_MOST_KEPT]):
             if room >= len(each.data) or each is window:
                 kept.append(each)
                 room -= min(len(each.data), 3 * self._reading.batch // 2)
-        self._recent.windows = kept
+        self._by_thread[threading.get_ident()] = kept
 
     def _load(self, cover: Ranges) -> _Window:
         """Read the cover, but for the parts that are in memory already."""
         data = np.empty(cover.total, np.uint8)
-        known = sorted((each for each in self._recent.windows if each.is_whole), key=lambda each: each.low)
+        known = sorted((each for each in self._recent() if each.is_whole), key=lambda each: each.low)
         known = [each for each in known if each.low < cover.stops[-1] and each.high > cover.starts[0]]
         jobs = []
         for start, stop, at in zip(cover.starts.tolist(), cover.stops.tolist(), cover.offsets.tolist()):

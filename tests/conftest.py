@@ -1,0 +1,6 @@
+import os
+import sys
+
+# Any library's garbage can deadlock Python 3.11 under Dask's profiler; see docs/dask.md.
+if sys.version_info < (3, 12):
+    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
