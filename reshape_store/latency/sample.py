@@ -1,5 +1,6 @@
 """The rows that are measured: as many of a variable's first as time allows."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -61,13 +62,17 @@ def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int)
 
 def most_affordable(limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
     """Try more and more rows. An attempt returns the share that it took of any budget but time."""
-    count, opening = 1, None
+    count, opening, per_row = 1, None, math.inf
     attempt(count)  # It imports what it needs.
     while True:
         started = time.perf_counter()
         share = attempt(count)
         taken = time.perf_counter() - started
-        opening = opening or taken
+        if taken > max(seconds / 2, 2 * per_row * count):
+            # Far slower than fewer rows were. One stall must not end the search, so try once more.
+            per_row = math.inf
+            continue
+        opening, per_row = opening or taken, taken / count
         share = max(share, (taken - opening) / max(seconds, opening), 1e-9)
         if share > 0.6 or count == limit:
             return count if share < 1.3 else max(1, int(count / share))

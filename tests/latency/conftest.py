@@ -1,11 +1,14 @@
 import pytest
 
-from reshape_store.latency import filesystems, running, trials
+from reshape_store.latency import filesystems, running, sample, trials, variables
 
 
 @pytest.fixture
 def brief(monkeypatch):
-    """The same steps, with fewer repeats."""
+    """The same steps, with fewer repeats, and with time for all rows on a machine of any speed."""
+    monkeypatch.setattr(sample, "_LOAD_SECONDS", 100)
+    monkeypatch.setattr(running, "_PASS_SECONDS", 100)
+    monkeypatch.setattr(variables, "_SEARCH_SECONDS", 100)
     monkeypatch.setattr(running, "_MOST_ROUNDS", 2)
     monkeypatch.setattr(trials, "_MOST_ROWS", 5)
     monkeypatch.setattr(filesystems, "_PROBE_SIZES", (1 << 20, 1 << 20))
