@@ -106,8 +106,8 @@ class Reading:
         return file
 
     def close(self) -> None:
-        for closer in self.closers:
-            closer()
+        while self.closers:
+            self.closers.pop()()
         for file in self.files:
             file.close()
         # NFS keeps a name for a deleted file that is open, and the store would be published with it.

@@ -45,6 +45,7 @@ class Windows:
         self._by_thread: dict[int, list[_Window]] = {}
         self._large: list[_Window] = []
         self._loading = threading.Lock()
+        reading.closers.append(self._forget)
 
     def read(self, offset: int, count: int) -> bytes:
         """One small range."""
@@ -103,6 +104,10 @@ class Windows:
         if len(ranges) and max(starts.max(), lengths.max(), ranges.stops.max()) > self.size:
             outside = (starts > self.size) | (lengths > self.size) | (ranges.stops > self.size)
             raise _outside(int(starts[outside][0]))
+
+    def _forget(self) -> None:
+        """A closed source lies in cycles, and the next one may be read long before they are collected."""
+        self._by_thread, self._large = {}, []
 
     def _recent(self) -> list[_Window]:
         """A batch is decoded by one thread, so each keeps its own windows."""

@@ -1,9 +1,13 @@
 """Large inputs in small versions: nothing is held whole, or it is refused with its size."""
 
+import gc
 import resource
 import subprocess
 import sys
+import tracemalloc
+from functools import partial
 
+import h5py
 import numpy as np
 import pytest
 
@@ -69,6 +73,35 @@ def test_loading_more_than_fits_points_to_open(tmp_path):
         assert all(
             word in done.stderr.splitlines()[-1] for word in ("Error", str(path), "of memory", "rs.open")
         )
+
+
+def rows_in(folder, kind):
+    """8 MB in 500 rows."""
+    if kind == "jld2":
+        return write_rows(folder / "in.jld2", 2000 + np.arange(500) % 2)
+    rows = [np.ones(2000 + row % 2) for row in range(500)]
+    with h5py.File(folder / "in.h5", "w") as file:
+        if kind == "vlen":
+            file.create_dataset("vecs", data=np.array(rows, object), dtype=h5py.vlen_dtype("f8"))
+        else:
+            file.update({f"vecs/{number}": row for number, row in enumerate(rows)})
+    return folder / "in.h5"
+
+
+@pytest.mark.parametrize("use", [rs.load, partial(rs.convert, overwrite=True)], ids=["load", "convert"])
+@pytest.mark.parametrize("kind", ["jld2", "vlen", "group"])
+def test_what_was_read_of_a_source_does_not_wait_for_the_collector(kind, use, tmp_path):
+    source = rows_in(tmp_path, kind)
+    use(source)  # It imports what it needs.
+    gc.disable()
+    tracemalloc.start()
+    try:
+        use(source)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < 1e6
 
 
 def test_a_conversion_runs_under_a_limit_on_address_space(tmp_path):
