@@ -1,6 +1,5 @@
 """The rows that are measured: as many of a variable's first as time allows."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -62,23 +61,27 @@ def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int)
 
 def most_affordable(limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
     """Try more and more rows. An attempt returns the share that it took of any budget but time."""
-    count, opening, per_row = 1, None, math.inf
-    attempt(count)  # It imports what it needs.
-    while True:
+
+    def timed(count: int) -> tuple[float, float]:
         started = time.perf_counter()
         share = attempt(count)
-        taken = time.perf_counter() - started
-        if taken > max(seconds / 2, 2 * per_row * count):
-            # Far slower than fewer rows were. One stall must not end the search, so try once more.
-            per_row = math.inf
-            continue
-        opening, per_row = opening or taken, taken / count
-        share = max(share, (taken - opening) / max(seconds, opening), 1e-9)
+        return time.perf_counter() - started, share
+
+    # The first imports what it needs, and either may stall.
+    opening, share = min(timed(1), timed(1))
+    count, spent, budget = 1, 0.0, max(seconds, opening)
+    while True:
+        share = max(share, spent / budget, 1e-9)
         if share > 0.6 or count == limit:
             return count if share < 1.3 else max(1, int(count / share))
         # A little over is worth it, to need no extrapolation.
         fits = limit if limit * share < 1.3 * count else int(count / share)
-        count = min(limit, _GROWTH * count, max(fits, count + 1))
+        per_row, count = spent / count, min(limit, _GROWTH * count, max(fits, count + 1))
+        taken, share = timed(count)
+        if taken - opening > max(budget * max(share, 0.5), 2 * per_row * count):
+            # Far slower than fewer rows were. One stall must not end the search, so try once more.
+            taken, share = min((taken, share), timed(count))
+        spent = max(0, taken - opening)
 
 
 class WatchedFile(File):

@@ -7,31 +7,43 @@ import pytest
 from reshape_store.latency import sample
 
 
-def afford(monkeypatch, limit, cost):
-    """The rows that fit in a second, and the counts that were tried."""
+def afford(monkeypatch, limit, cost, share=lambda count: 0):
+    """The rows that fit in a second, and the counts tried. `cost` is told how often its count was tried."""
     tried, spent = [], []
 
     def attempt(count):
-        spent.append(cost(count, count not in tried))
+        spent.append(cost(count, tried.count(count)))
         tried.append(count)
-        return 0
+        return share(count)
 
     monkeypatch.setattr(sample, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
     return sample.most_affordable(limit, 1.0, attempt), tried
 
 
+@pytest.mark.parametrize("opening", [0, 0.05, 0.3, 3])
 @pytest.mark.parametrize("stall", [0.7, 6])
 @pytest.mark.parametrize("at", [8, 50])
-def test_one_stall_does_not_cut_the_sample_short(monkeypatch, at, stall):
-    rows, _ = afford(monkeypatch, 50, lambda count, new: 1e-4 * count + stall * (new and count == at))
+def test_one_stall_does_not_cut_the_sample_short(monkeypatch, at, stall, opening):
+    rows, _ = afford(monkeypatch, 50, lambda *trial: opening + 1e-4 * trial[0] + stall * (trial == (at, 0)))
     assert rows == 50
 
 
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_stall_at_the_start_does_not_stretch_the_time(monkeypatch, at):
+    rows, _ = afford(monkeypatch, 10_000, lambda *trial: 0.01 * trial[0] + 6 * (trial == (1, at)))
+    assert 60 < rows < 130
+
+
+def test_rows_that_are_too_large_anyway_are_not_read_again(monkeypatch):
+    rows, tried = afford(monkeypatch, 10_000, lambda count, _: 0.1 * count, lambda count: 4 * (count > 1))
+    assert (rows, tried) == (2, [1, 1, 8])
+
+
 def test_rows_of_even_cost_are_not_read_again(monkeypatch):
-    rows, tried = afford(monkeypatch, 10_000, lambda count, new: 0.01 * count)
+    rows, tried = afford(monkeypatch, 10_000, lambda count, _: 0.01 * count)
     assert 60 < rows < 130 and tried == [1, 1, 8, 64]
 
 
 def test_rows_that_stay_slow_end_the_search(monkeypatch):
-    rows, tried = afford(monkeypatch, 10_000, lambda count, new: 1e-4 * count if count < 64 else 4)
+    rows, tried = afford(monkeypatch, 10_000, lambda count, _: 1e-4 * count if count < 64 else 4)
     assert (rows, tried) == (16, [1, 1, 8, 64, 64])
