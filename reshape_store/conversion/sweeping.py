@@ -1,7 +1,9 @@
 """Mirror a tree of sources as a tree of stores, redoing only what is new or changed."""
 
+import gc
 import os
 import threading
+import time
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -54,7 +56,7 @@ def sweep(
         key: [] for key in ("converted", "fresh", "failed", "ignored", "warnings")
     }
     ending: list[BaseException] = []
-    making = threading.Lock()
+    making, collect_at = threading.Lock(), 0.0
 
     def go_on(done: int, total: int) -> None:
         if ending:
@@ -80,6 +82,8 @@ def sweep(
             for done, job in enumerate(as_completed([pool.submit(one, *pair) for pair in stores.items()]), 1):
                 outcome, entry = job.result()
                 result[outcome].append(entry)
+                if time.monotonic() >= collect_at:
+                    collect_at = _collect()
                 if progress:
                     progress(done, len(stores))
         except BaseException as error:
@@ -87,3 +91,13 @@ def sweep(
             pool.shutdown(cancel_futures=True)
             raise
     return {key: sorted(entries, key=str) for key, entries in result.items()}
+
+
+def _collect() -> float:
+    """Free the caches of closed sources: they lie in cycles, and are too few objects to start the collector.
+
+    Returns when to do so again, so that it takes a fiftieth of the time.
+    """
+    started = time.monotonic()
+    gc.collect()
+    return started + 50 * (time.monotonic() - started)

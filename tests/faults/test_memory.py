@@ -5,7 +5,9 @@ import resource
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from functools import partial
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -14,6 +16,7 @@ import pytest
 import reshape_store as rs
 from benchmarks.jld2_writer import row_values, write_rows
 from reshape_store.columns.sinks import MemorySink
+from reshape_store.conversion import sweeping
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import convert_source
 from reshape_store.fs import limits
@@ -88,20 +91,44 @@ def rows_in(folder, kind):
     return folder / "in.h5"
 
 
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.mark.parametrize("use", [rs.load, partial(rs.convert, overwrite=True)], ids=["load", "convert"])
 @pytest.mark.parametrize("kind", ["jld2", "vlen", "group"])
-def test_what_was_read_of_a_source_does_not_wait_for_the_collector(kind, use, tmp_path):
+def test_what_was_read_of_a_source_does_not_wait_for_the_collector(kind, use, tmp_path, no_collector):
     source = rows_in(tmp_path, kind)
     use(source)  # It imports what it needs.
-    gc.disable()
     tracemalloc.start()
     try:
         use(source)
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-        gc.enable()
     assert kept < 1e6
+
+
+def test_the_caches_of_many_files_do_not_pile_up(tmp_path, monkeypatch, no_collector):
+    # On this clock a collection takes no time, so one is always due.
+    monkeypatch.setattr(sweeping, "time", SimpleNamespace(monotonic=lambda: 0))
+    (tmp_path / "in").mkdir()
+    for number in range(3):
+        with h5py.File(tmp_path / "in" / f"{number}.h5", "w") as file:
+            file["names"] = ["a", "bc"]
+    readings = []
+
+    def convert(source, store, progress):
+        readings.append(weakref.ref(reading := Reading()))
+        return convert_source(source, store, Options(), reading)
+
+    how = {"part": (0, 1), "jobs": 1, "redo": True, "progress": None}
+    result = sweeping.sweep(tmp_path / "in", tmp_path / "out", Options(), convert, **how)
+    assert len(result["converted"]) == 3
+    assert [reading() for reading in readings] == [None] * 3
 
 
 def test_a_conversion_runs_under_a_limit_on_address_space(tmp_path):
