@@ -8,4 +8,4 @@ if ! dpkg --status "${cluster_packages[@]}" >/dev/null 2>&1; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${cluster_packages[@]}" >/dev/null
 fi
-add_packages mfusepy # for slowfs
+add_packages --requirement pyproject.toml --extra benchmarks # for slowfs

@@ -24,13 +24,19 @@ def afford(monkeypatch, limit, cost, share=lambda count: 0):
 @pytest.mark.parametrize("stall", [0.7, 6])
 @pytest.mark.parametrize("at", [8, 50])
 def test_one_stall_does_not_cut_the_sample_short(monkeypatch, at, stall, opening):
-    rows, _ = afford(monkeypatch, 50, lambda *trial: opening + 1e-4 * trial[0] + stall * (trial == (at, 0)))
+    def cost(count, tries):
+        return opening + 1e-4 * count + stall * (count == at and tries == 0)
+
+    rows, _ = afford(monkeypatch, 50, cost)
     assert rows == 50
 
 
 @pytest.mark.parametrize("at", [0, 1])
 def test_a_stall_at_the_start_does_not_stretch_the_time(monkeypatch, at):
-    rows, _ = afford(monkeypatch, 10_000, lambda *trial: 0.01 * trial[0] + 6 * (trial == (1, at)))
+    def cost(count, tries):
+        return 0.01 * count + 6 * (count == 1 and tries == at)
+
+    rows, _ = afford(monkeypatch, 10_000, cost)
     assert 60 < rows < 130
 
 
