@@ -1,4 +1,4 @@
-"""Write an array's data files: chunks as they come, then each shard's index."""
+"""Write an array's data files: chunks as they come, then each shard's checksums and index."""
 
 import contextlib
 import os
@@ -8,10 +8,10 @@ from typing import BinaryIO
 import google_crc32c
 import numpy as np
 
-from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.ranges import Bytes
 from reshape_store.fs.files import WRITEBACK, overlap, start_writeback
 from reshape_store.fs.publish import Unusable
+from reshape_store.store.footer import footer_bytes
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
 
@@ -34,6 +34,7 @@ class ShardWriter:
         self._synced = 0  # The first shard that a flush has not seen finished.
         self._size = self._flushed = self._checksum = 0
         self._starts: list[int] = []
+        self._sums: list[int] = []  # The file's checksum so far, at the start of each chunk.
 
     def write(self, data: Bytes) -> None:
         geometry, whole = self.geometry, []
@@ -98,11 +99,12 @@ class ShardWriter:
     def _emit(self, shard: int, pieces: list[Bytes], starts_chunk: bool) -> None:
         if shard != self._shard:
             self._end_shard()
-            self._shard, self._starts = shard, []
+            self._shard, self._starts, self._sums = shard, [], []
             self._size = self._flushed = self._checksum = 0
             self._file = self._path(shard).open("wb")
         if starts_chunk:
             self._starts.append(self._size)
+            self._sums.append(self._checksum)
         for piece in pieces:
             self._put(piece)
 
@@ -118,12 +120,8 @@ class ShardWriter:
         if not self._file:
             return
         if self.geometry.shard:
-            index = np.full((self.geometry.chunks_per_shard, 2), 2**64 - 1, "<u8")
-            index[: len(self._starts)] = np.stack(
-                [self._starts, np.diff([*self._starts, self._size])], axis=1
-            )
-            self._put(as_bytes(index))
-            self._put(as_bytes(np.array(google_crc32c.value(index.tobytes()), "<u4")))
+            bounds, sums = [*self._starts, self._size], [*self._sums[1:], self._checksum]
+            self._put(np.frombuffer(footer_bytes(bounds, sums, self.geometry.chunks_per_shard), np.uint8))
         file, self._file = self._file, None
         file.close()
         self.files[f"{self._stem}.{self._shard}"] = DataFile(self._size, self._checksum)
