@@ -30,6 +30,13 @@ class Nullable(Column):
     def __len__(self) -> int:
         return len(self.mask)
 
+    @property
+    def slots(self) -> Column:
+        return self.values
+
+    def _with_slots(self, slots: Column) -> "Nullable":
+        return self._with(values=slots)
+
     def _field(self, name: str) -> Column | None:
         values = self.values._field(name)
         return None if values is None else self._with(values=values, source_type="")

@@ -70,6 +70,10 @@ class Column(Node):
         """Some of the rows, which no longer form the source's array."""
         return self._with(source_shape=None, **changes)
 
+    def _flat(self) -> "Column":
+        """The column as stored, where an N-d array of anything but numbers has a row for each element."""
+        return self
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, _WHOLE):
             return self._row(position(key, len(self)))

@@ -1,0 +1,18 @@
+"""Names that differ only by the numbers in them, such as `run_2` and `run_10`."""
+
+import re
+from collections.abc import Sequence
+
+# A dash is a sign only where it cannot be a separator, as it is in `run-1`.
+NUMBER = re.compile(r"(?=[-\d])((?:(?<![^=_ ])-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?)", re.ASCII)
+
+
+def name_order(name: str) -> tuple[list[str], list[float]]:
+    """A key that sorts names as people do, with `2` before `10`."""
+    parts = NUMBER.split(name)
+    return parts[::2], numbers_in(parts)
+
+
+def numbers_in(parts: Sequence[str]) -> list[float]:
+    """The numbers of a name that `NUMBER` has split."""
+    return [int(each) if each.isdigit() and len(each) < 100 else float(each) for each in parts[1::2]]
