@@ -8,17 +8,17 @@ from typing import Any
 
 import click
 
+from reshape_store.api.arguments import as_place
 from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.fs.limits import parse_size
-from reshape_store.fs.urls import located
 
 
 class _Path(click.Path):
-    """The API checks paths, so that a bad one gets the same message and exit status everywhere."""
+    """Checked by the API while it is still text: a Path cannot tell "" from "." or ./~ from ~."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return located(value)
+        return as_place(value)
 
 
 PATH = _Path()

@@ -10,6 +10,7 @@ import numpy as np
 
 from reshape_store import display
 from reshape_store.fs.mounts import mount_of
+from reshape_store.fs.suffixes import store_path
 from reshape_store.latency.caches import OWN_CACHE
 from reshape_store.latency.julia import JuliaLoads
 from reshape_store.latency.replay import Replay
@@ -144,7 +145,7 @@ def _commands(action: Action, found: Measurements) -> list[str]:
     if action == "neither":
         return []
     file, variable = found.sample.file, found.sample.variable
-    names = ("YOUR_FILE", "YOUR_FILE.zarr") if found.is_synthetic else (file, file.with_suffix(".zarr"))
+    names = ("YOUR_FILE", "YOUR_FILE.zarr") if found.is_synthetic else (file, store_path(file))
     source, store = (display.shell_word(str(each)) for each in names)
     select = ""
     if not (found.is_synthetic or found.choice.is_all) and variable.names:

@@ -59,8 +59,10 @@ class Reading:
     closers: list[Callable[[], object]] = field(default_factory=list)
     # What was read of the source other than through `files`.
     other_read: int = 0
-    # Warnings about what a source leaves out.
+    # Warnings about the source.
     notes: list[str] = field(default_factory=list)
+    # The warnings that name content of the source which no store holds. `verify` reports these.
+    omissions: list[str] = field(default_factory=list)
     on_open: Callable[[File], None] | None = None
     # For `bench`: told of the ranges that a decoder needs; and of the objects, with those that hold them.
     on_bytes: Callable[[Ranges], None] | None = None
@@ -91,6 +93,12 @@ class Reading:
             raise Refused(
                 f"{what} needs {display.size(needed)} of memory, and the limit is {display.size(self.memory)}"
             )
+
+    def omit(self, note: str) -> None:
+        """Warn that some content of the source is not carried over. The note starts with the file's name."""
+        if note not in self.omissions:
+            self.omissions.append(note)
+            self.notes.append(note)
 
     def spill_file(self) -> BinaryIO:
         """It has no name, so nothing is left however the process ends."""

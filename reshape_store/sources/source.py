@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.ranges import Indices
@@ -19,6 +19,16 @@ class Bulk(Protocol):
         """These members as rows, in this order."""
 
 
+class Link(NamedTuple):
+    target: int
+    # A soft link only points at an object that belongs to another group.
+    is_soft: bool
+
+
+# The links of each group that has any, by the number of the group. The root is 0.
+LinkGraph = dict[int, dict[str, Link]]
+
+
 @dataclass(frozen=True)
 class Members:
     """A group, a struct, a data frame or a dictionary with text keys. A member is read when it is opened."""
@@ -31,6 +41,8 @@ class Members:
     ordered: bool = False
     source_type: str = ""
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    # On the root of a format in which one object may have several names: reads all the links.
+    link_graph: Callable[[], LinkGraph] | None = None
 
 
 # A column is a batch, and so may hold streams. Its `source_shape` marks an N-d array or a single value.

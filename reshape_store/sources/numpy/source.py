@@ -161,7 +161,7 @@ class _Content(Deferred):
             start = self._region.small_read(offset, min(_FIRST_READ, size - offset)) if offset < size else b""
         if start:
             count = display.counted(size - offset, "byte")
-            self._context.reading.notes.append(
+            self._context.reading.omit(
                 f"{self._name}: the {count} after its array belong to none, and are left out"
             )
         return found[0] if len(found) == 1 else _group((f"arr_{at}", each) for at, each in enumerate(found))
@@ -196,9 +196,7 @@ class _Content(Deferred):
             stem = name.removesuffix(".npy")
             members[name if stem in names else stem] = _Content(region, name, context, is_member=True)
         if len(members) < len(listed):
-            context.reading.notes.append(
-                f"{self._name}: some members share a name; as in np.load, the last counts"
-            )
+            context.reading.omit(f"{self._name}: some members share a name; as in np.load, the last counts")
         return _sparse(members, context.reading) or _group(members.items())
 
 
