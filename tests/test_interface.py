@@ -27,7 +27,7 @@ FUNCTIONS = {
     "save": "variables destination layout fill compress overwrite",
     "stage": f"paths {STAGING} keep",
     "to_python": "value",
-    "verify": "store source with_julia progress",
+    "verify": "store source partial with_julia progress",
 }
 FLAGS = {
     "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
@@ -41,7 +41,7 @@ FLAGS = {
     "run": f"{STAGING} keep",
     "stage": f"{STAGING} format",
     "staged": "scratch json",
-    "verify": "source with_julia json",
+    "verify": "source partial with_julia json",
 }
 CONTENTS = "store source bytes files variables described skipped"
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -79,7 +79,7 @@ def test_json_keys(tmp_path):
     keys(done["variables"][0], "path layout type rows shape bytes")
     keys(done["staging"], "staged network reason")
     keys(printed("info", store, "--json"), f"{CONTENTS} version source_changed options")
-    keys(rs.verify(store, source), "store source bytes files select exclude skipped described")
+    keys(rs.verify(store, source), "store source bytes files select exclude skipped described left_out")
     (report,) = keys(rs.analyze(source), "sources folders")["sources"]
     keys(report, "path format bytes bytes_read filesystem network findings plan")
     numbers = "objects payload_bytes overhead_bytes reads lengths rows type estimated"

@@ -1,6 +1,7 @@
 """Explain sources without converting them."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,6 +11,7 @@ from reshape_store.analysis import folders
 from reshape_store.analysis.findings import command, findings_of
 from reshape_store.analysis.planning import as_json, plan_of
 from reshape_store.api.arguments import PathLike, as_patterns, as_place, as_size
+from reshape_store.conversion.exclusions import shared_exclusions
 from reshape_store.conversion.options import Options
 from reshape_store.errors import Error, Foreign
 from reshape_store.fs.mounts import mount_of
@@ -49,6 +51,9 @@ def analyze(
     real = Reading.within(as_size(memory))
     listed = {path: files_in(path) for path in paths if path.is_dir() and not is_store(path)}
     examined = {path: folders.sample_of(listed[path]) if path in listed else [path] for path in paths}
+    if options.exclude and (listed or len(paths) > 1):
+        every = (each for path in paths for each in (*listed.get(path, ()), path))
+        options = dataclasses.replace(options, exclude=shared_exclusions(paths[0], every, options))
     result: dict[str, Any] = {"sources": [], "folders": []}
     done, total = 0, sum(map(len, examined.values()))
     for path, files in examined.items():

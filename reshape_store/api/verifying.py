@@ -19,13 +19,15 @@ def verify(
     store: PathLike,
     source: PathLike | None = None,
     *,
+    partial: bool = False,
     with_julia: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
     """Check every file's size and checksum, and the metadata; with a `source`, compare every value too.
 
     `with_julia` also compares the store with what JLD2.jl loads from the source.
-    Raises Error if anything differs. Otherwise returns what `verify --json` prints.
+    Raises Error if anything differs, or if the store lacks a part of the source and `partial` is not set.
+    Otherwise returns what `verify --json` prints.
     """
     manifest, original = read_manifest(as_place(store)), None if source is None else as_place(source)
     if with_julia and not original:
@@ -42,21 +44,30 @@ def verify(
             progress(done, total)
 
     if problems := find_damage(manifest, on_bytes):
-        more = f"; and {len(problems) - _MOST_NAMED:,} more" if len(problems) > _MOST_NAMED else ""
         count = display.counted(len(problems), "damaged file")
-        raise Error(f"{manifest.folder}: {count}: {'; '.join(problems[:_MOST_NAMED])}{more}")
+        raise Error(f"{manifest.folder}: {count}: {_listed(problems)}")
     witnessed = _witness(manifest, original) if with_julia and original else {}
-    left_out = (
+    compared = (
         _compare(manifest, original, lambda share: on_bytes(int(stored * (1 + share)) - done))
         if original
         else {}
     )
+    if (left_out := compared.get("left_out")) and not partial:
+        raise Error(
+            f"{manifest.folder}: its values are equal, but it holds only a part of {original}, which "
+            f"partial=True accepts. Left out: {_listed(left_out)}"
+        )
     return {
         "store": str(manifest.folder),
         "source": original and str(original),
         "files": manifest.file_count,
         "bytes": stored,
-    } | (left_out | witnessed)
+    } | (compared | witnessed)
+
+
+def _listed(lines: list[str]) -> str:
+    more = f"; and {len(lines) - _MOST_NAMED:,} more" if len(lines) > _MOST_NAMED else ""
+    return "; ".join(lines[:_MOST_NAMED]) + more
 
 
 def _witness(manifest: Manifest, source: Path) -> dict[str, Any]:
@@ -73,22 +84,38 @@ def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) 
     """Returns what of the source the store does not hold, since its owner may be about to delete that."""
     from reshape_store.columns import summary
     from reshape_store.conversion.comparing import Comparison, Differs, compare_structure
+    from reshape_store.conversion.omissions import unread
     from reshape_store.conversion.options import Options
     from reshape_store.conversion.running import opened
+    from reshape_store.conversion.selection import OptionalPattern
     from reshape_store.conversion.walking import Walk
     from reshape_store.sources.reading import Reading
     from reshape_store.store.reading import open_store
     from reshape_store.store.values import decode
 
     store, reading, skipped = open_store(manifest), Reading.within(None), decode(manifest.root["skipped"])
-    options = dataclasses.replace(Options.from_json(manifest.root["options"]), skip_unreadable=False)
+    recorded = Options.from_json(manifest.root["options"])
+    exclude = tuple(map(OptionalPattern, recorded.exclude))
+    options = dataclasses.replace(recorded, exclude=exclude, skip_unreadable=False)
+    causes = {each["path"]: each["cause"] for each in skipped}
+    walk = Walk(path, options, causes)
     reading.expansion.starts += len(skipped)
     with opened(path, reading, options) as (source, identity):
         comparison = Comparison(store, lambda: on_share(min(1, reading.bytes_read / identity.size)))
-        tree = Walk(path, options, [each["path"] for each in skipped]).tree(source.root(), comparison.visit)
+        tree = walk.tree(source.root(), comparison.visit)
+        omitted = [*reading.omissions, *unread(path, source.format, options.stated)]
     try:
         compare_structure(tree, store)
     except Differs as error:
         raise Error(f"{path}: {error.args[0]}") from None
-    chosen = {"select": list(options.select), "exclude": list(options.exclude)}
-    return chosen | {"skipped": skipped, "described": summary.described(store)}
+    described = summary.described(store)
+    left_out = [
+        *(
+            f"{each}: {causes.get(each, 'it is excluded or not selected')}"
+            for each in sorted(walk.passed_over)
+        ),
+        *(f"{each or '/'}: some or all of it is kept only as a description" for each in described),
+        *omitted,
+    ]
+    chosen = {"select": list(recorded.select), "exclude": list(recorded.exclude)}
+    return chosen | {"skipped": skipped, "described": described, "left_out": left_out}

@@ -12,12 +12,30 @@ from typing import Any, NoReturn
 import click
 
 from reshape_store.cli import analyze, bench, julia, prologue, staging, stores
+from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.fs.ending import end
 from reshape_store.fs.limits import spare_address_space
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Report a failed system call that has no message of its own, such as a print to a full disk."""
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:
+            if "--traceback" in sys.argv[1:2]:
+                raise
+            where = error.filename
+            try:
+                sys.stdout.flush()
+            except OSError:
+                where = "standard output"
+                # Python would try the unwritten output again as it exits.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            click.ClickException(printable(f"{where}: " * bool(where) + f"{error.strerror or error}")).show()
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -1,5 +1,6 @@
 """The commands that write, show and check a store."""
 
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from reshape_store.cli.staging import scratch_option
 from reshape_store.cli.sweeps import convert_each, parse_part
 
 _MOST_LISTED = 5
+_MOST_LEFT_OUT = 20
 
 
 def _number(context: click.Context, parameter: click.Parameter, text: str | None) -> complex | None:
@@ -116,29 +118,46 @@ def info(store: Path, as_json: bool) -> None:
 @click.command()
 @click.argument("store", type=PATH)
 @click.option("--source", type=PATH, help="Also compare every value with this source.")
+@click.option("--partial", is_flag=True, help="Accept a store that holds only a part of the source.")
 @click.option("--with-julia", is_flag=True, help="Have JLD2.jl load the source too, as a second witness.")
 @json_option
-def verify(store: Path, source: Path | None, with_julia: bool, as_json: bool) -> None:
-    """Check STORE's sizes, checksums and metadata."""
+def verify(store: Path, source: Path | None, partial: bool, with_julia: bool, as_json: bool) -> None:
+    """Check STORE's sizes, checksums and metadata.
+
+    With --source, the exit status is 0 only if the store holds all of the source, and 3 if what it holds is
+    equal but something is left out.
+    """
     if with_julia and not source:
         raise click.UsageError("--with-julia needs --source")
     from reshape_store.api import verifying
 
     with progress_bar(store.name) as progress:
-        result = verifying.verify(store, source, with_julia=with_julia, progress=progress)
+        result = verifying.verify(store, source, partial=True, with_julia=with_julia, progress=progress)
     if as_json:
         print_json(result)
-        return
+    else:
+        _show_verified(result)
+    if result.get("left_out") and not partial:
+        say(f"{result['store']} does not hold all of {result['source']}; --partial accepts that")
+        sys.exit(3)
+
+
+def _show_verified(result: dict[str, Any]) -> None:
     _echo(f"{result['store']} is whole: {_extent(result)}")
-    if source:
-        _echo(f"Every value in it equals {result['source']}")
-        if with_julia:
-            _echo(f"JLD2.jl {result['jld2_version']} loads the same values")
-        if chosen := [
-            f"--{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]
-        ]:
-            _echo(f"It holds only a part of the source: {' '.join(chosen)}")
-        _show_losses(result)
+    if not result["source"]:
+        return
+    _echo(f"Every value in it equals {result['source']}")
+    if "jld2_version" in result:
+        _echo(f"JLD2.jl {result['jld2_version']} loads the same values")
+    if not (left_out := result["left_out"]):
+        _echo("It holds all of the source")
+        return
+    chosen = [f" --{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]]
+    _echo(f"It holds only a part of the source:{''.join(chosen)}")
+    for line in left_out[:_MOST_LEFT_OUT]:
+        _echo(f"Left out {line}")
+    if len(left_out) > _MOST_LEFT_OUT:
+        _echo(f"... and {len(left_out) - _MOST_LEFT_OUT:,} more; --json lists them all")
 
 
 def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:

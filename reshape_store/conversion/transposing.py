@@ -19,6 +19,7 @@ from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.sinks import DiscardingSink, MemorySink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Stream, as_stream, chained, sliced, stepwise
+from reshape_store.conversion.patterns import patterns_of
 from reshape_store.conversion.selection import Selection
 from reshape_store.errors import Error, Refused, suggestion
 from reshape_store.sources.reading import Reading
@@ -62,7 +63,7 @@ def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Path) -
             return node._with(rest=visit(node.rest, path, wanted))
         if not (wanted and isinstance(node, Record)):
             return node
-        fields = node.fields.items()
+        fields, wanted = node.fields.items(), wanted.among(node.fields)
         return node._with(
             fields={name: visit(each, (*path, name), wanted.below(name, matched)) for name, each in fields}
         )
@@ -73,7 +74,7 @@ def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Path) -
 
 
 def _wanted(patterns: Sequence[str]) -> Selection:
-    return Selection(False, frozenset((each, each) for each in patterns), frozenset())
+    return Selection(False, patterns_of(patterns), frozenset())
 
 
 def _require(patterns: Sequence[str], matched: set[str], file: Path, known: Iterable[str]) -> None:
@@ -84,20 +85,22 @@ def _require(patterns: Sequence[str], matched: set[str], file: Path, known: Iter
 
 def _search(members: Members, prefix: str, wanted: Selection, matched: set[str], seen: list[str]) -> None:
     seen += [prefix + name for name in members.names[: max(0, 10_000 - len(seen))]]
+    wanted = wanted.among(members.names)
     for place, name in enumerate(members.names):
         below = wanted.below(name, matched)
-        if below and {given for given, _ in below.select} - matched:
+        if below and {each.given for each in below.select} - matched:
             try:
                 entry = members.open(place)
             except Refused:
                 # The walk meets it again, and knows how to report it.
-                matched.update(given for given, _ in below.select)
+                matched.update(each.given for each in below.select)
                 continue
             if isinstance(entry, Members):
                 _search(entry, f"{prefix}{name}/", below, matched, seen)
 
 
 def _members(members: Members, wanted: Selection, reading: Reading) -> Members:
+    wanted = wanted.among(members.names)
     below = [wanted.below(name, set()) for name in members.names]
 
     def member(place: int) -> Entry:

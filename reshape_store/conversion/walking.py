@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reshape_store import display
 from reshape_store.columns.builder import Building, build
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import text_column
@@ -19,9 +20,11 @@ from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sinks import DiscardingSink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
+from reshape_store.columns.summary import descendants
 from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places, name_order
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.selection import Selection, has_fields, no_match, unused
+from reshape_store.conversion.patterns import patterns_of
+from reshape_store.conversion.selection import OptionalPattern, Selection, has_fields, no_match
 from reshape_store.errors import Error, Expanding, Refused, Unreadable
 from reshape_store.sources.reading import MOST_DEPTH
 from reshape_store.sources.source import Entry, Members
@@ -35,51 +38,89 @@ class Walk:
     def __init__(self, file: Path, options: Options, left_out: Collection[str] = ()) -> None:
         """`left_out` has the paths that an earlier walk could not read."""
         self.skipped: list[dict[str, str]] = []
+        # The paths that were met and not taken, for the selection or for being in `left_out`.
+        self.passed_over: set[str] = set()
+        self.warnings: list[str] = []
+        self.seen: list[str] = []  # For suggestions.
         self._file = file
         self._options = options
         self._left_out = set(left_out)
-        self._selection = Selection.of(options.select, options.exclude)
         self._matched = {"/"}
-        self._seen: list[str] = []  # For suggestions.
 
     def tree(self, root: Members, visit: Visit) -> Record | Keyed:
-        if self._options.select:
-            self._check_selection(root)
+        options = self._options
+        required = [each for each in options.exclude if not isinstance(each, OptionalPattern)]
+        # A mistyped path is found before the work, as far as that needs no rows.
+        missing = self.unmatched(root, [each for each in options.select if each != "/"])
+        self._require(set(options.select).difference(missing))
+        self._require_exclusions(self.unmatched(root, required))
         with self._at(()):
-            tree = self._members(root, (), self._selection, visit)
+            selection, aliases = Selection.of(options.select, options.exclude).through_links(root)
+            tree = self._members(root, (), selection, visit)
         self._require(self._matched)
+        self._check_exclusions(root, required)
+        if aliases:
+            self.warnings.append(
+                f"{self._file}: {display.counted(len(aliases), 'other link')} to excluded data "
+                f"left out too, such as {aliases[0]!r}"
+            )
         return Record({"data": tree}) if isinstance(tree, Table) else tree
 
-    @property
-    def warnings(self) -> list[str]:
-        return unused(self._file, self._options.exclude, self._matched)
+    def unmatched(self, root: Members, patterns: Collection[str], in_rows: bool = False) -> list[str]:
+        """The patterns that name nothing in the source, whatever is selected.
 
-    def _check_selection(self, root: Members) -> None:
-        """Find a mistyped path before the work, as far as that needs no rows."""
-        possible = self._matched.copy()
+        One that leads into a variable is taken to match, unless `in_rows` has its first rows read to see.
+        """
+        found: set[str] = set()
 
         def search(members: Members, path: Names, selection: Selection) -> None:
+            self.seen += ["/".join((*path, name)) for name in members.names[: 10_000 - len(self.seen)]]
+            selection = selection.among(members.names)
             for place, name in enumerate(members.names):
-                if len(self._seen) < 10_000:
-                    self._seen.append("/".join((*path, name)))
-                if (below := selection.below(name, possible)) and below.select:
+                if all(each.given in found for each in selection.select):
+                    return
+                below = selection.below(name, found)
+                if below and (pending := {each.given for each in below.select} - found):
                     try:
                         with self._at((*path, name), only_errors=True):
-                            entry = members.open(place)
+                            enter(members.open(place), (*path, name), below, pending)
                     except (Unreadable, Expanding):
-                        entry = Table({}, 0)
-                    if isinstance(entry, Members):
-                        search(entry, (*path, name), below)
-                    else:
-                        possible.update(given for given, _ in below.select)
+                        # Nothing is written of it, but a wildcard that reaches it may still be mistyped.
+                        prefix = "/".join((*path, name, ""))
+                        found.update(
+                            each for each in pending if not in_rows or each.lstrip("/").startswith(prefix)
+                        )
 
-        search(root, (), dataclasses.replace(self._selection, exclude=frozenset()))
-        self._require(possible)
+        def enter(entry: Entry, path: Names, selection: Selection, pending: set[str]) -> None:
+            if isinstance(entry, Members):
+                search(entry, path, selection)
+            elif not in_rows:
+                found.update(pending)
+            elif isinstance(entry, Column) and entry.source_shape != () and not isinstance(entry, Sparse):
+                _first_rows(selection.of_fields(entry, found))
+
+        if patterns:
+            search(root, (), Selection(False, patterns_of(patterns), frozenset()))
+        return [each for each in patterns if each not in found]
 
     def _require(self, matched: set[str]) -> None:
         for pattern in self._options.select:
             if pattern not in matched and not self.skipped and not self._left_out:
-                raise no_match(self._file, pattern, self._seen)
+                raise no_match(self._file, pattern, self.seen)
+
+    def _check_exclusions(self, root: Members, required: list[str]) -> None:
+        """One that the walk did not meet may name something in a part that was not taken."""
+        unmet = [each for each in required if each not in self._matched]
+        self._require_exclusions(self.unmatched(root, unmet, in_rows=True))
+
+    def _require_exclusions(self, unmatched: list[str]) -> None:
+        if unmatched:
+            raise no_match(self._file, unmatched[0], self.seen, "exclude")
+
+    def _narrowed(self, column: Column, path: Names, selection: Selection) -> Column:
+        return selection.of_fields(
+            column, self._matched, lambda field: self.passed_over.add("/".join((*path, field)))
+        )
 
     @contextmanager
     def _at(self, path: Names, only_errors: bool = False) -> Iterator[None]:
@@ -107,7 +148,7 @@ class Walk:
             node = self._members(entry, path, selection, visit)
             return node if selection.is_selected or isinstance(node, Keyed) or node.fields else None
         if isinstance(entry, Column) and entry.source_shape != ():
-            entry = selection.of_fields(entry, self._matched)
+            entry = self._narrowed(entry, path, selection)
         return visit(path, entry) if selection.is_selected or _may_have_fields(entry) else None
 
     def _members(
@@ -116,10 +157,14 @@ class Walk:
         names = members.names
         chosen = dict.fromkeys(range(len(names)), selection)
         if not selection.takes_all or self._left_out:
+            selection = selection.among(names)
             below = ((place, selection.below(names[place], self._matched)) for place in chosen)
             chosen = {
                 at: each for at, each in below if each and "/".join((*path, names[at])) not in self._left_out
             }
+            self.passed_over.update(
+                "/".join((*path, name)) for at, name in enumerate(names) if at not in chosen
+            )
         common = {"source_type": members.source_type, "attrs": members.attrs}
         keyed = self._keyed(members, path, chosen, visit)
         places = list(chosen)
@@ -131,6 +176,8 @@ class Walk:
                 node = self._entry(members.open(place), (*path, names[place]), chosen[place], visit)
                 if node is not None:
                     fields[names[place]] = node
+                else:
+                    self.passed_over.add("/".join((*path, names[place])))
         if keyed is not None:
             return keyed._with(rest=Record(fields, members.role) if fields else None, **common)
         if members.role == "frame" and (table := _as_table(fields)) is not None:
@@ -173,10 +220,11 @@ class Walk:
         keys = text_column(
             [names[at] for at in order], "symbol" if members.role == "symbol_dict" else "string"
         )
-        rows = selection.of_fields(members.bulk.column(np.array(kept)), self._matched)
+        rows = members.bulk.column(np.array(kept))
         # Dictionaries as rows have no columns to choose among, so then each member is opened.
-        if not selection.takes_all and getattr(_first_rows(rows), "role", None) == "dict":
+        if not selection.takes_all and _has_dictionaries(rows, selection):
             return None
+        rows = self._narrowed(rows, (*path, "*"), selection)
         if not selection.is_selected and not _may_have_fields(rows):
             return None
         node = visit(path, Keyed(keys, rows, "group" if members.role == "group" else "dict"))
@@ -218,6 +266,13 @@ def _may_have_fields(entry: Column | Keyed) -> bool:
     if isinstance(entry, Keyed) or entry.source_shape == () or isinstance(entry, Sparse):
         return False
     return has_fields(_first_rows(entry))
+
+
+def _has_dictionaries(rows: Column, selection: Selection) -> bool:
+    """Whether the first few rows are dictionaries, or hold some that an exclusion may lead into."""
+    first = _first_rows(rows)
+    parts = descendants(first) if selection.exclude or selection.aliases else [first]
+    return any(getattr(part, "role", None) == "dict" for part in parts)
 
 
 def _first_rows(entry: Column) -> Column:

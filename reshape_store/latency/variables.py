@@ -134,6 +134,7 @@ class _Search:
         self._deadline = time.monotonic() + _SEARCH_SECONDS
 
     def visit(self, members: Members, at: Variable, selection: Selection) -> None:
+        selection = selection.among(members.names)
         like = self._like(members) if selection.is_selected else {}
         if like:
             self._try(members, Variable(at.names, at.places, at.depth, len(like), like))

@@ -143,7 +143,7 @@ def hdf5(tmp_path):
     [
         {},
         {"select": ("table/half", "runs/*/x")},
-        {"exclude": ("table/n", "runs/3", "cube", "nothing")},
+        {"exclude": ("table/n", "runs/3", "cube")},
         {"select": ("table/hlaf",)},
         {"select": ("matrix",), "transpose": ("matrix",)},
         {"layout": "padded", "fill": 0.5},

@@ -106,7 +106,7 @@ def try_source(data, rng, folder):
     elif way < 0.25:
         rs.convert(source, store, overwrite=True, skip_unreadable=True, layout=rng.choice(["auto", "csr"]))
         try:
-            rs.verify(store, source)
+            rs.verify(store, source, partial=True)
         except rs.Error as error:
             raise AssertionError("a store does not verify against its own source") from error
     else:

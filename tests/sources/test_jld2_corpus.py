@@ -45,7 +45,7 @@ def test_every_layout_is_exact_across_small_shards_and_batches(source, options, 
     large = source.stem.startswith(("compress", "ragged_one", "strings_awk", "iostream"))
     convert_small(source, tmp_path / "out.zarr", (4096, 32768) if large else (64, 256), **options)
     assert_exact(source, rs.open(tmp_path / "out.zarr"))
-    rs.verify(tmp_path / "out.zarr", source)
+    rs.verify(tmp_path / "out.zarr", source, partial=source.stem.startswith(("cycle", "functions")))
 
 
 @pytest.mark.parametrize("name", ["bulk", "twins", "groups", "bulk_deflate"])

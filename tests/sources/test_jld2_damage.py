@@ -56,7 +56,10 @@ def test_zeros_over_a_header_fail_or_are_skipped_and_listed(tmp_path):
         True,
     )
     assert "Left out rows: " in run("info", store).stdout
-    assert [each["path"] for each in rs.verify(store, source)["skipped"]] == ["rows", "shuffled"]
+    assert [each["path"] for each in rs.verify(store, source, partial=True)["skipped"]] == [
+        "rows",
+        "shuffled",
+    ]
     assert list(rs.open(store)) == list(rs.load(BULK))[2:]
     assert {
         each["path"] for each in rs.analyze(source)["sources"][0]["findings"] if each["code"] == "unreadable"
@@ -75,7 +78,7 @@ def test_one_bad_member_does_not_take_its_keyed_group_along(tmp_path):
     ]
     del wanted["timeseries"]["u"]["50"]
     assert rs.to_python(rs.open(tmp_path / "bad.zarr")) == wanted
-    rs.verify(tmp_path / "bad.zarr", source)
+    rs.verify(tmp_path / "bad.zarr", source, partial=True)
 
 
 @pytest.mark.parametrize("name", ["compress_deflate", "compress_shuffle"])
@@ -130,7 +133,7 @@ def test_each_batch_of_rows_may_meet_the_same_small_tangle(tmp_path):
 
 def test_input_within_the_limits_is_exact(tmp_path):
     rs.convert(TWINS / "limits.jld2", tmp_path / "out.zarr", select=["deep", "vast_range"])
-    rs.verify(tmp_path / "out.zarr", TWINS / "limits.jld2")
+    rs.verify(tmp_path / "out.zarr", TWINS / "limits.jld2", partial=True)
     chain = None
     for _ in range(90):
         chain = {"next": chain}

@@ -50,7 +50,7 @@ def check_against_h5py(file, theirs, ours):
 @pytest.mark.parametrize("source", shared_files("public/jld2/*.jld2"))
 def test_public_files_convert_whole_and_agree_with_h5py(source, tmp_path):
     assert rs.convert(source, tmp_path / "out.zarr")["skipped"] == []
-    rs.verify(tmp_path / "out.zarr", source)
+    rs.verify(tmp_path / "out.zarr", source, partial=True)
     if "loop_runs" not in source.name:  # h5py takes a quarter of a minute over it.
         with h5py.File(source, locking=False) as file:
             compared = check_against_h5py(file, file, rs.to_python(rs.open(tmp_path / "out.zarr")))

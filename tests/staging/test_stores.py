@@ -237,7 +237,7 @@ def test_selecting_from_a_fresh_store_gives_what_the_source_would(tmp_path, name
     source = shutil.copyfile(CORPUS / f"{name}.jld2", tmp_path / "data.jld2")
     rs.convert(source)
     with rs.stage(source, convert=True, select=select) as store:
-        assert rs.verify(store, source)["select"] == [select]
+        assert rs.verify(store, source, partial=True)["select"] == [select]
 
 
 def test_a_bad_selection_is_an_error(source, tmp_path):

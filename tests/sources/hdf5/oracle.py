@@ -119,5 +119,5 @@ def assert_agrees(path, **options):
     store, summary = converted(path, **options)
     with h5py.File(path) as file:
         assert_same(rs.to_python(store), expected(file))
-    assert rs.verify(summary["store"], source=path)
+    assert rs.verify(summary["store"], source=path, partial=True)
     return store, summary

@@ -15,7 +15,7 @@ def saved(tmp_path, **variables):
     path = tmp_path / "data.mat"
     path.write_bytes(mat_file(**variables))
     store, summary = converted(path)
-    assert rs.verify(summary["store"], source=path)
+    assert rs.verify(summary["store"], source=path, partial=bool(summary["described"]))
     assert (summary["format"], summary["h5py_fallbacks"], list(store)) == ("mat73", 0, sorted(variables))
     return store
 

@@ -17,7 +17,7 @@ REFUSED = {
 
 def convert(path, tmp_path):
     rs.convert(path, tmp_path / "out.zarr")
-    assert rs.verify(tmp_path / "out.zarr", source=path)
+    assert rs.verify(tmp_path / "out.zarr", source=path, partial=True)
     assert rs.analyze(path)
     return rs.open(tmp_path / "out.zarr")
 

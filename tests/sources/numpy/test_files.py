@@ -207,7 +207,7 @@ def test_a_folder_is_keyed_in_numeric_order(tmp_path):
     result = rs.convert(folder)
     assert result["files"] < 20
     assert "'README'" in result["warnings"][0]
-    rs.verify(tmp_path / "samples.zarr", folder)
+    rs.verify(tmp_path / "samples.zarr", folder, partial=True)
     store = rs.open(tmp_path / "samples.zarr")
     assert list(store) == [f"s{at}" for at in range(1000)]
     assert_identical(store.rows.values, np.concatenate(rows))

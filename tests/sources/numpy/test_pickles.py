@@ -184,7 +184,7 @@ def test_a_store_verifies_whatever_the_limit_on_expansion_left_out(tmp_path, mon
     np.savez_compressed(tmp_path / "a.npz", a=rows, b=rows, c=rows)
     result = rs.convert(tmp_path / "a.npz", skip_unreadable=True)
     assert [each["path"] for each in result["skipped"]] == ["b"]
-    assert rs.verify(tmp_path / "a.zarr", tmp_path / "a.npz")["skipped"] == result["skipped"]
+    assert rs.verify(tmp_path / "a.zarr", tmp_path / "a.npz", partial=True)["skipped"] == result["skipped"]
 
 
 @pytest.mark.parametrize("dtype", ["f8", "M8[s]", "U2", "O"])

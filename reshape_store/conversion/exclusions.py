@@ -1,0 +1,33 @@
+"""Check exclusions that apply to many sources, of which only some may have the excluded variable."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+from reshape_store.conversion.options import Options
+from reshape_store.conversion.running import opened
+from reshape_store.conversion.selection import OptionalPattern, no_match
+from reshape_store.conversion.walking import Walk
+from reshape_store.errors import Error
+from reshape_store.sources.reading import Reading
+
+
+def shared_exclusions(where: Path, sources: Iterable[Path], options: Options) -> tuple[str, ...]:
+    """Raise Error unless each exclusion matches in some source. Returns them as optional for each source."""
+    missing, seen, is_any_read = list(options.exclude), [], False
+    for path in sources:
+        if not missing:
+            break
+        reading, walk = Reading.within(None), Walk(path, options)
+        reading.planning = True
+        # A source that cannot be read is reported when its turn comes.
+        with (
+            contextlib.suppress(Error),
+            opened(path, reading, dataclasses.replace(options, transpose=())) as (source, _),
+        ):
+            missing = walk.unmatched(source.root(), missing, in_rows=True)
+            seen, is_any_read = seen or walk.seen, True
+    if missing and is_any_read:
+        raise no_match(where, missing[0], seen, "exclude")
+    return tuple(options.exclude if missing else map(OptionalPattern, options.exclude))
