@@ -76,7 +76,7 @@ class Comparison:
                 self._rows(part, stored, Ranges.each(places[own]).joined())
         elif isinstance(stored, Nullable):
             _require(not pick(stored.mask, rows).any(), "what is absent")
-            self._rows(batch, stored.values, rows)
+            self._rows(batch, stored.slots, rows)
         elif isinstance(stored, Union):
             tags = pick(stored.tags, rows)
             _require((tags == tags[0]).all() and 0 <= tags[0] < len(stored.variants), "a row's type")

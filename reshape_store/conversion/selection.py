@@ -77,7 +77,7 @@ class Selection:
             if type(part) is Ragged and part.role == "dict":
                 self._refuse_excluded_keys(part.items)
             if isinstance(part, Nullable):
-                return part._with(values=narrowed(part.values))
+                return part._with_slots(narrowed(part.slots))
             if isinstance(part, Union):
                 return part._with(variants=tuple(map(narrowed, part.variants)))
             if not isinstance(part, Table) or part.role == "sparse":
@@ -97,6 +97,13 @@ class Selection:
             return None
 
         return column if self.takes_all else transformed(column, narrowed)
+
+    def excludes(self, path: Iterable[str]) -> bool:
+        """Whether the object at this path below here is excluded, whatever is selected."""
+        state: Selection | None = Selection(True, frozenset(), self.exclude, self.aliases)
+        for name in path:
+            state = state and state.below(name, set())
+        return state is None
 
     def _refuse_excluded_keys(self, entries: Column) -> None:
         """The entries of dictionaries that are rows have no column of their own that could be dropped."""

@@ -14,6 +14,7 @@ import numpy as np
 from reshape_store import display
 from reshape_store.columns.builder import Building, build
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.numbering import name_order
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.ranges import Indices
 from reshape_store.columns.records import Keyed, Record, Table
@@ -21,7 +22,7 @@ from reshape_store.columns.sinks import DiscardingSink
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
 from reshape_store.columns.summary import descendants
-from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places, name_order
+from reshape_store.conversion.keying import FEWEST_NUMBERED, keyed_places
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.patterns import patterns_of
 from reshape_store.conversion.selection import OptionalPattern, Selection, has_fields, no_match
@@ -225,6 +226,11 @@ class Walk:
         if not selection.takes_all and _has_dictionaries(rows, selection):
             return None
         rows = self._narrowed(rows, (*path, "*"), selection)
+        # The attributes of objects inside the rows are named by their paths, as in `signal/unit`.
+        attrs = {
+            name: each for name, each in rows.attrs.items() if not selection.excludes(name.split("/")[:-1])
+        }
+        rows = rows._with(attrs=attrs)
         if not selection.is_selected and not _may_have_fields(rows):
             return None
         node = visit(path, Keyed(keys, rows, "group" if members.role == "group" else "dict"))

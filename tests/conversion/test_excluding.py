@@ -63,6 +63,14 @@ def test_links_inside_the_rows_of_a_keyed_group(linked, file, tmp_path):
     assert len(rs.open(tmp_path / "out.zarr")["runs"].rows) >= 19
 
 
+def test_the_attributes_of_an_excluded_field_of_a_keyed_group(file, tmp_path):
+    for number in range(8):
+        for name in ("n", "patient"):
+            file.create_dataset(f"runs/{number}/{name}", data=number).attrs["note"] = name
+    stored(file, tmp_path, exclude=["secret", "runs/*/patient"])
+    assert dict(rs.open(tmp_path / "out.zarr")["runs"].rows.attrs) == {"n/note": "n"}
+
+
 def test_a_link_through_an_excluded_external_link(file, tmp_path):
     with h5py.File(tmp_path / "other.h5", "w") as other:
         other["group/key"] = SECRET
