@@ -3,6 +3,7 @@
 Commands import the API inside their functions, so that `--help` loads neither NumPy nor h5py.
 """
 
+import errno
 import gc
 import os
 import signal
@@ -26,14 +27,14 @@ class _Commands(click.Group):
         except OSError as error:
             if "--traceback" in sys.argv[1:2]:
                 raise
-            where = error.filename
             try:
                 sys.stdout.flush()
             except OSError:
-                where = "standard output"
                 # Python would try the unwritten output again as it exits.
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            click.ClickException(printable(f"{where}: " * bool(where) + f"{error.strerror or error}")).show()
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            where = error.filename or ("cannot write the output" if is_full else "a system call failed")
+            click.ClickException(printable(f"{where}: {error.strerror or error}")).show()
             sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -24,17 +24,15 @@ class _Path(click.Path):
 PATH = _Path()
 
 
-class _Size(click.ParamType[int]):
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            return parse_size(str(value))
-        except Error as error:
-            self.fail(str(error))
+def size(text: str) -> int:
+    try:
+        return parse_size(str(text))
+    except Error as error:
+        raise click.BadParameter(str(error)) from None
 
 
-SIZE = _Size()
+# Click shows the function's name in the help.
+SIZE = size
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
