@@ -62,6 +62,17 @@ def os_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
         raise failed(path, action, error) from error
 
 
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """For public functions: report any system call that fails on a file as "PATH: cause"."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise Error(f"{error.filename}: {error.strerror}") from error
+
+
 def too_large(needed: float, room: float, advice: str) -> Refused:
     return Refused(
         f"loading needs {size(needed)} of memory or more, and {size(max(0, room))} are left; {advice}"

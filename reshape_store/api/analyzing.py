@@ -13,7 +13,7 @@ from reshape_store.analysis.planning import as_json, plan_of
 from reshape_store.api.arguments import PathLike, as_patterns, as_place, as_size
 from reshape_store.conversion.exclusions import shared_exclusions
 from reshape_store.conversion.options import Options
-from reshape_store.errors import Error, Foreign
+from reshape_store.errors import Error, Foreign, system_errors
 from reshape_store.fs.mounts import mount_of
 from reshape_store.sources.listing import files_in
 from reshape_store.sources.reading import Reading
@@ -23,6 +23,7 @@ from reshape_store.store.manifest import is_store
 _MOST_PLANNED = 20_000
 
 
+@system_errors()
 def analyze(
     source: PathLike | Iterable[PathLike],
     *more: PathLike,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
-from reshape_store.errors import Error
+from reshape_store.errors import Error, system_errors
 from reshape_store.fs.identity import identify
 from reshape_store.fs.publish import recover
 from reshape_store.store.locating import has_root
@@ -15,11 +15,13 @@ from reshape_store.store.reading import open_store
 from reshape_store.store.values import decode
 
 
+@system_errors()
 def open(store: PathLike) -> Record | Keyed:
     """A store as a Mapping of its variables, by name or by source path. Data is read when it is indexed."""
     return open_store(read_manifest(as_place(store)))
 
 
+@system_errors()
 def load(
     source: PathLike,
     *,

@@ -7,7 +7,7 @@ from typing import Any
 
 from reshape_store import display
 from reshape_store.api.arguments import PathLike, as_place
-from reshape_store.errors import Error
+from reshape_store.errors import Error, system_errors
 from reshape_store.fs.places import is_remote
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest, read_manifest
@@ -15,6 +15,7 @@ from reshape_store.store.manifest import Manifest, read_manifest
 _MOST_NAMED = 10
 
 
+@system_errors()
 def verify(
     store: PathLike,
     source: PathLike | None = None,
