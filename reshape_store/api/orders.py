@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from reshape_store.api.arguments import as_path, store_beside
+from reshape_store.api.linked_files import links_are_current
 from reshape_store.errors import Error
 from reshape_store.fs.places import Place, is_zip_name
-from reshape_store.staging.copies import Recipe, Space
+from reshape_store.staging.area import Links
+from reshape_store.staging.copies import Made, Recipe, Space
 from reshape_store.staging.snapshot import Snapshot, Stamp, take_snapshot
 from reshape_store.store.locating import METADATA, has_root
 
@@ -26,7 +28,15 @@ class Listener(NamedTuple):
 class Order:
     """One source as it is now, and what is wanted of it."""
 
-    def __init__(self, source: Path, convert: bool, select: tuple[str, ...], listener: Listener) -> None:
+    def __init__(
+        self,
+        source: Path,
+        convert: bool,
+        select: tuple[str, ...],
+        listener: Listener,
+        *,
+        with_links: bool = True,
+    ) -> None:
         self.source = source
         self.listener = listener
         self.snapshot = snapshot_of(source)
@@ -44,7 +54,14 @@ class Order:
         name = re.sub(r"[\x00-\x1f]", "_", (store_beside(named) if convert else named).name) or "data"
         chosen = tuple(sorted(set(select)))
         self.recipe = Recipe(
-            source.resolve(), self.snapshot.version, name, convert, chosen, self._make, _is_current
+            source.resolve(),
+            self.snapshot.version,
+            name,
+            convert,
+            chosen,
+            with_links,
+            self._make,
+            self._is_current,
         )
 
     def shared_store(self) -> Path | None:
@@ -53,16 +70,17 @@ class Order:
 
         return Maker(self).shared_store()
 
-    def _make(self, target: Path, space: Space) -> None:
+    def _make(self, target: Path, space: Space) -> Made:
         from reshape_store.api.recipes import Maker
 
-        Maker(self).make(target, space)
+        return Maker(self).make(target, space)
 
+    def _is_current(self, copy: Path, links: Links) -> bool:
+        if self.recipe.convert:
+            from reshape_store.store.manifest import has_current_inputs
 
-def _is_current(store: Path) -> bool:
-    from reshape_store.store.manifest import has_current_inputs
-
-    return has_current_inputs(store)
+            return has_current_inputs(copy)
+        return links_are_current(links, self.source)
 
 
 def snapshot_of(source: Path) -> Snapshot:
@@ -72,7 +90,8 @@ def snapshot_of(source: Path) -> Snapshot:
     from reshape_store.store.manifest import read_manifest
 
     manifest = read_manifest(source)
-    return Snapshot({METADATA: Stamp(*manifest.identity, manifest.root["checksum"], 0o600)}, [""])
+    stamp = Stamp(manifest.identity.size, manifest.identity.mtime_ns, manifest.root["checksum"], 0o600)
+    return Snapshot({METADATA: stamp}, [""])
 
 
 def manifest_of(folder: Path, snapshot: Snapshot) -> "Manifest | None":

@@ -5,19 +5,20 @@ import os
 import time
 from pathlib import Path
 
+from reshape_store.api.linked_files import LinkedFiles
 from reshape_store.api.orders import Order, is_compressed, manifest_of, snapshot_of
 from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
 from reshape_store.fs.places import Place
 from reshape_store.fs.removing import remove
-from reshape_store.staging.area import on_disk, usage
-from reshape_store.staging.copies import Space, write_fault
+from reshape_store.staging.area import NO_LINKS, on_disk, usage
+from reshape_store.staging.copies import Made, Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
 from reshape_store.staging.scratch import Unavailable
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
 from reshape_store.store.checking import find_damage
-from reshape_store.store.manifest import Manifest, read_manifest
+from reshape_store.store.manifest import Manifest, is_store, read_manifest
 
 # A larger source is sampled first, so that a store that cannot fit is not begun.
 _WORTH_PLANNING = 1 << 30
@@ -32,6 +33,7 @@ class Maker:
         self._listener = order.listener
         self._convert = order.recipe.convert
         self._select = order.recipe.select
+        self._with_links = order.recipe.with_links
 
     def shared_store(self) -> Path | None:
         """An uncompressed store on a shared disk, converting into the cache if there is none."""
@@ -54,17 +56,19 @@ class Maker:
             except Busy:
                 time.sleep(_POLL_SECONDS)
 
-    def make(self, target: Path, space: Space) -> None:
+    def make(self, target: Path, space: Space) -> Made:
         shared, is_converted = SharedStores(self._source, self._snapshot, self._select), False
         try:
             if self._convert:
                 is_converted = self._make_store(target, space, shared)
+                made = self._finish_store(target)
             elif self._store and (
                 self._select or (isinstance(self._source, Place) and self._snapshot.folders)
             ):
                 self._rewrite(self._store, target, space, self._select)
+                made = self._finish_store(target)
             else:
-                _copy(self._source, self._snapshot, target, space, self._listener.progress)
+                made = self._copy_source(target, space)
         except Error:
             # A change explains any other fault.
             self._require_unchanged()
@@ -76,6 +80,36 @@ class Maker:
                     _copy(target, take_snapshot(target), folder, Space(), self._listener.progress)
             except Error as error:
                 self._listener.warn(f"the store is not kept in RESHAPE_STORE_CACHE: {error.args[0]}")
+        return made
+
+    def _copy_source(self, target: Path, space: Space) -> Made:
+        progress = self._listener.progress
+        checksums = _copy(self._source, self._snapshot, target, space, progress)
+        if not self._with_links or (self._snapshot.folders and is_store(target)):
+            return Made(checksums, NO_LINKS)
+        total = _room_for(self._snapshot)
+
+        def copy_linked(original: Path, copy: Path) -> None:
+            nonlocal total
+            snapshot = take_snapshot(original)
+            space.claim(total := total + _room_for(snapshot))
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            checksums.update(_copy(original, snapshot, copy, Space(), progress))
+
+        links = LinkedFiles(self._source, target, copy_linked).bring(self._snapshot.files)
+        return Made(checksums, links)
+
+    def _finish_store(self, target: Path) -> Made:
+        """Close a new store to those who may not read all of its source."""
+        readable = 0o444
+        for file in self._snapshot.files.values():
+            readable &= file.mode
+        if not isinstance(self._source, Place):
+            for name in self._snapshot.folders:
+                readable &= (self._source / name).stat().st_mode << 2  # Who may enter it.
+        _restrict(target, readable | readable >> 2)
+        checksums = {target / name: crc32c for name, (_, crc32c) in read_manifest(target).files.items()}
+        return Made(checksums, NO_LINKS)
 
     def _make_store(self, target: Path, space: Space, shared: SharedStores) -> bool:
         """Returns whether that took a conversion."""
@@ -156,17 +190,20 @@ class Maker:
             raise Unavailable("it changed while it was being read")
 
 
-def _copy(source: Path, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None) -> None:
-    """A store's data files are checked against its manifest."""
+def _copy(
+    source: Path, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None
+) -> dict[Path, int]:
+    """Returns the CRC-32C of each file. A store's data files are checked against its manifest."""
     manifest = manifest_of(source, snapshot)
     known = manifest.files if manifest and snapshot.folders else {}
     if missing := known.keys() - snapshot.files.keys():
         raise Error(f"{source / min(missing)}: it is missing, so the store is damaged")
-    space.claim(sum(on_disk(file.size) for file in snapshot.files.values()))
+    space.claim(_room_for(snapshot))
     for name in snapshot.folders:
         (target / name).mkdir(exist_ok=True)
+        _restrict(target / name, (source / name).stat().st_mode)
     files = snapshot.files.items()
-    copy_files(
+    checksums = copy_files(
         [Transfer(source / at, target / at, *known.get(at, (file.size,))) for at, file in files], progress
     )
     if manifest and not snapshot.folders:  # A zip, whose copy is the quicker to read.
@@ -179,5 +216,16 @@ def _copy(source: Path, snapshot: Snapshot, target: Path, space: Space, progress
     for name, file in files:
         if file.mode & 0o100:
             (target / name).chmod(0o755)
+        _restrict(target / name, file.mode)
         # Stores name their source by its time. A cleaner of /tmp goes by the other, which stays new.
         os.utime(target / name, ns=((target / name).stat().st_atime_ns, file.mtime_ns))
+    return checksums
+
+
+def _room_for(snapshot: Snapshot) -> int:
+    return sum(on_disk(file.size) for file in snapshot.files.values())
+
+
+def _restrict(path: Path, mode: int) -> None:
+    """Allow the group and others no more than `mode` does. Copying a copy passes its mode on."""
+    path.chmod(path.stat().st_mode & (0o7700 | mode))

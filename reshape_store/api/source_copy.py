@@ -101,11 +101,16 @@ class SourceCopy:
 
     def _stage(self) -> None:
         from reshape_store.api.orders import Listener, Order
-        from reshape_store.staging.copies import obtain
+        from reshape_store.staging.copies import is_staged, obtain
+        from reshape_store.staging.leases import Locks
 
+        listener = Listener(self._warnings.append, progress=self._progress)
         try:
-            order = Order(self._source, False, (), Listener(self._warnings.append, progress=self._progress))
-            held = obtain(order.recipe, self._scratch)
+            recipe = Order(self._source, False, (), listener).recipe
+            if not is_staged(recipe, self._scratch):
+                # The conversion follows links from the source's own path, so their targets need no copy.
+                recipe = Order(self._source, False, (), listener, with_links=False).recipe
+            held = obtain(recipe, self._scratch, self._cleaning.enter_context(Locks()))
         except Unavailable as error:
             self._reason += ", but no copy could be made"
             self._warnings.append(f"{self._source}: not staged: {error.args[0]}")

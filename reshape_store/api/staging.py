@@ -13,7 +13,7 @@ from reshape_store.errors import Error
 from reshape_store.fs.urls import Url, located
 from reshape_store.staging import jobs
 from reshape_store.staging.copies import Held, obtain, release_copies
-from reshape_store.staging.leases import Holder
+from reshape_store.staging.leases import Holder, Locks
 from reshape_store.staging.scratch import Unavailable
 
 # Each request to the other nodes has a name. It starts so if the copies are to last as long as the job.
@@ -86,17 +86,16 @@ def stage(
             warnings.warn(messages.pop(0), stacklevel=4)
 
     try:
-        with staged(request, Listener(messages.append), keep=keep) as placed:
+        with Locks() as locks, staged(request, Listener(messages.append), locks, keep=keep) as placed:
             warn()
             yield placed[0].path if len(placed) == 1 else tuple(each.path for each in placed)
     finally:
         warn()
 
 
-def stage_for_caller(request: Request, listener: Listener) -> list[Placed]:
-    """The copies stay held by the job, or by the process that ran us."""
-    with staged(request, listener, keep=True, for_job=True) as placed:
-        holder = Holder.of_command(readers=True)
+def stage_for_caller(request: Request, listener: Listener, holder: Holder) -> list[Placed]:
+    """Stage, and leave the copies held by `holder` after this process has ended."""
+    with Locks() as locks, staged(request, listener, locks, keep=True, for_job=True) as placed:
         for held in filter(None, (each.held for each in placed)):
             held.lend(holder)
     return placed
@@ -104,7 +103,7 @@ def stage_for_caller(request: Request, listener: Listener) -> list[Placed]:
 
 @contextlib.contextmanager
 def staged(
-    request: Request, listener: Listener, *, keep: bool, for_job: bool = False
+    request: Request, listener: Listener, locks: Locks, *, keep: bool, for_job: bool = False
 ) -> Iterator[list[Placed]]:
     """This process holds the copies meanwhile. With `for_job`, those on other nodes stay held afterwards."""
     orders = [_order(source, request, listener) for source in request.sources]
@@ -127,7 +126,9 @@ def staged(
         results: list[Held | Unavailable] = []
         for at, order in enumerate(orders):
             refusal = answers[at] if answers else None
-            results.append(refusal if isinstance(refusal, Unavailable) else _obtain(order, request, listener))
+            results.append(
+                refusal if isinstance(refusal, Unavailable) else _obtain(order, request, listener, locks)
+            )
             if isinstance(results[-1], Held):
                 stack.callback(let_go, results[-1])
         if count:
@@ -140,6 +141,8 @@ def staged(
 def release(
     paths: Sequence[Path], scratch: Path | None, *, keep: bool, unused: bool, this_node: bool
 ) -> list[dict[str, Any]]:
+    if jobs.is_over():
+        jobs.stop_prolog()
     holder = Holder.of_command(readers=False)
     results = release_copies(paths, holder, scratch, keep=keep, unused=unused)
     if holder.job and not this_node and (count := jobs.nodes_to_cover()):
@@ -162,6 +165,7 @@ def written_note(copy: Path, written: Path) -> str:
 
 def answer(message: dict[str, Any]) -> list[dict[str, str]]:
     """Do on this node what another node of the job asks."""
+    os.environ.update(message["environment"])
     paths, scratch = list(map(located, message["paths"])), message["scratch"] and Path(message["scratch"])
     holder = Holder(jobs.current_job(), [], message["proxy"])
     if "keep" in message:
@@ -171,9 +175,10 @@ def answer(message: dict[str, Any]) -> list[dict[str, str]]:
     for path in paths:
         try:
             order = Order(path, message["convert"], tuple(message["select"]), Listener(lambda _: None))
-            held = obtain(order.recipe, scratch)
-            held.lend(holder)
-            held.release(keep=True)
+            with Locks() as locks:
+                held = obtain(order.recipe, scratch, locks)
+                held.lend(holder)
+                held.release(keep=True)
             results.append({"path": str(held.path)})
         except Error as error:
             results.append({"cause": f"on {os.environ.get('SLURMD_NODENAME')}, {error.args[0]}"})
@@ -187,12 +192,14 @@ def _order(source: Path, request: Request, listener: Listener) -> Order | Unavai
         return error
 
 
-def _obtain(order: Order | Unavailable, request: Request, listener: Listener) -> Held | Unavailable:
+def _obtain(
+    order: Order | Unavailable, request: Request, listener: Listener, locks: Locks
+) -> Held | Unavailable:
     if isinstance(order, Unavailable):
         return order
     waiting = f"Waiting for another process to stage {order.source}"
     try:
-        return obtain(order.recipe, request.scratch, lambda: listener.note(waiting))
+        return obtain(order.recipe, request.scratch, locks, lambda: listener.note(waiting))
     except Unavailable as error:
         return error
 

@@ -80,6 +80,8 @@ def _comment(**options: Any) -> None:
 def on_request(scratch: Path | None, folder: Path, comment: str) -> None:
     """What a site's Prolog starts, as the job's user."""
     from reshape_store.api.staging import stage_for_caller
+    from reshape_store.staging.jobs import current_job
+    from reshape_store.staging.leases import Holder
 
     try:
         words = shlex.split(comment)[1:]
@@ -88,8 +90,10 @@ def on_request(scratch: Path | None, folder: Path, comment: str) -> None:
     options = _comment.make_context("--comment", words).params
     with os_errors(folder, "enter it"):
         os.chdir(folder)
+    request = request_for(scratch=scratch, require=True, this_node=True, **options)
     with listening() as listener:
-        stage_for_caller(request_for(scratch=scratch, require=True, this_node=True, **options), listener)
+        # This runs in the background, so its parent is no part of the job.
+        stage_for_caller(request, listener, Holder(current_job(), []))
 
 
 def _arguments(

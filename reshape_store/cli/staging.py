@@ -88,9 +88,10 @@ def stage(paths: tuple[Path, ...], form: str, **options: Any) -> None:
     calling process does. With no room or no local disk, the original path is printed, with a warning.
     """
     from reshape_store.api.staging import stage_for_caller
+    from reshape_store.staging.leases import Holder
 
     with listening() as listener:
-        placed = stage_for_caller(request_for(paths, **options), listener)
+        placed = stage_for_caller(request_for(paths, **options), listener, Holder.of_command(readers=True))
     if form == "json":
         print_json(
             [
@@ -117,9 +118,12 @@ def stage(paths: tuple[Path, ...], form: str, **options: Any) -> None:
 @json_option
 def staged(scratch: Path | None, as_json: bool) -> None:
     """List your copies on this node, and who holds them."""
-    from reshape_store.staging.copies import list_copies
+    from reshape_store.staging.copies import list_copies, list_written
 
+    scratch = request_for((), scratch).scratch
     copies = list_copies(scratch)
+    for folder in list_written(scratch):
+        say(f"Warning: {folder} holds files that a job wrote into a copy. Move or delete them")
     if as_json:
         print_json(copies)
         return
@@ -183,11 +187,13 @@ def run(paths: tuple[Path, ...], command: list[str], keep: bool, **options: Any)
     """Stage data, run COMMAND on the copies, and clean up.
 
     Each argument that names a PATH is swapped for its copy. Signals and the exit status are passed on.
+    Copies are read-only. If COMMAND succeeds but has written into one, the exit status is 1.
     """
     import shutil
 
     from reshape_store.api import staging
     from reshape_store.staging import commands, scripts
+    from reshape_store.staging.leases import Locks
 
     if not command:
         raise click.UsageError("give the paths, then -- and a command")
@@ -195,18 +201,25 @@ def run(paths: tuple[Path, ...], command: list[str], keep: bool, **options: Any)
         say(f"Error: {command[0]}: command not found")
         sys.exit(127)
     with ExitStack() as stack:
+        request, locks = request_for(paths, **options), stack.enter_context(Locks())
         with listening() as listener:
-            placed = stack.enter_context(staging.staged(request_for(paths, **options), listener, keep=keep))
+            placed = stack.enter_context(staging.staged(request, listener, locks, keep=keep))
         copies = {each.source: each.path for each in placed if each.path != each.source.absolute()}
+        arguments = commands.swapped(command[1:], copies)
+        for number, (old, new) in enumerate(zip(command[1:], arguments), 1):
+            if new != old:
+                say(f"Swapped argument {number}, {_without_secrets(old)}, for {display.shell_word(new)}")
         try:
-            status = commands.run_command(
-                [command[0], *commands.swapped(command[1:], copies)],
-                scripts.variables([each.path for each in placed]),
-                [each.held.lease.fileno() for each in placed if each.held],
-            )
+            variables = scripts.variables([each.path for each in placed])
+            status = commands.run_command([command[0], *arguments], variables, locks.descriptors)
         except OSError as error:
             say(f"Error: {command[0]}: cannot run it: {error.strerror}")
             status = 127 if isinstance(error, FileNotFoundError) else 126
+        for each in placed:
+            if each.held and (written := each.held.written_files()):
+                files = f"{written[0]}{' and other files were' if len(written) > 1 else ' was'}"
+                say(f"Error: {files} written to this node's scratch, so {each.source} is not updated")
+                status = status or 1
     sys.exit(status)
 
 
@@ -223,6 +236,11 @@ def on_node(message: str) -> None:
 def print_exactly(text: str) -> None:
     """For programs to read: a path keeps its bytes, whatever the locale."""
     click.echo(os.fsencode(text), nl=False)
+
+
+def _without_secrets(argument: str) -> str:
+    """An argument as it may be shown. A URL in it may hold a password or a token."""
+    return "a URL" if "://" in argument else display.shell_word(argument)
 
 
 def _holders(copy: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,13 +59,28 @@ def callers(*, readers: bool) -> list[Process]:
 
 def environments(names: tuple[str, ...]) -> set[tuple[str, str]]:
     """The values that these variables have in the user's processes."""
-    found = set()
+    return {(name, found[name]) for _, found in _environments() for name in names if name in found}
+
+
+def started_with(settings: Mapping[str, str], arguments: Sequence[str]) -> list[Process]:
+    """The user's processes that have these variables, and these arguments in a row."""
+    wanted = os.fsencode("\0".join(["", *arguments, ""]))
+    return [
+        status.process
+        for pid, found in _environments()
+        if settings.items() <= found.items()
+        and wanted in _read(f"{pid}/cmdline")
+        and (status := _status(pid))
+    ]
+
+
+def _environments() -> Iterator[tuple[int, dict[str, str]]]:
+    """The id and the variables of each of the user's processes."""
     for pid in filter(str.isdecimal, os.listdir(_PROC) if _PROC.exists() else ()):  # noqa: PTH208
         with contextlib.suppress(OSError):
             if (_PROC / pid).stat().st_uid == os.geteuid():
                 settings = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
-                found |= {(name, value) for name, _, value in settings if name in names}
-    return found
+                yield int(pid), {name: value for name, _, value in settings}
 
 
 @functools.cache

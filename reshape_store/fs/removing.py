@@ -12,8 +12,8 @@ from reshape_store.fs.files import overlap
 from reshape_store.fs.mounts import mount_of
 
 _LARGE = 8 << 20
-# Well under the usual limit of 1,024 open files.
-_MOST_OPEN = 256
+# Few enough to work under `ulimit -n 64`.
+_MOST_OPEN = 32
 
 
 def remove(path: Path) -> None:

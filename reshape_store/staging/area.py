@@ -10,18 +10,30 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reshape_store.fs import processes
 from reshape_store.fs.removing import remove
+from reshape_store.staging.contents import Sealed, files_below, seal, unseal
 from reshape_store.staging.jobs import Census
 from reshape_store.staging.leases import Lease, is_locked
 from reshape_store.staging.scratch import Unavailable, no_room, room
 
 _KEY = re.compile(r"[0-9a-f]{20}")
 _BLOCK = 4096
+_WRITTEN = "written-"
+
+
+class Links(NamedTuple):
+    """The files that a copy's HDF5 files led to, or would have led to had they existed."""
+
+    folder: str  # The one that the source was opened in.
+    versions: dict[str, str]  # By path.
+
+
+NO_LINKS = Links("", {})
 
 
 class Entry:
@@ -32,7 +44,8 @@ class Entry:
         self.partial = folder / "partial"
         self.copy = folder / "copy"
         self._record = folder / "record.json"
-        self._contents = folder / "contents.json"
+        self._draft = folder / "record.new"
+        self._contents = folder / "sealed.json"
 
     def create(self, record: dict[str, Any]) -> None:
         self.leases.mkdir(parents=True, exist_ok=True)
@@ -47,9 +60,8 @@ class Entry:
         return _load(self._record)
 
     def update(self, **changes: Any) -> None:
-        draft = self._record.with_suffix(".new")
-        draft.write_text(json.dumps(self.record | changes))
-        draft.rename(self._record)
+        self._draft.write_text(json.dumps(self.record | changes))
+        self._draft.rename(self._record)
 
     def touch(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -77,32 +89,53 @@ class Entry:
         return self.partial.exists() and self.lock.exists() and is_locked(self.lock)
 
     def is_whole(self) -> bool:
-        """A cleaner of /tmp may have taken files. A copy is never synced, so it counts for one boot only."""
+        """Whether the copy is as it was made. A job or a cleaner of /tmp may have changed it."""
         contents = _load(self._contents)
+        # A copy is never synced, so it counts for one boot only.
+        if contents.get("boot") != processes.boot() or not self.copy.exists():
+            return False
+        sealed = self._sealed(contents)
         try:
-            return (
-                contents.get("boot") == processes.boot()
-                and self.copy.exists()
-                and all(_mark(self.copy / name) == mark for name, mark in contents["files"].items())
+            return set(files_below(self.copy)) == sealed.keys() and all(
+                file.is_untouched(path) for path, file in sealed.items()
             )
         except OSError:
             return False
 
+    @property
+    def links(self) -> Links:
+        """Those of a whole copy."""
+        return Links(*_load(self._contents)["links"])
+
     def begin(self) -> None:
         self._empty()
-        for folder in (self.partial, self.copy):
-            remove(folder)
         self.partial.mkdir()
 
+    def seal(self, checksums: Mapping[Path, int], links: Links) -> None:
+        """Make the finished copy read-only: jobs share it, and what one wrote there would be lost."""
+        files = seal(self.partial, checksums)
+        self._contents.write_text(json.dumps({"boot": processes.boot(), "files": files, "links": links}))
+
     def publish(self) -> None:
-        """Files become read-only: jobs share them, and what one wrote there would be lost."""
-        files, inodes = {}, {}
-        for path in _files(self.partial):
-            status, name = path.stat(), str(path.relative_to(self.partial))
-            path.chmod(status.st_mode & 0o555)
-            files[name], inodes[name] = _mark(path), status.st_ino
         self.partial.rename(self.copy)
-        self._contents.write_text(json.dumps({"boot": processes.boot(), "files": files, "inodes": inodes}))
+
+    def abandon(self) -> None:
+        unseal(self.partial)
+        remove(self.partial)
+
+    def written_files(self) -> list[Path]:
+        """The files that a job has added or changed. Root can, and so can the owner after a chmod."""
+        sealed = self._sealed(_load(self._contents))
+        found = []
+        for path in files_below(self.copy):
+            try:
+                if path not in sealed or not sealed[path].has_same_data(path):
+                    found.append(path)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                found.append(path)
+        return found
 
     def remove(self) -> Path | None:
         """Returns where the files now are that a job wrote into the copy or beside it, if there are any."""
@@ -111,18 +144,24 @@ class Entry:
         return written
 
     def _empty(self) -> Path | None:
-        """Many programs put results beside their input. Those are not ours to delete."""
-        contents, written = _load(self._contents), None
-        for path in _files(self.copy) if contents else ():
-            with contextlib.suppress(OSError):
-                if _is_as_published(path, str(path.relative_to(self.copy)), contents):
-                    path.unlink()
-                else:
-                    written = written or self.folder.with_name(f"written-{os.urandom(4).hex()}")
-        if written:
-            self.copy.rename(written)
+        """Delete our files. Any others move to a folder of their own, which is returned."""
+        self.abandon()
+        unseal(self.copy)
+        written, rescue = set(self.written_files()), self.folder.with_name(_WRITTEN + os.urandom(4).hex())
+        for path in set(files_below(self.copy)) & self._sealed(_load(self._contents)).keys() - written:
+            path.unlink(missing_ok=True)
+        if any(files_below(self.copy)):
+            self.copy.rename(rescue)
+        else:
+            remove(self.copy)
         self._contents.unlink(missing_ok=True)
-        return written
+        for path in set(self.folder.glob("*")) - {self.leases, self.lock, self._record, self._draft}:
+            rescue.mkdir(exist_ok=True)
+            path.rename(rescue / f"{self.folder.name}-{path.name}")
+        return rescue if rescue.exists() else None
+
+    def _sealed(self, contents: dict[str, Any]) -> dict[Path, Sealed]:
+        return {self.copy / name: Sealed(*facts) for name, facts in contents.get("files", {}).items()}
 
     def can_make_way_for(self, new: "Entry", census: Census) -> bool:
         """The source of a copy may itself be a copy."""
@@ -136,6 +175,10 @@ class Area:
         self.folder = scratch / f"reshape-store-{os.geteuid()}"
 
     def create(self) -> None:
+        if (mode := self.scratch.stat().st_mode) & stat.S_IWOTH and not mode & stat.S_ISVTX:
+            raise Unavailable(
+                f"any user could replace a copy in {self.scratch}, which all may write to and is not sticky"
+            )
         with contextlib.suppress(FileExistsError):
             self.folder.mkdir(0o700)
         if not self.is_ours:
@@ -174,6 +217,10 @@ class Area:
             if _KEY.fullmatch(each.name) and not each.is_symlink()
         )
         return sorted((each for each in found if each.folder.is_dir()), key=lambda each: each.used)
+
+    def written_folders(self) -> list[Path]:
+        """Where the files went that jobs wrote into copies which have since been removed."""
+        return sorted(self.folder.glob(f"{_WRITTEN}*"))
 
     def sweep(self, new: Entry) -> None:
         """Remove what nobody can want again: abandoned work, and copies of a source as it no longer is."""
@@ -214,7 +261,7 @@ class Area:
 def usage(folder: Path) -> int:
     """The room that the files below a folder take. They may come and go meanwhile."""
     total = 0
-    for path in _files(folder):
+    for path in files_below(folder):
         with contextlib.suppress(FileNotFoundError):
             status = path.lstat()
             total += min(status.st_blocks * 512, on_disk(status.st_size))
@@ -223,27 +270,6 @@ def usage(folder: Path) -> int:
 
 def on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    """Links count as files, whatever they lead to."""
-    for parent, folders, names in os.walk(folder):
-        yield from (Path(parent, name) for name in names)
-        yield from (path for name in folders if (path := Path(parent, name)).is_symlink())
-
-
-def _mark(path: Path) -> list[int]:
-    status = path.lstat()
-    return [status.st_size, status.st_mtime_ns]
-
-
-def _is_as_published(path: Path, name: str, contents: dict[str, Any]) -> bool:
-    """A file that was only touched, as people do to keep cleaners away, is still ours."""
-    if (mark := contents["files"].get(name)) is None:
-        return False
-    status, inode = path.lstat(), contents.get("inodes", {}).get(name)
-    is_sealed = (status.st_size, status.st_ino) == (mark[0], inode) and not status.st_mode & 0o222
-    return is_sealed or _mark(path) == mark
 
 
 def _load(path: Path) -> dict[str, Any]:

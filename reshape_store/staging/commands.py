@@ -19,7 +19,7 @@ def swapped(arguments: Sequence[str], copies: Mapping[Path, Path]) -> list[str]:
     def swap(argument: str) -> str:
         option, equals, value = argument.partition("=")
         for before, path in (("", argument), (option + equals, value)):
-            if path and (copy := by_place.get(_place(located(path)))):
+            if path and (copy := by_place.get(_place(located(os.path.expanduser(path))))):  # noqa: PTH111
                 return before + copy + "/" * path.endswith("/")
         return argument
 
@@ -27,7 +27,7 @@ def swapped(arguments: Sequence[str], copies: Mapping[Path, Path]) -> list[str]:
 
 
 def _place(path: Path) -> str:
-    return path.text.rstrip("/") if isinstance(path, Url) else os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+    return path.text.rstrip("/") if isinstance(path, Url) else os.path.realpath(path)
 
 
 def run_command(command: Sequence[str], variables: Mapping[str, str], leases: Iterable[int]) -> int:

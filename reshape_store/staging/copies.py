@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.places import Place
-from reshape_store.fs.removing import remove
 from reshape_store.staging import leases
-from reshape_store.staging.area import Area, Entry, usage
+from reshape_store.staging.area import Area, Entry, Links, usage
 from reshape_store.staging.jobs import Census
-from reshape_store.staging.leases import Holder
+from reshape_store.staging.leases import Holder, Locks
 from reshape_store.staging.scratch import Unavailable, candidates, check
 from reshape_store.staging.snapshot import digest
 
@@ -53,25 +52,31 @@ class _Scratch(Space):
             self._next_look = started + max(_WATCH_SECONDS, 20 * (time.monotonic() - started))
 
 
+class Made(NamedTuple):
+    checksums: dict[Path, int]  # The CRC-32C of each file for which that is known.
+    links: Links
+
+
 class Recipe(NamedTuple):
     source: Path  # With links resolved.
     version: str
     name: str  # Of the copy.
     convert: bool
     select: tuple[str, ...]
-    make: Callable[[Path, Space], None]
-    # Of a converted copy: whether the other files that the source led to are as they were.
-    is_current: Callable[[Path], bool]
+    with_links: bool  # Whether the copy includes the files that HDF5 files link to.
+    make: Callable[[Path, Space], Made]
+    # Given a whole copy, whether the other files that the source led to are as they were.
+    is_current: Callable[[Path, Links], bool]
 
     @property
     def key(self) -> str:
-        return digest(str(self.source), self.version, self.name, self.convert, self.select)
+        return digest(str(self.source), self.version, self.name, self.convert, self.select, self.with_links)
 
 
 class Held:
     """A copy, with a lease of this process on it."""
 
-    def __init__(self, area: Area, recipe: Recipe) -> None:
+    def __init__(self, area: Area, recipe: Recipe, locks: Locks) -> None:
         self._area = area
         self._pid = os.getpid()
         self.is_new = False
@@ -79,7 +84,7 @@ class Held:
         with area.locked():
             self._entry, self._was_ready = _entry_for(area, recipe)
             self._entry.create(record | {"source": str(recipe.source)})
-            self.lease = leases.hold(self._entry.leases)
+            self._lease: Path | None = locks.hold(self._entry.leases)
         self.path = self._entry.copy / recipe.name
 
     def complete(self, recipe: Recipe, on_wait: Callable[[], None]) -> None:
@@ -105,7 +110,7 @@ class Held:
         area, entry = self._area, self._entry
         entry.begin()
         try:
-            recipe.make(entry.partial / recipe.name, _Scratch(area, entry))
+            entry.seal(*recipe.make(entry.partial / recipe.name, _Scratch(area, entry)))
             with area.locked():
                 area.claim(entry, usage(entry.partial))
                 entry.publish()
@@ -119,7 +124,10 @@ class Held:
                 if cause.errno not in _FULL or not area.evict_oldest(entry):
                     raise cause from None
         finally:
-            remove(entry.partial)
+            entry.abandon()
+
+    def written_files(self) -> list[Path]:
+        return self._entry.written_files()
 
     def lend(self, holder: Holder) -> None:
         with os_errors(self._entry.leases, "write a lease"), self._area.locked():
@@ -129,27 +137,27 @@ class Held:
 
     def release(self, *, keep: bool) -> Path | None:
         """Returns what `Entry.remove` does."""
-        if self.lease.closed:
+        lease, self._lease = self._lease, None
+        # A forked child has no say over its parent's lease.
+        if lease is None or os.getpid() != self._pid:
             return None
-        # A forked child has no say over its parent's lease. Scratch itself may be gone by now.
-        with self.lease, contextlib.suppress(FileNotFoundError):
-            if os.getpid() == self._pid:
-                with self._area.locked():
-                    Path(self.lease.name).unlink(missing_ok=True)
-                    self._entry.touch()
-                    if not (keep and self._entry.copy.exists()) and not self._entry.live_leases(Census()):
-                        return self._entry.remove()
+        # Scratch itself may be gone by now.
+        with contextlib.suppress(FileNotFoundError), self._area.locked():
+            lease.unlink(missing_ok=True)
+            self._entry.touch()
+            if not (keep and self._entry.copy.exists()) and not self._entry.live_leases(Census()):
+                return self._entry.remove()
         return None
 
 
 def _entry_for(area: Area, recipe: Recipe) -> tuple[Entry, bool]:
     """Where the copy is or is to be made, and whether it is there.
 
-    A copy that has lost a file, or is of a linked file as it no longer is, stays while a job reads it.
+    A copy that has been changed, or is of a linked file as it no longer is, stays while a job reads it.
     """
     key = recipe.key
     while (entry := area.entry(key)).copy.exists():
-        if entry.is_whole() and (not recipe.convert or recipe.is_current(entry.copy / recipe.name)):
+        if entry.is_whole() and recipe.is_current(entry.copy / recipe.name, entry.links):
             return entry, True
         if not entry.live_leases(Census()):
             entry.remove()
@@ -166,17 +174,28 @@ def write_fault(error: Exception) -> OSError | None:
     return cause if isinstance(cause, OSError) and cause.errno in _WRITE_FAULTS else None
 
 
-def obtain(recipe: Recipe, scratch: Path | None, on_wait: Callable[[], None] = lambda: None) -> Held:
+def is_staged(recipe: Recipe, scratch: Path | None) -> bool:
+    """Whether this node has such a copy, or is making one."""
+    return any(_has(area, recipe) for area in map(Area, candidates(scratch)))
+
+
+def _has(area: Area, recipe: Recipe) -> bool:
+    return area.is_ours and area.entry(recipe.key).folder.exists()
+
+
+def obtain(
+    recipe: Recipe, scratch: Path | None, locks: Locks, on_wait: Callable[[], None] = lambda: None
+) -> Held:
     """Raises Unavailable, with the cause for each scratch folder, if none can take the copy."""
     areas, causes = [Area(folder) for folder in candidates(scratch)], []
-    areas.sort(key=lambda area: not (area.is_ours and area.entry(recipe.key).folder.exists()))
+    areas.sort(key=lambda area: not _has(area, recipe))
     for area in areas:
         try:
             if area.folder.is_relative_to(recipe.source):
                 raise Unavailable(f"{area.scratch} is inside it")
             check(area.scratch)
             area.create()
-            held = Held(area, recipe)
+            held = Held(area, recipe, locks)
             try:
                 held.complete(recipe, on_wait)
             except BaseException:
@@ -193,6 +212,11 @@ def obtain(recipe: Recipe, scratch: Path | None, on_wait: Callable[[], None] = l
 def list_copies(scratch: Path | None) -> list[dict[str, Any]]:
     census = Census()
     return [_describe(entry, entry.live_leases(census)) for entry in _entries(scratch) if entry.record]
+
+
+def list_written(scratch: Path | None) -> list[Path]:
+    areas = map(Area, candidates(scratch))
+    return [folder for area in areas if area.is_ours for folder in area.written_folders()]
 
 
 def release_copies(

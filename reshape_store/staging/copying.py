@@ -33,8 +33,8 @@ class Transfer(NamedTuple):
     crc32c: int | None = None
 
 
-def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) -> None:
-    """A fault of a source raises Error, and one of a target OSError."""
+def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) -> dict[Path, int]:
+    """Returns the CRC-32C of each target. A fault of a source raises Error, and one of a target OSError."""
     total, done = sum(each.size for each in transfers), 0
     direct = bool(transfers) and _has_small_readahead(transfers[0].source)
     checksums: dict[tuple[Path, int], int] = {}
@@ -61,13 +61,15 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
         overlap(copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _RUN)])
     finally:
         stopped.set()  # Ctrl-C may come while this thread only waits for the others.
+    wholes = {}
     for each in transfers:
-        if each.crc32c is not None:
-            whole = 0
-            for start in range(0, each.size, _RUN):
-                whole = _times(whole, _shift(min(_RUN, each.size - start))) ^ checksums[each.target, start]
-            if whole != each.crc32c:
-                raise Error(f"{each.source}: it does not match its checksum, so the store is damaged")
+        whole = checksums[each.target, 0]
+        for start in range(_RUN, each.size, _RUN):
+            whole = _times(whole, _shift(min(_RUN, each.size - start))) ^ checksums[each.target, start]
+        if each.crc32c not in (None, whole):
+            raise Error(f"{each.source}: it does not match its checksum, so the store is damaged")
+        wholes[each.target] = whole
+    return wholes
 
 
 class _Opener:
@@ -98,8 +100,7 @@ def _copy_run(source: File, transfer: Transfer, start: int, direct: bool, stoppe
         with os.fdopen(os.open(transfer.target, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as target:
             target.seek(start)
             for data in _pieces(source, offsets, direct):
-                if transfer.crc32c is not None:
-                    checksum = google_crc32c.extend(checksum, data)
+                checksum = google_crc32c.extend(checksum, data)
                 target.write(data)
                 if stopped.is_set():
                     break

@@ -1,19 +1,24 @@
 """What the scheduler says of this job and of others."""
 
+import contextlib
 import functools
 import os
+import signal
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from reshape_store.fs import processes
 
 SLURM = "SLURM_JOB_ID"
+_CONTEXT = "SLURM_SCRIPT_CONTEXT"
 _ID_VARIABLES = (SLURM, "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # Slurm numbers its batch, extern and interactive steps from here up.
 _SPECIAL_STEPS = 0xFFFFFFF0
 _ON_NODES = "CONFIGURING,RUNNING,SUSPENDED,STOPPED,RESIZING,SIGNALING"
 _SQUEUE_SECONDS = 10
+_POLL_SECONDS = 0.02
 
 
 class Job(NamedTuple):
@@ -36,11 +41,21 @@ def is_task() -> bool:
 
 def may_pause() -> bool:
     """Whether the job can go on with no process on this node, as Slurm's do between steps."""
-    return SLURM in os.environ and (is_task() or "SLURM_SCRIPT_CONTEXT" in os.environ)
+    return SLURM in os.environ and (is_task() or _CONTEXT in os.environ)
 
 
 def is_over() -> bool:
-    return os.environ.get("SLURM_SCRIPT_CONTEXT") == "epilog_slurmd"
+    return os.environ.get(_CONTEXT) == "epilog_slurmd"
+
+
+def stop_prolog() -> None:
+    """End the staging that a site's Prolog started for this job, and wait until it has cleaned up."""
+    settings = {SLURM: os.environ.get(SLURM, ""), _CONTEXT: "prolog_slurmd"}
+    for process in processes.started_with(settings, ("reshape_store", "on-request")):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGTERM)
+        while processes.is_running(process):
+            time.sleep(_POLL_SECONDS)
 
 
 def nodes_to_cover() -> int:

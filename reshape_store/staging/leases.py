@@ -5,7 +5,7 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from reshape_store.fs import processes
 from reshape_store.fs.processes import Process
@@ -81,16 +81,45 @@ def lend(folder: Path, holder: Holder) -> None:
     (folder / digest(holder)).write_bytes(_facts(holder, locked=False))
 
 
-def hold(folder: Path) -> BinaryIO:
-    """A lease that lasts while this file is open, here or in a child."""
-    file = (folder / os.urandom(10).hex()).open("xb", buffering=0)
+class Locks:
+    """Leases that last while this is open, here or in a child.
+
+    Those on one disk are hard links to one locked file, so any number of them take one descriptor.
+    """
+
+    def __init__(self) -> None:
+        self._files: list[BinaryIO] = []
+        self._leases: list[Path] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        for file in self._files:
+            file.close()
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [file.fileno() for file in self._files]
+
+    def hold(self, folder: Path) -> Path:
+        """Add a lease to a copy's folder of leases, and return its path."""
+        lease = folder / os.urandom(10).hex()
+        if not any(_link(other, lease) for other in reversed(self._leases)):
+            self._files.append(file := lease.open("xb", buffering=0))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(_facts(Holder(jobs.current_job(), [processes.own()]), locked=True))
+        self._leases.append(lease)
+        return lease
+
+
+def _link(existing: Path, new: Path) -> bool:
+    """It fails if the existing lease has been released, or is on another disk."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        file.write(_facts(Holder(jobs.current_job(), [processes.own()]), locked=True))
-    except BaseException:
-        file.close()
-        raise
-    return file
+        new.hardlink_to(existing)
+    except OSError:
+        return False
+    return True
 
 
 def is_locked(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from typing import Any
@@ -13,28 +14,32 @@ from reshape_store.staging.scratch import Unavailable
 COMMAND = (sys.executable, "-P", "-m", "reshape_store")
 # A site's hooks and a user's start-up files may print too.
 ANSWER = "reshape-store answers "
-# What the job asked for its own steps. srun would take them as ours.
-_STEP_SHAPE = (
-    "SLURM_NTASKS",
-    "SLURM_NPROCS",
-    "SLURM_DISTRIBUTION",
-    "SLURM_CPU_BIND",
-    "SLURM_TASK_PROLOG",
-    "SLURM_TASK_EPILOG",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
+# srun reads about a hundred options from variables with these prefixes. Those are for the job's own steps.
+_SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_")
+# Ours needs only the job's id, how to reach and log in to the cluster, and what the site has set up.
+_NEEDED = re.compile(
+    r"SLURM_(JOB_ID|HET_SIZE|CONF|CONF_SERVER|CLUSTER_NAME|WORKING_CLUSTER"
+    r"|STEPMGR|JWT|SACK_.*|SPANK_.*|TMPDIR)"
 )
+# srun would take these as options, but the nodes need them to know how much of a tmpfs they may fill.
+_MEMORY_LIMITS = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
 
 
 def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
     """Each node's answer. Raises Unavailable unless all give one."""
     if jobs.SLURM not in os.environ:
         raise Unavailable(f"the job has {count} nodes, and only Slurm lets us reach them; see --this-node")
-    step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--overlap", "--mpi=none"]
+    step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
+    step += ["--overlap", "--gres=none", "--mpi=none"]
     # Without --wait=0, a site's WaitTime ends the slower nodes soon after the first is done.
     plumbing = ["--export=ALL", "--input=none", "--output=all", "--wait=0", "--job-name=reshape-store"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_STEP_SHAPE)}
-    command = ["srun", *step, *plumbing, *COMMAND, "on-node", json.dumps(request)]
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_SLURM_PREFIXES) or _NEEDED.fullmatch(name)
+    }
+    limits = {name: os.environ[name] for name in _MEMORY_LIMITS if name in os.environ}
+    command = ["srun", *step, *plumbing, *COMMAND, "on-node", json.dumps(request | {"environment": limits})]
     try:
         srun = subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE

@@ -31,8 +31,8 @@ def choose_scratch(given: Path | None = None, needed: int = 0) -> Path | None:
 
 def candidates(given: Path | None = None) -> list[Path]:
     """Where to look, in order. A folder that the user names is the only one."""
-    if named := given or os.environ.get("RESHAPE_STORE_SCRATCH"):
-        return [Path(os.path.realpath(os.path.expanduser(named)))]  # noqa: PTH111
+    if named := given or os.path.expanduser(os.environ.get("RESHAPE_STORE_SCRATCH", "")):  # noqa: PTH111
+        return [Path(os.path.realpath(named))]
     found = [*filter(None, map(os.environ.get, _VARIABLES)), "/tmp"]
     return [folder for folder in dict.fromkeys(Path(os.path.realpath(each)) for each in found) if _is(folder)]
 

@@ -32,16 +32,22 @@ _SITE = """\
 # It runs as root, so it becomes the job's user before any path is touched.
 # It always exits 0, since a failure would drain the node.
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
-# Keep this below PrologEpilogTimeout.
+# {limit}
 seconds={seconds}
 {condition}cd / || exit 0
 # The empty PATH keeps Slurm's commands out of reach: a hook must not call them.
-timeout --kill-after=10 "$seconds" \\
+{launcher}timeout --kill-after=10 "$seconds" \\
     setpriv --reuid="$SLURM_JOB_UID" --regid="$SLURM_JOB_GID" --init-groups --no-new-privs \\
     env -i PATH=/nonexistent SLURM_JOB_ID="$SLURM_JOB_ID" SLURM_SCRIPT_CONTEXT="$SLURM_SCRIPT_CONTEXT" \\
     {command} </dev/null >&2
 exit 0
 """
+
+_IN_BACKGROUND = """\
+# srun aborts a job whose Prolog takes more than 20 s by default, so the copy is made in the background.
+# Slurm waits for a Prolog's output to close and then kills its process group, so this leaves both.
+setsid --wait sh -c '"$@" >/dev/null 2>&1 &' sh \\
+    """
 
 
 def variables(paths: Sequence[Path]) -> dict[str, str]:
@@ -72,8 +78,10 @@ def task_script(arguments: Sequence[str]) -> str:
 
 def site_prolog(options: Sequence[str]) -> str:
     return _SITE.format(
-        purpose=f"Slurm's Prolog. It stages what a job asks for with --comment='{REQUEST}PATH...'.",
-        seconds=600,
+        purpose=f"Slurm's Prolog. It starts staging what a job asks for with --comment='{REQUEST}PATH...'.",
+        limit="Staging gives up after this long. The job does not wait for it.",
+        seconds=3600,
+        launcher=_IN_BACKGROUND,
         condition=f'case $SLURM_JOB_COMMENT in "{REQUEST}"*) ;; *) exit 0 ;; esac\n',
         command=_isolated("on-request", *options, "--") + ' "$SLURM_JOB_WORK_DIR" "$SLURM_JOB_COMMENT"',
     )
@@ -81,8 +89,10 @@ def site_prolog(options: Sequence[str]) -> str:
 
 def site_epilog(options: Sequence[str]) -> str:
     return _SITE.format(
-        purpose="Slurm's Epilog. It releases what the job has staged.",
+        purpose="Slurm's Epilog. It stops the Prolog's staging, and releases the job's copies.",
+        limit="Keep this below PrologEpilogTimeout.",
         seconds=120,
+        launcher="",
         condition="",
         command=_isolated("release", "--this-node", *options),
     )

@@ -75,6 +75,7 @@ def test_an_outdated_copy_goes_once_nobody_holds_it(tmp_path):
 def test_a_copy_that_lost_a_file_is_made_again_but_not_under_a_reader(tmp_path):
     big_store(store := tmp_path / "s.zarr", 1)
     with rs.stage(store, keep=True) as first, (first / "big/c/0").open("rb") as reading:
+        (first / "small/c").chmod(0o700)
         (first / "small/c/0").unlink()
         with rs.stage(store) as second, rs.stage(store) as third:
             assert (contents(second), third) == (contents(store), second)

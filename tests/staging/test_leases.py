@@ -44,11 +44,12 @@ def test_a_copy_is_not_evicted_to_make_room_for_a_copy_of_it(tmp_path, small_scr
 @pytest.mark.parametrize("remover", ["run", "block", "release", "eviction"])
 def test_what_a_job_wrote_beside_its_copy_is_not_deleted(tmp_path, small_scratch, remover):
     source = blob(tmp_path / "data", 6)
-    command = ["sh", "-c", 'echo result >"$0.out"', source]
+    command = ["sh", "-c", 'chmod u+w "${0%/*}"; echo result >"$0.out"', source]
     if remover == "run":
         message = run("run", source, "--", *command).stderr
     elif remover == "block":
         with pytest.warns(UserWarning, match="written") as caught, rs.stage(source) as copy:
+            copy.parent.chmod(0o700)
             copy.with_suffix(".out").write_text("result\n")
         message = str(caught[0].message)
         assert caught[0].filename == __file__
@@ -58,13 +59,16 @@ def test_what_a_job_wrote_beside_its_copy_is_not_deleted(tmp_path, small_scratch
         message = run(*(["release", source] if remover == "release" else ["run", other, "--", "true"])).stderr
     (result,) = (each for each in small_scratch.rglob("*") if each.is_file())
     assert (result.name, result.read_text()) == ("data.out", "result\n")
-    assert remover == "eviction" or str(result.parent) in message
+    assert str(result.parent) in (run("staged").stderr if remover == "eviction" else message)
 
 
 @pytest.mark.parametrize(
     ("line", "kept"),
     [
-        ('sed -i s/old/new/ "$0"', b"new"),
+        ('chmod u+w "${0%/*}"; sed -i s/old/new/ "$0"', b"new"),
+        ('chmod u+w "$0"; printf new 1<>"$0"; chmod u-w "$0"', b"new"),
+        ('chmod u+w "$0"; t=$(stat -c %y "$0"); printf new 1<>"$0"; touch -d "$t" "$0"', b"new"),
+        ('chmod -R u+w "${0%/*}"', None),
         ('chmod u+w "$0"; printf new >"$0"', b"new"),
         ('touch -d tomorrow "$0"', None),
     ],
@@ -72,14 +76,14 @@ def test_what_a_job_wrote_beside_its_copy_is_not_deleted(tmp_path, small_scratch
 def test_a_copy_is_kept_only_if_a_job_changed_it(tmp_path, small_scratch, line, kept):
     source = tmp_path / "data"
     source.write_bytes(b"old")
-    assert run("run", source, "--", "sh", "-c", line, source).returncode == 0
+    assert run("run", source, "--", "sh", "-c", line, source).returncode == (1 if kept else 0)
     assert [each.read_bytes() for each in small_scratch.rglob("data")] == ([kept] if kept else [])
     assert source.read_bytes() == b"old"
 
 
 def test_a_link_to_a_folder_that_a_job_put_beside_its_copy_is_kept(tmp_path, small_scratch):
     source = blob(tmp_path / "data", 1)
-    run("run", source, "--", "sh", "-c", 'ln -s / "$0.results"', source)
+    run("run", source, "--", "sh", "-c", 'chmod u+w "${0%/*}"; ln -s / "$0.results"', source)
     assert [each.name for each in small_scratch.glob("*/written-*/*")] == ["data.results"]
 
 

@@ -34,7 +34,16 @@ def test_only_arguments_that_name_a_path_are_swapped(tmp_path, scratch):
     copy, *arguments = json.loads(result.stdout)
     assert Path(copy).is_relative_to(scratch)
     assert arguments == [copy, copy, f"--in={copy}", *others]
+    assert [line.partition(",")[0] for line in result.stderr.splitlines()] == [
+        f"Swapped argument {number}" for number in (3, 4, 5)
+    ]
     assert contents(scratch) == {}
+
+
+def test_a_number_that_names_a_path_is_reported_when_it_is_swapped(tmp_path):
+    blob(tmp_path / "10")
+    result = run("run", "10", "--", "echo", "--epochs", "10", cwd=tmp_path)
+    assert result.stderr == f"Swapped argument 2, 10, for {result.stdout.split()[1]}\n"
 
 
 @pytest.mark.parametrize(

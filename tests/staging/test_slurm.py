@@ -148,6 +148,29 @@ JOB
     )
 
 
+def test_the_jobs_options_for_srun_do_not_reach_the_step_that_stages(work):
+    cluster(
+        work,
+        """
+        cat >job.sh <<'JOB'
+#!/bin/bash -ex
+export SRUN_CPUS_PER_TASK=64 SLURM_CPUS_PER_TASK=64 SLURM_BCAST=/absent/x SLURM_PROLOG=$PWD/hook
+export SLURM_GRES=gpu:8 SLURM_MEM_PER_CPU=100 SLURM_MEM_PER_NODE=100 SLURM_SRUN_MULTI=1 SLURM_HOSTFILE=absent
+export SLURM_REMOTE_CWD=/absent SLURM_LABELIO=1 SRUN_ERROR=/absent/x SRUN_CONTAINER=/absent SLURM_GPUS=8
+reshape-store stage --require "$DATA"
+# The second node's scratch is a tmpfs, which may take half of this.
+head -c 700000 /dev/urandom >large
+SLURM_MEM_PER_NODE=1 reshape-store stage large 2>&1 | grep 'on second, .*(it is memory'
+echo passed
+JOB
+        printf '#!/bin/sh\\ntouch pwned\\n' >hook; chmod +x hook
+        batch -N 2 job.sh
+        grep -x passed job.out
+        """,
+        *["--second-node", work / "scratch"],
+    )
+
+
 @pytest.fixture
 def site(work, monkeypatch):
     """Options for a cluster with the site's hooks, from an installation that every user can run."""
@@ -175,7 +198,9 @@ def test_a_sites_hooks_stage_as_the_user_and_never_drain_the_node(work, site):
         ask() { as_user srun --comment "$1" "${@:2}"; is_idle; }
         cp "$DATA" 'my data'; cp "$DATA" secret; chmod 600 secret
 
-        ask "reshape-store 'my data'" sh -c 'find scratch -name "my data" -user nobody
+        ask "reshape-store 'my data'" sh -c '
+            until [ -e scratch/*/*/copy ]; do sleep 0.1; done
+            find scratch -name "my data" -user nobody
             reshape-store staged; reshape-store stage "my data" --format json
             cmp "$(reshape-store stage "my data")" "$DATA"' | tee job.out
         grep '^scratch/reshape-store-65534/' job.out
@@ -191,13 +216,35 @@ def test_a_sites_hooks_stage_as_the_user_and_never_drain_the_node(work, site):
         job=$(as_user sbatch --parsable -o /dev/null --comment "reshape-store 'my data'" \\
             --wrap 'touch started; sleep 100')
         until_true '[[ -e started ]]'
-        [[ $(find scratch -name 'my data') ]]
+        until_true '[[ $(find scratch -name "my data") ]]'
         scancel "$job"
         is_idle
         [[ -z $(find scratch -type f) && ! -e scratch/reshape-store-0 ]]
 
         rm venv/bin/python
         [[ $(ask "reshape-store 'my data'" echo ran) == ran ]]
+        """,
+        *site,
+    )
+
+
+def test_a_job_does_not_wait_for_a_slow_prolog_and_its_end_stops_the_staging(work, site):
+    (packages,) = work.glob("venv/lib/*/site-packages")
+    (packages / "slow.pth").write_text(
+        "import os, sys, time; 'on-request' in sys.orig_argv and "
+        f"(open('{work}/pid', 'w').write(str(os.getpid())), time.sleep(100))\n"
+    )
+    cluster(
+        work,
+        """
+        cp "$DATA" data
+        setpriv --reuid=65534 --regid=65534 --clear-groups srun --comment 'reshape-store data' \\
+            sh -c 'until [ -s pid ]; do sleep 0.1; done
+                kill -0 $(cat pid) && reshape-store stage data' >job.out
+        [[ $(<job.out) == $PWD/scratch/* ]]
+        is_idle
+        until_true '[[ ! -e /proc/$(<pid) ]]'
+        [[ -z $(find scratch -type f) ]]
         """,
         *site,
     )

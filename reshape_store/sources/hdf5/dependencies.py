@@ -1,0 +1,80 @@
+"""List the other files that an HDF5 file needs, by reading its metadata alone."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from reshape_store.fs.files import File
+from reshape_store.sources.batching import address_batches
+from reshape_store.sources.h5format.cursor import Cursor
+from reshape_store.sources.h5format.links import local_heaps, read_links, terminated
+from reshape_store.sources.h5format.messages import Kind, Messages
+from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.hdf5.library import Library
+from reshape_store.sources.hdf5.objects import Storage, damage
+from reshape_store.sources.reading import Reading
+
+
+class Dependency(NamedTuple):
+    """The target of an external link, a source of a virtual dataset, or a file of external raw data."""
+
+    # The file's name as it is recorded, split wherever a virtual dataset's pattern has a block number (%b).
+    pieces: tuple[str, ...]
+
+    def numbered(self, block: int) -> str:
+        return str(block).join(self.pieces)
+
+
+def dependencies(file: File, base: int) -> set[Dependency]:
+    """Those of every object that has a name. Raises Error if the metadata cannot be read."""
+    reading, found = Reading(), set[Dependency]()
+    try:
+        volume = Volume(file, base, reading)
+        library, level, seen = Library(volume), {volume.root}, set[int]()
+        while level:
+            seen |= level
+            addresses, level = np.array(sorted(level)), set()
+            for start, stop in address_batches(addresses, reading):
+                with damage():
+                    messages = Messages(volume, addresses[start:stop])
+                    links = read_links(messages)
+                    found.update(Dependency((link.file,)) for link in links.symbolic if link.file)
+                    found.update(Dependency((name,)) for name in _external_files(messages))
+                    for address in addresses[start:stop][_virtual_rows(messages)].tolist():
+                        names = {name for name, _, _ in library.virtual_sources(address)}
+                        found.update(map(_from_pattern, names - {"."}))
+                level.update(links.addresses[links.addresses > 0].tolist())
+            level -= seen
+    finally:
+        reading.close()
+    return found
+
+
+def _external_files(messages: Messages) -> Iterator[str]:
+    volume, found = messages.volume, messages.all(Kind.EXTERNAL)
+    for message in messages.block.texts(found.at, found.sizes):
+        cursor = Cursor(message, 6)
+        count, heap = cursor.number(2), volume.address(cursor)
+        # Each file has the offset of its name, then where its data starts and how long that is.
+        offsets = [volume.length(cursor) for _ in range(3 * count)][::3]
+        block, at, _ = local_heaps(volume, np.array([heap]))
+        yield from terminated(block, at + np.array(offsets, np.int64))
+
+
+def _virtual_rows(messages: Messages) -> list[int]:
+    """A layout message of version 4 or later starts with that version and the kind of storage."""
+    layouts = messages.all(Kind.LAYOUT)
+    versions, kinds = (messages.block.number(layouts.at + offset, 1) for offset in (0, 1))
+    return list(layouts.owners[(versions >= 4) & (kinds == Storage.VIRTUAL)])
+
+
+def _from_pattern(pattern: str) -> Dependency:
+    pieces = [""]
+    for token in re.split(r"(%[%b])", pattern):
+        if token == "%b":
+            pieces.append("")
+        else:
+            pieces[-1] += "%" if token == "%%" else token
+    return Dependency(tuple(pieces))
