@@ -35,6 +35,7 @@ def analyze(
     columns: int | None = None,
     nodes: int | None = None,
     one_based: bool = False,
+    weighted: bool = False,
     memory: int | str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def analyze(
     `progress` is called with the files done and the files in all.
     """
     paths = list(map(as_place, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
-    stated = Stated(format, dtype, columns, nodes, one_based)
+    stated = Stated(format, dtype, columns, nodes, one_based, weighted)
     options = Options(
         layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True, stated=stated
     )

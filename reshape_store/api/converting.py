@@ -30,6 +30,7 @@ def convert(
     columns: int | None = None,
     nodes: int | None = None,
     one_based: bool = False,
+    weighted: bool = False,
     overwrite: bool = False,
     resume: bool = False,
     skip_unreadable: bool = False,
@@ -45,7 +46,8 @@ def convert(
     `select` and `exclude` take paths in the source, with * and ? as wildcards.
     `transpose` takes the paths of matrices whose axes are to be swapped.
     With `resume`, it goes on from where a run with the same options was killed.
-    `format` (the command's `--from`), `dtype`, `columns`, `nodes` and `one_based` describe a headerless file.
+    `format` (the command's `--from`), `dtype`, `columns`, `nodes`, `one_based` and `weighted` describe a
+    headerless file.
     `memory` bounds the process, in bytes or as text such as "512MB".
     `stage` says whether to read from a copy on `scratch`; "auto" does where that saves network reads.
     `progress` is called with the bytes done and the bytes in all.
@@ -61,7 +63,7 @@ def convert(
         compress,
         skip_unreadable,
         as_patterns(transpose),
-        stated=Stated(format, dtype, columns, nodes, one_based),
+        stated=Stated(format, dtype, columns, nodes, one_based, weighted),
     )
     reading = Reading.within(as_size(memory))
     cluster = None

@@ -20,6 +20,7 @@ _OPTIONS = (
     click.option(
         "--one-based", is_flag=True, help="Node ids or LibSVM indices count from 1; store them from 0."
     ),
+    click.option("--weighted", is_flag=True, help="Each LibSVM row starts with label:weight."),
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from reshape_store import display
 from reshape_store.columns.ranges import Indices
-from reshape_store.errors import Expanding
+from reshape_store.errors import Expanding, Unreadable
 
 # Any source may take this much output, and this many steps of decoding, which are slow however few the rows.
 _FREE_BYTES = 1 << 30
@@ -18,6 +18,8 @@ _STEP_BYTES = 16
 _MOST_LEVELS = 6
 _TANGLE_BYTES = 1 << 28
 _TANGLE_STEPS = 1000
+# An array that was created large and written in part is ordinary, so its fill values count this much less.
+FILL_DISCOUNT = 1024
 
 
 @dataclass
@@ -79,9 +81,19 @@ class Expansion:
         if self.cost.bytes > most.bytes * self.starts or self.cost.steps > most.steps * self.starts:
             self.cost = Cost()
             raise Expanding(
-                "its shared, cyclic or computed parts expand past the limit for a source of "
+                "its shared, cyclic, computed or unwritten parts expand past the limit for a source of "
                 f"{display.size(size)}, counting the variables before it"
             )
+
+
+def fill_cost(count: int) -> int:
+    """What so many bytes of fill values count for. Too many are more likely a damaged shape than data."""
+    if count > (most := FILL_DISCOUNT * _FREE_BYTES):
+        raise Unreadable(
+            f"{display.size(count)} of it were never written, and the limit for fill values is "
+            f"{display.size(most)}"
+        )
+    return count // FILL_DISCOUNT
 
 
 def tangled() -> Expanding:

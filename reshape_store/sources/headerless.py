@@ -1,22 +1,19 @@
 """Open the formats that have no signature: as the user states, or LibSVM by the look of its lines."""
 
-import re
 from pathlib import Path
 
 from reshape_store.errors import Error, Foreign
 from reshape_store.fs.files import File, open_file
 from reshape_store.sources.reading import Reading
+from reshape_store.sources.signatures import unread_format
 from reshape_store.sources.source import Source
 from reshape_store.sources.stated import Stated
-
-# The public LibSVM collections come in the first two.
-_PACKED = {"bzip2": rb"BZh[1-9]1AY&SY", "xz": rb"\xfd7zXZ\x00", "zstd": rb"\x28\xb5\x2f\xfd"}
 
 
 def open_stated(file: File, stated: Stated, reading: Reading) -> Source:
     if not file.size:
         raise Error(f"{file.path}: the file is empty")
-    _refuse_packed(file)
+    _refuse_unread_format(file)
     if stated.format == "raw":
         from reshape_store.sources.raw import RawSource
 
@@ -40,15 +37,13 @@ def is_headerless(path: Path, stated: Stated) -> bool:
 def open_if_libsvm(file: File, stated: Stated, reading: Reading) -> Source | None:
     from reshape_store.sources.libsvm.source import LibsvmSource, looks_like_libsvm
 
-    _refuse_packed(file)
+    _refuse_unread_format(file)
     if not looks_like_libsvm(file, reading):
         return None
     stated.check(LibsvmSource.format, f"{file.path}: ")
     return LibsvmSource(file, stated, reading)
 
 
-def _refuse_packed(file: File) -> None:
-    start = file.read(0, 16)
-    for name, signature in _PACKED.items():
-        if re.match(signature, start):
-            raise Foreign(f"{file.path}: it is compressed with {name}; unpack it first")
+def _refuse_unread_format(file: File) -> None:
+    if cause := unread_format(file):
+        raise Foreign(f"{file.path}: {cause}")

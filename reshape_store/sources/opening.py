@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from reshape_store.errors import Error, Foreign
+from reshape_store.fs.files import File
 from reshape_store.fs.places import ZIP_START, Place
 from reshape_store.sources import headerless
 from reshape_store.sources.h5format.volume import find_superblock
 from reshape_store.sources.hdf5.relatives import older_format
-from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
+from reshape_store.sources.jld2.source import NEVER_CLOSED, SIGNATURES, Jld2Source, is_unclosed
 from reshape_store.sources.reading import Reading
+from reshape_store.sources.signatures import is_gzip, is_text
 from reshape_store.sources.source import Source
 from reshape_store.sources.stated import HEADERLESS_ADVICE, Stated
 
@@ -50,12 +52,23 @@ def _by_content(path: Path, reading: Reading, stated: Stated) -> Source:
         from reshape_store.sources.hdf5.source import Hdf5Source
 
         return Hdf5Source(file, start, base, reading)
+    if is_unclosed(file, start):
+        raise Error(f"{path}: {NEVER_CLOSED}")
     if cause := older_format(start):
         raise Error(f"{path}: {cause}")
     if start.startswith(b"version https://git-lfs"):
         raise Error(f"{path}: it is a Git LFS pointer, not the data; run `git lfs pull`")
     if text := headerless.open_if_libsvm(file, stated, reading):
         return text
-    raise Foreign(
-        f"{path}: not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}. {HEADERLESS_ADVICE}"
-    )
+    raise Foreign(f"{path}: not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}. {_advice(file)}")
+
+
+def _advice(file: File) -> str:
+    if is_gzip(file):
+        return "It is gzipped; unpack it first"
+    if is_text(file):
+        return (
+            "It is text, of which only LibSVM in UTF-8 is read (`--from libsvm`); "
+            "load a table such as CSV with pandas, and pass it to `rs.save`"
+        )
+    return HEADERLESS_ADVICE

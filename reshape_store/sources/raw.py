@@ -1,6 +1,5 @@
 """Files of numbers with no header."""
 
-import re
 from functools import partial
 from typing import Any
 
@@ -14,12 +13,23 @@ from reshape_store.columns.streams import Stream
 from reshape_store.errors import Error
 from reshape_store.fs.files import File, pieces
 from reshape_store.sources.batching import ahead
+from reshape_store.sources.h5format.volume import find_superblock
+from reshape_store.sources.jld2.source import NEVER_CLOSED, is_unclosed
 from reshape_store.sources.reading import Reading
+from reshape_store.sources.signatures import is_gzip, is_text
 from reshape_store.sources.source import Members
 from reshape_store.sources.stated import Stated
 
-_HEADERS = (b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF\r\n", b"HDF5-based Julia", b"Julia data file", b"MATLAB ")
-_TEXT = re.compile(rb"(\xef\xbb\xbf)?(?=.*[0-9][\r\n])[\t\n\r -~]{12,}", re.DOTALL)
+_HEADERS: tuple[bytes, ...] = (
+    b"\x93NUMPY",
+    b"PK\x03\x04",
+    b"PK\x05\x06",
+    b"HDF5-based Julia",
+    b"Julia data file",
+    b"MATLAB ",
+)
+# Those of classic netCDF and HDF4, for which the way out is given once --from is left out.
+_HEADERS += (b"CDF\1", b"CDF\2", b"CDF\5", b"\x0e\x03\x13\x01")
 
 
 class Numbers:
@@ -29,7 +39,8 @@ class Numbers:
         self.file = file
         self._written = np.dtype(dtype)
         self.dtype = self._written.newbyteorder("=")
-        self._check_start(file.read(0, 1024))
+        # The bytes of a text are data in their own right, as for a language model, but they are never edges.
+        self._check_start(file.read(0, 1024), may_be_text=self.dtype.itemsize == 1 and row_name != "edge")
         row_bytes = width * self.dtype.itemsize
         self.rows, remainder = divmod(file.size, row_bytes)
         if remainder:
@@ -45,14 +56,16 @@ class Numbers:
         self.file.read_all(pieces(start * self.dtype.itemsize, as_bytes(numbers).data))
         return numbers.astype(self.dtype, copy=False)
 
-    def _check_start(self, start: bytes) -> None:
+    def _check_start(self, start: bytes, may_be_text: bool) -> None:
         """Any bytes read as some numbers, so the usual mistakes would otherwise pass in silence."""
-        path = self.file.path
-        if start.startswith(_HEADERS):
+        file, path = self.file, self.file.path
+        if start.startswith(_HEADERS) or find_superblock(file, start) is not None:
             raise Error(f"{path}: it has a header that says what it holds; leave out --from and its options")
-        if start.startswith(b"\x1f\x8b\x08") and path.suffix.lower() == ".gz":
+        if is_unclosed(file, start):
+            raise Error(f"{path}: {NEVER_CLOSED}")
+        if is_gzip(file):
             raise Error(f"{path}: it is gzipped, and binary numbers are read by position; unpack it first")
-        if self.dtype.itemsize >= 4 and _TEXT.fullmatch(start):
+        if not may_be_text and is_text(file):
             raise Error(f"{path}: it is text, not binary {self.dtype}: it starts with {start[:16]!r}")
 
 

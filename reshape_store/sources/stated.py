@@ -15,12 +15,12 @@ _DTYPES = {"raw": _NUMBERS, "edges": _INTEGERS, "libsvm": ["float32", "float64"]
 _OPTIONS = {
     "raw": ("dtype", "columns"),
     "edges": ("dtype", "nodes", "one_based"),
-    "libsvm": ("dtype", "columns", "one_based"),
+    "libsvm": ("dtype", "columns", "one_based", "weighted"),
 }
 
 HEADERLESS_ADVICE = (
     "If it has no header, say what it holds: `--from raw --dtype float32 [--columns 100]` for numbers, "
-    "`--from edges --dtype int32 [--nodes N] [--one-based]` for a graph, or `--from libsvm`"
+    "or `--from edges --dtype int32 [--nodes N] [--one-based]` for a graph"
 )
 
 
@@ -31,6 +31,7 @@ class Stated:
     columns: int | None = None
     nodes: int | None = None
     one_based: bool = False
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         for name in ("columns", "nodes"):

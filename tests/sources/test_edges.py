@@ -157,3 +157,17 @@ def test_degrees_are_counted_in_several_passes_where_memory_is_short(tmp_path):
     source = open_source(tmp_path / "g.bin", reading, Stated("edges", "int64", one_based=True))
     np.testing.assert_array_equal(collect(source.root().open(0)).lengths, np.bincount(edges[:, 0]))
     reading.close()
+
+
+@pytest.mark.parametrize(("written", "stated"), [("<i8", "int32"), (">i8", ">i4"), ("<u4", "uint16")])
+@pytest.mark.parametrize("options", [{}, {"nodes": 300}, {"one_based": True}])
+def test_ids_of_twice_the_width_are_refused(tmp_path, written, stated, options):
+    graph("even").astype(written).tofile(tmp_path / "g.bin")
+    with pytest.raises(rs.Error, match=f"its ids seem to have {8 * int(written[-1])} bits"):
+        rs.load(tmp_path / "g.bin", format="edges", dtype=stated, **options)
+
+
+def test_a_star_into_node_0_is_read_from_64_bit_ids(tmp_path):
+    edges = np.array([[1, 0], [2, 0]], np.int64)
+    edges.tofile(tmp_path / "g.bin")
+    assert_holds(rs.load(tmp_path / "g.bin", format="edges", dtype="int64"), edges, 3)

@@ -163,3 +163,12 @@ def test_a_claim_of_vast_compression_names_the_limit(monkeypatch):
     monkeypatch.setattr("reshape_store.sources.h5format.extents._MOST_RATIO", 1)
     with pytest.raises(rs.Error, match=r"rows: the data at byte [\d,]+ claims to be packed over 1 to 1"):
         rs.load(CORPUS / "compress_deflate.jld2")
+
+
+@pytest.mark.parametrize("name", ["run.jld2", "run.tmp"])
+@pytest.mark.parametrize("stated", [{}, {"format": "raw", "dtype": "uint8"}])
+def test_a_file_that_was_never_closed_says_so(tmp_path, name, stated):
+    # JLD2 writes the first 560 bytes last.
+    source = damaged(tmp_path, BULK, 0, bytes(560)).rename(tmp_path / name)
+    with pytest.raises(rs.Error, match=f"{name}: this JLD2 file was never closed by its writer"):
+        rs.load(source, **stated)

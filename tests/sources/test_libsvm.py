@@ -72,7 +72,7 @@ def test_what_scikit_learn_writes_is_read_as_it_reads_it(tmp_path, sklearn_datas
     assert_same(rs.to_python(store["features"]), features)
     np.testing.assert_array_equal(store["labels"], labels)
     np.testing.assert_array_equal(store["qid"], qid)
-    rs.verify(tmp_path / "x.zarr", tmp_path / name)
+    rs.verify(tmp_path / "x.zarr", tmp_path / name, partial=True)  # Its comment is left out.
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,7 @@ def test_what_scikit_learn_writes_is_read_as_it_reads_it(tmp_path, sklearn_datas
         gzip.compress(CLEAN[:9], mtime=0) + gzip.compress(CLEAN[9:], mtime=0),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*its comments")
 def test_ordinary_variants_give_one_result(load, text):
     found = load(text)
     assert list(found) == ["features", "labels"]
@@ -101,18 +102,49 @@ def test_ordinary_variants_give_one_result(load, text):
 
 
 def test_weights_and_query_ids(load):
-    with pytest.warns(UserWarning, match="read as label:weight"):
-        found = load(b"1:0.5 qid:7 2:3\n0:2 qid:9007199254740993\n")
+    found = load(b"1:0.5 qid:7 2:3\n0:2 qid:9007199254740993\n")
     assert (found["labels"], found["weights"], found["qid"]) == ([1, 0], [0.5, 2], [7, 2**53 + 1])
     assert found["features"].toarray().tolist() == [[0, 0, 3], [0, 0, 0]]
 
 
-def test_rows_with_no_labels_are_not_read_as_weighted_in_silence(tmp_path):
-    (tmp_path / "x.txt").write_bytes(b"1:0.5 3:2\n2:4 3:1\n")
-    (tmp_path / "clean.txt").write_bytes(CLEAN)
-    (warning,) = rs.convert(tmp_path / "x.txt")["warnings"]
-    assert "x.txt: the first `a:b` of each row is read as label:weight" in warning
-    assert not rs.convert(tmp_path / "clean.txt")["warnings"]
+@pytest.mark.parametrize("stated", [{}, {"format": "libsvm"}])
+@pytest.mark.parametrize("text", [b"1:0.5 3:2\n2:4 3:1\n", b" 7:0.5 3:2\n\n 2:4\n"])
+def test_rows_with_no_labels_are_refused(load, text, stated):
+    with pytest.raises(rs.Error, match=r"x\.txt: its rows seem to have no labels.* add --weighted"):
+        load(text, **stated)
+
+
+def test_weights_must_be_stated_only_where_a_label_could_be_an_index(tmp_path, load):
+    assert load(b"1:0.5 3:2\n-1:4 3:1\n")["weights"] == [0.5, 4]
+    with pytest.raises(rs.Error, match="leave out --weighted"):
+        load(CLEAN, weighted=True)
+    (tmp_path / "x.txt").write_bytes(b"1:0.5 3:2\n0:4 3:1\n")
+    assert run("convert", tmp_path / "x.txt", "--weighted").returncode == 0
+    store = rs.to_python(rs.open(tmp_path / "x.zarr"))
+    assert (store["labels"], store["weights"]) == ([1, 0], [0.5, 4])
+    rs.verify(tmp_path / "x.zarr", tmp_path / "x.txt")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"# size\n3\n" + CLEAN, "line 2: '3' is the number of rows"),
+        (b"4\n" + CLEAN, "line 1: '4' is the number of columns"),
+        (CLEAN + b"3\n\n", "line 4: '3' is the number of rows"),
+        (b"3 4\n" + CLEAN, "line 1: '4' is not `index:value`"),
+    ],
+)
+def test_a_line_of_counts_is_not_a_row(load, text, message):
+    with pytest.raises(rs.Error, match=message):
+        load(text)
+
+
+@pytest.mark.parametrize("text", [b"3.0\n" + CLEAN, b"2\n" + CLEAN, b"4\n4 1:1\n" + CLEAN + b"0\n"])
+def test_a_first_row_may_have_no_features(tmp_path, load, sklearn_datasets, text):
+    found = load(text)
+    features, labels = sklearn_datasets.load_svmlight_file(tmp_path / "x.txt", zero_based=True)
+    assert_same(found["features"], features)
+    assert found["labels"] == labels.tolist()
 
 
 def test_the_width_and_the_type_can_be_stated(load):
@@ -222,7 +254,7 @@ def test_analyze_plans_a_large_file_with_no_scratch(tmp_path, monkeypatch):
     line = b"1:2 " + b" ".join(b"%d:0.12345" % index for index in range(100)) + b"\n"
     (tmp_path / "x.txt").write_bytes(line * 16_000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
-    (source,) = rs.analyze(tmp_path / "x.txt")["sources"]
+    (source,) = rs.analyze(tmp_path / "x.txt", weighted=True)["sources"]
     assert [(each["code"], each["level"]) for each in source["findings"]] == [("text", "warning")]
     features, labels, weights = source["plan"]["variables"]
     assert (features["shape"], features["dense_bytes"]) == ([16_000, 100], 16_000 * 100 * 8)

@@ -1,8 +1,13 @@
 import bz2
 import gzip
+import importlib.util
 import json
+import pickle
+import tarfile
 
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from numcodecs import Zstd
@@ -14,7 +19,7 @@ from reshape_store.sources.reading import Reading
 from reshape_store.sources.stated import Stated
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.journal import Journal
-from tests.support import CORPUS, data_files, run
+from tests.support import CORPUS, data_files, need, run
 
 
 @pytest.mark.parametrize("dtype", ["float32", "Float64", "uint8", "int64", "complex64", ">f4", ">i2", "<u2"])
@@ -135,3 +140,74 @@ def test_a_tree_of_raw_files(tmp_path):
     done = run("convert", tmp_path / "in", tmp_path / "out", "--each", "--from", "raw", "--dtype", "int32")
     assert done.returncode == 0, done.stderr
     assert rs.to_python(rs.open(tmp_path / "out" / "a.bin.zarr")) == {"data": [0, 1, 2, 3, 4, 5]}
+
+
+CSV = "ville;température;note\n" + "Zürich;12,5;été\nGenève;9,25;hiver\n" * 4
+
+
+def padded(content):
+    """To a whole number of edges, so that the size gives nothing away."""
+    return content + b"\n" * (-len(content) % 8)
+
+
+TEXTS = {
+    **{name: padded(CSV.encode(name)) for name in ("utf-8", "utf-8-sig", "cp1252")},
+    **{name: (CSV * 4)[:255].encode(name) for name in ("utf-16", "utf-32")},
+    "gbk": padded("城市,温度\n北京,12\n上海,18\n".encode("gbk")),
+    "no numbers": padded("ville,pays\nZürich,Suisse\nKöln,Allemagne\n".encode("cp1252")),
+    "long line": padded(",".join(f"column{at}" for at in range(2000)).encode()),
+}
+
+
+def assert_refused(path, message):
+    """As numbers, as edges, and with no options, where --from raw must not be suggested."""
+    for stated in ({"format": "raw", "dtype": "float16"}, {"format": "edges", "dtype": "uint8"}, {}):
+        with pytest.raises(rs.Error, match=message) as refusal:
+            rs.load(path, **stated)
+        assert "--from raw" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_in_any_encoding_is_not_numbers(tmp_path, name):
+    (tmp_path / "x").write_bytes(TEXTS[name])
+    assert_refused(tmp_path / "x", "t is text")
+    assert rs.load(tmp_path / "x", format="raw", dtype="uint8")["data"].values.tobytes() == TEXTS[name]
+
+
+@pytest.mark.parametrize("protocol", range(2, 6))
+@pytest.mark.parametrize(
+    "value", [np.arange(9.0), {"a": [1.5]}, [1, 2], (1, 2, 3), "text"], ids=lambda v: type(v).__name__
+)
+def test_a_pickle_is_not_numbers(tmp_path, protocol, value):
+    (tmp_path / "x").write_bytes(pickle.dumps(value, protocol))
+    assert_refused(tmp_path / "x", "it is a Python pickle")
+
+
+@pytest.mark.parametrize("kind", ["Parquet", "Feather", "ORC"])
+def test_a_table_of_another_format_is_not_numbers(tmp_path, kind):
+    need(importlib.util.find_spec("pyarrow"), "pyarrow")
+    getattr(pd.DataFrame({"a": [1.5, 2]}), f"to_{kind.lower()}")(tmp_path / "x")
+    assert_refused(tmp_path / "x", f"{kind} file")
+
+
+def test_containers_are_not_numbers_whatever_their_suffix(tmp_path):
+    (tmp_path / "x").write_bytes(gzip.compress(bytes(64)))
+    assert_refused(tmp_path / "x", "t is gzipped")
+    with tarfile.open(tmp_path / "y", "w") as archive:
+        archive.add(tmp_path / "x", "x")
+    assert_refused(tmp_path / "y", "with tar; unpack it first")
+    h5py.File(tmp_path / "z", "w", userblock_size=4096).close()
+    with pytest.raises(rs.Error, match="it has a header"):
+        rs.load(tmp_path / "z", format="raw", dtype="uint8")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int16", "int32"])
+def test_numbers_are_not_taken_for_text(tmp_path, dtype):
+    random = np.random.default_rng(0)
+    samples = [np.full(64, value / 100) for value in range(0, 20_000, 397)]
+    samples += [np.full(64, 0.01), np.resize([0.01, 0.02, 0.04, 172.4], 64)]
+    samples += [random.normal(size=64) * 10.0**power for power in range(-6, 4)]
+    for values in samples:
+        values.astype(dtype).tofile(tmp_path / "x")
+        found = rs.load(tmp_path / "x", format="raw", dtype=dtype)["data"]
+        np.testing.assert_array_equal(found, values.astype(dtype))

@@ -30,6 +30,8 @@ class _Survey(NamedTuple):
     most: int
     bad: int
     first_bad: int
+    # Whether any id is not 0 where the high half of an id of twice the width would lie.
+    has_high_half: bool
 
 
 class EdgeSource:
@@ -40,6 +42,7 @@ class EdgeSource:
         self._reading = reading
         self._numbers = Numbers(file, stated.dtype, 2, "edge")
         self._base = int(stated.one_based)
+        self._high_half = 0 if stated.dtype.startswith(">") else 1
         self._ids = self._checked_ids()
         self._nodes = stated.nodes or self._ids.most + 1 - self._base
         free = _FREE_STATED_NODES if stated.nodes else _FREE_NODES
@@ -74,21 +77,34 @@ class EdgeSource:
     def _checked_ids(self) -> _Survey:
         edges, step = self._numbers.rows, max(1, self._reading.batch // (2 * self._numbers.dtype.itemsize))
         jobs = (partial(self._survey, at, min(at + step, edges)) for at in range(0, edges, step))
-        least, most, bad, first_bad = zip(*ahead(jobs, self._reading.threads))
-        whole = _Survey(min(least), max(most), sum(bad), min(first_bad))
+        least, most, bad, first_bad, has_high_half = zip(*ahead(jobs, self._reading.threads))
+        whole = _Survey(min(least), max(most), sum(bad), min(first_bad), any(has_high_half))
+        self._check_width(whole)
         if whole.bad:
             raise Error(f"{self._numbers.file.path}: {self._fault(whole)}")
         return whole
 
+    def _check_width(self, ids: _Survey) -> None:
+        """Read at half its width, each id is an edge between itself and node 0."""
+        numbers, bits = self._numbers, 8 * self._numbers.dtype.itemsize
+        if ids.has_high_half or bits == 64 or numbers.rows % 2 or ids.least == ids.most:
+            return
+        raise Error(
+            f"{numbers.file.path}: as {numbers.dtype}, all its {numbers.rows:,} edges "
+            f"{'start' if self._high_half == 0 else 'end'} at node 0, so its ids seem to have "
+            f"{2 * bits} bits; check --dtype. If the graph is such a star, write its ids as int64"
+        )
+
     def _survey(self, start: int, stop: int) -> _Survey:
         ids = self._numbers.read(2 * start, 2 * stop)
         least, most = int(ids.min()), int(ids.max())
+        has_high_half = bool(ids[self._high_half :: 2].any())
         end = self._base + self._stated.nodes if self._stated.nodes else most + 1
         if self._base <= least and most < end:
-            return _Survey(least, most, 0, self._numbers.rows)
+            return _Survey(least, most, 0, self._numbers.rows, has_high_half)
         outside = (ids < self._base) | (ids >= end)
         bad = outside[0::2] | outside[1::2]
-        return _Survey(least, most, int(np.count_nonzero(bad)), start + int(bad.argmax()))
+        return _Survey(least, most, int(np.count_nonzero(bad)), start + int(bad.argmax()), has_high_half)
 
     def _fault(self, ids: _Survey) -> str:
         nodes, at = self._stated.nodes, ids.first_bad

@@ -11,6 +11,7 @@ Family = Literal[
     "uint",
     "float",
     "bits",
+    "time",
     "text",
     "opaque",
     "compound",
@@ -41,7 +42,7 @@ _PADDINGS: dict[int, Padding] = {0: "terminator", 2: "spaces"}
 
 
 class Datatype(NamedTuple):
-    """`text` has a fixed length. A `list` and a `long text` lie in a heap."""
+    """`text` has a fixed length. A `list` and a `long text` lie in a heap. A `time` has 64 bits."""
 
     family: Family
     size: int
@@ -67,6 +68,9 @@ class Member(NamedTuple):
     datatype: Datatype
 
 
+BOOLEAN = Datatype("enum", 1, (Member("", 0, Datatype("uint", 1)),), labels=(("FALSE", 0), ("TRUE", 1)))
+
+
 def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
     head, flags, size = cursor.number(1), cursor.number(3), cursor.number(4)
     version, number = head >> 4, head & 15
@@ -88,7 +92,7 @@ def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
                 return Datatype("float", size, (), bool(flags & 1), None if bits == _IEEE.get(size) else bits)
         case 2 if size:
             cursor.take(2)
-            return Datatype("int", size, big_endian=bool(flags & 1), name="time")
+            return Datatype("time" if size == 8 else "int", size, big_endian=bool(flags & 1), name="time")
         case 3:
             return Datatype("text", size, padding=_PADDINGS.get(flags & 15, "zeros"))
         case 5:

@@ -28,6 +28,7 @@ class Kind(IntEnum):
     LAYOUT = 8
     FILTERS = 11
     ATTRIBUTE = 12
+    COMMENT = 13
     SHARED_TABLE = 15
     CONTINUATION = 16
     SYMBOL_TABLE = 17

@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from reshape_store import display
 from reshape_store.columns.ranges import Bytes, Indices, Ranges
 from reshape_store.errors import Error
 from reshape_store.fs.files import File
@@ -20,6 +21,8 @@ SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 # From this many structures of one length, their checksums are quicker to work out side by side.
 _MANY = 1500
+# The flags that are set while a file is open for writing, alone or with readers (SWMR).
+_WRITING = 0b101
 _MISMATCH = "its metadata does not match its checksum, so the file is damaged"
 
 
@@ -33,6 +36,15 @@ def find_superblock(file: File, start: bytes) -> int | None:
     return None
 
 
+def check_size(file: File, end: int, reading: Reading) -> None:
+    """`end` is the size that the file's superblock records."""
+    if end > file.size:
+        raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+    if end < file.size:
+        extra = display.counted(file.size - end, "byte")
+        reading.omit(f"{file.path}: it has {extra} after its recorded end, which no store holds")
+
+
 class Volume:
     """Addresses are as stored: they count from `base`, and an undefined one is -1."""
 
@@ -44,8 +56,13 @@ class Volume:
             end = self._superblock(Cursor(file.read(base, 256), len(SIGNATURE)))
         except Malformed as error:
             raise Error(f"{file.path}: its HDF5 header is damaged or cut short: {error}") from None
-        if end > file.size:
-            raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+        if self._is_open:
+            raise Error(
+                f"{file.path}: its writer has not closed it: it is still being written, or the program was "
+                "killed, and what was not flushed would read as zeros. To convert what is there, "
+                "run `h5clear --status --increment` on a copy"
+            )
+        check_size(file, end, reading)
         self.windows = Windows(file, reading)
         self._heaps = Heaps(self.windows, base, reading, size_includes_header=True)
 
@@ -57,7 +74,10 @@ class Volume:
         self.address_width, self.length_width = cursor.take(2)
         if not {self.address_width, self.length_width} <= {2, 4, 8}:
             raise Malformed("its addresses are not 2, 4 or 8 bytes wide")
-        cursor.take((9, 13, 1, 1)[version])
+        cursor.take(5 if version < 2 else 0)
+        flags = cursor.take((4, 8, 1, 1)[version])[0]
+        # Early libraries left both of the two lowest flags set in every file.
+        self._is_open = bool(flags & _WRITING) and not (version < 2 and flags & 2)
         stored_base, self.extension, end = (self.address(cursor) for _ in range(3))
         if version < 2:
             if self.address(cursor) != -1:

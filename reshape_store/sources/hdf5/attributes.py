@@ -16,6 +16,7 @@ from reshape_store.columns.ranges import Indices
 from reshape_store.columns.streams import mixed
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import OBJECT_COST
+from reshape_store.sources.hdf5 import pytables
 from reshape_store.sources.hdf5.cells import Cells
 from reshape_store.sources.hdf5.objects import Scan, damage
 from reshape_store.sources.hdf5.paths import Target, by_outcome
@@ -51,6 +52,8 @@ def values(
 
     cells, reading = Cells(decoder, paths, marked, tallied=()), decoder.reading
     for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
+        if datatype.holds("bits") and decoder.is_pytables:
+            datatype = pytables.with_booleans(datatype)
         found = [None] * len(owners)
         if dims is not None and datatype.size:
             count = len(owners) * math.prod(dims)

@@ -17,8 +17,9 @@ from reshape_store.columns.records import Table
 from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import Contents, Follow, elements, in_batches, runs
-from reshape_store.sources.h5format.datatypes import Datatype, Family
+from reshape_store.sources.h5format.datatypes import BOOLEAN, Datatype, Family
 from reshape_store.sources.h5format.extents import Extents
+from reshape_store.sources.hdf5 import pytables
 from reshape_store.sources.hdf5.numbers import native, numbers
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ LONGEST_TYPE = 300
 
 _BYTE = Datatype("uint", 1)
 _COMPLEX = (["r", "i"], ["real", "imag"], ["re", "im"])
-_BOOLEAN = {("FALSE", 0), ("TRUE", 1)}
+_BOOLEAN = set(BOOLEAN.labels)
 # How h5py tags the dates and durations that it keeps as opaque values.
 _NUMPY_TIME = re.compile(r"NUMPY:([<>][Mm]8\[(?:[1-9]\d{0,8})?(?:[YMWDhm]|[munpfa]?s)\])")
 # What each variable-length value costs in a heap, beside its items.
@@ -68,6 +69,9 @@ class Cells:
                 data = Dense(np.ascontiguousarray(raw).reshape(-1))
                 name = datatype.name[:LONGEST_TYPE] or "opaque"
                 return Text(np.arange(len(raw) + 1) * datatype.size, data, kind="bytes", source_type=name)
+            case "time":
+                times = native(raw, ">i8" if datatype.big_endian else "<i8")
+                return Dense(pytables.seconds(times), source_type=datatype.name)
             case "enum":
                 return _enum(raw, datatype)
             case "compound":
@@ -139,7 +143,9 @@ class Cells:
                 self.items(element, contents, counts[start:stop], trail),
                 offsets_of(counts[start:stop]),
             )
-            return Ragged(offsets, items) if datatype.members else Text(offsets, items, source_type="string")
+            if datatype.members:
+                return Ragged(offsets, items, source_type=row_type(element))
+            return Text(offsets, items, source_type="string")
 
         costs = counts * element.size + _HEAP_COST
         if costs.sum() <= 2 * reading.batch:
@@ -163,6 +169,13 @@ def is_complex(datatype: Datatype) -> bool:
 
 def enum_name(datatype: Datatype) -> str:
     return f"enum({', '.join(f'{name}={value}' for name, value in datatype.labels)})"
+
+
+def row_type(element: Datatype) -> str:
+    """The type of rows of such elements. An enum's labels go here too, for when the rows become one block."""
+    while element.family in ("list", "array"):
+        element = element.element
+    return enum_name(element) if element.family == "enum" and set(element.labels) != _BOOLEAN else ""
 
 
 def _enum(raw: Bytes, datatype: Datatype) -> Column:

@@ -15,6 +15,7 @@ from reshape_store.columns.arrays import Shape
 from reshape_store.columns.ranges import Bytes, Indices, Ranges
 from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import ahead
+from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5format.cursor import Cursor
 from reshape_store.sources.h5format.headers import parse_filters
@@ -70,7 +71,7 @@ class Chunks(Assembled):
             )
         # Compression has a limit of its own, so what was written counts for little.
         written = min(self.total, int(self._nbytes[self._table[:, OWNER]].sum()))
-        self.cost = self.total - written + written // 64
+        self.cost = fill_cost(self.total - written) + written // 64
 
     def whole(self, first: int, last: int) -> Bytes:
         offsets = (self.offsets[first : last + 1] - self.offsets[first]).tolist()

@@ -15,17 +15,20 @@ from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.streams import Part, mixed
 from reshape_store.errors import Unreadable
 from reshape_store.sources.batching import Trail
+from reshape_store.sources.expansion import FILL_DISCOUNT
 from reshape_store.sources.following import Contents, TooLarge, group_rows, referenced
 from reshape_store.sources.h5format.datatypes import Datatype
 from reshape_store.sources.h5format.extents import Extents
 from reshape_store.sources.h5format.links import Symbolic
+from reshape_store.sources.h5format.messages import Kind
 from reshape_store.sources.h5format.volume import Volume
-from reshape_store.sources.hdf5 import entries
-from reshape_store.sources.hdf5.cells import LONGEST_TYPE, POINTERS, Cells
+from reshape_store.sources.hdf5 import entries, pytables
+from reshape_store.sources.hdf5.cells import LONGEST_TYPE, POINTERS, Cells, row_type
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan, Storage, damage
 from reshape_store.sources.hdf5.paths import Outcome, Paths, Target, Unreachable, by_outcome
+from reshape_store.sources.hdf5.searching import virtual_source
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
 from reshape_store.sources.source import Entry
 
@@ -69,7 +72,10 @@ class Decoder:
             )
 
     def scan(self, addresses: Indices) -> list[Objects]:
-        return Scan(self.volume, addresses).classes(self.marks)
+        scan = Scan(self.volume, addresses)
+        if len(scan.messages.all(Kind.COMMENT)):
+            self.reading.omit(f"{self.volume.file.path}: the comments on its objects are left out")
+        return scan.classes(self.marks)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
         return referenced(addresses, trail, self.reading, partial(self._targets, by_name=False))
@@ -117,7 +123,8 @@ class Decoder:
         items = self.items(objects, trail)
         if not objects.rank:
             return items
-        return Ragged(offsets_of(objects.counts), items, objects.dims if objects.rank > 1 else None)
+        shapes = objects.dims if objects.rank > 1 else None
+        return Ragged(offsets_of(objects.counts), items, shapes, source_type=row_type(objects.datatype))
 
     def groups(self, objects: Objects, names: list[str], links: Indices, trail: Trail) -> Column:
         """Groups that have the same names."""
@@ -167,6 +174,8 @@ class Decoder:
         return text_column([description] * count, "description", "link")
 
     def datatype(self, objects: Objects) -> Datatype:
+        if objects.datatype.holds("bits") and (self.is_pytables or pytables.are_leaves(objects)):
+            return pytables.with_booleans(objects.datatype)
         return objects.datatype
 
     def items(self, objects: Objects, trail: Trail, contents: Contents | None = None) -> Column:
@@ -185,7 +194,7 @@ class Decoder:
             case Storage.UNWRITTEN:
                 return unwritten(objects)
             case Storage.EXTERNAL:
-                return external(objects, lambda name: self.files.data(self, name), self.warn)
+                return external(objects, lambda name: self.files.data(self, name))
             case Storage.VIRTUAL:
                 return self._virtual(objects)
         stored = scan.sizes[objects.rows]
@@ -199,10 +208,13 @@ class Decoder:
         addresses, dims, size = objects.addresses.tolist(), objects.dims.tolist(), objects.datatype.size
         for address in addresses:
             self._check_sources(address, ())
-        return Ranged(
+        contents = Ranged(
             objects,
             lambda row, a, b: self.library.virtual(addresses[row], tuple(dims[row]), a // size, b // size),
         )
+        # It may be mostly fill values, or map datasets that are.
+        contents.cost //= FILL_DISCOUNT
+        return contents
 
     def _check_sources(self, address: int, above: tuple[Target, ...]) -> None:
         """The library would read a source anywhere, fill in for a missing one, and read past a short one."""
@@ -213,7 +225,9 @@ class Decoder:
         for file, path, reach in dict.fromkeys(self.library.virtual_sources(address)):
             file, path = ("" if file == "." else file.replace("%%", "%")), path.replace("%%", "%")
             try:
-                decoder, source = self.paths.follow(self.volume.root, Symbolic(path, file), [0])
+                decoder, source = self.paths.follow(
+                    self.volume.root, Symbolic(path, file), [0], virtual_source
+                )
             except Unreachable as cause:
                 raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} {cause}") from None
             (objects,) = decoder.scan(np.array([source]))
@@ -233,7 +247,7 @@ class Decoder:
 
 def _describe(datatype: Datatype) -> str:
     family = datatype.family
-    if family in ("int", "uint", "float", "bits"):
+    if family in ("int", "uint", "float", "bits", "time"):
         return f"{family}{8 * datatype.size}"
     inner = [f"{each.name}: " * bool(each.name) + _describe(each.datatype) for each in datatype.members]
     inner += [*map(str, datatype.dims), *(f"{name}={value}" for name, value in datatype.labels)]

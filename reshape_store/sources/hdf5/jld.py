@@ -9,7 +9,7 @@ import numpy as np
 
 from reshape_store.columns.column import Column
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5format.datatypes import Datatype, Member
+from reshape_store.sources.h5format.datatypes import BOOLEAN, Datatype, Member
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
@@ -17,7 +17,6 @@ from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan
 from reshape_store.sources.source import Entry
 
 _TYPE = "julia type"
-_BOOLEAN = Datatype("enum", 1, (Member("", 0, Datatype("uint", 1)),), labels=(("FALSE", 0), ("TRUE", 1)))
 
 
 class JldDecoder(Decoder):
@@ -32,7 +31,7 @@ class JldDecoder(Decoder):
         committed = int(objects.scan.messages.committed[objects.rows[0]])
         name, datatype = self._julia_name(committed) if committed else "", _as_in_julia(objects.datatype)
         if name == "Core.Bool" and datatype.size == 1:
-            return _BOOLEAN
+            return BOOLEAN
         return datatype._replace(name=name) if datatype.family in ("compound", "opaque") else datatype
 
     def _read_name(self, address: int) -> str:

@@ -1,9 +1,7 @@
 """From names to objects, through soft and external links; and from objects back to their names."""
 
-import os
 import threading
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,12 +9,12 @@ import numpy as np
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.columns.ranges import Indices
 from reshape_store.errors import Error, Unreadable
-from reshape_store.fs.places import Place
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.h5format.block import classes
 from reshape_store.sources.h5format.links import Links, Symbolic
 from reshape_store.sources.h5format.volume import Volume
 from reshape_store.sources.hdf5.objects import Scan, damage
+from reshape_store.sources.hdf5.searching import Search, link_target
 
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
@@ -44,22 +42,6 @@ class Unreachable(Exception):
     """Says why, as the end of a sentence about a file or a link."""
 
 
-def beside(folders: Iterable[Path], origin: Path, name: str) -> Path:
-    """Where the file that `origin` names would be. That must lie in one of `folders`, the source's own."""
-    if isinstance(origin, Place):
-        raise Unreadable(f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk")
-    # The search is that of HDF5, which must find the same sources for a virtual dataset.
-    if Path(name).is_absolute() and not os.path.lexists(name):
-        name = Path(name).name  # The files were moved together.
-    places = [origin.parent / name]
-    if origin.is_symlink():
-        places += [Path(name), origin.resolve().parent / name]
-    path = Path(os.path.realpath(next(filter(os.path.lexists, places), places[0])))
-    if not any(map(path.is_relative_to, folders)):
-        raise Unreachable("lies outside the source's folder, so it is not read")
-    return path
-
-
 class Paths:
     def __init__(self, decoder: "Decoder") -> None:
         self._decoder = decoder
@@ -79,13 +61,13 @@ class Paths:
         except Unreachable as cause:
             return f"a link to {link.file}{':' if link.file else ''}{link.path}, which {cause}"
 
-    def follow(self, group: int, link: Symbolic, followed: list[int]) -> Target:
+    def follow(self, group: int, link: Symbolic, followed: list[int], search: Search = link_target) -> Target:
         followed[0] += 1
         if followed[0] > _MOST_LINKS:
             raise Unreachable(f"leads through more than {_MOST_LINKS} other links")
         if link.path is None:
             raise Unreachable("leads to a link of a kind that its writer defined")
-        decoder = self._decoder.files.linked(self._decoder, link.file) if link.file else self._decoder
+        decoder = self._decoder.files.linked(self._decoder, link.file, search) if link.file else self._decoder
         at = Target(decoder, decoder.volume.root if link.file or link.path.startswith("/") else group)
         for name in link.path.split("/"):
             if name not in ("", "."):

@@ -1,6 +1,7 @@
 """Open an HDF5 file, and the files beside it that it leads to."""
 
 import dataclasses
+import functools
 import os
 import resource
 import threading
@@ -11,6 +12,7 @@ import numpy as np
 from reshape_store.errors import Error, Unreadable
 from reshape_store.fs.files import File
 from reshape_store.fs.inputs import Input, input_at
+from reshape_store.fs.places import Place
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5format.messages import Messages
 from reshape_store.sources.h5format.volume import Volume, find_superblock
@@ -18,9 +20,11 @@ from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import open_object
 from reshape_store.sources.hdf5.jld import JldDecoder
 from reshape_store.sources.hdf5.library import USES
+from reshape_store.sources.hdf5.link_graph import link_graph
 from reshape_store.sources.hdf5.matlab import MatlabDecoder
 from reshape_store.sources.hdf5.objects import damage
-from reshape_store.sources.hdf5.paths import Unreachable, beside
+from reshape_store.sources.hdf5.paths import Unreachable
+from reshape_store.sources.hdf5.searching import Search, raw_data, require_trusted, trusted_folders
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
 
@@ -42,8 +46,10 @@ class Hdf5Source:
         reading.counts[USES] += 0
         self._decoder = Files(file.path, reading).add(file, start, base)
         self.format = self._decoder.format
-        if self.format == Decoder.format and any(start[:base]):
-            self._decoder.warn(f"its user block, the first {base:,} bytes, is not HDF5 and is left out")
+        if self.format == Decoder.format and _has_user_data(file, start, base, reading.batch):
+            reading.omit(
+                f"{file.path}: its user block, the first {base:,} bytes, is not HDF5 and is left out"
+            )
 
     def root(self) -> Members:
         volume = self._decoder.volume
@@ -55,14 +61,14 @@ class Hdf5Source:
             raise Error(f"{volume.file.path}: its root is not a group, so the file is damaged")
         if root.attrs.keys() & _FLAT_FORMATS:
             self._decoder.cells = dataclasses.replace(self._decoder.cells, tallied=("list",))
-        return root
+        return dataclasses.replace(root, link_graph=functools.partial(link_graph, self._decoder))
 
 
 class Files:
     """Each file is opened once, however many links lead to it."""
 
     def __init__(self, source: Path, reading: Reading) -> None:
-        self._folders = Path(os.path.realpath(source.parent)), Path(os.path.realpath(source)).parent
+        self._folders = trusted_folders(source)
         self._reading = reading
         self._decoders: dict[Path, Decoder] = {}
         self._files: dict[Path, File] = {}
@@ -79,8 +85,8 @@ class Files:
         self._decoders[Path(os.path.realpath(file.path))] = decoder
         return decoder
 
-    def linked(self, origin: Decoder, name: str) -> Decoder:
-        path = self._find(origin, name)
+    def linked(self, origin: Decoder, name: str, search: Search) -> Decoder:
+        path = self._find(origin, name, search)
         with self._lock:
             if path not in self._decoders:
                 file = self._open(path)
@@ -91,14 +97,19 @@ class Files:
 
     def data(self, origin: Decoder, name: str) -> File:
         try:
-            path = self._find(origin, name)
+            path = self._find(origin, name, raw_data)
         except Unreachable as cause:
             raise Unreadable(f"its data is in the external file {name!r}, which {cause}") from None
         with self._lock:
             return self._open(path)
 
-    def _find(self, origin: Decoder, name: str) -> Path:
-        path = beside(self._folders, origin.volume.file.path, name)
+    def _find(self, origin: Decoder, name: str, search: Search) -> Path:
+        if isinstance(origin.volume.file.path, Place):
+            raise Unreadable(
+                f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk"
+            )
+        path = search(origin.volume.file.path, name)
+        require_trusted(path, name, self._folders)
         with self._lock:
             if path in self._decoders:
                 return path
@@ -120,6 +131,12 @@ class Files:
                 )
             self._files[path] = file
         return self._files[path]
+
+
+def _has_user_data(file: File, start: bytes, base: int, step: int) -> bool:
+    """Whether the user block holds anything but zeros. `start` is the file's first bytes."""
+    rest = (file.read(at, min(step, base - at)) for at in range(len(start), base, step))
+    return any(start[:base]) or any(each.strip(b"\0") for each in rest)
 
 
 def _refuse_cache_image(volume: Volume) -> None:

@@ -9,11 +9,14 @@ import numpy as np
 from reshape_store.columns.ranges import Bytes, Ranges, offsets_of
 from reshape_store.errors import Unreadable
 from reshape_store.fs.files import File, pieces
+from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5format.cursor import Cursor
 from reshape_store.sources.h5format.links import local_heaps, terminated
 from reshape_store.sources.h5format.messages import Kind
 from reshape_store.sources.hdf5.objects import Objects
+
+_NEVER = 1  # As the time at which a fill value is written.
 
 
 class Assembled(ABC):
@@ -74,6 +77,8 @@ def fill_values(objects: Objects) -> list[Bytes]:
         cursor, is_defined = Cursor(new or old), bool(old)
         if new:
             is_defined = bool(cursor.take(4)[3] if new[0] < 3 else cursor.take(2)[1] & 32)
+            # A fill value that is never written stands nowhere.
+            is_defined &= (new[2] if new[0] < 3 else new[1] >> 2 & 3) != _NEVER
         data = cursor.take(cursor.number(4) % 0xFFFFFFFF) if is_defined else b""
         if len(data) not in (0, size):
             raise Unreadable("its fill value has the wrong size, so the file is damaged")
@@ -85,11 +90,13 @@ def fill_values(objects: Objects) -> list[Bytes]:
 
 def unwritten(objects: Objects) -> Ranged:
     fills = fill_values(objects)
-    return Ranged(objects, lambda row, start, stop: np.tile(fills[row], (stop - start) // len(fills[row])))
+    contents = Ranged(objects, lambda row, a, b: np.tile(fills[row], (b - a) // len(fills[row])))
+    contents.cost = fill_cost(contents.total)
+    return contents
 
 
-def external(objects: Objects, open_file: Callable[[str], File], warn: Callable[[str], None]) -> Ranged:
-    """Data in parts of other files. As in HDF5, what lies past the end of one is zeros."""
+def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
+    """Data in parts of other files. One that ends early is refused, where HDF5 would make up zeros."""
     volume, listed = objects.scan.volume, []
     for message, size in zip(objects.messages(Kind.EXTERNAL), objects.counts * objects.datatype.size):
         cursor = Cursor(message, 6)
@@ -104,14 +111,17 @@ def external(objects: Objects, open_file: Callable[[str], File], warn: Callable[
         files = list(map(open_file, terminated(block, at + names[: which.stop])))
         for file, stop in zip(files[which], used.stops):
             if file.size < stop:
-                warn(f"its external file {file.path.name!r} ends early, and zeros stand for the rest")
+                raise Unreadable(
+                    f"its external file {file.path.name!r} is cut short: it has {file.size:,} of {stop:,} "
+                    f"bytes. If the rest is meant to be zeros, extend it with `truncate -s {stop}`"
+                )
         listed.append((files, places))
 
     def read(row: int, start: int, stop: int) -> Bytes:
         (files, places), data = listed[row], np.zeros(stop - start, np.uint8)
         which, wanted = places.cut(start, stop)
         for file, begin, length, at in zip(files[which], wanted.starts, wanted.lengths, wanted.offsets):
-            file.read_all(pieces(int(begin), data[at:][: max(0, min(length, file.size - begin))].data))
+            file.read_all(pieces(int(begin), data[at:][:length].data))
         return data
 
     return Ranged(objects, read)

@@ -21,6 +21,7 @@ from reshape_store.sources.h5format.headers import Header
 from reshape_store.sources.h5format.heaps import POINTER, Heaps
 from reshape_store.sources.h5format.matching import Matcher, Objects
 from reshape_store.sources.jld2.adapters import column_adapter
+from reshape_store.sources.jld2.buffers import Buffers
 from reshape_store.sources.jld2.catalog import Catalog
 from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, named, split
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
@@ -37,6 +38,7 @@ class Decoder:
         self.heaps = Heaps(self.windows, base, reading, size_includes_header=False)
         self.catalog = Catalog(self.windows, base, self.matcher, self.heaps)
         self.values = Values(self)
+        self.buffers = Buffers(self)
         self._byte = self.catalog.kind(Datatype("uint", 1))
 
     def column(self, cells: Cells) -> Column:

@@ -1,11 +1,13 @@
 """Open a JLD2 file, and check that it is whole."""
 
+import re
 import struct
 
 from reshape_store.errors import Error, Unreadable
 from reshape_store.fs.files import File
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5format.lookup3 import checksum
+from reshape_store.sources.h5format.volume import check_size
 from reshape_store.sources.jld2.decoder import Decoder
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.source import Members
@@ -16,6 +18,17 @@ _BASE = 512
 # The signature with the version and the widths of numbers; the end of the file; the root; the checksum.
 _SUPERBLOCK = struct.Struct("<11s17xqqI")
 _START = b"\x89HDF\r\n\x1a\n\x02\x08\x08"
+# JLD2 writes the header when it closes a file. Until then there are zeros, and objects after them.
+_UNCLOSED = re.compile(rb"\0{560,576}(OHDR|GCOL)")
+NEVER_CLOSED = (
+    "this JLD2 file was never closed by its writer, so it has no list of its variables: "
+    "it is still being written, or the program was killed"
+)
+
+
+def is_unclosed(file: File, start: bytes) -> bool:
+    """`start` is the file's first bytes. Where they hold no object, only the suffix tells."""
+    return bool(_UNCLOSED.match(start)) or (file.path.suffix.lower() == ".jld2" and not any(start))
 
 
 class Jld2Source:
@@ -27,13 +40,10 @@ class Jld2Source:
             raise Error(f"{file.path}: it is cut short: it ends after {file.size:,} bytes, within its header")
         signature, end, self._root, stored = _SUPERBLOCK.unpack(block)
         if not any(block) or self._root == -1:
-            raise Error(
-                f"{file.path}: it has no index: it is still being written, or its writer never closed it"
-            )
+            raise Error(f"{file.path}: {NEVER_CLOSED}")
         if signature != _START or checksum(block[:-4]) != stored:
             raise Error(f"{file.path}: its header is damaged")
-        if end > file.size:
-            raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+        check_size(file, end, reading)
         self._path = file.path
         self._decoder = Decoder(file, _BASE, reading)
 

@@ -75,8 +75,21 @@ class Lines:
             self._require(valid, tokens + 1, "has a qid that is not a whole number from 0")
         return found
 
-    def fault_in_first_row(self, cause: str) -> BadToken:
-        return self._fault(self._labels[0], cause)
+    def may_lack_labels(self) -> bool:
+        """Whether every row starts with what could as well be its first `index:value`."""
+        starts, colons, stops = self._split(self._labels)
+        if (colons == stops).any() or self._has_qid.any():
+            return False
+        return bool(integers(self._text, starts, colons)[1].all())
+
+    def lone_integer(self, row: int) -> int | None:
+        """The number on a row that has nothing but digits."""
+        tokens = self._labels[[row]]
+        numbers, valid = integers(self._text, self._starts[tokens], self._stops[tokens])
+        return int(numbers[0]) if valid[0] and self._counts[row] == 1 else None
+
+    def fault_in_row(self, row: int, cause: str) -> BadToken:
+        return self._fault(self._labels[row], cause)
 
     def largest_last_index(self) -> int:
         """The largest index of all, if each row's are in order."""

@@ -55,6 +55,10 @@ class LibsvmSource:
         self._block_size = min(_BLOCK, reading.batch)
         self._rows = 0
         self._largest = -1
+        self._may_lack_labels = True
+        # What the first and last rows hold, if just an integer; and the two largest labels, rising.
+        self._lone_integers: list[int | None] = []
+        self._top_labels = np.empty(0)
         if self._text.read(0, 2) in (b"\xff\xfe", b"\xfe\xff"):
             raise Error(f"{file.path}: it is UTF-16 text; save it as UTF-8")
         try:
@@ -63,11 +67,33 @@ class LibsvmSource:
             raise Error(f"{file.path}: {error.args[0]}") from None
         if not self._rows:
             raise Error(f"{file.path}: it has no rows, only blank lines and comments")
-        if "weights" in self._heads:
-            reading.notes.append(
-                f"{file.path}: the first `a:b` of each row is read as label:weight; if it is index:value, "
-                "the rows have no labels: put a 0 before each"
+        self._check_weights()
+        self._refuse_count(self._blocks[0], 0)
+        self._refuse_count(self._blocks[-1], -1)
+
+    def _check_weights(self) -> None:
+        path = self._text.path
+        if self._stated.weighted and "weights" not in self._heads:
+            raise Error(f"{path}: its rows do not start with label:weight; leave out --weighted")
+        if self._may_lack_labels and not self._stated.weighted:
+            raise Error(
+                f"{path}: its rows seem to have no labels, since each starts with `a:b`. If that is "
+                "index:value, put a label such as 0 before each row; if it is label:weight, add --weighted"
             )
+
+    def _refuse_count(self, block: _Block, row: int) -> None:
+        """A first or last line that counts the rows or columns would pass as a label with no features."""
+        if (count := self._lone_integers[row]) is None or count < 2 or self._largest < 0:
+            return
+        if count == self._rows - 1:
+            what = "rows"
+        elif count in (self._largest, self._largest + 1) and count > self._top_labels[0]:
+            what = "columns"
+        else:
+            return
+        cause = f"is the number of {what}; remove the line or, if it is a label, write it as {count}.0"
+        line, cause = Lines(self._text.read(block.offset, block.size)).fault_in_row(row, cause).args
+        raise Error(f"{self._text.path}: line {block.first_line + line}: {cause}")
 
     def root(self) -> Members:
         names = ["features", *self._heads]
@@ -77,14 +103,12 @@ class LibsvmSource:
 
     def _find_rows(self) -> None:
         line = 1
-        size = self._block_size
-        surveys = self._in_order(
-            (len(text), partial(_survey, at, text)) for at, text in self._text.blocks(size)
-        )
+        surveys = self._in_order((len(text), partial(_survey, at, text)) for at, text in self._texts())
         try:
             for survey in surveys:
                 if survey.rows:
                     self._add_heads(survey)
+                    self._note_labels(survey)
                     self._blocks.append(_Block(survey.offset, survey.size, line, self._rows))
                 if survey.fault:
                     raise survey.fault
@@ -93,6 +117,12 @@ class LibsvmSource:
                 line += survey.line_feeds
         except BadToken as bad:
             raise Refused(f"line {line + bad.args[0]}: {bad.args[1]}") from None
+
+    def _texts(self) -> Iterator[tuple[int, bytes]]:
+        for offset, text in self._text.blocks(self._block_size):
+            if b"#" in text:
+                self._reading.omit(f"{self._text.path}: its comments, which start with #, are left out")
+            yield offset, text
 
     def _in_order(self, jobs: Iterator[tuple[int, Any]]) -> Iterator[Any]:
         """The results of jobs that come with their sizes. Long lines are parsed singly, to fit in memory."""
@@ -105,10 +135,15 @@ class LibsvmSource:
         for name, called in (("weights", "a weight"), ("qid", "a qid")):
             if (name in survey.heads) != (name in self._heads):
                 lines = Lines(self._text.read(survey.offset, survey.size))
-                raise lines.fault_in_first_row(unlike_cause(called, name in survey.heads))
+                raise lines.fault_in_row(0, unlike_cause(called, name in survey.heads))
         if not self._reading.planning:
             for name, values in survey.heads.items():
                 self._heads[name].append(values)
+
+    def _note_labels(self, survey: "_Survey") -> None:
+        self._may_lack_labels &= survey.may_lack_labels
+        self._lone_integers = [(self._lone_integers or survey.lone_integers)[0], survey.lone_integers[1]]
+        self._top_labels = np.sort(np.append(self._top_labels, survey.heads["labels"]))[-2:]
 
     def _head(self, name: str) -> Stream:
         def read(start: int, stop: int) -> Dense:
@@ -150,18 +185,20 @@ class _Survey(NamedTuple):
     rows: int
     largest: int
     heads: dict[str, NDArray[Any]]
+    may_lack_labels: bool = False
+    lone_integers: tuple[int | None, int | None] = (None, None)
     fault: BadToken | None = None
 
 
 def _survey(offset: int, text: bytes) -> _Survey:
     lines = Lines(text)
     try:
-        return _Survey(
-            offset, len(text), lines.line_feeds, len(lines), lines.largest_last_index(), lines.heads()
-        )
+        counts = lines.line_feeds, len(lines), lines.largest_last_index()
+        ends = (lines.lone_integer(0), lines.lone_integer(-1)) if len(lines) else (None, None)
+        return _Survey(offset, len(text), *counts, lines.heads(), lines.may_lack_labels(), ends)
     except BadToken as fault:
         # Its rows were judged by its first, which may itself be the one that is unlike those before.
         first = next(filter(len, map(Lines, text.splitlines(keepends=True))))
         with contextlib.suppress(BadToken):
-            return _Survey(offset, len(text), 0, 1, -1, first.heads(), fault)
+            return _Survey(offset, len(text), 0, 1, -1, first.heads(), fault=fault)
         raise

@@ -379,3 +379,54 @@ def test_a_matrix_is_transposed(storage, tmp_path):
     rs.convert(tmp_path / "in.h5", transpose="x")
     rs.verify(tmp_path / "in.zarr", tmp_path / "in.h5")
     assert np.array_equal(rs.open(tmp_path / "in.zarr")["x"], matrix.T)
+
+
+@pytest.mark.parametrize("layout", ["auto", "csr", "padded"])
+def test_rows_of_an_enum_keep_its_labels(path, layout):
+    kind = h5py.enum_dtype({"off": 0, "on": 1}, "u1")
+    with h5py.File(path, "w") as file:
+        for at in range(10):
+            file[f"equal/s{at}"], file[f"ragged/s{at}"] = np.ones(2, kind), np.ones(at + 1, kind)
+            file[f"groups/s{at}/state"] = np.ones((2, 2), kind)
+        file.create_dataset("references", data=[file["equal/s0"].ref] * 2, dtype=h5py.ref_dtype)
+        file.create_dataset("lists", (1,), h5py.vlen_dtype(kind))[0] = np.ones(2, kind)
+    store = assert_agrees(path, layout=layout)[0]
+    columns = [store["equal"].rows, store["ragged"].rows, store["groups"].rows["state"]]
+    columns += [store["references"], store["lists"]]
+    assert [each.source_type for each in columns] == ["enum(off=0, on=1)"] * 5
+
+
+def test_an_array_that_is_mostly_unwritten_converts(path, monkeypatch):
+    # At this scale, the arrays are to the limit on expansion as ones of 16 GB are to the real one.
+    monkeypatch.setattr("reshape_store.sources.expansion._FREE_BYTES", 1 << 16)
+    monkeypatch.setattr("reshape_store.sources.expansion.MOST_EXPANSION", 1)
+    shape = (256, 512)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("chunked", shape, "f8", chunks=(8, 8), fillvalue=-1)[100, 200] = 5
+        file.create_dataset("contiguous", shape, "f8", fillvalue=2)
+        layout = h5py.VirtualLayout(shape, "f8")
+        layout[0] = h5py.VirtualSource(file["chunked"])[100]
+        file.create_virtual_dataset("virtual", layout)
+    store = converted(path)[0]
+    with h5py.File(path) as file:
+        for name in file:
+            np.testing.assert_array_equal(store[name], file[name])
+
+
+@pytest.mark.parametrize("chunks", [None, (1000,)])
+def test_more_than_a_terabyte_of_fill_values_is_refused_as_such(path, chunks):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", (2**41,), "u1", chunks=chunks, maxshape=chunks and (None,))
+    with pytest.raises(rs.Error, match=r"x: 2\.2 TB of it were never written"):
+        converted(path)
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_a_fill_value_that_is_never_written_is_not_read(path, libver):
+    with h5py.File(path, "w", libver=libver) as file:
+        options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        options.set_chunk((2,)), options.set_fill_value(np.array(7))
+        options.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+        h5py.h5d.create(file.id, b"x", h5py.h5t.STD_I64LE, h5py.h5s.create_simple((6,)), options)
+        file["x"][:2] = 1
+    assert assert_agrees(path)[0]["x"][:].tolist() == [1, 1, 0, 0, 0, 0]

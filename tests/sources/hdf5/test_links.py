@@ -4,9 +4,8 @@ import ctypes
 import fcntl
 import json
 import os
+import re
 import resource
-import subprocess
-import sys
 
 import h5py
 import numpy as np
@@ -135,10 +134,26 @@ def test_nothing_outside_the_folder_is_read(path):
             layout = h5py.VirtualLayout((4,), "i8")
             layout[:] = h5py.VirtualSource(target, "x", (4,))
             file.create_virtual_dataset(f"virtual/{name}", layout)
-    store, summary = converted(path, skip_unreadable=True)
-    causes = [*rs.to_python(store["link"]).values(), *(each["cause"] for each in summary["skipped"])]
+    causes = [each["cause"] for each in converted(path, skip_unreadable=True)[1]["skipped"]]
     assert len(causes) == 9
     assert all("outside the source's folder" in each for each in causes)
+
+
+def test_a_link_out_of_the_folder_is_followed_once_its_folder_is_trusted(path, monkeypatch):
+    with h5py.File(path.parent.with_name("outside.h5"), "w") as file:
+        file["x"] = np.arange(4)
+    with h5py.File(path, "w") as file:
+        file["x"], file["lost"] = h5py.ExternalLink("../outside.h5", "x"), h5py.ExternalLink("../no.h5", "x")
+        layout = h5py.VirtualLayout((4,), "i8")
+        layout[:] = h5py.VirtualSource("../outside.h5", "x", (4,))
+        file.create_virtual_dataset("virtual", layout)
+    with pytest.raises(rs.Error, match=r"data\.h5: x: .*'\.\./outside\.h5'") as refusal:
+        converted(path, select="x")
+    monkeypatch.setenv(*re.search(r"set (\w+)=([^;]+)", str(refusal.value)).groups())
+    store = converted(path)[0]
+    with h5py.File(path) as file:
+        assert store["x"][:].tolist() == store["virtual"][:].tolist() == file["x"][:].tolist()
+    assert store["lost"] == "a link to ../no.h5:x, which is missing"
 
 
 def test_external_and_virtual_data_in_the_folder(path):
@@ -180,12 +195,12 @@ def test_a_virtual_dataset_may_follow_a_source_that_has_not_grown(path):
     assert_agrees(path)
 
 
-def test_external_data_that_ends_early_gets_a_warning(path):
+def test_external_data_that_ends_early_is_refused(path):
     path.with_name("raw.bin").write_bytes(b"\1\2")
     with h5py.File(path, "w") as file:
         file.create_dataset("raw", (3,), "u1", external=[("raw.bin", 0, 3)])
-    with pytest.warns(UserWarning, match="'raw.bin' ends early"):
-        assert rs.to_python(rs.load(path)) == {"raw": [1, 2, 0]}
+    with pytest.raises(rs.Error, match=r"raw: .*'raw\.bin' is cut short: it has 2 of 3 bytes"):
+        rs.load(path)
 
 
 def test_a_user_block_that_is_left_out_gets_a_warning(path):
@@ -219,21 +234,34 @@ def test_a_missing_filter_is_named(path):
     assert os.listdir(path.parent) == [path.name]  # noqa: PTH208
 
 
-def test_a_file_that_its_writer_has_locked_converts(path):
-    code = (
-        "import h5py, sys; file = h5py.File(sys.argv[1], 'w', libver='latest', locking=True);"
-        "file.create_dataset('x', data=[0] * 500, compression='lzf');"
-        "file.flush(); print(flush=True); input()"
-    )
-    with subprocess.Popen([sys.executable, "-c", code, path], stdin=-1, stdout=-1) as writer:
-        writer.stdout.readline()
-        with path.open("rb") as file, pytest.raises(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+def test_a_file_that_another_process_has_locked_converts(path):
+    with h5py.File(path, "w", libver="latest") as file:
+        file.create_dataset("x", data=[0] * 500, compression="lzf")
+    with path.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         result = run("convert", path, "--json", env=os.environ | {"HDF5_USE_FILE_LOCKING": "TRUE"})
-        writer.communicate(b"\n")
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["h5py_fallbacks"] == 1
     assert rs.to_python(rs.open(path.with_suffix(".zarr"))) == {"x": [0] * 500}
+
+
+@pytest.mark.parametrize(("libver", "swmr"), [("earliest", False), ("v108", False), ("latest", True)])
+def test_a_file_whose_writer_was_killed_is_refused(path, libver, swmr):
+    killed = path.with_name("killed.h5")
+    with h5py.File(path, "w", libver=(libver, "latest")) as file:
+        dataset = file.create_dataset("x", (1000,), "f8", chunks=(100,))
+        dataset[:500] = 1
+        file.flush()
+        if swmr:
+            file.swmr_mode = True
+        dataset[500:] = 1
+        killed.write_bytes(path.read_bytes())  # What a kill would leave.
+    assert_agrees(path)
+    with h5py.File(path, "w") as file:
+        file["link"] = h5py.ExternalLink(killed.name, "x")
+    for source in (killed, path):
+        with pytest.raises(rs.Error, match=r"killed\.h5: its writer has not closed it"):
+            rs.load(source)
 
 
 def write_everything(path, libver):

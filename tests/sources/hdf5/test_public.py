@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
+from reshape_store.sources.h5format.volume import lookup3
 from tests.sources.hdf5.oracle import assert_same, attributes, expected
 from tests.support import shared_files
 
@@ -53,6 +54,12 @@ def test_plain_files_agree_with_h5py(path, tmp_path):
             convert(path, tmp_path)
         return
     if path.name.endswith("strings-reused.hdf5"):
+        with pytest.raises(rs.Error, match="its writer has not closed it"):
+            convert(path, tmp_path)
+        data = bytearray(path.read_bytes())
+        data[11] = 0  # As h5clear does.
+        data[44:48] = lookup3(bytes(data[:44])).to_bytes(4, "little")
+        (path := tmp_path / path.name).write_bytes(data)
         # HDF5 2.0 refuses this file's small heap, so these are from a look at its bytes.
         assert set(convert(path, tmp_path)["a0"]) == {"att-0-value-0", "att-0-value-1", "NULL"}
         return

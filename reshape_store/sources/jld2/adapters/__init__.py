@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from reshape_store.columns.column import Column
-from reshape_store.sources.jld2.adapters import arrays, containers, scalars, tables, views
+from reshape_store.sources.jld2.adapters import arrays, containers, scalars, strings, tables, views
 from reshape_store.sources.jld2.catalog import TYPES
 from reshape_store.sources.jld2.cells import Cells, Decode
 from reshape_store.sources.jld2.julia import Kind
@@ -23,10 +23,13 @@ _COLUMNS: dict[str, Decode] = {
     "Core.Symbol": scalars.symbols,
     "Base.SubString": scalars.substrings,
     **{
-        f"InlineStrings.{name}{n}": scalars.inline_strings
+        f"{module}.{name}{n}": strings.inline_strings
+        for module in ("InlineStrings", "WeakRefStrings")
         for name in ("String", "InlineString")
         for n in _WIDTHS
     },
+    "DataStrings.DataString": strings.data_strings,
+    "DataStrings.DataBytes": strings.data_strings,
     "GMP.BigInt": scalars.big_integers,
     "MPFR.BigFloat": scalars.big_floats,
     "Dates.Date": scalars.dates,
@@ -58,6 +61,8 @@ _VALUES: dict[str, Callable[[Cells], Entry]] = {
     **dict.fromkeys(containers.SETS, containers.set_of),
     "DataFrames.DataFrame": tables.data_frame,
     "DataFrames.SubDataFrame": tables.frame_view,
+    "DataStrings.StringVector": strings.string_vector,
+    "DataStrings.BytesVector": strings.string_vector,
     "PooledArrays.PooledArray": tables.pooled,
     "CategoricalArrays.CategoricalArray": tables.categorical,
     "SentinelArrays.SentinelArray": tables.with_sentinel,

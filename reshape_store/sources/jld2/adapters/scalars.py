@@ -3,10 +3,8 @@
 import decimal
 import string
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reshape_store.columns.builder import collect
 from reshape_store.columns.choices import Absence, absent
@@ -14,7 +12,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense, Meaning
 from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Text, TextKind, text_column
-from reshape_store.columns.ranges import Bytes, Ranges, offsets_of
+from reshape_store.columns.ranges import Ranges, offsets_of
 from reshape_store.columns.streams import transformed
 from reshape_store.errors import Unreadable
 from reshape_store.sources.jld2.cells import Cells, distinct, expect, split
@@ -60,21 +58,9 @@ def complex_numbers(cells: Cells) -> Column:
 def characters(cells: Cells) -> Column:
     """A Char is its UTF-8 bytes, from the high end of four."""
     words = cells.view("<u4")
-    lengths = 1 + sum((words & mask != 0).astype(np.int64) for mask in (0xFFFFFF, 0xFFFF, 0xFF))
-    return _backwards(cells, cells.raw, np.asarray(lengths), "char")
-
-
-def inline_strings(cells: Cells) -> Column:
-    expect(cells.kind.size > 0)
-    if cells.kind.size == 1:
-        return _backwards(cells, cells.raw, np.ones(len(cells), np.int64), "string")
-    expect(cells.raw[:, 0] <= cells.kind.size - 1)
-    return _backwards(cells, cells.raw[:, 1:], cells.raw[:, 0], "string")
-
-
-def _backwards(cells: Cells, raw: Bytes, lengths: NDArray[Any], kind: TextKind) -> Text:
-    data = raw[:, ::-1][np.arange(raw.shape[1]) < lengths[:, None]]
-    return Text(offsets_of(lengths), Dense(data), kind=kind, source_type=cells.kind.julia.text)
+    lengths = 1 + np.sum([words & mask != 0 for mask in (0xFFFFFF, 0xFFFF, 0xFF)], axis=0)
+    data = cells.raw[:, ::-1][np.arange(4) < lengths[:, None]]
+    return Text(offsets_of(lengths), Dense(data), kind="char", source_type=cells.kind.julia.text)
 
 
 def symbols(cells: Cells) -> Column:

@@ -1,0 +1,86 @@
+"""Recognise files that are not bare numbers. Any bytes read as some numbers, so nothing else would tell."""
+
+import codecs
+import re
+import zlib
+
+from reshape_store.fs.files import File
+
+_SNIFFED = 4096
+_PICKLE = "a Python pickle"
+_LOAD_IT = "load it with its own library, and pass the data to `rs.save`"
+
+# Patterns for a file's first bytes.
+_COMPRESSED = {
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "LZ4": rb"\x04\x22\x4d\x18[\x40-\x7f]",
+    "7-Zip": rb"7z\xbc\xaf\x27\x1c",
+    "tar": rb".{257}ustar(\x0000|  \x00)",
+}
+# Where the pattern is short enough for numbers to match by chance, the file must have a known ending too.
+_OTHERS = [
+    ("a Parquet file", rb"PAR[1E]", (b"PAR1", b"PARE")),
+    ("an Arrow or Feather file", rb"ARROW1|FEA1", (b"ARROW1", b"FEA1")),
+    ("an Arrow stream", rb"\xff{4}.{4}\x10\0{5}\x0a\0", (b"",)),
+    ("an ORC file", rb"ORC", tuple(b"ORC%c" % length for length in range(256))),
+    ("an Avro file", rb"Obj\x01.*avro\.schema", (b"",)),
+    (_PICKLE, rb"\x80[\x02-\x05][\x95\x8c-\x8e\x96c}\])(BCGJKMXT]", (b".",)),
+    ("a PyTorch file", rb"\x80\x02\x8a\nl\xfc\x9cF", (b"",)),
+    ("a safetensors file", rb'.{4}\0{4}\{ ?"', (b"",)),
+    ("a GGUF file", rb"GGUF[\x01-\x09]\0{3}", (b"",)),
+    ("a file of Julia's Serialization", rb"7JL.[\x00-\x07]\0{3}", (b"",)),
+    ("an R data file", rb"(RD[XA][23]\n)?X\n\0{3}[\x02\x03]\0", (b"",)),
+    ("an SQLite database", rb"SQLite format 3\0", (b"",)),
+    ("a FITS file", rb"SIMPLE  =", (b"",)),
+    ("a GRIB file", rb"GRIB", (b"7777",)),
+    ("a WAV file", rb"RIFF.{4}WAVE", (b"",)),
+    ("a PNG image", rb"\x89PNG\r\n", (b"",)),
+    ("a JPEG image", rb"\xff\xd8\xff[\xdb\xe0-\xef]", (b"\xff\xd9",)),
+    ("a TIFF image", rb"II\*\0\x08\0{3}|MM\0\*\0{3}\x08|II\+\0\x08\0{3}|MM\0\+\0\x08\0\0", (b"",)),
+    ("a PDF document", rb"%PDF-", (b"",)),
+]
+
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x19\x1c-\x1f]")
+_ASCII_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?(?=.*[0-9][\r\n])[\t\n\r -~]{12,}", re.DOTALL)
+_FIELDS = re.compile(rb"[0-9\"][,;\t\r\n ]|[,;\t ][0-9\"]|[a-z]{2}[,;\t ][A-Za-z]{2}")
+# Repeated floats can look like text, but use fewer byte values than this.
+_FEWEST_CHARACTERS = 9
+
+
+def unread_format(file: File) -> str | None:
+    """If the file is of a known format that is never read: what it is, and the way out."""
+    start = file.read(0, _SNIFFED)
+    for name, signature in _COMPRESSED.items():
+        if re.match(signature, start, re.DOTALL):
+            return f"it is {'archived' if name == 'tar' else 'compressed'} with {name}; unpack it first"
+    for name, signature, endings in _OTHERS:
+        if re.match(signature, start, re.DOTALL) and file.read(max(0, file.size - 8), 8).endswith(endings):
+            return f"it is {name}, which is not read; {'if you trust it, ' * (name == _PICKLE)}{_LOAD_IT}"
+    return None
+
+
+def is_gzip(file: File) -> bool:
+    """Its signature is short enough for numbers to have, so the stream's start must unpack too."""
+    start = file.read(0, _SNIFFED)
+    try:
+        return start.startswith(b"\x1f\x8b\x08") and bool(zlib.decompressobj(31).decompress(start, _SNIFFED))
+    except zlib.error:
+        return False
+
+
+def is_text(file: File) -> bool:
+    """In UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or in a code page such as Latin-1 or GBK."""
+    start = file.read(0, _SNIFFED)
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        start = start.decode("utf-32", "replace").encode()
+    elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        start = start.decode("utf-16", "replace").encode()
+    if _ASCII_NUMBERS.fullmatch(start):
+        return True
+    if _CONTROL.search(start) or len(set(start)) < _FEWEST_CHARACTERS:
+        return False
+    is_utf8 = "\ufffd" not in start.decode(errors="replace")[:-1]
+    has_lines, fields = b"\n" in start or b"\r" in start, len(_FIELDS.findall(start))
+    return has_lines or fields > 1 if is_utf8 else has_lines and fields > 1
