@@ -11,16 +11,25 @@ Kind = Literal["network", "local", "memory", "unknown"]
 
 _KINDS: dict[Kind, str] = {
     "network": r"nfs4?|lustre|gpfs|beegfs|ceph|cifs|smb3|smbfs|panfs|wekafs|afs|gfs2|ocfs2|9p|dvs|virtiofs"
-    r"|url|fuse\.(ceph.*|sshfs|glusterfs|s3fs|gcsfuse|rclone|juicefs|daos|quobyte|slowfs)",
+    r"|pvfs2|cvfs|url|fuse\.(ceph.*|sshfs|glusterfs|s3fs|gcsfuse|rclone|juicefs|daos|quobyte|slowfs)",
     "local": r"ext[234]|xfs|btrfs|zfs|f2fs|jfs|bcachefs|vfat|exfat|ntfs3|squashfs|erofs",
     "memory": r"tmpfs|ramfs|devtmpfs",
 }
+_CONTAINER_ROOTS = r"overlay|aufs|rootfs|fuse\.fuse-overlayfs"
 
 
 class Mount(NamedTuple):
     point: str
     type: str
     options: str
+
+    @property
+    def may_be_shared(self) -> bool:
+        """Whether other machines may see the same files. Only a known type rules that out."""
+        if self.kind == "unknown":
+            # Without a table of mounts, as outside Linux, no mount has a point.
+            return bool(self.point) and not re.fullmatch(_CONTAINER_ROOTS, self.type)
+        return self.kind == "network"
 
     @property
     def kind(self) -> Kind:

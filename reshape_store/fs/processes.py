@@ -57,6 +57,20 @@ def callers(*, readers: bool) -> list[Process]:
     return found
 
 
+def lineage() -> Iterator[tuple[int, str]]:
+    """The id and the command line of this process, then of each ancestor that can be seen."""
+    status = _status(os.getpid())
+    while status:
+        yield status.process.pid, os.fsdecode(_read(f"{status.process.pid}/cmdline"))
+        status = _status(status.parent) if status.parent else None
+
+
+def environment(pid: int) -> dict[str, str]:
+    """The variables that a process was started with."""
+    settings = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
+    return {name: value for name, _, value in settings}
+
+
 def environments(names: tuple[str, ...]) -> set[tuple[str, str]]:
     """The values that these variables have in the user's processes."""
     return {(name, found[name]) for _, found in _environments() for name in names if name in found}
@@ -79,8 +93,7 @@ def _environments() -> Iterator[tuple[int, dict[str, str]]]:
     for pid in filter(str.isdecimal, os.listdir(_PROC) if _PROC.exists() else ()):  # noqa: PTH208
         with contextlib.suppress(OSError):
             if (_PROC / pid).stat().st_uid == os.geteuid():
-                settings = (each.partition("=") for each in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
-                yield int(pid), {name: value for name, _, value in settings}
+                yield int(pid), environment(int(pid))
 
 
 @functools.cache

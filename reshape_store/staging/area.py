@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reshape_store.fs import processes
+from reshape_store.fs.mounts import mount_of
 from reshape_store.fs.removing import remove
 from reshape_store.staging.contents import Sealed, files_below, seal, unseal
 from reshape_store.staging.jobs import Census
@@ -175,6 +176,9 @@ class Area:
         self.folder = scratch / f"reshape-store-{os.geteuid()}"
 
     def create(self) -> None:
+        # Leases go by this node's processes, so another node would remove a copy that is in use here.
+        if (mount := mount_of(self.scratch)).may_be_shared:
+            raise Unavailable(f"{self.scratch} is on a filesystem that other nodes may share ({mount.type})")
         if (mode := self.scratch.stat().st_mode) & stat.S_IWOTH and not mode & stat.S_ISVTX:
             raise Unavailable(
                 f"any user could replace a copy in {self.scratch}, which all may write to and is not sticky"

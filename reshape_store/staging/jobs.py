@@ -36,7 +36,28 @@ def current_job() -> Job | None:
 
 def is_task() -> bool:
     """Whether a launcher started this process, as it did its like on the job's other nodes."""
+    if SLURM in os.environ and (script := _batch_script()):
+        # sbatch passes on the variables of any task that it was called from, so only a new rank counts.
+        inherited = processes.environment(script)
+        return any(os.environ.get(name) not in (None, inherited.get(name)) for name in _RANK_VARIABLES)
     return 0 <= _number("SLURM_STEP_ID", -1) < _SPECIAL_STEPS or any(map(os.environ.get, _RANK_VARIABLES))
+
+
+def _batch_script() -> int | None:
+    """The process of the Slurm batch script, if this one descends from it. The tasks of srun do not."""
+    child = None
+    for pid, command in processes.lineage():
+        if command.startswith("slurmstepd: "):
+            return child if ".batch" in command else None
+        # Where root's processes are hidden, the script is known by the name that Slurm gives it.
+        if "/slurm_script\0" in command:
+            return pid
+        child = pid
+    return None
+
+
+def is_heterogeneous() -> bool:
+    return _number("SLURM_HET_SIZE", 1) > 1
 
 
 def may_pause() -> bool:
@@ -65,6 +86,8 @@ def nodes_to_cover() -> int:
         return 0
     if job.variable == SLURM:
         count = _number("SLURM_JOB_NUM_NODES", 1)
+        for group in range(1, _number("SLURM_HET_SIZE", 1)):
+            count += _number(f"SLURM_JOB_NUM_NODES_HET_GROUP_{group}", 1)
         # The shell of salloc may be on a login node.
         is_outside = "SLURM_JOB_NODELIST" in os.environ and "SLURMD_NODENAME" not in os.environ
         return count if count > 1 or is_outside else 0
@@ -89,7 +112,8 @@ class Census:
 
         command = ["squeue", "--me", "--all", "--noheader", "--format=%A", f"--states={_ON_NODES}"]
         # A user's own defaults would hide jobs.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+        defaults = ("SQUEUE_", "SLURM_CLUSTERS")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
         try:
             answer = subprocess.run(
                 command, env=environment, capture_output=True, check=True, timeout=_SQUEUE_SECONDS

@@ -18,7 +18,7 @@ ANSWER = "reshape-store answers "
 _SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_")
 # Ours needs only the job's id, how to reach and log in to the cluster, and what the site has set up.
 _NEEDED = re.compile(
-    r"SLURM_(JOB_ID|HET_SIZE|CONF|CONF_SERVER|CLUSTER_NAME|WORKING_CLUSTER"
+    r"SLURM_(JOB_ID|CONF|CONF_SERVER|CLUSTER_NAME|WORKING_CLUSTER"
     r"|STEPMGR|JWT|SACK_.*|SPANK_.*|TMPDIR)"
 )
 # srun would take these as options, but the nodes need them to know how much of a tmpfs they may fill.
@@ -29,6 +29,8 @@ def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
     """Each node's answer. Raises Unavailable unless all give one."""
     if jobs.SLURM not in os.environ:
         raise Unavailable(f"the job has {count} nodes, and only Slurm lets us reach them; see --this-node")
+    if jobs.is_heterogeneous():
+        raise Unavailable("the job is heterogeneous, and a step reaches only one component; see --this-node")
     step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
     step += ["--overlap", "--gres=none", "--mpi=none"]
     # Without --wait=0, a site's WaitTime ends the slower nodes soon after the first is done.

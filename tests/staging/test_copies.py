@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import google_crc32c
@@ -13,7 +14,8 @@ import pytest
 import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
-from reshape_store.staging import copying
+from reshape_store.fs.mounts import Mount
+from reshape_store.staging import area, copying
 from reshape_store.staging.scratch import choose_scratch
 from tests.staging.helpers import AWKWARD, big_store, blob, contents, flip, listing, stage, wait_for
 from tests.support import COMMAND, need, run
@@ -163,6 +165,14 @@ def test_scratch_is_chosen_by_what_it_is(mount, source, tmp_path, monkeypatch):
     result = run("stage", source, "--scratch", remote)
     assert result.stdout == f"{source}\n"
     assert "is on a network mount (fuse.slowfs)" in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["fuse", "fuse.mfs", "pvfs2", "newfs", "overlay", "xfs"])
+def test_scratch_that_other_nodes_may_share_is_not_used(source, monkeypatch, kind):
+    monkeypatch.setattr(area, "mount_of", lambda path: Mount("/", kind, "rw"))
+    with warnings.catch_warnings(record=True, action="always") as caught, rs.stage(source) as path:
+        is_refused = kind not in ("overlay", "xfs")
+        assert (path == source, any("may share" in str(each.message) for each in caught)) == (is_refused,) * 2
 
 
 @pytest.mark.parametrize("planted", ["link", "open folder", "stranger's folder", "file"])

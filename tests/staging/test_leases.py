@@ -156,6 +156,14 @@ def test_a_job_on_nodes_that_cannot_be_reached_reads_in_place(source, tmp_path, 
     assert stage(source, "--this-node") != source
 
 
+def test_a_heterogeneous_job_reads_in_place(source, monkeypatch):
+    job = {"JOB_ID": "1", "JOB_NUM_NODES": "1", "HET_SIZE": "2", "JOB_NUM_NODES_HET_GROUP_1": "3"}
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    with pytest.warns(UserWarning, match="heterogeneous"), rs.stage(source) as path:
+        assert path == source
+
+
 def test_the_context_manager_removes_a_copy_with_its_last_holder(source, tmp_path):
     other = blob(tmp_path / "other")
     with pytest.raises(ZeroDivisionError), rs.stage(source) as outer:

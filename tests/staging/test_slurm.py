@@ -109,11 +109,31 @@ def test_a_job_holds_a_copy_between_its_steps(work):
         salloc --no-shell
         job=$(squeue -h -o %A)
         srun --jobid "$job" reshape-store stage "$DATA"
-        SQUEUE_PARTITION=other reshape-store staged | grep "held by job $job"
+        SLURM_CLUSTERS=other SQUEUE_PARTITION=other reshape-store staged | grep "held by job $job"
         scancel "$job"
         is_idle
-        reshape-store staged | grep 'not held'
+        SLURM_CLUSTERS=other reshape-store staged | grep 'not held'
         """,
+    )
+
+
+def test_a_job_that_was_submitted_from_a_task_covers_its_nodes(work):
+    cluster(
+        work,
+        """
+        cp "$DATA" by-rank; cp "$DATA" by-exec
+        cat >job.sh <<'JOB'
+#!/bin/bash -ex
+copy=$(reshape-store stage --require "$DATA")
+srun cmp "$copy" "$DATA"
+PMI_RANK=1 reshape-store stage by-rank
+[[ $(srun find scratch -name by-rank | wc -l) == 1 ]]
+exec reshape-store run --require by-exec -- srun sh -c 'cmp "$0" "$DATA" && echo passed' by-exec
+JOB
+        SLURM_STEP_ID=0 PMI_RANK=0 PMIX_RANK=0 batch -N 2 job.sh
+        [[ $(grep -cx passed job.out) == 2 ]]
+        """,
+        *["--second-node", work / "scratch"],
     )
 
 
