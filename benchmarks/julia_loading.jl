@@ -37,7 +37,7 @@ function main(source, store, raw, repeats)
     HAS_JLD2 && (contenders = (; contenders..., jld2=() -> total(JLD2.load(source, "vecs"))))
     sums = map(contender -> contender(), contenders)
     HAS_JLD2 && sums.ours != sums.jld2 && error("the sums differ: $sums")
-    if HAS_JLD2 && ReshapeStore.load(store, "vecs") isa Slices
+    if HAS_JLD2 && ReshapeStore.load(store, "vecs") isa ReshapeStore.Stacked
         JLD2.jldsave(raw * ".jld2"; block=ReshapeStore.matrix(ReshapeStore.load(store, "vecs")))
         contenders = (; contenders..., matrix=() -> total(eachcol(JLD2.load(raw * ".jld2", "block"))))
         contenders.matrix()

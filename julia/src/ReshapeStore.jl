@@ -2,7 +2,7 @@
 Read the Zarr stores that `reshape-store` writes, as Julia values.
 
 [`load`](@ref) reads into memory and [`open`](@ref) is lazy. [`flat`](@ref) and [`matrix`](@ref) give the
-numbers behind a vector of vectors. Nothing is exported, since these names are taken elsewhere.
+numbers behind a vector of vectors. Nothing is exported, because Base and other packages use these names.
 """
 module ReshapeStore
 
@@ -11,30 +11,34 @@ using Base64: base64decode
 using CRC32c: crc32c
 using Dates
 
-VERSION >= v"1.11" && eval(Meta.parse("public Description, Error, flat, load, matrix, open"))
+VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, flat, load, matrix, open"))
 
-"Anything that ReshapeStore refuses or cannot do. The message names the file and the cause."
+"The exception that ReshapeStore throws. Its message names the file, if there is one, and the cause."
 struct Error <: Exception
     message::String
 end
 
-# Names come from files, and may hold a terminal's control characters.
+# Escape control characters, because names from files could use them to control the terminal.
 Base.showerror(io::IO, error::Error) =
     print(io, "ReshapeStore: ", replace(error.message, (!isprint) => escape_string ∘ string))
 
-"What a store keeps of a function, a type or a cycle: words, in the field `text`."
+"A description, in the field `text`, of a value that a store cannot hold: a function, a type or a cycle."
 struct Description
     text::String
 end
 
 include("json.jl")
 include("zip.jl")
+include("pages.jl")
 include("store.jl")
 include("shards.jl")
+include("chunks.jl")
 include("arrays.jl")
 include("rows.jl")
 include("dictionaries.jl")
+include("categorical.jl")
 include("scalars.jl")
+include("sparse.jl")
 include("layouts.jl")
 include("lookup.jl")
 include("rebuild.jl")

@@ -1,8 +1,6 @@
-# A stored array as a Julia array: read whole, mapped, or read a page at a time.
+# A stored array as a Julia array: read whole, memory-mapped, or read a page at a time.
 
-const PAGE_BYTES = 1 << 20
-const MOST_PAGES = 256
-const HUGE_PAGE = 2 << 20
+const HUGE_PAGE_BYTES = 2 << 20
 
 # From <sys/mman.h>. Linux and macOS agree on all but the last, which only Linux has.
 const PROT_READ, MAP_SHARED, MAP_FIXED, MADV_HUGEPAGE = Cint(1), Cint(1), Cint(0x10), Cint(14)
@@ -10,20 +8,22 @@ const PROT_READ, MAP_SHARED, MAP_FIXED, MADV_HUGEPAGE = Cint(1), Cint(1), Cint(0
 # statfs's numbers for ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS.
 const LOCAL_FILESYSTEMS = (0xef53, 0x58465342, 0x9123683e, 0x01021994, 0x794c7630, 0x2fc12fc1, 0xf2f52010)
 
-"Whether to map files here. On a network mount a mapping can end the process with no message."
+"Whether `folder` is on a local filesystem. On a network mount, an I/O error in a mapping kills the process."
 function is_mappable(folder::String)
     Sys.islinux() || return Sys.isapple()
     status = zeros(Culong, 32)
     return @ccall(statfs(folder::Cstring, status::Ptr{Culong})::Cint) == 0 && status[1] in LOCAL_FILESYSTEMS
 end
 
+"An array of the store, read in the way that the store's `access` asks for."
 function stored_array(::Type{T}, shards::Shards, dims::Dims) where {T}
     access = shards.node.store.access
-    (access == :read || shards.bytes <= PAGE_BYTES) && return read_array(T, shards, dims, 0)
-    mapped = access == :map ? map_array(T, shards, dims) : nothing
+    (access == :load || shards.bytes <= PAGE_BYTES) && return read_array(T, shards, dims, 0)
+    mapped = access == :open_mapped ? map_array(T, shards, dims) : nothing
     return mapped === nothing ? Paged{T}(shards, dims) : mapped
 end
 
+"Read an `Array` of size `dims`, from byte `start` of the stored array."
 function read_array(::Type{T}, shards::Shards, dims::Dims, start::Int) where {T}
     array = Array{T}(undef, dims)
     GC.@preserve array begin
@@ -34,64 +34,52 @@ function read_array(::Type{T}, shards::Shards, dims::Dims, start::Int) where {T}
     return array
 end
 
-"Faulting in small pages takes longer than copying the data into them."
+"Ask Linux to back `memory` with huge pages. Faulting in small ones takes longer than reading the data."
 function advise_huge_pages(memory::Ptr{UInt8}, bytes::Int)
-    Sys.islinux() && bytes >= 2HUGE_PAGE || return
-    skip = Int(-UInt(memory) % HUGE_PAGE)
+    Sys.islinux() && bytes >= 2HUGE_PAGE_BYTES || return
+    skip = Int(-UInt(memory) % HUGE_PAGE_BYTES)
     @ccall madvise((memory + skip)::Ptr{UInt8}, (bytes - skip)::Csize_t, MADV_HUGEPAGE::Cint)::Cint
     return
 end
 
-"The shards mapped end to end as one read-only `Array`, or `nothing` where that cannot be done."
+"Map the shards side by side as one read-only `Array`. Return `nothing` if they are not aligned or mapping fails."
 function map_array(::Type{T}, shards::Shards, dims::Dims) where {T}
     store, bytes = shards.node.store, shards.bytes
-    pieces = extents(shards, 0, bytes)
-    page = @ccall getpagesize()::Cint
-    all(piece -> piece.offset == 0 && piece.start % page == 0, pieces) || return nothing
-    map_piece(piece, address, count, flags) = with_file(store, piece) do io, start
-        @ccall mmap(address::Ptr{Cvoid}, count::Csize_t, PROT_READ::Cint, flags::Cint, fd(io)::Cint, start::Int64)::Ptr{Cvoid}
+    extents = find_extents(shards, 0, bytes)
+    system_page = @ccall getpagesize()::Cint
+    all(extent -> extent.offset == 0 && extent.start % system_page == 0, extents) || return nothing
+    map_extent(extent, address, count, flags) = with_shard(shards, extent.shard) do io, offset
+        @ccall mmap(address::Ptr{Cvoid}, count::Csize_t, PROT_READ::Cint, flags::Cint, fd(io)::Cint, offset::Int64)::Ptr{Cvoid}
     end
     failed = Ptr{Cvoid}(-1 % UInt)
-    # The first mapping reserves the addresses of all, and the others replace parts of it.
-    base = map_piece(pieces[1], C_NULL, bytes, MAP_SHARED)
+    # The first mapping reserves the whole address range, and the others replace parts of it.
+    base = map_extent(extents[1], C_NULL, bytes, MAP_SHARED)
     base == failed && return nothing
     array = unsafe_wrap(Array, Ptr{T}(base), dims)
-    # Reshaped arrays keep this owner alive.
+    # Unmap when the owner of the memory is collected, because a reshaped array can outlive `array` itself.
     owner = @static VERSION >= v"1.11" ? array.ref.mem : array
     finalizer(_ -> @ccall(munmap(base::Ptr{Cvoid}, bytes::Csize_t)::Cint), owner)
-    GC.@preserve array for piece in pieces[2:end]
-        map_piece(piece, base + piece.start, piece.bytes, MAP_SHARED | MAP_FIXED) == failed && return nothing
+    GC.@preserve array for extent in extents[2:end]
+        map_extent(extent, base + extent.start, extent.bytes, MAP_SHARED | MAP_FIXED) == failed && return nothing
     end
-    check_unchanged(store)
+    check_not_replaced(store)
     return array
 end
 
-mutable struct Page{T}
-    const number::Int
-    const items::Vector{T}
-end
-
-mutable struct Slot{T}
-    @atomic page::Page{T}
-end
-
-"""
-An array that reads pages as they are indexed, and keeps a bounded number of them.
-
-A page is never changed, only replaced, so threads need no lock.
-"""
+"A read-only array that reads its pages when they are indexed, and keeps them in the store's `PageCache`."
 struct Paged{T,N} <: AbstractArray{T,N}
     dims::Dims{N}
-    slots::Vector{Slot{T}}
-    shards::Base.RefValue{Shards}  # Boxed, since every view copies this struct.
+    pages::Vector{Page{T}}
+    shards::Base.RefValue{Shards}  # A reference keeps this struct small, because every view copies it.
 end
 
 function Paged{T}(shards::Shards, dims::Dims{N}) where {T,N}
-    for piece in unique(piece -> piece.name, extents(shards, 0, shards.bytes))
-        with_file(Returns(nothing), shards.node.store, piece)
+    # Report a missing or short file now, and not in the middle of a computation.
+    for shard in unique(extent.shard for extent in find_extents(shards, 0, shards.bytes))
+        with_shard(Returns(nothing), shards, shard)
     end
-    unread = Page(-1, T[])
-    return Paged{T,N}(dims, [Slot(unread) for _ in 1:MOST_PAGES], Ref(shards))
+    reserve_for_array!(shards.node.store.page_cache)
+    return Paged{T,N}(dims, [Page{T}(nothing) for _ in 1:cld(shards.bytes, PAGE_BYTES)], Ref(shards))
 end
 
 Base.size(array::Paged) = array.dims
@@ -100,15 +88,14 @@ Base.IndexStyle(::Type{<:Paged}) = IndexLinear()
 @inline function Base.getindex(array::Paged{T}, i::Int) where {T}
     @boundscheck checkbounds(array, i)
     number, within = divrem((i - 1) % UInt, (PAGE_BYTES ÷ sizeof(T)) % UInt)
-    slot = @inbounds array.slots[number%MOST_PAGES+1]
-    page = @atomic :acquire slot.page
-    page.number == number % Int || (page = read_page!(slot, array.shards[], number % Int))
-    return page.items[within%Int+1]
+    page = array.pages[number%Int+1]
+    items = @atomic :acquire page.items
+    items === nothing && (items = read_page!(page, array.shards[], number % Int))
+    return items[within%Int+1]
 end
 
-@noinline function read_page!(slot::Slot{T}, shards::Shards, number::Int) where {T}
+@noinline function read_page!(page::Page{T}, shards::Shards, number::Int) where {T}
     start = number * PAGE_BYTES
-    page = Page(number, read_array(T, shards, (min(PAGE_BYTES, shards.bytes - start) ÷ sizeof(T),), start))
-    @atomic :release slot.page = page
-    return page
+    items = read_array(T, shards, (min(PAGE_BYTES, shards.bytes - start) ÷ sizeof(T),), start)
+    return cache_page!(shards.node.store.page_cache, page, items)
 end

@@ -2,53 +2,53 @@
 
 const Object = Dict{String,Any}
 
-"What lies under a path of keys. The assertions spare a dynamic dispatch at each step."
-under(@nospecialize(object), key::String) = (object::Object)[key]
-under(@nospecialize(object), key::String, keys::String...) = under(under(object, key), keys...)
+"The value at a path of keys in nested objects. The type assertions avoid a dynamic dispatch at each step."
+get_nested(@nospecialize(object), key::String) = (object::Object)[key]
+get_nested(@nospecialize(object), key::String, keys::String...) = get_nested(get_nested(object, key), keys...)
 
-"A number that is not an `Int`, as it was spelled. The metadata's checksum covers the spelling."
+"A JSON number that is not an `Int`. It is kept as text, because the metadata's checksum covers that text."
 struct Decimal
     text::String
 end
 
 mutable struct Parser
     const text::String
-    at::Int
+    position::Int
 end
 
-const DEEPEST_JSON = 2_000
+const MAX_JSON_DEPTH = 2_000
 const ESCAPES = ('"' => '"', '\\' => '\\', 'b' => '\b', 'f' => '\f', 'n' => '\n', 'r' => '\r', 't' => '\t')
 
 function parse_json(text::String)
     parser = Parser(text, 1)
     value = parse_value(parser, 0)
     skip_space(parser)
-    parser.at > ncodeunits(text) || malformed(parser)
+    parser.position > ncodeunits(text) || throw_malformed(parser)
     return value
 end
 
-@noinline malformed(parser::Parser) = throw(ArgumentError("it is not JSON at byte $(parser.at)"))
+@noinline throw_malformed(parser::Parser) = throw(ArgumentError("it is not JSON at byte $(parser.position)"))
 
 "The next byte as a character, or NUL at the end."
-upcoming(parser::Parser) = parser.at > ncodeunits(parser.text) ? '\0' : Char(codeunit(parser.text, parser.at))
+peek_char(parser::Parser) = parser.position > ncodeunits(parser.text) ? '\0' : Char(codeunit(parser.text, parser.position))
 
 function skip_space(parser::Parser)
-    while upcoming(parser) in (' ', '\n', '\r', '\t')
-        parser.at += 1
+    while peek_char(parser) in (' ', '\n', '\r', '\t')
+        parser.position += 1
     end
 end
 
-function accept(parser::Parser, mark::Char)
+function accept(parser::Parser, token::Char)
     skip_space(parser)
-    found = upcoming(parser) == mark
-    parser.at += found
+    found = peek_char(parser) == token
+    parser.position += found
     return found
 end
 
-expect(parser::Parser, mark::Char) = accept(parser, mark) || malformed(parser)
+expect(parser::Parser, token::Char) = accept(parser, token) || throw_malformed(parser)
 
 function parse_value(parser::Parser, depth::Int)
-    depth > DEEPEST_JSON && throw(ArgumentError("it is nested more than $DEEPEST_JSON deep"))
+    depth > MAX_JSON_DEPTH && throw(ArgumentError("it is nested more than $MAX_JSON_DEPTH deep"))
     if accept(parser, '"')
         return parse_string(parser)
     elseif accept(parser, '{')
@@ -69,26 +69,26 @@ function parse_value(parser::Parser, depth::Int)
         end
         return items
     end
-    return parse_word(parser)
+    return parse_literal(parser)
 end
 
-"The text from byte `start` to where the parser is."
-since(parser::Parser, start::Int) =
-    GC.@preserve parser unsafe_string(pointer(parser.text, start), parser.at - start)
+"The text from byte `start` up to the parser's position."
+text_since(parser::Parser, start::Int) =
+    GC.@preserve parser unsafe_string(pointer(parser.text, start), parser.position - start)
 
-function parse_word(parser::Parser)
-    start = parser.at
-    while !(upcoming(parser) in (',', ']', '}', ' ', '\n', '\r', '\t', '\0'))
-        parser.at += 1
+function parse_literal(parser::Parser)
+    start = parser.position
+    while !(peek_char(parser) in (',', ']', '}', ' ', '\n', '\r', '\t', '\0'))
+        parser.position += 1
     end
-    word = since(parser, start)
-    word == "null" && return nothing
-    word == "true" && return true
-    word == "false" && return false
-    integer = tryparse(Int, word)
+    literal = text_since(parser, start)
+    literal == "null" && return nothing
+    literal == "true" && return true
+    literal == "false" && return false
+    integer = tryparse(Int, literal)
     integer === nothing || return integer
-    tryparse(Float64, word) === nothing && malformed(parser)
-    return Decimal(word)
+    tryparse(Float64, literal) === nothing && throw_malformed(parser)
+    return Decimal(literal)
 end
 
 function parse_string(parser::Parser)
@@ -103,26 +103,26 @@ function parse_string(parser::Parser)
 end
 
 function parse_unescaped(parser::Parser)
-    start = parser.at
-    while !(upcoming(parser) in ('"', '\\'))
-        upcoming(parser) == '\0' && malformed(parser)
-        parser.at += 1
+    start = parser.position
+    while !(peek_char(parser) in ('"', '\\'))
+        peek_char(parser) == '\0' && throw_malformed(parser)
+        parser.position += 1
     end
-    return since(parser, start)
+    return text_since(parser, start)
 end
 
 function parse_escape(parser::Parser)::Char
     expect(parser, '\\')
-    letter = upcoming(parser)
-    parser.at += 1
+    letter = peek_char(parser)
+    parser.position += 1
     letter == '/' && return letter
     for (escape, char) in ESCAPES
         letter == escape && return char
     end
-    letter == 'u' && parser.at + 3 <= ncodeunits(parser.text) || malformed(parser)
-    parser.at += 4
-    unit = parse(UInt32, since(parser, parser.at - 4); base=16)
-    is_pair = 0xd800 <= unit < 0xdc00 && startswith(SubString(parser.text, parser.at), r"\\ud[c-f]"i)
+    letter == 'u' && parser.position + 3 <= ncodeunits(parser.text) || throw_malformed(parser)
+    parser.position += 4
+    unit = parse(UInt32, text_since(parser, parser.position - 4); base=16)
+    is_pair = 0xd800 <= unit < 0xdc00 && startswith(SubString(parser.text, parser.position), r"\\ud[c-f]"i)
     is_pair || return Char(unit)
     return Char(0x10000 + (unit - 0xd800) << 10 + (UInt32(parse_escape(parser)) - 0xdc00))
 end
@@ -133,8 +133,8 @@ function write_json(io::IOBuffer, @nospecialize(value))
         write_json_string(io, value)
     elseif value isa Object
         write(io, '{')
-        for (place, key) in enumerate(sort!(collect(keys(value))))
-            place > 1 && write(io, ',')
+        for (i, key) in enumerate(sort!(collect(keys(value))))
+            i > 1 && write(io, ',')
             write_json_string(io, key)
             write(io, ':')
             write_json(io, value[key])
@@ -142,8 +142,8 @@ function write_json(io::IOBuffer, @nospecialize(value))
         write(io, '}')
     elseif value isa Vector{Any}
         write(io, '[')
-        for (place, item) in enumerate(value)
-            place > 1 && write(io, ',')
+        for (i, item) in enumerate(value)
+            i > 1 && write(io, ',')
             write_json(io, item)
         end
         write(io, ']')
@@ -156,14 +156,14 @@ function write_json(io::IOBuffer, @nospecialize(value))
 end
 
 function write_json_string(io::IOBuffer, text::String)
-    is_plain(char) = ' ' <= char <= '~' && char != '"' && char != '\\'
+    is_unescaped(char) = ' ' <= char <= '~' && char != '"' && char != '\\'
     write(io, '"')
-    if all(is_plain ∘ Char, codeunits(text))
+    if all(is_unescaped ∘ Char, codeunits(text))
         write(io, text)
     else
         for char in text
             escape = findfirst(pair -> pair.second == char, ESCAPES)
-            if is_plain(char)
+            if is_unescaped(char)
                 write(io, char)
             elseif escape !== nothing
                 write(io, '\\', ESCAPES[escape].first)

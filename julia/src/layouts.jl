@@ -1,233 +1,252 @@
-# Each layout of the format as a Julia value.
+# Reading each layout of the store format as a Julia value.
 
-const SPARSE_ARRAYS = Base.PkgId(Base.UUID("2f01184e-e22b-5df5-ae63-d93ebab69eaf"), "SparseArrays")
-
-# Base's own structs that a store holds as records, by their names and fields.
-const WELL_KNOWN = Dict{Tuple{String,Vector{String}},Any}(
+# Constructors of the structs in Base that a store holds as records, by type name and field names.
+const BASE_STRUCTS = Dict{Tuple{String,Vector{String}},Any}(
     ("Rational", ["num", "den"]) => (//), ("Complex", ["re", "im"]) => Complex, ("Pair", ["first", "second"]) => Pair,
 )
 
-"The name of a node's source type, or of its elements' type if that is an array or may be absent."
+"The name of a node's type in the source, without any array or `Union` with `Missing` or `Nothing` around it."
 function type_name(node::Node)
     wrappers = r"^(?:(?:Vector|Matrix|Array|Union|InlineUnionEl)\{(?:Missing, |Nothing, )*)*(\w*)"
     return String(match(wrappers, get(node.ours, "type", "")::String)[1])
 end
 
-is_ordered(node::Node) = startswith(type_name(node), "Ordered")
+"Whether a node is a group, or a dictionary or set that was ordered in the source."
+keeps_order(node::Node) = role(node) == "group" || startswith(type_name(node), "Ordered")
 
-"A node as the value that it was in the source."
-function value(node::Node)
+"Read a node as the value that it was in the source."
+function read_value(node::Node)
     kind = layout(node)
-    kind == "scalar" && return inline_scalar(node)
+    kind == "scalar" && return read_scalar(node)
     kind == "opaque" && return Description(decode_text(node.ours["description"]::String))
-    kind == "keyed" && return keyed(node)
-    kind == "sparse" && return sparse_array(node)
-    kind == "record" && (!haskey(node.ours, "rows") || role(node) == "frame") && return record(node)
-    haskey(node.ours, "shape") || return elements(node)
+    kind == "keyed" && return read_keyed(node)
+    kind == "sparse" && return read_sparse(node)
+    kind == "record" && (!haskey(node.ours, "rows") || role(node) == "frame") && return read_record(node)
+    haskey(node.ours, "shape") || return restore_unassigned(node, read_elements(node))
     shape = integers(node.ours["shape"])
-    isempty(shape) && return column(node)[1]
+    isempty(shape) && return read_column(node)[1]
     dims = (reverse(shape)...,)
-    return kind == "dense" ? dense(node, dims) : reshape(column(node), dims)
+    return kind == "dense" ? read_dense(node, dims) : reshape(restore_unassigned(node, read_column(node)), dims)
 end
 
-"A node that has rows, as an array. That of a dense node has the dimensions of its own."
-function elements(node::Node)
+"Read a node that has rows as an array. A dense node keeps all its dimensions, and any other gives a vector."
+function read_elements(node::Node)
     kind = layout(node)
-    kind == "dense" && return dense(node, nothing)
-    kind == "csr" && return csr(node)
-    kind == "padded" && return padded(node)
-    kind == "text" && return held(node, texts(TEXTS[node.ours["kind"]], ragged(node, part(node, "values"))))
-    kind == "record" && return table(node)
-    kind == "nullable" && return held(node, nullable(node))
-    kind == "union" && return held(node, mixed(node))
-    kind == "categorical" &&
-        return held(node, categorical(part(node, "codes"), column(child(node, "categories"; has_blanks=false))))
-    throw(Error("$(place(node)): it has the layout $(repr(kind)), which this release does not know; upgrade it"))
+    kind == "dense" && return read_dense(node, nothing)
+    kind == "csr" && return read_csr(node)
+    kind == "padded" && return read_padded(node)
+    kind == "record" && return read_table(node)
+    kind == "text" && return collect_if_loading(node, read_text(node))
+    kind == "nullable" && return collect_if_loading(node, read_nullable(node))
+    kind == "union" && return collect_if_loading(node, read_union(node))
+    kind == "categorical" && return collect_if_loading(node, read_categorical(node))
+    throw(Error("$(location(node)): this release of ReshapeStore cannot read the layout $(repr(kind)); upgrade it"))
 end
 
-"A node that has rows, as a vector of them."
-function column(node::Node)
-    array = elements(node)
-    return ndims(array) == 1 ? array : stacked(array, Val(ndims(array) - 1))
+"Read a node that has rows as a vector with one element for each row."
+function read_column(node::Node)
+    array = read_elements(node)
+    return ndims(array) == 1 ? array : Stacked(array, Val(ndims(array) - 1))
 end
 
-part(node::Node, key::String) = dense(child(node, key), nothing)
+"Read a child that is a plain array, such as `offsets`."
+child_array(node::Node, key::String) = read_dense(child(node, key), nothing)
 
-"What is loaded becomes an ordinary array, so that its elements are made once. A blank must not be made at all."
-held(node::Node, @nospecialize(array::AbstractArray)) =
-    node.store.access == :read && !node.has_blanks ? collect(array) : array
+"""
+Turn a lazy array into an `Array` for `load`, so that each element is computed once.
 
-"`outer` is the size of the source's array, where the first stored axis is its flat form."
-function dense(node::Node, outer::Union{Nothing,Dims})
+An array with placeholders stays lazy, because computing one may throw. Its nullable parent is collected instead.
+"""
+collect_if_loading(node::Node, @nospecialize(array::AbstractArray)) =
+    node.store.access == :load && !node.has_placeholders ? collect(array) : array
+
+"Read a dense node. If its first stored axis is a flattened array, `outer_dims` is the size of that array."
+function read_dense(node::Node, outer_dims::Union{Nothing,Dims})
     data_type = node.store.nodes[node.path]["data_type"]::String
     T = number_type(node, data_type)
-    shards = Shards(node, sizeof(NUMBERS[data_type]))
+    shards = Shards(node, sizeof(NUMBER_TYPES[data_type]))
     dims = reverse(shards.shape)
-    T === NUMBERS[data_type] || popfirst!(dims)
-    outer === nothing || splice!(dims, length(dims), outer)
+    # A 128-bit integer is stored as two halves on an extra axis.
+    T === NUMBER_TYPES[data_type] || popfirst!(dims)
+    outer_dims === nothing || splice!(dims, length(dims), outer_dims)
     array = stored_array(T, shards, (dims...,))
-    haskey(node.ours, "unit") && (array = held(node, moments(node, array, clock(node)...)))
+    haskey(node.ours, "unit") && (array = collect_if_loading(node, decode_times(node, array, time_decoder(node)...)))
     for rank in reverse!(integers(get(node.ours, "stacked", Any[])))
-        array = stacked(array, Val(rank))
+        array = Stacked(array, Val(rank))
     end
     return array
 end
 
-function moments(node::Node, counts::AbstractArray{Int64}, ::Type{T}, moment) where {T}
+"Counts of a time unit as values of type `T`. NumPy's NaT, which a JLD2 file cannot hold, becomes `missing`."
+function decode_times(node::Node, counts::AbstractArray{Int64}, ::Type{T}, decode) where {T}
     source = node.store.root["source"]
-    is_julia = source !== nothing && source["format"] == "jld2"
-    (is_julia || (node.store.access == :read && !(NOT_A_TIME in counts))) && return mapped(moment, T, counts)
-    return mapped(count -> count == NOT_A_TIME ? missing : moment(count), Union{Missing,T}, counts)
+    is_from_julia = source !== nothing && source["format"] == "jld2"
+    (is_from_julia || (node.store.access == :load && !(NOT_A_TIME in counts))) && return lazy_map(decode, T, counts)
+    return lazy_map(count -> count == NOT_A_TIME ? missing : decode(count), Union{Missing,T}, counts)
 end
 
-ragged(node::Node, @nospecialize(values::AbstractArray)) = ragged(node, values, part(node, "offsets"))
-
-function ragged(node::Node, values::AbstractArray, offsets::AbstractVector)
-    first(offsets) == 0 && last(offsets) == size(values)[end] || damaged(node, "its offsets do not fit its values")
+function checked_ragged(node::Node, values::AbstractArray, offsets::AbstractVector)
+    first(offsets) == 0 && last(offsets) == size(values)[end] ||
+        throw_damaged(node, "its offsets do not fit its values")
     return Ragged(values, offsets)
 end
 
-function csr(node::Node)
-    items = child(node, "values"; has_blanks=false)
-    # Allocated after the values, the offsets would set off a collection of garbage.
-    offsets = part(node, "offsets")
-    rows = ragged(node, elements(items), offsets)
-    role(node) == "dict" && return held(node, dictionary_rows(rows, is_ordered(node)))
-    role(node) == "set" && return held(node, set_rows(rows, is_ordered(node)))
-    role(items) == "frame" && return mapped(columns, typeof(column_views(rows.values, 1:0)), rows)
+function read_csr(node::Node)
+    items = child(node, "values"; has_placeholders=false)
+    # Read the offsets first: allocating them after the large values would trigger a garbage collection.
+    offsets = child_array(node, "offsets")
+    rows = checked_ragged(node, restore_unassigned(items, read_elements(items)), offsets)
+    ordered, read_only = keeps_order(node), is_opened(node.store)
+    role(node) == "dict" && return collect_if_loading(node, dict_rows(rows; ordered, read_only))
+    role(node) == "set" && return collect_if_loading(node, set_rows(rows; ordered, read_only))
+    role(items) == "frame" && return lazy_map(columns, typeof(column_views(rows.values, 1:0)), rows)
     has_child(node, "shapes") || return rows
-    shapes = part(node, "shapes")
-    return shaped(rows, shapes, Val(size(shapes, 1)))
+    shapes = child_array(node, "shapes")
+    return reshape_rows(rows, shapes, Val(size(shapes, 1)))
 end
 
-function padded(node::Node)
-    shapes = has_child(node, "shapes") ? part(node, "shapes") : reshape(part(node, "lengths"), 1, :)
-    return Padded(part(node, "values"), shapes)
+function read_padded(node::Node)
+    shapes = has_child(node, "shapes") ? child_array(node, "shapes") : reshape(child_array(node, "lengths"), 1, :)
+    return Padded(child_array(node, "values"), shapes)
 end
 
-texts(::Type{T}, rows::Ragged) where {T} = mapped(bytes -> from_text(T, String(bytes)), T, rows)
-
-categorical(codes::AbstractVector, categories::AbstractVector) =
-    mapped(code -> categories[Int(code)+1], eltype(categories), codes)
-
-function nullable(node::Node)
-    mask = part(node, "mask")
-    found = Set{UInt8}(mask)
-    found ⊆ 0:3 || damaged(node, "its mask has an unknown number")
-    absent = Union{(typeof(ABSENCES[code]) for code in found if code != 0)...}
-    values = column(child(node, "values"; has_blanks=true))
-    is_blank = !(0 in found) && eltype(values) === typeof((;))
-    return nullable(is_blank ? absent : Union{absent,eltype(values)}, mask, values)
+function read_text(node::Node)
+    T = TEXT_TYPES[node.ours["kind"]]
+    rows = checked_ragged(node, child_array(node, "values"), child_array(node, "offsets"))
+    return text_rows(T === Vector{UInt8} && is_opened(node.store) ? Base.CodeUnits{UInt8,String} : T, rows)
 end
 
-nullable(::Type{T}, mask::AbstractVector{UInt8}, values::AbstractVector) where {T} =
+text_rows(::Type{T}, rows::Ragged) where {T} = lazy_map(bytes -> from_text(T, String(bytes)), T, rows)
+
+function read_categorical(node::Node)
+    levels = read_column(child(node, "categories"; has_placeholders=false))
+    if get(node.ours, "ordered", false)::Bool
+        labels = collect(levels)
+        levels = [CategoricalValue(labels, code) for code in eachindex(labels)]
+    end
+    return categorical_rows(child_array(node, "codes"), levels)
+end
+
+categorical_rows(codes::AbstractVector, levels::AbstractVector) =
+    lazy_map(code -> levels[Int(code)+1], eltype(levels), codes)
+
+"Read a nullable node. An unassigned row is the value `undef`; see `restore_unassigned`."
+function read_nullable(node::Node)
+    mask = child_array(node, "mask")
+    codes = Set{UInt8}(mask)
+    codes ⊆ 0:3 || throw_damaged(node, "its mask has a code other than 0 to 3")
+    Absent = Union{(typeof(ABSENT_VALUES[code]) for code in codes if code != 0)...}
+    values = read_column(child(node, "values"; has_placeholders=true))
+    # If no row is present, the values may be a table with no fields, which says nothing of their type.
+    is_untyped = !(0 in codes) && eltype(values) === typeof((;))
+    return nullable_rows(is_untyped ? Absent : Union{Absent,eltype(values)}, mask, values)
+end
+
+nullable_rows(::Type{T}, mask::AbstractVector{UInt8}, values::AbstractVector) where {T} =
     Computed{T}(size(mask)) do i
         code = mask[i]
         code == 0 ? values[i] : code == 1 ? missing : code == 2 ? nothing : undef
     end
 
-function mixed(node::Node)
-    variants = AbstractVector[column(child(node, string(tag))) for tag in 0:node.ours["variants"]::Int-1]
-    # A Union of many types costs far more to compile than it saves.
-    T = length(variants) <= 4 ? Union{map(eltype, variants)...} : Any
-    return mixed(T, part(node, "tags"), part(node, "index"), variants)
+"""
+Replace each `undef` in a nullable node's array by an unassigned element, as the source's array had.
+
+This is for arrays only. The field of a struct stays `undef`, because a NamedTuple cannot have an unassigned one.
+"""
+function restore_unassigned(node::Node, @nospecialize(array::AbstractArray))
+    layout(node) == "nullable" && UndefInitializer <: eltype(array) || return array
+    T = Base.typesplit(eltype(array), UndefInitializer)
+    can_be_unassigned(T) || (T = Any)
+    array isa Array || return lazy_map(item -> item === undef ? throw(UndefRefError()) : item, T, array)
+    return copy_assigned!(similar(array, T), array)
 end
 
-mixed(::Type{T}, tags::AbstractVector, index::AbstractVector, variants::Vector{AbstractVector}) where {T} =
+"Whether an `Array{T}` can have unassigned elements. One of plain bits cannot."
+can_be_unassigned(T::Type) = !(T === Union{} || isbitstype(T) || Base.isbitsunion(T))
+
+function copy_assigned!(target::Array, source::Array)
+    for (i, item) in enumerate(source)
+        item === undef || (target[i] = item)
+    end
+    return target
+end
+
+function read_union(node::Node)
+    variants = AbstractVector[read_column(child(node, string(tag))) for tag in 0:node.ours["variants"]::Int-1]
+    # A Union of many types takes far longer to compile than it saves.
+    T = length(variants) <= 4 ? Union{map(eltype, variants)...} : Any
+    return union_rows(T, child_array(node, "tags"), child_array(node, "index"), variants)
+end
+
+union_rows(::Type{T}, tags::AbstractVector, index::AbstractVector, variants::Vector{AbstractVector}) where {T} =
     Computed{T}(i -> variants[Int(tags[i])+1][index[i]+1], size(tags))
 
-"The fields' names as a struct has them, or as `node` says that a dictionary has them."
+"Field names as keys: strings for a group or a dictionary with string keys, and otherwise symbols."
 function field_keys(node::Node, names::Vector{String})
     role(node) in ("group", "dict") && return names
-    any(contains('\0'), names) && throw(Error("$(place(node)): a field's name holds a NUL, which a Symbol cannot"))
+    any(contains('\0'), names) &&
+        throw(Error("$(location(node)): a field's name contains a NUL character, so it cannot be a Symbol"))
     return Symbol[Symbol(name) for name in names]
 end
 
 is_dictionary(node::Node) = role(node) in ("group", "dict", "symbol_dict")
-well_known(node::Node, names::Vector{String}) = get(WELL_KNOWN, (type_name(node), names), nothing)
 
-"The values in a vector of their own type, if they have only one."
-narrowed(values::Vector{Any}) =
+"The constructor of the struct in Base that a record stands for, or `nothing`."
+base_constructor(node::Node, names::Vector{String}) = get(BASE_STRUCTS, (type_name(node), names), nothing)
+
+"`values` with a concrete element type, if they all have the same type."
+narrow_eltype(values::Vector{Any}) =
     !isempty(values) && allequal(typeof(each) for each in values) ? Vector{typeof(values[1])}(values) : values
 
-function record(node::Node)
+"Read a record as one value: a tuple, a dictionary or a NamedTuple."
+function read_record(node::Node)
     members = fields(node)
-    names, values = String[name for (name, _) in members], Any[value(member) for (_, member) in members]
+    names, values = String[name for (name, _) in members], Any[read_value(member) for (_, member) in members]
     role(node) == "tuple" && return Tuple(values)
-    role(node) == "group" && return as_dict(names, values)
-    is_dictionary(node) && return dictionary(field_keys(node, names), narrowed(values), is_ordered(node))
-    make = well_known(node, names)
-    return make === nothing ? NamedTuple{Tuple(field_keys(node, names))}(Tuple(values)) : make(values...)
+    role(node) == "group" && return OrderedDict(names, values)
+    is_dictionary(node) && return make_dict(field_keys(node, names), narrow_eltype(values), keeps_order(node))
+    construct = base_constructor(node, names)
+    return construct === nothing ? NamedTuple{Tuple(field_keys(node, names))}(Tuple(values)) : construct(values...)
 end
 
-function table(node::Node)
+"Read a record that has rows as a vector of them."
+function read_table(node::Node)
     members, count = fields(node), node.ours["rows"]::Int
-    names, parts = String[name for (name, _) in members], Any[column(member) for (_, member) in members]
-    all(each -> length(each) == count, parts) || damaged(node, "its columns differ in length")
-    role(node) == "tuple" && return Table(Tuple(parts), count)
+    names, vectors = String[name for (name, _) in members], Any[read_column(member) for (_, member) in members]
+    all(each -> length(each) == count, vectors) || throw_damaged(node, "its columns differ in length")
+    role(node) == "tuple" && return Table(Tuple(vectors), count)
     keys = field_keys(node, names)
-    is_dictionary(node) &&
-        return Computed{Dict{eltype(keys),Any}}(i -> as_dict(keys, Any[each[i] for each in parts]), (count,))
-    rows = Table(NamedTuple{Tuple(keys)}(Tuple(parts)), count)
-    role(node) == "sparse" && return held(node, sparse_rows(rows))
-    make = well_known(node, names)
-    return make === nothing ? rows : held(node, combined(make, parts...))
+    is_dictionary(node) && return collect_if_loading(node, table_dict_rows(node, keys, vectors, count))
+    rows = Table(NamedTuple{Tuple(keys)}(Tuple(vectors)), count)
+    role(node) == "sparse" && return collect_if_loading(node, sparse_rows(rows))
+    construct = base_constructor(node, names)
+    return construct === nothing ? rows : collect_if_loading(node, base_struct_rows(construct, vectors...))
 end
 
-function combined(make::F, firsts::AbstractVector{A}, seconds::AbstractVector{B}) where {F,A,B}
-    make === Pair && return Computed{Pair{A,B}}(i -> Pair{A,B}(firsts[i], seconds[i]), size(firsts))
-    return Computed{Base.promote_op(make, A, B)}(i -> make(firsts[i], seconds[i]), size(firsts))
+"Each row of a table as a dictionary from `keys` to its elements of `vectors`."
+function table_dict_rows(node::Node, keys::Vector{K}, vectors::Vector{Any}, count::Int) where {K}
+    row(i) = Any[each[i] for each in vectors]
+    read_only = is_opened(node.store)
+    (read_only || keeps_order(node)) &&
+        return Computed{OrderedDict{K,Any}}(i -> OrderedDict(keys, row(i), read_only), (count,))
+    return Computed{Dict{K,Any}}(i -> to_dict(keys, row(i)), (count,))
 end
 
-function keyed(node::Node)
-    keys = column(child(node, "keys"))
-    role(node) == "set" && return set_of(keys, is_ordered(node))
-    values = column(child(node, "values"))
+"A vector of one of the `BASE_STRUCTS`, from the columns of its two fields."
+function base_struct_rows(construct::F, firsts::AbstractVector{A}, seconds::AbstractVector{B}) where {F,A,B}
+    construct === Pair && return Computed{Pair{A,B}}(i -> Pair{A,B}(firsts[i], seconds[i]), size(firsts))
+    return Computed{Base.promote_op(construct, A, B)}(i -> construct(firsts[i], seconds[i]), size(firsts))
+end
+
+function read_keyed(node::Node)
+    keys = read_column(child(node, "keys"))
+    role(node) == "set" && return make_set(keys, keeps_order(node))
+    values = read_column(child(node, "values"))
     if has_child(node, "rest")
         rest = child(node, "rest")
         members = fields(rest)
         keys = vcat(keys, field_keys(rest, String[name for (name, _) in members]))
-        values = append!(Vector{Any}(values), Any[value(member) for (_, member) in members])
+        values = append!(Vector{Any}(values), Any[read_value(member) for (_, member) in members])
     end
-    return dictionary(keys, values, is_ordered(node))
-end
-
-"SparseArrays takes longer to load than Julia to start, so only sparse data loads it."
-from_sparse_arrays(name::Symbol) = invokelatest(getglobal, Base.require(SPARSE_ARRAYS), name)
-
-"A function that makes a sparse array of rank `rank` from stored parts, and the type that it gives."
-function sparse_maker(rank::Int, ::Type{V}, ::Type{I}) where {V,I}
-    T = from_sparse_arrays(rank == 1 ? :SparseVector : :SparseMatrixCSC){V,I}
-    return sparse_maker(T, I), T
-end
-
-sparse_maker(::Type{T}, ::Type{I}) where {T,I} = function (dims, data, indices, pointers)
-    # SparseArrays trusts these, and would read outside its arrays.
-    all(index -> 0 <= index < dims[end], indices) && issorted(pointers) && first(pointers) == 0 &&
-        last(pointers) == length(data) == length(indices) ||
-        throw(Error("the store is damaged: a sparse array's parts do not fit together"))
-    from_one(numbers) = I[Int(number) + 1 for number in numbers]
-    spans = (pointers[k]+1:pointers[k+1] for k in 1:length(pointers)-1)
-    if all(span -> issorted(view(indices, span); lt=<=), spans)
-        starts = T <: AbstractVector ? () : (from_one(pointers),)
-        return invokelatest(T, reverse(dims)..., starts..., from_one(indices), Vector(data))::T
-    end
-    # SciPy allows indices in any order, and adds up repeated ones. Julia's types would miss some entries.
-    owners = T <: AbstractVector ? () : (I[k for (k, span) in enumerate(spans) for _ in span],)
-    assemble = from_sparse_arrays(T <: AbstractVector ? :sparsevec : :sparse)
-    return invokelatest(assemble, from_one(indices), owners..., Vector(data), reverse(dims)...)::T
-end
-
-function sparse_array(node::Node)
-    dims, data, indices = integers(node.ours["dims"]), part(node, "data"), part(node, "indices")
-    # Julia counts the entries in the type of the indices, and a store need not.
-    I = length(data) < typemax(eltype(indices)) && maximum(dims) <= typemax(eltype(indices)) ? eltype(indices) : Int64
-    make, _ = sparse_maker(length(dims), eltype(data), I)
-    return make(dims, data, indices, part(node, "indptr"))
-end
-
-function sparse_rows(rows::Table)
-    isempty(rows) && return Any[]
-    make, T = sparse_maker(maximum(length, rows.dims), eltype(eltype(rows.data)), eltype(eltype(rows.indices)))
-    return mapped(row -> make(row.dims, row.data, row.indices, row.indptr), T, rows)
+    return make_dict(keys, values, keeps_order(node))
 end

@@ -1,20 +1,20 @@
-# A job's first load should not wait for the compiler, so a small store is read while precompiling.
+# Read a small store during precompilation, so that a job's first `load` does not wait for the compiler.
 
-"Write a store that has the common layouts, with only what this package reads of one."
+"Write a minimal store that has the common layouts, and return the names of its variables."
 function write_example(folder::String)
     nodes, files = Dict{String,Object}(), Object()
-    node(path, ours...) = nodes[path] = Object("attributes" => Object(OURS => Object(ours...)))
-    function array(path, numbers::Array, ours...)
+    node(path, entries...) = nodes[path] = Object("attributes" => Object(ATTRIBUTE => Object(entries...)))
+    function array(path, numbers::Array, entries...)
         shape, name = Any[reverse(size(numbers))...], string(path, "/c", "/0"^ndims(numbers))
-        merge!(node(path, "layout" => "dense", ours...), Object(
-            "shape" => shape, "data_type" => findfirst(==(eltype(numbers)), NUMBERS),
+        merge!(node(path, "layout" => "dense", entries...), Object(
+            "shape" => shape, "data_type" => findfirst(==(eltype(numbers)), NUMBER_TYPES),
             "chunk_grid" => Object("configuration" => Object("chunk_shape" => shape)),
             "codecs" => Any[Object("name" => "bytes")]))
         mkpath(dirname(joinpath(folder, name)))
-        files[name] = Any[write(joinpath(folder, name), numbers), 0]
+        files[name] = Any[write(joinpath(folder, name), numbers), Int(crc32c(read(joinpath(folder, name))))]
     end
-    function rows(path, values, ours...)
-        node(path, ours...)
+    function rows(path, values, entries...)
+        node(path, entries...)
         array("$path/values", values)
         array("$path/offsets", [0, 2])
     end
@@ -31,7 +31,7 @@ function write_example(folder::String)
     rows("table/text", UInt8[97, 98], "layout" => "text", "kind" => "string")
     root = node("", "layout" => "record", "role" => "group", "fields" => listed(names), "version" => FORMAT_VERSION,
                 "files" => files, "options" => Object("compress" => "none"), "source" => nothing)
-    ours_of(root)["checksum"] = structure_checksum(nodes)
+    attribute_of(root)["checksum"] = structure_checksum(nodes)
     root["consolidated_metadata"] = Object("metadata" => delete!(Object(nodes), ""))
     write(joinpath(folder, METADATA), take!(write_json(IOBuffer(), root)))
     return names

@@ -1,51 +1,61 @@
-# From what a store gives to the caller's own types.
+# Converting a loaded value to the type that the caller asks for.
 
-"A value that does not fit the type asked for. `path` is filled in on the way out."
-struct Misfit <: Exception
+"A value does not fit the requested type. Each enclosing container adds its index or field to `path`."
+struct TypeMismatchError <: Exception
     cause::String
     path::Vector{String}
 end
 
-kind_of(@nospecialize(x)) =
+describe(@nospecialize(x)) =
     x isa NamedTuple ? "a struct with the fields $(keys(x))" :
     x isa AbstractArray ? "an array of size $(size(x))" :
     x isa AbstractDict ? "a dictionary" : x === undef ? "an unassigned value" : first(repr(x), 60)
 
-@noinline misfit(@nospecialize(T), @nospecialize(x), why::String="") =
-    throw(Misfit("cannot make a $T of $(kind_of(x))$why", String[]))
+@noinline throw_mismatch(@nospecialize(T), @nospecialize(x), hint::String="") =
+    throw(TypeMismatchError("cannot make a $T of $(describe(x))$hint", String[]))
 
-"Rebuild a part of a value. `step` is its index or field, for the message."
+"Rebuild one element or field. `step` is its index or name, for the error message."
 @inline function rebuild_at(::Type{T}, x, step) where {T}
     try
         return rebuild(T, x)
     catch error
-        error isa Misfit && pushfirst!(error.path, step isa Symbol ? ".$step" : "[$(repr(step))]")
+        error isa TypeMismatchError && pushfirst!(error.path, step isa Symbol ? ".$step" : "[$(repr(step))]")
         rethrow()
     end
 end
 
-const Stored = Union{Array,SubArray,Base.ReshapedArray,Slices,Paged,Ragged,Padded,Computed,Table}
+const StoredArray = Union{Array,SubArray,Base.ReshapedArray,ReadOnlyArray}
 
-"The same value in Base's own containers, with no views."
-plain(x) = x
-plain(x::Union{Tuple,NamedTuple}) = map(plain, x)
-plain(x::Pair) = plain(x.first) => plain(x.second)
-plain(x::Stored) = isbitstype(eltype(x)) || eltype(x) <: Union{String,Symbol} ? convert(Array, x) : map(plain, x)
-plain(x::AbstractDict) = dictionary(plain(collect(keys(x))), plain(collect(values(x))), x isa Entries)
-plain(x::AbstractSet) = set_of(plain(collect(x)), !(x isa Set))
+"`x` with every view and lazy array in it replaced by an `Array`."
+materialize(x) = x
+materialize(x::Union{Tuple,NamedTuple}) = map(materialize, x)
+materialize(x::Pair) = materialize(x.first) => materialize(x.second)
+materialize(x::AbstractDict) = make_dict(materialize(collect(keys(x))), materialize(collect(values(x))), x isa OrderedDict)
+materialize(x::AbstractSet) = make_set(materialize(collect(x)), !(x isa Set))
 
-"`x` as a `T`, exactly, or a `Misfit`."
-function rebuild(::Type{T}, x) where {T}
-    # A container of the right type may still hold views, where its elements are of any type.
-    isconcretetype(T) && return x isa T && !(T <: Union{Array,Dict,Set,Tuple,NamedTuple,Pair}) ? x : build(T, x)::T
-    simple = plain(x)
-    simple isa T && return simple
-    T isa Union && return one_of(T, x)
-    T <: Tuple && T isa DataType && return build(T, x)
-    return converted(T, x, "; name a concrete type, with all its parameters")
+function materialize(x::StoredArray)
+    isbitstype(eltype(x)) && return convert(Array, x)
+    all(i -> isassigned(x, i), 1:length(x)) && return map(materialize, x)
+    assigned = filter(i -> isassigned(x, i), 1:length(x))
+    items = map(i -> materialize(x[i]), assigned)
+    array = Array{can_be_unassigned(eltype(items)) ? eltype(items) : Any}(undef, size(x))
+    array[assigned] = items
+    return array
 end
 
-function one_of(::Type{T}, x) where {T}
+"Convert `x` to a `T` without changing its value, or throw a `TypeMismatchError`."
+function rebuild(::Type{T}, x) where {T}
+    # Rebuild a container even if it has the right type, because elements of type `Any` may still be views.
+    isconcretetype(T) && return x isa T && !(T <: Union{Array,Dict,Set,Tuple,NamedTuple,Pair}) ? x : build(T, x)::T
+    materialized = materialize(x)
+    materialized isa T && return materialized
+    T isa Union && return rebuild_union(T, x)
+    T <: Tuple && T isa DataType && return build(T, x)
+    return rebuild_by_convert(T, x, "; name a concrete type, with all its parameters")
+end
+
+"Rebuild `x` as the one member of the union `T` that it fits."
+function rebuild_union(::Type{T}, x) where {T}
     choices = Base.uniontypes(Base.nonnothingtype(nonmissingtype(T)))
     length(choices) == 1 && return rebuild(choices[1], x)
     fitting = Any[]
@@ -53,47 +63,52 @@ function one_of(::Type{T}, x) where {T}
         try
             push!(fitting, rebuild(choice, x))
         catch error
-            error isa Misfit || rethrow()
+            error isa TypeMismatchError || rethrow()
         end
     end
-    return length(fitting) == 1 ? fitting[1] : misfit(T, x, isempty(fitting) ? "" : ": it fits more than one type")
+    return length(fitting) == 1 ? fitting[1] : throw_mismatch(T, x, isempty(fitting) ? "" : ": it fits more than one type")
 end
 
-"`convert` is how a caller teaches us a type that is stored as something else."
-function converted(::Type{T}, x, why::String="") where {T}
-    x isa Union{Missing,Nothing,UndefInitializer} && misfit(T, x)
-    simple = plain(x)
-    return attempt(() -> convert(T, simple), T, x, why)
+"Rebuild `x` with `convert`, which callers extend for a type that is stored as another."
+function rebuild_by_convert(::Type{T}, x, hint::String="") where {T}
+    x isa Union{Missing,Nothing,UndefInitializer} && throw_mismatch(T, x)
+    materialized = materialize(x)
+    return try_convert(() -> convert(T, materialized), T, x, hint)
 end
 
-function attempt(make, ::Type{T}, x, why::String="") where {T}
+"Call `make`, and report a failed conversion as a `TypeMismatchError`."
+function try_convert(make, ::Type{T}, x, hint::String="") where {T}
     try
         return make()
     catch error
         error isa Union{MethodError,InexactError,ArgumentError,DimensionMismatch} || rethrow()
-        misfit(T, x, why)
+        throw_mismatch(T, x, hint)
     end
 end
 
-exactly(made, x) = isequal(made, x) || (made == x) === true ? made : misfit(typeof(made), x, " without changing it")
+"Return `made`, or throw if converting `x` to it changed the value."
+check_exact(made, x) = isequal(made, x) || (made == x) === true ? made : throw_mismatch(typeof(made), x, " without changing it")
 
-build(::Type{T}, x) where {T} = converted(T, x)
-build(::Type{T}, x::Number) where {T<:Number} = exactly(attempt(() -> convert(T, x), T, x), x)
-build(::Type{T}, x::Integer) where {T<:Enum} = attempt(() -> T(x), T, x)
-build(::Type{T}, x::TimeType) where {T<:TimeType} = exactly(attempt(() -> convert(T, x), T, x), x)
+"Rebuild `x` as the concrete type `T`."
+build(::Type{T}, x) where {T} = rebuild_by_convert(T, x)
+build(::Type{T}, x::CategoricalValue) where {T} = rebuild(T, x.value)
+build(::Type{T}, x::Number) where {T<:Number} = check_exact(try_convert(() -> convert(T, x), T, x), x)
+build(::Type{T}, x::Integer) where {T<:Enum} = try_convert(() -> T(x), T, x)
+build(::Type{T}, x::TimeType) where {T<:TimeType} = check_exact(try_convert(() -> convert(T, x), T, x), x)
 
 function build(::Type{T}, x::AbstractArray) where {T<:AbstractArray}
-    ndims(T) == ndims(x) || misfit(T, x)
+    ndims(T) == ndims(x) || throw_mismatch(T, x)
     T <: Array && return build_array(eltype(T), x)
     items = rebuild(Array{eltype(T),ndims(T)}, x)
-    return exactly(attempt(() -> T <: AbstractRange ? as_range(T, items) : T(items), T, x), items)
+    return check_exact(try_convert(() -> T <: AbstractRange ? as_range(T, items) : T(items), T, x), items)
 end
 
 function build_array(::Type{E}, x::AbstractArray) where {E}
     eltype(x) === E && isbitstype(E) && return convert(Array, x)
     array = Array{E}(undef, size(x))
-    for (i, item) in enumerate(x)
-        item === undef && !isbitstype(E) && !Base.isbitsunion(E) && continue
+    for i in 1:length(x)
+        item = isassigned(x, i) ? x[i] : undef
+        item === undef && can_be_unassigned(E) && continue
         array[i] = rebuild_at(E, item, i)
     end
     return array
@@ -107,7 +122,7 @@ function as_range(::Type{T}, items::Vector{E}) where {T,E}
 end
 
 function build(::Type{T}, x::Union{Tuple,AbstractVector}) where {T<:Tuple}
-    fieldcount(T) == length(x) || misfit(T, x)
+    fieldcount(T) == length(x) || throw_mismatch(T, x)
     return ntuple(k -> rebuild_at(fieldtype(T, k), x[k], k), Val(fieldcount(T)))
 end
 
@@ -119,46 +134,46 @@ function build(::Type{T}, x::AbstractDict) where {T<:AbstractDict}
     for (key, value) in x
         dict[rebuild_at(keytype(T), key, key)] = rebuild_at(valtype(T), value, key)
     end
-    return length(dict) == length(x) ? dict : misfit(T, x, ": some keys would be equal")
+    return length(dict) == length(x) ? dict : throw_mismatch(T, x, ": some keys would be equal")
 end
 
 function build(::Type{T}, x::AbstractSet) where {T<:AbstractSet}
     set = T()
     foreach(item -> push!(set, rebuild(eltype(T), item)), x)
-    return length(set) == length(x) ? set : misfit(T, x, ": some members would be equal")
+    return length(set) == length(x) ? set : throw_mismatch(T, x, ": some members would be equal")
 end
 
 # As in JLD2, no constructor runs: it may take other arguments than the fields, or change them.
 @generated function build(::Type{T}, x::NamedTuple{names}) where {T,names}
-    # Older files hold no trace of a field that has only one possible value.
-    is_there(name) = name in names || Base.issingletontype(fieldtype(T, name))
+    # Older versions of JLD2 do not write a field of a singleton type.
+    is_available(name) = name in names || Base.issingletontype(fieldtype(T, name))
     isstructtype(T) && !(T <: Union{Tuple,Array,String,Symbol}) && names ⊆ fieldnames(T) &&
-        all(is_there, fieldnames(T)) || return :(build_unlike(T, x))
+        all(is_available, fieldnames(T)) || return :(build_from_other_fields(T, x))
     parts = map(fieldnames(T)) do name
         F, key = fieldtype(T, name), QuoteNode(name)
         name in names ? :(rebuild_at($F, getfield(x, $key), $key)) : QuoteNode(F.instance)
     end
-    has_gaps = foldl((found, name) -> :($found || getfield(x, $(QuoteNode(name))) === undef), names; init=false)
-    return :($has_gaps ? build_partly(T, x) : $(Expr(:new, T, parts...)))
+    has_unassigned = foldl((found, name) -> :($found || getfield(x, $(QuoteNode(name))) === undef), names; init=false)
+    return :($has_unassigned ? build_incomplete(T, x) : $(Expr(:new, T, parts...)))
 end
 
-"A struct with other fields than were stored, such as a DataFrame from its columns."
-function build_unlike(::Type{T}, x::NamedTuple) where {T}
+"Rebuild a type whose fields are not the stored ones, such as a DataFrame from its columns."
+function build_from_other_fields(::Type{T}, x::NamedTuple) where {T}
     is_table = all(each -> each isa AbstractVector, x) && fieldcount(T) > 1 && applicable(T, x)
-    why = isstructtype(T) ? "; its fields are $(fieldnames(T))" : ""
-    return is_table ? attempt(() -> T(plain(x)), T, x, why) : converted(T, x, why)
+    hint = isstructtype(T) ? "; its fields are $(fieldnames(T))" : ""
+    return is_table ? try_convert(() -> T(materialize(x)), T, x, hint) : rebuild_by_convert(T, x, hint)
 end
 
-"A struct that has unassigned fields. Only a mutable one can have an assigned field after those."
-function build_partly(::Type{T}, x::NamedTuple) where {T}
+"Rebuild a struct that has unassigned fields. Only in a mutable struct may an assigned field follow them."
+function build_incomplete(::Type{T}, x::NamedTuple) where {T}
     names = fieldnames(T)
-    is_set(name) = get(x, name, nothing) !== undef
+    is_assigned(name) = get(x, name, nothing) !== undef
     field(name) = haskey(x, name) ? rebuild_at(fieldtype(T, name), x[name], name) : fieldtype(T, name).instance
-    leading = Any[field(name) for name in Iterators.takewhile(is_set, names)]
-    later = filter(is_set, names[length(leading)+1:end])
-    # Julia takes a field that every constructor sets to be assigned, and would crash on it.
+    leading = Any[field(name) for name in Iterators.takewhile(is_assigned, names)]
+    later = filter(is_assigned, names[length(leading)+1:end])
+    # Julia assumes that a field which every constructor sets is assigned, and would crash if it were not.
     length(leading) >= Core.Compiler.datatype_min_ninitialized(T) && (ismutabletype(T) || isempty(later)) ||
-        misfit(T, x, ": its field $(names[length(leading)+1]) is unassigned")
+        throw_mismatch(T, x, ": its field $(names[length(leading)+1]) is unassigned")
     made = @ccall jl_new_structv(T::Any, leading::Ptr{Any}, length(leading)::UInt32)::Any
     foreach(name -> setfield!(made, name, field(name)), later)
     return made::T

@@ -1,39 +1,56 @@
-# Vectors whose rows are made as they are indexed. Stored offsets are always checked, even under @inbounds.
+# Arrays whose elements are views or are computed on indexing.
+#
+# None of them allows `rows[i] = row`. Copying `row` into the stored values, as `Base.Slices` does, would also change
+# every view of row `i` that the caller holds, so a swap or a sort would lose rows.
+#
+# Offsets and shapes come from files, so they are checked even under @inbounds.
 
-"The part of an array that has these places on its last axes, and all of the axes before them."
-@propagate_inbounds slab(array::AbstractArray{<:Any,N}, places::Vararg{Any,K}) where {N,K} =
-    view(array, ntuple(Returns(:), Val(N - K))..., places...)
+"A view of `array` at `indices` on its last axes, with all of its other axes."
+@propagate_inbounds trailing_view(array::AbstractArray{<:Any,N}, indices::Vararg{Any,K}) where {N,K} =
+    view(array, ntuple(Returns(:), Val(N - K))..., indices...)
 
-"Column `i` of the stored shapes, in Julia's order."
-@inline shape_at(shapes::AbstractMatrix, i::Int, ::Val{R}) where {R} = ntuple(k -> Int(shapes[R+1-k, i]), Val(R))
+"The size of row `i`. The stored shapes are in C order, so this reverses them."
+@inline row_size(shapes::AbstractMatrix, i::Int, ::Val{R}) where {R} = ntuple(k -> Int(shapes[R+1-k, i]), Val(R))
 
-"An array's first `R` axes as the elements of an array that has the others."
-function stacked(array::AbstractArray{<:Any,N}, ::Val{R}) where {N,R}
-    outer = ntuple(identity, Val(N - R))
-    return Slices(array, (ntuple(Returns(:), Val(R))..., outer...), map(k -> axes(array, R + k), outer))
+@noinline throw_bad_row(i::Int) =
+    throw(Error("the store is damaged: row $i does not fit its values; `reshape-store verify` names the file"))
+
+"Rows of equal size, as views of one array. The last `N` axes of `block` index the rows."
+struct Stacked{T,N,B<:AbstractArray} <: AbstractArray{T,N}
+    block::B
 end
 
-"Rows of differing lengths, held end to end."
+"Split `block` into rows that have its first `R` axes."
+function Stacked(block::B, ::Val{R}) where {B,R}
+    N = ndims(B) - R
+    return Stacked{Base.promote_op(trailing_view, B, ntuple(Returns(Int), N)...),N,B}(block)
+end
+
+Base.size(rows::Stacked{T,N}) where {T,N} = ntuple(k -> size(rows.block, ndims(rows.block) - N + k), Val(N))
+
+@inline function Base.getindex(rows::Stacked{T,N}, indices::Vararg{Int,N}) where {T,N}
+    @boundscheck checkbounds(rows, indices...)
+    return @inbounds trailing_view(rows.block, indices...)
+end
+
+"Rows of different lengths, as views of their concatenated `values`."
 struct Ragged{T,V<:AbstractArray,O<:AbstractVector{Int64}} <: AbstractVector{T}
     values::V
     offsets::O
 end
 
-Ragged(values::V, offsets::O) where {V,O} = Ragged{typeof(slab(values, 1:0)),V,O}(values, offsets)
+Ragged(values::V, offsets::O) where {V,O} = Ragged{typeof(trailing_view(values, 1:0)),V,O}(values, offsets)
 
 Base.size(rows::Ragged) = (length(rows.offsets) - 1,)
 
 @inline function Base.getindex(rows::Ragged, i::Int)
     @boundscheck checkbounds(rows, i)
     start, stop = @inbounds (rows.offsets[i], rows.offsets[i+1])
-    0 <= start <= stop <= size(rows.values)[end] || misplaced(i)
-    return @inbounds slab(rows.values, start+1:stop)
+    0 <= start <= stop <= size(rows.values)[end] || throw_bad_row(i)
+    return @inbounds trailing_view(rows.values, start+1:stop)
 end
 
-@noinline misplaced(i::Int) =
-    throw(Error("the store is damaged: row $i does not fit its values; `reshape-store verify` names the file"))
-
-"Rows of rank `R` or more, cut out of one block whose last axis counts the rows."
+"Rows of different sizes, as views of a padded `block` whose last axis indexes them. `R` of their axes are padded."
 struct Padded{T,R,B<:AbstractArray,E<:AbstractMatrix} <: AbstractVector{T}
     block::B
     shapes::E
@@ -41,7 +58,7 @@ end
 
 function Padded(block::B, shapes::E) where {B,E}
     rank = size(shapes, 1)
-    T = Base.promote_op(slab, B, ntuple(Returns(UnitRange{Int}), rank)..., Int)
+    T = Base.promote_op(trailing_view, B, ntuple(Returns(UnitRange{Int}), rank)..., Int)
     return Padded{T,rank,B,E}(block, shapes)
 end
 
@@ -49,41 +66,43 @@ Base.size(rows::Padded) = (size(rows.shapes, 2),)
 
 @inline function Base.getindex(rows::Padded{T,R}, i::Int) where {T,R}
     @boundscheck checkbounds(rows, i)
-    shape = shape_at(rows.shapes, i, Val(R))
-    all(map((n, most) -> 0 <= n <= most, shape, ntuple(k -> size(rows.block)[end-1-R+k], Val(R)))) || misplaced(i)
-    return slab(rows.block, map(n -> 1:n, shape)..., i)
+    dims = row_size(rows.shapes, i, Val(R))
+    padded_dims = ntuple(k -> size(rows.block)[end-1-R+k], Val(R))
+    all(map((n, limit) -> 0 <= n <= limit, dims, padded_dims)) || throw_bad_row(i)
+    return trailing_view(rows.block, map(n -> 1:n, dims)..., i)
 end
 
-"An array whose element `i` is `make(i)`."
+"An array whose element `i` is `compute(i)`."
 struct Computed{T,N,F} <: AbstractArray{T,N}
-    make::F
+    compute::F
     dims::Dims{N}
 end
 
-Computed{T}(make::F, dims::Dims{N}) where {T,N,F} = Computed{T,N,F}(make, dims)
+Computed{T}(compute::F, dims::Dims{N}) where {T,N,F} = Computed{T,N,F}(compute, dims)
 
 Base.size(array::Computed) = array.dims
 
 @inline function Base.getindex(array::Computed{T}, i::Int) where {T}
     @boundscheck checkbounds(array, i)
-    return array.make(i)::T
+    return array.compute(i)::T
 end
 
-mapped(make::F, ::Type{T}, array::AbstractArray) where {F,T} = Computed{T}(i -> make(array[i]), size(array))
+"Like `map(f, array)` with the element type `T`, but `f` runs when an element is indexed."
+lazy_map(f::F, ::Type{T}, array::AbstractArray) where {F,T} = Computed{T}(i -> f(array[i]), size(array))
 
-"Flat rows, each in its own shape."
-function shaped(rows::Ragged, shapes::AbstractMatrix, rank::Val{R}) where {R}
+"Reshape each flat row to its stored shape."
+function reshape_rows(rows::Ragged, shapes::AbstractMatrix, rank::Val{R}) where {R}
     leading = Base.front(size(rows.values))
-    example = reshape(slab(rows.values, 1:0), leading..., ntuple(Returns(0), rank)...)
+    example = reshape(trailing_view(rows.values, 1:0), leading..., ntuple(Returns(0), rank)...)
     return Computed{typeof(example)}(size(rows)) do i
-        row, shape = rows[i], shape_at(shapes, i, rank)
-        # In floats, since `reshape` is content with a product that overflows to the right number.
-        all(>=(0), shape) && prod(Float64, shape) == size(row)[end] || misplaced(i)
-        reshape(row, leading..., shape...)
+        row, dims = rows[i], row_size(shapes, i, rank)
+        # Multiply as floats, because `reshape` accepts an integer product that overflows to the right number.
+        all(>=(0), dims) && prod(Float64, dims) == size(row)[end] || throw_bad_row(i)
+        reshape(row, leading..., dims...)
     end
 end
 
-"Rows that are NamedTuples or tuples, held as columns. `table.name` is a column."
+"A vector of NamedTuples or tuples that is stored as columns. `table.name` is a column."
 struct Table{T,C<:Union{NamedTuple,Tuple}} <: AbstractVector{T}
     columns::C
     length::Int
@@ -113,51 +132,49 @@ end
 "The columns of a range of rows, as views."
 @inline column_views(table::Table, range::UnitRange{Int}) = map(column -> view(column, range), columns(table))
 
-# A part of a table is a table, so that the rows of a vector of vectors of structs have columns too.
+# A view of a table is a table, so that each row of a vector of vectors of structs has columns too.
 @inline function Base.view(table::Table{T}, range::UnitRange{Int}) where {T}
     @boundscheck checkbounds(table, range)
-    parts = column_views(table, range)
-    return Table{T,typeof(parts)}(parts, length(range))
+    views = column_views(table, range)
+    return Table{T,typeof(views)}(views, length(range))
 end
 
 Base.IndexStyle(::Type{<:Union{Ragged,Padded,Computed,Table}}) = IndexLinear()
 
-# The full types run to several lines.
-Base.showarg(io::IO, ::Union{Ragged,Padded}, toplevel) = print(io, toplevel ? "" : "::", "vector of views")
-Base.showarg(io::IO, table::Table, toplevel) = print(io, toplevel ? "" : "::", "table ", propertynames(table))
-Base.showarg(io::IO, ::Computed{T}, toplevel) where {T} = print(io, toplevel ? "" : "::", "lazy array of ", T)
+const ReadOnlyArray = Union{Stacked,Ragged,Padded,Computed,Table,Paged}
 
-"Whether the slices lie one after the other in their parent, as those of a store do."
-function is_stacked(rows::Slices)
-    outer, rank = ndims(rows), ndims(parent(rows))
-    return rows.slicemap == (ntuple(Returns(:), rank - outer)..., ntuple(identity, outer)...)
-end
+Base.setindex!(::ReadOnlyArray, value, indices...) =
+    throw(Error("the elements of this array cannot be replaced or reordered in place; `copy` it first"))
+
+# Show short names, because the full types take several lines.
+Base.showarg(io::IO, ::Union{Stacked,Ragged,Padded}, toplevel) = print(io, toplevel ? "" : "::", "array of views")
+Base.showarg(io::IO, table::Table, toplevel) = print(io, toplevel ? "" : "::", "table ", propertynames(table))
+Base.showarg(io::IO, ::Union{Computed{T},Paged{T}}, toplevel) where {T} =
+    print(io, toplevel ? "" : "::", "lazy array of ", T)
 
 """
     flat(rows) -> AbstractVector
 
-The elements of all rows, end to end, whichever layout they have.
+The elements of all rows, concatenated.
 
-This shares the rows' memory, except for padded rows and for rows that differ in more than their last
+The result shares the rows' memory, except for padded rows and for rows that differ in more than their last
 dimension, which are copied.
 """
-flat(rows::AbstractArray{<:AbstractArray}) = concatenated(rows)
-flat(rows::Ragged) = vec(rows.values)
-flat(rows::Slices) = is_stacked(rows) ? vec(parent(rows)) : concatenated(rows)
-
-function concatenated(rows::AbstractArray)
+function flat(rows::AbstractArray{<:AbstractArray})
     values = sizehint!(eltype(eltype(rows))[], sum(length, rows; init=0))
     foreach(row -> append!(values, row), rows)
     return values
 end
+flat(rows::Ragged) = vec(rows.values)
+flat(rows::Stacked) = vec(rows.block)
 
 """
     matrix(rows) -> AbstractArray
 
 The rows as one array, with row `i` at `[:, i]`. Rows that are matrices give three dimensions, and so on.
 
-Rows that were stored as one block are not copied, and padded rows come with their fill. Other rows must all
-have one size.
+Rows that were stored as one block are not copied, and padded rows include their padding. Other rows must all
+have the same size.
 """
 function matrix(rows::AbstractArray{<:AbstractArray})
     isempty(rows) && return Array{eltype(eltype(rows))}(undef, ntuple(Returns(0), ndims(eltype(rows)))..., size(rows)...)
@@ -165,5 +182,4 @@ function matrix(rows::AbstractArray{<:AbstractArray})
         throw(Error("the rows differ in size; use `flat`, or convert with --layout padded"))
     return reshape(flat(rows), size(first(rows))..., size(rows)...)
 end
-matrix(rows::Padded) = rows.block
-matrix(rows::Slices) = is_stacked(rows) ? parent(rows) : stack(rows)
+matrix(rows::Union{Stacked,Padded}) = rows.block

@@ -1,6 +1,6 @@
-# Single numbers, moments and pieces of text, from JSON or from an array's elements.
+# Decoding numbers, times and text, from JSON or from an array's elements.
 
-const NUMBERS = Dict{String,DataType}(
+const NUMBER_TYPES = Dict{String,DataType}(
     "bool" => Bool, "int8" => Int8, "int16" => Int16, "int32" => Int32, "int64" => Int64,
     "uint8" => UInt8, "uint16" => UInt16, "uint32" => UInt32, "uint64" => UInt64,
     "float16" => Float16, "float32" => Float32, "float64" => Float64,
@@ -8,21 +8,21 @@ const NUMBERS = Dict{String,DataType}(
     "int128" => Int128, "uint128" => UInt128,
 )
 
-const TEXTS = Dict{String,DataType}(
+const TEXT_TYPES = Dict{String,DataType}(
     "string" => String, "symbol" => Symbol, "char" => Char, "bytes" => Vector{UInt8},
     "bigint" => BigInt, "bigfloat" => BigFloat, "description" => Description,
 )
 
-const PERIODS = Dict{String,DataType}(
+const PERIOD_TYPES = Dict{String,DataType}(
     "Y" => Year, "M" => Month, "W" => Week, "D" => Day, "h" => Hour, "m" => Minute, "s" => Second,
     "ms" => Millisecond, "us" => Microsecond, "ns" => Nanosecond,
 )
 
-# By the number in a mask. `undef` stands for an unassigned element or field.
-const ABSENCES = (missing, nothing, undef)
+# Indexed by the code in a nullable node's mask. `undef` stands for an unassigned element or field.
+const ABSENT_VALUES = (missing, nothing, undef)
 const NOT_A_TIME = typemin(Int64)
 
-"What follows the tag of a tagged string."
+"The text after the tag of a tagged string, such as `7` in `\$int:7`."
 payload(text::String) = SubString(text, findfirst(':', text)::Int + 1)
 
 decode_text(text::String) =
@@ -45,46 +45,48 @@ function decode_number(::Type{T}, text::String) where {T<:AbstractFloat}
 end
 
 from_text(::Type{T}, text::String) where {T} = T(text)
+from_text(::Type{<:Base.CodeUnits}, text::String) = codeunits(text)
 from_text(::Type{BigInt}, text::String) = parse(BigInt, text)
 
-# The text is the shortest that gives the number at its own precision, which is not stored.
+# The precision is not stored, so use one that keeps all the digits of the text.
 function from_text(::Type{BigFloat}, text::String)
     digits = count(isdigit, first(eachsplit(text, 'e')))
-    usual = BigFloat(text)
-    return string(usual) == text || 4digits <= precision(usual) ? usual : BigFloat(text; precision=4digits)
+    default = BigFloat(text)
+    return string(default) == text || 4digits <= precision(default) ? default : BigFloat(text; precision=4digits)
 end
 
-# A Char is its UTF-8 bytes from the high end of four, even where they are not valid.
+# Build the Char from its bits, so that invalid UTF-8 is kept. Its bytes fill a UInt32 from the high end.
 from_text(::Type{Char}, text::String) =
     reinterpret(Char, foldl((word, byte) -> word << 8 | byte, codeunits(rpad_bytes(text)); init=UInt32(0)))
 rpad_bytes(text::String) = text * "\0"^(4 - ncodeunits(text))
 
 function number_type(node::Node, data_type::String)
     meaning = get(node.ours, "meaning", "")::String
-    return NUMBERS[haskey(NUMBERS, meaning) ? meaning : data_type]
+    return NUMBER_TYPES[haskey(NUMBER_TYPES, meaning) ? meaning : data_type]
 end
 
-"The type that a node's counts of time stand for, and a function from a count to that."
-function clock(node::Node)
+"The Julia type of a node's times, and a function that converts a stored count to that type."
+function time_decoder(node::Node)
     meaning, unit = node.ours["meaning"]::String, node.ours["unit"]::String
     multiple, code = match(r"^(\d*)(.*)$", unit)
-    haskey(PERIODS, code) || throw(Error("$(place(node)): Julia has no type for times in units of $unit"))
-    return clock(meaning, PERIODS[code](isempty(multiple) ? 1 : parse(Int, multiple)))
+    haskey(PERIOD_TYPES, code) || throw(Error("$(location(node)): Julia has no type for times in units of $unit"))
+    return time_decoder(meaning, PERIOD_TYPES[code](isempty(multiple) ? 1 : parse(Int, multiple)))
 end
 
-function clock(meaning::String, step::P) where {P<:Period}
+function time_decoder(meaning::String, step::P) where {P<:Period}
     meaning == "time" && return Time, count -> Time(0) + count * step
-    # A DateTime would round these to milliseconds, so they stay periods since 1970.
+    # A DateTime would round microseconds and nanoseconds, so those stay periods since 1970.
     (meaning == "timedelta" || P <: Union{Microsecond,Nanosecond}) && return P, count -> count * step
     P <: DatePeriod && return Date, count -> Date(1970) + count * step
     return DateTime, count -> DateTime(1970) + count * step
 end
 
-function inline_scalar(node::Node)
-    ours = node.ours
-    haskey(ours, "mask") && return ABSENCES[ours["mask"]::Int]
-    haskey(ours, "kind") && return from_text(TEXTS[ours["kind"]], decode_text(ours["value"]::String))
-    number = decode_number(number_type(node, ours["dtype"]::String), ours["value"])
-    haskey(ours, "unit") || return number
-    return number == NOT_A_TIME ? missing : clock(node)[2](number)
+"Read a single value that is stored inline in the metadata."
+function read_scalar(node::Node)
+    attributes = node.ours
+    haskey(attributes, "mask") && return ABSENT_VALUES[attributes["mask"]::Int]
+    haskey(attributes, "kind") && return from_text(TEXT_TYPES[attributes["kind"]], decode_text(attributes["value"]::String))
+    number = decode_number(number_type(node, attributes["dtype"]::String), attributes["value"])
+    haskey(attributes, "unit") || return number
+    return number == NOT_A_TIME ? missing : time_decoder(node)[2](number)
 end

@@ -1,120 +1,86 @@
-# Where an array's bytes lie, and how they are read.
+# Finding an array's bytes in its data files. docs/store-format.md derives the arithmetic.
 
-const READ_BYTES = 32 << 20
+"""
+The chunk and shard geometry of one uncompressed array.
 
-"The files of one uncompressed array. A line is a run of the array that starts on a new chunk."
+The chunk axis is the last axis on which a chunk is shorter than the array, and the shard axis is the same for a
+shard. A slab is the part of the array from one of those axes on, at one index of each earlier axis.
+"""
 struct Shards
     node::Node
-    shape::Vector{Int}  # In C order, as are the axes below.
+    shape::Vector{Int}  # In C order, as is `shard_axis`.
     bytes::Int
-    line_bytes::Int
     chunk_bytes::Int
+    chunk_slab_bytes::Int  # Each such slab starts a new chunk, so its last chunk may be padded.
     chunks_per_shard::Int
-    chunks_per_group::Int  # A group is the chunks that share their place on the axes before the shard's.
+    chunks_per_shard_slab::Int  # Each such slab starts a new shard.
     shard_axis::Int
+    checksums::Dict{String,Vector{UInt32}}  # The results of `chunk_checksums`, by file name.
+    lock::ReentrantLock  # Guards `checksums`.
 end
 
-"Some bytes of an array, from byte `start`, that lie together in the file `name`."
-struct Extent
+"One data file. An array that is not sharded counts as one shard of one chunk."
+struct Shard
     name::String
-    offset::Int
-    start::Int
+    chunk_count::Int
+end
+
+"A contiguous range of an array's bytes that is also contiguous in one shard."
+struct Extent
+    shard::Shard
+    offset::Int  # In the shard.
+    start::Int  # In the array.
     bytes::Int
 end
 
 function Shards(node::Node, itemsize::Int)
     metadata = node.store.nodes[node.path]
     shape = integers(metadata["shape"])
-    chunk = shard = integers(under(metadata, "chunk_grid", "configuration", "chunk_shape"))
+    chunk = shard = integers(get_nested(metadata, "chunk_grid", "configuration", "chunk_shape"))
     codecs = metadata["codecs"]::Vector{Any}
-    if under(codecs[1], "name")::String == "sharding_indexed"
-        inner = under(codecs[1], "configuration")::Object
+    if get_nested(codecs[1], "name")::String == "sharding_indexed"
+        inner = get_nested(codecs[1], "configuration")::Object
         chunk, codecs = integers(inner["chunk_shape"]), inner["codecs"]::Vector{Any}
     end
-    length(codecs) == 1 || damaged(node, "it is compressed, and the root does not say so")
-    cut_axis(edges) = something(findlast(axis -> edges[axis] < shape[axis], eachindex(shape)), 1)
-    p, q = cut_axis(chunk), cut_axis(shard)
-    per_group = prod(cld.(shape, chunk)[q:end])
-    return Shards(node, shape, prod(shape) * itemsize, prod(shape[p:end]) * itemsize, prod(chunk) * itemsize,
-                  prod(shard) ÷ prod(chunk), per_group, q)
+    length(codecs) == 1 || throw_damaged(node, "this array is compressed, but the root says that the store is not")
+    split_axis(edges) = something(findlast(axis -> edges[axis] < shape[axis], eachindex(shape)), 1)
+    chunk_axis, shard_axis = split_axis(chunk), split_axis(shard)
+    return Shards(node, shape, prod(shape) * itemsize, prod(chunk) * itemsize, prod(shape[chunk_axis:end]) * itemsize,
+                  prod(shard) ÷ prod(chunk), prod(cld.(shape, chunk)[shard_axis:end]), shard_axis,
+                  Dict{String,Vector{UInt32}}(), ReentrantLock())
 end
 
-function shard_name(shards::Shards, group::Int, number::Int)
+"Shard `number` of slab `slab`, both counted from 0."
+function shard_at(shards::Shards, slab::Int, number::Int)
     key = string(number, "/0"^(length(shards.shape) - shards.shard_axis))
     for axis in shards.shard_axis-1:-1:1
-        group, digit = divrem(group, shards.shape[axis])
-        key = string(digit, '/', key)
+        slab, index = divrem(slab, shards.shape[axis])
+        key = string(index, '/', key)
     end
-    return string(shards.node.path, "/c/", key)
+    chunk_count = min(shards.chunks_per_shard, shards.chunks_per_shard_slab - number * shards.chunks_per_shard)
+    return Shard(string(shards.node.path, "/c/", key), chunk_count)
 end
 
-"The fewest extents of at most `most` bytes that hold the bytes from `start` up to `stop`, counted from 0."
-function extents(shards::Shards, start::Int, stop::Int, most::Int=typemax(Int))
-    found = Extent[]
+"The fewest extents of at most `max_bytes` that cover the array's bytes from `start` up to `stop`, counted from 0."
+function find_extents(shards::Shards, start::Int, stop::Int, max_bytes::Int=typemax(Int))
+    extents = Extent[]
     while start < stop
-        line, rest = divrem(start, shards.line_bytes)
-        chunk, within = divrem(rest, shards.chunk_bytes)
-        chunk += line * cld(shards.line_bytes, shards.chunk_bytes)
-        group, position = divrem(chunk, shards.chunks_per_group)
-        number, slot = divrem(position, shards.chunks_per_shard)
-        name, offset = shard_name(shards, group, number), slot * shards.chunk_bytes + within
+        chunk_slab, offset_in_slab = divrem(start, shards.chunk_slab_bytes)
+        chunk, offset_in_chunk = divrem(offset_in_slab, shards.chunk_bytes)
+        chunk += chunk_slab * cld(shards.chunk_slab_bytes, shards.chunk_bytes)
+        shard_slab, chunk_in_slab = divrem(chunk, shards.chunks_per_shard_slab)
+        number, chunk_in_shard = divrem(chunk_in_slab, shards.chunks_per_shard)
+        shard, offset = shard_at(shards, shard_slab, number), chunk_in_shard * shards.chunk_bytes + offset_in_chunk
         left_in_shard = shards.chunks_per_shard * shards.chunk_bytes - offset
-        bytes = min(stop - start, shards.line_bytes - rest, left_in_shard, most)
-        last = isempty(found) ? nothing : found[end]
-        if last !== nothing && last.name == name && last.offset + last.bytes == offset && last.bytes <= most - bytes
-            found[end] = Extent(name, last.offset, last.start, last.bytes + bytes)
+        bytes = min(stop - start, shards.chunk_slab_bytes - offset_in_slab, left_in_shard, max_bytes)
+        previous = isempty(extents) ? nothing : extents[end]
+        if previous !== nothing && previous.shard == shard && previous.offset + previous.bytes == offset &&
+           previous.bytes <= max_bytes - bytes
+            extents[end] = Extent(shard, previous.offset, previous.start, previous.bytes + bytes)
         else
-            push!(found, Extent(name, offset, start, bytes))
+            push!(extents, Extent(shard, offset, start, bytes))
         end
         start += bytes
     end
-    return found
-end
-
-"""
-Call `use` with an extent's file and where the shard starts in that. It is checked first: Zarr's own rule would
-make zeros of a lost one.
-"""
-function with_file(use, store::Store, extent::Extent)
-    path = joinpath(store.folder, extent.name)
-    function refuse(cause)
-        check_unchanged(store)
-        throw(Error("$path: $cause"))
-    end
-    listed = get(store.root["files"]::Object, extent.name, nothing)
-    listed === nothing && refuse("the store is damaged: the root does not list this data file")
-    any(in(("", ".", "..")), eachsplit(extent.name, '/')) && refuse("this is not a place inside the store")
-    size = (listed::Vector{Any})[1]::Int
-    advice = "copy or convert the store again"
-    try
-        return Base.open(file_holding(store, extent.name)) do io
-            members = store.members
-            start, found = members === nothing ? (0, filesize(stat(io))) : locate_member(refuse, io, members, extent.name)
-            found == size >= extent.offset + extent.bytes ||
-                refuse("this data file has $found bytes and should have $size; $advice")
-            use(io, start)
-        end
-    catch error
-        error isa EOFError && refuse("this data file was cut short while it was read; $advice")
-        error isa SystemError || rethrow()
-        error.errnum == Libc.ENOENT && refuse("this data file is missing; $advice")
-        refuse("cannot read it: $(Libc.strerror(error.errnum))")
-    end
-end
-
-"Read `count` bytes from byte `start` of the array. Julia's threads share a large read."
-function read_bytes!(target::Ptr{UInt8}, shards::Shards, start::Int, count::Int)
-    store = shards.node.store
-    pieces = extents(shards, start, start + count, READ_BYTES)
-    read_piece(piece) = with_file(store, piece) do io, base
-        unsafe_read(seek(io, base + piece.offset), target + (piece.start - start), piece.bytes)
-    end
-    if count > READ_BYTES && Threads.nthreads() > 1
-        tasks = [Threads.@spawn(try read_piece(piece) catch error; error end) for piece in pieces]
-        # All must end before an error lets the target be freed.
-        foreach(outcome -> outcome isa Exception && throw(outcome), map(fetch, tasks))
-    else
-        foreach(read_piece, pieces)
-    end
-    check_unchanged(store)
+    return extents
 end

@@ -1,46 +1,59 @@
-# The root of a store: every node's metadata, read with one request and checked.
+# A store's metadata. The root's file holds that of every node, so it is read once and checked.
 
 const FORMAT_VERSION = 1
 const METADATA = "zarr.json"
-const OURS = "reshape_store"
-const STRUCTURE = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs")
+const ATTRIBUTE = "reshape_store"
+const STRUCTURE_KEYS = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs")
 
+# The inode, size and modification time of a file.
 const Stamp = Tuple{UInt64,Int64,Float64}
 
+"""
+A store's metadata, and the way in which its arrays are read. `access` is one of:
+
+- `:load`: whole arrays are read into memory.
+- `:load_part`: arrays are paged, so that `load` can copy one row out of them.
+- `:open_paged` and `:open_mapped`: large arrays are paged or memory-mapped, and returned to the caller as they are.
+"""
 struct Store
     folder::String  # Or the path of a zip.
-    members::Union{ZipEntries,Nothing}  # Of a zip.
+    zip_entries::Union{ZipEntries,Nothing}
     nodes::Dict{String,Object}  # Zarr's metadata by path. The root's path is "".
-    root::Object  # Our attribute of the root.
+    root::Object  # The root's `reshape_store` attribute.
     stamp::Stamp  # Of the root's file, when it was read.
-    access::Symbol  # :read takes whole arrays into memory, :map maps them, and :page reads on demand.
-    opened::Dict{String,Any}  # What lookups have built so far, by path.
-    lock::ReentrantLock
+    access::Symbol
+    page_cache::PageCache
+    memo::IdDict{Any,Any}  # The results of `memoize`.
+    lock::ReentrantLock  # Guards `memo`.
 end
 
-"A node of a store. One that is inline has the path of its name, and no entry in `nodes`."
+Store(folder, zip_entries, nodes, root, stamp, access) =
+    Store(folder, zip_entries, nodes, root, stamp, access, PageCache(), IdDict{Any,Any}(), ReentrantLock())
+
+"A node of a store. An inline node has no entry in `nodes`, and its `path` is only for messages."
 struct Node
     store::Store
     path::String
-    ours::Object
-    has_blanks::Bool  # Whether some rows may be the slots of absent ones, which hold no valid value.
+    ours::Object  # The node's `reshape_store` attribute.
+    has_placeholders::Bool  # Whether it is below a nullable node, whose absent rows hold invalid values here.
 end
 
 Node(store::Store, path::String, ours::Object) = Node(store, path, ours, false)
 
 stamp_of(status::Base.StatStruct) = (UInt64(status.inode), status.size, status.mtime)
-ours_of(@nospecialize(metadata)) = under(metadata, "attributes", OURS)::Object
+attribute_of(@nospecialize(metadata)) = get_nested(metadata, "attributes", ATTRIBUTE)::Object
 
-function is_ours(@nospecialize(metadata))
+function has_attribute(@nospecialize(metadata))
     attributes = metadata isa Object ? get(metadata, "attributes", nothing) : nothing
-    return attributes isa Object && haskey(attributes, OURS)
+    return attributes isa Object && haskey(attributes, ATTRIBUTE)
 end
 
-function read_store(folder::String, is_packed::Bool=isfile(folder))
-    path = is_packed ? folder : joinpath(folder, METADATA)
-    document, members::Union{ZipEntries,Nothing}, stamp::Stamp = try
+"Read and check the metadata of the store at `folder`, which is a directory or a zip."
+function read_store(folder::String, is_zipped::Bool=isfile(folder))
+    path = is_zipped ? folder : joinpath(folder, METADATA)
+    document, zip_entries::Union{ZipEntries,Nothing}, stamp::Stamp = try
         Base.open(path) do io
-            text, listed = is_packed ? read_zip_root(io, path) : (read(io, String), nothing)
+            text, listed = is_zipped ? read_zip_root(io, path) : (read(io, String), nothing)
             (parse_json(text), listed, stamp_of(stat(io)))
         end
     catch error
@@ -49,42 +62,44 @@ function read_store(folder::String, is_packed::Bool=isfile(folder))
         error.errnum == Libc.ENOENT || throw(Error("$path: cannot read it: $(Libc.strerror(error.errnum))"))
         throw(Error(isdir(folder) ? "$folder: not a store: it has no $METADATA" : "$folder: no such file or store"))
     end
-    is_ours(document) && under(document, "attributes", OURS) isa Object && haskey(ours_of(document), "version") ||
+    has_attribute(document) && get_nested(document, "attributes", ATTRIBUTE) isa Object && haskey(attribute_of(document), "version") ||
         throw(Error("$folder: not the root of a store that reshape-store wrote"))
-    root = ours_of(document)
+    root = attribute_of(document)
     root["version"] === FORMAT_VERSION || throw(Error(
-        "$folder: its format is version $(root["version"]), and this release reads $FORMAT_VERSION; upgrade it"))
+        "$folder: its format is version $(root["version"]), and this release reads $FORMAT_VERSION; upgrade ReshapeStore"))
     nodes = Dict{String,Object}("" => document::Object)
-    is_whole = try
-        for (key, metadata) in under(document, "consolidated_metadata", "metadata")::Object
-            # Nodes that a user added with another Zarr library are not ours to judge.
-            is_ours(metadata) && (nodes[key] = metadata::Object)
+    is_intact = try
+        for (key, metadata) in get_nested(document, "consolidated_metadata", "metadata")::Object
+            # Ignore nodes that a user added with another Zarr library.
+            has_attribute(metadata) && (nodes[key] = metadata::Object)
         end
         root["checksum"] === structure_checksum(nodes)
     catch error
         error isa Union{KeyError,TypeError} || rethrow()
         false
     end
-    is_whole || throw(Error("$path: the metadata is damaged: it does not match its checksum"))
-    return Store(folder, members, nodes, root, stamp, :read, Dict{String,Any}(), ReentrantLock())
+    is_intact || throw(Error("$path: the metadata is damaged: it does not match its checksum"))
+    return Store(folder, zip_entries, nodes, root, stamp, :load)
 end
 
+"The checksum that the root records for the structure of all nodes."
 function structure_checksum(nodes::Dict{String,Object})
     parts = Object()
     for (path, metadata) in nodes
-        part = parts[path] = Object(OURS => delete!(copy(ours_of(metadata)), "checksum"))
-        for key in STRUCTURE
+        part = parts[path] = Object(ATTRIBUTE => delete!(copy(attribute_of(metadata)), "checksum"))
+        for key in STRUCTURE_KEYS
             haskey(metadata, key) && (part[key] = metadata[key])
         end
     end
     return Int(crc32c(take!(write_json(IOBuffer(), parts))))
 end
 
-file_holding(store::Store, name::String) = store.members === nothing ? joinpath(store.folder, name) : store.folder
+"The file to open for the store's file `name`: that file itself, or the zip."
+containing_file(store::Store, name::String) = store.zip_entries === nothing ? joinpath(store.folder, name) : store.folder
 
-"Files are opened late. Those of a store that has replaced ours must not be read by our metadata."
-function check_unchanged(store::Store)
-    stamp_of(stat(file_holding(store, METADATA))) == store.stamp && return
+"Throw if a different store is now at this store's path."
+function check_not_replaced(store::Store)
+    stamp_of(stat(containing_file(store, METADATA))) == store.stamp && return
     read_store(store.folder).root["checksum"] == store.root["checksum"] ||
         throw(Error("$(store.folder): the store was replaced after it was opened; open it again"))
     return
@@ -93,37 +108,40 @@ end
 is_compressed(store::Store) = get(store.root["options"]::Object, "compress", "none")::String != "none"
 
 with_access(store::Store, access::Symbol) =
-    Store(store.folder, store.members, store.nodes, store.root, store.stamp, access, Dict{String,Any}(), ReentrantLock())
+    Store(store.folder, store.zip_entries, store.nodes, store.root, store.stamp, access)
+
+"Whether the store came from `open`. Elements that are computed on each access are then read-only, or writes would be lost."
+is_opened(store::Store) = store.access in (:open_paged, :open_mapped)
 
 "The same store, with arrays that are read on demand."
-lazy(store::Store) = store.access == :read ? with_access(store, :page) : store
+lazy(store::Store) = store.access == :load ? with_access(store, :load_part) : store
 
 root_node(store::Store) = Node(store, "", store.root)
-below(node::Node, key::String) = isempty(node.path) ? key : string(node.path, '/', key)
-has_child(node::Node, key::String) = haskey(node.store.nodes, below(node, key))
+child_path(node::Node, key::String) = isempty(node.path) ? key : string(node.path, '/', key)
+has_child(node::Node, key::String) = haskey(node.store.nodes, child_path(node, key))
 
-function child(node::Node, key::String; has_blanks::Bool=node.has_blanks)
-    path = below(node, key)
-    return Node(node.store, path, ours_of(node.store.nodes[path]), has_blanks)
+function child(node::Node, key::String; has_placeholders::Bool=node.has_placeholders)
+    path = child_path(node, key)
+    return Node(node.store, path, attribute_of(node.store.nodes[path]), has_placeholders)
 end
 
 layout(node::Node) = node.ours["layout"]::String
 role(node::Node) = get(node.ours, "role", "")::String
 integers(@nospecialize(list)) = Int[item::Int for item in list::Vector{Any}]
-place(node::Node) = isempty(node.path) ? node.store.folder : "$(node.store.folder): $(node.path)"
-damaged(node::Node, cause::String) = throw(Error("$(place(node)): the store is damaged: $cause"))
+location(node::Node) = isempty(node.path) ? node.store.folder : "$(node.store.folder): $(node.path)"
+throw_damaged(node::Node, cause::String) = throw(Error("$(location(node)): the store is damaged: $cause"))
 
-"A record's fields, by their true names."
+"A record's fields, by the names that they had in the source."
 function fields(node::Node)
     found = Pair{String,Node}[]
     for field::Object in node.ours["fields"]::Vector{Any}
         name = decode_text(field["name"]::String)
         key = get(field, "key", nothing)
-        member = key isa String ? child(node, key) : Node(node.store, below(node, name), field["inline"]::Object)
+        member = key isa String ? child(node, key) : Node(node.store, child_path(node, name), field["inline"]::Object)
         push!(found, name => member)
     end
     return found
 end
 
-"Build something once for each store, whichever thread asks."
-remembered(build, store::Store, key::String) = @lock store.lock get!(build, store.opened, key)
+"Call `build` once for each node and `purpose`, and return the same result to every thread afterwards."
+memoize(build, node::Node, purpose::Symbol) = @lock node.store.lock get!(build, node.store.memo, (node.ours, purpose))

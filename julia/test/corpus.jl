@@ -5,6 +5,7 @@ using ReshapeStore: Decimal, Object, parse_json
 const JSONS = filter(endswith(".json"), readdir(joinpath(FOLDER, "corpus"); join=true))
 
 same(@nospecialize(want), @nospecialize(got)) =
+    got isa ReshapeStore.CategoricalValue ? same(want, got.value) :
     want === nothing ? got === nothing || got === missing :
     want isa Bool ? got === want :
     want isa Int ? got isa Integer && !(got isa Bool) && got == want :
@@ -16,7 +17,13 @@ same(@nospecialize(want), @nospecialize(got)) =
 same_number(text, @nospecialize(got)) =
     all(isdigit, text) ? got === parse(UInt64, text) : got isa Base.IEEEFloat && Float64(got) === parse(Float64, text)
 
-same_items(want, @nospecialize(got)) = length(want) == length(got) && all(i -> same(want[i], got[i]), eachindex(want))
+function same_items(want, @nospecialize(got))
+    length(want) == length(got) || return false
+    return all(eachindex(want)) do i
+        is_undef = want[i] isa Object && haskey(want[i], "\$undef")
+        is_undef && got isa AbstractArray ? !isassigned(got, i) : same(want[i], got[i])
+    end
+end
 
 spelled(@nospecialize(key)) = key isa Tuple ? "[$(join(key, ','))]" : string(key)
 

@@ -3,8 +3,8 @@
 const LARGE = joinpath(FOLDER, "large.zarr")
 const WAYS = Dict(
     "load" => name -> load(LARGE, name),
-    "mapped" => name -> ReshapeStore.open(LARGE)[name],
-    "paged" => name -> ReshapeStore.open(LARGE; mmap=false)[name],
+    "mapped" => name -> ReshapeStore.open(LARGE; mmap=true)[name],
+    "paged" => name -> ReshapeStore.open(LARGE)[name],
 )
 
 counts_up(numbers) = !isempty(numbers) && all(i -> numbers[i] == i - 1, eachindex(numbers))
@@ -53,17 +53,19 @@ end
     end
 end
 
-@testset "pages that take each other's place, from several threads" begin
-    numbers = ReshapeStore.open(joinpath(FOLDER, "long.zarr"); mmap=false)["numbers"]
-    apart = ReshapeStore.MOST_PAGES * ReshapeStore.PAGE_BYTES ÷ 8
-    tasks = [Threads.@spawn all(i -> numbers[i] == i - 1, [k + isodd(n) * apart for n in 1:50]) for k in 1:4]
-    @test all(fetch, tasks)
+@testset "the arrays of a store share one bounded cache, from several threads" begin
+    store = ReshapeStore.open(LARGE)
+    arrays = [store["beyond_one_read"], store["wide"]]
+    store.node.store.page_cache.capacity = 3
+    is_right(numbers, k) = all(i -> numbers[i] == i - 1, k:100_003:length(numbers))
+    @test all(fetch, [Threads.@spawn is_right(numbers, k) for numbers in arrays, k in 1:4])
+    @test Base.summarysize(arrays) < 4 << 20
 end
 
 @testset "a lost or short shard is an error" begin
     store = copy_of(LARGE)
     shard = joinpath(store, "ragged", "values", "c", "1")
-    ways = (() -> load(store, "ragged"), () -> ReshapeStore.open(store)["ragged"],
+    ways = (() -> load(store, "ragged"), () -> ReshapeStore.open(store; mmap=true)["ragged"],
             () -> ReshapeStore.open(store; mmap=false)["ragged"])
     early = ReshapeStore.open(store; mmap=false)["ragged"]
     open(io -> truncate(io, 1000), shard, "r+")
@@ -84,6 +86,7 @@ end
                                       ("padded", "lengths/c/0", 1, [-1]), ("padded", "lengths/c/0", 1, [21]),
                                       ("matrices", "shapes/c/0/0", 2, [7, invmod(big(7), big(2)^64) % Int]))
         open(io -> write(seek(io, 8at), numbers), joinpath(store, name, part), "r+")
+        record_checksum(store, "$name/$part")
         @test occursin("row 2 does not fit", refusal(() -> second(load(store, name))))
     end
 end

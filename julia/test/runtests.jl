@@ -16,6 +16,14 @@ corpus(name, how="auto") = joinpath(FOLDER, how, "$name.zarr")
 "A copy that a test may damage."
 copy_of(path) = cp(path, joinpath(mktempdir(), basename(path)))
 
+"Make the root's size and checksum of a data file match it again, after a test has edited the file."
+function record_checksum(path, name)
+    store, data = ReshapeStore.read_store(path), read(joinpath(path, name))
+    store.root["files"][name] = Any[length(data), Int(ReshapeStore.crc32c(data))]
+    store.root["checksum"] = ReshapeStore.structure_checksum(store.nodes)
+    write(joinpath(path, "zarr.json"), take!(ReshapeStore.write_json(IOBuffer(), store.nodes[""])))
+end
+
 "The message of the `Error` that `action` throws."
 function refusal(action)
     try

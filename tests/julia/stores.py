@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, save_npz
 
 import reshape_store as rs
-from reshape_store.columns.choices import Nullable
+from reshape_store.columns.choices import Absence, Categorical, Nullable, Union
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import Ragged, text_column
@@ -72,7 +72,52 @@ def write_large(folder):
         "events": Table({"id": Dense(ids), "hits": ragged}, len(ids)),
     }
     save(folder / "large.zarr", fields, Sizes(MIB, 2 * MIB))
-    save(folder / "long.zarr", {"numbers": Dense(counting(33 * MIB))}, Sizes())
+
+
+def write_lookalikes(folder):
+    """Two stores whose files have the same names and sizes, and different numbers."""
+    for name, first in (("first", 0), ("second", 1)):
+        arrays = {"small": counting(10), "x": counting(600_000), "wide": counting(2, 300_000)}
+        fields = {key: Dense(array + first) for key, array in arrays.items()}
+        save(folder / f"{name}.zarr", fields, Sizes(MIB, 2 * MIB))
+
+
+def write_layouts(folder):
+    """Six rows in each layout. julia/test/vectors.jl builds the same values as Julia Vectors."""
+
+    def numbers(lengths):
+        return np.array(
+            [(7 * i + 3 * j) % 10 for i, n in enumerate(lengths, 1) for j in range(1, n + 1)], float
+        )
+
+    def alternating(absence, column):
+        return Nullable(np.array([absence, 0] * 3, np.uint8), column)
+
+    ids, lengths = np.array([5, 3, 6, 1, 4, 2]), np.array([3, 0, 2, 5, 1, 2])
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    ragged, equal = Ragged(offsets, Dense(numbers(lengths))), numbers([4] * 6)
+    texts = text_column([str(each) for each in ids])
+    fields = {
+        "dense": Dense(ids),
+        "equal": Dense(equal.reshape(6, 4), (1,)),
+        "equal_matrices": Dense(equal.reshape(6, 2, 2), (2,)),
+        "equal_nested": Dense(equal.reshape(6, 2, 2), (1, 1)),
+        "ragged": ragged,
+        "ragged_of_equal": Ragged(np.array([0, 2, 2, 5, 6]), Dense(equal.reshape(6, 4), (1,))),
+        "padded": pad(ragged, (5,), None),
+        "shaped": Ragged(offsets, ragged.values, np.column_stack([lengths, np.ones(6, int)])),
+        "text": texts,
+        "bytes": text_column([b"%d" % each for each in ids], "bytes"),
+        "categorical": Categorical(np.array([0, 1, 2, 1, 0, 0]), text_column(["b", "a", "c"])),
+        "nullable": alternating(Absence.MISSING, ragged),
+        "unassigned": alternating(Absence.UNDEFINED, ragged),
+        "unassigned_numbers": alternating(Absence.UNDEFINED, Dense(ids)),
+        "union": Union(np.array([0, 1] * 3, np.int8), np.arange(6) // 2, (Dense(ids), texts)),
+        "table": Table({"id": Dense(ids), "hits": ragged}, 6),
+        "dicts": Table({"id": Dense(ids)}, 6, "dict"),
+        "sets": Ragged(np.arange(7), Dense(ids), role="set"),
+    }
+    save(folder / "layouts.zarr", fields, Sizes())
 
 
 def write_foreign(folder):

@@ -2,14 +2,19 @@
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.records import Table
+from reshape_store.store.geometry import Sizes
 from tests.julia import stores
 from tests.julia.programs import BIN, PACKAGE, julia, need_julia
 from tests.support import CORPUS, ROOT, run
@@ -27,6 +32,8 @@ def folder(tmp_path_factory):
     stores.write_corpus(folder)
     stores.write_large(folder)
     stores.write_foreign(folder)
+    stores.write_lookalikes(folder)
+    stores.write_layouts(folder)
     yield folder
     shutil.rmtree(folder)
 
@@ -37,12 +44,39 @@ def folder(tmp_path_factory):
         ("json", INTERPRETED),
         ("corpus", INTERPRETED),
         ("values", INTERPRETED),
+        ("vectors", INTERPRETED),
         ("sources", INTERPRETED),
+        ("integrity", "--threads=1"),
         ("large", "--threads=4"),
     ],
 )
 def test_in_julia(folder, part, option):
     assert "Pass" in julia(option, PACKAGE / "test" / "runtests.jl", folder, part)
+
+
+WIDE_TABLE = """
+using ReshapeStore
+for table in (ReshapeStore.load(ARGS[1], "table"), ReshapeStore.open(ARGS[1])["table"])
+    tasks = map(k -> Threads.@spawn(sum(table[k])), 1:1200)
+    println(sum(fetch, tasks))
+end
+"""
+
+
+@pytest.mark.parametrize("limit", [64, 1024])
+def test_a_table_of_1200_columns_needs_few_open_files(tmp_path, limit):
+    need_julia()
+    numbers = np.arange(3600).reshape(1200, 3)
+    columns = {f"c{k}": Dense(each) for k, each in enumerate(numbers)}
+    stores.save(tmp_path / "wide.zarr", {"table": Table(columns, 3, "frame")}, Sizes())
+
+    def set_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+    printed = julia(
+        "--threads=4", INTERPRETED, "-e", WIDE_TABLE, tmp_path / "wide.zarr", preexec_fn=set_limit
+    )
+    assert printed.split() == [str(numbers.sum())] * 2
 
 
 def test_the_manual_s_examples_run(tmp_path):

@@ -17,9 +17,9 @@ fails(call, words) = try call(); false catch error; error isa RS.Error && occurs
 for name in ("a.zarr.zip", "renamed", "wide.zarr.zip", "shards.zarr.zip", "other.zarr.zip", "zstd.zarr.zip")
     @assert RS.load(name, "rows") == wanted name
     @assert RS.load(name, "größe") == 0:999 name
-    @assert RS.open(name)["rows"] == RS.open(name; mmap=false)["rows"] == wanted name
+    @assert RS.open(name)["rows"] == RS.open(name; mmap=true)["rows"] == wanted name
 end
-block = RS.open("block.zarr.zip")["data"]
+block = RS.open("block.zarr.zip"; mmap=true)["data"]
 Sys.islinux() && RS.is_mappable(".") && @assert occursin("block.zarr.zip", read("/proc/self/maps", String))
 @assert block == 0:499_999
 @assert fails(() -> RS.load("deflated.zarr.zip"), "unzip the store")
