@@ -3,17 +3,21 @@
 There are no mappings and no locks here: both fail on real clusters.
 """
 
+import contextlib
 import functools
 import io
 import os
+import resource
 import stat
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from reshape_store.errors import Error, failed, os_errors
 from reshape_store.fs.mounts import mount_of
@@ -28,6 +32,7 @@ WRITEBACK = 8 << 20
 # Reads from the page cache are quicker in turn than on threads. Among this many, trying that costs little.
 _MANY = 64
 _CACHED_SECONDS = 50e-6
+_MOST_OPEN = 1024
 
 T = TypeVar("T")
 
@@ -72,12 +77,47 @@ def pieces(offset: int, buffer: memoryview, piece: int = PIECE) -> list[tuple[in
     return [(offset + at, buffer[at : at + piece]) for at in range(0, len(buffer), piece)]
 
 
+class Releasable(Protocol):
+    def release(self) -> None:
+        """Let go of an open file."""
+
+
+_kept_open: deque[weakref.ref[Releasable]] = deque()
+
+
+def most_open_files() -> int:
+    """How many files may be kept open for reading, and how many for writing: a quarter of `ulimit -n`."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _MOST_OPEN if limit == resource.RLIM_INFINITY else min(_MOST_OPEN, limit // 4)
+
+
+def keep_open(holder: Releasable) -> None:
+    """Note that `holder` has opened a file. If the process holds too many, the earliest are released."""
+    _kept_open.append(weakref.ref(holder))
+    # Another thread may empty the queue. A lock could be inherited, held, by a forked child.
+    with contextlib.suppress(IndexError):
+        while len(_kept_open) > most_open_files():
+            if earliest := _kept_open.popleft()():
+                earliest.release()
+
+
+class Version(NamedTuple):
+    """Differs once a file has been written to or replaced."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    tag: int | str  # The inode, or a server's tag.
+
+
 class File:
     """A regular file, open for reading from any thread."""
 
     # Where its bytes lie on this machine, if they do.
     descriptor = -1
     start = 0
+    # Whether a change since it was opened is certain to show, in `version` or as a failed read.
+    shows_changes = True
     _closer: Callable[[], object] | None = None
 
     def __init__(self, path: Path) -> None:
@@ -115,6 +155,14 @@ class File:
         if self._closer:
             self._closer()
 
+    def version(self) -> Version:
+        """As it is now."""
+        try:
+            status = os.fstat(self.descriptor)
+        except OSError as error:
+            raise failed(self.path, "read it", error) from error
+        return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
     def read(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes; fewer only at the end of the file."""
         count = max(0, min(count, self.size - offset))
@@ -128,6 +176,15 @@ class File:
         rest = bytearray(count - len(data))
         self.read_into(offset + len(data), memoryview(rest))
         return data + rest
+
+    def read_each(self, offsets: list[int], counts: list[int]) -> bytes:
+        """Many small ranges of a local file, end to end."""
+        places = [self.start + offset for offset in offsets] if self.start else offsets
+        with os_errors(self.path, "read it"):
+            data = b"".join(map(os.pread, repeat(self.descriptor), counts, places))
+        self._count(len(data), len(counts))
+        # A read may come back short without an error.
+        return data if len(data) == sum(counts) else b"".join(map(self.read, offsets, counts))
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill a buffer of bytes, or fail."""
@@ -149,9 +206,9 @@ class File:
     def _cut_short(self, stop: int) -> Error:
         return Error(f"{self.path}: it ends before byte {stop:,}; was it cut short?")
 
-    def _count(self, count: int) -> None:
+    def _count(self, count: int, reads: int = 1) -> None:
         with self._counting:
-            self.reads += 1
+            self.reads += reads
             self.bytes_read += count
 
 

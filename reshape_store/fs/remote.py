@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from reshape_store.errors import CHANGED, Error, os_errors
 from reshape_store.fs.ending import interruptible
-from reshape_store.fs.files import File
+from reshape_store.fs.files import File, Version
 from reshape_store.fs.identity import Identity
 from reshape_store.fs.places import Missing
 from reshape_store.fs.urls import Url
@@ -40,6 +40,7 @@ class Handle(Protocol):
     modified: float  # In seconds from 1970, or 0 if the server does not say.
     tag: str  # Differs between versions, or is empty.
     has_ranges: bool
+    is_pinned: bool  # Whether `fetch` is certain to fail once the file has been replaced.
 
     def fetch(self, start: int, stop: int) -> bytes: ...
 
@@ -55,12 +56,20 @@ class RemoteFile(File):
         self._connect()
         self.identity = self._identity()
         self._describe(url, self.identity.size)
+        # Without ranges it is downloaded in one request.
+        self.shows_changes = self._handle.is_pinned or not self._handle.has_ranges
+        modified = int(self._handle.modified * _SECOND)
+        self._version = Version(self.size, modified, modified, self._handle.tag)
         if url.download and url.download[0] == self.identity:
             self._copy, self.is_local = url.download[1], True
 
     def read_from(self, copy: Path) -> None:
         self._copy = File(copy)
         self.is_local = True
+
+    def version(self) -> Version:
+        """As it was when it was opened."""
+        return self._version
 
     def read(self, offset: int, count: int) -> bytes:
         data = bytearray(max(0, min(count, self.size - offset)))
@@ -180,6 +189,8 @@ class _AnyHandle:
         self.size = int(facts["size"])
         when = next((facts[key] for key in _TIME_KEYS if facts.get(key)), "")
         self.tag = "".join(str(facts.get(key, "")) for key in _TAG_KEYS)
+        # Of fsspec's libraries, s3fs is known to send the tag with each range.
+        self.is_pinned = self._file is not None and "ETag" in facts and "s3" in self._system.protocol
         if isinstance(when, str):  # Each protocol has its own form, and all that matters is a change.
             self.modified, self.tag = 0.0, self.tag + when
         else:

@@ -35,6 +35,8 @@ class WebHandle:
         self._address = quote(parts._replace(fragment="").geturl(), "%/:=&?~+!$,;'@()*[]")
         self.size, modified, self.tag, self.has_ranges = self._version = sync(system.loop, self._probe)
         self.modified = float(mktime_tz(time)) if (time := parsedate_tz(modified)) else 0.0
+        # A time has whole seconds, so it can miss a change.
+        self.is_pinned = bool(self.tag)
         # A query may choose between files, and most servers make their tags of the size and time alone.
         if (self.modified or self.tag) and not re.search(_HASH, self.tag):
             self.tag += parts.query

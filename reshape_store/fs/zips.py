@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, Seekable, open_file
+from reshape_store.fs.files import File, Seekable, Version, keep_open, open_file
 from reshape_store.fs.identity import Identity, identify
 from reshape_store.fs.places import Missing, Place
 
@@ -25,16 +25,26 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._whole_path = path.absolute()
+        self._file: File | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Archive, (self._whole_path,)
 
+    def file(self) -> File:
+        file = self._file
+        if not file:
+            file = self._file = open_file(self._whole_path)
+            keep_open(self)
+        return file
+
+    def release(self) -> None:
+        self._file = None
+
     @functools.cached_property
-    def opened(self) -> tuple[File, dict[str, zipfile.ZipInfo]]:
-        file = open_file(self._whole_path)
+    def entries(self) -> dict[str, zipfile.ZipInfo]:
         try:
-            with zipfile.ZipFile(io.BufferedReader(Seekable(file))) as directory:
-                return file, {_name(each): each for each in directory.infolist()}
+            with zipfile.ZipFile(io.BufferedReader(Seekable(self.file()))) as directory:
+                return {_name(each): each for each in directory.infolist()}
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError) as error:
             raise Error(f"{self.path}: it is cut short, damaged or no zip: {error}") from None
 
@@ -68,13 +78,13 @@ class InZip(Place):
         return InZip(self._archive, self._inside, self._shown.absolute())
 
     def exists(self) -> bool:
-        return not self._inside or self._inside in self._archive.opened[1]
+        return not self._inside or self._inside in self._archive.entries
 
     def identity(self) -> Identity:
         return identify(self._shown)
 
     def file(self) -> File:
-        whole, entries = self._archive.opened
+        whole, entries = self._archive.file(), self._archive.entries
         if (entry := entries.get(self._inside)) is None:
             raise Missing(f"{self}: it is missing")
         if entry.compress_type != zipfile.ZIP_STORED or entry.flag_bits & _ENCRYPTED:
@@ -97,6 +107,10 @@ class _Member(File):
         self._whole = whole
         self.descriptor = whole.descriptor
         self.start = start
+        self.shows_changes = whole.shows_changes
+
+    def version(self) -> Version:
+        return self._whole.version()._replace(size=self.size)
 
     def read(self, offset: int, count: int) -> bytes:
         return self._whole.read(self.start + offset, min(count, self.size - offset))

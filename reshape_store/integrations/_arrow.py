@@ -27,7 +27,7 @@ _MOST_VARIANTS = 128
 def to_arrow(variable: Any) -> Any:
     """A variable as a `pyarrow.Array`; a table, a record or a keyed node as a `pyarrow.Table`.
 
-    Numbers and text are shared with memory, or with the mapped store, wherever Arrow lays them out as we do.
+    Numbers and text that are in memory are shared, wherever Arrow lays them out as we do.
     """
     column = as_column(variable)
     if isinstance(variable, Keyed) and variable.rows is not None:

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reshape_store import display
-from reshape_store.columns.arrays import LazyArray, Reader
-from reshape_store.columns.column import Column, Node
+from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
@@ -115,29 +114,4 @@ class Piece:
         return cls(column._slice(rows.start, rows.stop), 0, rows.stop - rows.start)
 
     def read(self) -> Column:
-        """Into memory that is freed with the result: mapped pages would stay counted against the process."""
-        column: Column = _unmapped(self.column)
-        return column._slice(self.start, self.stop)
-
-
-class _Copying(Reader):
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return self._reader.copy(start, stop)
-
-    def where(self) -> str:
-        return self._reader.where()
-
-
-def _unmapped(part: Any) -> Any:
-    match part:
-        case LazyArray():
-            return LazyArray(_Copying(part.reader), part.shape, part.dtype)
-        case Table():
-            return part._with(fields={name: _unmapped(each) for name, each in part.fields.items()})
-        case Node():
-            names = (field.name for field in dataclasses.fields(part))
-            return part._with(**{name: _unmapped(getattr(part, name)) for name in names})
-    return part
+        return self.column._slice(self.start, self.stop)

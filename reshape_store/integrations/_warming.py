@@ -22,7 +22,7 @@ def warm(columns: Iterable[Column]) -> threading.Thread | None:
     files = {
         reader.folder.path / name: size
         for reader in readers
-        if not reader.folder.mapped and not is_remote(reader.folder.path)
+        if not reader.folder.is_local and not is_remote(reader.folder.path)
         for name, size in reader.files
     }
     if not files or sum(files.values()) > memory_limit() // 2:

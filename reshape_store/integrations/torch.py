@@ -231,5 +231,5 @@ def _row(rows: Column) -> Any:
 
 
 def _tensor(values: Any, dtype: Any = None) -> Any:
-    """A copy: PyTorch has no read-only tensors, and a write to a mapped store would crash."""
+    """A copy: PyTorch has no read-only tensors."""
     return torch.from_numpy(np.array(values, dtype, order="C"))

@@ -41,7 +41,7 @@ def holds(geometry: Geometry, sizes: list[int], zstd: bool) -> bool:
     return (
         whole
         and (geometry.chunk_bytes <= _LARGEST_CHUNK or 0 in geometry.shape)
-        and math.prod(geometry.shape) * geometry.itemsize <= stored
+        and geometry.nbytes <= stored
     )
 
 

@@ -1,10 +1,19 @@
 """The end of a shard: its chunks' checksums and Zarr's index, as docs/store-format.md describes them."""
 
+from typing import NamedTuple
+
 import google_crc32c
 import numpy as np
 
+from reshape_store.columns.ranges import Indices, offsets_of
+
 _MARK = b"RSCRC32C"
 _NO_CHUNK = 2**64 - 1
+
+
+class Footer(NamedTuple):
+    bounds: Indices  # Where each chunk starts, and where the last one ends.
+    sums: Indices | None  # The file's checksum up to each bound. The first release did not store them.
 
 
 def footer_bytes(bounds: list[int], sums: list[int], slots: int) -> bytes:
@@ -14,3 +23,32 @@ def footer_bytes(bounds: list[int], sums: list[int], slots: int) -> bytes:
     index = entries.tobytes()
     checksum: int = google_crc32c.value(index)
     return _MARK + np.array(sums, "<u4").tobytes() + index + checksum.to_bytes(4, "little")
+
+
+def longest_footer(slots: int) -> int:
+    return len(_MARK) + 4 * slots + _index_size(slots)
+
+
+def parse_footer(tail: bytes, slots: int, size: int, checksum: int) -> Footer | None:
+    """From the last bytes of a shard. None unless they fit the size and checksum that the root gives it."""
+    before, index = tail[: -_index_size(slots)], tail[-_index_size(slots) :]
+    stated = int.from_bytes(index[-4:], "little")
+    if len(index) < _index_size(slots) or google_crc32c.value(index[:-4]) != stated:
+        return None
+    entries = np.frombuffer(index[:-4], "<i8").reshape(-1, 2)
+    starts, lengths = entries[entries[:, 0] >= 0].T
+    bounds = offsets_of(lengths)
+    if not len(starts) or lengths.min() <= 0 or not np.array_equal(starts, bounds[:-1]):
+        return None
+    table_size = size - len(index) - int(bounds[-1])
+    if table_size == 0:
+        return Footer(bounds, None)
+    if not table_size == len(_MARK) + 4 * len(starts) <= len(before):
+        return None
+    table = before[-table_size:]
+    sums = np.append(0, np.frombuffer(table[len(_MARK) :], "<u4")).astype(np.int64)
+    return Footer(bounds, sums) if google_crc32c.extend(int(sums[-1]), table + index) == checksum else None
+
+
+def _index_size(slots: int) -> int:
+    return 16 * slots + 4

@@ -21,6 +21,10 @@ class Geometry:
     shard: Shape | None  # None for an array that is one exact chunk.
 
     @cached_property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    @cached_property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk) * self.itemsize
 
@@ -36,6 +40,11 @@ class Geometry:
     @cached_property
     def chunks_per_line(self) -> int:
         return -(-self.line_bytes // self.chunk_bytes)
+
+    @cached_property
+    def last_chunk_bytes(self) -> int:
+        """How much of a line's last chunk is not padding."""
+        return (self.line_bytes - 1) % self.chunk_bytes + 1
 
     @cached_property
     def is_flat(self) -> bool:

@@ -18,11 +18,13 @@ from numpy.typing import NDArray
 from reshape_store.columns.arrays import Array, LazyArray, Shape, as_bytes, blocks
 from reshape_store.columns.ranges import Bytes
 from reshape_store.columns.sinks import Buffer, Guess, Sink
+from reshape_store.fs.files import most_open_files
+from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of, recut
 from reshape_store.store.journal import Journal
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.shard_writer import ShardWriter
-from reshape_store.store.shards import Folder, Shards
+from reshape_store.store.shards import Shards
 
 T = TypeVar("T")
 
@@ -45,8 +47,9 @@ class StoreSink(Sink):
         self.files: dict[str, DataFile] = {}  # Of the arrays that have their place.
         self._checksums: dict[str, DataFile] = {}  # Of the parts.
         self._moves: dict[str, str] = {}
-        self._parts = Folder(folder, mapped=False)
+        self._parts = Folder(folder)
         self._writers: list[ShardWriter] = []
+        self._open_writers: set[ShardWriter] = set()
         self._thread = ThreadPoolExecutor(1, "reshape-store-write")
         self._queue: deque[tuple[Future[None], int]] = deque()
         self._queued = 0
@@ -137,22 +140,25 @@ class StoreSink(Sink):
         return writer
 
     def write(self, writer: ShardWriter, data: Bytes) -> None:
-        self._queue.append((self._thread.submit(writer.write, data), len(data)))
+        self._queue.append((self._thread.submit(self._write, writer, data), len(data)))
         self._queued += len(data)
         self._unsaved += len(data)
         self._wait(_QUEUED)
 
+    def _write(self, writer: ShardWriter, data: Bytes) -> None:
+        """Files stay open while the limit allows, since on NFS closing one waits for the server."""
+        writer.write(data)
+        if len(self._open_writers) < most_open_files():
+            self._open_writers.add(writer)
+        elif writer not in self._open_writers:
+            writer.close_file()
+
     def close(self, writer: ShardWriter, geometry: Geometry, dtype: np.dtype[Any]) -> Shards:
         self._wait(0)
         writer.finish(geometry)
+        self._open_writers.discard(writer)
         self._checksums |= writer.files
-        return Shards(
-            self._parts,
-            [(name, file.size) for name, file in writer.files.items()],
-            geometry,
-            dtype,
-            self.zstd,
-        )
+        return Shards(self._parts, writer.files, geometry, dtype, self.zstd)
 
     def _wait(self, most: int) -> None:
         while self._queue and (self._queued > most or self._queue[0][0].done() or not most):

@@ -1,5 +1,6 @@
 """Turn a store's metadata into lazy columns. No data file is touched until it is needed."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
 from reshape_store.fs.identity import Identity, identify
-from reshape_store.fs.mounts import mount_of
 from reshape_store.store.consistency import holds, is_consistent
+from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, Manifest, read_manifest, written_attributes
-from reshape_store.store.shards import Folder, Shards
+from reshape_store.store.shards import Shards
 from reshape_store.store.values import decode, decode_number
 
 _SPARSE_ATTRIBUTES = ("encoding-type", "encoding-version", "shape")
@@ -27,7 +28,7 @@ _SPARSE_ATTRIBUTES = ("encoding-type", "encoding-version", "shape")
 
 def open_store(manifest: Manifest) -> Record | Keyed:
     path = manifest.folder.absolute()
-    folder = Folder(path, mount_of(path).kind in ("local", "memory"), _Unchanged(path, manifest))
+    folder = Folder(path, _Unchanged(path, manifest), time.time_ns())
     try:
         root = _Opener(manifest, folder).node("")
         if not isinstance(root, Record | Keyed):
@@ -38,7 +39,7 @@ def open_store(manifest: Manifest) -> Record | Keyed:
 
 
 class _Unchanged:
-    """Files are opened late. Those of a store that has replaced ours must not be read by our metadata."""
+    """Raises if the root is no longer the one that was opened."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder = folder
@@ -144,9 +145,9 @@ class _Opener:
             chunk, shard, codecs = tuple(inner["chunk_shape"]), chunk, inner["codecs"]
         geometry = Geometry(shape, dtype.itemsize, chunk, shard)
         names = (f"{path}/{geometry.key(number)}" for number in range(geometry.shard_count))
-        files = [(name, self._files[name].size) for name in names]
+        files = {name: self._files[name] for name in names}
         zstd = codecs[-1]["name"] == "zstd"
-        if not holds(geometry, [size for _, size in files], zstd):
+        if not holds(geometry, [file.size for file in files.values()], zstd):
             raise ValueError(f"the files of {path} cannot hold it")
         return LazyArray(Shards(self._folder, files, geometry, dtype, zstd), shape, dtype)
 

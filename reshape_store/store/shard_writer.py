@@ -71,6 +71,12 @@ class ShardWriter:
         first, self._synced = self._synced, max(0, self._shard)
         return [self._path(shard) for shard in range(first, self._shard + 1)]
 
+    def close_file(self) -> None:
+        """The next write opens it again."""
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_file": None, "_folder": None}
 
@@ -85,8 +91,6 @@ class ShardWriter:
                 )
         if self._shard >= 0:
             os.truncate(self._path(self._shard), self._size)
-            self._file = self._path(self._shard).open("r+b")
-            self._file.seek(self._size)
 
     def _path(self, shard: int) -> Path:
         return self._folder / f"{self._stem}.{shard}"
@@ -109,7 +113,9 @@ class ShardWriter:
             self._put(piece)
 
     def _put(self, data: Bytes) -> None:
-        assert self._file
+        if not self._file:
+            self._file = self._path(self._shard).open("r+b")
+            self._file.seek(self._size)
         self._checksum = google_crc32c.extend(self._checksum, data)
         self._size += self._file.write(data.data)
         if self._size - self._flushed >= WRITEBACK:
@@ -117,13 +123,12 @@ class ShardWriter:
             self._flushed = self._size
 
     def _end_shard(self) -> None:
-        if not self._file:
+        if self._shard < 0:
             return
         if self.geometry.shard:
             bounds, sums = [*self._starts, self._size], [*self._sums[1:], self._checksum]
             self._put(np.frombuffer(footer_bytes(bounds, sums, self.geometry.chunks_per_shard), np.uint8))
-        file, self._file = self._file, None
-        file.close()
+        self.close_file()
         self.files[f"{self._stem}.{self._shard}"] = DataFile(self._size, self._checksum)
 
 

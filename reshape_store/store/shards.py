@@ -1,112 +1,64 @@
-"""Read an array's data files. Uncompressed ones need no index and no decoding."""
+"""Read an array from its data files, and check every chunk that is read whole."""
 
-import mmap
-import os
-import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Reader, as_bytes, read_only
+from reshape_store.columns.arrays import Reader, read_only
 from reshape_store.columns.ranges import Bytes, Ranges, gather_bytes
-from reshape_store.errors import Error, os_errors
-from reshape_store.fs.files import File, open_file, overlap
+from reshape_store.errors import Error
+from reshape_store.fs.files import overlap
 from reshape_store.fs.places import is_remote
+from reshape_store.store.datafiles import Folder, StoredFile
 from reshape_store.store.geometry import Geometry
+from reshape_store.store.manifest import DataFile
 
-# Ranges this close are read as one: on a network, skipping the gap saves less than a round trip costs.
+# Ranges this close are read as one, because skipping the gap saves less than another read costs.
+_LOCAL_GAP = 4 << 10
 _GAP = 16 << 10
 _URL_GAP = 256 << 10
 _PIECE = 8 << 20
-_MANY = 16
-# Well under the usual limit of 1,024 open files.
-_MOST_OPEN = 128
+# A range of this many chunks also checks the two that it reads in part, so that a pass in blocks checks all.
+_LONG = 4
 _CHUNKS_KEPT = 4
 
-T = TypeVar("T")
 
+class _Piece(NamedTuple):
+    """Bytes of the array that lie together in one shard."""
 
-class Folder:
-    """The open data files of one store."""
-
-    def __init__(self, path: Path, mapped: bool, check: Callable[[], None] | None = None) -> None:
-        self.path = path
-        # A mapping is fastest, but on a network mount it can die of SIGBUS with no message.
-        self.mapped = mapped
-        self.gap = _URL_GAP if is_remote(path) else _GAP
-        self._check = check
-        self._opening: dict[tuple[int, str], threading.Lock] = {}
-        self._open: dict[str, File] = {}
-        self._mappings: dict[str, NDArray[Any]] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Folder, (self.path, self.mapped, self._check)
-
-    def file(self, name: str, size: int) -> File:
-        file: File | None = self._open.get(name)
-        if file:
-            return file
-        # Threads that want one file wait for one opening. A forked child may inherit a lock that is held.
-        with self._opening.setdefault((os.getpid(), name), threading.Lock()):
-            return self._open.get(name) or self._keep(self._open, name, self._opened(name, size))
-
-    def mapping(self, name: str, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        elements: NDArray[Any] | None = self._mappings.get(name)
-        if elements is None:
-            file = self._opened(name, size)
-            with os_errors(file.path, "map it"):
-                skip = file.start % mmap.ALLOCATIONGRANULARITY
-                memory = mmap.mmap(
-                    file.descriptor, skip + size, access=mmap.ACCESS_READ, offset=file.start - skip
-                )
-            elements = np.frombuffer(memory, dtype, size // dtype.itemsize, skip)
-            self._keep(self._mappings, name, elements)
-        return elements
-
-    def close(self) -> None:
-        """Each file closes once no reader or row still uses it."""
-        self._open.clear()
-        self._mappings.clear()
-
-    def _keep(self, kept: dict[str, T], key: str, opened: T) -> T:
-        if len(self._open) + len(self._mappings) >= _MOST_OPEN:
-            self.close()
-        kept[key] = opened
-        return opened
-
-    def _opened(self, name: str, size: int) -> File:
-        try:
-            file = open_file(self.path / name)
-        finally:
-            if self._check:
-                self._check()
-        if file.size != size:
-            raise Error(f"{file.path}: it has {file.size:,} bytes, not {size:,}, so the store is damaged")
-        return file
+    shard: int
+    slot: int
+    within: int  # Where they start in the chunk at `slot`.
+    target: Bytes
+    checked: range  # The slots of the chunks to check.
 
 
 class Shards(Reader):
     def __init__(
         self,
         folder: Folder,
-        files: list[tuple[str, int]],
+        files: Mapping[str, DataFile],
         geometry: Geometry,
         dtype: np.dtype[Any],
         zstd: bool,
     ) -> None:
         self.folder = folder
-        self.files = files  # Each shard's name and size.
+        self.files = [(name, file.size) for name, file in files.items()]
         self.geometry = geometry
         self.zstd = zstd
+        self._checksums = [file.crc32c for file in files.values()]
         self._dtype = dtype
         self._is_plain = geometry.is_flat and not zstd
-        self._shard_length = geometry.chunks_per_shard * geometry.chunk_bytes // dtype.itemsize
-        self._indexes: dict[int, NDArray[Any]] = {}
+        self._slots = geometry.chunks_per_shard if geometry.shard else 0
+        self._shard_bytes = geometry.chunks_per_shard * geometry.chunk_bytes
         self._chunks: dict[tuple[int, int], Bytes] = {}
+        self._used: dict[int, StoredFile] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_chunks": {}, "_used": {}}
 
     def where(self) -> str:
         return (
@@ -116,131 +68,135 @@ class Shards(Reader):
         )
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        shard, first = divmod(start, self._shard_length)
-        last = first + stop - start
-        if self._is_plain and last <= self._shard_length:
-            name, size = self.files[shard]
-            if self.folder.mapped:
-                return self.folder.mapping(name, size, self._dtype)[first:last]
-            count = (stop - start) * self._dtype.itemsize
-            if count <= _GAP:
-                return np.frombuffer(
-                    self.folder.file(name, size).read(first * self._dtype.itemsize, count), self._dtype
-                )
+        first, count = start * self._dtype.itemsize, (stop - start) * self._dtype.itemsize
+        shard, offset = divmod(first, self._shard_bytes)
+        if self._is_plain and offset + count <= self._shard_bytes and self._is_short(first, count):
+            return np.frombuffer(self._file(shard).read(offset, count), self._dtype)
         return read_only(self.copy(start, stop))
 
     def copy(self, start: int, stop: int) -> NDArray[Any]:
         return self._read_all(Ranges.span(start, stop).scaled(self._dtype.itemsize)).view(self._dtype)
 
     def gather(self, ranges: Ranges) -> NDArray[Any]:
-        shard = int(ranges.starts.min()) // self._shard_length
-        if self._is_plain and self.folder.mapped and ranges.stops.max() <= (shard + 1) * self._shard_length:
-            data = self.folder.mapping(*self.files[shard], self._dtype).view(np.uint8)
-            places = Ranges(ranges.starts - shard * self._shard_length, ranges.lengths).scaled(
-                self._dtype.itemsize
-            )
-        elif self._is_plain and self.folder.mapped and self._is_scattered(ranges):
-            return self._gather_mapped(ranges)
-        else:
-            wanted = ranges.scaled(self._dtype.itemsize)
-            cover, places = wanted.cover(self.folder.gap)
-            for gap in (_GAP, 0):
-                if cover.total > 2 * wanted.total + 8 * _PIECE:
-                    cover, places = wanted.cover(gap)
-            data = self._read_all(cover)
-        return gather_bytes(data, places).view(self._dtype)
+        wanted = ranges.scaled(self._dtype.itemsize)
+        widest = _LOCAL_GAP if self.folder.is_local else _URL_GAP if is_remote(self.folder.path) else _GAP
+        cover, places = wanted.cover(widest)
+        for gap in (_GAP, 0):
+            if gap < widest and cover.total > 2 * wanted.total + 8 * _PIECE:
+                cover, places = wanted.cover(gap)
+        return gather_bytes(self._read_all(cover), places).view(self._dtype)
 
-    def _is_scattered(self, ranges: Ranges) -> bool:
-        """Whether reads could not be merged, and all the mappings can stay open."""
-        return len(ranges) * _GAP < self.files[0][1] * len(self.files) and len(self.files) <= _MOST_OPEN // 2
+    def _file(self, shard: int) -> StoredFile:
+        file = self._used.get(shard)
+        if not file:
+            name, size = self.files[shard]
+            listed = DataFile(size, self._checksums[shard])
+            file = self._used[shard] = self.folder.file(name, listed, self._slots)
+        return file
 
-    def _gather_mapped(self, ranges: Ranges) -> NDArray[Any]:
-        """From several shards: a slice of a mapping costs far less than a read."""
-        size, wanted = self._shard_length * self._dtype.itemsize, ranges.scaled(self._dtype.itemsize)
-        shards, firsts = np.divmod(wanted.starts, size)
-        lasts, numbers = firsts + wanted.lengths, shards.tolist()
-        views = {}
-        for at in set(numbers):
-            name, file_size = self.files[at]
-            views[at] = as_bytes(self.folder.mapping(name, file_size, self._dtype)).data
-        parts = [views[at][a:b] for at, a, b in zip(numbers, firsts.tolist(), lasts.tolist())]
-        for crossing in np.flatnonzero(lasts > size).tolist():
-            parts[crossing] = self._read_all(wanted[crossing : crossing + 1]).data
-        return np.frombuffer(bytearray().join(parts), self._dtype)
+    def _is_short(self, start: Any, count: Any) -> Any:
+        """Whether a range of a flat array holds no whole chunk. The last chunk may be short itself."""
+        geometry = self.geometry
+        return (count < geometry.chunk_bytes) & (
+            (start + count < geometry.nbytes) | (start > geometry.nbytes - geometry.last_chunk_bytes)
+        )
 
     def _read_all(self, ranges: Ranges) -> Bytes:
         """Sorted ranges of the array's bytes, end to end."""
+        if self._is_plain and len(ranges) > 1 and self.folder.is_local:
+            shards, offsets = np.divmod(ranges.starts, self._shard_bytes)
+            is_inside = offsets + ranges.lengths <= self._shard_bytes
+            is_short = is_inside & self._is_short(ranges.starts, ranges.lengths)
+            if is_short.all():
+                return self._read_short(shards, Ranges(offsets, ranges.lengths))
+            if is_short.any():
+                parts = np.concatenate([self._read_all(ranges[is_short]), self._read_all(ranges[~is_short])])
+                order = np.argsort(~is_short, kind="stable")
+                starts = np.empty_like(ranges.starts)
+                starts[order] = ranges[order].offsets[:-1]
+                return gather_bytes(parts, Ranges(starts, ranges.lengths))
         data = np.empty(ranges.total, np.uint8)
-        if self._is_plain and len(ranges) >= _MANY and self._read_small(ranges, data.data):
-            return data
-        jobs: dict[tuple[int, int], list[tuple[int, Bytes]]] = {}
-        geometry = self.geometry
+        pieces: list[_Piece] = []
+        covered: list[int] = []
         for start, stop, done in zip(ranges.starts.tolist(), ranges.stops.tolist(), ranges.offsets.tolist()):
-            while start < stop:
-                shard, slot, within = geometry.locate(start)
-                slots = min(geometry.chunks_per_shard - slot, -(-_PIECE // geometry.chunk_bytes))
-                room = (1 if self.zstd else slots) * geometry.chunk_bytes - within
-                count = min(stop - start, room, geometry.line_bytes - start % geometry.line_bytes)
-                # A compressed chunk is decoded once for all that it holds.
-                place = (shard, slot if self.zstd else slot * geometry.chunk_bytes + within)
-                jobs.setdefault(place, []).append((within, data[done : done + count]))
-                start, done = start + count, done + count
-        if self.folder.mapped and not self.zstd and ranges.total < _GAP * len(jobs):
-            for job in jobs.items():
-                self._fill(job)  # Threads cost more than small local reads do.
+            pieces += self._pieces(start, data[done : done + stop - start])
+            covered += self._covered(start, stop)
+        if self.zstd:
+            # A compressed chunk is decoded once for all that it holds.
+            by_chunk: dict[tuple[int, int], list[_Piece]] = {}
+            for piece in pieces:
+                by_chunk.setdefault((piece.shard, piece.slot), []).append(piece)
+            overlap(self._decode_into, by_chunk.values())
         else:
-            overlap(self._fill, jobs.items())
+            overlap(self._read_into, pieces)
+        self._check_shards(covered, pieces)
         return data
 
-    def _read_small(self, ranges: Ranges, data: memoryview) -> bool:
-        """With less work for each range, if none must be cut."""
-        size = self._shard_length * self._dtype.itemsize
-        shards, firsts = np.divmod(ranges.starts, size)
-        if ranges.lengths.max() > _PIECE or (firsts + ranges.lengths).max() > size:
-            return False
-        numbers, starts, bounds = shards.tolist(), firsts.tolist(), ranges.offsets.tolist()
+    def _read_short(self, shards: NDArray[Any], places: Ranges) -> Bytes:
+        """From a local disk, where threads cost more than small reads do."""
+        edges = [0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(shards)]
+        offsets, counts = places.starts.tolist(), places.lengths.tolist()
+        parts = (self._file(int(shards[a])).read_each(offsets[a:b], counts[a:b]) for a, b in pairwise(edges))
+        return np.frombuffer(bytearray().join(parts), np.uint8)
 
-        def read(at: int) -> None:
-            self.folder.file(*self.files[numbers[at]]).read_into(
-                starts[at], data[bounds[at] : bounds[at + 1]]
+    def _pieces(self, start: int, target: Bytes) -> list[_Piece]:
+        geometry, size, pieces = self.geometry, self.geometry.chunk_bytes, []
+        is_long = len(target) >= _LONG * size
+        while len(target):
+            shard, slot, within = geometry.locate(start)
+            slots = 1 if self.zstd else min(geometry.chunks_per_shard - slot, -(-_PIECE // size))
+            left_in_line = geometry.line_bytes - start % geometry.line_bytes
+            count = min(len(target), slots * size - within, left_in_line)
+            first = 0 if is_long or not within else 1
+            last = (
+                -(-(within + count) // size) if is_long or count == left_in_line else (within + count) // size
             )
+            pieces.append(_Piece(shard, slot, within, target[:count], range(slot + first, slot + last)))
+            start, target = start + count, target[count:]
+        return pieces
 
-        overlap(read, range(len(ranges)))
-        return True
+    def _covered(self, start: int, stop: int) -> range:
+        """The shards that lie wholly in a range of the array's bytes."""
+        if not self._slots or stop - start < self.geometry.last_chunk_bytes:
+            return range(0)
+        shard, slot, within = self.geometry.locate(start)
+        end = len(self.files) if stop == self.geometry.nbytes else self.geometry.locate(stop)[0]
+        return range(shard + bool(slot or within), end)
 
-    def _fill(self, job: tuple[tuple[int, int], list[tuple[int, Bytes]]]) -> None:
-        (shard, place), targets = job
-        if not self.zstd:
-            self.folder.file(*self.files[shard]).read_into(place, targets[0][1].data)
-            return
-        chunk = self._chunks.get((shard, place))
+    def _check_shards(self, covered: list[int], pieces: list[_Piece]) -> None:
+        """A shard with no checksums for its chunks can be checked only if all of it was read."""
+        runs: dict[int, list[tuple[int, Bytes]]] = {
+            shard: [] for shard in covered if not self._file(shard).has_chunk_checksums
+        }
+        for piece in pieces if runs and not self.zstd else ():
+            if piece.shard in runs:
+                runs[piece.shard].append((self._offset(piece), piece.target))
+        overlap(lambda shard: self._file(shard).check_whole(runs[shard]), runs)
+
+    def _offset(self, piece: _Piece) -> int:
+        return piece.slot * self.geometry.chunk_bytes + piece.within
+
+    def _read_into(self, piece: _Piece) -> None:
+        self._file(piece.shard).read_into(self._offset(piece), piece.target, piece.checked)
+
+    def _decode_into(self, pieces: list[_Piece]) -> None:
+        place = pieces[0].shard, pieces[0].slot
+        chunk = self._chunks.get(place)
         if chunk is None:
             if len(self._chunks) >= _CHUNKS_KEPT:
                 self._chunks = {}
-            chunk = self._chunks[shard, place] = self._decoded(shard, place)
-        for within, target in targets:
-            target[:] = chunk[within : within + len(target)]
+            chunk = self._chunks[place] = self._decoded(*place)
+        for piece in pieces:
+            piece.target[:] = chunk[piece.within : piece.within + len(piece.target)]
 
     def _decoded(self, shard: int, slot: int) -> Bytes:
         from numcodecs import zstd
 
-        file = self.folder.file(*self.files[shard])
-        offset, count = (
-            (0, file.size) if self.geometry.shard is None else self._index(shard, file)[slot].tolist()
-        )
+        file = self._file(shard)
         try:
-            chunk = np.frombuffer(zstd.decompress(file.read(min(offset, file.size), count)), np.uint8)
+            chunk = np.frombuffer(zstd.decompress(file.read_chunk(slot)), np.uint8)
         except (RuntimeError, ValueError) as error:
             raise Error(f"{file.path}: a chunk is damaged: {error}") from None
         if len(chunk) != self.geometry.chunk_bytes:
             raise Error(f"{file.path}: a chunk is damaged: it has the wrong size")
         return chunk
-
-    def _index(self, shard: int, file: File) -> NDArray[Any]:
-        if shard not in self._indexes:
-            size = 16 * self.geometry.chunks_per_shard + 4
-            data = file.read(max(0, file.size - size), size)
-            if len(data) < size or google_crc32c.value(data[:-4]) != int.from_bytes(data[-4:], "little"):
-                raise Error(f"{file.path}: the shard's index is damaged")
-            self._indexes[shard] = np.frombuffer(data[:-4], "<u8").reshape(-1, 2)
-        return self._indexes[shard]

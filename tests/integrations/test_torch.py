@@ -101,10 +101,10 @@ def sharded(tmp_path):
     return rs.open(tmp_path / "g.zarr")["edge_ids"], np.split(np.arange(len(edges)), np.cumsum(lengths))
 
 
-@pytest.mark.parametrize("mapped", [True, False])
-def test_batches_from_several_shards(sharded, mapped):
+@pytest.mark.parametrize("is_local", [True, False])
+def test_batches_from_several_shards(sharded, is_local):
     column, rows = sharded
-    column.values.reader.folder.mapped = mapped
+    column.values.reader.folder.is_local = is_local
     assert len(column.values.reader.files) > 10
     for chosen in np.random.default_rng(0).permutation(200).reshape(-1, 10).tolist():
         expected = np.concatenate([rows[row] for row in chosen])
@@ -114,9 +114,9 @@ def test_batches_from_several_shards(sharded, mapped):
 def test_a_store_on_a_network_is_read_ahead_if_it_fits(sharded, monkeypatch):
     column, opened = sharded[0], []
     monkeypatch.setattr(_warming, "open_file", lambda path: opened.append(File(path)) or opened[-1])
-    column.values.reader.folder.mapped = True
+    column.values.reader.folder.is_local = True
     assert _warming.warm([column]) is None
-    column.values.reader.folder.mapped = False
+    column.values.reader.folder.is_local = False
     _warming.warm([column]).join()
     assert sum(file.bytes_read for file in opened) == sum(file.size for file in opened) >= column.nbytes
     assert all(file.reads == 1 for file in opened)

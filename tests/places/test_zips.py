@@ -1,5 +1,4 @@
 import json
-import mmap
 import pickle
 import shutil
 import struct
@@ -58,18 +57,9 @@ def test_many_small_shards_equal_their_source(name, tmp_path):
     assert rs.verify(tmp_path / "a.zarr.zip", CORPUS / f"{name}.jld2")["bytes"] > 0
 
 
-def test_rows_are_mapped(packed, rows, monkeypatch):
-    monkeypatch.setattr("reshape_store.fs.mounts.Mount.kind", "local")
-    row = rs.open(packed)["rows"][7]
-    assert np.array_equal(row, rows[7]) and row.flags.aligned
-    while isinstance(row, np.ndarray):
-        row = row.base
-    assert isinstance(row.obj, mmap.mmap)
-
-
-def test_rows_are_read_on_a_network_mount(packed, rows, monkeypatch):
-    monkeypatch.setattr("reshape_store.fs.mounts.Mount.kind", "network")
-    monkeypatch.delattr(mmap, "mmap")
+@pytest.mark.parametrize("kind", ["local", "network"])
+def test_rows_are_read_where_they_lie(packed, rows, monkeypatch, kind):
+    monkeypatch.setattr("reshape_store.fs.mounts.Mount.kind", kind)
     column = rs.open(packed)["rows"]
     assert same_rows([column[7], *column.take([2999, 3])], [rows[7], rows[2999], rows[3]])
 
