@@ -151,6 +151,7 @@ def _tried(url: Url, action: str, request: Callable[[], T]) -> T:
 
 
 def _handle_for(url: Url) -> Handle:
+    url = Url("::".join(url.chain), url.inside)
     if url.protocol in ("http", "https"):
         from reshape_store.fs.web import WebHandle
 
@@ -173,7 +174,11 @@ class _AnyHandle:
     has_ranges = True
 
     def __init__(self, url: Url) -> None:
-        self._system, top, self._lock = filesystem(url.text, os.getpid())
+        # An archive's filesystem keeps the directory that it first read, so a chain is built anew each time.
+        is_chain = len(url.chain) > 1
+        holder = _handle_for(Url(url.chain[-1])) if is_chain else None
+        build = filesystem.__wrapped__ if is_chain else filesystem
+        self._system, top, self._lock = build(url.text, os.getpid())
         self._path = f"{top.rstrip('/')}/{url.inside}" if url.inside else top
         self._file = None
         if self._system.async_impl:
@@ -195,6 +200,8 @@ class _AnyHandle:
             self.modified, self.tag = 0.0, self.tag + when
         else:
             self.modified = when.timestamp() if isinstance(when, datetime) else float(when)
+        if holder:
+            self.modified, self.tag = holder.modified, f"{self.tag} {holder.size} {holder.tag}"
 
     def _pin(self) -> Any:
         """An open file asks for its own version with each range, which `cat_file` does not."""

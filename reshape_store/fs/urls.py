@@ -19,6 +19,7 @@ _START = r"(?i)(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://"
 _LINK = r"(?i)::(?=[a-z][a-z0-9+.-]+(?:://|::))"
 # Keys often hold a slash that was not escaped. A colon that starts no port number gives that away.
 _USER = r"(?<=://)(?:[^/?#:\[]*:(?!\d+(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@"
+_CACHES = ("simplecache", "filecache", "blockcache", "cached")
 # The protocols whose libraries log in with what a URL holds. Others would send it out as a bucket's name.
 _LOGINS = ("http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs")
 
@@ -104,6 +105,12 @@ class Url(Place):
     @property
     def protocol(self) -> str:
         return self.text.partition("://")[0].lower()
+
+    @property
+    def chain(self) -> list[str]:
+        """The URLs that `::` joins, outermost first, without fsspec's caches: they serve old bytes unchecked."""
+        *outer, innermost = re.split(_LINK, self.text)
+        return [link for link in outer if link.partition("://")[0].lower() not in _CACHES] + [innermost]
 
     @property
     def has_secrets(self) -> bool:

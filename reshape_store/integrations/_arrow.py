@@ -15,7 +15,7 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations._columns import as_column, extra
+from reshape_store.integrations._columns import as_column, extra, time_zone
 
 with extra("arrow"):
     import pyarrow as pa
@@ -73,12 +73,12 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
             return pa.Array.from_buffers(
                 kind, len(column), [_validity(absent)], children=[*children.values()]
             )
-        case Nullable(values=Table() as values) if not values.fields:
+        case Nullable(slots=Table() as values) if not values.fields:
             return (
                 _array(values, np.asarray(column.mask) != 0) if values.source_type else pa.nulls(len(column))
             )
         case Nullable():
-            return _array(column.values, np.asarray(column.mask) != 0)
+            return _array(column.slots, np.asarray(column.mask) != 0)
         case Categorical():
             codes = pa.array(column.codes, mask=absent)
             return pa.DictionaryArray.from_arrays(codes, as_array(column.categories), ordered=column.ordered)
@@ -102,6 +102,8 @@ def _dense(column: Dense, absent: NDArray[np.bool_] | None) -> Any:
         flat = pa.Array.from_buffers(pa.decimal256(39, 0), len(wide), buffers)
     else:
         flat = _numbers(block.reshape(-1), column.meaning == "time", absent if len(shape) == 1 else None)
+        if pa.types.is_timestamp(flat.type) and (zone := time_zone(column)):
+            flat = flat.view(pa.timestamp(flat.type.unit, zone))
     return _nested(flat, shape, absent)
 
 

@@ -1,7 +1,10 @@
 """What the hand-overs share: their arguments as columns, and pieces that a worker reads for itself."""
 
 import dataclasses
+import math
+import re
 import warnings
+import zoneinfo
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -33,7 +36,7 @@ def as_column(value: Any, name: str = "the variable") -> Column:
     """A keyed node gives its values, and a record its members side by side."""
     match value:
         case Column() if value.source_shape != ():
-            return value
+            return value._flat()
         case Keyed():
             if value.rest:
                 warnings.warn(
@@ -57,6 +60,29 @@ def as_column(value: Any, name: str = "the variable") -> Column:
     raise Error(
         f"{name} has no rows: it is of type {type(value).__name__}; pass a variable, as in store['x']"
     )
+
+
+def row_count(column: Column) -> int:
+    """As a user counts them. An N-d array of anything but numbers is stored with a row for each element."""
+    return column.source_shape[0] if column.source_shape else len(column)
+
+
+def row_width(column: Column) -> int:
+    """How many stored rows make one of the user's."""
+    return math.prod((column.source_shape or ())[1:])
+
+
+def time_zone(column: Column) -> str | None:
+    """Arrow's name for the time zone that a column of UTC times was saved with, if any."""
+    found = re.fullmatch(r"datetime64\[\w+, (.+)\]", column.source_type)
+    if not found:
+        return None
+    if offset := re.fullmatch(r"UTC([+-]\d\d:\d\d)", found[1]):
+        return offset[1]
+    try:
+        return zoneinfo.ZoneInfo(found[1]).key
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return "UTC"  # The same moments, which a time without a zone would not be.
 
 
 def aligned_columns(values: Mapping[str, Any]) -> dict[str, Column]:

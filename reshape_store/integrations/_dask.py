@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from reshape_store.columns.arrays import Shape
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations._columns import Piece, as_column, extra
+from reshape_store.integrations._columns import Piece, as_column, extra, row_count, row_width, time_zone
 from reshape_store.integrations._partition import batches
 
 with extra("dask"):
     import dask
     import dask.array as da
+
+# What to read, the rows that it makes, and the shape of one if they are stored flat.
+_Job = tuple[Piece, slice, Shape]
 
 
 def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice] | None = None) -> Any:
@@ -27,20 +31,26 @@ def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice
     if parts is None:
         parts = batches(column, block_size)
     else:
-        _require_cover(parts, len(column))
-    if isinstance(column, Sparse) or (isinstance(column, Dense) and not column.meaning):
+        _require_cover(parts, row_count(column))
+    if isinstance(column, Sparse) or (
+        isinstance(column, Dense) and not column.meaning and not time_zone(column)
+    ):
         return lazy_array(column, parts, _block)
     with extra("dask"):
         import dask.dataframe as dd
 
-    pieces = [(Piece.of(column, rows), rows.start) for rows in parts]
+    width, row_shape = row_width(column), (column.source_shape or ())[1:]
+
+    def job(rows: slice) -> _Job:
+        return Piece.of(column, slice(rows.start * width, rows.stop * width)), rows, row_shape
+
     # Dask would otherwise turn every column of objects into text.
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(
             _frame,
-            pieces,
-            meta=_frame((Piece.of(column, slice(0, 0)), 0)),
-            divisions=(*(rows.start for rows in parts), max(0, len(column) - 1)),
+            list(map(job, parts)),
+            meta=_frame(job(slice(0, 0))),
+            divisions=(*(rows.start for rows in parts), max(0, row_count(column) - 1)),
             enforce_metadata=False,
         )
 
@@ -68,13 +78,13 @@ def _block(rows: Column) -> Any:
     return np.asarray(rows)
 
 
-def _frame(job: tuple[Piece, int]) -> Any:
+def _frame(job: _Job) -> Any:
     import pandas as pd
 
     from reshape_store.integrations._pandas import as_pandas
 
-    rows, start = job[0].read(), job[1]
-    return as_pandas(rows, pd.RangeIndex(start, start + len(rows)))
+    piece, rows, row_shape = job
+    return as_pandas(piece.read(), pd.RangeIndex(rows.start, rows.stop), row_shape)
 
 
 def _require_cover(parts: list[slice], length: int) -> None:

@@ -16,7 +16,7 @@ from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
 from reshape_store.fs.limits import parse_size
-from reshape_store.integrations._columns import as_column
+from reshape_store.integrations._columns import as_column, row_count, row_width
 
 # For each of some row numbers, the bytes of all rows before it.
 Measure = Callable[[Indices], Indices]
@@ -30,12 +30,12 @@ def partition(variable: Any, parts: int) -> list[slice]:
     column = as_column(variable)
     if not isinstance(parts, int | np.integer) or parts < 1:
         raise Error(f"the number of parts is {parts!r}, and must be a whole number from 1")
-    if len(column) < parts:
+    if (count := row_count(column)) < parts:
         raise Error(
-            f"{display.counted(len(column), 'row')} cannot fill {display.counted(parts, 'part')}: there are "
+            f"{display.counted(count, 'row')} cannot fill {display.counted(parts, 'part')}: there are "
             "fewer rows than parts, and a worker with none would fail; use fewer workers"
         )
-    return _cut(_measure(column), 0, len(column), int(parts))
+    return _cut(_measure_rows(column), 0, count, int(parts))
 
 
 def batches(column: Column, size: int | str, rows: slice = slice(None), multiple: int = 1) -> list[slice]:
@@ -43,12 +43,12 @@ def batches(column: Column, size: int | str, rows: slice = slice(None), multiple
     most = parse_size(size) if isinstance(size, str) else size
     if most < 1:
         raise Error(f"the size of a piece is {size!r}, and must be at least a byte")
-    start, stop, step = rows.indices(len(column))
+    start, stop, step = rows.indices(row_count(column))
     if step != 1:
         raise Error(f"the rows are {rows}, and must have no step")
     if stop <= start:
         return [slice(start, start)]
-    measure = _measure(column)
+    measure = _measure_rows(column)
     first, last = measure(np.array([start, stop])).tolist()
     parts = max(1, math.ceil((last - first) / most / multiple)) * multiple
     return _cut(measure, start, stop, min(parts, stop - start))
@@ -70,6 +70,11 @@ def _cut(measure: Measure, start: int, stop: int, parts: int) -> list[slice]:
     # One huge row can draw several cuts to one place. Move them apart, so that every part has a row.
     cuts = np.maximum.accumulate(np.clip(cuts - numbers, start, stop - parts)) + numbers
     return [slice(a, b) for a, b in pairwise([start, *cuts.tolist(), stop])]
+
+
+def _measure_rows(column: Column) -> Measure:
+    measure, width = _measure(column), row_width(column)
+    return lambda rows: measure(rows * width)
 
 
 def _measure(part: Node | Array) -> Measure:

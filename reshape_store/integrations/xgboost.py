@@ -159,11 +159,12 @@ def _inputs(*given: Any) -> dict[str, tuple[Column, _Convert]]:
 
 def _with_its_axes(value: Any) -> Any:
     """A matrix with missing elements is held flat, and would pass for one long feature."""
-    if not (isinstance(value, Nullable) and value.source_shape and _is_real(value.values, 1)):
+    value = value._flat() if isinstance(value, Column) else value
+    if not (isinstance(value, Nullable) and value.source_shape and _is_real(value.slots, 1)):
         return value
-    assert isinstance(value.values, Dense)
+    assert isinstance(value.slots, Dense)
     shape = value.source_shape
-    return Nullable(value.mask.reshape(shape), Dense(value.values.block.reshape(shape)))
+    return Nullable(value.mask.reshape(shape), Dense(value.slots.block.reshape(shape)))
 
 
 def _is_real(column: Column, *ranks: int) -> bool:
@@ -180,7 +181,7 @@ def _is_field(column: Column) -> bool:
 
 
 def _present(column: Column) -> Column:
-    return column.values if isinstance(column, Nullable) else column
+    return column.slots if isinstance(column, Nullable) else column
 
 
 def _features_maker(column: Column) -> _Convert:
@@ -231,7 +232,7 @@ def _target(rows: Column) -> Any:
 def _numbers(rows: Column) -> Any:
     if not isinstance(rows, Nullable):
         return _target(rows)
-    values = _target(rows.values).astype(np.float32)
+    values = _target(rows.slots).astype(np.float32)
     values[np.asarray(rows.mask) != 0] = np.nan
     return values
 

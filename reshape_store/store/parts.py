@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, LazyArray, Shape, as_bytes, blocks
+from reshape_store.columns.arrays import Array, LazyArray, Shape, blocks
 from reshape_store.columns.ranges import Bytes
 from reshape_store.columns.sinks import Buffer, Guess, Sink
 from reshape_store.fs.files import most_open_files
@@ -23,7 +23,7 @@ from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of, recut
 from reshape_store.store.journal import Journal
 from reshape_store.store.manifest import DataFile
-from reshape_store.store.shard_writer import ShardWriter
+from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 from reshape_store.store.shards import Shards
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class StoreSink(Sink):
         if names is None:
             with self.task(lambda: self.new_writer(geometry)) as (writer, reached):
                 for block in blocks(array, writer.taken // array.dtype.itemsize):
-                    self.write(writer, as_bytes(block))
+                    self.write(writer, stored_bytes(block))
                     reached()
                     self.on_batch()
             names = [name for name, _ in self.close(writer, geometry, array.dtype).files]
@@ -203,7 +203,7 @@ class _PartBuffer:
         self._writer: ShardWriter | None = None
 
     def append(self, values: NDArray[Any]) -> None:
-        data, chunk = as_bytes(values), self._sink.sizes.chunk
+        data, chunk = stored_bytes(values), self._sink.sizes.chunk
         self._length += values.size
         if len(self._held) + len(data) <= chunk:
             self._held += data.data

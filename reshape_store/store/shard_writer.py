@@ -3,11 +3,13 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
+from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.ranges import Bytes
 from reshape_store.fs.files import WRITEBACK, overlap, start_writeback
 from reshape_store.fs.publish import Unusable
@@ -130,6 +132,12 @@ class ShardWriter:
             self._put(np.frombuffer(footer_bytes(bounds, sums, self.geometry.chunks_per_shard), np.uint8))
         self.close_file()
         self.files[f"{self._stem}.{self._shard}"] = DataFile(self._size, self._checksum)
+
+
+def stored_bytes(values: NDArray[Any]) -> Bytes:
+    """NumPy takes any byte but 0 for True, and Zarr allows only 1."""
+    data = as_bytes(values)
+    return (data != 0).view(np.uint8) if values.dtype == bool else data
 
 
 def _compress(pieces: list[Bytes]) -> None:

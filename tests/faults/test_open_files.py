@@ -29,7 +29,8 @@ rs.verify("wide.zarr", "wide.npy")
 for read in (rs.open, rs.load):
     found = read("wide.zarr")["data"]
     held = [found[3:5], found.take([149, 0]), *(found[name][:] for name in names)]
-    assert [found[7][name] for name in names] == list(table[7])
+    row = found[7]
+    assert [row[name] for name in names] == list(table[7])
     assert all(np.array_equal(column, table[name]) for name, column in zip(names, held[2:]))
 
 if limit < 100:

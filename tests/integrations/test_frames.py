@@ -53,9 +53,8 @@ def test_layouts_keep_their_values(name):
     assert rs.to_arrow(column).to_pylist() == expected
     table = Table({"x": column}, 3)
     for frame in (rs.to_pandas(table), rs.to_dask(table, block_size=1).compute()):
-        assert [
-            None if gone else row for row, gone in zip(frame["x"].tolist(), frame["x"].isna())
-        ] == expected
+        rows = [row.tolist() if isinstance(row, np.ndarray) else row for row in frame["x"].tolist()]
+        assert [None if gone else row for row, gone in zip(rows, frame["x"].isna())] == expected
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -69,8 +68,8 @@ def test_the_corpus_is_handed_over_or_refused_with_a_cause(corpus, name):
             assert "Invalid UTF8" in str(error), path
             continue
         assert len(arrow) == (getattr(variable, "source_shape", None) or [length])[0], path
-        assert len(rs.to_pandas(variable)) == length, path
-        assert rs.to_dask(variable).compute(scheduler="sync").shape[0] == length, path
+        assert len(rs.to_pandas(variable)) == len(arrow), path
+        assert rs.to_dask(variable).compute(scheduler="sync").shape[0] == len(arrow), path
 
 
 @pytest.mark.parametrize("layout", ["csr", "padded"])

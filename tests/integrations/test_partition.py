@@ -41,6 +41,7 @@ def test_bytes_count_and_not_rows():
 def test_every_layout(corpus, name):
     for variable in variables(corpus(name)).values():
         if length := len(getattr(variable, "key_column", variable)):
+            length = (getattr(variable, "source_shape", None) or [length])[0]
             assert_covers(rs.partition(variable, min(3, length)), length)
 
 

@@ -1,12 +1,15 @@
 """A store at a URL that is uploaded over gives an error, and never the values of two stores."""
 
+import io
 import os
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
 
 import reshape_store as rs
+from reshape_store.fs.urls import Url
 
 OLD = np.arange(300_000.0)
 
@@ -46,3 +49,20 @@ def test_an_upload_between_two_reads(stores, web, name, omitted):
     overwrite(*stores, name)
     with pytest.raises(rs.Error, match=r"changed|partly overwritten"):
         column[6]
+
+
+@pytest.mark.parametrize("chain", ["simplecache::", "filecache::", "blockcache::", "zip://a.npy::"])
+def test_a_chained_url_gives_the_file_as_it_is_now(tmp_path, web, chain):
+    path, identities = tmp_path / "served/a.bin", set()
+    for value in (1, 2):
+        content = io.BytesIO()
+        np.save(content, np.full(3, value))
+        path.write_bytes(content.getvalue())
+        if chain.startswith("zip"):
+            with zipfile.ZipFile(path, "w") as archive:
+                archive.writestr(zipfile.ZipInfo("a.npy"), content.getvalue())
+        os.utime(path, (value, value))
+        url = f"{chain}file://{path}" if chain.startswith("zip") else f"{chain}{web.url}/a.bin"
+        assert np.array_equal(rs.load(url)["data"], [value] * 3)
+        identities.add(Url(url).identity())
+    assert len(identities) == 2

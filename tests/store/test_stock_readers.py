@@ -68,3 +68,12 @@ def test_anndata_reads_a_sparse_matrix(tmp_path):
     assert np.array_equal(
         anndata.io.read_elem(zarr.open_group(tmp_path / "out.zarr")["matrix"]).toarray(), wanted
     )
+
+
+@pytest.mark.parametrize("repeats", [2, 500, 400_000])
+def test_true_is_stored_as_1(tmp_path, repeats):
+    flags = np.tile(np.array([0, 1, 2, 255], np.uint8), repeats)
+    np.save(tmp_path / "flags.npy", flags.view(bool))
+    rs.convert(tmp_path / "flags.npy", tmp_path / "out.zarr")
+    assert np.array_equal(zarr.open_array(tmp_path / "out.zarr/data")[:].view(np.uint8), flags != 0)
+    rs.verify(tmp_path / "out.zarr", tmp_path / "flags.npy")

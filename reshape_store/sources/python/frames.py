@@ -1,5 +1,6 @@
 """The columns of pandas frames. pandas is never imported here: whoever has a frame has done that."""
 
+import datetime
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -40,10 +41,12 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     """`elements` makes a column of a NumPy array."""
     pandas, dtype = sys.modules["pandas"], series.dtype
     common: dict[str, Any] = {"source_type": str(dtype)}
+    if isinstance(dtype, pandas.ArrowDtype) and getattr(dtype.pyarrow_dtype, "tz", None):
+        return series_column(series.array.__arrow_array__().to_pandas(), elements)
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        return elements(series.dt.tz_convert(None).to_numpy())._with(
-            attrs={"timezone": str(dtype.tz)}, **common
-        )
+        # The type names the zone too, since a column inside rows keeps no attributes.
+        zone, times = _zone_name(dtype.tz), series.dt.tz_convert(None).to_numpy()
+        return Dense(times.view(), source_type=f"datetime64[{dtype.unit}, {zone}]", attrs={"timezone": zone})
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return elements(series.to_numpy())._with(**common)
     gone = np.asarray(series.isna())
@@ -55,10 +58,10 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
         # Python's times end at microseconds.
         counts = np.asarray(present.array.__arrow_array__().cast("int64"))
         values = Dense(counts.view("m8[ns]"), meaning="time")
-    elif isinstance(dtype, pandas.ArrowDtype) and any(
-        map(_has_nulls, present.array.__arrow_array__().chunks)
+    elif isinstance(dtype, pandas.ArrowDtype) and (
+        ", tz=" in str(dtype) or any(map(_has_nulls, present.array.__arrow_array__().chunks))
     ):
-        # On the way to NumPy, a null inside a row would turn the integers around it into floats.
+        # On the way to NumPy a time would lose its zone, and a null would turn the integers around it into floats.
         values = elements(np.fromiter(present.array.__arrow_array__().to_pylist(), object, len(present)))
     else:
         plain = getattr(dtype, "numpy_dtype", np.dtype(object))
@@ -67,6 +70,16 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
         missing = absent(int(gone.sum()), Absence.MISSING)
         values = mixed(len(gone), [(np.flatnonzero(~gone), values), (np.flatnonzero(gone), missing)])
     return as_stream(values)._with(**common)
+
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    """As in `Europe/Paris` or `UTC+02:00`, whichever library the zone is from."""
+    if named := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(named)
+    if (offset := zone.utcoffset(None)) is not None:
+        return str(datetime.timezone(offset))
+    # dateutil knows a zone only by its file.
+    return str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[2]
 
 
 def _has_nulls(array: Any) -> bool:
