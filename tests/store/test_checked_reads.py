@@ -173,4 +173,4 @@ except rs.Error as error:
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("400000.0\n") and "it has 0 bytes" in done.stdout
+    assert done.stdout.startswith("400000.0\n") and "cut short" in done.stdout

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import zarr
 
 import reshape_store as rs
 from reshape_store.store.writing import lay_out
