@@ -108,7 +108,7 @@ class Url(Place):
 
     @property
     def chain(self) -> list[str]:
-        """The URLs that `::` joins, outermost first, without fsspec's caches: they serve old bytes unchecked."""
+        """The URLs that `::` joins, outermost first. Caches are left out, since they serve old bytes."""
         *outer, innermost = re.split(_LINK, self.text)
         return [link for link in outer if link.partition("://")[0].lower() not in _CACHES] + [innermost]
 

@@ -1,7 +1,7 @@
 """Read a store's data files: the bytes that its root describes, or an error.
 
-Nothing is mapped. `cp` truncates a file before it overwrites it, which kills a process that has it mapped with
-SIGBUS, and afterwards changes the rows that the process already holds.
+Nothing is mapped. `cp` truncates a file before it overwrites it, which kills a process that has it mapped
+with SIGBUS, and afterwards changes the rows that the process already holds.
 """
 
 import functools

@@ -83,9 +83,10 @@ def test_overwriting(packed, source, rows):
     assert same_rows(pickle.loads(sent), rows)
     rs.save({"rows": [row + 1 for row in rows]}, packed, overwrite=True)
     assert np.array_equal(rs.open(packed)["rows"][7], rows[7] + 1)
-    for stale in (before["rows"], pickle.loads(sent)):
-        with pytest.raises(rs.Error, match="replaced after it was opened"):
-            stale[7]
+    # The zip that was opened is still open, and whole.
+    assert same_rows(before["rows"], rows)
+    with pytest.raises(rs.Error, match="replaced after it was opened"):
+        pickle.loads(sent)[7]
     assert sorted(each.name for each in packed.parent.iterdir()) == [packed.name, "served"]
 
 

@@ -61,7 +61,7 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     elif isinstance(dtype, pandas.ArrowDtype) and (
         ", tz=" in str(dtype) or any(map(_has_nulls, present.array.__arrow_array__().chunks))
     ):
-        # On the way to NumPy a time would lose its zone, and a null would turn the integers around it into floats.
+        # In NumPy a time would lose its zone, and a null would turn the integers around it into floats.
         values = elements(np.fromiter(present.array.__arrow_array__().to_pylist(), object, len(present)))
     else:
         plain = getattr(dtype, "numpy_dtype", np.dtype(object))
