@@ -1,7 +1,7 @@
 """Read the selected variables of a store into memory, each array with a few large reads."""
 
+import contextlib
 import dataclasses
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from reshape_store.columns.ragged import Text
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.selection import Selection, has_fields, no_match, unused
+from reshape_store.conversion.selection import Selection, has_fields, no_match
 from reshape_store.conversion.transposing import transposed_tree
 from reshape_store.errors import Error, Refused, too_large
 from reshape_store.fs.limits import memory_left
@@ -34,11 +34,14 @@ def select_from(path: Path, store: Record | Keyed, options: Options) -> Record |
         chosen = _selected(store, Selection.of(options.select, options.exclude), matched)
     except Refused as error:
         raise Error(f"{path}: {error.args[0]}") from None
-    for warning in unused(path, options.exclude, matched):
-        warnings.warn(warning, stacklevel=3)
-    for pattern in options.select:
-        if pattern not in matched:
-            raise no_match(path, pattern, (each["path"] for each in summary.variables(store)))
+    for pattern in set(options.exclude) - matched:
+        # It may name something in a part that was not selected.
+        with contextlib.suppress(Refused):
+            _selected(store, Selection.of([pattern], ()), matched)
+    for verb, patterns in (("select", options.select), ("exclude", options.exclude)):
+        for pattern in patterns:
+            if pattern not in matched:
+                raise no_match(path, pattern, (each["path"] for each in summary.variables(store)), verb)
     return chosen if isinstance(chosen, Record | Keyed) else Record({})
 
 
@@ -46,6 +49,7 @@ def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Nod
     if selection is None or selection.takes_all:
         return None if selection is None else node
     if isinstance(node, Record) or (isinstance(node, Table) and node.role == "frame"):
+        selection = selection.among(node.fields)
         below = {
             name: _selected(each, selection.below(name, matched), matched)
             for name, each in node.fields.items()
@@ -53,10 +57,10 @@ def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Nod
         fields = {name: each for name, each in below.items() if each is not None}
         return node._with(fields=fields) if fields or selection.is_selected else None
     if isinstance(node, Keyed) and isinstance(node.key_column, Text) and node.rows is not None:
+        keys = list(node.key_column)
+        selection = selection.among({*keys, *(() if node.rest is None else node.rest.fields)})
         rest = None if node.rest is None else _selected(node.rest, selection, matched)
-        states = {
-            at: each for at, key in enumerate(node.key_column) if (each := selection.below(key, matched))
-        }
+        states = {at: each for at, key in enumerate(keys) if (each := selection.below(key, matched))}
         places = Ranges.each(np.array(list(states), np.int64))
         rows: Node | None = node.rows._pick(places)
         if len(set(states.values())) > 1:

@@ -129,11 +129,5 @@ def has_fields(node: Node) -> bool:
     return any(isinstance(part, Table) and part.fields for part in descendants(node))
 
 
-def unused(file: Path, exclude: Iterable[str], matched: set[str]) -> list[str]:
-    return [
-        f"{file}: nothing matches {each!r}, so it excludes nothing" for each in exclude if each not in matched
-    ]
-
-
 def no_match(file: Path, pattern: str, known: Iterable[str], verb: str = "select") -> Error:
     return Error(f"{file}: nothing to {verb} matches {pattern!r}. {suggestion(pattern, known)}")

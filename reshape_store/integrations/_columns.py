@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import re
-import warnings
 import zoneinfo
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -39,10 +38,9 @@ def as_column(value: Any, name: str = "the variable") -> Column:
             return value._flat()
         case Keyed():
             if value.rest:
-                warnings.warn(
+                raise Error(
                     f"{name} has {display.counted(len(value.rest), 'member')} unlike the others, such as "
-                    f"{next(iter(value.rest))!r}, which its rows leave out; pass .rows if that is meant",
-                    stacklevel=3,
+                    f"{next(iter(value.rest))!r}, which would be left out; pass .rows if that is meant"
                 )
             return value.key_column if value.rows is None else value.rows
         case Record():

@@ -69,5 +69,11 @@ def test_choosing_inside_like_members(converted):
     }
     with pytest.raises(rs.Error, match="the same fields"):
         rs.load(converted[0], exclude="steps/1/p")
-    with pytest.warns(UserWarning, match="excludes nothing"):
+    with pytest.raises(rs.Error, match="nothing to exclude matches"):
         rs.load(converted[0], exclude="typo")
+
+
+def test_loading_a_store_takes_an_exact_name_before_a_pattern(tmp_path):
+    rs.save({"a[1]": 1, "a1": 2, "g": {"b": 3}}, tmp_path / "x")
+    assert list(rs.load(tmp_path / "x", exclude="a[1]")) == ["a1", "g"]
+    assert list(rs.load(tmp_path / "x", select="a[1]", exclude="g/b")) == ["a[1]"]

@@ -58,7 +58,6 @@ def test_layouts_keep_their_values(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.filterwarnings("ignore:.*unlike the others")
 def test_the_corpus_is_handed_over_or_refused_with_a_cause(corpus, name):
     for path, variable in variables(corpus(name)).items():
         length = len(getattr(variable, "key_column", variable))
@@ -126,9 +125,10 @@ def test_members_of_a_record_must_have_the_same_keys(tmp_path):
 
 
 def test_members_that_are_not_rows_are_not_left_out_in_silence(tmp_path):
-    rs.save({f"s{at}": np.arange(at) if at != 4 else np.array([0.5]) for at in range(10)}, tmp_path / "x")
-    with pytest.warns(UserWarning, match="1 member unlike the others, such as 's4'"):
-        assert len(rs.to_arrow(rs.open(tmp_path / "x"))) == 9
+    rs.save({f"s{at}": np.arange(at) for at in range(9)} | {"notes": "text"}, tmp_path / "x")
+    with pytest.raises(rs.Error, match="1 member unlike the others, such as 'notes'"):
+        rs.to_arrow(rs.open(tmp_path / "x"))
+    assert len(rs.to_arrow(rs.open(tmp_path / "x").rows)) == 9
 
 
 @pytest.mark.parametrize("dtype", ["M8[10ms]", "M8[3D]", "M8[D]", "M8[M]", "M8[s]", "m8[2s]", "m8[h]"])

@@ -37,7 +37,6 @@ def test_bytes_count_and_not_rows():
 @pytest.mark.parametrize(
     "name", [path.stem for path in sorted(CORPUS.glob("*.jld2")) if "_v0" not in path.stem]
 )
-@pytest.mark.filterwarnings("ignore:.*unlike the others")
 def test_every_layout(corpus, name):
     for variable in variables(corpus(name)).values():
         if length := len(getattr(variable, "key_column", variable)):
