@@ -6,7 +6,7 @@ from reshape_store.errors import Error, Foreign
 from reshape_store.fs.files import File
 from reshape_store.fs.places import ZIP_START, Place
 from reshape_store.sources import headerless
-from reshape_store.sources.h5format.volume import find_superblock
+from reshape_store.sources.h5format.signature import find_superblock
 from reshape_store.sources.hdf5.relatives import older_format
 from reshape_store.sources.jld2.source import NEVER_CLOSED, SIGNATURES, Jld2Source, is_unclosed
 from reshape_store.sources.reading import Reading

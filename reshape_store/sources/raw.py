@@ -13,7 +13,7 @@ from reshape_store.columns.streams import Stream
 from reshape_store.errors import Error
 from reshape_store.fs.files import File, pieces
 from reshape_store.sources.batching import ahead
-from reshape_store.sources.h5format.volume import find_superblock
+from reshape_store.sources.h5format.signature import find_superblock
 from reshape_store.sources.jld2.source import NEVER_CLOSED, is_unclosed
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.signatures import is_gzip, is_text

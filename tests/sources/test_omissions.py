@@ -33,6 +33,11 @@ def libsvm_comment(path):
     path.write_bytes(b"1 1:2 # document 7\n")
 
 
+def test_padding_after_a_files_end_is_no_content(tmp_path):
+    (tmp_path / "x.jld2").write_bytes((CORPUS / "ragged.jld2").read_bytes() + b"\0\0\n")
+    assert not rs.convert(tmp_path / "x.jld2")["warnings"]
+
+
 @pytest.mark.parametrize(
     ("write", "note"),
     [

@@ -14,33 +14,24 @@ from reshape_store.sources.h5format.block import Block, classes
 from reshape_store.sources.h5format.cursor import Cursor, Malformed
 from reshape_store.sources.h5format.heaps import POINTER, Heaps
 from reshape_store.sources.h5format.lookup3 import checksums
+from reshape_store.sources.h5format.signature import SIGNATURE
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.windows import Windows
-
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 # From this many structures of one length, their checksums are quicker to work out side by side.
 _MANY = 1500
 # The flags that are set while a file is open for writing, alone or with readers (SWMR).
 _WRITING = 0b101
+# Up to so many zeros and line ends after a file's end are padding, which some tools add.
+_PADDING = 4096
 _MISMATCH = "its metadata does not match its checksum, so the file is damaged"
-
-
-def find_superblock(file: File, start: bytes) -> int | None:
-    """It follows a user block of 0, 512, 1,024, ... bytes. `start` is the file's first bytes."""
-    at = 0
-    while at < file.size:
-        if (start[at : at + 8] if at + 8 <= len(start) else file.read(at, 8)) == SIGNATURE:
-            return at
-        at = max(512, 2 * at)
-    return None
 
 
 def check_size(file: File, end: int, reading: Reading) -> None:
     """`end` is the size that the file's superblock records."""
     if end > file.size:
         raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
-    if end < file.size:
+    if end < file.size and (file.size - end > _PADDING or file.read(end, _PADDING).strip(b"\0\r\n")):
         extra = display.counted(file.size - end, "byte")
         reading.omit(f"{file.path}: it has {extra} after its recorded end, which no store holds")
 

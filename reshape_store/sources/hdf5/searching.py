@@ -42,7 +42,7 @@ def raw_data(origin: Path, name: str) -> Path:
 
 
 def trusted_folders(source: Path) -> list[Path]:
-    folders = (source.parent, Path(os.path.realpath(source)).parent, *_listed(_TRUSTED_FOLDERS))
+    folders = [source.parent, Path(os.path.realpath(source)).parent, *map(Path, _listed(_TRUSTED_FOLDERS))]
     return [Path(os.path.realpath(each)) for each in folders]
 
 
@@ -61,7 +61,8 @@ def _places(origin: Path, name: str, prefixes: list[str]) -> list[Path]:
         if os.path.lexists(name):
             return [Path(name)]
         name = Path(name).name  # The files were moved together.
-    return [Path(folder, name) for folder in (*prefixes, origin.parent, ".", origin.resolve().parent)]
+    folders = [*map(Path, prefixes), origin.parent, Path(), origin.resolve().parent]
+    return [folder / name for folder in folders]
 
 
 def _first(places: list[Path]) -> Path:

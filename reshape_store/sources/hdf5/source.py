@@ -15,7 +15,8 @@ from reshape_store.fs.inputs import Input, input_at
 from reshape_store.fs.places import Place
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5format.messages import Messages
-from reshape_store.sources.h5format.volume import Volume, find_superblock
+from reshape_store.sources.h5format.signature import find_superblock
+from reshape_store.sources.h5format.volume import Volume
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import open_object
 from reshape_store.sources.hdf5.jld import JldDecoder

@@ -48,7 +48,7 @@ def _inline_text(cells: Cells, text: Bytes, lengths: NDArray[Any]) -> Text:
 def _is_version_2(raw: Bytes) -> NDArray[np.bool_]:
     """Both versions give a type the same name, so only its length byte and its zero padding tell."""
     capacity = raw.shape[1] - 1
-    found = raw[:, -1] <= capacity
+    found: NDArray[np.bool_] = raw[:, -1] <= capacity
     rows = np.flatnonzero(found)
     first = raw[rows, :0:-1], raw[rows, 0].astype(np.int64)
     second = raw[rows, :-1], capacity - raw[rows, -1].astype(np.int64)
@@ -93,7 +93,7 @@ def string_vector(cells: Cells) -> Column:
             numbers = payloads["buffer"][rows]
             if ((numbers < 0) | (numbers >= len(buffers))).any():
                 raise Unreadable("one of its strings lies in a buffer that it does not have")
-            return buffers[numbers]
+            return np.asarray(buffers[numbers])
 
         return _viewed_text(cells, payloads, buffers_of, "DataBytes" if _is_binary(cells) else "DataString")
 
