@@ -1,6 +1,15 @@
 # From the path that a user gives to an uncompressed store that holds what was asked for.
 
 const COMMAND = "reshape-store"
+# The Python package has the same list, in fs/suffixes.py.
+const KNOWN_SUFFIXES = (".jld2", ".jld", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nwb", ".mat",
+                        ".npy", ".npz", ".bin", ".raw", ".dat", ".edges", ".libsvm", ".svm", ".txt", ".gz", ".zarr")
+
+"The default path of a source's store. Only the suffix of a known format is dropped."
+function store_beside(source::String)
+    stem, suffix = splitext(source)
+    return (lowercase(suffix) in KNOWN_SUFFIXES ? stem : source) * ".zarr"
+end
 
 "A store that holds `names`, or everything if there are none."
 function store_for(given::String, names::Vector{String})
@@ -14,7 +23,7 @@ function store_for(given::String, names::Vector{String})
         parts = String[whole_part(root_node(store), name) for name in names]
         return staged(path, any(isempty, parts) ? String[] : parts, "it is compressed")
     end
-    store = fresh_store([splitext(path)[1] * ".zarr"], path, names)
+    store = fresh_store([store_beside(path)], path, names)
     # The command goes straight to the right store in the cache. Without it, each has to be tried.
     store === nothing && command() === nothing && (store = fresh_store(cached_stores(path), path, names))
     return store === nothing ? staged(path, names, "it has no fresh uncompressed store") : store
@@ -61,18 +70,42 @@ function holds(store::Store, names::Vector{String})
     return isempty(selected) || (!isempty(names) && all(is_selected, names))
 end
 
+"""
+Whether the source is certain to be the file that the store was made from, by the rule of fs/identity.py: it has
+the recorded size, modification time, change time and inode. Only the command can compare contents.
+"""
 function is_fresh(store::Store, source::String)
-    recorded, status = store.root["source"], stat(source)
     # Only the command checks the other files that a source leads to.
-    (recorded === nothing || haskey(store.root, "inputs")) && return false
-    was, seconds = recorded["path"]::String, decode_number(Int128, recorded["mtime_ns"]) / 1e9
-    # A store beside its source may have moved with it. One in a cache may be of another file of that name.
-    is_beside = splitext(store.folder)[1] == splitext(source)[1]
-    is_same_file = is_beside ? basename(was) in basename.((source, realpath(source))) : samefile(was, source)
-    # Julia's times are floats, good to a microsecond. Any change, even one that restores the time, sets ctime.
-    changed = max(status.ctime, lstat(source).ctime)
-    return is_same_file && recorded["size"] == status.size && abs(seconds - status.mtime) < 1e-6 &&
-           changed <= ctime(joinpath(store.folder, METADATA))
+    (store.root["source"] === nothing || haskey(store.root, "inputs")) && return false
+    # NFS answers stat from a cache for up to a minute, but asks the server when a file is opened.
+    status = try
+        Base.open(stat, source)
+    catch error
+        error isa SystemError || rethrow()
+        throw(Error("$source: cannot read it: $(Libc.strerror(error.errnum))"))
+    end
+    return is_recorded(store.root["source"], status) || is_recorded_beside(store, status)
+end
+
+function is_recorded(recorded::Object, status::Base.StatStruct)
+    all(key -> haskey(recorded, key), ("ctime_ns", "inode")) || return false
+    number(key) = decode_number(Int128, recorded[key]::String)
+    # Julia's times are floats, good to a microsecond.
+    is_time(key, seconds) = abs(number(key) / 1e9 - seconds) < 1e-6
+    return recorded["size"] == status.size && number("inode") == status.inode &&
+           is_time("mtime_ns", status.mtime) && is_time("ctime_ns", status.ctime)
+end
+
+"The command records a source beside the store once it has compared the two and found them equal."
+function is_recorded_beside(store::Store, status::Base.StatStruct)
+    folder, name = splitdir(realpath(store.folder))
+    try
+        later = parse_json(read(joinpath(folder, ".$name.source"), String))::Object
+        return later["checksum"] === store.root["checksum"] && is_recorded(later["source"]::Object, status)
+    catch error
+        error isa Union{SystemError,ArgumentError,KeyError,TypeError} || rethrow()
+        return false
+    end
 end
 
 function command()

@@ -2,15 +2,19 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any, Literal
 
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place, as_size, store_beside
+from reshape_store.api.reading import info
 from reshape_store.api.room import require_room
 from reshape_store.api.source_copy import SourceCopy
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import check_destination, convert_source
+from reshape_store.conversion.running import Approve, Progress, check_destination, convert_source
+from reshape_store.conversion.updating import existing_store
 from reshape_store.errors import Error
+from reshape_store.fs.modes import Access
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.stated import Stated
 
@@ -45,7 +49,8 @@ def convert(
     The store appears whole or not at all. By default it lies beside the source, with the suffix `.zarr`.
     `select` and `exclude` take paths in the source, with * and ? as wildcards.
     `transpose` takes the paths of matrices whose axes are to be swapped.
-    With `resume`, it goes on from where a run with the same options was killed.
+    With `resume`, it goes on from where a run with the same options was killed, and accepts a store that
+    such a run has finished.
     `format` (the command's `--from`), `dtype`, `columns`, `nodes`, `one_based` and `weighted` describe a
     headerless file.
     `memory` bounds the process, in bytes or as text such as "512MB".
@@ -65,15 +70,52 @@ def convert(
         as_patterns(transpose),
         stated=Stated(format, dtype, columns, nodes, one_based, weighted),
     )
-    reading = Reading.within(as_size(memory))
-    cluster = None
+    if client is not None and (resume or stage == "always"):
+        raise Error(f"a run on Dask cannot be {'resumed' if resume else 'staged'}; run it without Dask")
+    if resume and not overwrite and (found := existing_store(path, store, options)) and found.is_up_to_date:
+        summary = _finished(store)
+    else:
+        summary = convert_file(
+            path,
+            store,
+            options,
+            overwrite=overwrite,
+            resume=resume,
+            memory=as_size(memory),
+            stage=stage,
+            scratch=scratch,
+            progress=progress,
+            client=client,
+        )
+    return {
+        "source": str(path),
+        "store": str(store),
+        "seconds": round(time.perf_counter() - started, 3),
+    } | summary
+
+
+def convert_file(
+    path: Path,
+    store: Path,
+    options: Options,
+    *,
+    overwrite: bool,
+    resume: bool,
+    memory: int | None,
+    stage: str,
+    scratch: PathLike | None,
+    progress: Progress | None,
+    client: Any = None,
+    approve: Approve | None = None,
+    limits: Collection[Access] = (),
+) -> dict[str, Any]:
+    """One conversion, with its check for room and its staging."""
+    reading, cluster = Reading.within(memory), None
     if client is not None:
-        if resume or stage == "always":
-            raise Error(f"a run on Dask cannot be {'resumed' if resume else 'staged'}; run it without Dask")
         from reshape_store.conversion.distributed.spreading import Cluster, check_format
 
-        check_format(path, format)
-        cluster = Cluster(client, functools.partial(Reading.within, as_size(memory)), progress)
+        check_format(path, options.stated.format)
+        cluster = Cluster(client, functools.partial(Reading.within, memory), progress)
     # Before the plan and the copy, which take time.
     check_destination(path, store, overwrite)
     if not resume:
@@ -89,9 +131,20 @@ def convert(
             resume=resume,
             progress=copy.on_progress,
             cluster=cluster,
+            approve=approve,
+            limits=limits,
         )
+    return copy.added_to(summary)
+
+
+def _finished(store: Path) -> dict[str, Any]:
+    """The summary of a conversion that found its work done."""
+    facts = info(store)
     return {
-        "source": str(path),
-        "store": str(store),
-        "seconds": round(time.perf_counter() - started, 3),
-    } | copy.added_to(summary)
+        "format": facts["source"]["format"],
+        "source_bytes": facts["source"]["size"],
+        "bytes_read": 0,
+        **{key: facts[key] for key in ("bytes", "files", "variables", "described", "skipped")},
+        "warnings": [f"{store}: an earlier run has finished it, so nothing was written"],
+        "staging": {"staged": False, "network": False, "reason": "the store is up to date"},
+    }

@@ -7,10 +7,11 @@ from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error, system_errors
-from reshape_store.fs.identity import identify
+from reshape_store.fs.identity import Match, identify
 from reshape_store.fs.publish import recover
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import VERSION, Manifest, read_manifest
+from reshape_store.store.provenance import provenance_of
 from reshape_store.store.reading import open_store
 from reshape_store.store.values import decode
 
@@ -83,12 +84,15 @@ def info(store: PathLike) -> dict[str, Any]:
 
 
 def _source_changed(manifest: Manifest) -> bool | None:
-    """None if the source is not where it was, or at a URL: a store must not make us contact a server."""
+    """None if the source is gone, if only reading it could tell, or if it is at a URL.
+
+    A store must not make us contact a server.
+    """
+    if (recorded := provenance_of(manifest)) is None:
+        return None
     try:
-        source = manifest.root["source"]
-        if source is None:
-            return None
-        is_same = identify(as_path(source["path"])) == manifest.source_identity
-        return not (is_same and manifest.inputs_are_unchanged)
+        source = as_path(recorded.path)
+        found = recorded.match(source, identify(source, revalidate=True))
     except Error:
         return None
+    return None if found is Match.UNDECIDED else found is Match.CHANGED

@@ -10,10 +10,9 @@ from reshape_store.api.arguments import PathLike, as_path
 from reshape_store.columns import summary
 from reshape_store.columns.builder import Building
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import check_destination
+from reshape_store.conversion.running import check_destination, publishing_store
 from reshape_store.conversion.walking import Walk, built
 from reshape_store.errors import Error, Refused, Unreadable
-from reshape_store.fs.publish import publishing
 from reshape_store.sources.python.entries import Entries
 from reshape_store.sources.reading import Reading
 from reshape_store.store.geometry import Sizes
@@ -43,7 +42,7 @@ def save(
     options, entries = Options(layout, fill, compress=compress), Entries(reading, from_file=False)
     check_destination(None, store, overwrite)
     with (
-        publishing(Path(os.path.realpath(store)), replace=overwrite) as folder,
+        publishing_store(Path(os.path.realpath(store)), overwrite) as folder,
         StoreSink(folder, compress == "zstd", Sizes()) as sink,
     ):
         reading.scratch, how = folder, Building(sink, layout, fill)

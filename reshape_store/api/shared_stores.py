@@ -4,21 +4,24 @@ import contextlib
 import glob
 import os
 import shutil
-import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from reshape_store.api.arguments import store_beside
 from reshape_store.api.orders import cache_folder
+from reshape_store.conversion.freshness import Relation, relation_of
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.claims import Busy
-from reshape_store.fs.identity import identify
+from reshape_store.fs.inputs import Input
+from reshape_store.fs.modes import PRIVATE, Access, access_to, excess, restrict
 from reshape_store.fs.places import Place
 from reshape_store.fs.publish import publishing
 from reshape_store.staging.leases import UNSEEN_SECONDS
 from reshape_store.staging.snapshot import Snapshot, digest
-from reshape_store.store.manifest import METADATA, Manifest, has_current_inputs, is_store, read_manifest
+from reshape_store.store.contents import foreign_files, require_no_foreign_files
+from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
+from reshape_store.store.provenance import forget_record
 
 # Marks a store in the cache that a job was told to read in place.
 _LENT = ".lent"
@@ -26,9 +29,11 @@ _HARMLESS = ("select", "compress", "skip_unreadable")
 
 
 def selection_of(manifest: Manifest) -> set[str]:
-    from reshape_store.store.values import decode
+    if not (select := manifest.root["options"].get("select")):
+        return set()
+    from reshape_store.store.values import decode  # It loads NumPy.
 
-    return set(decode(manifest.root["options"].get("select", [])))
+    return set(decode(select))
 
 
 class SharedStores:
@@ -46,15 +51,21 @@ class SharedStores:
     def _in_cache(self, select: tuple[str, ...]) -> Path | None:
         if not (cache := cache_folder()):
             return None
-        start, version = f"{self._real.stem[:40]}.{digest(str(self._real), select)}", self._snapshot.version
-        # The version does not cover linked files, and a store that a job reads must not be replaced.
-        while _is_lent(folder := cache / f"{start}.{version}.zarr") and not has_current_inputs(folder):
+        start, version = _name_of(self._real, select), self._snapshot.version
+        # The version does not cover linked files. A store made before one changed is not replaced, since
+        # a job may be reading it, and it may hold what the new one lacks.
+        while (manifest := _manifest(folder := cache / f"{start}.{version}.zarr")) and (
+            not manifest.inputs_are_unchanged
+        ):
             version = digest(version)
         return folder
 
     def fresh(self) -> Iterator[Manifest]:
         """The closest fit first."""
-        for folder in dict.fromkeys(filter(None, (self.cached, self._whole))):
+        restrict_cached(self._source, self._snapshot)
+        cached = list(dict.fromkeys(filter(None, (self.cached, self._whole))))
+        for folder in cached:
+            # The version in its name is the source's identity.
             if (manifest := _manifest(folder)) and manifest.inputs_are_unchanged:
                 yield manifest
         if isinstance(self._source, Place):
@@ -62,21 +73,16 @@ class SharedStores:
         places = [store_beside(self._source), store_beside(self._real)]
         if cache := cache_folder():
             places.append(cache / places[0].name)
-        for folder in dict.fromkeys(places):
+        # A chmod gives a source another version, but leaves an earlier version's store right.
+        earlier = [each for folder in cached for each in _versions_of(folder) if each != folder]
+        for folder in dict.fromkeys([*places, *earlier]):
             manifest = _manifest(folder) if folder.resolve() != self._real else None
-            if manifest and self._is_current(manifest) and self._holds_enough(manifest):
+            if manifest and self._holds_enough(manifest) and self._is_current(manifest):
                 yield manifest
 
     def _is_current(self, manifest: Manifest) -> bool:
-        if manifest.source_identity != identify(self._source) or not manifest.inputs_are_unchanged:
-            return False
-        recorded = Path(manifest.root["source"]["path"])
-        if manifest.folder.parent == cache_folder() and Path(os.path.realpath(recorded)) != self._real:
-            return False
-        # A file can be replaced by one of the same size and time, as `cp -p` and `tar` may do.
-        with os_errors(self._source, "open it"):
-            changed = max(self._snapshot.changed_ns, self._source.lstat().st_ctime_ns)
-        return recorded.name in (self._source.name, self._real.name) and changed <= _written(manifest.folder)
+        # A staged copy is judged by the inputs in its root, which it takes over from this store.
+        return manifest.inputs_are_unchanged and relation_of(self._source, manifest) is Relation.SAME
 
     def _holds_enough(self, manifest: Manifest) -> bool:
         options = manifest.root["options"]
@@ -94,39 +100,81 @@ class SharedStores:
         assert self.cached
         with os_errors(self.cached.parent, "write there"):
             self.cached.parent.mkdir(parents=True, exist_ok=True)
-        with publishing(self.cached, replace=True) as folder:
+        limits = _limits(self._source, self._snapshot)
+        with publishing(self.cached, replace=True, limits=limits) as folder:
             if _written(self.cached) != self._seen:
                 raise Busy(f"{self.cached}: another run was quicker, and a job may be reading its store")
-            folder.chmod(folder.stat().st_mode & self._permitted(folder.stat().st_gid))
             yield folder
+            limits |= _limits_of_inputs(read_manifest(folder))
+            if os.path.lexists(self.cached):
+                require_no_foreign_files(self.cached)
         self._remove_outdated(self.cached)
 
-    def _permitted(self, group: int) -> int:
-        """A shared cache must not show others a file that is private, or lies in a private folder."""
-        if isinstance(self._source, Place):
-            return 0o7700
-        mode = 0o7777
-        inside = (self._real / name for name in (*self._snapshot.folders, *self._snapshot.files))
-        for path in (*self._real.parents, *inside):
-            status = path.stat()
-            needed = stat.S_IXOTH if stat.S_ISDIR(status.st_mode) else stat.S_IROTH
-            for_all = bool(status.st_mode & needed)
-            for_group = bool(status.st_mode & needed << 3) if status.st_gid == group else for_all
-            mode &= 0o7700 | 0o070 * for_group | 0o007 * for_all
-        return mode
-
     def lend(self, folder: Path) -> Path:
-        if folder in (self.cached, self._whole):
+        if any(folder in _versions_of(each) for each in (self.cached, self._whole) if each):
             with contextlib.suppress(OSError):
                 folder.with_suffix(_LENT).touch()
         return folder
 
     def _remove_outdated(self, current: Path) -> None:
-        for folder in current.parent.glob(f"{glob.escape(current.name.rsplit('.', 2)[0])}.*.zarr"):
-            with contextlib.suppress(OSError):
-                if folder != current and not _is_lent(folder) and is_store(folder):
+        for folder in _versions_of(current):
+            with contextlib.suppress(OSError, Error):
+                if folder != current and not _is_lent(folder) and _is_superseded(folder, current):
                     shutil.rmtree(folder)
+                    forget_record(folder)
                     folder.with_suffix(_LENT).unlink(missing_ok=True)
+
+
+def restrict_cached(source: Path, snapshot: Snapshot) -> None:
+    """Close a source's cached stores, of any version and selection, to those who may not read it now."""
+    if not (cache := cache_folder()) or isinstance(source, Place):
+        return
+    limits, real = _limits(source, snapshot), source.resolve()
+    for folder in cache.glob(f"{glob.escape(_stem(real))}.*.*.zarr"):
+        with contextlib.suppress(OSError, Error):  # It may be another user's.
+            if not excess(folder, [PRIVATE]):
+                continue
+            manifest = read_manifest(folder)
+            selections = ((), tuple(sorted(selection_of(manifest))))
+            if folder.name.rsplit(".", 2)[0] in (_name_of(real, each) for each in selections):
+                restrict(folder, limits | _limits_of_inputs(manifest))
+
+
+def _limits(source: Path, snapshot: Snapshot) -> set[Access]:
+    """A shared cache must not show others a file that is private, or lies in a private folder."""
+    if isinstance(source, Place):
+        return {PRIVATE}
+    real = source.resolve()
+    inside = (real / name for name in (*snapshot.folders, *snapshot.files))
+    return {*map(Access.through, real.parents), *map(access_to, inside)}
+
+
+def _limits_of_inputs(manifest: Manifest) -> set[Access]:
+    linked = [
+        path.resolve() for each in manifest.root.get("inputs", ()) if (path := Input(*each).path).exists()
+    ]
+    return {*map(access_to, linked), *(Access.through(folder) for path in linked for folder in path.parents)}
+
+
+def _stem(real: Path) -> str:
+    return real.stem[:40]
+
+
+def _name_of(real: Path, select: tuple[str, ...]) -> str:
+    """A cached store's name, up to its version."""
+    return f"{_stem(real)}.{digest(str(real), select)}"
+
+
+def _versions_of(cached: Path) -> list[Path]:
+    """The cache's stores of the same path and selection."""
+    return sorted(cached.parent.glob(f"{glob.escape(cached.name.rsplit('.', 2)[0])}.*.zarr"))
+
+
+def _is_superseded(old: Path, new: Path) -> bool:
+    """Whether nothing is lost with an older store, which may be the only copy of what its source held."""
+    from reshape_store.conversion.losses import first_lost
+
+    return is_store(old) and not foreign_files(old) and first_lost(old, new) is None
 
 
 def _is_lent(folder: Path) -> bool:

@@ -1,15 +1,17 @@
 """Convert every source below a folder."""
 
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from reshape_store.api.arguments import as_path
-from reshape_store.api.converting import convert
+from reshape_store.api.converting import convert_file
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import Progress
+from reshape_store.conversion.running import Approve, Progress
 from reshape_store.conversion.sweeping import sweep
 from reshape_store.fs.limits import cpus, memory_limit
+from reshape_store.fs.modes import Access
 from reshape_store.sources.reading import LEAST_MEMORY
 
 # What one conversion may take when no size is given.
@@ -26,15 +28,27 @@ def convert_each(
         1, min(max(2, cpus() // 2), 8, memory // LEAST_MEMORY if memory else memory_limit() // _USUAL_MEMORY)
     )
 
-    def one(file: Path, store: Path, go_on: Progress) -> dict[str, Any]:
-        return convert(
-            file, store, memory=memory and memory // jobs, overwrite=True, progress=go_on, **arguments
+    options = Options.from_json(arguments)
+
+    def one(
+        file: Path, store: Path, go_on: Progress, approve: Approve | None, limits: Collection[Access]
+    ) -> dict[str, Any]:
+        return convert_file(
+            file,
+            store,
+            options,
+            overwrite=redo or approve is not None,
+            resume=arguments["resume"],
+            memory=memory and memory // jobs,
+            stage=arguments["stage"],
+            scratch=arguments["scratch"],
+            progress=go_on,
+            approve=approve,
+            limits=limits,
         )
 
     folder, target = as_path(source), as_path(destination)
-    result = sweep(
-        folder, target, Options.from_json(arguments), one, part=part, jobs=jobs, redo=redo, progress=progress
-    )
+    result = sweep(folder, target, options, one, part=part, jobs=jobs, redo=redo, progress=progress)
     return {
         "source": str(folder),
         "destination": str(target),

@@ -34,6 +34,8 @@ def convert_each(
         result = sweeping.convert_each(source, destination, part=part, progress=progress, **options)
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
+    for each in result["orphaned"]:
+        say(f"Warning: {each['store']} is kept, but not updated: its source {each['source']} {each['cause']}")
     if as_json:
         print_json(result)
     else:

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,17 +16,21 @@ from reshape_store.conversion.options import Options
 from reshape_store.conversion.transposing import transposing
 from reshape_store.conversion.walking import Walk, built
 from reshape_store.errors import CHANGED, Error, Refused, too_large
-from reshape_store.fs.identity import Identity, identify
+from reshape_store.fs.folders import access_to_source
+from reshape_store.fs.identity import Identity, identify, identify_before_reading
 from reshape_store.fs.inputs import first_changed
 from reshape_store.fs.limits import memory_left
+from reshape_store.fs.modes import Access, access_to
 from reshape_store.fs.publish import publishing, recover
 from reshape_store.sources.opening import open_source
 from reshape_store.sources.reading import MOST_DEPTH, Reading
 from reshape_store.sources.source import Source
+from reshape_store.store.contents import require_no_foreign_files
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.journal import STATE_VERSION, Journal, has_journal
-from reshape_store.store.manifest import is_store, read_manifest, source_record
+from reshape_store.store.manifest import is_store
 from reshape_store.store.parts import StoreSink
+from reshape_store.store.provenance import Provenance, forget_record, source_facts
 from reshape_store.store.values import encode
 from reshape_store.store.writing import write_store
 
@@ -35,6 +39,8 @@ if TYPE_CHECKING:
 
 # Is called with the bytes done and the bytes in all.
 Progress = Callable[[int, int], None]
+# Is given a new store just before it replaces another, and may raise to keep the old one.
+Approve = Callable[[Path], None]
 
 # Python's own limit would be met before ours on nesting is.
 _FRAMES_PER_LEVEL = 25
@@ -42,16 +48,19 @@ _MANY_NODES = 10_000
 
 
 @contextmanager
-def opened(path: Path, reading: Reading, options: Options) -> Iterator[tuple[Source, Identity]]:
+def opened(
+    path: Path, reading: Reading, options: Options, identity: Identity | None = None
+) -> Iterator[tuple[Source, Identity]]:
     """A source that must stay as it is: what was read of a changing file may be a mix of two."""
-    identity = identify(path)
+    identity = identity or identify(path)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MOST_DEPTH))
     try:
         source = open_source(path, reading, options.stated)
         yield transposing(source, options.transpose, path, reading), identity
     finally:
         reading.close()
-        if changed := path if identify(path) != identity else first_changed(reading.inputs):
+        is_same = identify(path).without_inode() == identity.without_inode()
+        if changed := first_changed(reading.inputs) if is_same else path:
             raise Error(f"{changed}: {CHANGED}")
 
 
@@ -83,36 +92,45 @@ def convert_source(
     progress: Progress | None = None,
     sizes: Sizes = Sizes(),  # noqa: B008
     cluster: "Cluster | None" = None,
+    approve: Approve | None = None,
+    limits: Collection[Access] = (),
 ) -> dict[str, Any]:
-    """Write a store, and return its summary."""
-    same = _resuming_facts(identify(path), options, sizes)
+    """Write a store, and return its summary. Its mode allows no more than the source's, nor than `limits`."""
+    identity = identify_before_reading(path)
     check_destination(path, destination, overwrite)
-    destination = Path(os.path.realpath(destination))
+    destination, all_limits = Path(os.path.realpath(destination)), {*limits, *access_to_source(path)}
     walk, zstd = Walk(path, options), options.compress == "zstd"
-    with (
-        publishing(destination, replace=overwrite, resume=resume, is_resumable=has_journal) as folder,
-        cluster.sink(folder, zstd, sizes)
-        if cluster
-        else StoreSink(folder, zstd, sizes, Journal(folder, same, reading.inputs)) as sink,
-        opened(path, _spilling(reading, folder), options) as (source, identity),
-    ):
-        if progress:
-            sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
-        how, root = Building(sink, options.layout, options.fill), source.root()
-        if cluster:
-            tree = cluster.tree(walk, source.format, root, how, reading, identity)
-        else:
-            tree = walk.tree(root, lambda _, entry: built(entry, how))
-        facts = {
-            "source": source_record(path, source.format, identity),
-            "options": options.to_json(),
-            "skipped": encode(walk.skipped),
-        } | ({"inputs": sorted(reading.inputs)} if reading.inputs else {})
-        padding = summary.padding_notes(tree)
-        try:
-            nodes = write_store(tree, sink, facts)
-        except Refused as error:
-            raise Error(f"{path}: {error.args[0]}") from error
+    with publishing_store(destination, overwrite, resume=resume, limits=all_limits) as folder:
+        journal = (
+            None if cluster else Journal(folder, identity, _resuming_facts(options, sizes), reading.inputs)
+        )
+        if journal and journal.is_discarded:
+            reading.notes.append(
+                f"{path}: started afresh, since this may not be the file that the earlier run read"
+            )
+        with (
+            cluster.sink(folder, zstd, sizes) if cluster else StoreSink(folder, zstd, sizes, journal) as sink,
+            opened(path, _spilling(reading, folder), options, identity) as (source, _),
+        ):
+            if progress:
+                sink.on_batch = lambda: progress(min(reading.bytes_read, identity.size), identity.size)
+            how, root = Building(sink, options.layout, options.fill), source.root()
+            if cluster:
+                tree = cluster.tree(walk, source.format, root, how, reading, identity)
+            else:
+                tree = walk.tree(root, lambda _, entry: built(entry, how))
+            facts = source_facts(path, source.format, Provenance.of(path, identity, reading.inputs)) | {
+                "options": options.to_json(),
+                "skipped": encode(walk.skipped),
+            }
+            padding = summary.padding_notes(tree)
+            try:
+                nodes = write_store(tree, sink, facts)
+            except Refused as error:
+                raise Error(f"{path}: {error.args[0]}") from error
+        all_limits |= {access_to(each.path) for each in reading.inputs if each.version}
+        if approve:
+            approve(folder)
     notes = walk.warnings + list(dict.fromkeys(reading.notes)) + padding
     size = sum(file.size for file in sink.files.values())
     notes += [] if padding else summary.growth_notes(identity.size, size)
@@ -131,25 +149,25 @@ def convert_source(
     } | dict(reading.counts)
 
 
-def _resuming_facts(identity: Identity, options: Options, sizes: Sizes) -> dict[str, Any]:
+@contextmanager
+def publishing_store(
+    destination: Path, replace: bool, *, resume: bool = False, limits: Collection[Access] = ()
+) -> Iterator[Path]:
+    """Yield a folder for a new store. The one that it replaces must hold no files of the user's by then."""
+    with publishing(
+        destination, replace=replace, resume=resume, is_resumable=has_journal, limits=limits
+    ) as folder:
+        yield folder
+        if replace and os.path.lexists(destination):
+            require_no_foreign_files(destination)
+    forget_record(destination)
+
+
+def _resuming_facts(options: Options, sizes: Sizes) -> dict[str, Any]:
     return {
-        "the source has changed since the run that was cut off": identity,
         "the options differ from those of the run that was cut off": [options.to_json(), sizes],
         "the run that was cut off was of another release": STATE_VERSION,
     }
-
-
-def is_fresh(store: Path, source: Path, options: Options) -> bool:
-    """Whether converting would give the store that is there."""
-    try:
-        manifest = read_manifest(store)
-    except Error:
-        return False
-    return (
-        manifest.source_identity == identify(source)
-        and manifest.inputs_are_unchanged
-        and Options.from_json(manifest.root["options"]).to_json() == options.to_json()
-    )
 
 
 def _spilling(reading: Reading, folder: Path) -> Reading:
@@ -170,3 +188,4 @@ def check_destination(source: Path | None, destination: Path, overwrite: bool) -
             )
         if not overwrite:
             raise Error(f"{destination}: it exists already; --overwrite replaces it")
+        require_no_foreign_files(real)

@@ -1,29 +1,36 @@
 """Mirror a tree of sources as a tree of stores, redoing only what is new or changed."""
 
+import contextlib
 import gc
 import os
 import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import Progress, is_fresh
+from reshape_store.conversion.running import Approve, Progress
+from reshape_store.conversion.updating import existing_store
 from reshape_store.errors import Error, Foreign, os_errors
-from reshape_store.sources.listing import files_in
+from reshape_store.fs.folders import access_to_source
+from reshape_store.fs.modes import Access, access_to, close_to, restrict
+from reshape_store.sources.listing import files_in, zarr_folders_in
 from reshape_store.sources.opening import SUFFIXES
+from reshape_store.store.manifest import read_manifest
+from reshape_store.store.provenance import provenance_of
 
-# Converts a source to a store, calling a function as it goes, and returns the summary.
-Convert = Callable[[Path, Path, Progress], dict[str, Any]]
+# Converts a source to a store, calling a function as it goes, and returns the summary. It is also given the
+# check of a store that is to replace another, and the limits on the store's mode.
+Convert = Callable[[Path, Path, Progress, Approve | None, Collection[Access]], dict[str, Any]]
 
 
-def stores_for(folder: Path, target: Path) -> dict[Path, Path]:
+def stores_for(files: list[Path], folder: Path, target: Path) -> dict[Path, Path]:
     """Each file's store. Files that differ only in their suffix keep it, as in `run.h5.zarr`."""
-    names = [each.relative_to(folder) for each in files_in(folder)]
+    names = [each.relative_to(folder) for each in files]
     stems = Counter(each.with_suffix("") for each in names if each.suffix.lower() in SUFFIXES)
     is_plain = [stems[each.with_suffix("")] == 1 and each.suffix.lower() in SUFFIXES for each in names]
     taken = set(names)
@@ -47,14 +54,19 @@ def sweep(
 ) -> dict[str, Any]:
     """A file's part follows from its name, so tasks agree even while new files appear."""
     number, parts = part
-    stores = {
-        source: store
-        for source, store in stores_for(folder, target).items()
-        if zlib.crc32(os.fsencode(source.relative_to(folder))) % parts == number % parts
-    }
     result: dict[str, list[Any]] = {
-        key: [] for key in ("converted", "fresh", "failed", "ignored", "warnings")
+        key: [] for key in ("converted", "fresh", "failed", "ignored", "orphaned", "warnings")
     }
+
+    def is_ours(name: Path) -> bool:
+        return zlib.crc32(os.fsencode(name)) % parts == number % parts
+
+    def not_searched(below: Path, error: Error) -> None:
+        mirror = target / below.relative_to(folder)
+        result["failed"].append({"source": str(below), "store": str(mirror), "error": str(error)})
+
+    every_store = stores_for(files_in(folder, not_searched), folder, target)
+    stores = {source: store for source, store in every_store.items() if is_ours(source.relative_to(folder))}
     ending: list[BaseException] = []
     making, collect_at = threading.Lock(), 0.0
 
@@ -65,11 +77,18 @@ def sweep(
     def one(source: Path, store: Path) -> tuple[str, dict[str, Any]]:
         entry: dict[str, Any] = {"source": str(source), "store": str(store)}
         try:
-            if not redo and is_fresh(store, source, options):
+            found = None if redo else existing_store(source, store, options, lambda: go_on(0, 0))
+            parents = source.relative_to(folder).parents
+            limits = {Access.through(folder / each) for each in parents}
+            if found and found.is_up_to_date:
+                # The source may have been made private since.
+                with os_errors(store, "change its mode"):
+                    restrict(store.resolve(), limits | access_to_source(source))
                 return "fresh", entry
+            approve = found.replacing() if found else None
             with making, os_errors(store.parent, "create it"):
-                store.parent.mkdir(parents=True, exist_ok=True)
-            summary = convert(source, store, go_on)
+                _mirror_folders(folder, target, parents[0])
+            summary = convert(source, store, go_on, approve, limits)
         except (Error, MemoryError) as error:
             if isinstance(error, Foreign) and source.suffix.lower() not in SUFFIXES:
                 return "ignored", {"source": str(source)}
@@ -90,7 +109,42 @@ def sweep(
             ending.append(error)
             pool.shutdown(cancel_futures=True)
             raise
+    result["orphaned"] += _orphans(target, every_store, is_ours)
     return {key: sorted(entries, key=str) for key, entries in result.items()}
+
+
+def _mirror_folders(folder: Path, target: Path, name: Path) -> None:
+    """Make the missing folders down to `name`. None allows more than the source's folders down to it."""
+    limits = set()
+    for each in (*reversed(name.parents), name):
+        limits.add(access_to(folder / each))
+        with contextlib.suppress(FileExistsError):
+            (target / each).mkdir(parents=True)
+            close_to(target / each, limits)
+
+
+def _orphans(
+    target: Path, stores: dict[Path, Path], is_ours: Callable[[Path], bool]
+) -> Iterator[dict[str, str]]:
+    """The stores in the target that no run will update, since their source is gone or has another store."""
+    expected = set(stores.values())
+    # The names that stores had before another file with the same stem came, or have until it is gone.
+    other_names = {
+        store.with_name(f"{name}.zarr")
+        for source, store in stores.items()
+        for name in (source.name, source.stem)
+    }
+    for store in zarr_folders_in(target, lambda *fault: None) if os.access(target, os.R_OK) else ():
+        if store in expected or not is_ours(store.relative_to(target)):
+            continue
+        with contextlib.suppress(Error, OSError):  # It is no store of ours.
+            recorded = provenance_of(read_manifest(store))
+            if not recorded or not (source := Path(recorded.path)).is_absolute():
+                continue
+            if not source.exists():
+                yield {"source": str(source), "store": str(store), "cause": "is gone"}
+            elif store in other_names:
+                yield {"source": str(source), "store": str(store), "cause": "now has a store of another name"}
 
 
 def _collect() -> float:

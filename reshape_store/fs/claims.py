@@ -14,6 +14,7 @@ from pathlib import Path
 
 from reshape_store.errors import Error
 from reshape_store.fs import processes
+from reshape_store.fs.modes import PRIVATE, close_to
 from reshape_store.fs.removing import remove
 
 _OWNER = "owner."
@@ -29,9 +30,13 @@ class Busy(Error):
 
 
 def work_folder(destination: Path) -> Path:
+    return hidden_beside(destination, "partial")
+
+
+def hidden_beside(destination: Path, suffix: str) -> Path:
     name = os.fsencode(destination.name)
     short = name if len(name) <= 200 else b"%s-%08x" % (name[:100], zlib.crc32(name))
-    return destination.with_name(f".{os.fsdecode(short)}.partial")
+    return destination.with_name(f".{os.fsdecode(short)}.{suffix}")
 
 
 class Claim:
@@ -41,9 +46,11 @@ class Claim:
         self._mark = self.folder / ".".join(map(str, [_OWNER + _machine(), *processes.own()]))
         self._ended = threading.Event()
         with contextlib.suppress(FileExistsError):
-            self.folder.mkdir()
+            # What is written here gets its own mode only once it is whole.
+            self.folder.mkdir(0o700)
         if self.folder.is_symlink() or self.folder.stat().st_uid != self._own_uid():
             raise Error(f"{self.folder}: it is in the way, and belongs to another user")
+        close_to(self.folder, [PRIVATE])  # It may have been there before.
         self._take()
         threading.Thread(target=self._beat, name="reshape-store-claim", daemon=True).start()
 

@@ -1,36 +1,40 @@
-"""A folder of NumPy files as one source: which files belong to it, and whether any has changed."""
+"""A folder of NumPy files as one source: which files belong to it."""
 
-import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from reshape_store.errors import os_errors
+from reshape_store.fs.modes import Access, access_to
+from reshape_store.fs.places import Place
 
 SUFFIXES = (".npy", ".npz")
 _STORE_MARKS = {"zarr.json", ".zgroup", ".zarray"}
-_SECOND = 10**9
 
 
 @dataclass
 class Listing:
-    # Each member's size and time of change, by its names below the folder.
+    # Each member's size and modification time, by its names below the folder.
     members: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
+    # Each member's change time and inode.
+    changes: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
+    # What the members allow to others.
+    access: set[Access] = field(default_factory=set)
     others: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
         return sum(size for size, _ in self.members.values())
 
-    @property
-    def mtime_ns(self) -> int:
-        """The newest member's second. Its fraction is a digest of every member's name, size and time.
-
-        The newest time alone would miss a renamed member, or one that was replaced by an older file.
-        """
-        digest = hashlib.blake2b(ascii(sorted(self.members.items())).encode(), digest_size=8).digest()
-        newest = max((changed for _, changed in self.members.values()), default=0)
-        return newest // _SECOND * _SECOND + int.from_bytes(digest) % _SECOND
+    def _add(self, names: tuple[str, ...], entry: os.DirEntry[str]) -> None:
+        try:
+            status = entry.stat()
+        except OSError:  # Such as a dangling link. Reading it will say what is wrong.
+            self.members[names] = self.changes[names] = 0, 0
+            return
+        self.members[names] = status.st_size, status.st_mtime_ns
+        self.changes[names] = status.st_ctime_ns, status.st_ino
+        self.access.add(Access.of(status))
 
 
 def list_folder(folder: Path) -> Listing:
@@ -49,15 +53,18 @@ def list_folder(folder: Path) -> Listing:
             if entry.is_dir(follow_symlinks=False):
                 waiting.append((*names, name))
             elif name.lower().endswith(SUFFIXES):
-                listing.members[(*names, name)] = _facts(entry)
+                listing._add((*names, name), entry)
             else:
                 listing.others.append("/".join((*names, name)))
     return listing
 
 
-def _facts(entry: os.DirEntry[str]) -> tuple[int, int]:
-    try:
-        status = entry.stat()
-    except OSError:
-        return 0, 0  # Such as a dangling link. Reading it will say what is wrong.
-    return status.st_size, status.st_mtime_ns
+def access_to_source(path: Path) -> set[Access]:
+    """What a file allows to others, or what a folder and its members do. A URL has no mode."""
+    if isinstance(path, Place):
+        return set()
+    if not path.is_dir():
+        return {access_to(path)}
+    listing = list_folder(path)
+    folders = {names[:depth] for names in listing.members for depth in range(len(names))}
+    return listing.access | {access_to(path.joinpath(*names)) for names in folders}

@@ -26,8 +26,9 @@ def pack(folder: Path, target: Path) -> None:
         # The root's metadata goes first, where it tells a store from any other zip.
         for name in sorted(names, key=lambda name: (name != "zarr.json", name)):
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = (stat.S_IFREG | 0o644) << 16
-            entry.extra = _padding(stream.tell(), name, (folder / name).stat().st_size)
+            status = (folder / name).stat()
+            entry.external_attr = (stat.S_IFREG | status.st_mode & 0o644) << 16
+            entry.extra = _padding(stream.tell(), name, status.st_size)
             with (folder / name).open("rb", 0) as file, archive.open(entry, "w", force_zip64=True) as member:
                 while piece := file.read(PIECE):
                     member.write(piece)

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.claims import Claim, work_folder
 from reshape_store.fs.files import overlap
+from reshape_store.fs.modes import Access, access_to, restrict
 from reshape_store.fs.places import Place, is_zip_name
 
 
@@ -23,11 +24,13 @@ def publishing(
     replace: bool = False,
     resume: bool = False,
     is_resumable: Callable[[Path], bool] = lambda folder: False,
+    limits: Collection[Access] = (),
 ) -> Iterator[Path]:
     """Yield a hidden folder beside the destination, which takes its name once it is safely on disk.
 
     A destination named `.zarr.zip` becomes one file that holds what the folder did.
     With `replace`, what is there is kept until then. With `resume`, the folder is as a dead run left it.
+    Its mode allows no more than what it replaces does, nor than `limits`, which may grow until it is whole.
     After an error nothing is left, unless the process was told to end and the folder `is_resumable`.
     """
     with os_errors(destination, "write it"):
@@ -43,11 +46,13 @@ def publishing(
                 claim.clear()
                 new.mkdir()
             yield new
+            limits = [*limits, *([access_to(destination)] if destination.exists() else [])]
+            restrict(new, limits)
             if is_zip_name(destination):
                 from reshape_store.fs.packing import pack
 
                 pack(new, packed := new.with_name(f"{new.name}.zip"))
-                new = packed
+                restrict(new := packed, limits)
             # A full disk or quota may show only here.
             overlap(sync, [new, *new.rglob("*")])
             claim.confirm()

@@ -1,27 +1,31 @@
-"""What a file or a folder holds, by names, sizes and times alone."""
+"""What a file or a folder holds, by names and identities alone."""
 
 import hashlib
 import os
 import re
 import stat
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.fs.files import overlap
+from reshape_store.fs.identity import Identity, current_status, settle
+from reshape_store.fs.mounts import mount_of
 from reshape_store.fs.places import Place
 from reshape_store.staging.scratch import Unavailable
 
-_SECOND = 1_000_000_000
+# Each machine may give a file another inode on these filesystems.
+_LOCAL_INODES = ("fuse", "cifs", "smb")
 
 
 class Stamp(NamedTuple):
+    """A file's Identity and its mode."""
+
     size: int
     mtime_ns: int
-    # No program can set this one, so it also shows a change that kept the size and the other time.
     ctime_ns: int
     mode: int
+    inode: int = 0
 
 
 class Snapshot(NamedTuple):
@@ -31,10 +35,6 @@ class Snapshot(NamedTuple):
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files.values())
-
-    @property
-    def changed_ns(self) -> int:
-        return max((file.ctime_ns for file in self.files.values()), default=0)
 
     @property
     def version(self) -> str:
@@ -55,29 +55,23 @@ def take_snapshot(path: Path) -> Snapshot:
     if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
         raise Error(f"{path}: it is neither a regular file nor a folder")
     found = _survey(path) if stat.S_ISDIR(status.st_mode) else Snapshot({"": _stamp(path)}, [])
-    # Lustre keeps whole seconds. Until that second is over, another change would leave the same stamp.
-    if not found.changed_ns % _SECOND and 0 <= (age := time.time_ns() - found.changed_ns) < _SECOND:
-        time.sleep(1 - age / _SECOND)
+    settle({name: file.ctime_ns for name, file in found.files.items()}, path)
+    if mount_of(path).type.startswith(_LOCAL_INODES):
+        return found._replace(files={name: file._replace(inode=0) for name, file in found.files.items()})
     return found
 
 
 def _at_url(url: Place) -> Snapshot:
     """A copy is private, since the URL may have needed credentials."""
-    size, mtime_ns = url.identity()
-    if not mtime_ns:
+    identity = url.identity()
+    if not identity.mtime_ns:
         raise Unavailable("its server tells neither a time nor an ETag, so a stale copy would go unnoticed")
-    return Snapshot({"": Stamp(size, mtime_ns, 0, 0o600)}, [])
+    return Snapshot({"": Stamp(identity.size, identity.mtime_ns, 0, 0o600)}, [])
 
 
 def _stamp(path: Path) -> Stamp:
-    """NFS answers stat from a cache for up to a minute, but asks the server when a file is opened."""
-    with os_errors(path, "open it"):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            status = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode)
+    status = current_status(path)
+    return Stamp(mode=status.st_mode, **Identity.of(status)._asdict())
 
 
 def _survey(root: Path) -> Snapshot:

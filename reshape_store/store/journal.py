@@ -15,8 +15,10 @@ from typing import Any
 
 import google_crc32c
 
-from reshape_store.fs.inputs import Input, first_changed
+from reshape_store.fs.identity import Identity, Match, match
+from reshape_store.fs.inputs import Input
 from reshape_store.fs.publish import Unusable, sync
+from reshape_store.fs.removing import remove
 from reshape_store.store.manifest import Json
 
 # Raise this whenever a builder, a buffer or a writer gets other attributes.
@@ -25,6 +27,7 @@ STATE_VERSION = 1
 _FOLDER = "__journal"
 _FACTS = "facts.json"
 _INPUTS = "inputs.json"
+_SOURCE = "source"
 _OUR_MODULES = ("reshape_store.columns.", "reshape_store.store.")
 _NUMPY = {
     ("numpy", "dtype"),
@@ -39,28 +42,49 @@ def has_journal(folder: Path) -> bool:
 
 
 class Journal:
-    def __init__(self, folder: Path, facts: Json, inputs: set[Input]) -> None:
+    def __init__(self, folder: Path, source: Identity, facts: Json, inputs: set[Input]) -> None:
         """`facts` are what must be the same to go on: each has the words for a difference as its key.
 
-        So must `inputs`, which grow as the source is read. They get those of the earlier run.
+        So must the source and `inputs`, which grow as the source is read. They get those of the earlier run.
+        Where only a file's contents could tell whether it is the same, the earlier work is discarded:
+        comparing it would take as long as doing it again.
         """
         self._inputs = inputs
         self._folder = folder / _FOLDER
-        self._facts = json.dumps(facts)
+        self._facts = json.dumps(facts | {_SOURCE: source})
         self._thread = ThreadPoolExecutor(1, "reshape-store-journal")
         self._saving: Future[None] | None = None
-        self.is_resumed = has_journal(folder)
-        if self.is_resumed:
-            earlier = json.loads((self._folder / _FACTS).read_bytes())
-            differences = [key for key, fact in json.loads(self._facts).items() if earlier.get(key) != fact]
-            if (self._folder / _INPUTS).exists():
-                inputs |= {Input(*each) for each in json.loads((self._folder / _INPUTS).read_bytes())}
-            if changed := first_changed(inputs):
-                differences.append(f"{changed} has changed since the run that was cut off")
-            if differences:
-                raise Unusable(
-                    f"{folder.parent}: cannot resume: {differences[0]}; without --resume it starts afresh"
-                )
+        self.is_resumed = has_journal(folder) and self._take_over(source, json.loads(json.dumps(facts)))
+        self.is_discarded = has_journal(folder) and not self.is_resumed
+        if self.is_discarded:
+            self.remove()
+            for each in list(folder.iterdir()):
+                remove(each)
+
+    def _take_over(self, source: Identity, facts: Json) -> bool:
+        """Whether the earlier run is certain to have read the same files. Raises if it is certain not to."""
+        earlier = json.loads((self._folder / _FACTS).read_bytes())
+        if _SOURCE not in earlier:
+            return False
+        inputs = set()
+        if (self._folder / _INPUTS).exists():
+            inputs = {Input(*each) for each in json.loads((self._folder / _INPUTS).read_bytes())}
+        matches = {"the source": match(Identity(*earlier[_SOURCE]), source)}
+        matches |= {str(each.path): each.match() for each in sorted(inputs)}
+        differences = [
+            f"{name} has changed since the run that was cut off"
+            for name, found in matches.items()
+            if found is Match.CHANGED
+        ] + [key for key, fact in facts.items() if earlier.get(key) != fact]
+        if differences:
+            raise Unusable(
+                f"{self._folder.parent.parent}: cannot resume: {differences[0]}; "
+                "without --resume it starts afresh"
+            )
+        if Match.UNDECIDED in matches.values():
+            return False
+        self._inputs |= inputs
+        return True
 
     @property
     def is_busy(self) -> bool:

@@ -54,12 +54,6 @@ class Manifest:
         return 1 if is_zip else len(self.root["files"]) + len(self.nodes)
 
     @property
-    def source_identity(self) -> Identity | None:
-        """What the source was when it was converted. Data saved from memory has none."""
-        source = self.root["source"]
-        return source and Identity(source["size"], int(source["mtime_ns"].removeprefix("$int:")))
-
-    @property
     def inputs_are_unchanged(self) -> bool:
         return not first_changed(self.root.get("inputs", ()))
 
@@ -69,15 +63,6 @@ def has_current_inputs(store: Path) -> bool:
         return read_manifest(store).inputs_are_unchanged
     except Error:
         return False
-
-
-def source_record(path: Path, format: str, identity: Identity) -> Json:
-    return {
-        "path": str(path.absolute()).encode(errors="surrogateescape").decode(errors="replace"),
-        "format": format,
-        "size": identity.size,
-        "mtime_ns": f"$int:{identity.mtime_ns}",
-    }
 
 
 def is_store(folder: Path) -> bool:

@@ -29,7 +29,11 @@ _NODE: dict[str, Any] = {
 _NODE["fields?"] = ({"name": _TEXT, "key?": str, "inline?": _NODE},)
 _ARRAY = {"shape": (_Count,), "data_type": str, "chunk_grid": {"configuration": {"chunk_shape": (_Count,)}}}
 _ROOT = {
-    "source": {"path": str, "format": str, "size": _Count, "mtime_ns": re.compile(r"\$int:-?\d+\Z")},
+    "source": {
+        **dict.fromkeys(["path", "format", "real_path?"], str),
+        "size": _Count,
+        **dict.fromkeys(["mtime_ns", "ctime_ns?", "inode?"], re.compile(r"\$int:-?\d+\Z")),
+    },
     "options": {
         "layout?": str,
         "compress?": str,

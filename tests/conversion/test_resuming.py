@@ -88,6 +88,17 @@ def test_a_changed_source_or_other_options_are_refused_and_nothing_is_lost(tmp_p
     assert sorted(each.name for each in tmp_path.iterdir()) == ["in.jld2", "out"]
 
 
+def test_another_file_of_the_same_size_and_time_is_not_joined_to_the_first(tmp_path):
+    for number, name in enumerate(("a.npy", "b.npy")):
+        np.save(tmp_path / name, np.arange(20_000) + number)
+        os.utime(tmp_path / name, ns=(10**18, 10**18))
+    cut_off(tmp_path / "a.npy", tmp_path / "out", 30)
+    assert list(tmp_path.glob(".out.partial/new.*/__journal/facts.json"))
+    (tmp_path / "b.npy").rename(tmp_path / "a.npy")
+    convert(tmp_path / "a.npy", tmp_path / "out", resume=True)
+    np.testing.assert_array_equal(np.asarray(rs.open(tmp_path / "out")["data"]), np.load(tmp_path / "a.npy"))
+
+
 def test_a_journal_runs_no_code_and_a_short_part_is_noticed(tmp_path):
     cut_off(BULK, tmp_path / "out", 20)
     (state,) = tmp_path.glob(".out.partial/new.*/__journal/1")

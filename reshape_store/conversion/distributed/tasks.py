@@ -109,7 +109,7 @@ def build_spans(run: Run, spans: list[Span], most: float) -> Report:
     # Dask decides how many tasks run at once.
     reading.threads, reading.scratch = min(1, reading.threads), run.folder
     with opened(run.source, reading, run.options) as (source, identity):
-        if identity != run.identity:
+        if identity.without_inode() != run.identity.without_inode():
             raise Error(f"{run.source}: a Dask worker sees another file there, or it has changed")
         follower = Follower(source.root(), run.options)
         for span in spans:

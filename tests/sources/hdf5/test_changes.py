@@ -7,7 +7,8 @@ import pytest
 import reshape_store as rs
 from reshape_store.api.reading import info
 from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source, is_fresh
+from reshape_store.conversion.running import convert_source
+from reshape_store.conversion.updating import existing_store
 from reshape_store.sources.reading import Reading
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.journal import Journal
@@ -73,9 +74,15 @@ def test_resuming_does_not_mix_two_versions(source, monkeypatch):
 def test_a_store_becomes_stale(source, suffix):
     rs.convert(source, store := source.with_suffix(suffix))
     assert rs.verify(store, source)
-    assert (info(store)["source_changed"], is_fresh(store, source, Options())) == (False, True)
+    assert (info(store)["source_changed"], existing_store(source, store, Options()).is_up_to_date) == (
+        False,
+        True,
+    )
     write_part(source, 2)
-    assert (info(store)["source_changed"], is_fresh(store, source, Options())) == (True, False)
+    assert (info(store)["source_changed"], existing_store(source, store, Options()).is_up_to_date) == (
+        True,
+        False,
+    )
 
 
 def test_a_stale_store_beside_the_source_is_not_staged(source, tmp_path):

@@ -1,0 +1,75 @@
+"""Compare the files that are in a store with those that it was written with, by names and sizes alone."""
+
+import os
+import re
+from pathlib import Path
+
+from reshape_store import display
+from reshape_store.errors import Error, failed, os_errors
+from reshape_store.fs.files import overlap
+from reshape_store.fs.places import Place
+from reshape_store.store.manifest import METADATA, Manifest, read_manifest
+
+# NFS keeps a deleted file that is still open under such a name.
+_LEFT_BY_NFS = re.compile(r"(.*/)?\.nfs[0-9a-f]{16,}", re.DOTALL)
+_ZARR_NAME = re.compile(r"(.*/)?(zarr\.json|c(/\d+)*)", re.DOTALL)
+_MOST_NAMED = 10
+
+
+def foreign_files(store: Path) -> list[str]:
+    """The files in a store, a folder or a zip, that we did not write, by their paths inside it."""
+    names = [name for name in _names_in(store) if not _LEFT_BY_NFS.fullmatch(name)]
+    try:
+        manifest = read_manifest(store)
+    except Error:
+        # A damaged store must stay replaceable. Without its list of files, Zarr's naming has to do.
+        return sorted(name for name in names if not _ZARR_NAME.fullmatch(name))
+    return sorted(set(names) - manifest.files.keys() - set(_metadata_files(manifest)))
+
+
+def require_no_foreign_files(store: Path) -> None:
+    """Refuse to go on with deleting a store that holds files of the user's."""
+    if names := foreign_files(store):
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        raise Error(
+            f"{store}: it is not replaced, since that would delete {display.counted(len(names), 'file')} "
+            f"that reshape-store did not write: {', '.join(names[:_MOST_NAMED])}{more}; move them out first"
+        )
+
+
+def is_complete(manifest: Manifest) -> bool:
+    """Whether every file is there, and every data file has its size."""
+    sizes, faults = {name: file.size for name, file in manifest.files.items()}, []
+
+    def check(name: str) -> None:
+        path = manifest.folder / name
+        try:
+            size = path.file().size if isinstance(path, Place) else path.stat().st_size
+        except (OSError, Error):
+            size = None
+        if size is None or size != sizes.get(name, size):
+            faults.append(name)
+
+    overlap(check, [*sizes, *_metadata_files(manifest)])
+    return not faults
+
+
+def _metadata_files(manifest: Manifest) -> list[str]:
+    return [f"{path}/{METADATA}" if path else METADATA for path in manifest.nodes]
+
+
+def _names_in(store: Path) -> list[str]:
+    if store.is_file():
+        import zipfile
+
+        with os_errors(store, "read it"), zipfile.ZipFile(store) as archive:
+            return [name for name in archive.namelist() if not name.endswith("/")]
+
+    def refuse(error: OSError) -> None:
+        raise failed(error.filename, "list it", error)
+
+    found: list[Path] = []
+    for parent, folders, files in os.walk(store, onerror=refuse):
+        found += [Path(parent, name) for name in files]
+        found += filter(Path.is_symlink, (Path(parent, name) for name in folders))
+    return [each.relative_to(store).as_posix() for each in found]
