@@ -13,12 +13,13 @@ from reshape_store.api.source_copy import SourceCopy
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import Approve, Progress, check_destination, convert_source
 from reshape_store.conversion.updating import existing_store
-from reshape_store.errors import Error
+from reshape_store.errors import Error, system_errors
 from reshape_store.fs.modes import Access
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.stated import Stated
 
 
+@system_errors()
 def convert(
     source: PathLike,
     destination: PathLike | None = None,

@@ -40,6 +40,11 @@ class Order:
         self.source = source
         self.listener = listener
         self.snapshot = snapshot_of(source)
+        if convert and cache_folder():
+            from reshape_store.api.shared_stores import restrict_cached
+
+            # Also where the copy is at hand, since a folder above the source may have been made private.
+            restrict_cached(source, self.snapshot)
         # A folder at a URL cannot be listed, so only its manifest tells what to copy.
         is_unlisted = isinstance(source, Place) and self.snapshot.folders
         self.store = manifest_of(source, self.snapshot) if convert or select or is_unlisted else None

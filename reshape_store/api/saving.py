@@ -12,7 +12,7 @@ from reshape_store.columns.builder import Building
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import check_destination, publishing_store
 from reshape_store.conversion.walking import Walk, built
-from reshape_store.errors import Error, Refused, Unreadable
+from reshape_store.errors import Error, Refused, Unreadable, system_errors
 from reshape_store.sources.python.entries import Entries
 from reshape_store.sources.reading import Reading
 from reshape_store.store.geometry import Sizes
@@ -20,6 +20,7 @@ from reshape_store.store.parts import StoreSink
 from reshape_store.store.writing import write_store
 
 
+@system_errors()
 def save(
     variables: Mapping[str, Any],
     destination: PathLike,

@@ -62,7 +62,6 @@ class SharedStores:
 
     def fresh(self) -> Iterator[Manifest]:
         """The closest fit first."""
-        restrict_cached(self._source, self._snapshot)
         cached = list(dict.fromkeys(filter(None, (self.cached, self._whole))))
         for folder in cached:
             # The version in its name is the source's identity.

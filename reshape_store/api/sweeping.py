@@ -28,10 +28,13 @@ def convert_each(
         1, min(max(2, cpus() // 2), 8, memory // LEAST_MEMORY if memory else memory_limit() // _USUAL_MEMORY)
     )
 
-    options = Options.from_json(arguments)
-
     def one(
-        file: Path, store: Path, go_on: Progress, approve: Approve | None, limits: Collection[Access]
+        file: Path,
+        store: Path,
+        options: Options,
+        go_on: Progress,
+        approve: Approve | None,
+        limits: Collection[Access],
     ) -> dict[str, Any]:
         return convert_file(
             file,
@@ -48,7 +51,9 @@ def convert_each(
         )
 
     folder, target = as_path(source), as_path(destination)
-    result = sweep(folder, target, options, one, part=part, jobs=jobs, redo=redo, progress=progress)
+    result = sweep(
+        folder, target, Options.from_json(arguments), one, part=part, jobs=jobs, redo=redo, progress=progress
+    )
     return {
         "source": str(folder),
         "destination": str(target),

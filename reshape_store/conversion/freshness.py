@@ -65,11 +65,15 @@ def _compared(path: Path, manifest: Manifest, on_batch: Callable[[], None]) -> P
     from reshape_store.conversion.comparing import Comparison, compare_structure
     from reshape_store.conversion.options import Options
     from reshape_store.conversion.running import opened
+    from reshape_store.conversion.selection import OptionalPattern
     from reshape_store.conversion.walking import Walk
     from reshape_store.sources.reading import Reading
     from reshape_store.store.reading import open_store
 
-    options = dataclasses.replace(Options.from_json(manifest.root["options"]), skip_unreadable=False)
+    had = Options.from_json(manifest.root["options"])
+    options = dataclasses.replace(
+        had, exclude=tuple(map(OptionalPattern, had.exclude)), skip_unreadable=False
+    )
     reading = Reading.within(None)
     try:
         store = open_store(manifest)

@@ -102,8 +102,11 @@ def _divided(node: Node, selection: Selection, path: str) -> str | None:
     """The path of a keyed node that the selection leads into. Its rows would have to pass through memory."""
     if isinstance(node, Keyed):
         return path if selection.select else None
-    for name, child in node.fields.items() if isinstance(node, Record) else ():
-        below = selection.below(name, set())
+    if not isinstance(node, Record):
+        return None
+    here = selection.among(node.fields)
+    for name, child in node.fields.items():
+        below = here.below(name, set())
         if below and (found := _divided(child, below, f"{path}/{name}".lstrip("/"))) is not None:
             return found
     return None

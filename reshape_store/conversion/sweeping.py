@@ -1,6 +1,7 @@
 """Mirror a tree of sources as a tree of stores, redoing only what is new or changed."""
 
 import contextlib
+import dataclasses
 import gc
 import os
 import threading
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
+from reshape_store.conversion.exclusions import shared_exclusions
 from reshape_store.conversion.options import Options
 from reshape_store.conversion.running import Approve, Progress
 from reshape_store.conversion.updating import existing_store
@@ -25,7 +27,7 @@ from reshape_store.store.provenance import provenance_of
 
 # Converts a source to a store, calling a function as it goes, and returns the summary. It is also given the
 # check of a store that is to replace another, and the limits on the store's mode.
-Convert = Callable[[Path, Path, Progress, Approve | None, Collection[Access]], dict[str, Any]]
+Convert = Callable[[Path, Path, Options, Progress, Approve | None, Collection[Access]], dict[str, Any]]
 
 
 def stores_for(files: list[Path], folder: Path, target: Path) -> dict[Path, Path]:
@@ -66,6 +68,7 @@ def sweep(
         result["failed"].append({"source": str(below), "store": str(mirror), "error": str(error)})
 
     every_store = stores_for(files_in(folder, not_searched), folder, target)
+    options = dataclasses.replace(options, exclude=shared_exclusions(folder, every_store, options))
     stores = {source: store for source, store in every_store.items() if is_ours(source.relative_to(folder))}
     ending: list[BaseException] = []
     making, collect_at = threading.Lock(), 0.0
@@ -88,8 +91,8 @@ def sweep(
             approve = found.replacing() if found else None
             with making, os_errors(store.parent, "create it"):
                 _mirror_folders(folder, target, parents[0])
-            summary = convert(source, store, go_on, approve, limits)
-        except (Error, MemoryError) as error:
+            summary = convert(source, store, options, go_on, approve, limits)
+        except (Error, OSError, MemoryError) as error:
             if isinstance(error, Foreign) and source.suffix.lower() not in SUFFIXES:
                 return "ignored", {"source": str(source)}
             return "failed", entry | {"error": str(error) or f"{source}: out of memory"}

@@ -48,10 +48,10 @@ class Claim:
         with contextlib.suppress(FileExistsError):
             # What is written here gets its own mode only once it is whole.
             self.folder.mkdir(0o700)
-        if self.folder.is_symlink() or self.folder.stat().st_uid != self._own_uid():
+        if self.folder.is_symlink() or self.folder.stat().st_uid != (probe := self._probe()).st_uid:
             raise Error(f"{self.folder}: it is in the way, and belongs to another user")
         close_to(self.folder, [PRIVATE])  # It may have been there before.
-        self._take()
+        self._take(probe.st_mtime)
         threading.Thread(target=self._beat, name="reshape-store-claim", daemon=True).start()
 
     def confirm(self) -> None:
@@ -77,22 +77,22 @@ class Claim:
             if not each.name.startswith(_OWNER):
                 remove(each)
 
-    def _own_uid(self) -> int:
-        """As the filesystem sees it, which may map users."""
+    def _probe(self) -> os.stat_result:
+        """Our user and the time as the filesystem sees them. A server may map users, and has its own clock."""
         probe = self.folder / f"probe.{os.urandom(4).hex()}"
         probe.mkdir()
         try:
-            return probe.stat().st_uid
+            return probe.stat()
         finally:
             probe.rmdir()
 
-    def _take(self) -> None:
+    def _take(self, now: float) -> None:
         busy = Busy(f"{self._destination}: another run is writing it; wait for that to end")
         try:
             if not (marks := self._marks()):
                 marks = [self.folder / _NOBODY]
                 marks[0].touch(exist_ok=False)
-            if any(map(_is_alive, marks)):
+            if any(_is_alive(mark, now) for mark in marks):
                 raise busy
             marks[0].rename(self._mark)
             for each in marks[1:]:
@@ -117,14 +117,14 @@ def _machine() -> str:
     return f"{zlib.crc32(f'{socket.gethostname()} {processes.boot()} {processes.namespace()}'.encode()):08x}"
 
 
-def _is_alive(mark: Path) -> bool:
+def _is_alive(mark: Path, now: float) -> bool:
     machine, *numbers = mark.name.removeprefix(_OWNER).split(".")
     if len(numbers) != 2 or not all(map(str.isdecimal, numbers)):
         return False
     if machine == _machine():
         return processes.is_running(processes.Process(*map(int, numbers)))
     first, deadline = _last_beat(mark), time.monotonic() + _PATIENCE
-    while time.time() - first < _LONG_AGO and time.monotonic() < deadline:
+    while now - first < _LONG_AGO and time.monotonic() < deadline:
         time.sleep(_BEAT / 4)
         if _last_beat(mark) != first:
             return True

@@ -22,7 +22,7 @@ from reshape_store.fs.removing import remove
 from reshape_store.store.manifest import Json
 
 # Raise this whenever a builder, a buffer or a writer gets other attributes.
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 _FOLDER = "__journal"
 _FACTS = "facts.json"

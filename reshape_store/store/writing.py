@@ -165,7 +165,10 @@ def _keys(names: Iterable[str]) -> list[str]:
     """A folder name for each name: the same, if Zarr and every filesystem allow it."""
     keys, taken = [], {METADATA}
     for place, name in enumerate(names):
-        key = re.sub(r"[/\\\x00-\x1f\x7f\ud800-\udfff]|^_(?=_)|^\.(?=\.*$|z|nfs)", _percent, name)
+        # TensorStore keeps names that end in .__lock for itself.
+        key = re.sub(
+            r"[/\\\x00-\x1f\x7f\ud800-\udfff]|^_(?=_)|^\.(?=\.*$|z|nfs)|\.(?=__lock\Z)", _percent, name
+        )
         if not key or len(key.encode()) > 2 * _LONGEST_NAME:
             key = f"{key.encode()[:_LONGEST_NAME].decode(errors='ignore')}~{place}"
         while (folded := unicodedata.normalize("NFD", key).casefold()) in taken:

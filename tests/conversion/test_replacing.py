@@ -280,3 +280,14 @@ def test_resuming_a_finished_store_succeeds_only_if_it_is_up_to_date(store):
     np.save("run.npy", TWOS)
     with pytest.raises(rs.Error, match="exists already"):
         rs.convert("run.npy", store, resume=True)
+
+
+def test_an_exclusion_must_match_in_some_file_of_the_tree():
+    np.savez("in/a.npz", x=ONES, secret=TWOS)
+    np.savez("in/b.npz", x=ONES)
+    mistyped = CliRunner().invoke(command, ["--each", "in", "out", "--exclude", "secert"])
+    assert ("nothing to exclude" in str(mistyped.exception), Path("out").exists()) == (True, False)
+    assert each("in", "--exclude", "secret")[:2] == (0, {"converted": 2})
+    assert list(rs.open("out/a.zarr")) == ["x"]
+    Path("in/b.npz").chmod(0o600)
+    assert each("in", "--exclude", "secret")[:2] == (0, {"fresh": 2})

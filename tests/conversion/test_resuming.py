@@ -161,6 +161,9 @@ def test_an_owner_on_another_machine_is_known_by_its_beat(tmp_path, monkeypatch)
         monkeypatch.setattr(claims, name, seconds)
     other = claims.Claim(tmp_path / "out.zarr")
     monkeypatch.setattr(claims, "_machine", lambda: "elsewhere")
+    # Only the file server's clock counts. This machine's is an hour ahead of it.
+    clock = time.time
+    monkeypatch.setattr(time, "time", lambda: clock() + 3600)
     with pytest.raises(rs.Error, match="another run"):
         rs.convert(CORPUS / "ragged.jld2", tmp_path / "out.zarr")
     other._ended.set()

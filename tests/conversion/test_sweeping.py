@@ -39,10 +39,10 @@ def test_a_tree_is_mirrored_and_only_changes_are_redone(tree, target):
         rs.verify(tree.parent / target / store, tree / name)
     store = tree.parent / target / "a.zarr"
     assert "has changed" not in run("info", store).stdout
-    shutil.copy(CORPUS / "unions.jld2", tree / "a.jld2")
+    shutil.copy(CORPUS / "vov_equal.jld2", tree / "a.jld2")
     assert "has changed" in run("info", store).stdout
     assert sweep(tree, target=target)[1] == {"converted": ALL[:1], "fresh": ALL[1:], "ignored": ["a.txt"]}
-    assert "three_way" in rs.open(store)
+    rs.verify(store, CORPUS / "vov_equal.jld2")
     assert sweep(tree, "--compress", "zstd", target=target)[1]["converted"] == ALL
 
 

@@ -103,14 +103,9 @@ def test_a_source_that_is_changed_meanwhile_gives_no_store(change, tmp_path):
             other.replace(source)
             {"cut": lambda: os.truncate(source, 9000), "deleted": source.unlink}.get(change, lambda: None)()
 
-    if change == "replaced":
-        # The open file is still the old one, and so is every value.
+    with pytest.raises(rs.Error, match=r"in\.jld2: "):
         rs.convert(source, progress=meddle)
-        rs.verify(tmp_path / "in.zarr", BULK)
-    else:
-        with pytest.raises(rs.Error, match=r"in\.jld2: "):
-            rs.convert(source, progress=meddle)
-        assert {each.name for each in tmp_path.iterdir()} <= {"in.jld2"}
+    assert {each.name for each in tmp_path.iterdir()} <= {"in.jld2"}
 
 
 @pytest.mark.parametrize("was_there", [False, True])

@@ -64,7 +64,7 @@ class Follower:
         # The patterns that turned out to name a field of some row.
         self.matched: set[str] = set()
         self._groups: dict[Places, tuple[Members, Selection]] = {
-            (): (root, Selection.of(options.select, options.exclude))
+            (): (root, Selection.of(options.select, options.exclude).through_links(root)[0])
         }
 
     def column(self, route: Route) -> Column:
@@ -72,7 +72,7 @@ class Follower:
         if isinstance(entry, Members):
             assert entry.bulk and route.members is not None
             places = np.array(route.members)
-            selection = self._below(selection, entry.names[places[0]])
+            selection = self._below(selection, entry, places[0])
             return selection.of_fields(entry.bulk.column(places), self.matched)
         if isinstance(entry, Keyed):
             column: Column = getattr(entry, route.side)
@@ -84,12 +84,12 @@ class Follower:
             return self._groups[places]
         group, selection = self._entry(places[:-1])
         assert isinstance(group, Members)
-        entry, selection = group.open(places[-1]), self._below(selection, group.names[places[-1]])
+        entry, selection = group.open(places[-1]), self._below(selection, group, places[-1])
         if isinstance(entry, Members):
             self._groups[places] = entry, selection
         return entry, selection
 
-    def _below(self, selection: Selection, name: str) -> Selection:
-        below = selection.below(name, self.matched)
+    def _below(self, selection: Selection, group: Members, place: int) -> Selection:
+        below = selection.among(group.names).below(group.names[place], self.matched)
         assert below
         return below
