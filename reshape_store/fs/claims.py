@@ -78,7 +78,7 @@ class Claim:
                 remove(each)
 
     def _probe(self) -> os.stat_result:
-        """Our user and the time as the filesystem sees them. A server may map users, and has its own clock."""
+        """Our user and the time as the filesystem sees them. A server has users and a clock of its own."""
         probe = self.folder / f"probe.{os.urandom(4).hex()}"
         probe.mkdir()
         try:

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reshape_store.columns.arrays import BLOCK, as_bytes, rows_of
+from reshape_store.columns.arrays import BLOCK, rows_of
 from reshape_store.columns.builder import Building
 from reshape_store.columns.column import Column
 from reshape_store.columns.sinks import Guess
@@ -29,7 +29,7 @@ from reshape_store.fs.publish import sync
 from reshape_store.sources.reading import Reading
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
-from reshape_store.store.shard_writer import ShardWriter
+from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 
 
 class Run(NamedTuple):
@@ -168,7 +168,7 @@ def _write_shard(folder: Path, shard: Shard, zstd: bool) -> tuple[str, DataFile]
     writer.taken = first * itemsize
     try:
         for start in range(first, last, BLOCK // itemsize):
-            writer.write(as_bytes(rows_of(flat, start, min(start + BLOCK // itemsize, last))))
+            writer.write(stored_bytes(rows_of(flat, start, min(start + BLOCK // itemsize, last))))
         writer.finish(geometry)
     finally:
         writer.abandon()
