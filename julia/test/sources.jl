@@ -57,6 +57,24 @@ end
     @test length(as_job(() -> load(source, "x"))) == 100
 end
 
+@testset "a store is fresh only for the very file that it was compared with" begin
+    source = source_named("sim_0.1")
+    convert_source(source)
+    moved = joinpath(mv(dirname(source), tempname()), "sim_0.1")
+    @test without_command(() -> load(moved, "x")) == ROWS
+    chmod(moved, 0o400)
+    @test occursin("no fresh", without_command(() -> refusal(() -> load(moved, "x"))))
+    convert_source(moved, "--resume")
+    @test without_command(() -> load(moved, "x")) == ROWS
+
+    # Another file of the same name, size and time, which is older than the store beside it.
+    other = source_named("sim_0.1")
+    run(`touch -r $moved $other`)
+    tamper(other)
+    cp(moved * ".zarr", other * ".zarr")
+    @test occursin("no fresh", without_command(() -> refusal(() -> load(other, "x"))))
+end
+
 @testset "a store with a part of a variable does not stand for it" begin
     source = source_named("data.jld2", "namedtuple_results")
     convert_source(source, "--select", "results/train")
