@@ -106,5 +106,5 @@ def test_many_paths_and_wide_tables_are_staged_with_few_descriptors(tmp_path):
     assert contents(whole) == contents(folder)
     assert [each.read_bytes() for each in copies] == [each.read_bytes() for each in files]
     rs.convert(tmp_path / "t.npy", tmp_path / "packed.zarr", compress="zstd")
-    for name in ("t.npy",):
+    for name in ("t.npy", "packed.zarr"):
         rs.verify(stage("--convert", "--require", tmp_path / name, preexec_fn=few), tmp_path / "t.npy")
