@@ -53,7 +53,7 @@ class Variable:
             if isinstance(self.node, Keyed)
             else self.node
         )
-        return inner.values if isinstance(inner, Nullable) else inner
+        return inner.slots if isinstance(inner, Nullable) else inner
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def innermost(variable: Variable) -> tuple[Node, float]:
     inner, count = variable.column, float(variable.rows or 0)
     while type(inner) is Ragged and (offsets := weighed(inner.offsets)):
         inner, count = inner.items, offsets.mean_step * (offsets.full_length - 1)
-        inner = inner.values if isinstance(inner, Nullable) else inner
+        inner = inner.slots if isinstance(inner, Nullable) else inner
     if isinstance(inner, Dense):
         count = _full_bytes(inner.block) / inner.dtype.itemsize
     return inner, count

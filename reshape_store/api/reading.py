@@ -19,7 +19,7 @@ from reshape_store.store.values import decode
 @system_errors()
 def open(store: PathLike) -> Record | Keyed:
     """A store as a Mapping of its variables, by name or by source path. Data is read when it is indexed."""
-    return open_store(read_manifest(as_place(store)))
+    return open_store(read_manifest(as_place(store)))._shaped()
 
 
 @system_errors()
@@ -58,11 +58,11 @@ def load(
     )
     recover(path)
     if not has_root(path):
-        return load_source(path, options, Reading.within(None))
+        return load_source(path, options, Reading.within(None))._shaped()
     stated.check("a store", f"{path}: ")
     if layout != "auto":
         raise Error(f"{path}: a store keeps the layout that it was written with")
-    return load_store(path, open(path), options)
+    return load_store(path, open_store(read_manifest(path)), options)._shaped()
 
 
 def info(store: PathLike) -> dict[str, Any]:

@@ -3,15 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from reshape_store.columns.indexing import chosen as chosen
+from reshape_store.columns.indexing import position, select
+from reshape_store.columns.numpy_protocol import NumpyProtocol
+from reshape_store.columns.numpy_protocol import Shape as Shape
 from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes
 from reshape_store.errors import Error
-
-Shape = tuple[int, ...]
 
 # How much a pass over a whole array or column holds at a time.
 BLOCK = 8 << 20
@@ -67,24 +69,7 @@ class Scattered(Reader):
         np.concatenate([self._data[start:stop] for start, stop in bounds], out=target)
 
 
-class Arithmetic(np.lib.mixins.NDArrayOperatorsMixin):
-    """Operators and the commonest methods read the whole array. Else `lazy == 3` would be a silent False."""
-
-    def _method(self, name: str) -> Any:
-        if name not in ("T", "all", "any", "astype", "copy", "max", "mean", "min", "std", "sum", "tolist"):
-            raise AttributeError(f"{type(self).__name__!r} has no {name!r}; np.asarray gives a NumPy array")
-        return getattr(np.asarray(self), name)
-
-    if not TYPE_CHECKING:  # It would hide every misspelt name from the type checker.
-        __getattr__ = _method
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(out, Arithmetic) for out in options.get("out", ())):
-            raise TypeError("a store is read-only; work on np.array(...) of it")
-        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
-
-
-class LazyArray(Arithmetic):
+class LazyArray(NumpyProtocol):
     """An array on disk. Index it as NumPy's, or read it whole with `np.asarray`."""
 
     def __init__(self, reader: Reader, shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -112,18 +97,29 @@ class LazyArray(Arithmetic):
             yield from self[start : start + step]
 
     def __getitem__(self, key: Any) -> Any:
-        first, *rest = key if isinstance(key, tuple) and key else (key,)
-        if isinstance(first, int | np.integer):
-            row = position(first, len(self))
-            return self.rows(row, row + 1)[(0, *rest)]
-        if isinstance(first, slice):
-            return pick(self, chosen(first, len(self)))[(slice(None), *rest)]
-        if isinstance(key, tuple) or key is Ellipsis or key is None or np.ndim(key) != 1:
-            return np.asarray(self)[key]
-        return pick(self, chosen(key, len(self)))
+        if type(key) is int:
+            row = position(key, len(self))
+            return self.rows(row, row + 1)[0]
+        if isinstance(key, slice) and key.step is None:
+            start, stop, _ = key.indices(len(self))
+            return self.rows(start, max(start, stop))
+        return select(key, self.shape, self.dtype, self._elements)
 
-    def reshape(self, shape: Shape) -> "LazyArray":
-        return LazyArray(self.reader, shape, self.dtype)
+    def _elements(self, ranges: Ranges) -> NDArray[Any]:
+        return pick(self.reshape((self.size,)), ranges)
+
+    def _whole(self) -> NDArray[Any]:
+        return np.asarray(self)
+
+    def _whole_shape(self) -> Shape:
+        return self.shape
+
+    def reshape(self, *shape: Any) -> "LazyArray":
+        """The same elements in another shape, given as to NumPy. Nothing is read."""
+        sizes = shape[0] if len(shape) == 1 else shape
+        if not (type(sizes) is tuple and math.prod(sizes) == self.size and min(sizes, default=-1) >= 0):
+            sizes = np.broadcast_to(False, (self.size,)).reshape(*shape).shape
+        return LazyArray(self.reader, sizes, self.dtype)
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         if not 0 <= start <= stop <= self.shape[0]:
@@ -135,31 +131,6 @@ class LazyArray(Arithmetic):
 
 
 Array = NDArray[Any] | LazyArray
-
-
-def position(index: int | np.integer[Any], length: int) -> int:
-    if not -length <= index < length:
-        raise IndexError(f"row {index} is out of range for {length:,} rows")
-    return int(index) % length
-
-
-def chosen(key: Any, length: int) -> Ranges:
-    """The rows that a slice, a list of row numbers or a mask names."""
-    if isinstance(key, slice):
-        start, stop, step = key.indices(length)
-        return (
-            Ranges.span(start, max(start, stop)) if step == 1 else Ranges.each(np.arange(start, stop, step))
-        )
-    rows = np.asarray(key)
-    if rows.dtype == bool and rows.shape == (length,):
-        return Ranges.each(np.flatnonzero(rows))
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-        raise IndexError("rows are chosen by a number, a slice, a list of numbers or a mask of all rows")
-    if rows.size:
-        position(int(rows.min()), length)
-        position(int(rows.max()), length)
-    rows = rows.astype(np.int64)
-    return Ranges.each(np.where(rows < 0, rows + length, rows))
 
 
 def rows_of(array: Array, start: int, stop: int) -> NDArray[Any]:

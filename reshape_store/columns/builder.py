@@ -51,9 +51,13 @@ def build(column: Column, how: Building) -> Column:
     built = builder.finish()
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built._with(block=built.block.reshape((*shape, *built.shape[1:]))), None
-    return built._with(
-        source_type=column.source_type or built.source_type, source_shape=shape, attrs=column.attrs
-    )
+    source_type = built.source_type if _names_a_zone(built) else column.source_type or built.source_type
+    return built._with(source_type=source_type, source_shape=shape, attrs=column.attrs)
+
+
+def _names_a_zone(column: Column) -> bool:
+    """Whether its type is that of times with a time zone. Nothing else records the zone."""
+    return column.source_type.startswith("datetime64[") and ", " in column.source_type
 
 
 def collect(column: Column) -> Column:
@@ -362,7 +366,8 @@ class _RaggedBuilder:
         shared = self._least == self._most
         if layout == "auto" and shared.all():
             block = items.block.reshape((count, *longest, *items.shape[1:]))
-            return Dense(block, (self._rank, *items.stacked), items.meaning, source_type=rows.source_type)
+            source_type = items.source_type if _names_a_zone(items) else rows.source_type
+            return Dense(block, (self._rank, *items.stacked), items.meaning, source_type=source_type)
         if shapes is not None and shared[1:].all() and (width := math.prod(longest[1:])):
             block = items.block.reshape((self._offsets.total // width, *longest[1:], *items.shape[1:]))
             offsets = mapped(rows.offsets, lambda flat: flat // width, np.int64)

@@ -5,9 +5,12 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, pick, rows_of
+from reshape_store.columns.arrays import Array, Shape, outside, pick, rows_of
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.numpy_protocol import Dimensions
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Table
 
@@ -19,36 +22,118 @@ class Absence(IntEnum):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Nullable(Column):
-    """A row is None where `mask` is not 0. `values` has a slot for every row."""
+class Nullable(Column, Dimensions):
+    """A row is None where `mask` is not 0. It stands for a masked array if its rows are plain numbers."""
 
     layout = "nullable"
 
     mask: Array
-    values: Column
+    # One for every row. That of an absent row holds zeros, which are no value.
+    slots: Column
 
     def __len__(self) -> int:
         return len(self.mask)
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self.mask)) if value is None else super().__contains__(value)
+
     @property
-    def slots(self) -> Column:
-        return self.values
+    def values(self) -> "Nullable":
+        """The column itself, since a plain array would show a number where a value is missing."""
+        return self
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._numbers.dtype if self._is_masked else np.dtype(object)
+
+    @property
+    def categories(self) -> Column:
+        return self._categorical.categories
+
+    @property
+    def ordered(self) -> bool:
+        return self._categorical.ordered
+
+    @property
+    def _categorical(self) -> "Categorical":
+        if not isinstance(self.slots, Categorical):
+            raise AttributeError("the column is not categorical")
+        return self.slots
+
+    @property
+    def _is_masked(self) -> bool:
+        return isinstance(self.slots, Dense) and not self.slots.meaning
+
+    @property
+    def _numbers(self) -> Dense:
+        if not (isinstance(self.slots, Dense) and self._is_masked):
+            raise AttributeError("the column does not hold plain numbers")
+        return self.slots
+
+    # The functions of `np.ma` look for the names `_mask` and `_data`.
+    @property
+    def _mask(self) -> NDArray[np.bool_]:
+        shape = self._numbers.shape
+        return np.broadcast_to(
+            (np.asarray(self.mask) != 0).reshape(-1, *[1] * (len(shape) - 1)), shape
+        ).copy()
+
+    @property
+    def _data(self) -> NDArray[Any]:
+        data = np.array(self._numbers)
+        if data.dtype.kind in "fcmM":
+            data[np.asarray(self.mask) != 0] = "NaT" if data.dtype.kind in "mM" else np.nan
+        return data
+
+    def _whole(self) -> Any:
+        return np.ma.array(self._data, mask=self._mask) if self._is_masked else super()._whole()
+
+    def _whole_shape(self) -> Shape:
+        return self._numbers.shape if self._is_masked else super()._whole_shape()
+
+    def to_numpy(self) -> Any:
+        """Numbers come as a masked array with NaN under the mask, which matplotlib's `hist` would ignore.
+
+        So, as in pandas, integers with some missing become floats; or objects, if floats would round them.
+        """
+        found = super().to_numpy()
+        if not (self._is_masked and found.dtype.kind in "biu" and found.mask.any()):
+            return found
+        if max(-int(found.data.min()), int(found.data.max())) > 2**53:
+            return np.ma.array(np.where(found.mask, None, found.data), mask=found.mask)
+        return np.ma.array(np.where(found.mask, np.nan, found.data), mask=found.mask)
+
+    def _objects(self) -> NDArray[Any]:
+        rows, present = np.full(len(self), None), np.flatnonzero(np.asarray(self.mask) == 0)
+        rows[present] = self.slots._pick(Ranges.each(present).joined())._objects()
+        return rows
+
+    def _check_order(self) -> None:
+        self.slots._check_order()
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return self.slots._has_array_rows
+
+    @property
+    def _is_list(self) -> bool:
+        return self._has_array_rows and not self._is_masked
 
     def _with_slots(self, slots: Column) -> "Nullable":
-        return self._with(values=slots)
+        return self._with(slots=slots)
 
     def _field(self, name: str) -> Column | None:
-        values = self.values._field(name)
-        return None if values is None else self._with(values=values, source_type="")
+        slots = self.slots._field(name)
+        return None if slots is None else self._with(slots=slots, source_type="")
 
     def _children(self) -> dict[str, Node | Array]:
-        return {"values": self.values, "mask": self.mask}
+        return {"values": self.slots, "mask": self.mask}
 
     def _pick(self, ranges: Ranges) -> "Nullable":
-        return self._part(mask=pick(self.mask, ranges), values=self.values._pick(ranges))
+        return self._part(mask=pick(self.mask, ranges), slots=self.slots._pick(ranges))
 
     def _row(self, index: int) -> Any:
-        return None if rows_of(self.mask, index, index + 1)[0] else self.values._row(index)
+        return None if rows_of(self.mask, index, index + 1)[0] else self.slots._row(index)
 
 
 def absent(count: int, why: Absence, source_type: str = "") -> Nullable:
@@ -56,7 +141,7 @@ def absent(count: int, why: Absence, source_type: str = "") -> Nullable:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Union(Column):
+class Union(Column, Dimensions):
     """Row i is row `index[i]` of `variants[tags[i]]`."""
 
     layout = "union"
@@ -67,6 +152,10 @@ class Union(Column):
 
     def __len__(self) -> int:
         return len(self.tags)
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return any(variant._has_array_rows for variant in self.variants)
 
     def _field(self, name: str) -> Column | None:
         fields = tuple(each for variant in self.variants if (each := variant._field(name)) is not None)
@@ -91,7 +180,7 @@ class Union(Column):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Categorical(Column):
+class Categorical(Column, Dimensions):
     """Row i is `categories[codes[i]]`."""
 
     layout = "categorical"
@@ -103,6 +192,26 @@ class Categorical(Column):
     def __len__(self) -> int:
         return len(self.codes)
 
+    def _objects(self) -> NDArray[Any]:
+        return np.asarray(self.categories._objects()[within(self.codes, len(self.categories))])
+
+    def _whole(self) -> Any:
+        return self.categories._whole()[within(self.codes, len(self.categories))]
+
+    def _whole_shape(self) -> Shape:
+        return (len(self), *self.categories._whole_shape()[1:])
+
+    def _check_order(self) -> None:
+        if self.ordered:
+            raise TypeError(
+                "ordered categories have an order of their own, which < on their values would ignore; "
+                "compare rs.to_pandas of the column"
+            )
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return self.categories._has_array_rows
+
     def _children(self) -> dict[str, Node | Array]:
         return {"codes": self.codes, "categories": self.categories}
 
@@ -111,3 +220,11 @@ class Categorical(Column):
 
     def _row(self, index: int) -> Any:
         return self.categories[int(rows_of(self.codes, index, index + 1)[0])]
+
+
+def within(stored: Array, count: Any) -> NDArray[Any]:
+    """Stored positions in memory, checked to lie from 0 up to `count`."""
+    places = np.asarray(stored)
+    if ((places < 0) | (places >= count)).any():
+        raise outside(stored)
+    return places

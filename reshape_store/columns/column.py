@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import BLOCK, Array, Shape, chosen, position
+from reshape_store.columns.arrays import BLOCK, Array, Shape
+from reshape_store.columns.indexing import chosen, entries_of, is_integer, position
+from reshape_store.columns.numpy_protocol import NumpyProtocol
 from reshape_store.columns.ranges import Ranges
-
-_WHOLE = (int, np.integer)
 
 
 class Reference(str):
@@ -32,6 +32,10 @@ class Node(ABC):
     def _children(self) -> Mapping[str, "Node | Array"]:
         """The parts, by the names they have in a store."""
 
+    def _shaped(self) -> "Node":
+        """The node as a user gets it, which may differ from the form that it is stored in."""
+        return self
+
     def _with(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -47,7 +51,7 @@ class Node(ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Column(Node):
+class Column(Node, NumpyProtocol):
     """Rows. Index with a number for one row; with a slice, a list or `take` for several."""
 
     # Set where the rows are the flat form of an N-d array. () marks a single value, held as one row.
@@ -74,34 +78,68 @@ class Column(Node):
         """The column as stored, where an N-d array of anything but numbers has a row for each element."""
         return self
 
+    def _shaped(self) -> "Column":
+        if len(self.source_shape or ()) < 2:
+            return self
+        from reshape_store.columns.shaped import Shaped  # It imports this module.
+
+        return Shaped(self, source_type=self.source_type, attrs=self.attrs, source_shape=self.source_shape)
+
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, _WHOLE):
+        if type(key) is int or is_integer(key):
             return self._row(position(key, len(self)))
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
             from reshape_store.columns.records import look_up  # It imports this module.
 
             return look_up(self, key)
-        return self._element(key) if isinstance(key, tuple) else self.take(key)
+        if isinstance(key, tuple):
+            return self._element(key)
+        (entry,) = entries_of(key)
+        is_rows = isinstance(entry, slice) or (isinstance(entry, np.ndarray) and entry.ndim == 1)
+        return self.take(entry) if is_rows else self._element((entry,))
 
     def _element(self, key: tuple[Any, ...]) -> Any:
         """`x[i, j]` means what it would if the rows formed one array."""
-        shape = self.source_shape or (len(self),)
-        outer, inner = key[: len(shape)], key[len(shape) :]
-        if len(outer) < len(shape) or not all(isinstance(each, _WHOLE) for each in outer):
-            raise IndexError(
-                f"{self.layout} rows take {len(shape)} whole numbers first; take() picks several rows"
-            )
-        row = self._row(int(np.ravel_multi_index(tuple(map(position, outer, shape)), shape)))
-        return row[inner if len(inner) > 1 else inner[0]] if inner else row
+        from reshape_store.columns.shaped import index_elements  # It imports this module.
+
+        return index_elements(self, (len(self),), key)
 
     def _field(self, name: str) -> "Column | None":
         """One field of every row, if the rows are structs or hold them."""
         return None
 
+    @property
+    def _has_array_rows(self) -> bool:
+        """Whether a row can be an array, and not one value."""
+        return False
+
+    @property
+    def _is_list(self) -> bool:
+        """Whether this stands for a list of rows, and not for an array."""
+        return self._has_array_rows
+
+    def __bool__(self) -> bool:
+        return len(self) > 0 if self._is_list else super().__bool__()
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self._objects() if dtype is None else self._objects().astype(dtype)
+
+    def _objects(self) -> NDArray[Any]:
         """The rows as objects, since a common type of number could lose digits."""
-        rows = np.fromiter(self, object, len(self)).reshape(self.source_shape or len(self))
-        return rows if dtype is None else rows.astype(dtype)
+        return np.fromiter(self, object, len(self))
+
+    def _whole(self) -> Any:
+        self._whole_shape()
+        return self._objects()
+
+    def _whole_shape(self) -> Shape:
+        if self._is_list:
+            raise ValueError(f"these {self.layout} rows do not form one array; work on each row")
+        return (len(self),)
+
+    def to_numpy(self) -> Any:
+        """The whole as a NumPy array; for a list of arrays, as an array of objects with one for each row."""
+        return self._objects() if self._is_list else self._whole()
 
     def take(self, rows: Any) -> Any:
         """These rows, in this order, read with few and overlapping reads."""

@@ -6,8 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import Arithmetic, Array, Shape, pick, read_only, rows_of
+from reshape_store.columns.arrays import Array, Shape, pick, read_only, rows_of
 from reshape_store.columns.column import Column
+from reshape_store.columns.indexing import entries_of
+from reshape_store.columns.numpy_protocol import Dimensions
 from reshape_store.columns.ranges import Indices, Ranges
 
 # What the numbers stand for, where NumPy has no dtype to say it.
@@ -15,7 +17,7 @@ Meaning = Literal["time", "int128", "uint128"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dense(Column, Arithmetic):
+class Dense(Column, Dimensions):
     """An array, or rows that all have one shape."""
 
     layout = "dense"
@@ -33,8 +35,29 @@ class Dense(Column, Arithmetic):
             return np.array(self.block, dtype, copy=copy)
         return np.asarray(self.block, dtype)
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.block[key] if isinstance(key, tuple) or key is Ellipsis else super().__getitem__(key)
+    def _element(self, key: tuple[Any, ...]) -> Any:
+        entries = entries_of(key)
+        if not self.meaning:
+            return self.block[tuple(entries)]
+        if self._has_halves:
+            entries += [slice(None)] if any(each is Ellipsis for each in entries) else [..., slice(None)]
+        return self._with_meaning(np.asarray(self.block[tuple(entries)]))
+
+    def _whole(self) -> Any:
+        if not self.meaning:
+            return np.asarray(self)
+        return np.array(self._plain(np.asarray(self)), object).reshape(self._whole_shape())
+
+    def _whole_shape(self) -> Shape:
+        return self.shape[:-1] if self._has_halves else self.shape
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return self._nested
+
+    @property
+    def _is_list(self) -> bool:
+        return False
 
     def take(self, rows: Any) -> Any:
         taken = super().take(rows)
@@ -66,7 +89,12 @@ class Dense(Column, Arithmetic):
     @property
     def _nested(self) -> bool:
         """Whether a row is an array, not one number."""
-        return self.block.ndim > (2 if self.meaning in ("int128", "uint128") else 1)
+        return self.block.ndim > 1 + self._has_halves
+
+    @property
+    def _has_halves(self) -> bool:
+        """Whether the last axis holds the two halves of each number."""
+        return self.meaning in ("int128", "uint128")
 
     def _children(self) -> dict[str, Array]:
         return {"": self.block}
@@ -76,13 +104,15 @@ class Dense(Column, Arithmetic):
 
     def _row(self, index: int) -> Any:
         row = rows_of(self.block, index, index + 1)[0]
-        if not self.meaning:
-            return row
-        if self._nested:
-            return self._row_of(row)
+        return self._with_meaning(np.asarray(row)) if self.meaning else row
+
+    def _with_meaning(self, part: NDArray[Any]) -> Any:
+        return self._row_of(part) if part.ndim > self._has_halves else self._plain(part)
+
+    def _plain(self, part: NDArray[Any]) -> Any:
         from reshape_store.columns.python import plain_numbers  # It imports every layout.
 
-        return plain_numbers(np.asarray(row), self.meaning)
+        return plain_numbers(part, self.meaning)
 
     def _row_of(self, block: NDArray[Any]) -> Any:
         """Some of these numbers as a row: an ndarray, unless that would lose their meaning."""

@@ -1,6 +1,7 @@
 """Numeric rows of differing lengths, filled out to one block."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,7 @@ from reshape_store.errors import Refused
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Padded(Column):
-    """`np.asarray` gives the block with its fill. A row comes without it."""
+    """It stands for the list of its rows. Only `np.asarray` gives the block with its fill."""
 
     layout = "padded"
 
@@ -34,6 +35,22 @@ class Padded(Column):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self.padded.__array__(dtype, copy)
+
+    def _whole(self) -> Any:
+        return self._as_ragged()._whole()
+
+    def _whole_shape(self) -> Shape:
+        return self._as_ragged()._whole_shape()
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return True
+
+    @property
+    def _mask(self) -> NDArray[np.bool_]:
+        """Where the fill is. The functions of `np.ma` look for this name."""
+        unused = ~_used(np.asarray(self.extents), self.shape[1:])
+        return np.broadcast_to(np.expand_dims(unused, tuple(range(unused.ndim, len(self.shape)))), self.shape)
 
     @property
     def shape(self) -> Shape:
@@ -87,6 +104,10 @@ class Padded(Column):
         start = index * self.shape[1]
         row = rows_of(self.padded.values, start, start + first)
         return self.padded._row_of(row[(slice(None), *map(slice, others))])
+
+
+# pandas takes a sequence row by row, and anything else through `np.asarray`, with the fill.
+Sequence.register(Padded)
 
 
 def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:

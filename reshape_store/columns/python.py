@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, LazyArray, Shape, outside
-from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.arrays import LazyArray, Shape
+from reshape_store.columns.choices import Categorical, Nullable, Union, within
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense, Meaning
+from reshape_store.columns.numpy_protocol import Transposed
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.series import Completed
+from reshape_store.columns.shaped import Shaped
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Unreadable
 
@@ -36,17 +39,24 @@ def to_python(value: Any) -> Any:
             return [to_python(field) for field in value.fields.values()]
         case Record() | Table(role="frame"):
             return {name: to_python(field) for name, field in value.fields.items()}
+        case Completed():
+            members = to_python(value.stored)
+            return {key: members[key] for key in value}
         case Keyed(rows=None):
             return _rows(value.key_column)
         case Keyed(rows=Column() as rows):
             return dict(zip(value._places, _rows(rows))) | to_python(value.rest or Record({}))
         case Sparse():
             return value._scipy()
+        case Shaped():
+            return to_python(value.elements)
         case Column():
             _check_empty_rows([value.source_shape or ()])
             return _rows(value) if value.source_shape is None else _nest(_rows(value), value.source_shape)
         case np.ndarray() | np.generic() | LazyArray():
             return plain_numbers(np.asarray(value), None)
+        case Transposed():
+            return to_python(np.asarray(value))
         case tuple():
             return [to_python(item) for item in value]
     return value
@@ -87,7 +97,7 @@ def hashable_rows(column: Column) -> list[Any]:
 def distinct_keys(column: Column) -> list[Any]:
     """Keys that differ only in their type, such as `:a` and `"a"`, become pairs of its name and the value."""
     keys = hashable_rows(column)
-    inner = column.values if isinstance(column, Nullable) else column
+    inner = column.slots if isinstance(column, Nullable) else column
     if not isinstance(inner, Union):
         return keys
     counts, types = Counter(keys), [each.source_type for each in inner.variants]
@@ -142,8 +152,7 @@ def _rows(column: Column) -> list[Any]:
         case Padded():
             return _rows(column._as_ragged())
         case Text():
-            data, bounds = np.asarray(column.items).tobytes(), np.asarray(column.offsets).tolist()
-            return [column._decode(data[a:b]) for a, b in pairwise(bounds)]
+            return column._decoded()
         case Ragged(role=None) if not _holds_frames(column):
             items, bounds = _rows(column.items), np.asarray(column.offsets).tolist()
             rows = [items[a:b] for a, b in pairwise(bounds)]
@@ -157,25 +166,18 @@ def _rows(column: Column) -> list[Any]:
             return [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
         case Nullable():
             mask = np.asarray(column.mask)
-            present = iter(_rows(column.values._pick(Ranges.each(np.flatnonzero(mask == 0)))))
+            present = iter(_rows(column.slots._pick(Ranges.each(np.flatnonzero(mask == 0)))))
             return [None if gone else next(present) for gone in mask.tolist()]
         case Union():
-            tags, index = _within(column.tags, len(column.variants)), np.asarray(column.index)
-            _within(index, np.array(list(map(len, column.variants)))[tags])
+            tags, index = within(column.tags, len(column.variants)), np.asarray(column.index)
+            within(index, np.array(list(map(len, column.variants)))[tags])
             variants = [_rows(variant) for variant in column.variants]
             return [variants[tag][place] for tag, place in zip(tags.tolist(), index.tolist())]
         case Categorical():
             categories = _rows(column.categories)
-            return [categories[code] for code in _within(column.codes, len(categories)).tolist()]
+            return [categories[code] for code in within(column.codes, len(categories)).tolist()]
     return [to_python(row) for row in column]
 
 
 def _holds_frames(column: Ragged) -> bool:
     return isinstance(column.items, Table) and column.items.role == "frame"
-
-
-def _within(stored: Array, count: Any) -> NDArray[Any]:
-    places = np.asarray(stored)
-    if ((places < 0) | (places >= count)).any():
-        raise outside(stored)
-    return places

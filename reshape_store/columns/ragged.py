@@ -3,14 +3,16 @@
 import contextlib
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import Array, derived, pick, pick_bounds, read_only, rows_of
+from reshape_store.columns.arrays import Array, Shape, derived, pick, pick_bounds, read_only, rows_of
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.numpy_protocol import Dimensions
 from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.errors import Error
@@ -34,7 +36,32 @@ class Ragged(Column):
         return self.offsets.shape[0] - 1
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        raise ValueError("csr rows do not form one array; use .values and .offsets, or the padded layout")
+        self._whole_shape()
+        return self._stacked(self.items.__array__(dtype, copy))
+
+    def _whole(self) -> Any:
+        self._whole_shape()
+        return self._stacked(self.items._whole())
+
+    def _whole_shape(self) -> Shape:
+        return (len(self), *self._row_shape(), *self.items._whole_shape()[1:])
+
+    def _row_shape(self) -> Shape:
+        """The shape that all rows share. As in NumPy, rows that share none are an error."""
+        shapes = self.lengths[:, None] if self.shapes is None else np.asarray(self.shapes)
+        if self.role or (shapes != shapes[:1]).any():
+            raise ValueError("these rows do not form one array; work on each row, or on .values and .offsets")
+        return tuple(shapes.max(axis=0, initial=0).tolist())
+
+    def _stacked(self, items: NDArray[Any]) -> NDArray[Any]:
+        return items.reshape((len(self), *self._row_shape(), *items.shape[1:]))
+
+    def _check_order(self) -> None:
+        self.items._check_order()
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return True
 
     @property
     def values(self) -> Array | Column:
@@ -71,11 +98,11 @@ class Ragged(Column):
         if self.role == "dict":
             assert isinstance(items, Table)
             return Keyed(items.fields["keys"], items.fields["values"], "dict")
-        return Keyed(items, None, "set") if self.role else items._with(source_shape=shape)
+        return Keyed(items, None, "set") if self.role else items._with(source_shape=shape)._shaped()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Text(Ragged):
+class Text(Ragged, Dimensions):
     """Rows of bytes that are read as text."""
 
     layout = "text"
@@ -84,6 +111,23 @@ class Text(Ragged):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return Column.__array__(self, dtype)
+
+    def _objects(self) -> NDArray[Any]:
+        return np.fromiter(self._decoded(), object, len(self))
+
+    def _whole(self) -> Any:
+        return self._objects()
+
+    def _whole_shape(self) -> Shape:
+        return (len(self),)
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return False
+
+    def _decoded(self) -> list[Any]:
+        data, bounds = np.asarray(self.items).tobytes(), np.asarray(self.offsets).tolist()
+        return [self._decode(data[a:b]) for a, b in pairwise(bounds)]
 
     def _row(self, index: int) -> Any:
         return self._decode(super()._row(index).tobytes())

@@ -2,12 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
-from reshape_store.columns.arrays import Array
+from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.sparse import sparse_from_fields
@@ -18,13 +18,27 @@ Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "spar
 _ABSENT: Any = object()
 
 
+class _Members(Mapping[Any, Any]):
+    """A key is a name, a path with `/`, or a tuple of names."""
+
+    def _member(self, name: Any) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Any:
+        return look_up(self, key)
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Without it, NumPy and pandas would take the keys for the data."""
+        raise TypeError("a mapping is not an array; use one member, a keyed node's .rows, or rs.to_pandas")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Record(Node, Mapping[Any, Any]):
-    """A group, a struct or a small dictionary. A key is a name, a path with `/`, or a tuple of names."""
+class Record(Node, _Members):
+    """A group, a struct or a small dictionary."""
 
     layout = "record"
 
-    # Nodes; or, for one row of a table, that row's values.
+    # Nodes; or, for a `Row`, its values.
     fields: Mapping[str, Any]
     role: Role = "group"
 
@@ -34,15 +48,46 @@ class Record(Node, Mapping[Any, Any]):
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
 
-    def __getitem__(self, key: Any) -> Any:
-        return look_up(self, key)
+    def _shaped(self) -> "Record":
+        return self
 
     def _member(self, name: Any) -> Any:
         found = self.fields.get(name, _ABSENT)
-        return found._row(0) if isinstance(found, Column) and found.source_shape == () else found
+        if isinstance(found, Column) and found.source_shape == ():
+            return found._row(0)
+        return found._shaped() if isinstance(found, Node) else found
 
     def _children(self) -> dict[str, Node | Array]:
         return {name: value for name, value in self.fields.items() if isinstance(value, Node | Array)}
+
+
+@Record.register
+class Row(_Members):
+    """One row of a table. It is no dataclass, since pandas takes the attributes of one for the columns."""
+
+    layout = "record"
+
+    def __init__(self, fields: Mapping[str, Any], role: Role, source_type: str) -> None:
+        self.fields = fields
+        self.role = role
+        self.source_type = source_type
+        self.attrs: Mapping[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.fields)
+
+    def __repr__(self) -> str:
+        return repr(self.fields)
+
+    @property
+    def nbytes(self) -> int:
+        return Record(self.fields).nbytes
+
+    def _member(self, name: Any) -> Any:
+        return self.fields.get(name, _ABSENT)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +105,18 @@ class Table(Column):
 
     def __contains__(self, name: object) -> bool:
         return name in self.fields
+
+    def _whole(self) -> NoReturn:
+        raise TypeError(
+            "a table is not one array; work on a column, as in table['name'], or use rs.to_pandas"
+        )
+
+    def _whole_shape(self) -> Shape:
+        return (len(self),)
+
+    @property
+    def _is_list(self) -> bool:
+        return True
 
     @property
     def _signature(self) -> tuple[str, ...]:
@@ -90,12 +147,16 @@ class Table(Column):
         return (
             tuple(values.values())
             if self.role == "tuple"
-            else Record(values, self.role, source_type=_element_type(self.source_type))
+            else Row(values, self.role, _element_type(self.source_type))
         )
 
 
+# pandas takes the columns of a sequence of mappings from their keys.
+Sequence.register(Table)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Keyed(Node, Mapping[Any, Any]):
+class Keyed(Node, _Members):
     """Many like members, by their real keys. `rows` is the column of their values."""
 
     layout = "keyed"
@@ -112,11 +173,17 @@ class Keyed(Node, Mapping[Any, Any]):
         yield from self._places
         yield from self.rest or ()
 
-    def __getitem__(self, key: Any) -> Any:
-        return look_up(self, key)
-
     def __contains__(self, key: Any) -> bool:
         return key in self._places or super().__contains__(key)
+
+    def _shaped(self) -> "Keyed":
+        return self if self.rest is None or self._completed is None else self._completed
+
+    @cached_property
+    def _completed(self) -> "Keyed | None":
+        from reshape_store.columns.series import completed  # It imports every layout.
+
+        return completed(self)
 
     @cached_property
     def _places(self) -> dict[Any, int]:
@@ -143,14 +210,14 @@ def _element_type(name: str) -> str:
     return found[1] if found else name
 
 
-def _member(node: Record | Keyed | Column, name: Any) -> Any:
+def _member(node: _Members | Column, name: Any) -> Any:
     if not isinstance(node, Column):
         return node._member(name)
     field = node._field(name) if isinstance(name, str) else None
-    return _ABSENT if field is None else field
+    return _ABSENT if field is None else field._shaped()
 
 
-def look_up(node: Record | Keyed | Column, key: Any) -> Any:
+def look_up(node: _Members | Column, key: Any) -> Any:
     """Try the exact name, then each way to split it at a slash."""
     if (found := _member(node, key)) is not _ABSENT:
         return found
@@ -166,13 +233,13 @@ def look_up(node: Record | Keyed | Column, key: Any) -> Any:
             child = node  # A path may start with a slash, as in HDF5.
         if child is not _ABSENT and tail is _ABSENT:
             return child
-        if isinstance(child, Record | Keyed | Column):
+        if isinstance(child, _Members | Column):
             try:
                 return look_up(child, tail)
             except UnknownName as error:
                 failure = error
     wrong = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else key
-    known = list(itertools.islice(node.keys(), 10_000)) if isinstance(node, Mapping | Table) else []
+    known = list(itertools.islice(node.keys(), 10_000)) if isinstance(node, _Members | Table) else []
     near = suggestion(str(wrong).split("/")[0], map(str, known))
     if not all(isinstance(each, str) for each in known):
         near = f"Its keys are not all text, so they cannot be in a path; the first is {known[0]!r}."

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from reshape_store.columns.arrays import Array, Shape, pick_bounds
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.indexing import axes_used, chosen, entries_of
 from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.errors import Error
 
@@ -30,6 +31,39 @@ class Sparse(Column):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         raise ValueError("a sparse array is not made dense unasked; use to_python(...).toarray()")
+
+    def to_numpy(self) -> Any:
+        return self.__array__()
+
+    def _whole(self) -> Any:
+        return self._scipy()
+
+    def _whole_shape(self) -> Shape:
+        return len(self), self.shape[-1]
+
+    @property
+    def _has_array_rows(self) -> bool:
+        return True
+
+    @property
+    def _is_list(self) -> bool:
+        return False
+
+    def _element(self, key: tuple[Any, ...]) -> Any:
+        """Read the rows that the key names, and leave the rest of it to SciPy."""
+        entries = entries_of(key)
+        first, *others = entries or [slice(None)]
+        if axes_used(first) != 1:
+            return self._scipy()[tuple(entries)]
+        within: Any
+        if isinstance(first, slice):
+            rows, within = chosen(first, len(self)), slice(None)
+        else:
+            rows = chosen(np.ravel(first), len(self))
+            within = np.arange(len(rows)).reshape(
+                -1 if axes_used(first) == np.ndim(first) else np.shape(first)
+            )
+        return self._pick(rows)._scipy()[(0 if isinstance(first, int) else within, *others)]
 
     def _children(self) -> dict[str, Node | Array]:
         return {"data": self.data, "indices": self.indices, "indptr": self.indptr}

@@ -145,7 +145,7 @@ def take_apart(column: Column) -> tuple[Bytes | None, list[Part]]:
             case Nullable():
                 mask[rows] = own = np.asarray(part.mask)
                 present = np.flatnonzero(own == 0)
-                waiting.append((rows[present], part.values._pick(Ranges.each(present))))
+                waiting.append((rows[present], part.slots._pick(Ranges.each(present))))
             case Union():
                 tags, index = np.asarray(part.tags), np.asarray(part.index)
                 for tag, variant in enumerate(part.variants):

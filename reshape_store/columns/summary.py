@@ -81,7 +81,7 @@ def variable(path: Path, node: Node) -> dict[str, Any]:
     layout, rows = node.layout, row_count(node)
     if isinstance(node, Column) and node.source_shape == ():
         layout = "opaque" if isinstance(node, Text) and node.kind == "description" else "scalar"
-    shape = getattr(node, "shape", None) or getattr(node, "source_shape", None)
+    shape = node.shape if isinstance(node, Dense | Padded | Sparse) else getattr(node, "source_shape", None)
     return {
         "path": "/".join(path),
         "layout": layout,
@@ -120,9 +120,7 @@ def variable_table(entries: list[dict[str, Any]], most: int | None = _LINES) -> 
 
 def describe(node: Node) -> str:
     if isinstance(node, Record):
-        if all(isinstance(field, Node) for field in node.fields.values()):
-            return variable_table(variables(node))
-        return repr(dict(node.fields))
+        return variable_table(variables(node))
     entry = variable((), node)
     shape = f" of shape {tuple(entry['shape'])}" if entry["shape"] else ""
     facts = [

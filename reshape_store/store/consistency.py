@@ -90,7 +90,7 @@ def _parts_fit(node: Node) -> bool:
                 and node.role in ("group", "dict")
             )
         case Nullable():
-            return _integers(node.mask) and len(node.mask) == len(node.values)
+            return _integers(node.mask) and len(node.mask) == len(node.slots)
         case Union():
             return _integers(node.tags) and _integers(node.index) and len(node.tags) == len(node.index)
         case Categorical():

@@ -1,0 +1,282 @@
+"""Operators, NumPy's functions and array methods, for everything that stands for an array.
+
+Each gives what it gives on the NumPy array, masked array or SciPy matrix that the object stands for,
+or raises.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Shape = tuple[int, ...]
+
+_COMPARISONS = {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+}
+# `ndarray * x` reaches x as a ufunc, and SciPy's matrices answer only to the operator.
+_SPARSE_OPERATORS = _COMPARISONS | {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.matmul: operator.matmul,
+}
+# The other functions drop a masked array's mask, and so would count what lies under it.
+_RESPECT_MASKS = {
+    *(np.all, np.amax, np.amin, np.any, np.argmax, np.argmin, np.argsort, np.around, np.clip, np.cumprod),
+    *(np.cumsum, np.diff, np.max, np.mean, np.min, np.nonzero, np.prod, np.ravel, np.repeat, np.reshape),
+    *(np.round, np.sort, np.squeeze, np.std, np.sum, np.swapaxes, np.take, np.transpose, np.var),
+}
+_READ_ONLY = "a store is read-only; work on np.array(...) of it"
+
+
+def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: _operate(function, *operands)
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: _operate(function, other, self)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments, **options: getattr(whole(self), name)(*arguments, **options)
+
+
+class NumpyProtocol:
+    """A subclass says what it stands for in `_whole`. Nothing is read until an operation needs the values."""
+
+    # Above a masked array's, whose operators then leave the work to ours.
+    __array_priority__ = 100
+
+    def _whole(self) -> Any:
+        """The NumPy array, masked array or SciPy matrix that this stands for. It raises if there is none."""
+        raise NotImplementedError
+
+    def _whole_shape(self) -> Shape:
+        """The shape of `_whole()`, found without reading the values."""
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def _check_order(self) -> None:
+        """Raise if `<` on the values would not give the order that the source defines."""
+
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __add__, __radd__ = _operator(operator.add), _reflected(operator.add)
+    __sub__, __rsub__ = _operator(operator.sub), _reflected(operator.sub)
+    __mul__, __rmul__ = _operator(operator.mul), _reflected(operator.mul)
+    __matmul__, __rmatmul__ = _operator(operator.matmul), _reflected(operator.matmul)
+    __truediv__, __rtruediv__ = _operator(operator.truediv), _reflected(operator.truediv)
+    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _reflected(operator.floordiv)
+    __mod__, __rmod__ = _operator(operator.mod), _reflected(operator.mod)
+    __divmod__, __rdivmod__ = _operator(divmod), _reflected(divmod)
+    __pow__, __rpow__ = _operator(operator.pow), _reflected(operator.pow)
+    __lshift__, __rlshift__ = _operator(operator.lshift), _reflected(operator.lshift)
+    __rshift__, __rrshift__ = _operator(operator.rshift), _reflected(operator.rshift)
+    __and__, __rand__ = _operator(operator.and_), _reflected(operator.and_)
+    __or__, __ror__ = _operator(operator.or_), _reflected(operator.or_)
+    __xor__, __rxor__ = _operator(operator.xor), _reflected(operator.xor)
+    __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
+    __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
+
+    def _in_place(self, other: Any) -> NoReturn:
+        raise TypeError(_READ_ONLY)
+
+    __iadd__ = __isub__ = __imul__ = __imatmul__ = __itruediv__ = __ifloordiv__ = __imod__ = _in_place
+    __ipow__ = __ilshift__ = __irshift__ = __iand__ = __ior__ = __ixor__ = _in_place
+
+    all, any, astype, copy = _method("all"), _method("any"), _method("astype"), _method("copy")
+    max, mean, min, std = _method("max"), _method("mean"), _method("min"), _method("std")
+    sum, tolist = _method("sum"), _method("tolist")
+
+    @property
+    def T(self) -> "Transposed":
+        return Transposed(self)
+
+    def __bool__(self) -> bool:
+        if (size := math.prod(self._whole_shape())) != 1:
+            raise ValueError(
+                f"the truth value of an array of {size:,} elements is ambiguous; use len(), any() or all()"
+            )
+        return bool(self._whole())
+
+    def __contains__(self, value: Any) -> bool:
+        found = self == value
+        if _is_sparse(found):
+            raise TypeError("`in` is not defined for a sparse matrix; compare it with == instead")
+        return bool(np.any(found))
+
+    def to_numpy(self) -> Any:
+        """The whole as a NumPy array. matplotlib asks for this before it would take `values`."""
+        return self._whole()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(each, NumpyProtocol) for each in inputs[: method == "at"] + options.get("out", ())):
+            raise TypeError(_READ_ONLY)
+        values, options = _wholes(inputs), {name: _wholes(each) for name, each in options.items()}
+        name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+        if any(map(_is_sparse, values)):
+            if method != "__call__" or options or ufunc not in _SPARSE_OPERATORS:
+                raise TypeError(f"{name} does not take a sparse matrix; rs.to_python gives it as SciPy's")
+            return _SPARSE_OPERATORS[ufunc](*values)
+        if method != "__call__" or ufunc.signature:
+            _refuse_missing(name, inputs, values)
+        function = functools.partial(getattr(ufunc, method), **options)
+        if method == "__call__" and ufunc in _COMPARISONS:
+            return _compare(_COMPARISONS[ufunc], function, inputs, values)
+        return function(*values)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if arguments and arguments[0] is self:
+            if function in (np.shape, np.ndim, np.size):
+                return function(np.broadcast_to(False, self._whole_shape()), *arguments[1:], **options)
+            if function in (np.iscomplexobj, np.isrealobj, np.result_type) and hasattr(self, "dtype"):
+                return function(np.empty(0, self.dtype), *arguments[1:], **options)
+            if function is np.take and (taken := _take(*arguments, **options)) is not NotImplemented:
+                return taken
+        given = (*arguments, *options.values())
+        values = _wholes(given)
+        if function not in _RESPECT_MASKS:
+            _refuse_missing(f"np.{function.__name__}", given, values)
+        return function(*values[: len(arguments)], **dict(zip(options, values[len(arguments) :])))
+
+
+class Dimensions(NumpyProtocol):
+    """An array's `shape`, `ndim` and `size`, for a class that does not store them."""
+
+    @property
+    def shape(self) -> Shape:
+        try:
+            return self._whole_shape()
+        except ValueError as error:
+            raise AttributeError(f"it has no shape: {error}") from None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Transposed(Dimensions):
+    """The `T` of an array, which is read when it is used."""
+
+    def __init__(self, original: NumpyProtocol) -> None:
+        self._original = original
+
+    def __repr__(self) -> str:
+        return f"<transpose of {self._original!r}>"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Any:
+        return iter(self._whole())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._original, dtype, copy=copy).T
+
+    def __getitem__(self, key: Any) -> Any:
+        entries, rank = key if isinstance(key, tuple) else (key,), len(self.shape)
+        if len(entries) > rank or not all(type(each) in (int, slice) for each in entries):
+            return self._whole()[whole(key)]
+        found = whole(self._original[(*[slice(None)] * (rank - len(entries)), *reversed(entries))])
+        return getattr(found, "T", found)
+
+    def _whole(self) -> Any:
+        return whole(self._original).T
+
+    def _whole_shape(self) -> Shape:
+        return self._original._whole_shape()[::-1]
+
+    def to_numpy(self) -> Any:
+        self._whole_shape()  # It raises for rows that form no array, which have no transpose.
+        return self._original.to_numpy().T
+
+
+def whole(value: Any) -> Any:
+    """What a value stands for. An array is read-only, so that no function can seem to write to a store."""
+    if not isinstance(value, NumpyProtocol):
+        return value
+    found = value._whole()
+    if isinstance(found, np.ndarray):
+        found = found.view()
+        found.flags.writeable = False
+    return found
+
+
+def _wholes(value: Any) -> Any:
+    return type(value)(map(_wholes, value)) if type(value) in (list, tuple) else whole(value)
+
+
+def _operate(function: Callable[..., Any], *operands: Any) -> Any:
+    values = tuple(map(whole, operands))
+    if function is operator.matmul:
+        _refuse_missing("@", operands, values)
+    if function in _COMPARISONS.values():
+        return _compare(function, function, operands, values)
+    return function(*values)
+
+
+def _compare(comparison: Any, function: Callable[..., Any], operands: Any, values: Any) -> Any:
+    if comparison not in (operator.eq, operator.ne):
+        for operand in operands:
+            if isinstance(operand, NumpyProtocol):
+                operand._check_order()
+    result = function(*values)
+    if _has_missing(operands, values) and np.ma.isMaskedArray(result) and result.ndim:
+        # As an index, a masked array counts by what lies under its mask. Make that what NaN would give.
+        result.data[np.ma.getmaskarray(result)] = comparison is operator.ne
+    return result
+
+
+def _has_missing(given: Any, value: Any) -> bool:
+    """Whether one of our objects, perhaps within a list, has become an array with masked elements."""
+    if type(given) in (list, tuple):
+        return any(map(_has_missing, given, value))
+    return isinstance(given, NumpyProtocol) and type(value) is not np.ndarray and np.ma.is_masked(value)
+
+
+def _refuse_missing(name: str, given: Any, values: Any) -> None:
+    if _has_missing(given, values):
+        raise TypeError(
+            f"{name} would count missing values as numbers; use its counterpart in np.ma, or pass "
+            "x.to_numpy().compressed() or x.to_numpy().filled(...)"
+        )
+
+
+def _is_sparse(value: Any) -> bool:
+    return hasattr(value, "tocsr")
+
+
+def _take(array: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
+    """`np.take` as an index, which reads only the elements that it names."""
+    shape, places = array._whole_shape(), np.asarray(indices)
+    size = math.prod(shape) if axis is None else shape[axis]
+    if out is not None or places.dtype.kind not in "iu" or not (size and shape):
+        return NotImplemented
+    places = places.astype(np.int64)
+    if mode != "raise":
+        places = np.ravel_multi_index((places,), (size,), mode)  # type: ignore[call-overload]
+    if axis is None:
+        if ((places < -size) | (places >= size)).any():
+            raise IndexError(f"an index is out of range for {size:,} elements")
+        key: tuple[Any, ...] = np.unravel_index(places % size, shape)
+    else:
+        key = (*[slice(None)] * (axis % len(shape)), places)
+    found = array[key]
+    return found._whole() if isinstance(found, NumpyProtocol) else found
