@@ -156,6 +156,9 @@ def _numbers(values: Array, stored: Array, rows: Ranges) -> None:
 
 def _equal(ours: Any, theirs: Any) -> bool:
     """To the bit, so that NaNs and the two zeros are told apart."""
+    if ours.dtype == bool:
+        # Any byte but 0 is true, and is stored as 1.
+        return np.array_equal(as_bytes(ours) != 0, as_bytes(theirs) != 0)
     return np.array_equal(as_bytes(ours), as_bytes(theirs))
 
 

@@ -121,6 +121,15 @@ def test_bytes_after_an_array(tmp_path):
     assert_lacks(converted(tmp_path / "in.npy"), tmp_path / "in.npy", "5 bytes after")
 
 
+def test_a_user_block(tmp_path):
+    with h5py.File(source := tmp_path / "in.h5", "w", userblock_size=4096) as file:
+        file["x"] = 1
+    with source.open("r+b") as raw:
+        raw.seek(2000)
+        raw.write(b"notes")
+    assert_lacks(converted(source), source, "user block")
+
+
 def test_libsvm_side_files_and_rounding(tmp_path):
     source = tmp_path / "in.libsvm"
     source.write_text("1 0:0.123456789012 2:1\n")
