@@ -36,6 +36,7 @@ def load(
     columns: int | None = None,
     nodes: int | None = None,
     one_based: bool = False,
+    weighted: bool = False,
 ) -> Record | Keyed:
     """The same objects as `open` gives, but in memory, from a store or straight from a source.
 
@@ -47,7 +48,7 @@ def load(
     from reshape_store.sources.reading import Reading
     from reshape_store.sources.stated import Stated
 
-    path, stated = as_place(source), Stated(format, dtype, columns, nodes, one_based)
+    path, stated = as_place(source), Stated(format, dtype, columns, nodes, one_based, weighted)
     options = Options(
         layout,
         fill,
