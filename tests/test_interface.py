@@ -13,7 +13,7 @@ from reshape_store.cli import commands
 from tests.support import CORPUS, ROOT, run
 
 CHOOSING = "layout select exclude"
-HEADERLESS = "dtype columns nodes one_based"
+HEADERLESS = "dtype columns nodes one_based weighted"
 STAGING = "scratch convert select require this_node"
 
 FUNCTIONS = {

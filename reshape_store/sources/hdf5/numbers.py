@@ -59,7 +59,7 @@ def _field(value: Any, start: int, length: int) -> Any:
     return value >> start & (1 << length) - 1
 
 
-def _fits(bits: Bits, wider: np.finfo[Any]) -> bool:
+def _fits(bits: Bits, wider: "np.finfo[Any]") -> bool:
     """Whether an IEEE type has all the digits, the largest value and the smallest."""
     return (
         bits.length <= wider.nmant
