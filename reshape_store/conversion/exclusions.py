@@ -15,7 +15,8 @@ from reshape_store.sources.reading import Reading
 
 def shared_exclusions(where: Path, sources: Iterable[Path], options: Options) -> tuple[str, ...]:
     """Raise Error unless each exclusion matches in some source. Returns them as optional for each source."""
-    missing, seen, is_any_read = list(options.exclude), [], False
+    missing, is_any_read = list(options.exclude), False
+    seen: list[str] = []
     for path in sources:
         if not missing:
             break
