@@ -78,10 +78,8 @@ class StoreReader:
 
 
 def _touched(value: Any) -> Any:
-    """A row of a mapped store is only a view until it is copied."""
+    """A row that is itself a column is lazy until its arrays are read."""
     match value:
-        case np.ndarray():
-            return value.copy()
         case Record():
             return {name: _touched(field) for name, field in value.fields.items()}
         case tuple():

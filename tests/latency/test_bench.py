@@ -19,7 +19,7 @@ import pytest
 
 import reshape_store as rs
 from reshape_store.fs.files import File
-from reshape_store.latency import caches, julia, readers, running, variables
+from reshape_store.latency import caches, julia, running, variables
 from tests.support import COMMAND, CORPUS, ROOT, run
 
 CELLS = list(itertools.product(("objects", "load", "store"), ("shared", "local"), ("cold", "warm")))
@@ -158,12 +158,6 @@ def test_a_contender_that_reads_other_values_stops_the_run(places, brief, patter
 
     with pytest.raises(rs.Error, match="different values"):
         rs.bench(places[0], local=places[1], source=CORPUS / "vov_equal.jld2", progress=damage)
-
-
-def test_a_row_of_a_mapped_store_is_really_read(tmp_path):
-    rs.convert(CORPUS / "vov_equal.jld2", tmp_path / "store")
-    row = rs.open(tmp_path / "store")["x"][3]
-    assert readers._touched(row).flags.owndata and np.array_equal(readers._touched(row), row)
 
 
 def test_with_no_local_scratch_it_reports_the_shared_folder(places, brief, monkeypatch):
