@@ -10,6 +10,7 @@ from reshape_store.api.orders import Order, is_compressed, manifest_of, snapshot
 from reshape_store.api.shared_stores import SharedStores, selection_of
 from reshape_store.errors import Error
 from reshape_store.fs.claims import Busy
+from reshape_store.fs.modes import PRIVATE, Access, access_to, close_to
 from reshape_store.fs.places import Place
 from reshape_store.fs.removing import remove
 from reshape_store.staging.area import NO_LINKS, on_disk, usage
@@ -101,13 +102,8 @@ class Maker:
 
     def _finish_store(self, target: Path) -> Made:
         """Close a new store to those who may not read all of its source."""
-        readable = 0o444
-        for file in self._snapshot.files.values():
-            readable &= file.mode
-        if not isinstance(self._source, Place):
-            for name in self._snapshot.folders:
-                readable &= (self._source / name).stat().st_mode << 2  # Who may enter it.
-        _restrict(target, readable | readable >> 2)
+        names = (*self._snapshot.folders, *self._snapshot.files)
+        close_to(target, {_access(self._source, name) for name in names})
         checksums = {target / name: crc32c for name, (_, crc32c) in read_manifest(target).files.items()}
         return Made(checksums, NO_LINKS)
 
@@ -201,7 +197,7 @@ def _copy(
     space.claim(_room_for(snapshot))
     for name in snapshot.folders:
         (target / name).mkdir(exist_ok=True)
-        _restrict(target / name, (source / name).stat().st_mode)
+        close_to(target / name, [_access(source, name)])
     files = snapshot.files.items()
     checksums = copy_files(
         [Transfer(source / at, target / at, *known.get(at, (file.size,))) for at, file in files], progress
@@ -216,7 +212,7 @@ def _copy(
     for name, file in files:
         if file.mode & 0o100:
             (target / name).chmod(0o755)
-        _restrict(target / name, file.mode)
+        close_to(target / name, [_access(source, name)])
         # Stores name their source by its time. A cleaner of /tmp goes by the other, which stays new.
         os.utime(target / name, ns=((target / name).stat().st_atime_ns, file.mtime_ns))
     return checksums
@@ -226,6 +222,6 @@ def _room_for(snapshot: Snapshot) -> int:
     return sum(on_disk(file.size) for file in snapshot.files.values())
 
 
-def _restrict(path: Path, mode: int) -> None:
-    """Allow the group and others no more than `mode` does. Copying a copy passes its mode on."""
-    path.chmod(path.stat().st_mode & (0o7700 | mode))
+def _access(source: Path, name: str) -> Access:
+    """The most that a copy may allow. Scratch is private, but `cp` and `convert` pass a copy's mode on."""
+    return PRIVATE if isinstance(source, Place) else access_to(source / name)
