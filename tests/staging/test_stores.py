@@ -45,7 +45,7 @@ def check(store, source, variables=VARIABLES):
     assert rs.to_python(rs.open(store)["int8"]) == INT8
     assert rs.open(store)["int8"].layout == "csr"
     assert b'"name":"zstd"' not in (store / "zarr.json").read_bytes()
-    rs.verify(store, source)
+    rs.verify(store, source, partial=variables != VARIABLES)
 
 
 def test_convert_prints_a_store_and_writes_nothing_beside_the_source(source, scratch):
@@ -221,7 +221,8 @@ def test_every_layout_survives_decompressing(tmp_path):
     for source in sorted(CORPUS.glob("*.jld2")):
         rs.convert(source, tmp_path / "s.zarr", compress="zstd", overwrite=True)
         with rs.stage(tmp_path / "s.zarr", convert=True) as store:
-            rs.verify(store, source)
+            # A store keeps only a description of some values, such as a cycle.
+            rs.verify(store, source, partial=True)
 
 
 @pytest.mark.parametrize(
