@@ -8,7 +8,7 @@ const BASE_STRUCTS = Dict{Tuple{String,Vector{String}},Any}(
 "The name of a node's type in the source, without any array or `Union` with `Missing` or `Nothing` around it."
 function type_name(node::Node)
     wrappers = r"^(?:(?:Vector|Matrix|Array|Union|InlineUnionEl)\{(?:Missing, |Nothing, )*)*(\w*)"
-    return String(match(wrappers, get(node.ours, "type", "")::String)[1])
+    return String(match(wrappers, get(node.attributes, "type", "")::String)[1])
 end
 
 "Whether a node is a group, or a dictionary or set that was ordered in the source."
@@ -18,12 +18,12 @@ keeps_order(node::Node) = role(node) == "group" || startswith(type_name(node), "
 function read_value(node::Node)
     kind = layout(node)
     kind == "scalar" && return read_scalar(node)
-    kind == "opaque" && return Description(decode_text(node.ours["description"]::String))
+    kind == "opaque" && return Description(decode_text(node.attributes["description"]::String))
     kind == "keyed" && return read_keyed(node)
     kind == "sparse" && return read_sparse(node)
-    kind == "record" && (!haskey(node.ours, "rows") || role(node) == "frame") && return read_record(node)
-    haskey(node.ours, "shape") || return restore_unassigned(node, read_elements(node))
-    shape = integers(node.ours["shape"])
+    kind == "record" && (!haskey(node.attributes, "rows") || role(node) == "frame") && return read_record(node)
+    haskey(node.attributes, "shape") || return restore_unassigned(node, read_elements(node))
+    shape = integers(node.attributes["shape"])
     isempty(shape) && return read_column(node)[1]
     dims = (reverse(shape)...,)
     return kind == "dense" ? read_dense(node, dims) : reshape(restore_unassigned(node, read_column(node)), dims)
@@ -70,8 +70,8 @@ function read_dense(node::Node, outer_dims::Union{Nothing,Dims})
     T === NUMBER_TYPES[data_type] || popfirst!(dims)
     outer_dims === nothing || splice!(dims, length(dims), outer_dims)
     array = stored_array(T, shards, (dims...,))
-    haskey(node.ours, "unit") && (array = collect_if_loading(node, decode_times(node, array, time_decoder(node)...)))
-    for rank in reverse!(integers(get(node.ours, "stacked", Any[])))
+    haskey(node.attributes, "unit") && (array = collect_if_loading(node, decode_times(node, array, time_decoder(node)...)))
+    for rank in reverse!(integers(get(node.attributes, "stacked", Any[])))
         array = Stacked(array, Val(rank))
     end
     return array
@@ -111,7 +111,7 @@ function read_padded(node::Node)
 end
 
 function read_text(node::Node)
-    T = TEXT_TYPES[node.ours["kind"]]
+    T = TEXT_TYPES[node.attributes["kind"]]
     rows = checked_ragged(node, child_array(node, "values"), child_array(node, "offsets"))
     return text_rows(T === Vector{UInt8} && is_opened(node.store) ? Base.CodeUnits{UInt8,String} : T, rows)
 end
@@ -120,7 +120,7 @@ text_rows(::Type{T}, rows::Ragged) where {T} = lazy_map(bytes -> from_text(T, St
 
 function read_categorical(node::Node)
     levels = read_column(child(node, "categories"; has_placeholders=false))
-    if get(node.ours, "ordered", false)::Bool
+    if get(node.attributes, "ordered", false)::Bool
         labels = collect(levels)
         levels = [CategoricalValue(labels, code) for code in eachindex(labels)]
     end
@@ -172,7 +172,7 @@ function copy_assigned!(target::Array, source::Array)
 end
 
 function read_union(node::Node)
-    variants = AbstractVector[read_column(child(node, string(tag))) for tag in 0:node.ours["variants"]::Int-1]
+    variants = AbstractVector[read_column(child(node, string(tag))) for tag in 0:node.attributes["variants"]::Int-1]
     # A Union of many types takes far longer to compile than it saves.
     T = length(variants) <= 4 ? Union{map(eltype, variants)...} : Any
     return union_rows(T, child_array(node, "tags"), child_array(node, "index"), variants)
@@ -211,7 +211,7 @@ end
 
 "Read a record that has rows as a vector of them."
 function read_table(node::Node)
-    members, count = fields(node), node.ours["rows"]::Int
+    members, count = fields(node), node.attributes["rows"]::Int
     names, vectors = String[name for (name, _) in members], Any[read_column(member) for (_, member) in members]
     all(each -> length(each) == count, vectors) || throw_damaged(node, "its columns differ in length")
     role(node) == "tuple" && return Table(Tuple(vectors), count)

@@ -74,7 +74,7 @@ function add_variables!(variables::Dict{String,Any}, group::Node, prefix::String
         return has_child(group, "rest") ? add_variables!(variables, child(group, "rest"), prefix) : variables
     end
     for (name, node) in fields(group)
-        is_group = role(node) == "group" && !haskey(node.ours, "rows")
+        is_group = role(node) == "group" && !haskey(node.attributes, "rows")
         is_group ? add_variables!(variables, node, "$prefix$name/") : (variables[prefix*name] = read_value(node))
     end
     return variables

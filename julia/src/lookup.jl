@@ -19,9 +19,9 @@ end
 
 "Whether a node has members that can be looked up by name."
 function has_names(node::Node)
-    layout(node) == "record" && return !haskey(node.ours, "shape") && role(node) != "sparse"
+    layout(node) == "record" && return !haskey(node.attributes, "shape") && role(node) != "sparse"
     layout(node) == "keyed" && role(node) != "set" || return false
-    return get(child(node, "keys").ours, "kind", "") in ("string", "symbol")
+    return get(child(node, "keys").attributes, "kind", "") in ("string", "symbol")
 end
 
 member_index(node::Node)::MemberIndex = memoize(node, :members) do
@@ -68,11 +68,11 @@ end
 function open_found(@nospecialize(found))
     if found isa KeyedRow
         values = child(found.node, "values")
-        rows = memoize(() -> read_column(Node(lazy(values.store), values.path, values.ours)), values, :rows)
+        rows = memoize(() -> read_column(Node(lazy(values.store), values.path, values.attributes)), values, :rows)
         return rows[found.index]
     end
     found isa Node || return found
-    role(found) == "group" && !haskey(found.ours, "rows") && return Group(found)
+    role(found) == "group" && !haskey(found.attributes, "rows") && return Group(found)
     return memoize(() -> read_value(found), found, :value)
 end
 

@@ -61,13 +61,13 @@ from_text(::Type{Char}, text::String) =
 rpad_bytes(text::String) = text * "\0"^(4 - ncodeunits(text))
 
 function number_type(node::Node, data_type::String)
-    meaning = get(node.ours, "meaning", "")::String
+    meaning = get(node.attributes, "meaning", "")::String
     return NUMBER_TYPES[haskey(NUMBER_TYPES, meaning) ? meaning : data_type]
 end
 
 "The Julia type of a node's times, and a function that converts a stored count to that type."
 function time_decoder(node::Node)
-    meaning, unit = node.ours["meaning"]::String, node.ours["unit"]::String
+    meaning, unit = node.attributes["meaning"]::String, node.attributes["unit"]::String
     multiple, code = match(r"^(\d*)(.*)$", unit)
     haskey(PERIOD_TYPES, code) || throw(Error("$(location(node)): Julia has no type for times in units of $unit"))
     return time_decoder(meaning, PERIOD_TYPES[code](isempty(multiple) ? 1 : parse(Int, multiple)))
@@ -83,7 +83,7 @@ end
 
 "Read a single value that is stored inline in the metadata."
 function read_scalar(node::Node)
-    attributes = node.ours
+    attributes = node.attributes
     haskey(attributes, "mask") && return ABSENT_VALUES[attributes["mask"]::Int]
     haskey(attributes, "kind") && return from_text(TEXT_TYPES[attributes["kind"]], decode_text(attributes["value"]::String))
     number = decode_number(number_type(node, attributes["dtype"]::String), attributes["value"])

@@ -31,7 +31,7 @@ end
 
 "A path, cut where it enters a column or a keyed node: the command takes those from a store only whole."
 function whole_part(node::Node, path::String)
-    layout(node) == "record" && !haskey(node.ours, "rows") || return ""
+    layout(node) == "record" && !haskey(node.attributes, "rows") || return ""
     members = fields(node)
     any(member -> member.first == path, members) && return path
     for (name, member) in members

@@ -27,7 +27,7 @@ function make_sparse(::Type{T}, ::Type{I}, dims, data, indices, indptr) where {T
 end
 
 function read_sparse(node::Node)
-    dims, data, indices = integers(node.ours["dims"]), child_array(node, "data"), child_array(node, "indices")
+    dims, data, indices = integers(node.attributes["dims"]), child_array(node, "data"), child_array(node, "indices")
     # SparseArrays uses the index type for the size and the number of entries too, so it may have to be wider.
     limit = typemax(eltype(indices))
     I = length(data) < limit && maximum(dims) <= limit ? eltype(indices) : Int64

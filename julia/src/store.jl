@@ -34,11 +34,11 @@ Store(folder, zip_entries, nodes, root, stamp, access) =
 struct Node
     store::Store
     path::String
-    ours::Object  # The node's `reshape_store` attribute.
+    attributes::Object  # The node's `reshape_store` attribute.
     has_placeholders::Bool  # Whether it is below a nullable node, whose absent rows hold invalid values here.
 end
 
-Node(store::Store, path::String, ours::Object) = Node(store, path, ours, false)
+Node(store::Store, path::String, attributes::Object) = Node(store, path, attributes, false)
 
 stamp_of(status::Base.StatStruct) = (UInt64(status.inode), status.size, status.mtime)
 attribute_of(@nospecialize(metadata)) = get_nested(metadata, "attributes", ATTRIBUTE)::Object
@@ -125,8 +125,8 @@ function child(node::Node, key::String; has_placeholders::Bool=node.has_placehol
     return Node(node.store, path, attribute_of(node.store.nodes[path]), has_placeholders)
 end
 
-layout(node::Node) = node.ours["layout"]::String
-role(node::Node) = get(node.ours, "role", "")::String
+layout(node::Node) = node.attributes["layout"]::String
+role(node::Node) = get(node.attributes, "role", "")::String
 integers(@nospecialize(list)) = Int[item::Int for item in list::Vector{Any}]
 location(node::Node) = isempty(node.path) ? node.store.folder : "$(node.store.folder): $(node.path)"
 throw_damaged(node::Node, cause::String) = throw(Error("$(location(node)): the store is damaged: $cause"))
@@ -134,7 +134,7 @@ throw_damaged(node::Node, cause::String) = throw(Error("$(location(node)): the s
 "A record's fields, by the names that they had in the source."
 function fields(node::Node)
     found = Pair{String,Node}[]
-    for field::Object in node.ours["fields"]::Vector{Any}
+    for field::Object in node.attributes["fields"]::Vector{Any}
         name = decode_text(field["name"]::String)
         key = get(field, "key", nothing)
         member = key isa String ? child(node, key) : Node(node.store, child_path(node, name), field["inline"]::Object)
@@ -144,4 +144,4 @@ function fields(node::Node)
 end
 
 "Call `build` once for each node and `purpose`, and return the same result to every thread afterwards."
-memoize(build, node::Node, purpose::Symbol) = @lock node.store.lock get!(build, node.store.memo, (node.ours, purpose))
+memoize(build, node::Node, purpose::Symbol) = @lock node.store.lock get!(build, node.store.memo, (node.attributes, purpose))
