@@ -8,13 +8,14 @@ import reshape_store as rs
 from reshape_store.columns.arrays import LazyArray, Reader
 from reshape_store.fs.files import File
 
-MATRIX = np.arange(16 * 8192.0).reshape(16, 8192)
+# Even its mask is larger than a chunk. A file of one chunk is read whole when it is opened, to check it.
+MATRIX = np.arange(136 * 8192.0).reshape(136, 8192)
 
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("lazy") / "x.zarr"
-    rows = [row[at:] for at, row in enumerate(MATRIX)]
+    rows = [row[at:] for at, row in enumerate(MATRIX[:3])]
     masked = np.ma.masked_equal(MATRIX, 5)
     rs.save({"dense": MATRIX, "masked": masked, "rows": rows, "sparse": sparse.csr_array(MATRIX + 1)}, path)
     return path
@@ -22,7 +23,7 @@ def path(tmp_path_factory):
 
 @pytest.fixture
 def store(path, monkeypatch):
-    """As on a network filesystem, where nothing is mapped."""
+    """As on a network filesystem, where every read goes through `File`."""
     monkeypatch.setattr("reshape_store.fs.mounts._KINDS", {})
     return rs.open(path)
 
@@ -48,7 +49,7 @@ def reads(store, monkeypatch):
         lambda m: m[None, 3],
         lambda m: m[np.array([[1], [9]])],
         lambda m: m[[1, 9], [7, 8000]],
-        lambda m: m[np.arange(16) == 3, ...],
+        lambda m: m[np.arange(len(MATRIX)) == 3, ...],
         lambda m: m[MATRIX == 9000],
         lambda m: m.T[7],
         lambda m: np.take(m, [1, 2], axis=0),
