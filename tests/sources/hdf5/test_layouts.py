@@ -218,7 +218,9 @@ def test_flat_data_raises_no_warning(path):
         file["units/times_index"].attrs["target"] = file["units/times"].ref
         file["units/label"] = ["good"] * 3000
     assert not warnings(path)
-    anndata.AnnData(scipy.sparse.random(3000, 2000, 0.05, "csr", rng=0)).write_h5ad(path.with_suffix(".h5ad"))
+    anndata.AnnData(scipy.sparse.random(3000, 2000, 0.05, "csr", "f8", 0)).write_h5ad(
+        path.with_suffix(".h5ad")
+    )
     assert not warnings(path.with_suffix(".h5ad"))
     assert_agrees(path.with_suffix(".h5ad"))
 
