@@ -4,7 +4,7 @@ import h5py
 import pytest
 
 import reshape_store as rs
-from tests.support import CORPUS
+from tests.support import CORPUS, TWINS
 
 
 def user_block(path):
@@ -29,6 +29,10 @@ def bytes_after_jld2(path):
     path.write_bytes((CORPUS / "ragged.jld2").read_bytes() + b"more")
 
 
+def attribute_in_a_row(path):
+    path.write_bytes((TWINS / "row_attribute.jld2").read_bytes())
+
+
 def libsvm_comment(path):
     path.write_bytes(b"1 1:2 # document 7\n")
 
@@ -45,6 +49,7 @@ def test_padding_after_a_files_end_is_no_content(tmp_path):
         (object_comment, "comments"),
         (bytes_after_hdf5, "4 bytes after"),
         (bytes_after_jld2, "4 bytes after"),
+        (attribute_in_a_row, "the attribute 'unit' of an object"),
         (libsvm_comment, "comments"),
     ],
 )

@@ -25,7 +25,7 @@ from reshape_store.sources.jld2.buffers import Buffers
 from reshape_store.sources.jld2.catalog import Catalog
 from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, named, split
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
-from reshape_store.sources.jld2.values import FIELD_STEP, Values
+from reshape_store.sources.jld2.values import FIELD_STEP, Values, user_attributes
 from reshape_store.sources.reading import Reading
 from reshape_store.sources.windows import Windows
 
@@ -33,6 +33,7 @@ from reshape_store.sources.windows import Windows
 class Decoder:
     def __init__(self, file: File, base: int, reading: Reading) -> None:
         self.reading = reading
+        self._path = file.path
         self.windows = Windows(file, reading)
         self.matcher = Matcher(self.windows, base, reading)
         self.heaps = Heaps(self.windows, base, reading, size_includes_header=False)
@@ -100,9 +101,14 @@ class Decoder:
         return referenced(addresses, trail, self.reading, self._targets)
 
     def _targets(self, addresses: Indices, trail: Trail) -> Iterator[Part]:
-        for objects in self.matcher.objects(addresses, self.form):
+        for objects in self.matcher.objects(addresses, self._form_and_attributes):
+            for name in user_attributes(objects.header):
+                self.reading.omit(f"{self._path}: the attribute {name!r} of an object in a row is left out")
             which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
-            yield objects.rows, self._objects(objects, addresses[which], trail[which])
+            yield objects.rows, self.rows_of(objects, addresses[which], trail[which])
+
+    def _form_and_attributes(self, header: Header) -> Hashable:
+        return self.form(header), *user_attributes(header)
 
     def form(self, header: Header) -> Hashable:
         """A dataset's Form, a group's names, or a committed datatype's type."""
@@ -124,7 +130,7 @@ class Decoder:
             dims = tuple(np.frombuffer(data, "<i8", min(len(data) // 8, 32)).tolist())
         return Form(kind, element, len(header.dims or () if dims is None else dims), dims)
 
-    def _objects(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
+    def rows_of(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
         form, count = self.form(objects.header), len(addresses)
         if isinstance(form, JuliaType):
             return text_column([form.text] * count, "description", "DataType")

@@ -33,6 +33,13 @@ FIELD_STEP = 1 / 32
 _JLD2_ATTRIBUTES = {"julia_type", "dimensions", "Memory"}
 
 
+def user_attributes(header: Header) -> list[str]:
+    """The names of an object's attributes, without those that JLD2 writes for itself."""
+    if header.datatype is not None and not header.is_dataset:
+        return []
+    return [name for name in header.attributes if name not in _JLD2_ATTRIBUTES]
+
+
 class Values:
     def __init__(self, decoder: "Decoder") -> None:
         self._decoder = decoder
@@ -133,7 +140,7 @@ class Values:
         elif isinstance(form, Form) and form.kind.datatype.family != "text":
             entry = self._cells(objects, form, trail).value()
         else:
-            entry = self._only_row(self._references(addresses, cells.trail))
+            entry = decoder.rows_of(objects, addresses, cells.trail)._with(source_shape=())
         attrs = self._attributes(header) if header.is_dataset else {}
         return dataclasses.replace(entry, attrs=attrs | dict(entry.attrs)) if attrs else entry
 
@@ -169,8 +176,7 @@ class Values:
         return Sparse(np.asarray(collect(indptr)), indices, data, dims, source_type=name)
 
     def _attributes(self, header: Header) -> dict[str, Any]:
-        own = {name: each for name, each in header.attributes.items() if name not in _JLD2_ATTRIBUTES}
-        return {name: self._attribute(each) for name, each in own.items()}
+        return {name: self._attribute(header.attributes[name]) for name in user_attributes(header)}
 
     def _attribute(self, attribute: Attribute) -> Any:
         kind, data = self._decoder.catalog.kind(attribute.datatype), attribute.data
@@ -207,7 +213,7 @@ class _Bulk:
     def _key(self, header: Header) -> tuple[Hashable, Hashable]:
         """The form, and the likeness. A column has no place for a row's attributes, so those stay apart."""
         form = self._cells.decoder.form(header)
-        if header.attributes.keys() - _JLD2_ATTRIBUTES or header.other_links:
+        if user_attributes(header) or header.other_links:
             return form, None
         return form, (form.element, form.rank) if isinstance(form, Form) else ("group", *sorted(header.links))
 
