@@ -97,8 +97,8 @@ def test_like_members_become_one_keyed_column():
     groups = rs.load(TWINS / "groups.jld2")
     steps = [0, 9, 36, 72, 108, 144, 180, 216, 1000]
     series = groups["series/u"]
-    assert list(series) == [*map(str, steps), "17", "serialized"]
-    assert np.asarray(series.rows).tolist() == [row(step, 3) for step in steps]
+    assert list(series) == [*map(str, sorted([*steps, 17])), "serialized"]
+    assert rs.to_python(series.rows) == ["unlike" if n == 17 else row(n, 3) for n in sorted([*steps, 17])]
     assert groups["series/u/36"].tolist() == row(36, 3)
     assert (groups["series/u/17"], groups["series/u/serialized/grid/n"]) == ("unlike", 3)
     assert list(groups["samples"].rows["x"]) == steps
