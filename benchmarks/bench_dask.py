@@ -11,9 +11,9 @@ from benchmarks.dask_cluster import dask_cluster
 from benchmarks.harness import Bench, Unavailable, at_most, evict, faster, remove
 from benchmarks.jld2_writer import write_rows
 from benchmarks.slow_mount import slow_mount
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 
 # The store has 16 shards of values, as one of 4 GiB does with the usual sizes.
@@ -27,7 +27,7 @@ def measure(bench: Bench) -> None:
         raise Unavailable("needs the dask extra")
     from distributed import Client
 
-    from reshape_store.conversion.distributed.spreading import Cluster
+    from reshape_store.distributed.spreading import Cluster
 
     shared = bench.work / "shared"
     shared.mkdir()
@@ -43,7 +43,7 @@ def measure(bench: Bench) -> None:
             dask_cluster(bench.work, [[*bind, each, shared] for each in points])
         )
         client = stack.enter_context(Client(scheduler_file=str(file), set_as_default=False))
-        client.run(importlib.import_module, "reshape_store.conversion.distributed.tasks")
+        client.run(importlib.import_module, "reshape_store.distributed.tasks")
 
         def timed(folder: Path, cluster: Cluster | None) -> tuple[float, int]:
             remove(shared / "out.zarr")
@@ -51,11 +51,11 @@ def measure(bench: Bench) -> None:
                 evict(point / source.name)
             started = time.perf_counter()
             summary = convert_source(
-                folder / source.name, folder / "out.zarr", Options(), Reading(), sizes=_SIZES, cluster=cluster
+                folder / source.name, folder / "out.zarr", Options(), Session(), sizes=_SIZES, cluster=cluster
             )
             return time.perf_counter() - started, summary["bytes_read"]
 
-        four, read = timed(shared, Cluster(client, Reading, None))
+        four, read = timed(shared, Cluster(client, Session, None))
         at_most("source bytes read by all workers", read, source.stat().st_size, 2.2, "B")
         local, _ = timed(points[0], None)
         faster("four workers, against a run without Dask", four, local, 1.5)
@@ -63,4 +63,4 @@ def measure(bench: Bench) -> None:
             worker.kill()
         while len(client.nthreads()) > 1:
             time.sleep(0.05)
-        faster("four workers, against one", four, timed(shared, Cluster(client, Reading, None))[0], 3)
+        faster("four workers, against one", four, timed(shared, Cluster(client, Session, None))[0], 3)

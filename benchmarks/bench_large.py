@@ -10,7 +10,7 @@ import numpy as np
 import reshape_store as rs
 from benchmarks.harness import COMMAND, Bench, at_most, peak_memory, remove, run
 from benchmarks.jld2_writer import row_values, write_rows
-from reshape_store.fs.claims import work_folder
+from reshape_store.io.locks import work_folder
 
 MEMORY = ("--memory", "512MB")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reshape_store.sources.h5format.lookup3 import checksum, checksums
+from reshape_store.kernels.lookup3 import checksum, checksums
 
 _BASE = 512
 _FLOAT64 = bytes.fromhex("31203f000800000000004000340b0034ff030000")

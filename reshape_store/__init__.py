@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from reshape_store.api.verifying import verify
     from reshape_store.columns.python import to_python
     from reshape_store.errors import Error
-    from reshape_store.integrations._arrow import to_arrow
-    from reshape_store.integrations._dask import to_dask
-    from reshape_store.integrations._pandas import to_pandas
-    from reshape_store.integrations._partition import partition
+    from reshape_store.integrations.arrow import to_arrow
+    from reshape_store.integrations.dask import to_dask
+    from reshape_store.integrations.pandas import to_pandas
+    from reshape_store.integrations.partition import partition
 
 __all__ = [
     "Error",
@@ -49,10 +49,10 @@ _HOMES = {
     "open": "api.reading",
     "save": "api.saving",
     "stage": "api.staging",
-    "partition": "integrations._partition",
-    "to_arrow": "integrations._arrow",
-    "to_dask": "integrations._dask",
-    "to_pandas": "integrations._pandas",
+    "partition": "integrations.partition",
+    "to_arrow": "integrations.arrow",
+    "to_dask": "integrations.dask",
+    "to_pandas": "integrations.pandas",
     "to_python": "columns.python",
     "verify": "api.verifying",
 }

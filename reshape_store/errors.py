@@ -10,29 +10,43 @@ CHANGED = "it changed while it was being read; try again once it is finished"
 
 
 class Error(Exception):
-    """Anything that reshape-store refuses or cannot do. The message names the file and the cause."""
+    """Anything that reshape-store refuses or cannot do. Its text is "file: object: cause; hint".
+
+    `file` is the path or URL concerned, and `object` the path of a variable in it. `cause` says what went
+    wrong, and `hint` what to do about it. All but the cause may be None.
+    """
+
+    def __init__(
+        self, cause: str, *, file: object = None, object: str | None = None, hint: str | None = None
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.file = None if file is None else str(file)
+        self.object = object
+        self.hint = hint
 
     def __str__(self) -> str:
-        return printable(str(self.args[0]))
+        text = ": ".join(part for part in (self.file, self.object, self.cause) if part)
+        return printable(f"{text}; {self.hint}" if self.hint else text)
 
 
-class UnknownName(Error, KeyError):
+class UnknownNameError(Error, KeyError):
     """A lookup that found nothing."""
 
 
-class Foreign(Error):
+class UnknownFormatError(Error):
     """A file that is of no known format."""
 
 
-class Refused(Error):
+class ObjectError(Error):
     """Something about one object stops the work. Whoever walks the source adds the file and the path."""
 
 
-class Expanding(Refused):
+class ExpansionError(ObjectError):
     """A variable is many times larger than its source. No one object in it is at fault."""
 
 
-class Unreadable(Refused):
+class UnreadableError(ObjectError):
     """One object of a source cannot be decoded. This alone may be skipped."""
 
 
@@ -73,7 +87,7 @@ def system_errors() -> Iterator[None]:
         raise Error(f"{error.filename}: {error.strerror}") from error
 
 
-def too_large(needed: float, room: float, advice: str) -> Refused:
-    return Refused(
+def too_large(needed: float, room: float, advice: str) -> ObjectError:
+    return ObjectError(
         f"loading needs {size(needed)} of memory or more, and {size(max(0, room))} are left; {advice}"
     )

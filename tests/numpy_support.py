@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse
 
 import reshape_store as rs
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.session import Session
+from reshape_store.system.budget import Budget
 
 
 def objects(rows, shape=None):
@@ -79,7 +80,7 @@ def converted(source, **options):
 
 def converted_within(source, batch, held, gap=64, **options):
     """The same with a budget so small that small data takes the ways of large data. Gives the reading too."""
-    store, reading = source.parent / f"{source.name}.zarr", Reading(batch=batch, held=held, gap=gap)
-    convert_source(source, store, Options(**options), reading, overwrite=True)
+    store, session = source.parent / f"{source.name}.zarr", Session(Budget(batch=batch, held=held, gap=gap))
+    convert_source(source, store, Options(**options), session, overwrite=True)
     rs.verify(store, source)
-    return rs.open(store), reading
+    return rs.open(store), session

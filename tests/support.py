@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
+from reshape_store.system.budget import Budget
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests" / "corpus"
@@ -44,8 +45,8 @@ def shared_files(pattern):
 
 def convert_small(source, store, sizes=(64, 256), batch=512, **options):
     """Convert with tiny chunks, shards and batches, so that a small file crosses all their ends."""
-    reading = Reading(batch=batch, gap=batch // 2, held=8 * batch)
-    return convert_source(source, store, Options(**options), reading, sizes=Sizes(*sizes), overwrite=True)
+    session = Session(Budget(batch=batch, gap=batch // 2, held=8 * batch))
+    return convert_source(source, store, Options(**options), session, sizes=Sizes(*sizes), overwrite=True)
 
 
 def data_files(store):

@@ -8,14 +8,14 @@ from typing import Any
 from reshape_store.analysis.advice import why
 from reshape_store.analysis.findings import LEVELS, Finding, badness, command
 
-MOST_EXAMINED = 200
+MAX_EXAMINED = 200
 _MANY_FILES = {"high": 100_000, "warning": 1_000}
 _TINY = 1 << 20
 _WORST_LISTED = 5
 
 
 def sample_of(files: list[Path]) -> list[Path]:
-    return files if len(files) <= MOST_EXAMINED else sorted(random.Random(0).sample(files, MOST_EXAMINED))
+    return files if len(files) <= MAX_EXAMINED else sorted(random.Random(0).sample(files, MAX_EXAMINED))
 
 
 def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, Any]]) -> dict[str, Any]:

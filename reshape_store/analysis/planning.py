@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store.analysis.sampling import SamplingSink, weighed
+from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.columns.arrays import Array, Computed, LazyArray
-from reshape_store.columns.builder import Building
 from reshape_store.columns.choices import Nullable
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
@@ -16,12 +16,13 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.streams import Stream
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import opened
-from reshape_store.conversion.walking import Names, Walk, built
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import opened
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.walk import Names, Walk, built
+from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes, geometry_of
-from reshape_store.store.writing import lay_out
+from reshape_store.store.writer import lay_out
+from reshape_store.system.budget import Budget
 
 # A file up to this size is read whole. Of a larger one, about this much is read of each variable.
 _EXACT = 16 << 20
@@ -67,16 +68,18 @@ class Plan:
     flags: list[str]  # That describe the source, and that a command on it needs again.
 
 
-def plan_of(path: Path, options: Options, real: Reading) -> Plan:
+def plan_of(path: Path, options: Options, real: Session) -> Plan:
     """`real` is how a conversion would read."""
-    reading = Reading(batch=256 << 10, gap=4 << 10, held=0, memory=real.memory, threads=0, planning=True)
+    session = Session(
+        Budget(batch=256 << 10, gap=4 << 10, held=0, memory=real.budget.memory, threads=0), planning=True
+    )
     # Transposing changes no size, and even a sample of it would read the whole matrix.
     options = replace(options, transpose=())
     walk, variables = Walk(path, options), []
-    with opened(path, reading, options) as (source, identity):
+    with opened(path, session, options) as (source, identity):
         if identity.size <= _EXACT:
-            reading.batch, reading.gap, reading.held = real.batch, real.gap, real.held
-        sink = SamplingSink(reading, math.inf if identity.size <= _EXACT else _SAMPLE)
+            session.budget = replace(real.budget, threads=0)
+        sink = SamplingSink(session, math.inf if identity.size <= _EXACT else _SAMPLE)
 
         def visit(names: Names, entry: Column | Keyed) -> Node:
             node = built(entry, Building(sink, options.layout, options.fill))
@@ -85,19 +88,34 @@ def plan_of(path: Path, options: Options, real: Reading) -> Plan:
             rows = summary.row_count(entry)
             is_flat = isinstance(entry, Stream) and entry.source_shape is None
             payload = round(sum(map(_full_bytes, _leaves(node))))
-            needed = max(reading.needed, min(reading.sorting, real.held))
-            memory = _memory(real, payload, objects, overhead, reading.scatter, needed)
+            needed = max(session.diagnostics.needed, min(session.diagnostics.sorting, real.budget.held))
+            memory = _memory(real, payload, objects, overhead, session.diagnostics.scatter, needed)
             variables.append(
                 Variable(
-                    names, node, rows, is_flat, objects, overhead, payload, reading.hints, is_estimate, memory
+                    names,
+                    node,
+                    rows,
+                    is_flat,
+                    objects,
+                    overhead,
+                    payload,
+                    session.diagnostics.hints,
+                    is_estimate,
+                    memory,
                 )
             )
-            reading.hints, reading.scatter, reading.needed = {}, 0, 0
+            session.diagnostics.hints, session.diagnostics.scatter, session.diagnostics.needed = {}, 0, 0
             return node
 
         tree = walk.tree(source.root(), visit)
     return Plan(
-        source.format, identity.size, reading.bytes_read, tree, variables, walk.skipped, options.stated.flags
+        source.format,
+        identity.size,
+        session.bytes_read,
+        tree,
+        variables,
+        walk.skipped,
+        options.format_options.flags,
     )
 
 
@@ -201,11 +219,13 @@ def _full_bytes(array: Array) -> float:
     return array.nbytes * buffer.full_length / buffer.length
 
 
-def _memory(real: Reading, payload: int, objects: int, overhead: int, scatter: int, needed: int) -> int:
+def _memory(real: Session, payload: int, objects: int, overhead: int, scatter: int, needed: int) -> int:
     """Each decoder holds its window of the source and a batch; more batches wait for the writer."""
     size = payload + overhead
-    decoders = min(real.threads + 1, size / real.batch)
+    decoders = min(real.budget.threads + 1, size / real.budget.batch)
     useful = payload / max(1, size)
-    working = decoders * real.batch * (2 + useful + (1 - useful) * 1.2 if objects > 1 else 1)
-    waiting = min(payload, 4 * real.batch * useful)
-    return round(_INTERPRETER + working + waiting + max(needed, scatter if scatter <= real.held else 0))
+    working = decoders * real.budget.batch * (2 + useful + (1 - useful) * 1.2 if objects > 1 else 1)
+    waiting = min(payload, 4 * real.budget.batch * useful)
+    return round(
+        _INTERPRETER + working + waiting + max(needed, scatter if scatter <= real.budget.held else 0)
+    )

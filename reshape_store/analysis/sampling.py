@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.build.buffers import Buffer, Discarded, Guess, Sink
 from reshape_store.columns.arrays import Array, Computed, LazyArray
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Table
-from reshape_store.columns.sinks import Buffer, Discarded, Guess, Sink
 from reshape_store.columns.streams import Mixed, Outline, Stream
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.session import Session
 
 _PROBES = 64
 _SMALLEST_PROBE = 16 << 10
@@ -62,11 +62,11 @@ def weighed(array: Array) -> Weighed | None:
 
 
 class SamplingSink(Sink):
-    def __init__(self, reading: Reading, budget: float) -> None:
+    def __init__(self, session: Session, budget: float) -> None:
         """It decodes about `budget` bytes of each variable."""
         super().__init__()
         self.weight = 1.0
-        self._reading = reading
+        self._session = session
         self._budget = budget
         self._objects = self._overhead = 0.0
         self._is_estimate = False
@@ -101,7 +101,7 @@ class SamplingSink(Sink):
             return [(0, length, length)]
         self._weigh(0)
         trial = list(stream.read(0, min(length, _TRIAL_ROWS)))
-        overhead = self._reading.overhead
+        overhead = self._session.diagnostics.overhead
         self._weigh(weight)
         if not overhead and all(map(_has_fixed_size, trial)):
             return [(0, min(length, _TRIAL_ROWS), length)]
@@ -121,10 +121,10 @@ class SamplingSink(Sink):
 
     def _weigh(self, weight: float) -> None:
         """Count what has been read at the old weight, and go on with a new one."""
-        reading = self._reading
-        self._objects += reading.objects * self.weight
-        self._overhead += reading.overhead * self.weight
-        reading.objects, reading.overhead, self.weight = 0, 0, weight
+        session = self._session
+        self._objects += session.diagnostics.objects * self.weight
+        self._overhead += session.diagnostics.overhead * self.weight
+        session.diagnostics.objects, session.diagnostics.overhead, self.weight = 0, 0, weight
 
 
 def _has_fixed_size(batch: Column) -> bool:
@@ -143,4 +143,4 @@ def _size(part: Node | Array) -> int:
         return 64
     if isinstance(part, Mixed):
         return sum(_size(each) for _, each in part.parts)
-    return sum(map(_size, part._children().values())) if isinstance(part, Node) else part.nbytes
+    return sum(map(_size, part.children().values())) if isinstance(part, Node) else part.nbytes

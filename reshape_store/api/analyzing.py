@@ -11,16 +11,17 @@ from reshape_store.analysis import folders
 from reshape_store.analysis.findings import command, findings_of
 from reshape_store.analysis.planning import as_json, plan_of
 from reshape_store.api.arguments import PathLike, as_patterns, as_place, as_size
-from reshape_store.conversion.exclusions import shared_exclusions
-from reshape_store.conversion.options import Options
-from reshape_store.errors import Error, Foreign, system_errors
-from reshape_store.fs.mounts import mount_of
+from reshape_store.errors import Error, UnknownFormatError, system_errors
+from reshape_store.pipeline.exclusions import shared_exclusions
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.listing import files_in
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.stated import Stated
+from reshape_store.sources.session import Session
 from reshape_store.store.manifest import is_store
+from reshape_store.system.budget import Budget
+from reshape_store.system.mounts import mount_of
 
-_MOST_PLANNED = 20_000
+_MAX_PLANNED = 20_000
 
 
 @system_errors()
@@ -46,11 +47,16 @@ def analyze(
     `progress` is called with the files done and the files in all.
     """
     paths = list(map(as_place, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
-    stated = Stated(format, dtype, columns, nodes, one_based, weighted)
+    format_options = FormatOptions(format, dtype, columns, nodes, one_based, weighted)
     options = Options(
-        layout, None, as_patterns(select), as_patterns(exclude), skip_unreadable=True, stated=stated
+        layout,
+        None,
+        as_patterns(select),
+        as_patterns(exclude),
+        skip_unreadable=True,
+        format_options=format_options,
     )
-    real = Reading.within(as_size(memory))
+    real = Session(Budget.within(as_size(memory)))
     listed = {path: files_in(path) for path in paths if path.is_dir() and not is_store(path)}
     examined = {path: folders.sample_of(listed[path]) if path in listed else [path] for path in paths}
     if options.exclude and (listed or len(paths) > 1):
@@ -66,7 +72,7 @@ def analyze(
             except Error as error:
                 if len(paths) == 1 and not listed:
                     raise
-                if not (isinstance(error, Foreign) and path in listed):
+                if not (isinstance(error, UnknownFormatError) and path in listed):
                     sources.append(
                         {"path": str(file), "format": None, "error": str(error), "findings": [], "plan": None}
                     )
@@ -84,17 +90,17 @@ def analyze(
     return result
 
 
-def _as_one_source(folder: dict[str, Any], path: Path, options: Options, real: Reading) -> None:
+def _as_one_source(folder: dict[str, Any], path: Path, options: Options, real: Session) -> None:
     """A folder of one array for each sample becomes a single store. Its plan opens every file."""
     for finding in folder["findings"]:
         if finding["code"] == "many-files":
             finding["command"] = command("convert", path)
-            if folder["files"] <= _MOST_PLANNED:
+            if folder["files"] <= _MAX_PLANNED:
                 with contextlib.suppress(Error):
                     folder["plan"] = as_json(plan_of(path, options, real))
 
 
-def _examine(path: Path, options: Options, real: Reading) -> dict[str, Any]:
+def _examine(path: Path, options: Options, real: Session) -> dict[str, Any]:
     if is_store(path):
         raise Error(f"{path}: it is a store already; `info` shows what it holds")
     plan = plan_of(path, options, real)

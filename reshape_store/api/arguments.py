@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.fs.limits import parse_size
-from reshape_store.fs.places import Place
-from reshape_store.fs.suffixes import store_path
-from reshape_store.fs.urls import located
+from reshape_store.io.location import Place
+from reshape_store.io.suffixes import store_path
+from reshape_store.io.urls import located
+from reshape_store.system.limits import parse_size
 
 PathLike = str | os.PathLike[str]
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store.api.arguments import PathLike, as_path
+from reshape_store.benchmark.plot import check_plot, write_plot
+from reshape_store.benchmark.results import to_json
+from reshape_store.benchmark.running import ROOM, measure
+from reshape_store.benchmark.synthetic import MAX_ROWS
+from reshape_store.benchmark.workspace import workspace
 from reshape_store.errors import Error, os_errors
-from reshape_store.latency.plot import check_plot, write_plot
-from reshape_store.latency.results import to_json
-from reshape_store.latency.running import ROOM, measure
-from reshape_store.latency.synthetic import MOST_ROWS
-from reshape_store.latency.workspace import workspace
 from reshape_store.staging.scratch import choose_scratch
 
 _STEPS = 100
@@ -43,8 +43,8 @@ def bench(
         raise Error("select names a variable of a source, and there is no source")
     if rows is not None and rows < 1:
         raise Error(f"rows is {rows:,}, and must be at least 1")
-    if rows is not None and rows > MOST_ROWS and source is None:
-        raise Error(f"rows is {rows:,}, and a made-up file has at most {MOST_ROWS:,}")
+    if rows is not None and rows > MAX_ROWS and source is None:
+        raise Error(f"rows is {rows:,}, and a made-up file has at most {MAX_ROWS:,}")
     shared, scratch = _folder(fs), choose_scratch(needed=ROOM) if local is None else _folder(local)
     file, picture = (None if each is None else as_path(each).absolute() for each in (source, plot))
     if file and os.path.isdir(file):  # noqa: PTH112 - Path.is_dir raises where it may not look.

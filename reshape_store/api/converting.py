@@ -1,6 +1,5 @@
 """Write a store."""
 
-import functools
 import time
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -8,15 +7,16 @@ from typing import Any, Literal
 
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place, as_size, store_beside
 from reshape_store.api.reading import info
-from reshape_store.api.room import require_room
-from reshape_store.api.source_copy import SourceCopy
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import Approve, Progress, check_destination, convert_source
-from reshape_store.conversion.updating import existing_store
 from reshape_store.errors import Error, system_errors
-from reshape_store.fs.modes import Access
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.stated import Stated
+from reshape_store.io.modes import Access
+from reshape_store.pipeline.convert import Approve, Progress, check_destination, convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.preflight import require_room
+from reshape_store.pipeline.updating import existing_store
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.session import Session
+from reshape_store.staging.source_copy import SourceCopy
+from reshape_store.system.budget import Budget
 
 
 @system_errors()
@@ -69,7 +69,7 @@ def convert(
         compress,
         skip_unreadable,
         as_patterns(transpose),
-        stated=Stated(format, dtype, columns, nodes, one_based, weighted),
+        format_options=FormatOptions(format, dtype, columns, nodes, one_based, weighted),
     )
     if client is not None and (resume or stage == "always"):
         raise Error(f"a run on Dask cannot be {'resumed' if resume else 'staged'}; run it without Dask")
@@ -111,23 +111,23 @@ def convert_file(
     limits: Collection[Access] = (),
 ) -> dict[str, Any]:
     """One conversion, with its check for room and its staging."""
-    reading, cluster = Reading.within(memory), None
+    session, cluster = Session(Budget.within(memory)), None
     if client is not None:
-        from reshape_store.conversion.distributed.spreading import Cluster, check_format
+        from reshape_store.distributed.spreading import Cluster, check_format
 
-        check_format(path, options.stated.format)
-        cluster = Cluster(client, functools.partial(Reading.within, memory), progress)
+        check_format(path, options.format_options.format)
+        cluster = Cluster(client, lambda: Session(Budget.within(memory)), progress)
     # Before the plan and the copy, which take time.
     check_destination(path, store, overwrite)
     if not resume:
-        require_room(path, store, options, reading)
-    with SourceCopy(path, stage, None if scratch is None else as_path(scratch), reading, progress) as copy:
+        require_room(path, store, options, session)
+    with SourceCopy(path, stage, None if scratch is None else as_path(scratch), session, progress) as copy:
         copy.spill_locally(store)
         summary = convert_source(
             path,
             store,
             options,
-            reading,
+            session,
             overwrite=overwrite,
             resume=resume,
             progress=copy.on_progress,

@@ -7,19 +7,19 @@ from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error, system_errors
-from reshape_store.fs.identity import Match, identify
-from reshape_store.fs.publish import recover
+from reshape_store.io.identity import Match, identify
+from reshape_store.io.publish import recover
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import VERSION, Manifest, read_manifest
 from reshape_store.store.provenance import provenance_of
-from reshape_store.store.reading import open_store
+from reshape_store.store.reader import open_store
 from reshape_store.store.values import decode
 
 
 @system_errors()
 def open(store: PathLike) -> Record | Keyed:
     """A store as a Mapping of its variables, by name or by source path. Data is read when it is indexed."""
-    return open_store(read_manifest(as_place(store)))._shaped()
+    return open_store(read_manifest(as_place(store))).with_source_shape()
 
 
 @system_errors()
@@ -42,28 +42,28 @@ def load(
 
     The options are those of `convert`. A store keeps the layout that it was written with.
     """
-    from reshape_store.conversion.loading import load_store
-    from reshape_store.conversion.options import Options
-    from reshape_store.conversion.running import load_source
-    from reshape_store.sources.reading import Reading
-    from reshape_store.sources.stated import Stated
+    from reshape_store.pipeline.convert import load_source
+    from reshape_store.pipeline.load import load_store
+    from reshape_store.pipeline.options import Options
+    from reshape_store.sources.format_options import FormatOptions
+    from reshape_store.sources.session import Session
 
-    path, stated = as_place(source), Stated(format, dtype, columns, nodes, one_based, weighted)
+    path, format_options = as_place(source), FormatOptions(format, dtype, columns, nodes, one_based, weighted)
     options = Options(
         layout,
         fill,
         as_patterns(select),
         as_patterns(exclude),
         transpose=as_patterns(transpose),
-        stated=stated,
+        format_options=format_options,
     )
     recover(path)
     if not has_root(path):
-        return load_source(path, options, Reading.within(None))._shaped()
-    stated.check("a store", f"{path}: ")
+        return load_source(path, options, Session()).with_source_shape()
+    format_options.check("a store", f"{path}: ")
     if layout != "auto":
         raise Error(f"{path}: a store keeps the layout that it was written with")
-    return load_store(path, open_store(read_manifest(path)), options)._shaped()
+    return load_store(path, open_store(read_manifest(path)), options).with_source_shape()
 
 
 def info(store: PathLike) -> dict[str, Any]:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, overload
 
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
-from reshape_store.api.orders import Listener, Order, cache_folder
 from reshape_store.errors import Error
-from reshape_store.fs.urls import Url, located
+from reshape_store.io.urls import Url, located
 from reshape_store.staging import jobs
-from reshape_store.staging.copies import Held, obtain, release_copies
+from reshape_store.staging.copies import StagedCopy, obtain, release_copies
 from reshape_store.staging.leases import Holder, Locks
-from reshape_store.staging.scratch import Unavailable
+from reshape_store.staging.requests import Listener, StageRequest, cache_folder
+from reshape_store.staging.scratch import StagingUnavailableError
 
 # Each request to the other nodes has a name. It starts so if the copies are to last as long as the job.
 _THE_JOB = "job-"
@@ -32,7 +32,7 @@ class Request(NamedTuple):
 class Placed(NamedTuple):
     source: Path
     path: Path
-    held: Held | None
+    held: StagedCopy | None
 
 
 @overload
@@ -110,30 +110,34 @@ def staged(
     count = 0 if request.this_node else jobs.nodes_to_cover()
     name = _THE_JOB * for_job + os.urandom(8).hex()
 
-    def let_go(held: Held) -> None:
+    def let_go(held: StagedCopy) -> None:
         if written := held.release(keep=keep):
             listener.warn(written_note(held.path, written))
 
     with contextlib.ExitStack() as stack:
 
-        def elsewhere() -> list[set[str] | Unavailable]:
+        def elsewhere() -> list[set[str] | StagingUnavailableError]:
             if not for_job:
                 stack.callback(_release_on_nodes, count, [], request.scratch, name, keep)
             return _stage_on_nodes(count, request, name)
 
         # With a cache, this node converts and the others copy. Else all work at once, this one among them.
         answers = elsewhere() if count and not (request.convert and cache_folder()) else []
-        results: list[Held | Unavailable] = []
+        results: list[StagedCopy | StagingUnavailableError] = []
         for at, order in enumerate(orders):
             refusal = answers[at] if answers else None
             results.append(
-                refusal if isinstance(refusal, Unavailable) else _obtain(order, request, listener, locks)
+                refusal
+                if isinstance(refusal, StagingUnavailableError)
+                else _obtain(order, request, listener, locks)
             )
-            if isinstance(results[-1], Held):
+            if isinstance(results[-1], StagedCopy):
                 stack.callback(let_go, results[-1])
         if count:
             results = list(map(_agreed, results, answers or elsewhere()))
-            if unwanted := [at for at, each in zip(request.sources, results) if not isinstance(each, Held)]:
+            if unwanted := [
+                at for at, each in zip(request.sources, results) if not isinstance(each, StagedCopy)
+            ]:
                 _release_on_nodes(count, unwanted, request.scratch, name, keep=False)
         yield [_placed(*each, request, listener) for each in zip(request.sources, orders, results)]
 
@@ -174,7 +178,7 @@ def answer(message: dict[str, Any]) -> list[dict[str, str]]:
     results = []
     for path in paths:
         try:
-            order = Order(path, message["convert"], tuple(message["select"]), Listener(lambda _: None))
+            order = StageRequest(path, message["convert"], tuple(message["select"]), Listener(lambda _: None))
             with Locks() as locks:
                 held = obtain(order.recipe, scratch, locks)
                 held.lend(holder)
@@ -185,34 +189,46 @@ def answer(message: dict[str, Any]) -> list[dict[str, str]]:
     return results
 
 
-def _order(source: Path, request: Request, listener: Listener) -> Order | Unavailable:
+def _order(source: Path, request: Request, listener: Listener) -> StageRequest | StagingUnavailableError:
     try:
-        return Order(source, request.convert, request.select, listener)
-    except Unavailable as error:
+        return StageRequest(source, request.convert, request.select, listener)
+    except StagingUnavailableError as error:
         return error
 
 
 def _obtain(
-    order: Order | Unavailable, request: Request, listener: Listener, locks: Locks
-) -> Held | Unavailable:
-    if isinstance(order, Unavailable):
+    order: StageRequest | StagingUnavailableError, request: Request, listener: Listener, locks: Locks
+) -> StagedCopy | StagingUnavailableError:
+    if isinstance(order, StagingUnavailableError):
         return order
     waiting = f"Waiting for another process to stage {order.source}"
     try:
         return obtain(order.recipe, request.scratch, locks, lambda: listener.note(waiting))
-    except Unavailable as error:
+    except StagingUnavailableError as error:
         return error
 
 
 def _placed(
-    source: Path, order: Order | Unavailable, result: Held | Unavailable, request: Request, listener: Listener
+    source: Path,
+    order: StageRequest | StagingUnavailableError,
+    result: StagedCopy | StagingUnavailableError,
+    request: Request,
+    listener: Listener,
 ) -> Placed:
-    if isinstance(result, Held):
+    if isinstance(result, StagedCopy):
         return Placed(source, result.path, result)
     problem = f"{source}: not staged: {result.args[0]}"
-    if request.require or isinstance(source, Url) or (request.convert and isinstance(order, Unavailable)):
+    if (
+        request.require
+        or isinstance(source, Url)
+        or (request.convert and isinstance(order, StagingUnavailableError))
+    ):
         raise Error(problem)
-    shared = order.shared_store() if isinstance(order, Order) and order.recipe.convert else source.absolute()
+    shared = (
+        order.shared_store()
+        if isinstance(order, StageRequest) and order.recipe.convert
+        else source.absolute()
+    )
     if shared is None:
         raise Error(
             f"{problem}; and there is no fresh uncompressed store to read instead. "
@@ -222,26 +238,32 @@ def _placed(
     return Placed(source, shared, None)
 
 
-def _agreed(here: Held | Unavailable, elsewhere: set[str] | Unavailable) -> Held | Unavailable:
-    if isinstance(here, Unavailable) or elsewhere == {str(here.path)}:
+def _agreed(
+    here: StagedCopy | StagingUnavailableError, elsewhere: set[str] | StagingUnavailableError
+) -> StagedCopy | StagingUnavailableError:
+    if isinstance(here, StagingUnavailableError) or elsewhere == {str(here.path)}:
         return here
     here.release(keep=False)
-    if isinstance(elsewhere, Unavailable):
+    if isinstance(elsewhere, StagingUnavailableError):
         return elsewhere
-    return Unavailable("its copy has another path on another node; name one folder with --scratch")
+    return StagingUnavailableError(
+        "its copy has another path on another node; name one folder with --scratch"
+    )
 
 
-def _stage_on_nodes(count: int, request: Request, proxy: str) -> list[set[str] | Unavailable]:
+def _stage_on_nodes(count: int, request: Request, proxy: str) -> list[set[str] | StagingUnavailableError]:
     """For each source, the paths that its copies have."""
     message = {"convert": request.convert, "select": request.select}
     try:
         if any(isinstance(each, Url) and each.has_secrets for each in request.sources):
-            raise Unavailable("srun would show a URL's password or query to other users; see --this-node")
+            raise StagingUnavailableError(
+                "srun would show a URL's password or query to other users; see --this-node"
+            )
         answers = _ask(count, request.sources, request.scratch, proxy, message)
-    except Unavailable as error:
+    except StagingUnavailableError as error:
         return [error] * len(request.sources)
     return [
-        next((Unavailable(each["cause"]) for each in nodes if "cause" in each), None)
+        next((StagingUnavailableError(each["cause"]) for each in nodes if "cause" in each), None)
         or {each["path"] for each in nodes}
         for nodes in zip(*answers)
     ]
@@ -251,7 +273,7 @@ def _release_on_nodes(
     count: int, paths: Sequence[Path], scratch: Path | None, proxy: str, keep: bool
 ) -> None:
     # If the nodes cannot be reached, their leases end with the job.
-    with contextlib.suppress(Unavailable):
+    with contextlib.suppress(StagingUnavailableError):
         _ask(count, paths, scratch, proxy, {"keep": keep})
 
 

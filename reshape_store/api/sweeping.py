@@ -7,12 +7,12 @@ from typing import Any
 
 from reshape_store.api.arguments import as_path
 from reshape_store.api.converting import convert_file
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import Approve, Progress
-from reshape_store.conversion.sweeping import sweep
-from reshape_store.fs.limits import cpus, memory_limit
-from reshape_store.fs.modes import Access
-from reshape_store.sources.reading import LEAST_MEMORY
+from reshape_store.io.modes import Access
+from reshape_store.pipeline.convert import Approve, Progress
+from reshape_store.pipeline.many_files import sweep
+from reshape_store.pipeline.options import Options
+from reshape_store.system.budget import MIN_MEMORY
+from reshape_store.system.limits import cpus, memory_limit
 
 # What one conversion may take when no size is given.
 _USUAL_MEMORY = 400_000_000
@@ -25,7 +25,7 @@ def convert_each(
     started, memory, redo = time.perf_counter(), arguments.pop("memory"), arguments.pop("overwrite")
     # Small files mostly wait for the filesystem, so even one CPU does two at a time.
     jobs = max(
-        1, min(max(2, cpus() // 2), 8, memory // LEAST_MEMORY if memory else memory_limit() // _USUAL_MEMORY)
+        1, min(max(2, cpus() // 2), 8, memory // MIN_MEMORY if memory else memory_limit() // _USUAL_MEMORY)
     )
 
     def one(

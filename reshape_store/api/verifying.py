@@ -8,11 +8,11 @@ from typing import Any
 from reshape_store import display
 from reshape_store.api.arguments import PathLike, as_place
 from reshape_store.errors import Error, system_errors
-from reshape_store.fs.places import is_remote
+from reshape_store.io.location import is_remote
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest, read_manifest
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 @system_errors()
@@ -67,12 +67,12 @@ def verify(
 
 
 def _listed(lines: list[str]) -> str:
-    more = f"; and {len(lines) - _MOST_NAMED:,} more" if len(lines) > _MOST_NAMED else ""
-    return "; ".join(lines[:_MOST_NAMED]) + more
+    more = f"; and {len(lines) - _MAX_NAMED:,} more" if len(lines) > _MAX_NAMED else ""
+    return "; ".join(lines[:_MAX_NAMED]) + more
 
 
 def _witness(manifest: Manifest, source: Path) -> dict[str, Any]:
-    from reshape_store.witness import compare_with_jld2
+    from reshape_store.julia_check import compare_with_jld2
 
     options = manifest.root["options"]
     if options.get("transpose"):
@@ -84,30 +84,30 @@ def _witness(manifest: Manifest, source: Path) -> dict[str, Any]:
 def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) -> dict[str, Any]:
     """Returns what of the source the store does not hold, since its owner may be about to delete that."""
     from reshape_store.columns import summary
-    from reshape_store.conversion.comparing import Comparison, Differs, compare_structure
-    from reshape_store.conversion.omissions import unread
-    from reshape_store.conversion.options import Options
-    from reshape_store.conversion.running import opened
-    from reshape_store.conversion.selection import OptionalPattern
-    from reshape_store.conversion.walking import Walk
-    from reshape_store.sources.reading import Reading
-    from reshape_store.store.reading import open_store
+    from reshape_store.pipeline.compare import Comparison, MismatchError, compare_structure
+    from reshape_store.pipeline.convert import opened
+    from reshape_store.pipeline.omissions import unread
+    from reshape_store.pipeline.options import Options
+    from reshape_store.pipeline.selection import OptionalPattern
+    from reshape_store.pipeline.walk import Walk
+    from reshape_store.sources.session import Session
+    from reshape_store.store.reader import open_store
     from reshape_store.store.values import decode
 
-    store, reading, skipped = open_store(manifest), Reading.within(None), decode(manifest.root["skipped"])
+    store, session, skipped = open_store(manifest), Session(), decode(manifest.root["skipped"])
     recorded = Options.from_json(manifest.root["options"])
     exclude = tuple(map(OptionalPattern, recorded.exclude))
     options = dataclasses.replace(recorded, exclude=exclude, skip_unreadable=False)
     causes = {each["path"]: each["cause"] for each in skipped}
     walk = Walk(path, options, causes)
-    reading.expansion.starts += len(skipped)
-    with opened(path, reading, options) as (source, identity):
-        comparison = Comparison(store, lambda: on_share(min(1, reading.bytes_read / identity.size)))
+    session.expansion.starts += len(skipped)
+    with opened(path, session, options) as (source, identity):
+        comparison = Comparison(store, lambda: on_share(min(1, session.bytes_read / identity.size)))
         tree = walk.tree(source.root(), comparison.visit)
-        omitted = [*reading.omissions, *unread(path, source.format, options.stated)]
+        omitted = [*session.diagnostics.omissions, *unread(path, source.format, options.format_options)]
     try:
         compare_structure(tree, store)
-    except Differs as error:
+    except MismatchError as error:
         raise Error(f"{path}: {error.args[0]}") from None
     described = summary.described(store)
     left_out = [

@@ -15,8 +15,8 @@ import click
 from reshape_store.cli import analyze, bench, julia, prologue, staging, stores
 from reshape_store.display import printable
 from reshape_store.errors import Error
-from reshape_store.fs.ending import end
-from reshape_store.fs.limits import spare_address_space
+from reshape_store.io.ending import end
+from reshape_store.system.limits import spare_address_space
 
 
 class _Commands(click.Group):

@@ -12,9 +12,9 @@ from reshape_store import display
 from reshape_store.cli.headerless import headerless_options
 from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
 
-_MOST_VARIABLES = 25
-_MOST_FINDINGS = 8
-_MOST_MINOR = 3
+_MAX_VARIABLES = 25
+_MAX_FINDINGS = 8
+_MAX_MINOR = 3
 
 Json = dict[str, Any]
 
@@ -82,7 +82,7 @@ def _folder(folder: Json, sources: list[Json]) -> Iterator[str]:
         each for each in sources if not each["plan"] and Path(each["path"]).is_relative_to(folder["path"])
     ]:
         yield from ("", f"{display.counted(len(failed), 'file')} could not be read:")
-        for each in failed[:_MOST_FINDINGS]:
+        for each in failed[:_MAX_FINDINGS]:
             yield from _wrapped(each["error"], "  ")
     if folder["plan"]["files"]:
         yield from _plan(folder["plan"])
@@ -97,7 +97,7 @@ def _place(source: Json) -> str:
 
 
 def _tree(variables: list[Json]) -> Iterator[str]:
-    shown = sorted(sorted(range(len(variables)), key=lambda at: -variables[at]["bytes"])[:_MOST_VARIABLES])
+    shown = sorted(sorted(range(len(variables)), key=lambda at: -variables[at]["bytes"])[:_MAX_VARIABLES])
     lines, above = [["variable", "type", "rows", "becomes", "size"]], [""]
     for each in (variables[at] for at in shown):
         *parents, name = each["path"].split("/")
@@ -124,7 +124,7 @@ def _tree(variables: list[Json]) -> Iterator[str]:
 
 def _findings(findings: list[Json]) -> Iterator[str]:
     explained = set()
-    shown = min(_MOST_FINDINGS, max(_MOST_MINOR, sum(each["level"] != "info" for each in findings)))
+    shown = min(_MAX_FINDINGS, max(_MAX_MINOR, sum(each["level"] != "info" for each in findings)))
     for finding in findings[:shown]:
         yield ""
         yield from _wrapped(f"{finding['level'].upper()} {finding['code']}: {finding['path']}")

@@ -11,6 +11,6 @@ def julia_path() -> None:
 
     Install it with: julia -e 'using Pkg; Pkg.develop(path=ARGS[1])' "$(reshape-store julia-path)"
     """
-    from reshape_store.witness.package import package_folder
+    from reshape_store.julia_check.package import package_folder
 
     click.echo(os.fsencode(package_folder()))

@@ -11,7 +11,7 @@ import click
 from reshape_store.api.arguments import as_place
 from reshape_store.display import printable
 from reshape_store.errors import Error
-from reshape_store.fs.limits import parse_size
+from reshape_store.system.limits import parse_size
 
 
 class _Path(click.Path):

@@ -17,7 +17,7 @@ from reshape_store.cli.staging import (
     staging_options,
 )
 from reshape_store.errors import Error, os_errors
-from reshape_store.fs.urls import Url
+from reshape_store.io.urls import Url
 
 _paths = click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
 

@@ -14,8 +14,8 @@ from reshape_store import display
 from reshape_store.cli.output import PATH, json_option, print_json, progress_bar, say
 
 if TYPE_CHECKING:
-    from reshape_store.api.orders import Listener
     from reshape_store.api.staging import Request
+    from reshape_store.staging.requests import Listener
 
 Command = Callable[..., None]
 
@@ -55,7 +55,7 @@ def request_for(paths: tuple[Path, ...], scratch: Path | None = None, **options:
 
 @contextmanager
 def listening() -> Iterator["Listener"]:
-    from reshape_store.api.orders import Listener
+    from reshape_store.staging.requests import Listener
 
     bars: list[Callable[[int, int], None] | None] = []
     with ExitStack() as stack:

@@ -13,8 +13,8 @@ from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progre
 from reshape_store.cli.staging import scratch_option
 from reshape_store.cli.sweeps import convert_each, parse_part
 
-_MOST_LISTED = 5
-_MOST_LEFT_OUT = 20
+_MAX_LISTED = 5
+_MAX_LEFT_OUT = 20
 
 
 def _number(context: click.Context, parameter: click.Parameter, text: str | None) -> complex | None:
@@ -154,16 +154,16 @@ def _show_verified(result: dict[str, Any]) -> None:
         return
     chosen = [f" --{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]]
     _echo(f"It holds only a part of the source:{''.join(chosen)}")
-    for line in left_out[:_MOST_LEFT_OUT]:
+    for line in left_out[:_MAX_LEFT_OUT]:
         _echo(f"Left out {line}")
-    if len(left_out) > _MOST_LEFT_OUT:
-        _echo(f"... and {len(left_out) - _MOST_LEFT_OUT:,} more; --json lists them all")
+    if len(left_out) > _MAX_LEFT_OUT:
+        _echo(f"... and {len(left_out) - _MAX_LEFT_OUT:,} more; --json lists them all")
 
 
 def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
     if scheduler is None:
         return nullcontext()
-    from reshape_store.conversion.distributed.cluster import connected
+    from reshape_store.distributed.cluster import connected
 
     return connected(scheduler, say)
 
@@ -179,9 +179,9 @@ def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
 def _show_losses(result: dict[str, Any]) -> None:
     if described := result["described"]:
         _echo(f"Functions, types, cycles or dead links are only described in these {len(described):,}:")
-        for path in described[:_MOST_LISTED]:
+        for path in described[:_MAX_LISTED]:
             _echo(f"  {path}")
-        if len(described) > _MOST_LISTED:
+        if len(described) > _MAX_LISTED:
             _echo("  ... --json lists them all")
     for each in result["skipped"]:
         _echo(f"Left out {each['path']}: {each['cause']}")

@@ -12,8 +12,8 @@ from reshape_store.columns.indexing import chosen as chosen
 from reshape_store.columns.indexing import position, select
 from reshape_store.columns.numpy_protocol import NumpyProtocol
 from reshape_store.columns.numpy_protocol import Shape as Shape
-from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes
 from reshape_store.errors import Error
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes
 
 # How much a pass over a whole array or column holds at a time.
 BLOCK = 8 << 20

@@ -11,8 +11,8 @@ from reshape_store.columns.arrays import Array, Shape, outside, pick, rows_of
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Dimensions
-from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Table
+from reshape_store.kernels.ranges import Ranges
 
 
 class Absence(IntEnum):
@@ -105,7 +105,7 @@ class Nullable(Column, Dimensions):
 
     def _objects(self) -> NDArray[Any]:
         rows, present = np.full(len(self), None), np.flatnonzero(np.asarray(self.mask) == 0)
-        rows[present] = self.slots._pick(Ranges.each(present).joined())._objects()
+        rows[present] = self.slots.gather(Ranges.each(present).joined())._objects()
         return rows
 
     def _check_order(self) -> None:
@@ -120,20 +120,20 @@ class Nullable(Column, Dimensions):
         return self._has_array_rows and not self._is_masked
 
     def _with_slots(self, slots: Column) -> "Nullable":
-        return self._with(slots=slots)
+        return self.evolve(slots=slots)
 
     def _field(self, name: str) -> Column | None:
         slots = self.slots._field(name)
-        return None if slots is None else self._with(slots=slots, source_type="")
+        return None if slots is None else self.evolve(slots=slots, source_type="")
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         return {"values": self.slots, "mask": self.mask}
 
-    def _pick(self, ranges: Ranges) -> "Nullable":
-        return self._part(mask=pick(self.mask, ranges), slots=self.slots._pick(ranges))
+    def gather(self, ranges: Ranges) -> "Nullable":
+        return self.evolve_rows(mask=pick(self.mask, ranges), slots=self.slots.gather(ranges))
 
-    def _row(self, index: int) -> Any:
-        return None if rows_of(self.mask, index, index + 1)[0] else self.slots._row(index)
+    def row(self, index: int) -> Any:
+        return None if rows_of(self.mask, index, index + 1)[0] else self.slots.row(index)
 
 
 def absent(count: int, why: Absence, source_type: str = "") -> Nullable:
@@ -159,22 +159,22 @@ class Union(Column, Dimensions):
 
     def _field(self, name: str) -> Column | None:
         fields = tuple(each for variant in self.variants if (each := variant._field(name)) is not None)
-        return self._with(variants=fields, source_type="") if len(fields) == len(self.variants) else None
+        return self.evolve(variants=fields, source_type="") if len(fields) == len(self.variants) else None
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         variants: dict[str, Node | Array] = {str(tag): variant for tag, variant in enumerate(self.variants)}
         return variants | {"tags": self.tags, "index": self.index}
 
-    def _pick(self, ranges: Ranges) -> "Union":
+    def gather(self, ranges: Ranges) -> "Union":
         tags, old = pick(self.tags, ranges), pick(self.index, ranges)
         index, variants = np.empty(len(tags), np.int64), []
         for tag, variant in enumerate(self.variants):
             rows = np.flatnonzero(tags == tag)
             index[rows] = np.arange(len(rows))
-            variants.append(variant._pick(Ranges.each(old[rows])))
-        return self._part(tags=tags, index=index, variants=tuple(variants))
+            variants.append(variant.gather(Ranges.each(old[rows])))
+        return self.evolve_rows(tags=tags, index=index, variants=tuple(variants))
 
-    def _row(self, index: int) -> Any:
+    def row(self, index: int) -> Any:
         tag, place = (int(rows_of(array, index, index + 1)[0]) for array in (self.tags, self.index))
         return self.variants[tag][place]
 
@@ -212,13 +212,13 @@ class Categorical(Column, Dimensions):
     def _has_array_rows(self) -> bool:
         return self.categories._has_array_rows
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         return {"codes": self.codes, "categories": self.categories}
 
-    def _pick(self, ranges: Ranges) -> "Categorical":
-        return self._part(codes=pick(self.codes, ranges))
+    def gather(self, ranges: Ranges) -> "Categorical":
+        return self.evolve_rows(codes=pick(self.codes, ranges))
 
-    def _row(self, index: int) -> Any:
+    def row(self, index: int) -> Any:
         return self.categories[int(rows_of(self.codes, index, index + 1)[0])]
 
 

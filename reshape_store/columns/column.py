@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from reshape_store.columns.arrays import BLOCK, Array, Shape
 from reshape_store.columns.indexing import chosen, entries_of, is_integer, position
 from reshape_store.columns.numpy_protocol import NumpyProtocol
-from reshape_store.columns.ranges import Ranges
+from reshape_store.kernels.ranges import Ranges
 
 
 class Reference(str):
@@ -29,20 +29,20 @@ class Node(ABC):
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
     @abstractmethod
-    def _children(self) -> Mapping[str, "Node | Array"]:
+    def children(self) -> Mapping[str, "Node | Array"]:
         """The parts, by the names they have in a store."""
 
-    def _shaped(self) -> "Node":
+    def with_source_shape(self) -> "Node":
         """The node as a user gets it, which may differ from the form that it is stored in."""
         return self
 
-    def _with(self, **changes: Any) -> Self:
+    def evolve(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
     @property
     def nbytes(self) -> int:
         """The size in memory, once read."""
-        return sum(child.nbytes for child in self._children().values())
+        return sum(child.nbytes for child in self.children().values())
 
     def __repr__(self) -> str:
         from reshape_store.columns.summary import describe  # It imports every layout.
@@ -61,24 +61,24 @@ class Column(Node, NumpyProtocol):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _row(self, index: int) -> Any: ...
+    def row(self, index: int) -> Any: ...
 
     @abstractmethod
-    def _pick(self, ranges: Ranges) -> "Column":
+    def gather(self, ranges: Ranges) -> "Column":
         """Ranges of rows, end to end, in memory."""
 
-    def _slice(self, start: int, stop: int) -> "Column":
-        return self._pick(Ranges.span(start, stop))
+    def slice_rows(self, start: int, stop: int) -> "Column":
+        return self.gather(Ranges.span(start, stop))
 
-    def _part(self, **changes: Any) -> Self:
+    def evolve_rows(self, **changes: Any) -> Self:
         """Some of the rows, which no longer form the source's array."""
-        return self._with(source_shape=None, **changes)
+        return self.evolve(source_shape=None, **changes)
 
     def _flat(self) -> "Column":
         """The column as stored, where an N-d array of anything but numbers has a row for each element."""
         return self
 
-    def _shaped(self) -> "Column":
+    def with_source_shape(self) -> "Column":
         if len(self.source_shape or ()) < 2:
             return self
         from reshape_store.columns.shaped import Shaped  # It imports this module.
@@ -87,7 +87,7 @@ class Column(Node, NumpyProtocol):
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int or is_integer(key):
-            return self._row(position(key, len(self)))
+            return self.row(position(key, len(self)))
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
             from reshape_store.columns.records import look_up  # It imports this module.
 
@@ -143,13 +143,13 @@ class Column(Node, NumpyProtocol):
 
     def take(self, rows: Any) -> Any:
         """These rows, in this order, read with few and overlapping reads."""
-        return self._pick(chosen(rows, len(self)))
+        return self.gather(chosen(rows, len(self)))
 
     def __iter__(self) -> Iterator[Any]:
         for block in self._blocks():
-            yield from map(block._row, range(len(block)))
+            yield from map(block.row, range(len(block)))
 
     def _blocks(self) -> Iterator["Column"]:
         step = max(1, BLOCK * len(self) // max(1, self.nbytes))
         for start in range(0, len(self), step):
-            yield self._slice(start, min(start + step, len(self)))
+            yield self.slice_rows(start, min(start + step, len(self)))

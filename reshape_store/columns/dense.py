@@ -10,7 +10,7 @@ from reshape_store.columns.arrays import Array, Shape, pick, read_only, rows_of
 from reshape_store.columns.column import Column
 from reshape_store.columns.indexing import entries_of
 from reshape_store.columns.numpy_protocol import Dimensions
-from reshape_store.columns.ranges import Indices, Ranges
+from reshape_store.kernels.ranges import Indices, Ranges
 
 # What the numbers stand for, where NumPy has no dtype to say it.
 Meaning = Literal["time", "int128", "uint128"]
@@ -96,13 +96,13 @@ class Dense(Column, Dimensions):
         """Whether the last axis holds the two halves of each number."""
         return self.meaning in ("int128", "uint128")
 
-    def _children(self) -> dict[str, Array]:
+    def children(self) -> dict[str, Array]:
         return {"": self.block}
 
-    def _pick(self, ranges: Ranges) -> "Dense":
-        return self._part(block=read_only(pick(self.block, ranges)))
+    def gather(self, ranges: Ranges) -> "Dense":
+        return self.evolve_rows(block=read_only(pick(self.block, ranges)))
 
-    def _row(self, index: int) -> Any:
+    def row(self, index: int) -> Any:
         row = rows_of(self.block, index, index + 1)[0]
         return self._with_meaning(np.asarray(row)) if self.meaning else row
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.numpy_protocol import Shape, whole
-from reshape_store.columns.ranges import Indices, Ranges
+from reshape_store.kernels.ranges import Indices, Ranges
 
 # A reader bridges small gaps between ranges, so the ranges of one call may cost all the bytes that they span.
 _SPAN = 32 << 20
-_FEWEST_RANGES, _MOST_RANGES = 1 << 11, 1 << 18
+_MIN_RANGES, _MAX_RANGES = 1 << 11, 1 << 18
 
 
 def is_integer(key: Any) -> bool:
@@ -74,7 +74,7 @@ def select(key: Any, shape: Shape, dtype: np.dtype[Any], read: Callable[[Ranges]
     if (total := math.prod(outer)) == 1:
         first += sum(int(each[0]) for each in offsets)
         return read(Ranges.span(first, first + run)).reshape(counts)[within]
-    step = min(max(_SPAN * total // (math.prod(shape) * dtype.itemsize), _FEWEST_RANGES), _MOST_RANGES)
+    step = min(max(_SPAN * total // (math.prod(shape) * dtype.itemsize), _MIN_RANGES), _MAX_RANGES)
 
     def part(start: int) -> NDArray[Any]:
         places = np.unravel_index(np.arange(start, min(start + step, total)), outer)

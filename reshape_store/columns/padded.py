@@ -13,8 +13,8 @@ from reshape_store.columns.arrays import Array, Shape, derived, pick, read_only,
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
-from reshape_store.errors import Refused
+from reshape_store.errors import ObjectError
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,16 +90,16 @@ class Padded(Column):
 
     def _as_ragged(self) -> Ragged:
         return Ragged(
-            self.offsets, self.padded._with(block=self.values), self.extents if self._rank > 1 else None
+            self.offsets, self.padded.evolve(block=self.values), self.extents if self._rank > 1 else None
         )
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         return {"values": self.padded, "shapes" if self._rank > 1 else "lengths": self.extents}
 
-    def _pick(self, ranges: Ranges) -> "Padded":
-        return self._part(padded=self.padded._pick(ranges), extents=pick(self.extents, ranges))
+    def gather(self, ranges: Ranges) -> "Padded":
+        return self.evolve_rows(padded=self.padded.gather(ranges), extents=pick(self.extents, ranges))
 
-    def _row(self, index: int) -> Any:
+    def row(self, index: int) -> Any:
         first, *others = rows_of(self.extents, index, index + 1).reshape(-1).tolist()
         start = index * self.shape[1]
         row = rows_of(self.padded.values, start, start + first)
@@ -138,7 +138,7 @@ def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
         return np.diff(rows_of(rows.offsets, start, stop + 1))
 
     extents = derived(rows.offsets, lengths, shape[:1], np.int64) if rows.shapes is None else rows.shapes
-    padded = rows.items._with(block=derived(values, read, shape, values.dtype))
+    padded = rows.items.evolve(block=derived(values, read, shape, values.dtype))
     return Padded(padded, extents, value, values.nbytes, source_type=rows.source_type)
 
 
@@ -162,5 +162,7 @@ def _fill_value(fill: Any, numbers: Dense) -> Any:
     except (ArithmeticError, TypeError, ValueError):
         fits = False
     if not fits or (numbers.meaning in ("int128", "uint128") and fill != 0):
-        raise Refused(f"the fill {fill!r} does not fit rows of {numbers.meaning or dtype}; choose another")
+        raise ObjectError(
+            f"the fill {fill!r} does not fit rows of {numbers.meaning or dtype}; choose another"
+        )
     return value.view(dtype)[()]

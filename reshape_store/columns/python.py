@@ -17,16 +17,16 @@ from reshape_store.columns.dense import Dense, Meaning
 from reshape_store.columns.numpy_protocol import Transposed
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.series import Completed
 from reshape_store.columns.shaped import Shaped
 from reshape_store.columns.sparse import Sparse
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Ranges
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
 # The rows of an empty array take no room in a file, but each becomes a list.
-_MOST_EMPTY_LISTS = 1 << 26
+_MAX_EMPTY_LISTS = 1 << 26
 
 
 def to_python(value: Any) -> Any:
@@ -132,9 +132,9 @@ def _moment(value: Any, meaning: Meaning | None) -> Any:
 
 def _check_empty_rows(shapes: Iterable[Sequence[int]]) -> None:
     count = sum(math.prod(takewhile(bool, shape)) for shape in shapes if 0 in shape[1:])
-    if count > _MOST_EMPTY_LISTS:
-        raise Unreadable(
-            f"an empty array would become {count:,} empty lists, and the limit is {_MOST_EMPTY_LISTS:,}"
+    if count > _MAX_EMPTY_LISTS:
+        raise UnreadableError(
+            f"an empty array would become {count:,} empty lists, and the limit is {_MAX_EMPTY_LISTS:,}"
         )
 
 
@@ -166,7 +166,7 @@ def _rows(column: Column) -> list[Any]:
             return [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
         case Nullable():
             mask = np.asarray(column.mask)
-            present = iter(_rows(column.slots._pick(Ranges.each(np.flatnonzero(mask == 0)))))
+            present = iter(_rows(column.slots.gather(Ranges.each(np.flatnonzero(mask == 0)))))
             return [None if gone else next(present) for gone in mask.tolist()]
         case Union():
             tags, index = within(column.tags, len(column.variants)), np.asarray(column.index)

@@ -13,9 +13,9 @@ from reshape_store.columns.arrays import Array, Shape, derived, pick, pick_bound
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Dimensions
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.errors import Error
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
 TextKind = Literal["string", "symbol", "char", "bytes", "bigint", "bigfloat", "description"]
 
@@ -74,18 +74,20 @@ class Ragged(Column):
 
     def _field(self, name: str) -> Column | None:
         items = None if self.role else self.items._field(name)
-        return None if items is None else self._with(items=items, source_type="")
+        return None if items is None else self.evolve(items=items, source_type="")
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         children: dict[str, Node | Array] = {"values": self.items, "offsets": self.offsets}
         return children if self.shapes is None else children | {"shapes": self.shapes}
 
-    def _pick(self, ranges: Ranges) -> "Ragged":
+    def gather(self, ranges: Ranges) -> "Ragged":
         lengths, held = pick_bounds(self.offsets, ranges)
         shapes = None if self.shapes is None else pick(self.shapes, ranges)
-        return self._part(offsets=read_only(offsets_of(lengths)), items=self.items._pick(held), shapes=shapes)
+        return self.evolve_rows(
+            offsets=read_only(offsets_of(lengths)), items=self.items.gather(held), shapes=shapes
+        )
 
-    def _row(self, index: int) -> Any:
+    def row(self, index: int) -> Any:
         start, stop = rows_of(self.offsets, index, index + 2).tolist()
         items = self.items
         if type(items) is Dense and self.shapes is None and not (self.role or items.meaning):
@@ -94,11 +96,13 @@ class Ragged(Column):
         if isinstance(self.items, Dense) and not self.role:
             row = rows_of(self.items.block, start, stop)
             return self.items._row_of(row if shape is None else row.reshape(*shape, *row.shape[1:]))
-        items = self.items._slice(start, stop)
+        items = self.items.slice_rows(start, stop)
         if self.role == "dict":
             assert isinstance(items, Table)
             return Keyed(items.fields["keys"], items.fields["values"], "dict")
-        return Keyed(items, None, "set") if self.role else items._with(source_shape=shape)._shaped()
+        return (
+            Keyed(items, None, "set") if self.role else items.evolve(source_shape=shape).with_source_shape()
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,8 +133,8 @@ class Text(Ragged, Dimensions):
         data, bounds = np.asarray(self.items).tobytes(), np.asarray(self.offsets).tolist()
         return [self._decode(data[a:b]) for a, b in pairwise(bounds)]
 
-    def _row(self, index: int) -> Any:
-        return self._decode(super()._row(index).tobytes())
+    def row(self, index: int) -> Any:
+        return self._decode(super().row(index).tobytes())
 
     def _decode(self, data: bytes) -> Any:
         if self.kind == "bytes":

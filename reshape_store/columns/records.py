@@ -9,9 +9,9 @@ from typing import Any, Literal, NoReturn
 
 from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.sparse import sparse_from_fields
-from reshape_store.errors import Error, UnknownName, suggestion
+from reshape_store.errors import Error, UnknownNameError, suggestion
+from reshape_store.kernels.ranges import Ranges
 
 Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse"]
 
@@ -48,16 +48,16 @@ class Record(Node, _Members):
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
 
-    def _shaped(self) -> "Record":
+    def with_source_shape(self) -> "Record":
         return self
 
     def _member(self, name: Any) -> Any:
         found = self.fields.get(name, _ABSENT)
         if isinstance(found, Column) and found.source_shape == ():
-            return found._row(0)
-        return found._shaped() if isinstance(found, Node) else found
+            return found.row(0)
+        return found.with_source_shape() if isinstance(found, Node) else found
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         return {name: value for name, value in self.fields.items() if isinstance(value, Node | Array)}
 
 
@@ -130,18 +130,18 @@ class Table(Column):
     def _field(self, name: str) -> Column | None:
         field = self.fields.get(name)
         return (
-            field if field is None or not self.source_shape else field._with(source_shape=self.source_shape)
+            field if field is None or not self.source_shape else field.evolve(source_shape=self.source_shape)
         )
 
-    def _children(self) -> Mapping[str, Column]:
+    def children(self) -> Mapping[str, Column]:
         return self.fields
 
-    def _pick(self, ranges: Ranges) -> "Table":
-        fields = {name: column._pick(ranges) for name, column in self.fields.items()}
-        return self._part(fields=fields, length=ranges.total)
+    def gather(self, ranges: Ranges) -> "Table":
+        fields = {name: column.gather(ranges) for name, column in self.fields.items()}
+        return self.evolve_rows(fields=fields, length=ranges.total)
 
-    def _row(self, index: int) -> Any:
-        values = {name: column._row(index) for name, column in self.fields.items()}
+    def row(self, index: int) -> Any:
+        values = {name: column.row(index) for name, column in self.fields.items()}
         if self.role == "sparse":
             return sparse_from_fields(values)
         return (
@@ -176,7 +176,7 @@ class Keyed(Node, _Members):
     def __contains__(self, key: Any) -> bool:
         return key in self._places or super().__contains__(key)
 
-    def _shaped(self) -> "Keyed":
+    def with_source_shape(self) -> "Keyed":
         return self if self.rest is None or self._completed is None else self._completed
 
     @cached_property
@@ -196,10 +196,10 @@ class Keyed(Node, _Members):
 
     def _member(self, key: Any) -> Any:
         if key in self._places:
-            return None if self.rows is None else self.rows._row(self._places[key])
+            return None if self.rows is None else self.rows.row(self._places[key])
         return _ABSENT if self.rest is None else self.rest._member(key)
 
-    def _children(self) -> dict[str, Node]:
+    def children(self) -> dict[str, Node]:
         children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
         return {name: child for name, child in children.items() if child is not None}
 
@@ -214,7 +214,7 @@ def _member(node: _Members | Column, name: Any) -> Any:
     if not isinstance(node, Column):
         return node._member(name)
     field = node._field(name) if isinstance(name, str) else None
-    return _ABSENT if field is None else field._shaped()
+    return _ABSENT if field is None else field.with_source_shape()
 
 
 def look_up(node: _Members | Column, key: Any) -> Any:
@@ -236,11 +236,11 @@ def look_up(node: _Members | Column, key: Any) -> Any:
         if isinstance(child, _Members | Column):
             try:
                 return look_up(child, tail)
-            except UnknownName as error:
+            except UnknownNameError as error:
                 failure = error
     wrong = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else key
     known = list(itertools.islice(node.keys(), 10_000)) if isinstance(node, _Members | Table) else []
     near = suggestion(str(wrong).split("/")[0], map(str, known))
     if not all(isinstance(each, str) for each in known):
         near = f"Its keys are not all text, so they cannot be in a path; the first is {known[0]!r}."
-    raise failure or UnknownName(f"no member {key!r}. {near}")
+    raise failure or UnknownNameError(f"no member {key!r}. {near}")

@@ -57,8 +57,8 @@ def completed(node: Keyed) -> Completed | None:
         text_column([names[at] for at in order.tolist()], node.key_column.kind),
         Union(tags, np.where(tags, 0, order), variants),
         node.role,
-        node.rest._with(fields=rest) if rest else None,
-        stored=node._with(),  # A copy: the node keeps the result, and a cycle would delay freeing both.
+        node.rest.evolve(fields=rest) if rest else None,
+        stored=node.evolve(),  # A copy: the node keeps the result, and a cycle would delay freeing both.
         source_type=node.source_type,
         attrs=node.attrs,
     )
@@ -67,17 +67,17 @@ def completed(node: Keyed) -> Completed | None:
 def _as_one_row(node: Node) -> Column:
     match node:
         case Column(source_shape=()):
-            return node._part()
+            return node.evolve_rows()
         case Column():
             shapes = np.array([node.source_shape]) if node.source_shape else None
-            return Ragged(np.array([0, len(node)]), node._part(), shapes)
+            return Ragged(np.array([0, len(node)]), node.evolve_rows(), shapes)
         case Keyed(rows=None):
             return Ragged(np.array([0, len(node)]), node.key_column, role="set")
         case Keyed(rows=Column() as rows, rest=None):
             pairs = Table({"keys": node.key_column, "values": rows}, len(node))
             return Ragged(np.array([0, len(node)]), pairs, role="dict")
         case Keyed(rows=Column() as rows, rest=Record() as rest):
-            like = {key: rows._slice(at, at + 1) for key, at in node._places.items()}
+            like = {key: rows.slice_rows(at, at + 1) for key, at in node._places.items()}
             return Table(like | {name: _as_one_row(each) for name, each in rest.fields.items()}, 1, "group")
     assert isinstance(node, Record)
     fields = {name: _as_one_row(each) for name, each in node.fields.items()}

@@ -12,7 +12,7 @@ from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.indexing import axes_used, entries_of, position, select
 from reshape_store.columns.numpy_protocol import Dimensions
-from reshape_store.columns.ranges import Ranges
+from reshape_store.kernels.ranges import Ranges
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,21 +78,21 @@ class Shaped(Column, Dimensions):
     def _flat(self) -> Column:
         return self.elements
 
-    def _shaped(self) -> Column:
+    def with_source_shape(self) -> Column:
         return self
 
     def _field(self, name: str) -> Column | None:
         field = self.elements._field(name)
-        return None if field is None else field._with(source_shape=self.shape)
+        return None if field is None else field.evolve(source_shape=self.shape)
 
-    def _children(self) -> Mapping[str, Node | Array]:
-        return self.elements._children()
+    def children(self) -> Mapping[str, Node | Array]:
+        return self.elements.children()
 
-    def _pick(self, ranges: Ranges) -> Column:
-        rows = self.elements._pick(ranges.scaled(math.prod(self.shape[1:])))
-        return rows._with(source_shape=(ranges.total, *self.shape[1:]))._shaped()
+    def gather(self, ranges: Ranges) -> Column:
+        rows = self.elements.gather(ranges.scaled(math.prod(self.shape[1:])))
+        return rows.evolve(source_shape=(ranges.total, *self.shape[1:])).with_source_shape()
 
-    def _row(self, index: int) -> Any:
+    def row(self, index: int) -> Any:
         return self._element((index,))
 
     def _element(self, key: Any) -> Any:
@@ -103,7 +103,7 @@ def index_elements(column: Column, shape: Shape, key: Any) -> Any:
     """`x[key]`, where x is an array of this shape whose elements are the column's rows."""
     entries, rank = entries_of(key), len(shape)
     if len(entries) >= rank and all(isinstance(each, int) for each in entries[:rank]):
-        row = column._row(int(np.ravel_multi_index(tuple(map(position, entries, shape)), shape)))
+        row = column.row(int(np.ravel_multi_index(tuple(map(position, entries, shape)), shape)))
         if not (inner := tuple(entries[rank:])):
             return row
         if column._has_array_rows and row is None:
@@ -120,9 +120,9 @@ def index_elements(column: Column, shape: Shape, key: Any) -> Any:
             )
     places = select(tuple(entries), shape, np.dtype(np.int64), Ranges.indices)
     if not places.ndim:
-        return column._row(int(places))
-    rows = column._pick(Ranges.each(places.reshape(-1)).joined())
-    return rows._with(source_shape=places.shape)._shaped() if places.ndim > 1 else rows
+        return column.row(int(places))
+    rows = column.gather(Ranges.each(places.reshape(-1)).joined())
+    return rows.evolve(source_shape=places.shape).with_source_shape() if places.ndim > 1 else rows
 
 
 def _is_whole_axis(entry: Any) -> bool:

@@ -11,8 +11,8 @@ from reshape_store.columns.arrays import Array, Shape, pick_bounds
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.indexing import axes_used, chosen, entries_of
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.errors import Error
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,19 +63,19 @@ class Sparse(Column):
             within = np.arange(len(rows)).reshape(
                 -1 if axes_used(first) == np.ndim(first) else np.shape(first)
             )
-        return self._pick(rows)._scipy()[(0 if isinstance(first, int) else within, *others)]
+        return self.gather(rows)._scipy()[(0 if isinstance(first, int) else within, *others)]
 
-    def _children(self) -> dict[str, Node | Array]:
+    def children(self) -> dict[str, Node | Array]:
         return {"data": self.data, "indices": self.indices, "indptr": self.indptr}
 
-    def _pick(self, ranges: Ranges) -> "Sparse":
+    def gather(self, ranges: Ranges) -> "Sparse":
         lengths, held = pick_bounds(self.indptr, ranges)
         shape = self.shape if len(self.shape) == 1 == ranges.total else (ranges.total, self.shape[-1])
-        parts = {"indices": self.indices._pick(held), "data": self.data._pick(held)}
-        return self._part(indptr=offsets_of(lengths), shape=shape, **parts)
+        parts = {"indices": self.indices.gather(held), "data": self.data.gather(held)}
+        return self.evolve_rows(indptr=offsets_of(lengths), shape=shape, **parts)
 
-    def _row(self, index: int) -> Any:
-        return self._pick(Ranges.span(index, index + 1))._scipy()
+    def row(self, index: int) -> Any:
+        return self.gather(Ranges.span(index, index + 1))._scipy()
 
     def _scipy(self) -> Any:
         from scipy.sparse import csr_array

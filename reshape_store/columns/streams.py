@@ -13,8 +13,8 @@ import numpy as np
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Bytes, Indices, Ranges
 from reshape_store.columns.records import Table
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 
 # Some rows of a batch, in rising order, and the column that holds just those.
 Part = tuple[Indices, Column]
@@ -23,14 +23,14 @@ Part = tuple[Indices, Column]
 class _Batch(Column):
     """It can only be handed to a builder, in order."""
 
-    def _children(self) -> NoReturn:
+    def children(self) -> NoReturn:
         raise TypeError("a batch must be built first")
 
-    def _row(self, index: int) -> NoReturn:
-        self._children()
+    def row(self, index: int) -> NoReturn:
+        self.children()
 
-    def _pick(self, ranges: Ranges) -> NoReturn:
-        self._children()
+    def gather(self, ranges: Ranges) -> NoReturn:
+        self.children()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} rows>"
@@ -74,7 +74,9 @@ def sliced(column: Column, start: int, stop: int) -> Column:
         return column
     match column:
         case Stream():
-            return column._part(length=stop - start, read=lambda a, b: column.read(start + a, start + b))
+            return column.evolve_rows(
+                length=stop - start, read=lambda a, b: column.read(start + a, start + b)
+            )
         case Mixed():
             parts = []
             for rows, part in column.parts:
@@ -85,11 +87,11 @@ def sliced(column: Column, start: int, stop: int) -> Column:
             bounds = column.offsets[start : stop + 1]
             shapes = None if column.shapes is None else column.shapes[start:stop]
             items = sliced(column.items, int(bounds[0]), int(bounds[-1]))
-            return column._part(offsets=bounds - bounds[0], items=items, shapes=shapes)
+            return column.evolve_rows(offsets=bounds - bounds[0], items=items, shapes=shapes)
         case Table():
             fields = {name: sliced(field, start, stop) for name, field in column.fields.items()}
-            return column._part(fields=fields, length=stop - start)
-    return column._slice(start, stop)
+            return column.evolve_rows(fields=fields, length=stop - start)
+    return column.slice_rows(start, stop)
 
 
 def as_stream(column: Column) -> Stream:
@@ -123,9 +125,9 @@ def chained(columns: list[Column]) -> Stream:
 def transformed(column: Column, change: Callable[[Column], Column]) -> Column:
     """Apply a function to each plain piece of a batch, as it is read. It must keep the number of rows."""
     if isinstance(column, Stream):
-        return column._with(read=lambda a, b: (transformed(batch, change) for batch in column.read(a, b)))
+        return column.evolve(read=lambda a, b: (transformed(batch, change) for batch in column.read(a, b)))
     if isinstance(column, Mixed):
-        return column._with(parts=[(rows, transformed(part, change)) for rows, part in column.parts])
+        return column.evolve(parts=[(rows, transformed(part, change)) for rows, part in column.parts])
     return change(column)
 
 
@@ -145,11 +147,11 @@ def take_apart(column: Column) -> tuple[Bytes | None, list[Part]]:
             case Nullable():
                 mask[rows] = own = np.asarray(part.mask)
                 present = np.flatnonzero(own == 0)
-                waiting.append((rows[present], part.slots._pick(Ranges.each(present))))
+                waiting.append((rows[present], part.slots.gather(Ranges.each(present))))
             case Union():
                 tags, index = np.asarray(part.tags), np.asarray(part.index)
                 for tag, variant in enumerate(part.variants):
-                    waiting.append((rows[tags == tag], variant._pick(Ranges.each(index[tags == tag]))))
+                    waiting.append((rows[tags == tag], variant.gather(Ranges.each(index[tags == tag]))))
             case _ if len(rows):
                 plain.append((rows, part))
     return mask if mask.any() else None, sorted(plain, key=lambda part: part[0][0])

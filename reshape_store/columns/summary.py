@@ -32,7 +32,7 @@ def walk(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
 def descendants(node: Node | Array) -> Iterator[Node | Array]:
     yield node
     if isinstance(node, Node):
-        for child in node._children().values():
+        for child in node.children().values():
             yield from descendants(child)
 
 
@@ -141,7 +141,7 @@ def _type(node: Node) -> str:
 
 def _own(node: Node) -> Node:
     """A keyed node's unlike members are variables of their own."""
-    return node._with(rest=None) if isinstance(node, Keyed) else node
+    return node.evolve(rest=None) if isinstance(node, Keyed) else node
 
 
 def _short(text: str) -> str:

@@ -13,11 +13,11 @@ from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
-from reshape_store.columns.ranges import Ranges, offsets_of
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.errors import Error
-from reshape_store.integrations._columns import aligned_columns, as_column, extra
-from reshape_store.integrations._warming import warm
+from reshape_store.integrations.columns import aligned_columns, as_column, extra
+from reshape_store.integrations.warming import warm
+from reshape_store.kernels.ranges import Ranges, offsets_of
 
 with extra("torch"):
     import torch
@@ -119,7 +119,7 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
         }
         order = Ranges.each(homes.argsort(kind="stable").argsort())
         return {
-            name: _joined([_taken(self._stores[at][name], own) for at, own in wanted.items()])._pick(order)
+            name: _joined([_taken(self._stores[at][name], own) for at, own in wanted.items()]).gather(order)
             for name in self._stores[0]
         }
 
@@ -139,7 +139,7 @@ def _labelled(listed: dict[str, list[Any]], at: int) -> dict[str, Any]:
 
 
 def _taken(column: Column, rows: Ranges) -> Column:
-    return _plain(column._pick(rows))
+    return _plain(column.gather(rows))
 
 
 def _plain(rows: Column) -> Column:
@@ -188,7 +188,7 @@ def _joined(parts: list[Any]) -> Column:
         case Dense():
             return Dense(np.concatenate([part.block for part in parts]))
         case Categorical():
-            return first._with(codes=np.concatenate([part.codes for part in parts]))
+            return first.evolve(codes=np.concatenate([part.codes for part in parts]))
         case Table():
             fields = {name: _joined([part.fields[name] for part in parts]) for name in first.fields}
             return Table(fields, sum(map(len, parts)))
@@ -198,7 +198,7 @@ def _joined(parts: list[Any]) -> Column:
             return sparse.Sparse(indptr, indices, data, (len(indptr) - 1, first.shape[-1]))
     assert isinstance(first, ragged.Ragged)
     offsets = offsets_of(np.concatenate([part.lengths for part in parts]))
-    return first._with(offsets=offsets, items=_joined([part.items for part in parts]))
+    return first.evolve(offsets=offsets, items=_joined([part.items for part in parts]))
 
 
 def _batch(rows: Column, fill: float | None) -> Any:

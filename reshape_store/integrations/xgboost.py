@@ -15,12 +15,12 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations._columns import Piece, aligned_columns, extra
-from reshape_store.integrations._partition import batches, partition
+from reshape_store.integrations.columns import Piece, aligned_columns, extra
+from reshape_store.integrations.partition import batches, partition
+from reshape_store.kernels.ranges import Ranges
 
 with extra("xgboost"):
     import xgboost
@@ -101,7 +101,7 @@ def dask_matrix(
     placed = [(worker, rows) for worker, share in shares for rows in batches(column, batch_size, share)]
     arrays, futures = {}, []
     for name, (each, make) in inputs.items():
-        meta, parts = make(each._slice(0, 0)), []
+        meta, parts = make(each.slice_rows(0, 0)), []
         for worker, rows in placed:
             future = client.submit(_read, make, Piece.of(each, rows), workers=[worker], pure=False)
             futures.append(future)
@@ -117,7 +117,7 @@ def _whole_queries(parts: list[slice], qid: Column) -> list[slice]:
     for rows in parts:
         # With the row after, so that a query that starts at the cut is seen.
         first = rows.start
-        ids = _target(qid._slice(first, min(rows.stop + 1, parts[-1].stop)))
+        ids = _target(qid.slice_rows(first, min(rows.stop + 1, parts[-1].stop)))
         if len(falls := np.flatnonzero(ids[1:] < ids[:-1])):
             raise Error(f"qid falls at row {first + falls[0] + 1:,}, and XGBoost needs the rows sorted by it")
         if rows is not parts[-1]:

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.ranges import Indices, cuts
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, cuts
 from reshape_store.sources.expansion import Sharing
-from reshape_store.sources.reading import MOST_DEPTH, Reading
+from reshape_store.sources.session import MAX_DEPTH, Session
 
 T = TypeVar("T")
 
 # What decoding costs in memory for each object, and for each that needs a read of its own.
-_LEAST_COST = 128
+_MIN_COST = 128
 _FAR_COST = 4 << 10
 # From this many rows on, a loop over their few ancestors beats broadcasting.
 _FEW = 256
@@ -36,7 +36,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def ahead(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+def prefetch(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """Each job's result in order, while the next few are worked out on threads."""
     waiting: deque[tuple[Callable[[], T], Future[T] | None]] = deque()
 
@@ -56,7 +56,7 @@ def ahead(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
         wait([future for _, future in waiting if future and not future.cancel()])
 
 
-def address_batches(addresses: Indices, reading: Reading) -> list[tuple[int, int]]:
+def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int]]:
     """Runs of pointers whose targets fill about one batch. A target is taken to reach to the next one."""
     if len(addresses) < 2:
         return [(0, len(addresses))]
@@ -65,14 +65,16 @@ def address_batches(addresses: Indices, reading: Reading) -> list[tuple[int, int
     sizes = offsets[1:]
     np.subtract(addresses[1:], addresses[:-1], out=sizes[:-1])
     if (sizes[:-1] <= 0).any():
-        if np.abs(sizes).mean() > 8 * reading.batch / len(sizes) and (sizes < 0).mean() > 0.1:
-            reading.scatter = max(reading.scatter, int(np.ptp(addresses)))
-            reading.on_detour(int(np.ptp(addresses)))
+        if np.abs(sizes).mean() > 8 * session.budget.batch / len(sizes) and (sizes < 0).mean() > 0.1:
+            session.diagnostics.scatter = max(session.diagnostics.scatter, int(np.ptp(addresses)))
+            session.on_detour(int(np.ptp(addresses)))
         distinct, which = np.unique(addresses, return_inverse=True)
         sizes[:] = np.diff(distinct, append=distinct[-1])[which]
-    sizes[sizes > reading.gap] = _FAR_COST
-    np.maximum(sizes, _LEAST_COST, out=sizes).cumsum(out=sizes)
-    return [(0, len(sizes))] if offsets[-1] <= 2 * reading.batch else cuts(offsets, reading.batch)
+    sizes[sizes > session.budget.gap] = _FAR_COST
+    np.maximum(sizes, _MIN_COST, out=sizes).cumsum(out=sizes)
+    return (
+        [(0, len(sizes))] if offsets[-1] <= 2 * session.budget.batch else cuts(offsets, session.budget.batch)
+    )
 
 
 class Allowance:
@@ -113,14 +115,14 @@ class Trail:
         return self.of(np.broadcast_to(self.ancestors, shape))
 
     def into(self, addresses: Indices) -> "Trail":
-        if self.ancestors.shape[1] >= MOST_DEPTH:
-            raise Unreadable(f"it is nested more than {MOST_DEPTH} references deep, which is the limit")
+        if self.ancestors.shape[1] >= MAX_DEPTH:
+            raise UnreadableError(f"it is nested more than {MAX_DEPTH} references deep, which is the limit")
         sharing = self.sharing.into(addresses, int(self.ancestors[0, -1]) if self.ancestors.size else 0)
         return Trail(np.column_stack([self.ancestors, addresses]), self.allowance, sharing)
 
-    def anew(self, reading: Reading) -> "Trail":
+    def anew(self, session: Session) -> "Trail":
         """For a new batch."""
-        return Trail(self.ancestors, Allowance(3 * reading.batch), self.sharing)
+        return Trail(self.ancestors, Allowance(3 * session.budget.batch), self.sharing)
 
     def lazily(self) -> "Trail":
         """For rows that are to stay in the source until they are asked for."""

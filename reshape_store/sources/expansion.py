@@ -4,18 +4,18 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from reshape_store import display
-from reshape_store.columns.ranges import Indices
-from reshape_store.errors import Expanding, Unreadable
+from reshape_store.errors import ExpansionError, UnreadableError
+from reshape_store.kernels.ranges import Indices
 
 # Any source may take this much output, and this many steps of decoding, which are slow however few the rows.
 _FREE_BYTES = 1 << 30
 _FREE_STEPS = 2000
 # Beyond that, it may multiply its size by this, and take a step for each so many bytes.
-MOST_EXPANSION = 1000
+MAX_EXPANSION = 1000
 _STEP_BYTES = 16
 # Sharing within sharing multiplies. What lies behind more levels of it than this is a tangle, and has limits
 # that do not grow with the source. Else a cyclic graph in a large file would take hours to refuse.
-_MOST_LEVELS = 6
+_MAX_LEVELS = 6
 _TANGLE_BYTES = 1 << 28
 _TANGLE_STEPS = 1000
 # An array that was created large and written in part is ordinary, so its fill values count this much less.
@@ -71,16 +71,16 @@ class Expansion:
 
     def spend(self, count: int, steps: float, sharing: Sharing | None) -> None:
         self.cost.add(count, steps)
-        if sharing and sharing.levels > _MOST_LEVELS:
+        if sharing and sharing.levels > _MAX_LEVELS:
             sharing.tangle.add(count, steps)
             if sharing.tangle.bytes > _TANGLE_BYTES or sharing.tangle.steps > _TANGLE_STEPS:
                 self.cost = Cost()
                 raise tangled()
         size = self.source_size
-        most = Cost(_FREE_BYTES + MOST_EXPANSION * size, _FREE_STEPS + size / _STEP_BYTES)
+        most = Cost(_FREE_BYTES + MAX_EXPANSION * size, _FREE_STEPS + size / _STEP_BYTES)
         if self.cost.bytes > most.bytes * self.starts or self.cost.steps > most.steps * self.starts:
             self.cost = Cost()
-            raise Expanding(
+            raise ExpansionError(
                 "its shared, cyclic, computed or unwritten parts expand past the limit for a source of "
                 f"{display.size(size)}, counting the variables before it"
             )
@@ -89,12 +89,12 @@ class Expansion:
 def fill_cost(count: int) -> int:
     """What so many bytes of fill values count for. Too many are more likely a damaged shape than data."""
     if count > (most := FILL_DISCOUNT * _FREE_BYTES):
-        raise Unreadable(
+        raise UnreadableError(
             f"{display.size(count)} of it were never written, and the limit for fill values is "
             f"{display.size(most)}"
         )
     return count // FILL_DISCOUNT
 
 
-def tangled() -> Expanding:
-    return Expanding("its shared or cyclic parts share others in turn, and expand past the limit")
+def tangled() -> ExpansionError:
+    return ExpansionError("its shared or cyclic parts share others in turn, and expand past the limit")

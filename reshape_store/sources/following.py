@@ -11,11 +11,11 @@ import numpy as np
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
-from reshape_store.columns.ranges import Bytes, Indices, Ranges, cuts, offsets_of
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Part, Stream, mixed, stepwise
-from reshape_store.sources.batching import Trail, address_batches, ahead
-from reshape_store.sources.reading import Reading
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, offsets_of
+from reshape_store.sources.batching import Trail, address_batches, prefetch
+from reshape_store.sources.session import Session
 
 # The memory that decoding one object takes.
 OBJECT_COST = 128
@@ -40,7 +40,7 @@ class Contents(Protocol):
     def pieces(self, start: int, stop: int, step: int) -> Iterator[Piece]: ...
 
 
-class TooLarge(Exception):
+class TooLargeError(Exception):
     """The targets of a batch turn out to be too large for one, and it must be cut by these sizes."""
 
     def __init__(self, sizes: Indices) -> None:
@@ -56,38 +56,38 @@ def runs(sizes: Indices, step: int) -> list[tuple[int, int]]:
 def in_batches(batches: list[tuple[int, int]], batch: Callable[[int, int], Column], threads: int) -> Stream:
     def read(start: int, stop: int) -> Iterable[Column]:
         bounds = [(max(a, start), min(b, stop)) for a, b in batches]
-        return ahead((functools.partial(batch, a, b) for a, b in bounds if a < b), threads)
+        return prefetch((functools.partial(batch, a, b) for a, b in bounds if a < b), threads)
 
     return Stream(batches[-1][1], read)
 
 
-def referenced(addresses: Indices, trail: Trail, reading: Reading, targets: Targets) -> Column:
+def referenced(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
     """One row for each address: at once if the batch has room, else as a stream."""
     if not len(addresses):
         return Table({}, 0)
     # Each level of a descent holds its rows' trails.
-    reading.spend(trail.ancestors.nbytes, 0, trail.sharing)
-    batches = address_batches(addresses, reading)
+    session.spend(trail.ancestors.nbytes, 0, trail.sharing)
+    batches = address_batches(addresses, session)
     if len(batches) == 1 and trail.allowance.take(OBJECT_COST * len(addresses)):
-        return _batch(addresses, trail, reading, targets)
-    return _batches(batches, addresses, trail, reading, targets)
+        return _batch(addresses, trail, session, targets)
+    return _batches(batches, addresses, trail, session, targets)
 
 
 def _batches(
-    batches: list[tuple[int, int]], addresses: Indices, trail: Trail, reading: Reading, targets: Targets
+    batches: list[tuple[int, int]], addresses: Indices, trail: Trail, session: Session, targets: Targets
 ) -> Stream:
     if len(batches) > 1:
         trail = dataclasses.replace(trail, sharing=trail.sharing.fanned_out())
 
     def batch(start: int, stop: int) -> Column:
-        return _batch(addresses[start:stop], trail[start:stop].anew(reading), reading, targets)
+        return _batch(addresses[start:stop], trail[start:stop].anew(session), session, targets)
 
-    return in_batches(batches, batch, reading.threads)
+    return in_batches(batches, batch, session.budget.threads)
 
 
-def _batch(addresses: Indices, trail: Trail, reading: Reading, targets: Targets) -> Column:
+def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
     count, cyclic = len(addresses), trail.closes_cycle(addresses)
-    reading.spend(4 * OBJECT_COST * count, 1, trail.sharing)
+    session.spend(4 * OBJECT_COST * count, 1, trail.sharing)
     rows: Indices | slice = slice(None)
     try:
         if not len(cyclic) and addresses.all():
@@ -101,10 +101,10 @@ def _batch(addresses: Indices, trail: Trail, reading: Reading, targets: Targets)
         if len(rows):
             parts += [(rows[own], part) for own, part in targets(addresses[rows], trail[rows])]
         return mixed(count, parts)
-    except TooLarge as found:
+    except TooLargeError as found:
         sizes = np.zeros(count, np.int64)
         sizes[rows] = found.sizes
-    return _batches(runs(sizes, reading.batch), addresses, trail, reading, targets)
+    return _batches(runs(sizes, session.budget.batch), addresses, trail, session, targets)
 
 
 def group_rows(names: Sequence[str], links: Indices, trail: Trail, follow: Follow) -> Column:
@@ -122,13 +122,13 @@ def elements(
     counts: Indices,
     size: int,
     trail: Trail,
-    reading: Reading,
+    session: Session,
     decode: Callable[[Bytes, Trail], Column],
     has_references: bool,
 ) -> Column:
     """The elements of some datasets, end to end: at once if the batch has room, else as a stream."""
     total = contents.total // size if size else int(counts.sum())
-    reading.spend(contents.cost if size else total, 0, trail.sharing)
+    session.spend(contents.cost if size else total, 0, trail.sharing)
 
     def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
         if has_references:
@@ -139,15 +139,17 @@ def elements(
         return decode(read().reshape(stop - start, size), trail)
 
     def read(start: int, stop: int) -> Iterable[Column]:
-        pieces = contents.pieces(start * size, stop * size, max(1, reading.batch // size) * size)
+        pieces = contents.pieces(start * size, stop * size, max(1, session.budget.batch // size) * size)
         jobs = (
-            functools.partial(batch, a // size, b // size, read, trail.anew(reading)) for a, b, read in pieces
+            functools.partial(batch, a // size, b // size, read, trail.anew(session)) for a, b, read in pieces
         )
         # Bare references are decoded ahead when they are followed. Here that would only hold more of them.
-        return ahead(jobs, 0 if has_references and size == 8 else reading.threads)
+        return prefetch(jobs, 0 if has_references and size == 8 else session.budget.threads)
 
     if trail.allowance.take(max(total, contents.total)):
         return batch(0, total, contents.read, trail)
     if not size:
-        return stepwise(total, reading.batch, lambda start, stop: batch(start, stop, contents.read, trail))
+        return stepwise(
+            total, session.budget.batch, lambda start, stop: batch(start, stop, contents.read, trail)
+        )
     return Stream(total, read)

@@ -2,48 +2,48 @@
 
 from pathlib import Path
 
-from reshape_store.errors import Error, Foreign
-from reshape_store.fs.files import File, open_file
-from reshape_store.sources.reading import Reading
+from reshape_store.errors import Error, UnknownFormatError
+from reshape_store.io.files import File, open_file
+from reshape_store.sources.base import Source
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.session import Session
 from reshape_store.sources.signatures import unread_format
-from reshape_store.sources.source import Source
-from reshape_store.sources.stated import Stated
 
 
-def open_stated(file: File, stated: Stated, reading: Reading) -> Source:
+def open_stated(file: File, format_options: FormatOptions, session: Session) -> Source:
     if not file.size:
         raise Error(f"{file.path}: the file is empty")
     _refuse_unread_format(file)
-    if stated.format == "raw":
+    if format_options.format == "raw":
         from reshape_store.sources.raw import RawSource
 
-        return RawSource(file, stated, reading)
-    if stated.format == "edges":
+        return RawSource(file, format_options, session)
+    if format_options.format == "edges":
         from reshape_store.sources.edges.source import EdgeSource
 
-        return EdgeSource(file, stated, reading)
+        return EdgeSource(file, format_options, session)
     from reshape_store.sources.libsvm.source import LibsvmSource
 
-    return LibsvmSource(file, stated, reading)
+    return LibsvmSource(file, format_options, session)
 
 
-def is_headerless(path: Path, stated: Stated) -> bool:
+def is_headerless(path: Path, format_options: FormatOptions) -> bool:
     """Such a source holds nothing whole, and even a plan of it reads all of it."""
     from reshape_store.sources.libsvm.source import looks_like_libsvm
 
-    return bool(stated.format) or (path.is_file() and looks_like_libsvm(open_file(path), Reading()))
+    return bool(format_options.format) or (path.is_file() and looks_like_libsvm(open_file(path), Session()))
 
 
-def open_if_libsvm(file: File, stated: Stated, reading: Reading) -> Source | None:
+def open_if_libsvm(file: File, format_options: FormatOptions, session: Session) -> Source | None:
     from reshape_store.sources.libsvm.source import LibsvmSource, looks_like_libsvm
 
     _refuse_unread_format(file)
-    if not looks_like_libsvm(file, reading):
+    if not looks_like_libsvm(file, session):
         return None
-    stated.check(LibsvmSource.format, f"{file.path}: ")
-    return LibsvmSource(file, stated, reading)
+    format_options.check(LibsvmSource.format, f"{file.path}: ")
+    return LibsvmSource(file, format_options, session)
 
 
 def _refuse_unread_format(file: File) -> None:
     if cause := unread_format(file):
-        raise Foreign(f"{file.path}: {cause}")
+        raise UnknownFormatError(f"{file.path}: {cause}")

@@ -11,14 +11,14 @@ from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import Stream
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, pieces
-from reshape_store.sources.batching import ahead
-from reshape_store.sources.h5format.signature import find_superblock
+from reshape_store.io.files import File, pieces
+from reshape_store.sources.base import Group
+from reshape_store.sources.batching import prefetch
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.sources.jld2.source import NEVER_CLOSED, is_unclosed
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.session import Session
 from reshape_store.sources.signatures import is_gzip, is_text
-from reshape_store.sources.source import Members
-from reshape_store.sources.stated import Stated
 
 _HEADERS: tuple[bytes, ...] = (
     b"\x93NUMPY",
@@ -72,21 +72,26 @@ class Numbers:
 class RawSource:
     format = "raw"
 
-    def __init__(self, file: File, stated: Stated, reading: Reading) -> None:
-        self._reading = reading
-        self._columns = stated.columns
-        self._numbers = Numbers(file, stated.dtype, stated.columns or 1, "row" if stated.columns else "value")
+    def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
+        self._session = session
+        self._columns = format_options.columns
+        self._numbers = Numbers(
+            file,
+            format_options.dtype,
+            format_options.columns or 1,
+            "row" if format_options.columns else "value",
+        )
 
-    def root(self) -> Members:
-        return Members("group", ["data"], lambda _: self._data())
+    def root(self) -> Group:
+        return Group("group", ["data"], lambda _: self._data())
 
     def _data(self) -> Stream:
-        numbers, step = self._numbers, max(1, self._reading.batch // self._numbers.dtype.itemsize)
+        numbers, step = self._numbers, max(1, self._session.budget.batch // self._numbers.dtype.itemsize)
 
         def read(start: int, stop: int) -> "map[Dense]":
             starts = range(start, max(stop, start + 1), step)
             jobs = (partial(numbers.read, at, min(at + step, stop)) for at in starts)
-            return map(Dense, ahead(jobs, self._reading.threads))
+            return map(Dense, prefetch(jobs, self._session.budget.threads))
 
         # The stream is flat, so that a row need not fit in memory.
         shape = (numbers.rows, self._columns) if self._columns else None

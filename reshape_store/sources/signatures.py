@@ -4,7 +4,7 @@ import codecs
 import re
 import zlib
 
-from reshape_store.fs.files import File
+from reshape_store.io.files import File
 
 _SNIFFED = 4096
 _PICKLE = "a Python pickle"
@@ -46,7 +46,7 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x19\x1c-\x1f]")
 _ASCII_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?(?=.*[0-9][\r\n])[\t\n\r -~]{12,}", re.DOTALL)
 _FIELDS = re.compile(rb"[0-9\"][,;\t\r\n ]|[,;\t ][0-9\"]|[a-z]{2}[,;\t ][A-Za-z]{2}")
 # Repeated floats can look like text, but use fewer byte values than this.
-_FEWEST_CHARACTERS = 9
+_MIN_CHARACTERS = 9
 
 
 def unread_format(file: File) -> str | None:
@@ -79,7 +79,7 @@ def is_text(file: File) -> bool:
         start = start.decode("utf-16", "replace").encode()
     if _ASCII_NUMBERS.fullmatch(start):
         return True
-    if _CONTROL.search(start) or len(set(start)) < _FEWEST_CHARACTERS:
+    if _CONTROL.search(start) or len(set(start)) < _MIN_CHARACTERS:
         return False
     is_utf8 = "\ufffd" not in start.decode(errors="replace")[:-1]
     has_lines, fields = b"\n" in start or b"\r" in start, len(_FIELDS.findall(start))

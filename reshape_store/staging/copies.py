@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
-from reshape_store.fs.places import Place
+from reshape_store.io.location import Place
 from reshape_store.staging import leases
-from reshape_store.staging.area import Area, Entry, Links, usage
-from reshape_store.staging.jobs import Census
+from reshape_store.staging.jobs import LiveJobs
 from reshape_store.staging.leases import Holder, Locks
-from reshape_store.staging.scratch import Unavailable, candidates, check
+from reshape_store.staging.scratch import StagingUnavailableError, candidates, check
+from reshape_store.staging.scratch_cache import Entry, Links, ScratchCache, usage
 from reshape_store.staging.snapshot import digest
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -36,7 +36,7 @@ class Space:
 
 
 class _Scratch(Space):
-    def __init__(self, area: Area, entry: Entry) -> None:
+    def __init__(self, area: ScratchCache, entry: Entry) -> None:
         self._area = area
         self._entry = entry
         self._next_look = 0.0
@@ -73,10 +73,10 @@ class Recipe(NamedTuple):
         return digest(str(self.source), self.version, self.name, self.convert, self.select, self.with_links)
 
 
-class Held:
+class StagedCopy:
     """A copy, with a lease of this process on it."""
 
-    def __init__(self, area: Area, recipe: Recipe, locks: Locks) -> None:
+    def __init__(self, area: ScratchCache, recipe: Recipe, locks: Locks) -> None:
         self._area = area
         self._pid = os.getpid()
         self.is_new = False
@@ -133,7 +133,7 @@ class Held:
         with os_errors(self._entry.leases, "write a lease"), self._area.locked():
             leases.lend(self._entry.leases, holder)
             if len(list(self._entry.leases.iterdir())) > _MANY_LEASES:
-                self._entry.live_leases(Census())
+                self._entry.live_leases(LiveJobs())
 
     def release(self, *, keep: bool) -> Path | None:
         """Returns what `Entry.remove` does."""
@@ -145,12 +145,12 @@ class Held:
         with contextlib.suppress(FileNotFoundError), self._area.locked():
             lease.unlink(missing_ok=True)
             self._entry.touch()
-            if not (keep and self._entry.copy.exists()) and not self._entry.live_leases(Census()):
+            if not (keep and self._entry.copy.exists()) and not self._entry.live_leases(LiveJobs()):
                 return self._entry.remove()
         return None
 
 
-def _entry_for(area: Area, recipe: Recipe) -> tuple[Entry, bool]:
+def _entry_for(area: ScratchCache, recipe: Recipe) -> tuple[Entry, bool]:
     """Where the copy is or is to be made, and whether it is there.
 
     A copy that has been changed, or is of a linked file as it no longer is, stays while a job reads it.
@@ -159,7 +159,7 @@ def _entry_for(area: Area, recipe: Recipe) -> tuple[Entry, bool]:
     while (entry := area.entry(key)).copy.exists():
         if entry.is_whole() and recipe.is_current(entry.copy / recipe.name, entry.links):
             return entry, True
-        if not entry.live_leases(Census()):
+        if not entry.live_leases(LiveJobs()):
             entry.remove()
             break
         key = digest(key)
@@ -176,46 +176,46 @@ def write_fault(error: Exception) -> OSError | None:
 
 def is_staged(recipe: Recipe, scratch: Path | None) -> bool:
     """Whether this node has such a copy, or is making one."""
-    return any(_has(area, recipe) for area in map(Area, candidates(scratch)))
+    return any(_has(area, recipe) for area in map(ScratchCache, candidates(scratch)))
 
 
-def _has(area: Area, recipe: Recipe) -> bool:
+def _has(area: ScratchCache, recipe: Recipe) -> bool:
     return area.is_ours and area.entry(recipe.key).folder.exists()
 
 
 def obtain(
     recipe: Recipe, scratch: Path | None, locks: Locks, on_wait: Callable[[], None] = lambda: None
-) -> Held:
+) -> StagedCopy:
     """Raises Unavailable, with the cause for each scratch folder, if none can take the copy."""
-    areas, causes = [Area(folder) for folder in candidates(scratch)], []
+    areas, causes = [ScratchCache(folder) for folder in candidates(scratch)], []
     areas.sort(key=lambda area: not _has(area, recipe))
     for area in areas:
         try:
             if area.folder.is_relative_to(recipe.source):
-                raise Unavailable(f"{area.scratch} is inside it")
+                raise StagingUnavailableError(f"{area.scratch} is inside it")
             check(area.scratch)
             area.create()
-            held = Held(area, recipe, locks)
+            held = StagedCopy(area, recipe, locks)
             try:
                 held.complete(recipe, on_wait)
             except BaseException:
                 held.release(keep=False)
                 raise
             return held
-        except Unavailable as error:
+        except StagingUnavailableError as error:
             causes.append(error.args[0])
         except OSError as error:
             causes.append(f"{area.scratch}: {error.strerror}")
-    raise Unavailable("; ".join(dict.fromkeys(causes)) or "there is no scratch folder")
+    raise StagingUnavailableError("; ".join(dict.fromkeys(causes)) or "there is no scratch folder")
 
 
 def list_copies(scratch: Path | None) -> list[dict[str, Any]]:
-    census = Census()
+    census = LiveJobs()
     return [_describe(entry, entry.live_leases(census)) for entry in _entries(scratch) if entry.record]
 
 
 def list_written(scratch: Path | None) -> list[Path]:
-    areas = map(Area, candidates(scratch))
+    areas = map(ScratchCache, candidates(scratch))
     return [folder for area in areas if area.is_ours for folder in area.written_folders()]
 
 
@@ -227,7 +227,7 @@ def release_copies(
     With `paths` or `unused`, that includes copies on which the holder had no lease.
     """
     wanted = {str(path) if isinstance(path, Place) else os.path.realpath(path) for path in paths}
-    census, results = Census(), []
+    census, results = LiveJobs(), []
     for entry in _entries(scratch):
         facts = _describe(entry, [])
         if wanted and wanted.isdisjoint((facts["source"], facts["path"])):
@@ -245,7 +245,7 @@ def release_copies(
 
 def _entries(scratch: Path | None) -> Iterator[Entry]:
     """Each while its area is locked."""
-    for area in map(Area, candidates(scratch)):
+    for area in map(ScratchCache, candidates(scratch)):
         if area.is_ours:
             with os_errors(area.folder, "use it"), area.locked():
                 yield from area.entries()

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, open_file, overlap
-from reshape_store.fs.mounts import mount_of
-from reshape_store.fs.places import Place
+from reshape_store.io.files import File, open_file, parallel_for
+from reshape_store.io.location import Place
+from reshape_store.system.mounts import mount_of
 
 # One thread takes a run of a file, a piece at a time.
 _RUN = 8 << 20
@@ -58,7 +58,7 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
             raise
 
     try:
-        overlap(copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _RUN)])
+        parallel_for(copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _RUN)])
     finally:
         stopped.set()  # Ctrl-C may come while this thread only waits for the others.
     wholes = {}

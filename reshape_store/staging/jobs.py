@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from reshape_store.fs import processes
+from reshape_store.system import processes
 
 SLURM = "SLURM_JOB_ID"
 _CONTEXT = "SLURM_SCRIPT_CONTEXT"
@@ -98,7 +98,7 @@ def nodes_to_cover() -> int:
     return count if count > 1 else 0
 
 
-class Census:
+class LiveJobs:
     """The user's jobs at one moment. Each way of asking is used only once it is needed."""
 
     @functools.cached_property

@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
-from reshape_store.fs import processes
-from reshape_store.fs.processes import Process
 from reshape_store.staging import jobs
-from reshape_store.staging.jobs import Census, Job
+from reshape_store.staging.jobs import Job, LiveJobs
 from reshape_store.staging.snapshot import digest
+from reshape_store.system import processes
+from reshape_store.system.processes import Process
 
 # How long a lease lasts whose holder cannot be seen from here.
 UNSEEN_SECONDS = 7 * 24 * 3600
@@ -40,7 +40,7 @@ class Lease:
         self.job = Job(*self._facts["job"]) if self._facts.get("job") else None
         self._processes = [Process(*each) for each in self._facts.get("processes", ())]
 
-    def is_live(self, census: Census) -> bool:
+    def is_live(self, census: LiveJobs) -> bool:
         if self._facts.get("boot") != processes.boot():
             return False
         if self._facts["locked"]:

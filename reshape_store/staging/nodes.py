@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from reshape_store.staging import jobs
-from reshape_store.staging.scratch import Unavailable
+from reshape_store.staging.scratch import StagingUnavailableError
 
 # -P keeps a stray module in the working folder from being imported.
 COMMAND = (sys.executable, "-P", "-m", "reshape_store")
@@ -28,9 +28,13 @@ _MEMORY_LIMITS = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
 def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
     """Each node's answer. Raises Unavailable unless all give one."""
     if jobs.SLURM not in os.environ:
-        raise Unavailable(f"the job has {count} nodes, and only Slurm lets us reach them; see --this-node")
+        raise StagingUnavailableError(
+            f"the job has {count} nodes, and only Slurm lets us reach them; see --this-node"
+        )
     if jobs.is_heterogeneous():
-        raise Unavailable("the job is heterogeneous, and a step reaches only one component; see --this-node")
+        raise StagingUnavailableError(
+            "the job is heterogeneous, and a step reaches only one component; see --this-node"
+        )
     step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
     step += ["--overlap", "--gres=none", "--mpi=none"]
     # Without --wait=0, a site's WaitTime ends the slower nodes soon after the first is done.
@@ -47,7 +51,7 @@ def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
             command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         )
     except OSError as error:
-        raise Unavailable(f"the job's other nodes need srun: {error.strerror}") from error
+        raise StagingUnavailableError(f"the job's other nodes need srun: {error.strerror}") from error
     with srun:
         try:
             output, errors = map(os.fsdecode, srun.communicate())
@@ -57,5 +61,5 @@ def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
     answers = [json.loads(line.partition(ANSWER)[2]) for line in output.split("\n") if ANSWER in line]
     if srun.returncode or len(answers) != count:
         cause = errors.strip().partition("\n")[0]
-        raise Unavailable(f"only {len(answers)} of the job's {count} nodes answered: {cause}")
+        raise StagingUnavailableError(f"only {len(answers)} of the job's {count} nodes answered: {cause}")
     return answers

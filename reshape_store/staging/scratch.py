@@ -5,15 +5,15 @@ from pathlib import Path
 
 from reshape_store import display
 from reshape_store.errors import Error
-from reshape_store.fs.limits import memory_limit
-from reshape_store.fs.mounts import mount_of
+from reshape_store.system.limits import memory_limit
+from reshape_store.system.mounts import mount_of
 
 # Set by schedulers and by sites, the most specific first.
 _VARIABLES = ("SLURM_TMPDIR", "PBS_JOBFS", "__LSF_JOB_TMPDIR__", "LOCAL_SCRATCH", "L_SCRATCH", "TMPDIR")
-_MOST_SPARED = 1 << 30
+_MAX_SPARED = 1 << 30
 
 
-class Unavailable(Error):
+class StagingUnavailableError(Error):
     """No local copy can be had, though the source itself may be fine."""
 
 
@@ -24,7 +24,7 @@ def choose_scratch(given: Path | None = None, needed: int = 0) -> Path | None:
             check(folder)
             if room(folder) >= needed:
                 return folder
-        except (Unavailable, OSError):
+        except (StagingUnavailableError, OSError):
             continue
     return None
 
@@ -45,13 +45,13 @@ def check(folder: Path) -> None:
     """Raise Unavailable unless this can serve as scratch. A missing folder is made."""
     mount = mount_of(folder)
     if mount.kind == "network":
-        raise Unavailable(f"{folder} is on a network mount ({mount.type})")
+        raise StagingUnavailableError(f"{folder} is on a network mount ({mount.type})")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Unavailable(f"{folder} cannot be made a folder ({error.strerror})") from error
+        raise StagingUnavailableError(f"{folder} cannot be made a folder ({error.strerror})") from error
     if not os.access(folder, os.W_OK | os.X_OK):
-        raise Unavailable(f"{folder} is not writable")
+        raise StagingUnavailableError(f"{folder} is not writable")
 
 
 def room(folder: Path, ours: int = 0) -> int:
@@ -60,12 +60,12 @@ def room(folder: Path, ours: int = 0) -> int:
     Files in memory count against the job's limit, so with the `ours` there already they get half of it.
     """
     disk = os.statvfs(folder)
-    free = disk.f_bavail * disk.f_frsize - min(_MOST_SPARED, disk.f_blocks * disk.f_frsize // 50)
+    free = disk.f_bavail * disk.f_frsize - min(_MAX_SPARED, disk.f_blocks * disk.f_frsize // 50)
     return min(free, memory_limit() // 2 - ours) if mount_of(folder).kind == "memory" else free
 
 
-def no_room(folder: Path, needed: int, left: int) -> Unavailable:
+def no_room(folder: Path, needed: int, left: int) -> StagingUnavailableError:
     cause = f"{folder} has room for {display.size(max(left, 0))}, not {display.size(needed)}"
     if mount_of(folder).kind == "memory":
         cause += f" (it is memory, and may take half of the job's {display.size(memory_limit())})"
-    return Unavailable(cause)
+    return StagingUnavailableError(cause)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reshape_store.errors import Error, os_errors
-from reshape_store.fs.files import overlap
-from reshape_store.fs.identity import Identity, current_status, settle
-from reshape_store.fs.mounts import mount_of
-from reshape_store.fs.places import Place
-from reshape_store.staging.scratch import Unavailable
+from reshape_store.io.files import parallel_for
+from reshape_store.io.identity import Identity, current_status, settle
+from reshape_store.io.location import Place
+from reshape_store.staging.scratch import StagingUnavailableError
+from reshape_store.system.mounts import mount_of
 
 # Each machine may give a file another inode on these filesystems.
 _LOCAL_INODES = ("fuse", "cifs", "smb")
@@ -65,7 +65,9 @@ def _at_url(url: Place) -> Snapshot:
     """A copy is private, since the URL may have needed credentials."""
     identity = url.identity()
     if not identity.mtime_ns:
-        raise Unavailable("its server tells neither a time nor an ETag, so a stale copy would go unnoticed")
+        raise StagingUnavailableError(
+            "its server tells neither a time nor an ETag, so a stale copy would go unnoticed"
+        )
     return Snapshot({"": Stamp(identity.size, identity.mtime_ns, 0, 0o600)}, [])
 
 
@@ -96,10 +98,10 @@ def _survey(root: Path) -> Snapshot:
     try:
         while found:
             level, found = found, []
-            overlap(visit, level)
+            parallel_for(visit, level)
     except Error as error:
         # The job may have no need of what is closed to us, or has just gone.
-        raise Unavailable(error.args[0]) from error
+        raise StagingUnavailableError(error.args[0]) from error
     return Snapshot(files, sorted(folders))
 
 
@@ -107,9 +109,9 @@ def _is_folder(entry: os.DirEntry[str], root: Path, parent: str) -> bool:
     if entry.is_file():
         return False
     if not entry.is_dir():
-        raise Unavailable(f"{entry.path} is a broken link, a pipe or a device")
+        raise StagingUnavailableError(f"{entry.path} is a broken link, a pipe or a device")
     if entry.is_symlink():
         target = Path(entry.path).resolve()
         if any((root / above).resolve().is_relative_to(target) for above in Path(parent, entry.name).parents):
-            raise Unavailable(f"{entry.path} is a link that leads in a circle")
+            raise StagingUnavailableError(f"{entry.path} is a link that leads in a circle")
     return True

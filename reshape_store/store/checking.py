@@ -6,7 +6,7 @@ from collections.abc import Callable
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, open_file, overlap
+from reshape_store.io.files import File, open_file, parallel_for
 from reshape_store.store.manifest import (
     METADATA,
     DataFile,
@@ -41,7 +41,7 @@ def find_damage(manifest: Manifest, on_bytes: Callable[[int], None]) -> list[str
             on_bytes(count)
 
     files = manifest.files
-    overlap(check, [*files, *(f"{path}/{METADATA}" for path in manifest.nodes if path)])
+    parallel_for(check, [*files, *(f"{path}/{METADATA}" for path in manifest.nodes if path)])
     if attributes_checksum(manifest.nodes) != manifest.root["attributes_checksum"]:
         problems.append(f"{METADATA}: an attribute of the source does not match its checksum")
     return sorted(problems)

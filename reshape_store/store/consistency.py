@@ -15,7 +15,7 @@ from reshape_store.store.geometry import Geometry
 
 _LARGEST_CHUNK = 1 << 30
 # zstd packs no tighter.
-_MOST_RATIO = 50_000
+_MAX_RATIO = 50_000
 
 
 def is_consistent(node: Node) -> bool:
@@ -37,7 +37,7 @@ def holds(geometry: Geometry, sizes: list[int], zstd: bool) -> bool:
         type(edge) is type(step) is int and edge > 0 and not edge % step
         for edge, step in zip(shard, geometry.chunk)
     )
-    stored = sum(sizes) * (_MOST_RATIO if zstd else 1)
+    stored = sum(sizes) * (_MAX_RATIO if zstd else 1)
     return (
         whole
         and (geometry.chunk_bytes <= _LARGEST_CHUNK or 0 in geometry.shape)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from reshape_store import display
 from reshape_store.errors import Error, failed, os_errors
-from reshape_store.fs.files import overlap
-from reshape_store.fs.places import Place
+from reshape_store.io.files import parallel_for
+from reshape_store.io.location import Place
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
 
 # NFS keeps a deleted file that is still open under such a name.
 _LEFT_BY_NFS = re.compile(r"(.*/)?\.nfs[0-9a-f]{16,}", re.DOTALL)
 _ZARR_NAME = re.compile(r"(.*/)?(zarr\.json|c(/\d+)*)", re.DOTALL)
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 def foreign_files(store: Path) -> list[str]:
@@ -30,10 +30,10 @@ def foreign_files(store: Path) -> list[str]:
 def require_no_foreign_files(store: Path) -> None:
     """Refuse to go on with deleting a store that holds files of the user's."""
     if names := foreign_files(store):
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
         raise Error(
             f"{store}: it is not replaced, since that would delete {display.counted(len(names), 'file')} "
-            f"that reshape-store did not write: {', '.join(names[:_MOST_NAMED])}{more}; move them out first"
+            f"that reshape-store did not write: {', '.join(names[:_MAX_NAMED])}{more}; move them out first"
         )
 
 
@@ -50,7 +50,7 @@ def is_complete(manifest: Manifest) -> bool:
         if size is None or size != sizes.get(name, size):
             faults.append(name)
 
-    overlap(check, [*sizes, *_metadata_files(manifest)])
+    parallel_for(check, [*sizes, *_metadata_files(manifest)])
     return not faults
 
 

@@ -14,12 +14,12 @@ from typing import Any, NoReturn, TypeVar
 import google_crc32c
 import numpy as np
 
-from reshape_store.columns.ranges import Bytes
 from reshape_store.errors import Error
-from reshape_store.fs.files import File, Version, keep_open, open_file
-from reshape_store.fs.mounts import mount_of
+from reshape_store.io.files import File, Version, keep_open, open_file
+from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.footer import Footer, longest_footer, parse_footer
 from reshape_store.store.manifest import DataFile
+from reshape_store.system.mounts import mount_of
 
 _PIECE = 4 << 20
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 
-from reshape_store.columns.ranges import Indices, offsets_of
+from reshape_store.kernels.ranges import Indices, offsets_of
 
 _MARK = b"RSCRC32C"
 _NO_CHUNK = 2**64 - 1
@@ -32,8 +32,8 @@ def longest_footer(slots: int) -> int:
 def parse_footer(tail: bytes, slots: int, size: int, checksum: int) -> Footer | None:
     """From the last bytes of a shard. None unless they fit the size and checksum that the root gives it."""
     before, index = tail[: -_index_size(slots)], tail[-_index_size(slots) :]
-    stated = int.from_bytes(index[-4:], "little")
-    if len(index) < _index_size(slots) or google_crc32c.value(index[:-4]) != stated:
+    format_options = int.from_bytes(index[-4:], "little")
+    if len(index) < _index_size(slots) or google_crc32c.value(index[:-4]) != format_options:
         return None
     entries = np.frombuffer(index[:-4], "<i8").reshape(-1, 2)
     starts, lengths = entries[entries[:, 0] >= 0].T

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import open_file
-from reshape_store.fs.places import ZIP_START, Place, is_zip_name
+from reshape_store.io.files import open_file
+from reshape_store.io.location import ZIP_START, Place, is_zip_name
 
 METADATA = "zarr.json"
 
@@ -15,7 +15,7 @@ def root_of(path: Path) -> Path:
         path = path.holder
     elif not _is_zip(path):
         return path
-    from reshape_store.fs.zips import Archive, InZip
+    from reshape_store.io.zips import Archive, InZip
 
     return InZip(Archive(path))
 

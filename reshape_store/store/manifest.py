@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from reshape_store.errors import Error, Refused
-from reshape_store.fs.files import open_file
-from reshape_store.fs.identity import Identity, identify
-from reshape_store.fs.inputs import first_changed
-from reshape_store.fs.places import Missing, Place
-from reshape_store.fs.publish import recover
+from reshape_store.errors import Error, ObjectError
+from reshape_store.io.files import open_file
+from reshape_store.io.identity import Identity, identify
+from reshape_store.io.inputs import first_changed
+from reshape_store.io.location import NotFoundError, Place
+from reshape_store.io.publish import recover
 from reshape_store.store.locating import METADATA as METADATA
 from reshape_store.store.locating import has_root, root_of
 from reshape_store.store.schema import malformed
@@ -85,7 +85,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         identity = identify(path)
         document = _read_json(path)
-    except Missing:
+    except NotFoundError:
         raise Error(f"{folder}: no store is there: no {METADATA} lies at its top") from None
     try:
         ours = document["attributes"][OURS]
@@ -123,7 +123,7 @@ def write_manifest(folder: Path, nodes: Mapping[str, Json], facts: Json) -> None
     ours["checksum"] = _structure_checksum({**nodes, "": root})
     # What no reader would open must not be published.
     if path := malformed({**nodes, "": root}, OURS):
-        raise Refused(f"{path}: it has a dimension or a whole number that is too large for a store")
+        raise ObjectError(f"{path}: it has a dimension or a whole number that is too large for a store")
     children = {key: node for key, node in nodes.items() if key}
     root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": children}
     write_metadata(folder, root)

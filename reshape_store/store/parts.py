@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.build.buffers import Buffer, Guess, Sink
 from reshape_store.columns.arrays import Array, LazyArray, Shape, blocks
-from reshape_store.columns.ranges import Bytes
-from reshape_store.columns.sinks import Buffer, Guess, Sink
-from reshape_store.fs.files import most_open_files
+from reshape_store.io.files import most_open_files
+from reshape_store.kernels.ranges import Bytes
+from reshape_store.store.checkpoint import Checkpoint
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of, recut
-from reshape_store.store.journal import Journal
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 from reshape_store.store.shards import Shards
@@ -39,7 +39,7 @@ _QUEUED = 24 << 20
 class StoreSink(Sink):
     """Writes on a thread of its own, behind the decoder. Use it as a context manager."""
 
-    def __init__(self, folder: Path, zstd: bool, sizes: Sizes, journal: Journal | None = None) -> None:
+    def __init__(self, folder: Path, zstd: bool, sizes: Sizes, checkpoint: Checkpoint | None = None) -> None:
         super().__init__()
         self.folder = folder
         self.zstd = zstd
@@ -53,7 +53,7 @@ class StoreSink(Sink):
         self._thread = ThreadPoolExecutor(1, "reshape-store-write")
         self._queue: deque[tuple[Future[None], int]] = deque()
         self._queued = 0
-        self._journal = journal
+        self._checkpoint = checkpoint
         self._tasks = 0
         self._task_writers: list[ShardWriter] = []
         self._unsaved = 0  # Bytes of this task that the journal does not cover.
@@ -64,8 +64,8 @@ class StoreSink(Sink):
 
     def __exit__(self, kind: object, *details: object) -> None:
         self._thread.shutdown(cancel_futures=True)
-        if self._journal:
-            self._journal.close()
+        if self._checkpoint:
+            self._checkpoint.close()
         # NFS cannot delete a file that is still open.
         for writer in self._writers:
             writer.abandon()
@@ -78,21 +78,21 @@ class StoreSink(Sink):
     def task(self, begin: Callable[[], T], *shared: object) -> Iterator[tuple[T, Callable[[], None]]]:
         self._tasks += 1
         self._task_writers, self._unsaved = [], 0
-        journal, name, run = self._journal, str(self._tasks), [self, *shared]
-        saved = journal.load(name, run) if journal else None
+        checkpoint, name, run = self._checkpoint, str(self._tasks), [self, *shared]
+        saved = checkpoint.load(name, run) if checkpoint else None
         state, self._task_writers = saved or (begin(), self._task_writers)
         for writer in self._task_writers if saved else ():
             self._writers.append(writer)
             writer.reopen(self.folder)
 
         def save(least: int) -> None:
-            if journal and self._unsaved >= least:
+            if checkpoint and self._unsaved >= least:
                 self._wait(0)
                 data = [path for writer in self._task_writers for path in writer.flush()]
-                journal.save(name, (state, self._task_writers), run, data)
+                checkpoint.save(name, (state, self._task_writers), run, data)
                 self._unsaved = 0
 
-        yield state, lambda: None if journal and journal.is_busy else save(self.sizes.shard // 4)
+        yield state, lambda: None if checkpoint and checkpoint.is_busy else save(self.sizes.shard // 4)
         # Redoing less than this is quicker than waiting for the disk.
         save(self.sizes.shard // 16)
 
@@ -121,8 +121,8 @@ class StoreSink(Sink):
 
     def settle(self) -> None:
         """Move the placed files. From here on a run cannot be resumed."""
-        if self._journal:
-            self._journal.remove()
+        if self._checkpoint:
+            self._checkpoint.remove()
         for name, key in self._moves.items():
             (self.folder / key).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).rename(self.folder / key)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from reshape_store.fs.claims import hidden_beside
-from reshape_store.fs.identity import Identity, Match, match
-from reshape_store.fs.inputs import Input
-from reshape_store.fs.places import Place
+from reshape_store.io.identity import Identity, Match, match
+from reshape_store.io.inputs import Input
+from reshape_store.io.location import Place
+from reshape_store.io.locks import hidden_beside
 from reshape_store.store.manifest import Json, Manifest
 
 

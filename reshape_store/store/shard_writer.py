@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import as_bytes
-from reshape_store.columns.ranges import Bytes
-from reshape_store.fs.files import WRITEBACK, overlap, start_writeback
-from reshape_store.fs.publish import Unusable
+from reshape_store.io.files import WRITEBACK, parallel_for, start_writeback
+from reshape_store.io.publish import CannotResumeError
+from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.footer import footer_bytes
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
@@ -55,7 +55,7 @@ class ShardWriter:
             if ends_chunk:
                 whole.append((shard, self._chunk))
                 self._chunk = []
-        overlap(_compress, (pieces for _, pieces in whole))
+        parallel_for(_compress, (pieces for _, pieces in whole))
         for shard, pieces in whole:
             self._emit(shard, pieces, starts_chunk=True)
 
@@ -88,7 +88,7 @@ class ShardWriter:
         sizes = [each.size for each in self.files.values()] + [self._size] * (self._shard >= 0)
         for path, size in zip(map(self._path, range(len(sizes))), sizes):
             if not path.exists() or path.stat().st_size < size:
-                raise Unusable(
+                raise CannotResumeError(
                     f"cannot resume: {path} is missing or short; without --resume it starts afresh"
                 )
         if self._shard >= 0:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Reader, read_only
-from reshape_store.columns.ranges import Bytes, Ranges, gather_bytes
 from reshape_store.errors import Error
-from reshape_store.fs.files import overlap
-from reshape_store.fs.places import is_remote
+from reshape_store.io.files import parallel_for
+from reshape_store.io.location import is_remote
+from reshape_store.kernels.ranges import Bytes, Ranges, gather_bytes
 from reshape_store.store.datafiles import Folder, StoredFile
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
@@ -126,9 +126,9 @@ class Shards(Reader):
             by_chunk: dict[tuple[int, int], list[_Piece]] = {}
             for piece in pieces:
                 by_chunk.setdefault((piece.shard, piece.slot), []).append(piece)
-            overlap(self._decode_into, by_chunk.values())
+            parallel_for(self._decode_into, by_chunk.values())
         else:
-            overlap(self._read_into, pieces)
+            parallel_for(self._read_into, pieces)
         self._check_shards(covered, pieces)
         return data
 
@@ -171,7 +171,7 @@ class Shards(Reader):
         for piece in pieces if runs and not self.zstd else ():
             if piece.shard in runs:
                 runs[piece.shard].append((self._offset(piece), piece.target))
-        overlap(lambda shard: self._file(shard).check_whole(runs[shard]), runs)
+        parallel_for(lambda shard: self._file(shard).check_whole(runs[shard]), runs)
 
     def _offset(self, piece: _Piece) -> int:
         return piece.slot * self.geometry.chunk_bytes + piece.within

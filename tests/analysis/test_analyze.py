@@ -124,7 +124,7 @@ def test_countless_tiny_files_are_sampled(tmp_path):
     for number in range(1200):
         shutil.copyfile(CORPUS / "vov_equal_matrix.jld2", tmp_path / f"{number}.jld2")
     folder, *files = rs.analyze(tmp_path)["sources"]
-    assert len(files) == folders.MOST_EXAMINED
+    assert len(files) == folders.MAX_EXAMINED
     assert [(each["code"], each["level"], each["files"]) for each in folder["findings"]] == [
         ("many-files", "warning", 1200)
     ]

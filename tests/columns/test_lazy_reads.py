@@ -6,7 +6,7 @@ from scipy import sparse
 
 import reshape_store as rs
 from reshape_store.columns.arrays import LazyArray, Reader
-from reshape_store.fs.files import File
+from reshape_store.io.files import File
 
 # Even its mask is larger than a chunk. A file of one chunk is read whole when it is opened, to check it.
 MATRIX = np.arange(136 * 8192.0).reshape(136, 8192)
@@ -24,7 +24,7 @@ def path(tmp_path_factory):
 @pytest.fixture
 def store(path, monkeypatch):
     """As on a network filesystem, where every read goes through `File`."""
-    monkeypatch.setattr("reshape_store.fs.mounts._KINDS", {})
+    monkeypatch.setattr("reshape_store.system.mounts._KINDS", {})
     return rs.open(path)
 
 

@@ -16,7 +16,7 @@ EQUAL = [row(i, 8) for i in range(1, 101)]
 def opened(request, tmp_path, monkeypatch):
     """Each way that rows are read."""
     if request.param == "read":
-        monkeypatch.setattr("reshape_store.fs.mounts._KINDS", {})
+        monkeypatch.setattr("reshape_store.system.mounts._KINDS", {})
 
     def opened(name, **options):
         compress = "zstd" if request.param == "zstd" else "none"

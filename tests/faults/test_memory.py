@@ -15,13 +15,14 @@ import pytest
 
 import reshape_store as rs
 from benchmarks.jld2_writer import row_values, write_rows
-from reshape_store.columns.sinks import MemorySink
-from reshape_store.conversion import sweeping
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.fs import limits
-from reshape_store.sources.reading import Reading
+from reshape_store.build.buffers import MemorySink
+from reshape_store.pipeline import many_files as sweeping
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.session import Session
 from reshape_store.store.parts import StoreSink
+from reshape_store.system import limits
+from reshape_store.system.budget import Budget
 from tests.support import CORPUS, run
 
 
@@ -32,7 +33,7 @@ def test_one_long_row_is_streamed(layout, tmp_path, monkeypatch):
         StoreSink, "write", lambda sink, writer, data: (sizes.append(len(data)), write(sink, writer, data))
     )
     source = write_rows(tmp_path / "in.jld2", np.array([3, 4_000_000, 0]))
-    convert_source(source, tmp_path / "out.zarr", Options(layout), Reading(batch=1 << 20))
+    convert_source(source, tmp_path / "out.zarr", Options(layout), Session(Budget(batch=1 << 20)))
     assert max(sizes) <= 8 << 20
     rows = rs.open(tmp_path / "out.zarr")["vecs"]
     assert rows.lengths.tolist() == [3, 4_000_000, 0]
@@ -42,11 +43,11 @@ def test_one_long_row_is_streamed(layout, tmp_path, monkeypatch):
 @pytest.mark.parametrize("gap", [1 << 12, 1 << 14, 1 << 17])
 def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(gap, tmp_path):
     lengths, order = 50 + np.arange(20_000) % 101, np.random.default_rng(0).permutation(20_000)
-    source, reading = (
+    source, session = (
         write_rows(tmp_path / "in.jld2", lengths, order),
-        Reading(batch=1 << 18, gap=gap, held=1 << 20),
+        Session(Budget(batch=1 << 18, gap=gap, held=1 << 20)),
     )
-    result = convert_source(source, tmp_path / "out.zarr", Options(), reading)
+    result = convert_source(source, tmp_path / "out.zarr", Options(), session)
     assert result["bytes_read"] < 2.2 * result["source_bytes"]
     wanted = np.concatenate([row_values(row, np.arange(lengths[row])) for row in order])
     assert np.array_equal(rs.open(tmp_path / "out.zarr")["vecs"].values, wanted)
@@ -58,7 +59,7 @@ def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(gap, tmp_path)
 def test_what_must_be_held_whole_is_refused_with_its_size(name, what, tmp_path):
     with pytest.raises(rs.Error, match=f"{what}.* needs .* of memory, and the limit is 1 MB"):
         convert_source(
-            CORPUS / f"{name}.jld2", tmp_path / "out.zarr", Options(), Reading(held=100, memory=10**6)
+            CORPUS / f"{name}.jld2", tmp_path / "out.zarr", Options(), Session(Budget(held=100, memory=10**6))
         )
 
 
@@ -119,16 +120,16 @@ def test_the_caches_of_many_files_do_not_pile_up(tmp_path, monkeypatch, no_colle
     for number in range(3):
         with h5py.File(tmp_path / "in" / f"{number}.h5", "w") as file:
             file["names"] = ["a", "bc"]
-    readings = []
+    sessions = []
 
     def convert(source, store, progress):
-        readings.append(weakref.ref(reading := Reading()))
-        return convert_source(source, store, Options(), reading)
+        sessions.append(weakref.ref(session := Session()))
+        return convert_source(source, store, Options(), session)
 
     how = {"part": (0, 1), "jobs": 1, "redo": True, "progress": None}
     result = sweeping.sweep(tmp_path / "in", tmp_path / "out", Options(), convert, **how)
     assert len(result["converted"]) == 3
-    assert [reading() for reading in readings] == [None] * 3
+    assert [session() for session in sessions] == [None] * 3
 
 
 def test_a_conversion_runs_under_a_limit_on_address_space(tmp_path):

@@ -44,7 +44,7 @@ def variables(store):
     """Those that have rows, by their paths. Keyed ones come without their unlike members."""
     nodes = {"/".join(path): node for path, node in walk(store)}
     return {
-        path: node._with(rest=None) if hasattr(node, "key_column") else node
+        path: node.evolve(rest=None) if hasattr(node, "key_column") else node
         for path, node in nodes.items()
         if hasattr(node, "key_column") or getattr(node, "source_shape", ()) != ()
     }

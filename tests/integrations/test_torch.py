@@ -12,12 +12,12 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.records import Keyed, Table
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.fs.files import File
-from reshape_store.integrations import _warming
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.stated import Stated
+from reshape_store.integrations import warming as _warming
+from reshape_store.io.files import File
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 from tests.integrations.helpers import library, libsvm_store, ragged, raw_store
 
@@ -96,8 +96,11 @@ def sharded(tmp_path):
     lengths = np.random.default_rng(0).integers(3000, size=200)
     edges = np.stack([np.repeat(np.arange(200), lengths), np.arange(lengths.sum()) % 199], axis=1)
     edges.tofile(tmp_path / "g.bin")
-    options, sizes = Options(stated=Stated("edges", "int64")), Sizes(chunk=1 << 14, shard=1 << 17)
-    convert_source(tmp_path / "g.bin", tmp_path / "g.zarr", options, Reading(), sizes=sizes)
+    options, sizes = (
+        Options(format_options=FormatOptions("edges", "int64")),
+        Sizes(chunk=1 << 14, shard=1 << 17),
+    )
+    convert_source(tmp_path / "g.bin", tmp_path / "g.zarr", options, Session(), sizes=sizes)
     return rs.open(tmp_path / "g.zarr")["edge_ids"], np.split(np.arange(len(edges)), np.cumsum(lengths))
 
 

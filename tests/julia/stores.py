@@ -13,12 +13,12 @@ from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.parts import StoreSink
-from reshape_store.store.writing import write_store
+from reshape_store.store.writer import write_store
 from tests.support import CORPUS, run
 
 MIB = 1 << 20
@@ -38,7 +38,7 @@ def write_corpus(folder):
     for source in sources:
         name = f"{source.stem}.zarr"
         rs.convert(source, folder / "padded" / name, layout="padded")
-        convert_source(source, folder / "cut" / name, Options(), Reading.within(None), sizes=Sizes(48, 200))
+        convert_source(source, folder / "cut" / name, Options(), Session(), sizes=Sizes(48, 200))
 
 
 def save(path, fields, sizes):
@@ -122,7 +122,7 @@ def write_layouts(folder):
 
 def write_foreign(folder):
     def single(column):
-        return column._with(source_shape=())
+        return column.evolve(source_shape=())
 
     def first_missing(column):
         return Nullable(np.array([1, 0], np.uint8), column)

@@ -7,14 +7,15 @@ from click.testing import CliRunner
 from scipy.sparse import coo_array, csr_array
 
 import reshape_store as rs
+from reshape_store.build.builders import collect
 from reshape_store.cli import commands
-from reshape_store.columns.builder import collect
 from reshape_store.columns.streams import sliced
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.sources.opening import open_source
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.stated import Stated
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.detect import open_source
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.session import Session
+from reshape_store.system.budget import Budget
 from tests.support import run
 
 
@@ -47,8 +48,8 @@ def assert_holds(store, edges, nodes):
 def test_graphs_equal_scipys_csr_at_any_budget(tmp_path, kind, held):
     edges, source, store = graph(kind), tmp_path / "g.bin", tmp_path / "g.zarr"
     edges.astype(np.int32).tofile(source)
-    options = Options(stated=Stated("edges", "int32"))
-    convert_source(source, store, options, Reading(batch=4096, held=held, threads=2))
+    options = Options(format_options=FormatOptions("edges", "int32"))
+    convert_source(source, store, options, Session(Budget(batch=4096, held=held, threads=2)))
     assert_holds(rs.open(store), edges, edges.max() + 1)
     assert sorted(path.name for path in store.iterdir()) == ["edge_ids", "neighbors", "zarr.json"]
     rs.verify(store, source)
@@ -67,12 +68,12 @@ def test_one_based_ids_of_any_type(tmp_path, dtype):
 def test_any_range_of_nodes_can_be_read(tmp_path, kind):
     edges = graph(kind)
     edges.tofile(tmp_path / "g.bin")
-    reading = Reading(held=40_000, threads=2)
-    stream = open_source(tmp_path / "g.bin", reading, Stated("edges", "int64")).root().open(0)
+    session = Session(Budget(held=40_000, threads=2))
+    stream = open_source(tmp_path / "g.bin", session, FormatOptions("edges", "int64")).root().open(0)
     for start, stop in [(5, 9), (0, 1), (3, 3), (len(stream) - 50, len(stream)), (1, 700)]:
         found = rs.to_python(collect(sliced(stream, start, stop)))
         assert found == [edges[edges[:, 0] == node, 1].tolist() for node in range(start, stop)]
-    reading.close()
+    session.close()
 
 
 def test_a_ring_stays_csr_and_its_options_are_replayed(tmp_path):
@@ -153,18 +154,18 @@ def test_a_plan_is_exact_for_skewed_graphs_and_needs_no_scratch(tmp_path, monkey
 def test_degrees_are_counted_in_several_passes_where_memory_is_short(tmp_path):
     edges = graph("even")
     (edges + 1).tofile(tmp_path / "g.bin")
-    reading = Reading(memory=1000, planning=True)
-    source = open_source(tmp_path / "g.bin", reading, Stated("edges", "int64", one_based=True))
+    session = Session(Budget(memory=1000), planning=True)
+    source = open_source(tmp_path / "g.bin", session, FormatOptions("edges", "int64", one_based=True))
     np.testing.assert_array_equal(collect(source.root().open(0)).lengths, np.bincount(edges[:, 0]))
-    reading.close()
+    session.close()
 
 
-@pytest.mark.parametrize(("written", "stated"), [("<i8", "int32"), (">i8", ">i4"), ("<u4", "uint16")])
+@pytest.mark.parametrize(("written", "format_options"), [("<i8", "int32"), (">i8", ">i4"), ("<u4", "uint16")])
 @pytest.mark.parametrize("options", [{}, {"nodes": 300}, {"one_based": True}])
-def test_ids_of_twice_the_width_are_refused(tmp_path, written, stated, options):
+def test_ids_of_twice_the_width_are_refused(tmp_path, written, format_options, options):
     graph("even").astype(written).tofile(tmp_path / "g.bin")
     with pytest.raises(rs.Error, match=f"its ids seem to have {8 * int(written[-1])} bits"):
-        rs.load(tmp_path / "g.bin", format="edges", dtype=stated, **options)
+        rs.load(tmp_path / "g.bin", format="edges", dtype=format_options, **options)
 
 
 def test_a_star_into_node_0_is_read_from_64_bit_ids(tmp_path):

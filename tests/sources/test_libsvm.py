@@ -9,14 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reshape_store as rs
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.streams import sliced
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import load_source
-from reshape_store.sources.libsvm.numerals import LONGEST, floats
-from reshape_store.sources.opening import open_source
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.stated import Stated
+from reshape_store.kernels.numerals import LONGEST, floats
+from reshape_store.pipeline.convert import load_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.detect import open_source
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.session import Session
+from reshape_store.system.budget import Budget
 from tests.support import need, run, shared_files
 
 CLEAN = b"1 0:0.5 3:-2\n-1\n1 1:1e-3 2:0\n"
@@ -32,10 +33,13 @@ def sklearn_datasets():
 
 @pytest.fixture(params=[5, 1 << 20], ids=["tiny blocks", "one block"])
 def load(tmp_path, request):
-    def load(text, **stated):
+    def load(text, **format_options):
         (tmp_path / "x.txt").write_bytes(text)
-        options, reading = Options(stated=Stated(**stated)), Reading(batch=request.param, threads=2)
-        return rs.to_python(load_source(tmp_path / "x.txt", options, reading))
+        options, session = (
+            Options(format_options=FormatOptions(**format_options)),
+            Session(Budget(batch=request.param, threads=2)),
+        )
+        return rs.to_python(load_source(tmp_path / "x.txt", options, session))
 
     return load
 
@@ -107,11 +111,11 @@ def test_weights_and_query_ids(load):
     assert found["features"].toarray().tolist() == [[0, 0, 3], [0, 0, 0]]
 
 
-@pytest.mark.parametrize("stated", [{}, {"format": "libsvm"}])
+@pytest.mark.parametrize("format_options", [{}, {"format": "libsvm"}])
 @pytest.mark.parametrize("text", [b"1:0.5 3:2\n2:4 3:1\n", b" 7:0.5 3:2\n\n 2:4\n"])
-def test_rows_with_no_labels_are_refused(load, text, stated):
+def test_rows_with_no_labels_are_refused(load, text, format_options):
     with pytest.raises(rs.Error, match=r"x\.txt: its rows seem to have no labels.* add --weighted"):
-        load(text, **stated)
+        load(text, **format_options)
 
 
 def test_weights_must_be_stated_only_where_a_label_could_be_an_index(tmp_path, load):
@@ -155,7 +159,7 @@ def test_the_width_and_the_type_can_be_stated(load):
 
 
 @pytest.mark.parametrize(
-    ("line", "stated", "message"),
+    ("line", "format_options", "message"),
     [
         *[
             (b"1 1:1 " + token, {}, f"'{token.decode()}' is not `index:value`")
@@ -176,9 +180,9 @@ def test_the_width_and_the_type_can_be_stated(load):
         (b"1 4294967295:1 2:1", {}, "state --columns"),
     ],
 )
-def test_a_bad_token_is_named_with_its_line(load, line, stated, message):
+def test_a_bad_token_is_named_with_its_line(load, line, format_options, message):
     with pytest.raises(rs.Error, match=f"x.txt: .*line 5: .*{message}"):
-        load(b"# note\r\n1 1:1\r\n\r\n0 2:1\r\n" + line + b"\r\n1 1:1\r\n", format="libsvm", **stated)
+        load(b"# note\r\n1 1:1\r\n\r\n0 2:1\r\n" + line + b"\r\n1 1:1\r\n", format="libsvm", **format_options)
 
 
 @pytest.mark.parametrize(
@@ -196,10 +200,10 @@ def test_broken_files_are_refused(load, text, message):
         load(text, format="libsvm")
 
 
-@pytest.mark.parametrize("stated", [{}, {"format": "libsvm"}])
-def test_other_compression_than_gzip_is_named(load, stated):
+@pytest.mark.parametrize("format_options", [{}, {"format": "libsvm"}])
+def test_other_compression_than_gzip_is_named(load, format_options):
     with pytest.raises(rs.Error, match="compressed with xz; unpack it first"):
-        load(lzma.compress(CLEAN), **stated)
+        load(lzma.compress(CLEAN), **format_options)
 
 
 def test_a_line_too_long_for_memory_is_refused_early(tmp_path):
@@ -211,12 +215,12 @@ def test_a_line_too_long_for_memory_is_refused_early(tmp_path):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_any_range_of_rows_can_be_read(tmp_path, pack):
     (tmp_path / "x").write_bytes(pack(b"".join(b"%d %d:%d\n\n" % (i, i % 9, i) for i in range(500))))
-    reading = Reading(batch=100, held=8000, threads=2)
-    root = open_source(tmp_path / "x", reading).root()
+    session = Session(Budget(batch=100, held=8000, threads=2))
+    root = open_source(tmp_path / "x", session).root()
     for start, stop in [(490, 500), (3, 3), (0, 1), (17, 301)]:
         features, labels = (rs.to_python(collect(sliced(root.open(at), start, stop))) for at in (0, 1))
         assert features.data.tolist() == labels == list(range(start, stop))
-    reading.close()
+    session.close()
 
 
 def test_info_shows_the_size_sparse_and_dense(tmp_path):

@@ -13,12 +13,13 @@ import zarr
 from numcodecs import Zstd
 
 import reshape_store as rs
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.stated import Stated
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.session import Session
+from reshape_store.store.checkpoint import Checkpoint
 from reshape_store.store.geometry import Sizes
-from reshape_store.store.journal import Journal
+from reshape_store.system.budget import Budget
 from tests.support import CORPUS, data_files, need, run
 
 
@@ -111,16 +112,16 @@ def test_files_that_are_not_bare_numbers_are_refused(tmp_path, kind, name, conte
 
 @pytest.mark.parametrize("kind", ["raw", "edges", "libsvm"])
 def test_a_conversion_that_was_cut_off_is_resumed(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(Journal, "is_busy", False)
+    monkeypatch.setattr(Checkpoint, "is_busy", False)
     source, ids = tmp_path / "x", np.random.default_rng(0).integers(500, size=(3000, 2), dtype=np.int32)
     source.write_bytes(
         b"".join(b"%d %d:1\n" % tuple(row) for row in ids) if kind == "libsvm" else ids.tobytes()
     )
-    options, calls = Options(stated=Stated(kind, None if kind == "libsvm" else "int32")), []
+    options, calls = Options(format_options=FormatOptions(kind, None if kind == "libsvm" else "int32")), []
 
     def convert(name, **more):
-        reading = Reading(batch=1024, held=40_000)
-        convert_source(source, tmp_path / name, options, reading, sizes=Sizes(256, 2048), **more)
+        session = Session(Budget(batch=1024, held=40_000))
+        convert_source(source, tmp_path / name, options, session, sizes=Sizes(256, 2048), **more)
 
     def stop(done, total):
         calls.append(done)
@@ -161,9 +162,9 @@ TEXTS = {
 
 def assert_refused(path, message):
     """As numbers, as edges, and with no options, where --from raw must not be suggested."""
-    for stated in ({"format": "raw", "dtype": "float16"}, {"format": "edges", "dtype": "uint8"}, {}):
+    for format_options in ({"format": "raw", "dtype": "float16"}, {"format": "edges", "dtype": "uint8"}, {}):
         with pytest.raises(rs.Error, match=message) as refusal:
-            rs.load(path, **stated)
+            rs.load(path, **format_options)
         assert "--from raw" not in str(refusal.value)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Record
-from reshape_store.conversion.options import Options
+from reshape_store.pipeline.options import Options
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.parts import StoreSink
-from reshape_store.store.writing import write_store
+from reshape_store.store.writer import write_store
 from tests.support import COMMAND, run
 
 SHELL_COMMAND = shlex.join(COMMAND)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import reshape_store as rs
-from reshape_store.fs.mounts import mount_of
 from reshape_store.staging.scratch import choose_scratch
+from reshape_store.system.mounts import mount_of
 
 
 def read_calls():

@@ -14,9 +14,10 @@ import pytest
 import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
-from reshape_store.fs.mounts import Mount
-from reshape_store.staging import area, copying
+from reshape_store.staging import copying
+from reshape_store.staging import scratch_cache as area
 from reshape_store.staging.scratch import choose_scratch
+from reshape_store.system.mounts import Mount
 from tests.staging.helpers import AWKWARD, big_store, blob, contents, flip, listing, stage, wait_for
 from tests.support import COMMAND, need, run
 
@@ -76,12 +77,12 @@ def test_an_outdated_copy_goes_once_nobody_holds_it(tmp_path):
 
 def test_a_copy_that_lost_a_file_is_made_again_but_not_under_a_reader(tmp_path):
     big_store(store := tmp_path / "s.zarr", 1)
-    with rs.stage(store, keep=True) as first, (first / "big/c/0").open("rb") as reading:
+    with rs.stage(store, keep=True) as first, (first / "big/c/0").open("rb") as session:
         (first / "small/c").chmod(0o700)
         (first / "small/c/0").unlink()
         with rs.stage(store) as second, rs.stage(store) as third:
             assert (contents(second), third) == (contents(store), second)
-        assert os.fstat(reading.fileno()).st_nlink == 1
+        assert os.fstat(session.fileno()).st_nlink == 1
     assert (stage(store), contents(first)) == (first, contents(store))
 
 

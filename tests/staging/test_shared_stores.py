@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from reshape_store.conversion import running
+from reshape_store.pipeline import convert as running
 
 
 @pytest.fixture

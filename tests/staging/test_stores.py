@@ -14,9 +14,9 @@ import zarr
 import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
-from reshape_store.api import recipes
-from reshape_store.api.shared_stores import SharedStores
-from reshape_store.conversion import running
+from reshape_store.pipeline import convert as running
+from reshape_store.staging import materialize as recipes
+from reshape_store.staging.shared_stores import SharedStores
 from tests.staging.helpers import big_store, blob, contents, flip, sources, stage
 from tests.support import COMMAND, CORPUS, need, run
 

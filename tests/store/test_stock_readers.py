@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 import reshape_store as rs
-from reshape_store.store.writing import lay_out
+from reshape_store.store.writer import lay_out
 from tests.support import CORPUS, convert_small, row
 
 READ_ALL = """

@@ -8,21 +8,21 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import offsets_of
+from reshape_store.kernels.ranges import offsets_of
 from reshape_store.sources.raw import Numbers
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.session import Session
 
 _STEP = 1 << 17
 
 
 class Degrees:
-    def __init__(self, numbers: Numbers, base: int, nodes: int, reading: Reading) -> None:
+    def __init__(self, numbers: Numbers, base: int, nodes: int, session: Session) -> None:
         self._numbers = numbers
         self._base = base
         self._nodes = nodes
         self._one = np.ones((), np.int32 if numbers.rows < 2**31 else np.int64)
         # Each pass over the file counts this many nodes.
-        self._window = max(1, reading.memory // 4 // self._one.itemsize)
+        self._window = max(1, session.budget.memory // 4 // self._one.itemsize)
         self._kept: dict[int, NDArray[Any]] = {}
 
     def rows(self, dtype: np.dtype[Any], start: int, stop: int) -> Iterator[Ragged]:

@@ -16,21 +16,21 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.streams import stepwise
-from reshape_store.sources.batching import ahead
+from reshape_store.external.spill import Spill
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.sources.batching import prefetch
 from reshape_store.sources.raw import Numbers
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.spill import Spill
+from reshape_store.sources.session import Session
 
 # An edge's three fields. Its place is its number in the file.
 SOURCES, TARGETS, PLACES = range(3)
 
 # A sort key is a node above a position in the bucket.
 _POSITION_BITS = 22
-MOST_NODES = 1 << 40
+MAX_NODES = 1 << 40
 # A bucket's number fits a byte, which NumPy sorts by counting.
-_MOST_BUCKETS = 256
+_MAX_BUCKETS = 256
 
 
 @dataclass
@@ -46,18 +46,18 @@ class _Bucket:
 
 
 class Sorter:
-    def __init__(self, numbers: Numbers, base: int, nodes: int, reading: Reading) -> None:
+    def __init__(self, numbers: Numbers, base: int, nodes: int, session: Session) -> None:
         self._numbers = numbers
         self._base = base
-        self._threads = reading.threads
-        self._spill = Spill(reading)
+        self._threads = session.budget.threads
+        self._spill = Spill(session)
         self._dtype = np.dtype(np.int32 if max(nodes, numbers.rows) < 2**31 else np.int64)
         narrow = numbers.dtype.itemsize <= 4 and numbers.rows < 2**31
         self.dtypes = {TARGETS: numbers.dtype, PLACES: np.dtype(np.int32 if narrow else np.int64)}
         # For each thread: a job at work with its keys and copies, and two results that wait.
         edge_bytes = 16 + 12 * max(self._dtype.itemsize, numbers.dtype.itemsize)
-        reading.sorting = edge_bytes * numbers.rows
-        fitting = reading.held // edge_bytes // max(1, reading.threads)
+        session.diagnostics.sorting = edge_bytes * numbers.rows
+        fitting = session.budget.held // edge_bytes // max(1, session.budget.threads)
         self._capacity = max(2, min(fitting, 1 << _POSITION_BITS))
         self._root = _Bucket(0, nodes, numbers.rows, self._from_file)
 
@@ -70,7 +70,7 @@ class Sorter:
             partial(self._sorted, leaf, field, max(start, leaf.first), min(stop, leaf.end))
             for leaf in self._leaves(self._root, start, stop)
         )
-        yield from ahead(jobs, self._threads)
+        yield from prefetch(jobs, self._threads)
 
     def _leaves(self, bucket: _Bucket, start: int, stop: int) -> Iterator[_Bucket]:
         if bucket.end <= start or stop <= bucket.first:
@@ -107,7 +107,7 @@ class Sorter:
         return rows(0, count) if count <= self._capacity else stepwise(count, self._capacity, rows)
 
     def _deal(self, bucket: _Bucket) -> list[_Bucket]:
-        wanted = min(_MOST_BUCKETS, 8 * bucket.count // self._capacity)
+        wanted = min(_MAX_BUCKETS, 8 * bucket.count // self._capacity)
         width = -(-(bucket.end - bucket.first) // wanted)
         firsts = np.arange(bucket.first, bucket.end, width).astype(self._dtype)
 
@@ -120,7 +120,7 @@ class Sorter:
             return dealt, np.append(np.searchsorted(dealt[SOURCES], firsts), len(numbers))
 
         jobs = (partial(run, start) for start in range(0, bucket.count, self._capacity))
-        runs = [(self._spill.append(dealt), bounds) for dealt, bounds in ahead(jobs, self._threads)]
+        runs = [(self._spill.append(dealt), bounds) for dealt, bounds in prefetch(jobs, self._threads)]
         origins = np.array([offset for offset, _ in runs]) // self._dtype.itemsize
         bounds = np.array([each for _, each in runs])
         children = []

@@ -8,15 +8,15 @@ import numpy as np
 from reshape_store import display
 from reshape_store.columns.streams import Outline, Stream
 from reshape_store.errors import Error
-from reshape_store.fs.files import File
-from reshape_store.sources.batching import ahead
+from reshape_store.io.files import File
+from reshape_store.sources.base import Group
+from reshape_store.sources.batching import prefetch
 from reshape_store.sources.edges.degrees import Degrees
-from reshape_store.sources.edges.sorting import MOST_NODES, PLACES, TARGETS, Sorter
-from reshape_store.sources.expansion import MOST_EXPANSION
+from reshape_store.sources.edges.sorting import MAX_NODES, PLACES, TARGETS, Sorter
+from reshape_store.sources.expansion import MAX_EXPANSION
+from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.raw import Numbers
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.source import Members
-from reshape_store.sources.stated import Stated
+from reshape_store.sources.session import Session
 
 # Every node costs an offset in each of the two variables, whether or not it has an edge.
 _NODE_BYTES = 16
@@ -37,31 +37,31 @@ class _Survey(NamedTuple):
 class EdgeSource:
     format = "edges"
 
-    def __init__(self, file: File, stated: Stated, reading: Reading) -> None:
-        self._stated = stated
-        self._reading = reading
-        self._numbers = Numbers(file, stated.dtype, 2, "edge")
-        self._base = int(stated.one_based)
-        self._high_half = 0 if stated.dtype.startswith(">") else 1
+    def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
+        self._stated = format_options
+        self._session = session
+        self._numbers = Numbers(file, format_options.dtype, 2, "edge")
+        self._base = int(format_options.one_based)
+        self._high_half = 0 if format_options.dtype.startswith(">") else 1
         self._ids = self._checked_ids()
-        self._nodes = stated.nodes or self._ids.most + 1 - self._base
-        free = _FREE_STATED_NODES if stated.nodes else _FREE_NODES
-        most = min(MOST_NODES, free + MOST_EXPANSION * file.size // _NODE_BYTES)
+        self._nodes = format_options.nodes or self._ids.most + 1 - self._base
+        free = _FREE_STATED_NODES if format_options.nodes else _FREE_NODES
+        most = min(MAX_NODES, free + MAX_EXPANSION * file.size // _NODE_BYTES)
         if self._nodes > most:
             raise Error(
                 f"{file.path}: {self._nodes:,} nodes for {display.counted(self._numbers.rows, 'edge')} "
                 f"is past the limit of {most:,}; the largest id is {self._ids.most:,}. Check --dtype, "
                 "and state --nodes or number the nodes without gaps"
             )
-        self._sorter = Sorter(self._numbers, self._base, self._nodes, reading)
-        self._degrees = Degrees(self._numbers, self._base, self._nodes, reading)
+        self._sorter = Sorter(self._numbers, self._base, self._nodes, session)
+        self._degrees = Degrees(self._numbers, self._base, self._nodes, session)
 
-    def root(self) -> Members:
-        return Members("group", ["neighbors", "edge_ids"], lambda at: self._rows((TARGETS, PLACES)[at]))
+    def root(self) -> Group:
+        return Group("group", ["neighbors", "edge_ids"], lambda at: self._rows((TARGETS, PLACES)[at]))
 
     def _rows(self, field: int) -> Stream:
         if field == TARGETS:
-            self._reading.hints["strided"] = {
+            self._session.diagnostics.hints["strided"] = {
                 "cause": "interleaved",
                 "stride_bytes": 2 * self._numbers.dtype.itemsize,
                 "read_per_useful_byte": 2,
@@ -70,14 +70,17 @@ class EdgeSource:
                 "largest_id": self._ids.most,
                 "overflows_int32": self._numbers.rows > _INT32_MAX,
             }
-        if self._reading.planning:
+        if self._session.planning:
             return Outline(self._nodes, partial(self._degrees.rows, self._sorter.dtypes[field]))
         return Stream(self._nodes, partial(self._sorter.rows, field))
 
     def _checked_ids(self) -> _Survey:
-        edges, step = self._numbers.rows, max(1, self._reading.batch // (2 * self._numbers.dtype.itemsize))
+        edges, step = (
+            self._numbers.rows,
+            max(1, self._session.budget.batch // (2 * self._numbers.dtype.itemsize)),
+        )
         jobs = (partial(self._survey, at, min(at + step, edges)) for at in range(0, edges, step))
-        least, most, bad, first_bad, has_high_half = zip(*ahead(jobs, self._reading.threads))
+        least, most, bad, first_bad, has_high_half = zip(*prefetch(jobs, self._session.budget.threads))
         whole = _Survey(min(least), max(most), sum(bad), min(first_bad), any(has_high_half))
         self._check_width(whole)
         if whole.bad:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column, Reference
 from reshape_store.columns.python import to_attribute
 from reshape_store.columns.ragged import Text
-from reshape_store.columns.ranges import Indices
 from reshape_store.columns.streams import mixed
+from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import OBJECT_COST
 from reshape_store.sources.hdf5 import pytables
@@ -50,7 +50,7 @@ def values(
         ]
         return mixed(len(addresses), parts)
 
-    cells, reading = Cells(decoder, paths, marked, tallied=()), decoder.reading
+    cells, session = Cells(decoder, paths, marked, tallied=()), decoder.session
     for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
         if datatype.holds("bits") and decoder.is_pytables:
             datatype = pytables.with_booleans(datatype)
@@ -58,10 +58,10 @@ def values(
         if dims is not None and datatype.size:
             count = len(owners) * math.prod(dims)
             if not count:  # Its empty rows take no room in the file, but each becomes a list.
-                reading.spend(_LIST_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
-            trail = Trail.start().repeat(count).anew(reading)
+                session.spend(_LIST_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
+            trail = Trail.start().repeat(count).anew(session)
             column = collect(cells.column(datatype, raw.reshape(count, datatype.size), trail))
-            found = to_attribute(column._with(source_shape=(len(owners), *dims)))
+            found = to_attribute(column.evolve(source_shape=(len(owners), *dims)))
         yield from ((name, owner, value) for owner, value in zip(owners.tolist(), found))
 
 
@@ -80,13 +80,13 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
     def visit(decoder: "Decoder", addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
         wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
-        decoder.reading.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
-        for start, stop in address_batches(addresses[wanted], decoder.reading) if len(wanted) else ():
+        decoder.session.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
+        for start, stop in address_batches(addresses[wanted], decoder.session) if len(wanted) else ():
             own = wanted[start:stop]
             classes, places, paths = decoder.scan(addresses[own]), rows[own].tolist(), prefixes[own].tolist()
             for name, owner, value in values(decoder, classes[0].scan):
                 if (key := (paths[owner], name)) not in found:
-                    decoder.reading.spend(8 * count)
+                    decoder.session.spend(8 * count)
                     found[key] = [None] * count
                 found[key][places[owner]] = value
             for objects in (each for each in classes if each.what == "group"):

@@ -12,13 +12,13 @@ import numpy as np
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
 from reshape_store.columns.records import Table
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import Contents, Follow, elements, in_batches, runs
-from reshape_store.sources.h5format.datatypes import BOOLEAN, Datatype, Family
-from reshape_store.sources.h5format.extents import Extents
+from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype, Family
+from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.hdf5 import pytables
 from reshape_store.sources.hdf5.numbers import native, numbers
 
@@ -54,8 +54,8 @@ class Cells:
         def decode(raw: Bytes, trail: Trail) -> Column:
             return self.column(datatype, raw, trail)
 
-        reading, has_references = self.decoder.reading, datatype.holds("reference")
-        return elements(contents, counts, datatype.size, trail, reading, decode, has_references)
+        session, has_references = self.decoder.session, datatype.holds("reference")
+        return elements(contents, counts, datatype.size, trail, session, decode, has_references)
 
     def column(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
         """`raw` has one row of bytes for each element."""
@@ -89,8 +89,8 @@ class Cells:
     def addresses(self, raw: Bytes) -> Indices:
         """A null reference is 0."""
         # The library can write these at the wrong stride, which would pass for nulls between true references.
-        if self.decoder.volume.address_width != 8 or raw.shape[1] != 8:
-            raise Unreadable("its references are not 8 bytes wide, and such ones are not read")
+        if self.decoder.h5file.address_width != 8 or raw.shape[1] != 8:
+            raise UnreadableError("its references are not 8 bytes wide, and such ones are not read")
         found = native(raw, "<i8")
         return np.where(found == -1, 0, found)
 
@@ -113,7 +113,7 @@ class Cells:
             for name, offset, each in datatype.members
         }
         if len(fields) < len(datatype.members):
-            raise Unreadable("two of its fields have one name, so the file is damaged")
+            raise UnreadableError("two of its fields have one name, so the file is damaged")
         if not is_complex(datatype):
             return Table(fields, len(raw), source_type=datatype.name)
         pairs = np.stack([np.asarray(each) for each in fields.values()], axis=1)
@@ -131,14 +131,14 @@ class Cells:
 
     def _lists(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
         """A batch's heaps are indexed and then gathered from, so it must fit in the window that was read."""
-        volume, reading = self.decoder.volume, self.decoder.reading
+        h5file, session = self.decoder.h5file, self.decoder.session
         element = datatype.element if datatype.members else _BYTE
         counts = native(raw[:, :4], "<u4").astype(np.int64)
 
         def rows(start: int, stop: int, trail: Trail) -> Column:
-            places = volume.locate(raw[start:stop], element.size)
-            reading.objects += (stop - start) * (datatype.family in self.tallied)
-            contents = Extents(volume.windows, places, places.lengths)
+            places = h5file.locate(raw[start:stop], element.size)
+            session.diagnostics.objects += (stop - start) * (datatype.family in self.tallied)
+            contents = Extents(h5file.cache, places, places.lengths)
             items, offsets = (
                 self.items(element, contents, counts[start:stop], trail),
                 offsets_of(counts[start:stop]),
@@ -148,16 +148,18 @@ class Cells:
             return Text(offsets, items, source_type="string")
 
         costs = counts * element.size + _HEAP_COST
-        if costs.sum() <= 2 * reading.batch:
+        if costs.sum() <= 2 * session.budget.batch:
             return rows(0, len(raw), trail)
         return in_batches(
-            runs(costs, reading.batch), lambda a, b: rows(a, b, trail[a:b].anew(reading)), reading.threads
+            runs(costs, session.budget.batch),
+            lambda a, b: rows(a, b, trail[a:b].anew(session)),
+            session.budget.threads,
         )
 
 
 def _check_size(datatype: Datatype) -> None:
     if not datatype.size:
-        raise Unreadable("its datatype has no size, so the file is damaged")
+        raise UnreadableError("its datatype has no size, so the file is damaged")
 
 
 def is_complex(datatype: Datatype) -> bool:
@@ -180,7 +182,7 @@ def row_type(element: Datatype) -> str:
 
 def _enum(raw: Bytes, datatype: Datatype) -> Column:
     if datatype.element.family not in ("int", "uint"):
-        raise Unreadable("its enum is not based on integers")
+        raise UnreadableError("its enum is not based on integers")
     if set(datatype.labels) == _BOOLEAN:
         return Dense(np.asarray(raw.any(axis=1)))
-    return numbers(datatype.element, raw)._with(source_type=enum_name(datatype))
+    return numbers(datatype.element, raw).evolve(source_type=enum_name(datatype))

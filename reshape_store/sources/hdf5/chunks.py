@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from reshape_store import display
 from reshape_store.columns.arrays import Shape
-from reshape_store.columns.ranges import Bytes, Indices, Ranges
-from reshape_store.errors import Unreadable
-from reshape_store.sources.batching import ahead
+from reshape_store.errors import UnreadableError
+from reshape_store.external.spill import Spill
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges
+from reshape_store.sources.batching import prefetch
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
-from reshape_store.sources.h5format.cursor import Cursor
-from reshape_store.sources.h5format.headers import parse_filters
-from reshape_store.sources.h5format.layouts import (
+from reshape_store.sources.h5.cursor import Cursor
+from reshape_store.sources.h5.headers import parse_filters
+from reshape_store.sources.h5.layouts import (
     ADDRESS,
     GRID,
     MASK,
@@ -28,14 +29,13 @@ from reshape_store.sources.h5format.layouts import (
     chunk_table,
     parse_chunking,
 )
-from reshape_store.sources.h5format.messages import Kind
+from reshape_store.sources.h5.messages import Kind
 from reshape_store.sources.hdf5.cells import POINTERS
 from reshape_store.sources.hdf5.filters import Data, applied, are_common, unpack
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects
 from reshape_store.sources.hdf5.storage import Assembled, fill_values, part
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.spill import Spill
+from reshape_store.sources.session import Session
 
 # Part of a dataset that is contiguous in C order: the first corner, and the shape (1, ..., 1, k, all, ...).
 Box = tuple[Shape, Shape]
@@ -45,28 +45,28 @@ class Chunks(Assembled):
     def __init__(self, objects: Objects, library: Library) -> None:
         super().__init__(objects)
         self._objects, self._library = objects, library
-        self._volume = volume = objects.scan.volume
-        self._reading = volume.reading
+        self._h5file = h5file = objects.scan.h5file
+        self._session = h5file.session
         self._element = np.dtype(f"V{objects.datatype.size}")
         message = objects[np.zeros(1, np.int64)].messages(Kind.FILTERS)[0]
         self._filters = parse_filters(Cursor(message)) if message else ()
         self._fills = fill_values(objects)
-        self.chunkings = [parse_chunking(volume, Cursor(each)) for each in objects.messages(Kind.LAYOUT)]
+        self.chunkings = [parse_chunking(h5file, Cursor(each)) for each in objects.messages(Kind.LAYOUT)]
         size, rank = objects.datatype.size, objects.rank
         if any(
             len(each.edges) != rank or each.nbytes != size * math.prod(each.edges) for each in self.chunkings
         ):
-            raise Unreadable("its chunks do not fit its shape or its type, so the file is damaged")
+            raise UnreadableError("its chunks do not fit its shape or its type, so the file is damaged")
         self._nbytes = np.array([each.nbytes for each in self.chunkings])
-        self._table = chunk_table(volume, self.chunkings, objects.dims, objects.limits)
-        volume.windows.check(self._stored(self._table))
+        self._table = chunk_table(h5file, self.chunkings, objects.dims, objects.limits)
+        h5file.cache.check(self._stored(self._table))
         # Chunks are counted to see whether they cover a box, so a double would leave part of it unset.
         is_same = self._table[1:] == self._table[:-1]
         if (is_same[:, OWNER] & is_same[:, GRID:].all(axis=1)).any():
-            raise Unreadable("two of its chunks are in one place, so the file is damaged")
+            raise UnreadableError("two of its chunks are in one place, so the file is damaged")
         self._bounds = np.searchsorted(self._table[:, OWNER], np.arange(len(objects) + 1))
         if self._filters and len(self._table):
-            self._reading.require(
+            self._session.require(
                 3 * int(self._nbytes.max()), f"a chunk of {display.size(self._nbytes.max())}"
             )
         # Compression has a limit of its own, so what was written counts for little.
@@ -93,14 +93,14 @@ class Chunks(Assembled):
         table = self._table[self._bounds[row] : self._bounds[row + 1]]
         grid = [-(-size // edge) for size, edge in zip(dims, edges)]
         numbers = np.ravel_multi_index(tuple(table[:, GRID:].T), grid)
-        room = max(step, self._reading.held // 3)
+        room = max(step, self._session.budget.held // 3)
         axis, height, revisits = _slicing(dims, edges, self._element.itemsize, step, room)
         unit = math.prod(dims[axis + 1 :]) * self._element.itemsize
         if self._filters:
             line = math.prod(dims[1:]) * self._element.itemsize
             band = edges[0] * line
-            self._reading.on_detour(start % band + min(-stop % band, dims[0] * line - stop))
-        spill, at = _Band(self._reading), start
+            self._session.on_detour(start % band + min(-stop % band, dims[0] * line - stop))
+        spill, at = _Band(self._session), start
         try:
             while at < stop:
                 corner = tuple(map(int, np.unravel_index(at // self._element.itemsize, dims)[: axis + 1]))
@@ -117,7 +117,7 @@ class Chunks(Assembled):
                     yield at, end, part(job, at - begin, end - begin)
                 else:
                     spill.move_to(corner[0] // edges[0], keep=revisits and end < stop)
-                    data = self._box(row, box, axis, table[first:last], spill, self._reading.threads)
+                    data = self._box(row, box, axis, table[first:last], spill, self._session.budget.threads)
                     for low in range(at, end, step):
                         high = min(low + step, end)
                         # A copy, so that the pieces that wait to be written do not hold whole boxes.
@@ -146,7 +146,7 @@ class Chunks(Assembled):
                 own = (*shape[:axis], height, *edges[axis + 1 :])
                 _paste(np.ndarray(own, self._element, data), corner, target)
 
-        for _ in ahead((functools.partial(paste, group) for group in self._groups(table)), threads):
+        for _ in prefetch((functools.partial(paste, group) for group in self._groups(table)), threads):
             pass
         return target.reshape(-1).view(np.uint8)
 
@@ -156,10 +156,10 @@ class Chunks(Assembled):
         addresses = table[:, ADDRESS].tolist()
         if not self._filters and wanted.total < table[:, SIZE].sum() // 2:
             if (wanted.stops > table[:, SIZE]).any():
-                raise Unreadable("one of its chunks is damaged: it has the wrong size")
+                raise UnreadableError("one of its chunks is damaged: it has the wrong size")
             data = np.empty(wanted.total, np.uint8).data
             buffers = [data[a:b] for a, b in pairwise(wanted.offsets.tolist())]
-            self._volume.file.read_all(zip((self._stored(table).starts + wanted.starts).tolist(), buffers))
+            self._h5file.file.read_all(zip((self._stored(table).starts + wanted.starts).tolist(), buffers))
             yield from buffers
         elif spill and all(address in spill for address in addresses):
             yield from (spill.read(address, *each) for address, each in zip(addresses, bounds))
@@ -171,14 +171,14 @@ class Chunks(Assembled):
 
     def _groups(self, table: Indices) -> list[Indices]:
         sizes = self._nbytes[table[:, OWNER]]
-        return [table[a:b] for a, b in runs(sizes, self._reading.batch)] if len(table) else []
+        return [table[a:b] for a, b in runs(sizes, self._session.budget.batch)] if len(table) else []
 
     def _stored(self, table: Indices) -> Ranges:
-        return self._volume.ranges(table[:, ADDRESS], table[:, SIZE].copy())
+        return self._h5file.ranges(table[:, ADDRESS], table[:, SIZE].copy())
 
     def _unpacked(self, table: Indices) -> Iterator[tuple[list[int], Data]]:
         stored = self._stored(table)
-        data, places = self._volume.windows.view(stored)
+        data, places = self._h5file.cache.view(stored)
         for entry, at in zip(table.tolist(), places.tolist()):
             row, filters = entry[OWNER], applied(self._filters, entry[MASK])
             packed, chunking = data.data[at : at + entry[SIZE]], self.chunkings[row]
@@ -221,9 +221,9 @@ def _slicing(dims: Shape, edges: Shape, itemsize: int, step: int, room: int) -> 
 class _Band:
     """Unpacked chunks that later boxes need too, where one band of chunks does not fit in memory."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._file = Spill(reading)
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._file = Spill(session)
         self._places: dict[int, int] = {}
         self._band, self._keep = -1, False
         self._lock = threading.Lock()
@@ -245,4 +245,4 @@ class _Band:
         return self._file.read(self._places[address] + start, stop - start, np.dtype(np.uint8)).data
 
     def close(self) -> None:
-        self._file, self._places = Spill(self._reading), {}
+        self._file, self._places = Spill(self._session), {}

@@ -11,32 +11,32 @@ import numpy as np
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.streams import Part, mixed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.expansion import FILL_DISCOUNT
-from reshape_store.sources.following import Contents, TooLarge, group_rows, referenced
-from reshape_store.sources.h5format.datatypes import Datatype
-from reshape_store.sources.h5format.extents import Extents
-from reshape_store.sources.h5format.links import Symbolic
-from reshape_store.sources.h5format.messages import Kind
-from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.following import Contents, TooLargeError, group_rows, referenced
+from reshape_store.sources.h5.datatypes import Datatype
+from reshape_store.sources.h5.extents import Extents
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.links import Symbolic
+from reshape_store.sources.h5.messages import Kind
 from reshape_store.sources.hdf5 import entries, pytables
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE, POINTERS, Cells, row_type
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan, Storage, damage
-from reshape_store.sources.hdf5.paths import Outcome, Paths, Target, Unreachable, by_outcome
+from reshape_store.sources.hdf5.paths import BrokenLinkError, Outcome, Paths, Target, by_outcome
 from reshape_store.sources.hdf5.searching import virtual_source
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
-from reshape_store.sources.source import Entry
 
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.source import Files
 
 # The headers that are kept of lone objects which many paths lead to.
-_MOST_SHARED = 64
+_MAX_SHARED = 64
 
 
 class Decoder:
@@ -49,39 +49,41 @@ class Decoder:
     marks: ClassVar[tuple[str, ...]] = ()
     own_attributes: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, volume: Volume, files: "Files", origin: int) -> None:
+    def __init__(self, h5file: H5File, files: "Files", origin: int) -> None:
         self._origin = origin  # Where it would start if all the files of a source lay end to end.
-        self.volume = volume
-        self.reading = volume.reading
+        self.h5file = h5file
+        self.session = h5file.session
         self.files = files
         self.paths = Paths(self)
-        self.library = Library(volume)
+        self.library = Library(h5file)
         self.cells = Cells(self, self.references, self.paths.column)
         self._checked: set[int] = set()
-        self.scan_shared = lru_cache(_MOST_SHARED)(lambda address: self.scan(np.array([address])))
+        self.scan_shared = lru_cache(_MAX_SHARED)(lambda address: self.scan(np.array([address])))
 
     def warn(self, cause: str) -> None:
-        if (note := f"{self.volume.file.path}: {cause}") not in self.reading.notes:
-            self.reading.notes.append(note)
+        if (note := f"{self.h5file.file.path}: {cause}") not in self.session.diagnostics.notes:
+            self.session.diagnostics.notes.append(note)
 
     @cached_property
     def is_pytables(self) -> bool:
         with damage():
             return any(
-                Scan(self.volume, np.array([self.volume.root])).attributes(["PYTABLES_FORMAT_VERSION"])
+                Scan(self.h5file, np.array([self.h5file.root])).attributes(["PYTABLES_FORMAT_VERSION"])
             )
 
     def scan(self, addresses: Indices) -> list[Objects]:
-        scan = Scan(self.volume, addresses)
+        scan = Scan(self.h5file, addresses)
         if len(scan.messages.all(Kind.COMMENT)):
-            self.reading.omit(f"{self.volume.file.path}: the comments on its objects are left out")
+            self.session.diagnostics.omit(
+                f"{self.h5file.file.path}: the comments on its objects are left out"
+            )
         return scan.classes(self.marks)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
-        return referenced(addresses, trail, self.reading, partial(self._targets, by_name=False))
+        return referenced(addresses, trail, self.session, partial(self._targets, by_name=False))
 
     def members(self, addresses: Indices, trail: Trail) -> Column:
-        return referenced(addresses, trail, self.reading, partial(self._targets, by_name=True))
+        return referenced(addresses, trail, self.session, partial(self._targets, by_name=True))
 
     def _targets(self, addresses: Indices, trail: Trail, by_name: bool) -> list[Part]:
         with damage():
@@ -93,13 +95,13 @@ class Decoder:
                 found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
             for objects in found:
                 sizes[objects.rows] = objects.counts * objects.datatype.size
-            if len(addresses) > 1 and sizes.sum() > 4 * self.reading.batch:
-                raise TooLarge(sizes)
-            self.reading.objects += len(addresses) - int(is_related.sum())
-            self.reading.overhead += 8 * len(addresses) + scan.overhead
+            if len(addresses) > 1 and sizes.sum() > 4 * self.session.budget.batch:
+                raise TooLargeError(sizes)
+            self.session.diagnostics.objects += len(addresses) - int(is_related.sum())
+            self.session.diagnostics.overhead += 8 * len(addresses) + scan.overhead
             return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
 
-    def likeness(self, objects: Objects) -> Hashable:
+    def signature(self, objects: Objects) -> Hashable:
         """Of datasets. Text of any length is alike."""
         datatype = self.datatype(objects)
         return "text" if datatype.family in ("text", "long text") else datatype, objects.rank
@@ -133,7 +135,7 @@ class Decoder:
         def follow(addresses: Indices, trail: Trail) -> Column:
             parts: list[Part] = []
             for rows, target in by_outcome(addresses, others):
-                if isinstance(target, Unreadable):
+                if isinstance(target, UnreadableError):
                     raise target
                 if isinstance(target, str):
                     parts.append((rows, self.dead_links(target, len(rows))))
@@ -187,7 +189,7 @@ class Decoder:
     def contents(self, objects: Objects) -> Contents:
         scan, sizes = objects.scan, objects.counts * objects.datatype.size
         if not sizes.any():
-            return Extents(self.volume.windows, Ranges(sizes, sizes), sizes)
+            return Extents(self.h5file.cache, Ranges(sizes, sizes), sizes)
         match objects.storage:
             case Storage.CHUNKED:
                 return Chunks(objects, self.library)
@@ -199,12 +201,14 @@ class Decoder:
                 return self._virtual(objects)
         stored = scan.sizes[objects.rows]
         places = Ranges(scan.starts[objects.rows], np.where(stored == -1, sizes, np.minimum(stored, sizes)))
-        self.volume.windows.check(places)
-        return Extents(self.volume.windows, places, sizes)
+        self.h5file.cache.check(places)
+        return Extents(self.h5file.cache, places, sizes)
 
     def _virtual(self, objects: Objects) -> Contents:
         if objects.datatype.holds(*POINTERS):
-            raise Unreadable("it is a virtual dataset of pointers, which is not read; convert its sources")
+            raise UnreadableError(
+                "it is a virtual dataset of pointers, which is not read; convert its sources"
+            )
         addresses, dims, size = objects.addresses.tolist(), objects.dims.tolist(), objects.datatype.size
         for address in addresses:
             self._check_sources(address, ())
@@ -219,25 +223,29 @@ class Decoder:
     def _check_sources(self, address: int, above: tuple[Target, ...]) -> None:
         """The library would read a source anywhere, fill in for a missing one, and read past a short one."""
         if Target(self, address) in above:
-            raise Unreadable("it is a virtual dataset that is made of itself")
+            raise UnreadableError("it is a virtual dataset that is made of itself")
         if address in self._checked:
             return
         for file, path, reach in dict.fromkeys(self.library.virtual_sources(address)):
             file, path = ("" if file == "." else file.replace("%%", "%")), path.replace("%%", "%")
             try:
                 decoder, source = self.paths.follow(
-                    self.volume.root, Symbolic(path, file), [0], virtual_source
+                    self.h5file.root, Symbolic(path, file), [0], virtual_source
                 )
-            except Unreachable as cause:
-                raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} {cause}") from None
+            except BrokenLinkError as cause:
+                raise UnreadableError(
+                    f"it is a virtual dataset, and its source {file}:{path} {cause}"
+                ) from None
             (objects,) = decoder.scan(np.array([source]))
             if objects.storage == Storage.VIRTUAL:
                 decoder._check_sources(source, (*above, Target(self, address)))
             elif objects.storage == Storage.EXTERNAL or objects.what != "dataset":
-                raise Unreadable(f"it is a virtual dataset, and its source {file}:{path} is no plain dataset")
+                raise UnreadableError(
+                    f"it is a virtual dataset, and its source {file}:{path} is no plain dataset"
+                )
             dims = objects.dims[0].tolist()
             if reach and (len(reach) != len(dims) or any(map(operator.gt, reach, dims))):
-                raise Unreadable(
+                raise UnreadableError(
                     f"it is a virtual dataset, and its source {file}:{path} has the shape {tuple(dims)}, "
                     f"where it needs at least {reach}"
                 )

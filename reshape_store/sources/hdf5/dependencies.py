@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshape_store.fs.files import File
+from reshape_store.io.files import File
 from reshape_store.sources.batching import address_batches
-from reshape_store.sources.h5format.cursor import Cursor
-from reshape_store.sources.h5format.links import local_heaps, read_links, terminated
-from reshape_store.sources.h5format.messages import Kind, Messages
-from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.h5.cursor import Cursor
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.links import local_heaps, read_links, terminated
+from reshape_store.sources.h5.messages import Kind, Messages
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Storage, damage
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.session import Session
 
 
 class Dependency(NamedTuple):
@@ -29,16 +29,16 @@ class Dependency(NamedTuple):
 
 def dependencies(file: File, base: int) -> set[Dependency]:
     """Those of every object that has a name. Raises Error if the metadata cannot be read."""
-    reading, found = Reading(), set[Dependency]()
+    session, found = Session(), set[Dependency]()
     try:
-        volume = Volume(file, base, reading)
-        library, level, seen = Library(volume), {volume.root}, set[int]()
+        h5file = H5File(file, base, session)
+        library, level, seen = Library(h5file), {h5file.root}, set[int]()
         while level:
             seen |= level
             addresses, level = np.array(sorted(level)), set()
-            for start, stop in address_batches(addresses, reading):
+            for start, stop in address_batches(addresses, session):
                 with damage():
-                    messages = Messages(volume, addresses[start:stop])
+                    messages = Messages(h5file, addresses[start:stop])
                     links = read_links(messages)
                     found.update(Dependency((link.file,)) for link in links.symbolic if link.file)
                     found.update(Dependency((name,)) for name in _external_files(messages))
@@ -48,18 +48,18 @@ def dependencies(file: File, base: int) -> set[Dependency]:
                 level.update(links.addresses[links.addresses > 0].tolist())
             level -= seen
     finally:
-        reading.close()
+        session.close()
     return found
 
 
 def _external_files(messages: Messages) -> Iterator[str]:
-    volume, found = messages.volume, messages.all(Kind.EXTERNAL)
+    h5file, found = messages.h5file, messages.all(Kind.EXTERNAL)
     for message in messages.block.texts(found.at, found.sizes):
         cursor = Cursor(message, 6)
-        count, heap = cursor.number(2), volume.address(cursor)
+        count, heap = cursor.number(2), h5file.address(cursor)
         # Each file has the offset of its name, then where its data starts and how long that is.
-        offsets = [volume.length(cursor) for _ in range(3 * count)][::3]
-        block, at, _ = local_heaps(volume, np.array([heap]))
+        offsets = [h5file.length(cursor) for _ in range(3 * count)][::3]
+        block, at, _ = local_heaps(h5file, np.array([heap]))
         yield from terminated(block, at + np.array(offsets, np.int64))
 
 

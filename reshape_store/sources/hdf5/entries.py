@@ -10,16 +10,16 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, unstacked
-from reshape_store.columns.ranges import Bytes, Indices
 from reshape_store.columns.streams import as_stream, take_apart, transformed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes, Indices
+from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
-from reshape_store.sources.h5format.datatypes import Datatype
+from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE, enum_name, is_complex
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.objects import Objects, Scan, damage
-from reshape_store.sources.source import Entry, Members
 
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
@@ -30,13 +30,13 @@ _CHUNK_CACHE = 1 << 20
 
 def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
-    decoder.reading.spend(0, steps=1, sharing=trail.sharing)
+    decoder.session.spend(0, steps=1, sharing=trail.sharing)
     if len(trail.closes_cycle(addresses)):
-        return trail.cycles(addresses)._with(source_shape=())
+        return trail.cycles(addresses).evolve(source_shape=())
     with damage():
         (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
-        decoder.reading.objects += 1
-        decoder.reading.overhead += objects.scan.overhead
+        decoder.session.diagnostics.objects += 1
+        decoder.session.diagnostics.overhead += objects.scan.overhead
         entry, attrs = decoder.entry(objects, trail), attributes.of_one(decoder, objects.scan)
     return dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs)
 
@@ -47,8 +47,8 @@ def plain(decoder: "Decoder", objects: Objects, trail: Trail) -> Entry:
     if objects.rank > 0:
         return array(decoder, objects, trail)
     if objects.what == "datatype" or objects.rank:
-        return decoder.rows(objects, trail)._with(source_shape=())
-    decoder.reading.require(objects.datatype.size, "its one value")
+        return decoder.rows(objects, trail).evolve(source_shape=())
+    decoder.session.require(objects.datatype.size, "its one value")
     raw = decoder.contents(objects).read().reshape(1, -1)
     return _value(decoder, decoder.datatype(objects), raw, trail.into(objects.addresses))
 
@@ -57,7 +57,7 @@ def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
     datatype, dims, contents = decoder.datatype(objects), objects.dims[0].tolist(), decoder.contents(objects)
     items = decoder.items(objects, trail.lazily(), contents)
     if datatype.family == "array":
-        items = transformed(items, lambda part: part._with(stacked=()) if isinstance(part, Dense) else part)
+        items = transformed(items, lambda part: part.evolve(stacked=()) if isinstance(part, Dense) else part)
     if datatype.family == "compound" and len(datatype.members) > 1 and not is_complex(datatype):
         _note_stride(decoder, "structured", datatype.size, len(datatype.members))
     if isinstance(contents, Chunks):
@@ -66,14 +66,18 @@ def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
         if height > 1 and edges != dims[1:] and not is_cached:
             _note_stride(decoder, "chunks", contents.chunkings[0].nbytes, height)
     is_long = datatype.family == "enum" and len(enum_name(datatype)) > LONGEST_TYPE
-    return as_stream(items)._with(
+    return as_stream(items).evolve(
         source_shape=tuple(dims) if len(dims) > 1 else None,
         attrs={"enum": dict(datatype.labels)} if is_long else {},
     )
 
 
 def _note_stride(decoder: "Decoder", cause: str, stride: int, waste: int) -> None:
-    decoder.reading.hints["strided"] = {"cause": cause, "stride_bytes": stride, "read_per_useful_byte": waste}
+    decoder.session.diagnostics.hints["strided"] = {
+        "cause": cause,
+        "stride_bytes": stride,
+        "read_per_useful_byte": waste,
+    }
 
 
 def _value(decoder: "Decoder", datatype: Datatype, raw: Bytes, trail: Trail) -> Entry:
@@ -83,11 +87,11 @@ def _value(decoder: "Decoder", datatype: Datatype, raw: Bytes, trail: Trail) -> 
             _, offset, inner = datatype.members[place]
             return _value(decoder, inner, raw[:, offset : offset + inner.size], trail)
 
-        return Members("struct", [each.name for each in datatype.members], field, source_type=datatype.name)
+        return Group("struct", [each.name for each in datatype.members], field, source_type=datatype.name)
     with damage():
         if datatype.family == "reference":
             addresses = decoder.cells.addresses(raw)
-            if addresses[0] and not Scan(decoder.volume, addresses).is_relation()[0]:
+            if addresses[0] and not Scan(decoder.h5file, addresses).is_relation()[0]:
                 return open_object(decoder, int(addresses[0]), trail)
         return only_row(decoder.cells.column(datatype, raw, trail))
 
@@ -96,19 +100,19 @@ def only_row(column: Column) -> Column:
     """A value that was decoded as a column of one row: an array becomes its items."""
     mask, parts = take_apart(column)
     if mask is not None:
-        return absent(1, Absence(mask[0]))._with(source_shape=())
+        return absent(1, Absence(mask[0])).evolve(source_shape=())
     row = parts[0][1]
     if isinstance(row, Dense) and row.stacked:
         row = unstacked(row)
     if type(row) is not Ragged:
-        return row._with(source_shape=())
+        return row.evolve(source_shape=())
     shape = None if row.shapes is None else tuple(row.shapes[0].tolist())
-    return as_stream(row.items)._with(source_shape=shape, source_type=row.source_type)
+    return as_stream(row.items).evolve(source_shape=shape, source_type=row.source_type)
 
 
-def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Members:
+def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Group:
     ((_, names, links),) = objects.families()
-    if objects.addresses[0] == decoder.volume.root and decoder.hidden:
+    if objects.addresses[0] == decoder.h5file.root and decoder.hidden:
         kept = [place for place, name in enumerate(names) if name not in decoder.hidden]
         names, links = [names[place] for place in kept], links[:, kept]
     (addresses,), others = decoder.resolved(objects, links)
@@ -117,13 +121,13 @@ def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Members:
     def member(place: int) -> Entry:
         if (address := int(addresses[place])) > 0:
             return open_object(decoder, address, trail)
-        if isinstance(target := others[-1 - address], Unreadable):
+        if isinstance(target := others[-1 - address], UnreadableError):
             raise target
         if isinstance(target, str):
-            return decoder.dead_links(target, 1)._with(source_shape=())
+            return decoder.dead_links(target, 1).evolve(source_shape=())
         return open_object(*target, decoder.abroad(trail, target.decoder))
 
-    return Members("group", names, member, _Bulk(decoder, addresses, trail))
+    return Group("group", names, member, _Bulk(decoder, addresses, trail))
 
 
 class _Bulk:
@@ -134,7 +138,7 @@ class _Bulk:
         # The members that are known to have no attributes, inside them or of their own.
         self._is_bare = np.zeros(len(addresses), bool)
 
-    def likeness(self, places: Indices) -> Sequence[Hashable]:
+    def signature(self, places: Indices) -> Sequence[Hashable]:
         """Links that leave the file are like nothing else."""
         decoder, addresses = self._decoder, self._addresses[places]
         found: Any = np.full(len(places), None)
@@ -142,14 +146,14 @@ class _Bulk:
         rows = rows[np.argsort(addresses[rows], kind="stable")]
         numbers: dict[Hashable, int] = {}
         with damage():
-            for start, stop in address_batches(addresses[rows], decoder.reading) if len(rows) else ():
+            for start, stop in address_batches(addresses[rows], decoder.session) if len(rows) else ():
                 batch = rows[start:stop]
                 classes = decoder.scan(addresses[batch])
                 is_bare = not any(classes[0].scan.attributes(but=decoder.own_attributes))
                 for objects in classes:
                     own = batch[objects.rows]
                     if objects.what == "dataset":
-                        found[own] = numbers.setdefault(decoder.likeness(objects), len(numbers))
+                        found[own] = numbers.setdefault(decoder.signature(objects), len(numbers))
                         self._is_bare[places[own]] = is_bare
                     for family, names, _ in objects.families() if objects.what == "group" else ():
                         key = frozenset(objects.marks.items()), frozenset(names)
@@ -159,4 +163,4 @@ class _Bulk:
     def column(self, places: Indices) -> Column:
         addresses, trail = self._addresses[places], self._trail.repeat(len(places))
         attrs = {} if self._is_bare[places].all() else attributes.of_rows(self._decoder, addresses, trail)
-        return as_stream(self._decoder.members(addresses, trail))._with(attrs=attrs)
+        return as_stream(self._decoder.members(addresses, trail)).evolve(attrs=attrs)

@@ -4,8 +4,8 @@ import zlib
 
 import numpy as np
 
-from reshape_store.errors import Unreadable
-from reshape_store.sources.h5format.headers import Filter
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.h5.headers import Filter
 
 Data = bytes | memoryview
 
@@ -62,5 +62,5 @@ def _checked(data: Data) -> Data:
         raise _damaged("it does not match its checksum") from None
 
 
-def _damaged(cause: str) -> Unreadable:
-    return Unreadable(f"one of its chunks is damaged: {cause}")
+def _damaged(cause: str) -> UnreadableError:
+    return UnreadableError(f"one of its chunks is damaged: {cause}")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from reshape_store.columns.column import Column
+from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5format.datatypes import BOOLEAN, Datatype, Member
+from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype, Member
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan
-from reshape_store.sources.source import Entry
 
 _TYPE = "julia type"
 
@@ -35,11 +35,11 @@ class JldDecoder(Decoder):
         return datatype._replace(name=name) if datatype.family in ("compound", "opaque") else datatype
 
     def _read_name(self, address: int) -> str:
-        found = attributes.values(self, Scan(self.volume, np.array([address])), [_TYPE])
+        found = attributes.values(self, Scan(self.h5file, np.array([address])), [_TYPE])
         return next((str(value)[:LONGEST_TYPE] for _, _, value in found), "")
 
-    def likeness(self, objects: Objects) -> Hashable:
-        return super().likeness(_vectors(objects))
+    def signature(self, objects: Objects) -> Hashable:
+        return super().signature(_vectors(objects))
 
     def entry(self, objects: Objects, trail: Trail) -> Entry:
         return super().entry(_vectors(objects), trail)

@@ -16,15 +16,15 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Bytes, Indices, offsets_of
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
-from reshape_store.errors import Unreadable
-from reshape_store.fs.files import Seekable
-from reshape_store.fs.places import Place
-from reshape_store.sources.h5format.block import Block
-from reshape_store.sources.h5format.headers import Filter
-from reshape_store.sources.h5format.volume import Volume
+from reshape_store.errors import UnreadableError
+from reshape_store.io.files import Seekable
+from reshape_store.io.location import Place
+from reshape_store.kernels.ranges import Bytes, Indices, offsets_of
+from reshape_store.sources.h5.block import Block
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.headers import Filter
 from reshape_store.sources.hdf5.filters import Data
 
 # The name under which the summary counts the objects that needed the library.
@@ -34,8 +34,8 @@ _BITSHUFFLE, _BITSHUFFLE_ADDS = 32008, 3
 
 
 class Library:
-    def __init__(self, volume: Volume) -> None:
-        self._volume = volume
+    def __init__(self, h5file: H5File) -> None:
+        self._h5file = h5file
         self._lock = threading.RLock()
         self._used: set[int] = set()
         self._dataset = functools.lru_cache(8)(self._open)
@@ -85,7 +85,9 @@ class Library:
         with self._use(address):
             dataset = self._dataset(address, True)
             if dataset.shape != dims:
-                raise Unreadable("it is a virtual dataset whose size follows its sources, which is not read")
+                raise UnreadableError(
+                    "it is a virtual dataset whose size follows its sources, which is not read"
+                )
             found = [_read(dataset, *box, box[1]) for box in _boxes(dims, start, stop)]
             return np.concatenate(found) if found else np.empty(0, np.uint8)
 
@@ -95,7 +97,7 @@ class Library:
         rows, blocks = np.flatnonzero(~is_null), []
         if not len(rows):
             return absent(len(raw), Absence.UNDEFINED)
-        width = self._volume.address_width
+        width = self._h5file.address_width
         targets = self._region_targets(raw[rows, : width + 4])
         with self._use(int(targets[0])) as h5py:
             for reference in _references(h5py, raw[rows], h5py.regionref_dtype):
@@ -111,10 +113,10 @@ class Library:
 
     def _region_targets(self, pointers: Bytes) -> Indices:
         """A region lies in a heap, and starts with its dataset's address."""
-        width, counted = self._volume.address_width, np.zeros((len(pointers), 4), np.uint8)
+        width, counted = self._h5file.address_width, np.zeros((len(pointers), 4), np.uint8)
         counted[:, 0] = width
-        places = self._volume.locate(np.hstack([counted, pointers]), 1, is_prefix=True)
-        return Block(self._volume.windows.gather(places)).address(places.offsets[:-1], width)
+        places = self._h5file.locate(np.hstack([counted, pointers]), 1, is_prefix=True)
+        return Block(self._h5file.cache.gather(places)).address(places.offsets[:-1], width)
 
     @contextlib.contextmanager
     def _use(self, address: int, filters: tuple[Filter, ...] = ()) -> Iterator[Any]:
@@ -124,18 +126,18 @@ class Library:
         for each in filters:
             if not h5py.h5z.filter_avail(each.number):
                 name = f" ({each.name})" if each.name else ""
-                raise Unreadable(
+                raise UnreadableError(
                     f"it is packed with filter {each.number}{name}, which neither h5py nor hdf5plugin has; "
                     "put the plugin's folder in HDF5_PLUGIN_PATH"
                 )
         with self._lock:
-            self._volume.reading.counts[USES] += address not in self._used
+            self._h5file.session.diagnostics.counts[USES] += address not in self._used
             self._used.add(address)
             try:
                 yield h5py
             except (OSError, KeyError, ValueError, RuntimeError) as error:
                 advice = "; this process has it open in h5py, so close it" * ("locking flag" in str(error))
-                raise Unreadable(f"the HDF5 library cannot read it: {error}{advice}") from error
+                raise UnreadableError(f"the HDF5 library cannot read it: {error}{advice}") from error
 
     def _open(self, address: int, by_name: bool) -> Any:
         import h5py
@@ -149,23 +151,23 @@ class Library:
     @functools.cached_property
     def _counted_file(self) -> Any:
         """Through our descriptor, which takes no lock whatever the environment says."""
-        return self._opened(Seekable(self._volume.file))
+        return self._opened(Seekable(self._h5file.file))
 
     @functools.cached_property
     def _named_file(self) -> Any:
         """The library finds the sources of a virtual dataset from its file's name."""
-        if isinstance(self._volume.file.path, Place):
-            raise Unreadable(
+        if isinstance(self._h5file.file.path, Place):
+            raise UnreadableError(
                 "it is a virtual dataset, which cannot be read from a URL; copy the file to a disk"
             )
-        return self._opened(self._volume.file.path)
+        return self._opened(self._h5file.file.path)
 
     def _opened(self, source: Any) -> Any:
         import h5py
 
         file = h5py.File(source, "r", locking=False)
         # Left open, the library would call into Python after that has shut down.
-        self._volume.reading.closers.append(weakref.finalize(self, file.close))
+        self._h5file.session.closers.append(weakref.finalize(self, file.close))
         return file
 
 

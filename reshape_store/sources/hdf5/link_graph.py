@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.base import Link, LinkGraph
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.hdf5.paths import Target, _readable_links
-from reshape_store.sources.source import Link, LinkGraph
 
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def link_graph(root: "Decoder") -> LinkGraph:
     """Read breadth first, many headers at a time. Links that lead nowhere are not in it."""
     graph: LinkGraph = {}
-    numbers = {Target(root, root.volume.root): 0}
-    found = {root: [root.volume.root]}
+    numbers = {Target(root, root.h5file.root): 0}
+    found = {root: [root.h5file.root]}
     while found:
         level, found = found, defaultdict(list)
         for decoder, addresses in level.items():
@@ -33,12 +33,12 @@ def link_graph(root: "Decoder") -> LinkGraph:
 
 def _links(decoder: "Decoder", objects: list[int]) -> Iterator[tuple[int, str, Target, bool]]:
     """Each link's group, name and target, and whether it is soft. One to another file counts as hard."""
-    volume, ordered = decoder.volume, np.unique(objects)
-    for start, stop in address_batches(ordered, volume.reading):
-        for addresses, links in _readable_links(volume, ordered[start:stop]):
+    h5file, ordered = decoder.h5file, np.unique(objects)
+    for start, stop in address_batches(ordered, h5file.session):
+        for addresses, links in _readable_links(h5file, ordered[start:stop]):
             groups = addresses[links.owners].tolist()
             for group, name, address in zip(groups, links.names, links.addresses.tolist()):
-                if group == volume.root and name in decoder.hidden:
+                if group == h5file.root and name in decoder.hidden:
                     continue
                 if address > 0:
                     yield group, name, Target(decoder, address), False
@@ -46,7 +46,7 @@ def _links(decoder: "Decoder", objects: list[int]) -> Iterator[tuple[int, str, T
                 link = links.symbolic[-1 - address]
                 try:
                     target = decoder.paths.resolve(group, link)
-                except Unreadable:
+                except UnreadableError:
                     continue  # The walk reports it, if the link is wanted.
                 if isinstance(target, Target):
                     yield group, name, target, not link.file or target.decoder is decoder

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse, check_offsets
 from reshape_store.columns.streams import Part, mixed, sliced, take_apart, transformed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5format.block import classes, numbered
+from reshape_store.sources.h5.block import classes, numbered
 from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.objects import Objects, check_shapes
-from reshape_store.sources.source import Entry, Members
 
 _CLASS, _EMPTY, _OBJECT = "MATLAB_class", "MATLAB_empty", "MATLAB_object_decode"
 _FIELDS, _SPARSE = "MATLAB_fields", "MATLAB_sparse"
@@ -38,8 +38,8 @@ class MatlabDecoder(Decoder):
     marks = (_CLASS, _EMPTY, _OBJECT)
     own_attributes = (*marks, _FIELDS, _SPARSE, "MATLAB_int_decode", "H5PATH")
 
-    def likeness(self, objects: Objects) -> Hashable:
-        return _class(objects) or super().likeness(objects)
+    def signature(self, objects: Objects) -> Hashable:
+        return _class(objects) or super().signature(objects)
 
     def entry(self, objects: Objects, trail: Trail) -> Entry:
         name = _class(objects)
@@ -49,8 +49,8 @@ class MatlabDecoder(Decoder):
             return self._group(objects, trail)
         if name not in _NUMBERS or objects.marks.get(_EMPTY) or objects.rank < 1:
             return entries.only_row(self.rows(objects, trail.lazily()))
-        value = _numbers(objects, entries.array(self, objects, trail))._with(source_type=_type(objects))
-        return collect(value)._with(source_shape=()) if value.source_shape == (1, 1) else value
+        value = _numbers(objects, entries.array(self, objects, trail)).evolve(source_type=_type(objects))
+        return collect(value).evolve(source_shape=()) if value.source_shape == (1, 1) else value
 
     def _group(self, objects: Objects, trail: Trail) -> Entry:
         members, ((_, names, links),) = entries.group(self, objects, trail), objects.families()
@@ -58,13 +58,13 @@ class MatlabDecoder(Decoder):
         if not is_sparse and not self._is_array(links)[0]:
             order = [names.index(each) for each in _ordered(names, self._values(objects, _FIELDS)[0])]
             own = [names[place] for place in order]
-            return Members("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
+            return Group("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
         row = entries.only_row(self.rows(objects, trail))
         if not is_sparse:
             return row
         assert isinstance(row, Table)
         indptr, indices, data = (entries.only_row(row.fields[each]) for each in ("indptr", "indices", "data"))
-        indices, data = indices._with(source_type=""), data._with(source_type="")
+        indices, data = indices.evolve(source_type=""), data.evolve(source_type="")
         dims = tuple(row.fields["dims"][0].tolist())
         return Sparse(np.asarray(collect(indptr)), indices, data, dims, source_type=row.source_type)
 
@@ -88,13 +88,13 @@ class MatlabDecoder(Decoder):
 
     def _held(self, objects: Objects, trail: Trail) -> NDArray[Any]:
         """The integers of some datasets, in memory."""
-        self.reading.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text")
+        self.session.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text")
         return _integers(self.items(objects, trail))
 
     def _chars(self, dims: Indices, codes: NDArray[Any]) -> Column:
         """Rows with no characters take no room in the file, but each is a string."""
         if dims.shape[1] > 1:
-            self.reading.spend(8 * int(np.delete(dims, -2, axis=1).prod(axis=1).sum()))
+            self.session.spend(8 * int(np.delete(dims, -2, axis=1).prod(axis=1).sum()))
         return _strings(dims, codes)
 
     def _empties(self, objects: Objects, trail: Trail) -> Column:
@@ -106,7 +106,7 @@ class MatlabDecoder(Decoder):
             # So does a struct with no fields, whatever its size.
             is_full = dims.all(axis=1).any() and (name != "struct" or fields[own[0]])
             if not dims.size or is_full or (dims < 0).any():
-                raise Unreadable("it is marked as empty, but its size is not")
+                raise UnreadableError("it is marked as empty, but its size is not")
             check_shapes(dims, 8)
             if name == "char":
                 parts.append((own, self._chars(dims, np.empty(0, np.uint16))))
@@ -115,7 +115,7 @@ class MatlabDecoder(Decoder):
                 shapes = dims if dims.shape[1] > 1 else None
                 parts.append((own, Ragged(np.zeros(len(own) + 1, np.int64), items, shapes, source_type=name)))
             else:
-                self.reading.spend(int(dims.prod(axis=1, dtype=float).sum()))
+                self.session.spend(int(dims.prod(axis=1, dtype=float).sum()))
                 parts.append((own, _hollow(dims, name, fields[own[0]] or ())))
         return mixed(len(objects), parts)
 
@@ -133,7 +133,9 @@ class MatlabDecoder(Decoder):
             return super().groups(objects, names, links, trail)
         links, others = self.resolved(objects, links)
         if others:
-            raise Unreadable("it has a link that leads nowhere or to another file, which MATLAB never writes")
+            raise UnreadableError(
+                "it has a link that leads nowhere or to another file, which MATLAB never writes"
+            )
         heights, (orders, ordered) = self._values(objects, _SPARSE), numbered(self._values(objects, _FIELDS))
         is_sparse, is_array = np.array([each is not None for each in heights]), self._is_array(links)
         parts: list[Part] = []
@@ -175,7 +177,7 @@ class MatlabDecoder(Decoder):
         for own in classes(*kinds):
             alike = [dataclasses.replace(scan[kind[own[0]]], rows=own) for kind, scan in zip(kinds, scans)]
             if any(each.what != "dataset" or not np.array_equal(each.dims, alike[0].dims) for each in alike):
-                raise Unreadable("the fields of a struct array differ in size")
+                raise UnreadableError("the fields of a struct array differ in size")
 
             def table(rows: Indices, alike: list[Objects] = alike, own: Indices = own) -> Column:
                 columns = [self.items(each[rows], trail[own[rows]]) for each in alike]
@@ -189,11 +191,11 @@ class MatlabDecoder(Decoder):
         count = len(heights)
         has_heights = all(isinstance(each, int) and 0 <= each < 2**55 for each in heights)
         if "jc" not in fields or name not in _NUMBERS or not has_heights:
-            raise Unreadable("it is marked as sparse, but is not stored so")
+            raise UnreadableError("it is marked as sparse, but is not stored so")
         pointers = _vectors(collect(self.members(fields["jc"], trail)))
         indptr, offsets = _integers(pointers.items).astype(np.int64), np.asarray(pointers.offsets)
         if not check_offsets(indptr, offsets):
-            raise Unreadable("the column pointers of a sparse array are out of order")
+            raise UnreadableError("the column pointers of a sparse array are out of order")
         counts = indptr[offsets[1:] - 1]
 
         def part(key: str, dtype: str, change: Any) -> Column:
@@ -203,8 +205,8 @@ class MatlabDecoder(Decoder):
             if count == 1 and counts[0] < len(rows.items):
                 rows = Ragged(offsets_of(counts), sliced(rows.items, 0, int(counts[0])))
             if not np.array_equal(rows.lengths, counts):
-                raise Unreadable("the parts of a sparse array differ in length")
-            return rows._with(items=transformed(rows.items, change))
+                raise UnreadableError("the parts of a sparse array differ in length")
+            return rows.evolve(items=transformed(rows.items, change))
 
         columns = {
             "dims": Dense(np.column_stack([pointers.lengths - 1, heights]).astype(np.int64), (1,)),
@@ -240,7 +242,7 @@ def _ordered(names: list[str], listed: tuple[str, ...] | None) -> list[str]:
 def _integers(column: Column) -> NDArray[Any]:
     held = collect(column)
     if not isinstance(held, Dense) or held.block.ndim != 1 or held.dtype.kind not in "biu":
-        raise Unreadable("it does not hold the integers that its MATLAB class needs")
+        raise UnreadableError("it does not hold the integers that its MATLAB class needs")
     return np.asarray(held)
 
 
@@ -252,7 +254,7 @@ def _vectors(column: Column) -> Ragged:
     mask, parts = take_apart(column)
     rows = parts[0][1] if mask is None and len(parts) == 1 else collect(column)
     if type(rows) is not Ragged:
-        raise Unreadable("the parts of a sparse array are not vectors")
+        raise UnreadableError("the parts of a sparse array are not vectors")
     return rows
 
 
@@ -311,5 +313,5 @@ def _text(units: NDArray[Any], lengths: Indices) -> Text:
     try:
         rows = [units[a:b].tobytes().decode(codec, "surrogatepass") for a, b in pairwise(offsets.tolist())]
     except (UnicodeError, LookupError):
-        raise Unreadable("its characters are not Unicode") from None
+        raise UnreadableError("its characters are not Unicode") from None
     return text_column([row.encode(errors="surrogatepass") for row in rows], "string", "char")

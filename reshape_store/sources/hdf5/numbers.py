@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.ranges import Bytes
-from reshape_store.errors import Unreadable
-from reshape_store.sources.h5format.datatypes import Bits, Datatype
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes
+from reshape_store.sources.h5.datatypes import Bits, Datatype
 
 _CODES = {"int": "i", "uint": "u", "bits": "u", "float": "f"}
 # That of quadruple precision. The exact digits of a float grow with its exponent.
-_MOST_EXPONENT_BITS = 15
+_MAX_EXPONENT_BITS = 15
 
 
 def numbers(datatype: Datatype, raw: Bytes) -> Column:
@@ -83,8 +83,8 @@ def _narrow_floats(words: NDArray[np.uint64], bits: Bits) -> NDArray[Any]:
 
 def _wide_floats(raw: Bytes, bits: Bits) -> Column:
     """Zarr has no long double, so these keep their exact decimal digits."""
-    if bits.exponent_length > _MOST_EXPONENT_BITS or bits.bias >> _MOST_EXPONENT_BITS or not bits.length:
-        raise Unreadable("its floats have a range wider than quadruple precision")
+    if bits.exponent_length > _MAX_EXPONENT_BITS or bits.bias >> _MAX_EXPONENT_BITS or not bits.length:
+        raise UnreadableError("its floats have a range wider than quadruple precision")
     fraction = bits.length - (not bits.has_hidden_one)
 
     def digits(value: int) -> str:

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
-from reshape_store.columns.ranges import Bytes, Indices
-from reshape_store.errors import Unreadable
-from reshape_store.sources.h5format.block import Block, classes, numbered
-from reshape_store.sources.h5format.cursor import Cursor, Malformed
-from reshape_store.sources.h5format.datatypes import Datatype, parse_datatype
-from reshape_store.sources.h5format.links import Links, read_links
-from reshape_store.sources.h5format.messages import Kind, Messages, shared_message
-from reshape_store.sources.h5format.volume import Volume
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes, Indices
+from reshape_store.sources.h5.block import Block, classes, numbered
+from reshape_store.sources.h5.cursor import Cursor, MalformedError
+from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.links import Links, read_links
+from reshape_store.sources.h5.messages import Kind, Messages, shared_message
 
-_MOST_RANK = 32
+_MAX_RANK = 32
 # The rank of a dataspace that has no elements at all.
 NO_DATA = -1
 
@@ -40,10 +40,10 @@ def damage() -> Iterator[None]:
     """Bulk reading has no test for each field: one that lies outside its block fails as an index."""
     try:
         yield
-    except Malformed as error:
-        raise Unreadable(str(error)) from None
+    except MalformedError as error:
+        raise UnreadableError(str(error)) from None
     except (IndexError, OverflowError) as error:
-        raise Unreadable("its metadata points outside itself, so the file is damaged") from error
+        raise UnreadableError("its metadata points outside itself, so the file is damaged") from error
 
 
 @functools.lru_cache(1024)
@@ -64,10 +64,10 @@ class Attribute(NamedTuple):
 class Scan:
     """The headers at some addresses, and what is in them."""
 
-    def __init__(self, volume: Volume, addresses: Indices) -> None:
-        self.volume = volume
+    def __init__(self, h5file: H5File, addresses: Indices) -> None:
+        self.h5file = h5file
         self.addresses = addresses
-        self.messages = Messages(volume, addresses)
+        self.messages = Messages(h5file, addresses)
         self.block = self.messages.block
         self.spaces, self.layouts = self.messages.one(Kind.DATASPACE), self.messages.one(Kind.LAYOUT)
         self._inside = 0
@@ -79,10 +79,10 @@ class Scan:
         (datatypes, typed), (_, filtered) = (block.distinct(each.at, each.sizes) for each in coded)
         is_dataset = self.layouts.sizes > 0
         if (is_dataset & ((self.spaces.sizes == 0) | (coded[0].sizes == 0))).any():
-            raise Malformed("it has data but no shape or no datatype, so the file is damaged")
+            raise MalformedError("it has data but no shape or no datatype, so the file is damaged")
         is_group = (messages.one(Kind.SYMBOL_TABLE).sizes > 0) | (messages.one(Kind.LINK_INFO).sizes > 0)
         if (~is_group & (coded[0].sizes == 0)).any():
-            raise Malformed("it is neither a dataset nor a group, so the file is damaged")
+            raise MalformedError("it is neither a dataset nor a group, so the file is damaged")
         ranks, self.dims_at = _dataspaces(block, self.spaces.at[is_dataset], is_dataset)
         storage = np.where(is_dataset, self._storage(is_dataset), 0)
         values, marked = self._marks(marks)
@@ -104,22 +104,22 @@ class Scan:
 
     def _storage(self, is_dataset: NDArray[np.bool_]) -> Indices:
         """Also notes where plain data lies. The oldest layouts give no size for it, which is noted as -1."""
-        block, at, volume = self.block, self.layouts.at, self.volume
+        block, at, h5file = self.block, self.layouts.at, self.h5file
         word = block.number(at, 4)
         versions, is_old = word & 0xFF, word & 0xFF < 3
         kinds = np.where(is_old, word >> 16, word >> 8) & 0xFF
         if (is_dataset & ((versions > 5) | (kinds > 3))).any():
-            raise Malformed("its layout is of an unknown kind")
-        addresses = block.address(np.where(is_old, at + 8, at + 2), volume.address_width)
-        self.starts = volume.ranges(addresses, 0).starts
-        self.sizes = np.where(is_old, -1, block.number(at + 2 + volume.address_width, volume.length_width))
+            raise MalformedError("its layout is of an unknown kind")
+        addresses = block.address(np.where(is_old, at + 8, at + 2), h5file.address_width)
+        self.starts = h5file.ranges(addresses, 0).starts
+        self.sizes = np.where(is_old, -1, block.number(at + 2 + h5file.address_width, h5file.length_width))
         storage = np.where((kinds == 1) & (addresses == -1), Storage.UNWRITTEN, np.maximum(kinds, 1))
         if len(inside := np.flatnonzero(is_dataset & (kinds == 0))):
             word, old = word[inside], is_old[inside]
             skip = np.where(old, 12 + 4 * (word >> 8 & 0xFF), 4)
             self.sizes[inside] = np.where(old, block.number(at[inside] + skip - 4, 4), word >> 16)
             if (skip + self.sizes[inside] > self.layouts.sizes[inside]).any():
-                raise Malformed("its data runs past the end of its header, so the file is damaged")
+                raise MalformedError("its data runs past the end of its header, so the file is damaged")
             self.starts[inside] = self.messages.in_file(at[inside]) + skip
             self._inside = int(self.sizes[inside].sum())
         storage[self.messages.all(Kind.EXTERNAL).owners] = Storage.EXTERNAL
@@ -135,8 +135,8 @@ class Scan:
             )
             if each.datatype.family == "long text":
                 pointers = np.frombuffer(b"".join(values), np.uint8).reshape(len(values), size)
-                places = self.volume.locate(pointers[:, : each.datatype.size], 1)
-                values = Block(self.volume.windows.gather(places)).texts(places.offsets[:-1], places.lengths)
+                places = self.h5file.locate(pointers[:, : each.datatype.size], 1)
+                values = Block(self.h5file.cache.gather(places)).texts(places.offsets[:-1], places.lengths)
             known = np.array([numbers.setdefault(value.strip(b"\0"), len(numbers)) for value in values])
             marked.setdefault(each.name, np.full(len(self.addresses), -1))[each.owners] = known[codes]
         return list(numbers), marked
@@ -149,16 +149,16 @@ class Scan:
                 continue
             parts = zip(bodies, (Kind.DATATYPE, Kind.DATASPACE), (flags & 1, flags & 2))
             datatype_message, space = (
-                shared_message(self.volume, kind, body)[0] if is_shared else body
+                shared_message(self.h5file, kind, body)[0] if is_shared else body
                 for body, kind, is_shared in parts
             )
             try:
-                datatype, dims = datatype_of(datatype_message), _shape(space, self.volume.length_width)
-            except Malformed as error:
-                raise Malformed(f"its attribute {name!r} cannot be read: {error}") from None
+                datatype, dims = datatype_of(datatype_message), _shape(space, self.h5file.length_width)
+            except MalformedError as error:
+                raise MalformedError(f"its attribute {name!r} cannot be read: {error}") from None
             size = 0 if dims is None else math.prod(dims) * datatype.size
             if size > room:
-                raise Malformed(f"its attribute {name!r} has the wrong size for its shape")
+                raise MalformedError(f"its attribute {name!r} has the wrong size for its shape")
             yield Attribute(name, datatype, dims, owners, self.block.rows(at, size))
 
     @functools.cached_property
@@ -172,7 +172,7 @@ class Scan:
         sizes = [np.where(versions == 1, each + 7 & ~7, each) for each in sizes]
         lengths = 8 + (versions == 3) + sizes[0] + sizes[1] + sizes[2]
         if (lengths > found.sizes).any():
-            raise Malformed("an attribute runs past the end of its message, so the file is damaged")
+            raise MalformedError("an attribute runs past the end of its message, so the file is damaged")
         texts, codes = block.distinct(found.at, lengths)
         heads = []
         for rows in classes(codes):
@@ -209,8 +209,8 @@ def _dataspaces(block: Block, at: Indices, is_dataset: NDArray[np.bool_]) -> tup
     is_old = word & 0xFF == 1
     ranks[is_dataset] = np.where(~is_old & (word >> 24 == 2), NO_DATA, word >> 8 & 0xFF)
     dims_at[is_dataset] = at + np.where(is_old, 8, 4)
-    if (ranks > _MOST_RANK).any():
-        raise Malformed(f"it has more than {_MOST_RANK} dimensions")
+    if (ranks > _MAX_RANK).any():
+        raise MalformedError(f"it has more than {_MAX_RANK} dimensions")
     return ranks, dims_at
 
 
@@ -218,7 +218,7 @@ def check_shapes(dims: Indices, itemsize: int) -> None:
     """Those of empty arrays too, whose other dimensions must still fit in a store."""
     most = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
     if most > 2**55 or most * itemsize > 2**61:
-        raise Unreadable("it claims a shape that no array can have")
+        raise UnreadableError("it claims a shape that no array can have")
 
 
 def _shape(message: bytes, width: int) -> Shape | None:
@@ -255,23 +255,23 @@ class Objects:
         """Objects by rank."""
         if self.is_empty:
             return np.zeros((len(self), self.rank), np.int64)
-        dims = self.scan.block.number(self._dims_at, self.scan.volume.length_width)
+        dims = self.scan.block.number(self._dims_at, self.scan.h5file.length_width)
         check_shapes(dims, self.datatype.size)
         # An old header has no checksum, and a chunked dataset that damage enlarged would only be filled up.
         if (dims.view(np.uint64) > self.limits.view(np.uint64)).any():
-            raise Malformed("its shape is larger than its greatest shape, so the file is damaged")
+            raise MalformedError("its shape is larger than its greatest shape, so the file is damaged")
         return dims
 
     @property
     def limits(self) -> Indices:
         """The most that each dimension may become, or -1."""
-        block, width = self.scan.block, self.scan.volume.length_width
+        block, width = self.scan.block, self.scan.h5file.length_width
         has_limits = block.number(self.scan.spaces.at[self.rows] + 2, 1) & 1
         return block.address(self._dims_at + (has_limits * width * self.rank)[:, None], width)
 
     @property
     def _dims_at(self) -> Indices:
-        return self.scan.dims_at[self.rows, None] + self.scan.volume.length_width * np.arange(self.rank)
+        return self.scan.dims_at[self.rows, None] + self.scan.h5file.length_width * np.arange(self.rank)
 
     @functools.cached_property
     def counts(self) -> Indices:
@@ -289,5 +289,5 @@ class Objects:
         for own in classes(codes):
             names = families[codes[own[0]]]
             if len(set(names)) < len(names):
-                raise Malformed("two of its members have one name, so the file is damaged")
+                raise MalformedError("two of its members have one name, so the file is damaged")
             yield own, list(names), links.addresses[starts[own, None] + np.arange(len(names))]

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from reshape_store.columns.ragged import Text, text_column
-from reshape_store.columns.ranges import Indices
-from reshape_store.errors import Error, Unreadable
+from reshape_store.errors import Error, UnreadableError
+from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.batching import address_batches
-from reshape_store.sources.h5format.block import classes
-from reshape_store.sources.h5format.links import Links, Symbolic
-from reshape_store.sources.h5format.volume import Volume
+from reshape_store.sources.h5.block import classes
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.links import Links, Symbolic
 from reshape_store.sources.hdf5.objects import Scan, damage
 from reshape_store.sources.hdf5.searching import Search, link_target
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from reshape_store.sources.hdf5.decoder import Decoder
 
 # As in the HDF5 library.
-_MOST_LINKS = 16
+_MAX_LINKS = 16
 
 
 class Target(NamedTuple):
@@ -29,7 +29,7 @@ class Target(NamedTuple):
 
 
 # Where a link leads; its description if that is nowhere; or the fault to raise if its target is wanted.
-Outcome = Target | str | Unreadable
+Outcome = Target | str | UnreadableError
 
 
 def by_outcome(links: Indices, others: list[Outcome]) -> Iterator[tuple[Indices, Outcome | None]]:
@@ -38,7 +38,7 @@ def by_outcome(links: Indices, others: list[Outcome]) -> Iterator[tuple[Indices,
         yield rows, others[-1 - links[rows[0]]] if links[rows[0]] < 0 else None
 
 
-class Unreachable(Exception):
+class BrokenLinkError(Exception):
     """Says why, as the end of a sentence about a file or a link."""
 
 
@@ -46,7 +46,7 @@ class Paths:
     def __init__(self, decoder: "Decoder") -> None:
         self._decoder = decoder
         self._groups: dict[int, dict[str, int | Symbolic]] = {}
-        self._names = {decoder.volume.root: "/"}
+        self._names = {decoder.h5file.root: "/"}
         self._search = self._name_all()
         self._lock = threading.RLock()
 
@@ -57,23 +57,23 @@ class Paths:
             with damage():
                 return self.follow(group, link, [0])
         except Error as error:
-            return Unreadable(f"it is a link that cannot be followed: {error.args[0]}")
-        except Unreachable as cause:
+            return UnreadableError(f"it is a link that cannot be followed: {error.args[0]}")
+        except BrokenLinkError as cause:
             return f"a link to {link.file}{':' if link.file else ''}{link.path}, which {cause}"
 
     def follow(self, group: int, link: Symbolic, followed: list[int], search: Search = link_target) -> Target:
         followed[0] += 1
-        if followed[0] > _MOST_LINKS:
-            raise Unreachable(f"leads through more than {_MOST_LINKS} other links")
+        if followed[0] > _MAX_LINKS:
+            raise BrokenLinkError(f"leads through more than {_MAX_LINKS} other links")
         if link.path is None:
-            raise Unreachable("leads to a link of a kind that its writer defined")
+            raise BrokenLinkError("leads to a link of a kind that its writer defined")
         decoder = self._decoder.files.linked(self._decoder, link.file, search) if link.file else self._decoder
-        at = Target(decoder, decoder.volume.root if link.file or link.path.startswith("/") else group)
+        at = Target(decoder, decoder.h5file.root if link.file or link.path.startswith("/") else group)
         for name in link.path.split("/"):
             if name not in ("", "."):
                 member = at.decoder.paths._members(at.address).get(name)
                 if member is None:
-                    raise Unreachable("is missing")
+                    raise BrokenLinkError("is missing")
                 if isinstance(member, Symbolic):
                     at = at.decoder.paths.follow(at.address, member, followed)
                 else:
@@ -82,7 +82,7 @@ class Paths:
 
     def _members(self, group: int) -> dict[str, int | Symbolic]:
         if group not in self._groups:
-            links = Scan(self._decoder.volume, np.array([group])).links
+            links = Scan(self._decoder.h5file, np.array([group])).links
             targets = (each if each > 0 else links.symbolic[-1 - each] for each in links.addresses.tolist())
             self._groups[group] = dict(zip(links.names, targets))
         return self._groups[group]
@@ -98,12 +98,12 @@ class Paths:
 
     def _name_all(self) -> Iterator[bool]:
         """Breadth first, so that an object gets its shortest name, and only as far as is asked for."""
-        volume = self._decoder.volume
-        found = [volume.root]
+        h5file = self._decoder.h5file
+        found = [h5file.root]
         while found:
             level, found = np.unique(found), []
-            for start, stop in address_batches(level, volume.reading):
-                for addresses, links in _readable_links(volume, level[start:stop]):
+            for start, stop in address_batches(level, h5file.session):
+                for addresses, links in _readable_links(h5file, level[start:stop]):
                     owners = addresses[links.owners].tolist()
                     for owner, name, address in zip(owners, links.names, links.addresses.tolist()):
                         if address > 0 and address not in self._names:
@@ -112,13 +112,13 @@ class Paths:
                 yield True
 
 
-def _readable_links(volume: Volume, addresses: Indices) -> Iterator[tuple[Indices, Links]]:
+def _readable_links(h5file: H5File, addresses: Indices) -> Iterator[tuple[Indices, Links]]:
     """Damage elsewhere in the file must not stop the search for a name. It is reported where it is met."""
     try:
         with damage():
-            links = Scan(volume, addresses).links
-    except Unreadable:
+            links = Scan(h5file, addresses).links
+    except UnreadableError:
         for half in np.array_split(addresses, 2) if len(addresses) > 1 else ():
-            yield from _readable_links(volume, half)
+            yield from _readable_links(h5file, half)
     else:
         yield addresses, links

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.sources.h5format.datatypes import BOOLEAN, Datatype
+from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype
 from reshape_store.sources.hdf5.objects import Objects
 
 _CLASSES = {b"TABLE", b"ARRAY", b"CARRAY", b"EARRAY", b"VLARRAY"}

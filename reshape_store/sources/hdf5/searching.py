@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from reshape_store import display
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 
 # Lists the folders, beside its own, whose files a source may lead to.
 _TRUSTED_FOLDERS = "RESHAPE_STORE_TRUSTED_FOLDERS"
@@ -34,7 +34,7 @@ def raw_data(origin: Path, name: str) -> Path:
     places = _places(origin, name, [])
     found = [each for each in places if os.path.isfile(each)]  # noqa: PTH113
     if others := [each for each in found if not each.samefile(found[0])]:
-        raise Unreadable(
+        raise UnreadableError(
             f"its data is in the external file {name!r}, which could be {found[0].absolute()} or "
             f"{others[0].absolute()}; set HDF5_EXTFILE_PREFIX to the folder that it is relative to"
         )
@@ -49,7 +49,7 @@ def trusted_folders(source: Path) -> list[Path]:
 def require_trusted(path: Path, name: str, folders: list[Path]) -> None:
     """Else a file from someone else could pull any of the user's files into a store."""
     if os.path.lexists(path) and not any(map(path.is_relative_to, folders)):
-        raise Unreadable(
+        raise UnreadableError(
             f"it needs the file {name!r}, which lies outside the source's folder; to allow that, set "
             f"{_TRUSTED_FOLDERS}={display.shell_word(str(path.parent))}"
         )

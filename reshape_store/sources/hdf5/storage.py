@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from reshape_store.columns.ranges import Bytes, Ranges, offsets_of
-from reshape_store.errors import Unreadable
-from reshape_store.fs.files import File, pieces
+from reshape_store.errors import UnreadableError
+from reshape_store.io.files import File, pieces
+from reshape_store.kernels.ranges import Bytes, Ranges, offsets_of
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
-from reshape_store.sources.h5format.cursor import Cursor
-from reshape_store.sources.h5format.links import local_heaps, terminated
-from reshape_store.sources.h5format.messages import Kind
+from reshape_store.sources.h5.cursor import Cursor
+from reshape_store.sources.h5.links import local_heaps, terminated
+from reshape_store.sources.h5.messages import Kind
 from reshape_store.sources.hdf5.objects import Objects
 
 _NEVER = 1  # As the time at which a fill value is written.
@@ -81,7 +81,7 @@ def fill_values(objects: Objects) -> list[Bytes]:
             is_defined &= (new[2] if new[0] < 3 else new[1] >> 2 & 3) != _NEVER
         data = cursor.take(cursor.number(4) % 0xFFFFFFFF) if is_defined else b""
         if len(data) not in (0, size):
-            raise Unreadable("its fill value has the wrong size, so the file is damaged")
+            raise UnreadableError("its fill value has the wrong size, so the file is damaged")
         return np.frombuffer(data, np.uint8) if data else np.broadcast_to(np.uint8(0), size)
 
     size = objects.datatype.size
@@ -97,21 +97,21 @@ def unwritten(objects: Objects) -> Ranged:
 
 def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
     """Data in parts of other files. One that ends early is refused, where HDF5 would make up zeros."""
-    volume, listed = objects.scan.volume, []
+    h5file, listed = objects.scan.h5file, []
     for message, size in zip(objects.messages(Kind.EXTERNAL), objects.counts * objects.datatype.size):
         cursor = Cursor(message, 6)
-        count, heap = cursor.number(2), volume.address(cursor)
-        fields = [min(volume.length(cursor), 1 << 60) for _ in range(3 * count)]
+        count, heap = cursor.number(2), h5file.address(cursor)
+        fields = [min(h5file.length(cursor), 1 << 60) for _ in range(3 * count)]
         names, starts, lengths = np.array(fields, np.int64).reshape(-1, 3).T
         places = Ranges(starts, np.minimum(lengths, size))
         if places.total < size:
-            raise Unreadable("its external files hold less than its shape says")
-        block, at, _ = local_heaps(volume, np.array([heap]))
+            raise UnreadableError("its external files hold less than its shape says")
+        block, at, _ = local_heaps(h5file, np.array([heap]))
         which, used = places.cut(0, size)
         files = list(map(open_file, terminated(block, at + names[: which.stop])))
         for file, stop in zip(files[which], used.stops):
             if file.size < stop:
-                raise Unreadable(
+                raise UnreadableError(
                     f"its external file {file.path.name!r} is cut short: it has {file.size:,} of {stop:,} "
                     f"bytes. If the rest is meant to be zeros, extend it with `truncate -s {stop}`"
                 )

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.errors import Unreadable
-from reshape_store.sources.h5format.cursor import text
-from reshape_store.sources.h5format.datatypes import Datatype
-from reshape_store.sources.h5format.headers import Header
-from reshape_store.sources.h5format.heaps import POINTER, Heaps
-from reshape_store.sources.h5format.matching import Matcher
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.h5.cursor import text
+from reshape_store.sources.h5.datatypes import Datatype
+from reshape_store.sources.h5.headers import Header
+from reshape_store.sources.h5.heaps import POINTER, Heaps
+from reshape_store.sources.h5.matching import Matcher
 from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Field, JuliaType, Kind
-from reshape_store.sources.windows import Windows
+from reshape_store.sources.read_cache import ReadCache
 
 # The types whose values are types.
 TYPES = ("Core.DataType", "Core.Union", "Core.UnionAll", "Core.TypeVar", "Core.TypeofBottom")
@@ -23,8 +23,8 @@ _NUMBER_NAMES = {"int": "Int", "uint": "UInt", "float": "Float"}
 
 
 class Catalog:
-    def __init__(self, windows: Windows, base: int, matcher: Matcher, heaps: Heaps) -> None:
-        self._windows = windows
+    def __init__(self, cache: ReadCache, base: int, matcher: Matcher, heaps: Heaps) -> None:
+        self._cache = cache
         self._base = base
         self._matcher = matcher
         self._heaps = heaps
@@ -104,7 +104,7 @@ class Catalog:
         kind = self.kind(header.datatype)
         if header.filters or (kind.size and (not header.data_size or header.data_size % kind.size)):
             return ANY
-        raw = self._windows.read(self._base + header.data_address, header.data_size) if kind.size else b""
+        raw = self._cache.read(self._base + header.data_address, header.data_size) if kind.size else b""
         if not (header.dims and kind.size):
             return self.constant(kind, raw[: kind.size])
         items = (self.constant(kind, raw[at : at + kind.size]) for at in range(0, len(raw), kind.size))
@@ -112,7 +112,7 @@ class Catalog:
 
     def _named(self, header: Header, attribute: str) -> JuliaType:
         if attribute not in header.attributes or len(header.attributes[attribute].data) < _RECORD:
-            raise Unreadable(
+            raise UnreadableError(
                 f"the object at byte {self._base + header.address:,} should be a type, but is not"
             )
         return self._record(header.attributes[attribute].data)
@@ -127,7 +127,7 @@ class Catalog:
 
     def _listed(self, pointer: bytes, itemsize: int) -> bytes:
         if len(pointer) < POINTER.itemsize:
-            raise Unreadable("a type's record is too short")
+            raise UnreadableError("a type's record is too short")
         return self._heaps.read(pointer[: POINTER.itemsize], itemsize)
 
     def _bare_kind(self, datatype: Datatype) -> Kind:
@@ -144,7 +144,7 @@ class Catalog:
         header, julia = self._matcher.header(address), self.type_at(address)
         written = self._named(header, "written_type") if "written_type" in header.attributes else julia
         if header.is_dataset or not isinstance(header.datatype, Datatype):
-            raise Unreadable(f"the object at byte {self._base + address:,} should be a type, but is not")
+            raise UnreadableError(f"the object at byte {self._base + address:,} should be a type, but is not")
         datatype = SINGLETON if "empty" in header.attributes else header.datatype
         return self._kind(julia, written, datatype, self._fields(header, datatype))
 
@@ -179,7 +179,7 @@ class Catalog:
             or members.keys() - set(names)
             or len(members) < len(datatype.members) > 1
         ):
-            raise Unreadable(
+            raise UnreadableError(
                 f"the type at byte {self._base + header.address:,} disagrees about its own fields"
             )
         fields = {}

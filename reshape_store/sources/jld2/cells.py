@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.builder import Building, build, collect
+from reshape_store.build.buffers import MemorySink
+from reshape_store.build.builders import Building, build, collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, unstacked
-from reshape_store.columns.ranges import Bytes, Indices
-from reshape_store.columns.sinks import MemorySink
 from reshape_store.columns.streams import mixed, take_apart, transformed
+from reshape_store.kernels.ranges import Bytes, Indices
+from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.jld2.julia import REFERENCE, Kind
-from reshape_store.sources.source import Entry
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
 
 
-class Unfamiliar(Exception):
+class UnexpectedLayoutError(Exception):
     """The values are not as their adapter expects, so they stay records of what was stored."""
 
     def __init__(self, rows: NDArray[np.bool_] | None = None) -> None:
@@ -31,7 +31,7 @@ class Unfamiliar(Exception):
 
 def expect(condition: Any) -> None:
     if not np.all(condition):
-        raise Unfamiliar(~condition if np.ndim(condition) else None)
+        raise UnexpectedLayoutError(~condition if np.ndim(condition) else None)
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ class Cells:
 
     def held(self, column: Column) -> Column:
         """Some part of these values in memory, if it fits."""
-        reading = self.decoder.reading
-        sink = MemorySink(lambda used: reading.require(used, "rearranging it"))
+        session = self.decoder.session
+        sink = MemorySink(lambda used: session.require(used, "rearranging it"))
         return build(column, Building(sink, "flat"))
 
     def names(self) -> list[str]:
@@ -116,7 +116,7 @@ def as_arrays(column: Column) -> Ragged:
     if isinstance(column, Dense) and column.stacked:
         return unstacked(column)
     if type(column) is not Ragged or column.role:
-        raise Unfamiliar
+        raise UnexpectedLayoutError
     return column
 
 
@@ -136,7 +136,7 @@ def split(cells: Cells, chosen: NDArray[np.bool_], decode_chosen: Decode, decode
 
 
 def named(column: Column, source_type: str) -> Column:
-    return transformed(column, lambda part: part._with(source_type=source_type))
+    return transformed(column, lambda part: part.evolve(source_type=source_type))
 
 
 def distinct(cells: Cells) -> tuple[Cells, Indices]:

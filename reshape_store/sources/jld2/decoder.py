@@ -8,46 +8,46 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
-from reshape_store.columns.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Part
-from reshape_store.errors import Unreadable
-from reshape_store.fs.files import File
+from reshape_store.errors import UnreadableError
+from reshape_store.io.files import File
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import elements, group_rows, referenced
-from reshape_store.sources.h5format.datatypes import Datatype
-from reshape_store.sources.h5format.extents import Extents
-from reshape_store.sources.h5format.headers import Header
-from reshape_store.sources.h5format.heaps import POINTER, Heaps
-from reshape_store.sources.h5format.matching import Matcher, Objects
+from reshape_store.sources.h5.datatypes import Datatype
+from reshape_store.sources.h5.extents import Extents
+from reshape_store.sources.h5.headers import Header
+from reshape_store.sources.h5.heaps import POINTER, Heaps
+from reshape_store.sources.h5.matching import Matcher, Objects
 from reshape_store.sources.jld2.adapters import column_adapter
 from reshape_store.sources.jld2.buffers import Buffers
 from reshape_store.sources.jld2.catalog import Catalog
-from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, named, split
+from reshape_store.sources.jld2.cells import Cells, Decode, UnexpectedLayoutError, named, split
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
 from reshape_store.sources.jld2.values import FIELD_STEP, Values, user_attributes
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.windows import Windows
+from reshape_store.sources.read_cache import ReadCache
+from reshape_store.sources.session import Session
 
 
 class Decoder:
-    def __init__(self, file: File, base: int, reading: Reading) -> None:
-        self.reading = reading
+    def __init__(self, file: File, base: int, session: Session) -> None:
+        self.session = session
         self._path = file.path
-        self.windows = Windows(file, reading)
-        self.matcher = Matcher(self.windows, base, reading)
-        self.heaps = Heaps(self.windows, base, reading, size_includes_header=False)
-        self.catalog = Catalog(self.windows, base, self.matcher, self.heaps)
+        self.cache = ReadCache(file, session)
+        self.matcher = Matcher(self.cache, base, session)
+        self.heaps = Heaps(self.cache, base, session, size_includes_header=False)
+        self.catalog = Catalog(self.cache, base, self.matcher, self.heaps)
         self.values = Values(self)
         self.buffers = Buffers(self)
         self._byte = self.catalog.kind(Datatype("uint", 1))
 
     def column(self, cells: Cells) -> Column:
-        self.reading.spend(0, FIELD_STEP, cells.trail.sharing)
+        self.session.spend(0, FIELD_STEP, cells.trail.sharing)
         adapter = column_adapter(cells.kind)
         try:
             return adapter(cells) if adapter else self.as_stored(cells)
-        except Unfamiliar as unfamiliar:
+        except UnexpectedLayoutError as unfamiliar:
             odd = unfamiliar.rows
             if odd is None or len(odd) != len(cells) or odd.all():
                 return self.as_stored(cells)
@@ -60,8 +60,8 @@ class Decoder:
         if kind.dtype is not None:
             return Dense(cells.numbers(), source_type=name)
         if family == "reference":
-            if self.reading.on_objects:
-                self.reading.on_objects(cells.view("<i8"), cells.trail.ancestors)
+            if self.session.on_objects:
+                self.session.on_objects(cells.view("<i8"), cells.trail.ancestors)
             column = self.references(cells.view("<i8"), cells.trail)
             return column if kind is REFERENCE else named(column, name)
         if family == "long text":
@@ -70,7 +70,7 @@ class Decoder:
             fields = dict(zip(kind.fields, map(self.column, cells.fields())))
             return Table(fields, count, kind.role, source_type=name)
         if family == "list":
-            raise Unreadable("it holds a variable-length list, which JLD2 writes only for types")
+            raise UnreadableError("it holds a variable-length list, which JLD2 writes only for types")
         if family in ("int", "uint") and kind.size == 16:
             block = np.ascontiguousarray(cells.raw).view("<u8")
             return Dense(block, meaning="int128" if family == "int" else "uint128", source_type=name)
@@ -78,8 +78,8 @@ class Decoder:
             # An enum's sign is not stored. It is Int32 unless declared, and narrow ones are mostly unsigned.
             numbers = cells.view(f"<{'u' if kind.size < 4 else 'i'}{kind.size}")
             note = f"the file does not say whether {name} is signed; its bits are kept as {numbers.dtype}"
-            if (cells.raw[:, -1] >= 128).any() and note not in self.reading.notes:
-                self.reading.notes.append(note)
+            if (cells.raw[:, -1] >= 128).any() and note not in self.session.diagnostics.notes:
+                self.session.diagnostics.notes.append(note)
             return Dense(numbers, source_type=name)
         data = Dense(np.ascontiguousarray(cells.raw).reshape(-1))
         return Text(np.arange(count + 1) * kind.size, data, kind="bytes", source_type=name)
@@ -91,19 +91,21 @@ class Decoder:
         return split(cells, cells.view(POINTER)["heap"] == 0, _undefined, defined)
 
     def text(self, data: Ranges, trail: Trail, kind: TextKind, source_type: str) -> Text:
-        extents = Extents(self.windows, data, data.lengths)
+        extents = Extents(self.cache, data, data.lengths)
         items = self.items(
             self._byte, extents, data.lengths, trail, lambda cells: Dense(cells.raw.reshape(-1))
         )
         return Text(data.offsets, items, kind=kind, source_type=source_type)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
-        return referenced(addresses, trail, self.reading, self._targets)
+        return referenced(addresses, trail, self.session, self._targets)
 
     def _targets(self, addresses: Indices, trail: Trail) -> Iterator[Part]:
         for objects in self.matcher.objects(addresses, self._form_and_attributes):
             for name in user_attributes(objects.header):
-                self.reading.omit(f"{self._path}: the attribute {name!r} of an object in a row is left out")
+                self.session.diagnostics.omit(
+                    f"{self._path}: the attribute {name!r} of an object in a row is left out"
+                )
             which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
             yield objects.rows, self.rows_of(objects, addresses[which], trail[which])
 
@@ -150,7 +152,7 @@ class Decoder:
 
     def _groups(self, objects: Objects, trail: Trail) -> Column:
         for name, target in objects.header.other_links.items():
-            raise Unreadable(f"its member {name!r} is a link to {target!r}, which is not followed")
+            raise UnreadableError(f"its member {name!r} is a link to {target!r}, which is not followed")
         return group_rows(list(objects.header.links), objects.links, trail, self.references)
 
     def layout(self, objects: Objects, form: Form) -> tuple[Indices, Indices, Extents]:
@@ -162,7 +164,7 @@ class Decoder:
         )
         most = np.maximum(dims.view(np.uint64).max(axis=0), 1).prod(dtype=float)
         if most * max(1, form.kind.size) * len(dims) > 2**62:
-            raise Unreadable(
+            raise UnreadableError(
                 f"the data at byte {objects.data.starts[0]:,} claims a shape that no array can have"
             )
         counts = dims[:, 0] if form.rank == 1 else dims.prod(axis=1)
@@ -170,7 +172,7 @@ class Decoder:
         return (
             dims,
             counts,
-            Extents(self.windows, stored, counts * form.kind.size, objects.header.filters, objects.packed),
+            Extents(self.cache, stored, counts * form.kind.size, objects.header.filters, objects.packed),
         )
 
     def items(
@@ -181,10 +183,10 @@ class Decoder:
 
         is_plain = decode is None and kind.julia.name in NUMBERS and kind.julia.name != "Core.Bool"
         if is_plain and kind.dtype is not None and extents.are_long and trail.allowance.take(extents.total):
-            self.reading.spend(extents.cost, 0, trail.sharing)
+            self.session.spend(extents.cost, 0, trail.sharing)
             return Dense(extents.long_runs(kind.dtype), source_type=kind.julia.text)
-        self.reading.require(extents.held_whole, "undoing its shuffle filter")
-        return elements(extents, counts, kind.size, trail, self.reading, column, kind.has_references)
+        self.session.require(extents.held_whole, "undoing its shuffle filter")
+        return elements(extents, counts, kind.size, trail, self.session, column, kind.has_references)
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
         """No rows of a type. Where references led nowhere, the type's name is all there is to go by."""

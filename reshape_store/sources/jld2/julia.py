@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from reshape_store.sources.h5format.datatypes import Datatype
+from reshape_store.sources.h5.datatypes import Datatype
 
 LONGEST_TEXT = 300
 

@@ -3,14 +3,14 @@
 import re
 import struct
 
-from reshape_store.errors import Error, Unreadable
-from reshape_store.fs.files import File
+from reshape_store.errors import Error, UnreadableError
+from reshape_store.io.files import File
+from reshape_store.kernels.lookup3 import checksum
+from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5format.lookup3 import checksum
-from reshape_store.sources.h5format.volume import check_size
+from reshape_store.sources.h5.file import check_size
 from reshape_store.sources.jld2.decoder import Decoder
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.source import Members
+from reshape_store.sources.session import Session
 
 SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2.0")
 
@@ -34,7 +34,7 @@ def is_unclosed(file: File, start: bytes) -> bool:
 class Jld2Source:
     format = "jld2"
 
-    def __init__(self, file: File, start: bytes, reading: Reading) -> None:
+    def __init__(self, file: File, start: bytes, session: Session) -> None:
         block = start[_BASE:][: _SUPERBLOCK.size]
         if len(block) < _SUPERBLOCK.size:
             raise Error(f"{file.path}: it is cut short: it ends after {file.size:,} bytes, within its header")
@@ -43,14 +43,14 @@ class Jld2Source:
             raise Error(f"{file.path}: {NEVER_CLOSED}")
         if signature != _START or checksum(block[:-4]) != stored:
             raise Error(f"{file.path}: its header is damaged")
-        check_size(file, end, reading)
+        check_size(file, end, session)
         self._path = file.path
-        self._decoder = Decoder(file, _BASE, reading)
+        self._decoder = Decoder(file, _BASE, session)
 
-    def root(self) -> Members:
+    def root(self) -> Group:
         try:
             return self._decoder.values.group(
                 self._decoder.matcher.header(self._root), Trail.start(), "_types"
             )
-        except Unreadable as error:
+        except UnreadableError as error:
             raise Error(f"{self._path}: its list of variables is lost: {error.args[0]}") from None

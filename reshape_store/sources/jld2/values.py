@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import to_attribute
 from reshape_store.columns.ragged import Ragged, unstacked
-from reshape_store.columns.ranges import Indices
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import as_stream, take_apart
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices
+from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
-from reshape_store.sources.h5format.headers import Attribute, Header
-from reshape_store.sources.h5format.matching import Objects
+from reshape_store.sources.h5.headers import Attribute, Header
+from reshape_store.sources.h5.matching import Objects
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
-from reshape_store.sources.jld2.cells import Cells, Decode, Unfamiliar, expect
+from reshape_store.sources.jld2.cells import Cells, Decode, UnexpectedLayoutError, expect
 from reshape_store.sources.jld2.julia import REFERENCE, Form
-from reshape_store.sources.source import Entry, Members
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
@@ -46,36 +46,38 @@ class Values:
 
     def entry(self, cells: Cells) -> Entry:
         kind = cells.kind
-        self._decoder.reading.spend(0, 1 if kind.has_references else FIELD_STEP, cells.trail.sharing)
+        self._decoder.session.spend(0, 1 if kind.has_references else FIELD_STEP, cells.trail.sharing)
         try:
             if adapter := value_adapter(kind):
                 return dataclasses.replace(adapter(cells), source_type=kind.julia.text)
             if column_adapter(kind):
                 return self._only_row(cells)
-        except Unfamiliar:
+        except UnexpectedLayoutError:
             pass
         if kind.datatype.family == "reference":
             entry = self._object(cells)
             return entry if kind is REFERENCE else dataclasses.replace(entry, source_type=kind.julia.text)
         if kind.fields or not kind.size:
             names = list(kind.fields)
-            return Members(
+            return Group(
                 kind.role, names, lambda at: cells.field(names[at]).value(), source_type=kind.julia.text
             )
-        return self._decoder.as_stored(cells)._with(source_shape=())
+        return self._decoder.as_stored(cells).evolve(source_shape=())
 
-    def group(self, header: Header, trail: Trail, hidden: str | None = None) -> Members:
+    def group(self, header: Header, trail: Trail, hidden: str | None = None) -> Group:
         links = {name: address for name, address in header.links.items() if name != hidden}
         cells = self._references(np.array(list(links.values()), np.int64), trail.repeat(len(links)))
         targets = list(header.other_links.values())
 
         def member(place: int) -> Entry:
             if place >= len(links):
-                raise Unreadable(f"it is a link to {targets[place - len(links)]!r}, which is not followed")
+                raise UnreadableError(
+                    f"it is a link to {targets[place - len(links)]!r}, which is not followed"
+                )
             return cells[place].value()
 
         attrs = self._attributes(header)
-        return Members("group", [*links, *header.other_links], member, self.bulk(cells), attrs=attrs)
+        return Group("group", [*links, *header.other_links], member, self.bulk(cells), attrs=attrs)
 
     def bulk(self, cells: Cells) -> "_Bulk":
         return _Bulk(cells)
@@ -95,7 +97,7 @@ class Values:
     def targets(self, cells: Cells) -> Cells:
         """The structs that references lead to, which must be of one type."""
         parts = []
-        for start, stop in address_batches(cells.view("<i8"), self._decoder.reading):
+        for start, stop in address_batches(cells.view("<i8"), self._decoder.session):
             objects, form, trail = self._dataset(cells[start:stop])
             expect(form.rank == 0)
             parts.append(self._cells(objects, form, trail))
@@ -111,14 +113,14 @@ class Values:
         objects, *others = self._decoder.matcher.objects(addresses, self._decoder.form)
         form = self._decoder.form(objects.header)
         if others or not isinstance(form, Form) or form.kind.datatype.family == "text":
-            raise Unfamiliar
+            raise UnexpectedLayoutError
         return objects, form, cells.trail.into(addresses)
 
     def _cells(self, objects: Objects, form: Form, trail: Trail) -> Cells:
         _, counts, extents = self._decoder.layout(objects, form)
         total = int(counts.sum())
-        self._decoder.reading.spend(max(extents.total, 8 * total), 0, trail.sharing)
-        self._decoder.reading.require(3 * extents.total, "sorting its entries")
+        self._decoder.session.spend(max(extents.total, 8 * total), 0, trail.sharing)
+        self._decoder.session.require(3 * extents.total, "sorting its entries")
         return Cells(
             self._decoder, form.kind, extents.read().reshape(total, form.kind.size), trail.repeat(counts)
         )
@@ -140,7 +142,7 @@ class Values:
         elif isinstance(form, Form) and form.kind.datatype.family != "text":
             entry = self._cells(objects, form, trail).value()
         else:
-            entry = decoder.rows_of(objects, addresses, cells.trail)._with(source_shape=())
+            entry = decoder.rows_of(objects, addresses, cells.trail).evolve(source_shape=())
         attrs = self._attributes(header) if header.is_dataset else {}
         return dataclasses.replace(entry, attrs=attrs | dict(entry.attrs)) if attrs else entry
 
@@ -148,7 +150,7 @@ class Values:
         decoder = self._decoder
         dims, counts, extents = decoder.layout(objects, form)
         items = decoder.items(form.kind, extents, counts, trail.lazily(), decode)
-        return as_stream(items if len(items) else decoder.empty(form.element, items))._with(
+        return as_stream(items if len(items) else decoder.empty(form.element, items)).evolve(
             source_shape=tuple(dims[0].tolist()) if form.rank > 1 else None,
             source_type=decoder.catalog.array_type(form.element, form.rank).text,
         )
@@ -158,18 +160,18 @@ class Values:
         mask, parts = take_apart(dataclasses.replace(cells, is_alone=True).column())
         name = "" if cells.kind is REFERENCE else cells.kind.julia.text
         if mask is not None:
-            return absent(1, Absence(mask[0]), name)._with(source_shape=())
+            return absent(1, Absence(mask[0]), name).evolve(source_shape=())
         row = parts[0][1]
         if isinstance(row, Dense) and row.stacked:
             row = unstacked(row)
         if type(row) is Ragged:
             shape = None if row.shapes is None else tuple(row.shapes[0].tolist())
-            return as_stream(row.items)._with(source_shape=shape, source_type=name)
+            return as_stream(row.items).evolve(source_shape=shape, source_type=name)
         if not isinstance(row, Table):
-            return row._with(source_shape=())
+            return row.evolve(source_shape=())
         expect(row.role == "sparse")
         indptr, indices, data = (
-            row.fields[key]._children()["values"] for key in ("indptr", "indices", "data")
+            row.fields[key].children()["values"] for key in ("indptr", "indices", "data")
         )
         assert isinstance(indptr, Column) and isinstance(indices, Column) and isinstance(data, Column)
         dims = tuple(row.fields["dims"][0].tolist())
@@ -184,17 +186,17 @@ class Values:
             return data[: kind.size].decode(errors="surrogateescape")
         count = len(data) // kind.size if kind.size else 1
         if count != np.prod(attribute.dims or (), dtype=float):
-            raise Unreadable("one of its attributes has the wrong size for its shape")
+            raise UnreadableError("one of its attributes has the wrong size for its shape")
         raw = np.frombuffer(data, np.uint8, count * kind.size).reshape(count, kind.size)
         column = Cells(self._decoder, kind, raw, Trail.start().repeat(count)).column()
-        return to_attribute(collect(column)._with(source_shape=attribute.dims or ()))
+        return to_attribute(collect(column).evolve(source_shape=attribute.dims or ()))
 
 
 class _Bulk:
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
 
-    def likeness(self, places: Indices) -> Sequence[Hashable]:
+    def signature(self, places: Indices) -> Sequence[Hashable]:
         """Places past the cells are links that lead nowhere."""
         cells, decoder = self._cells, self._cells.decoder
         found = np.full(len(places), None if cells.kind is REFERENCE else cells.kind)
@@ -204,7 +206,7 @@ class _Bulk:
         rows = rows[cells.view("<i8")[places[rows]] != 0]
         addresses = cells.view("<i8")[places[rows]]
         numbers: dict[Hashable, int] = {}
-        for start, stop in address_batches(addresses, decoder.reading) if len(rows) else ():
+        for start, stop in address_batches(addresses, decoder.session) if len(rows) else ():
             for objects in decoder.matcher.objects(addresses[start:stop], self._key, counted=False):
                 if key := self._key(objects.header)[1]:
                     found[rows[start:stop][objects.rows]] = numbers.setdefault(key, len(numbers))

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ranges import Indices, offsets_of
 from reshape_store.columns.sparse import Sparse
-from reshape_store.sources.libsvm.numerals import LONGEST, Flags, floats, integers
+from reshape_store.kernels.numerals import LONGEST, Flags, floats, integers
+from reshape_store.kernels.ranges import Indices, offsets_of
 
 _COMMENT = re.compile(rb"#[^\n]*")
 _MARGIN = b" " * LONGEST
 _SHOWN = 40
 
 
-class BadToken(Exception):
+class BadTokenError(Exception):
     """Has the line's number within its block, from 0, and the cause."""
 
 
@@ -88,7 +88,7 @@ class Lines:
         numbers, valid = integers(self._text, self._starts[tokens], self._stops[tokens])
         return int(numbers[0]) if valid[0] and self._counts[row] == 1 else None
 
-    def fault_in_row(self, row: int, cause: str) -> BadToken:
+    def fault_in_row(self, row: int, cause: str) -> BadTokenError:
         return self._fault(self._labels[row], cause)
 
     def largest_last_index(self) -> int:
@@ -145,13 +145,13 @@ class Lines:
             at = int(valid.argmin())
             raise self._fault(tokens[at], cause if isinstance(cause, str) else cause(at))
 
-    def _fault(self, token: int, cause: str) -> BadToken:
+    def _fault(self, token: int, cause: str) -> BadTokenError:
         start, stop = self._starts[token], self._stops[token]
         word = self._text[start : min(stop, start + _SHOWN)].tobytes().decode(errors="backslashreplace")
         if stop - start > LONGEST:
             cause += f" (a number has at most {LONGEST} characters)"
         shown = f"{word!r}{'...' * int(stop - start > _SHOWN)}"
-        return BadToken(int(np.searchsorted(self._line_ends, start)), f"{shown} {cause}")
+        return BadTokenError(int(np.searchsorted(self._line_ends, start)), f"{shown} {cause}")
 
 
 def unlike_cause(name: str, has_it: bool) -> str:

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import Stream, sliced, stepwise
-from reshape_store.errors import Error, Refused
-from reshape_store.fs.files import File
-from reshape_store.sources.batching import ahead
-from reshape_store.sources.libsvm.lines import BadToken, Lines, cleaned, unlike_cause
+from reshape_store.errors import Error, ObjectError
+from reshape_store.external.spill import Spill
+from reshape_store.io.files import File
+from reshape_store.sources.base import Group
+from reshape_store.sources.batching import prefetch
+from reshape_store.sources.format_options import FormatOptions
+from reshape_store.sources.libsvm.lines import BadTokenError, Lines, cleaned, unlike_cause
 from reshape_store.sources.libsvm.text import Text
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.source import Members
-from reshape_store.sources.spill import Spill
-from reshape_store.sources.stated import Stated
+from reshape_store.sources.session import Session
 
 _ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
 _SNIFFED = 64 << 10
@@ -31,8 +31,8 @@ _BLOCK = 512 << 10
 _HEADS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
 
 
-def looks_like_libsvm(file: File, reading: Reading) -> bool:
-    start = Text(file, reading).read(0, _SNIFFED)
+def looks_like_libsvm(file: File, session: Session) -> bool:
+    start = Text(file, session).read(0, _SNIFFED)
     return b"\0" not in start[:1024] and _ROW.search(cleaned(start)) is not None
 
 
@@ -46,13 +46,13 @@ class _Block(NamedTuple):
 class LibsvmSource:
     format = "libsvm"
 
-    def __init__(self, file: File, stated: Stated, reading: Reading) -> None:
-        self._text = Text(file, reading)
-        self._stated = stated
-        self._reading = reading
+    def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
+        self._text = Text(file, session)
+        self._stated = format_options
+        self._session = session
         self._blocks: list[_Block] = []
         self._heads: dict[str, Spill] = {}
-        self._block_size = min(_BLOCK, reading.batch)
+        self._block_size = min(_BLOCK, session.budget.batch)
         self._rows = 0
         self._largest = -1
         self._may_lack_labels = True
@@ -63,7 +63,7 @@ class LibsvmSource:
             raise Error(f"{file.path}: it is UTF-16 text; save it as UTF-8")
         try:
             self._find_rows()
-        except Refused as error:
+        except ObjectError as error:
             raise Error(f"{file.path}: {error.args[0]}") from None
         if not self._rows:
             raise Error(f"{file.path}: it has no rows, only blank lines and comments")
@@ -95,9 +95,9 @@ class LibsvmSource:
         line, cause = Lines(self._text.read(block.offset, block.size)).fault_in_row(row, cause).args
         raise Error(f"{self._text.path}: line {block.first_line + line}: {cause}")
 
-    def root(self) -> Members:
+    def root(self) -> Group:
         names = ["features", *self._heads]
-        return Members(
+        return Group(
             "group", names, lambda at: self._head(names[at]) if at else Stream(self._rows, self._features)
         )
 
@@ -115,28 +115,32 @@ class LibsvmSource:
                 self._rows += survey.rows
                 self._largest = max(self._largest, survey.largest)
                 line += survey.line_feeds
-        except BadToken as bad:
-            raise Refused(f"line {line + bad.args[0]}: {bad.args[1]}") from None
+        except BadTokenError as bad:
+            raise ObjectError(f"line {line + bad.args[0]}: {bad.args[1]}") from None
 
     def _texts(self) -> Iterator[tuple[int, bytes]]:
         for offset, text in self._text.blocks(self._block_size):
             if b"#" in text:
-                self._reading.omit(f"{self._text.path}: its comments, which start with #, are left out")
+                self._session.diagnostics.omit(
+                    f"{self._text.path}: its comments, which start with #, are left out"
+                )
             yield offset, text
 
     def _in_order(self, jobs: Iterator[tuple[int, Any]]) -> Iterator[Any]:
         """The results of jobs that come with their sizes. Long lines are parsed singly, to fit in memory."""
         for is_long, alike in groupby(jobs, lambda job: job[0] > 2 * self._block_size):
-            yield from ahead((job for _, job in alike), 0 if is_long else self._reading.threads)
+            yield from prefetch((job for _, job in alike), 0 if is_long else self._session.budget.threads)
 
     def _add_heads(self, survey: "_Survey") -> None:
         if not self._heads:
-            self._heads = {name: Spill(self._reading, self._reading.held // 8) for name in survey.heads}
+            self._heads = {
+                name: Spill(self._session, self._session.budget.held // 8) for name in survey.heads
+            }
         for name, called in (("weights", "a weight"), ("qid", "a qid")):
             if (name in survey.heads) != (name in self._heads):
                 lines = Lines(self._text.read(survey.offset, survey.size))
                 raise lines.fault_in_row(0, unlike_cause(called, name in survey.heads))
-        if not self._reading.planning:
+        if not self._session.planning:
             for name, values in survey.heads.items():
                 self._heads[name].append(values)
 
@@ -148,14 +152,14 @@ class LibsvmSource:
     def _head(self, name: str) -> Stream:
         def read(start: int, stop: int) -> Dense:
             values = np.zeros(stop - start, _HEADS[name])
-            if len(values) and not self._reading.planning:
+            if len(values) and not self._session.planning:
                 self._heads[name].read_into(start * values.itemsize, values)
             return Dense(values)
 
-        return stepwise(self._rows, max(1, self._reading.batch // 8), read)
+        return stepwise(self._rows, max(1, self._session.budget.batch // 8), read)
 
     def _features(self, start: int, stop: int) -> Iterator[Column]:
-        self._reading.hints["text"] = {}
+        self._session.diagnostics.hints["text"] = {}
         if start == stop:
             return iter([self._parsed(_Block(0, 0, 1, start), b"", start, stop)])
         first = bisect_right(self._blocks, start, key=lambda block: block.first_row) - 1
@@ -166,15 +170,15 @@ class LibsvmSource:
         )
 
     def _parsed(self, block: _Block, text: bytes, start: int, stop: int) -> Column:
-        stated, base = self._stated, int(self._stated.one_based)
-        width = stated.columns or min(max(0, self._largest + 1 - base), 2**63 - 1)
+        format_options, base = self._stated, int(self._stated.one_based)
+        width = format_options.columns or min(max(0, self._largest + 1 - base), 2**63 - 1)
         try:
             rows = Lines(text).features(
-                base, width, bool(stated.columns), np.dtype(np.dtype(stated.dtype).name)
+                base, width, bool(format_options.columns), np.dtype(np.dtype(format_options.dtype).name)
             )
-        except BadToken as bad:
+        except BadTokenError as bad:
             # Not Unreadable: the features are the point of the file, and are never skipped.
-            raise Refused(f"line {block.first_line + bad.args[0]}: {bad.args[1]}") from None
+            raise ObjectError(f"line {block.first_line + bad.args[0]}: {bad.args[1]}") from None
         return sliced(rows, max(0, start - block.first_row), min(len(rows), stop - block.first_row))
 
 
@@ -187,7 +191,7 @@ class _Survey(NamedTuple):
     heads: dict[str, NDArray[Any]]
     may_lack_labels: bool = False
     lone_integers: tuple[int | None, int | None] = (None, None)
-    fault: BadToken | None = None
+    fault: BadTokenError | None = None
 
 
 def _survey(offset: int, text: bytes) -> _Survey:
@@ -196,9 +200,9 @@ def _survey(offset: int, text: bytes) -> _Survey:
         counts = lines.line_feeds, len(lines), lines.largest_last_index()
         ends = (lines.lone_integer(0), lines.lone_integer(-1)) if len(lines) else (None, None)
         return _Survey(offset, len(text), *counts, lines.heads(), lines.may_lack_labels(), ends)
-    except BadToken as fault:
+    except BadTokenError as fault:
         # Its rows were judged by its first, which may itself be the one that is unlike those before.
         first = next(filter(len, map(Lines, text.splitlines(keepends=True))))
-        with contextlib.suppress(BadToken):
+        with contextlib.suppress(BadTokenError):
             return _Survey(offset, len(text), 0, 1, -1, first.heads(), fault=fault)
         raise

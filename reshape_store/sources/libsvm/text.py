@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from reshape_store.errors import Error
-from reshape_store.fs.files import File
-from reshape_store.sources.reading import Reading
+from reshape_store.io.files import File
+from reshape_store.sources.session import Session
 
 _GZIP = b"\x1f\x8b"
 # The memory that parsing takes for each byte of text, at worst.
@@ -34,10 +34,10 @@ class _Sequential(io.RawIOBase):
 
 
 class Text:
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: File, session: Session) -> None:
         self.path = file.path
         self._file = file
-        self._reading = reading
+        self._session = session
         self._is_packed = file.read(0, 2) == _GZIP
         self._unpacked: gzip.GzipFile | None = None
 
@@ -47,7 +47,7 @@ class Text:
             return self._file.read(offset, count)
         try:
             if self._unpacked is None or offset < self._unpacked.tell():
-                packed = io.BufferedReader(_Sequential(self._file), self._reading.batch)
+                packed = io.BufferedReader(_Sequential(self._file), self._session.budget.batch)
                 self._unpacked = gzip.GzipFile(fileobj=packed)
             self._unpacked.seek(offset)
             return self._unpacked.read(count)
@@ -70,7 +70,7 @@ class Text:
                 yield offset, block
                 offset += len(block)
             waiting.append(chunk[end:])
-            self._reading.require(
+            self._session.require(
                 (done - offset) * _PARSING_COST, f"the line at byte {offset:,}, which is read whole,"
             )
         if done > offset:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.ranges import Bytes
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes
 from reshape_store.sources.batching import Allowance
 from reshape_store.sources.numpy.regions import SMALL, OnScratch, Piece, Region
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.session import Session
 
 SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -26,7 +26,7 @@ _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, NotImplementedError)
 _WRONG_CHECKSUM = "its checksum is wrong, so the archive is damaged"
 # No honest member inflates by more.
-_MOST_RATIO = 1100
+_MAX_RATIO = 1100
 
 
 class _Reader(io.RawIOBase):
@@ -49,24 +49,24 @@ class _Reader(io.RawIOBase):
         return at - self._start
 
 
-def members_of(archive: Region, reading: Reading, room: Allowance) -> list[tuple[str, "Member"]]:
+def members_of(archive: Region, session: Session, room: Allowance) -> list[tuple[str, "Member"]]:
     try:
         with zipfile.ZipFile(_Reader(archive, 0, archive.size)) as opened:
             listed = opened.infolist()
     except (*_DAMAGE, struct.error):
-        raise Unreadable(
+        raise UnreadableError(
             "its list of members is missing or damaged: it was cut short, or is still being written"
         ) from None
     starts = sorted({each.header_offset for each in listed})
     ends = dict(zip(starts, [*starts[1:], archive.size]))
     if len(starts) < len(listed) or (starts and not 0 <= starts[0] <= starts[-1] < archive.size):
-        raise Unreadable("its members overlap or lie outside it, so the archive is damaged")
+        raise UnreadableError("its members overlap or lie outside it, so the archive is damaged")
     # The limit on expansion must leave room for what is merely compressed well.
-    reading.expansion.source_size += (
-        sum(min(each.file_size, _MOST_RATIO * each.compress_size) for each in listed) // 32
+    session.expansion.source_size += (
+        sum(min(each.file_size, _MAX_RATIO * each.compress_size) for each in listed) // 32
     )
     return [
-        (each.filename, Member(archive, each, ends[each.header_offset], reading, room))
+        (each.filename, Member(archive, each, ends[each.header_offset], session, room))
         for each in listed
         if not each.filename.endswith("/")
     ]
@@ -75,16 +75,16 @@ def members_of(archive: Region, reading: Reading, room: Allowance) -> list[tuple
 class Member(Region):
     """A small one is unpacked whole. A large one is streamed, and its checksum is worked out on the way."""
 
-    __slots__ = ("_archive", "_end", "_info", "_kept", "_large", "_reading", "_room")
+    __slots__ = ("_archive", "_end", "_info", "_kept", "_large", "_room", "_session")
 
     def __init__(
-        self, archive: Region, info: zipfile.ZipInfo, end: int, reading: Reading, room: Allowance
+        self, archive: Region, info: zipfile.ZipInfo, end: int, session: Session, room: Allowance
     ) -> None:
         self.size = info.file_size
         self._archive = archive
         self._info = info
         self._end = end
-        self._reading = reading
+        self._session = session
         self._room = room
         self._kept: bytes | None = None
         self._large: Region | None = None
@@ -103,9 +103,9 @@ class Member(Region):
             with _inflating():
                 data = zipfile.ZipExtFile(io.BytesIO(data), "r", info).read(self.size + 1)
         elif zlib.crc32(data) != info.CRC:
-            raise Unreadable(_WRONG_CHECKSUM)
+            raise UnreadableError(_WRONG_CHECKSUM)
         if len(data) != self.size:
-            raise Unreadable("it is shorter than the archive says")
+            raise UnreadableError("it is shorter than the archive says")
         if self._room.take(self.size):
             self._kept = data
         return data
@@ -130,7 +130,7 @@ class Member(Region):
 
     def seekable(self) -> Region:
         if not self.is_seekable:
-            return OnScratch(self, self._reading)
+            return OnScratch(self, self._session)
         self.check()
         return self
 
@@ -146,16 +146,18 @@ class Member(Region):
             )
             kind = _Stored if info.compress_type == zipfile.ZIP_STORED else _Compressed
             self._large = kind(
-                self._archive, info.header_offset + self._data_start(header), info, self._reading.batch
+                self._archive, info.header_offset + self._data_start(header), info, self._session.budget.batch
             )
         return self._large
 
     def _data_start(self, header: bytes) -> int:
         info = self._info
         if info.flag_bits & 1:
-            raise Unreadable("it is encrypted")
+            raise UnreadableError("it is encrypted")
         if info.compress_type not in _METHODS:
-            raise Unreadable(f"it is compressed by zip method {info.compress_type}, which Python cannot read")
+            raise UnreadableError(
+                f"it is compressed by zip method {info.compress_type}, which Python cannot read"
+            )
         signature, name, extra = _LOCAL_HEADER.unpack_from(header.ljust(_LOCAL_HEADER.size))
         start: int = _LOCAL_HEADER.size + name + extra
         is_resized = info.compress_type == zipfile.ZIP_STORED and info.compress_size != info.file_size
@@ -164,7 +166,7 @@ class Member(Region):
             or info.header_offset + start + info.compress_size > self._end
             or is_resized
         ):
-            raise Unreadable("its header in the archive is damaged")
+            raise UnreadableError("its header in the archive is damaged")
         return start
 
 
@@ -195,7 +197,7 @@ class _Stored(Region):
                 self._checksum = zlib.crc32(data[self._checked - offset :], self._checksum)
                 self._checked = offset + len(data)
         if self._checked == self.size and self._checksum != self._info.CRC:
-            raise Unreadable(_WRONG_CHECKSUM)
+            raise UnreadableError(_WRONG_CHECKSUM)
 
 
 class _Compressed(Region):
@@ -222,7 +224,7 @@ class _Compressed(Region):
                 stream.read(min(self._batch, offset - at))
             data: bytes = stream.read(count)
             if len(data) < count:
-                raise Unreadable("it is shorter than the archive says")
+                raise UnreadableError("it is shorter than the archive says")
             self._at = offset + count
             self._is_checked |= self._at == self.size
             # Thousands of members may have had just their headers read, and a stream holds buffers.
@@ -244,4 +246,4 @@ def _inflating() -> Iterator[None]:
             if "CRC" in str(error)
             else f"it cannot be inflated, so the archive is damaged: {error}"
         )
-        raise Unreadable(cause) from None
+        raise UnreadableError(cause) from None

@@ -13,16 +13,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy.headers import checked_shape
 from reshape_store.sources.numpy.regions import Region
-from reshape_store.sources.python.standins import Bag, Deferred, Pairs, SparseParts, Structs
+from reshape_store.sources.python.placeholders import Bag, Deferred, Pairs, SparseParts, Structs
 
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _SPARSE = re.compile(r"scipy\.sparse\.(?:\w+\.)?(csr|csc|coo|bsr|dia)_(?:matrix|array)")
-_MOST_RANGE = 1 << 24
-_MOST_DTYPE_PARTS = 1 << 16
-_MOST_OVERLAP = 64
+_MAX_RANGE = 1 << 24
+_MAX_DTYPE_PARTS = 1 << 16
+_MAX_OVERLAP = 64
 
 
 class Name(Deferred):
@@ -37,7 +37,7 @@ class Name(Deferred):
             self.load()
 
     def load(self) -> NoReturn:
-        raise Unreadable(
+        raise UnreadableError(
             f"its pickle holds {self.text[:200]}, which is not plain data; no code from a file is run"
         )
 
@@ -68,7 +68,7 @@ class Unbuilt(Deferred):
         self.slot = -1  # In the memo.
 
     def load(self) -> NoReturn:
-        raise Unreadable("its pickle has an array that holds itself, or is never given its elements")
+        raise UnreadableError("its pickle has an array that holds itself, or is never given its elements")
 
 
 class Dtype(Deferred):
@@ -78,7 +78,7 @@ class Dtype(Deferred):
         # The dtype of a record array is made from a class.
         code = "V0" if type(code) is Name and code.text in ("numpy.record", "numpy.void") else code
         if type(code) is not str or not re.fullmatch(r"[biufcSUVOMm]\d{1,10}", code):
-            raise Unreadable("its pickle has a dtype that is not one of NumPy's own")
+            raise UnreadableError("its pickle has a dtype that is not one of NumPy's own")
         self.code = code
         self.dtype: np.dtype[Any] | None = None
         self.packed = 0  # The size of a struct, or an array of them, if fields that overlap lay end to end.
@@ -123,8 +123,10 @@ class Dtype(Deferred):
         else:
             self.dtype = np.dtype("O" if kind == "O" else order + self.code)
         require(self.dtype.itemsize >= 0)
-        if self.packed > min(_MOST_OVERLAP * self.dtype.itemsize, (1 << 31) - 1):
-            raise Unreadable(f"its pickle has a dtype whose fields overlap more than {_MOST_OVERLAP} times")
+        if self.packed > min(_MAX_OVERLAP * self.dtype.itemsize, (1 << 31) - 1):
+            raise UnreadableError(
+                f"its pickle has a dtype whose fields overlap more than {_MAX_OVERLAP} times"
+            )
 
     def _include(self, inner: list[Any]) -> None:
         """NumPy walks a dtype by recursion, and a pickle can nest and share dtypes at no cost."""
@@ -133,8 +135,8 @@ class Dtype(Deferred):
             + sum(each.parts + 1 for each in inner)
             + (max(each.parts for each in inner) // 4 if inner else 0)
         )
-        if self.parts > _MOST_DTYPE_PARTS:
-            raise Unreadable("its pickle has a dtype with too many fields, or levels of them")
+        if self.parts > _MAX_DTYPE_PARTS:
+            raise UnreadableError("its pickle has a dtype with too many fields, or levels of them")
 
 
 def require(condition: Any) -> None:
@@ -258,8 +260,8 @@ def _numbers(make: Callable[..., Any], *kinds: type) -> Callable[..., Any]:
 
 def _range(*bounds: int) -> Any:
     require(all(abs(each) < 1 << 62 for each in bounds))
-    if len(numbers := range(*bounds)) > _MOST_RANGE:
-        raise Unreadable(f"its pickle has a range of over {_MOST_RANGE:,} numbers, which is the limit")
+    if len(numbers := range(*bounds)) > _MAX_RANGE:
+        raise UnreadableError(f"its pickle has a range of over {_MAX_RANGE:,} numbers, which is the limit")
     return numbers
 
 

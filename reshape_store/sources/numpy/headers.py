@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshape_store.columns.arrays import Shape
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 
 SIGNATURE = b"\x93NUMPY"
 
-_MOST_BYTES = 1 << 20
-_MOST_RANK = 32
+_MAX_BYTES = 1 << 20
+_MAX_RANK = 32
 # Nearly every header has this form. It spares a folder of many shapes the cost of Python's parser.
 _USUAL = re.compile(
     rb"\{'descr': ('[^'\\]*'), 'fortran_order': (True|False), 'shape': \(((?:\d{1,19},? ?)*+)\), \}\s*"
@@ -43,15 +43,15 @@ class Header(NamedTuple):
 def header_bounds(start: bytes) -> tuple[int, int]:
     """Where the header's text begins and ends, from a file's first 12 bytes."""
     if len(start) < 12:
-        raise Unreadable("it is cut short within its header")
+        raise UnreadableError("it is cut short within its header")
     if start[6] not in (1, 2, 3):
-        raise Unreadable(
+        raise UnreadableError(
             f"it is of version {start[6]}.{start[7]} of the .npy format, and 3.0 is the last known"
         )
     begin = 10 if start[6] == 1 else 12
     size = int.from_bytes(start[8:begin], "little")
-    if size > _MOST_BYTES:
-        raise Unreadable(f"its header has {size:,} bytes, and the limit is {_MOST_BYTES:,}")
+    if size > _MAX_BYTES:
+        raise UnreadableError(f"its header has {size:,} bytes, and the limit is {_MAX_BYTES:,}")
     return begin, begin + size
 
 
@@ -68,7 +68,7 @@ def parse_header(text: bytes, version: int) -> Header:
             raise ValueError
         return Header(_dtype(facts["descr"]), checked_shape(facts["shape"]), facts["fortran_order"])
     except _NONSENSE:
-        raise Unreadable(
+        raise UnreadableError(
             f"its header is damaged, or names a dtype that NumPy lacks: {text[:100].strip()!r}"
         ) from None
 
@@ -76,8 +76,8 @@ def parse_header(text: bytes, version: int) -> Header:
 def checked_shape(shape: Any) -> Shape:
     if type(shape) is not tuple or not all(type(size) is int and size >= 0 for size in shape):
         raise ValueError("not a shape")
-    if len(shape) > _MOST_RANK:
-        raise Unreadable(f"it has {len(shape)} dimensions, and the limit is {_MOST_RANK}")
+    if len(shape) > _MAX_RANK:
+        raise UnreadableError(f"it has {len(shape)} dimensions, and the limit is {_MAX_RANK}")
     if math.prod(max(1, size) for size in shape) >= 1 << 56:
         raise ValueError("too large")
     return shape

@@ -16,15 +16,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy import constructors
+from reshape_store.sources.numpy.array_table import Arrays, ArrayTable
 from reshape_store.sources.numpy.constructors import Dtype, Name, Span, Unbuilt, require
+from reshape_store.sources.numpy.pickle_fastpath import MARGIN, Matches, Pattern, Run, learn
 from reshape_store.sources.numpy.regions import SMALL, Region
-from reshape_store.sources.numpy.runs import MARGIN, Matches, Pattern, Run, learn
-from reshape_store.sources.numpy.shelves import Arrays, Shelf
 from reshape_store.sources.numpy.stored import Stored
-from reshape_store.sources.python.standins import Bag, Masked, Objects, Pairs, Shelved, SparseParts, Structs
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.python.placeholders import (
+    Bag,
+    Masked,
+    Objects,
+    Pairs,
+    Shelved,
+    SparseParts,
+    Structs,
+)
+from reshape_store.sources.session import Session
 
 # Memory is accounted for after this many opcodes, at this much for each.
 _OPCODES = 1 << 14
@@ -49,9 +57,9 @@ class Pickled(NamedTuple):
     objects: int
 
 
-def unpickle(region: Region, offset: int, reading: Reading, hold: Callable[[int, str], None]) -> Pickled:
+def unpickle(region: Region, offset: int, session: Session, hold: Callable[[int, str], None]) -> Pickled:
     """`hold` is told of the memory that is taken, and may refuse it."""
-    machine = _Machine(region, offset, reading, hold)
+    machine = _Machine(region, offset, session, hold)
     # The machine makes millions of objects and next to no garbage, so collecting would double its time.
     was_collecting = gc.isenabled()
     gc.disable()
@@ -59,8 +67,8 @@ def unpickle(region: Region, offset: int, reading: Reading, hold: Callable[[int,
         value = machine.run()
     except _DAMAGE:
         if machine.position >= region.size:
-            raise Unreadable("it is cut short within its pickle") from None
-        raise Unreadable(f"its pickle is damaged near byte {machine.position:,}") from None
+            raise UnreadableError("it is cut short within its pickle") from None
+        raise UnreadableError(f"its pickle is damaged near byte {machine.position:,}") from None
     finally:
         if was_collecting:
             gc.enable()
@@ -70,13 +78,13 @@ def unpickle(region: Region, offset: int, reading: Reading, hold: Callable[[int,
 
 class _Machine:
     def __init__(
-        self, region: Region, offset: int, reading: Reading, hold: Callable[[int, str], None]
+        self, region: Region, offset: int, session: Session, hold: Callable[[int, str], None]
     ) -> None:
         self.arrays_made = 0
         self._region = region
-        self._reading = reading
+        self._session = session
         self._hold = hold
-        self._arrays = Arrays(region, reading, self._charge)
+        self._arrays = Arrays(region, session, self._charge)
         self._window, self._base, self._at = b"", offset, 0
         self._refill_at = -1
         self._stack: list[Any] = []
@@ -239,7 +247,7 @@ class _Machine:
                 Name(self._line(), self._line()).load()
             case _:
                 require(self.position <= self._region.size)
-                raise Unreadable(
+                raise UnreadableError(
                     f"its pickle is damaged, or is more than plain data, at byte {self.position - 1:,}"
                 )
 
@@ -278,7 +286,7 @@ class _Machine:
             )
         if isinstance(made, Masked | SparseParts | Structs):
             # Each takes steps as a row. Those of a first use are no expansion, however well it is compressed.
-            self._reading.spend(0, -2)
+            self._session.spend(0, -2)
         self._stack[-1] = made
         self.arrays_made += 1
         slot = target.slot
@@ -299,7 +307,7 @@ class _Machine:
     def _follow(self, made: Shelved) -> None:
         """Take the like arrays that follow one."""
         stack, start, shelf = self._stack, self._row_start - self._base, made.shelf
-        assert isinstance(shelf, Shelf)
+        assert isinstance(shelf, ArrayTable)
         is_in_row = len(stack) > 1 and isinstance(stack[-2], Shelved)
         if (
             not self._take_runs()
@@ -393,11 +401,11 @@ class _Machine:
         self._base, self._at = self.position, 0
         left = self._region.size - self._base
         require(left > 0)
-        size = min(left, 16 * MARGIN if has_jumped else max(16 * MARGIN, self._reading.batch))
+        size = min(left, 16 * MARGIN if has_jumped else max(16 * MARGIN, self._session.budget.batch))
         self._window = b"".join([self._region.read(self._base, size).data, _PADDING])
         self._refill_at = size - (1 if size == left else MARGIN)
         self._matches, self._searches = {}, 0
 
     def _charge(self, count: int) -> None:
-        self._reading.spend(count)
+        self._session.spend(count)
         self._hold(count, "the index of its pickle")

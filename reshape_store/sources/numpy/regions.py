@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from reshape_store.columns.ranges import Bytes
-from reshape_store.errors import CHANGED, Error, Unreadable
-from reshape_store.fs.files import PIECE, File, overlap, pieces
+from reshape_store.errors import CHANGED, Error, UnreadableError
+from reshape_store.external.spill import Spill
+from reshape_store.io.files import PIECE, File, parallel_for, pieces
+from reshape_store.kernels.ranges import Bytes
 from reshape_store.sources.batching import Allowance
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.spill import Spill
+from reshape_store.sources.session import Session
 
 # A region, an offset in it and a count.
 Piece = tuple["Region", int, int]
@@ -75,12 +75,12 @@ class InFile(Region):
 class InFolder(Region):
     """It is open only during a read, since a folder has more files than a process may have open."""
 
-    __slots__ = ("_folder", "_kept", "_name", "_reading", "_room")
+    __slots__ = ("_folder", "_kept", "_name", "_room", "_session")
 
-    def __init__(self, folder: Path, name: str, size: int, reading: Reading, room: Allowance) -> None:
+    def __init__(self, folder: Path, name: str, size: int, session: Session, room: Allowance) -> None:
         self._folder, self._name = folder, name
         self.size = size
-        self._reading = reading
+        self._session = session
         self._room = room
         self._kept: bytes | None = None
 
@@ -108,30 +108,30 @@ class InFolder(Region):
         try:
             file = File(self._folder / self._name)
         except Error as error:
-            raise Unreadable(error.args[0]) from None
+            raise UnreadableError(error.args[0]) from None
         if file.size != self.size:
             raise Error(f"{file.path}: {CHANGED}")
         return file
 
     def _close(self, file: File) -> None:
         file.close()
-        self._reading.other_read += file.bytes_read
+        self._session.other_read += file.bytes_read
 
 
 class OnScratch(Region):
     __slots__ = ("_spill",)
 
-    def __init__(self, region: Region, reading: Reading) -> None:
-        self._spill = Spill(reading)
+    def __init__(self, region: Region, session: Session) -> None:
+        self._spill = Spill(session)
         self.size = region.size
-        for at in range(0, self.size, reading.batch):
-            self._spill.write(at, region.read(at, min(reading.batch, self.size - at)))
+        for at in range(0, self.size, session.budget.batch):
+            self._spill.write(at, region.read(at, min(session.budget.batch, self.size - at)))
 
     def read(self, offset: int, count: int) -> Bytes:
         return self._spill.read(offset, count, np.dtype(np.uint8))
 
 
-def read_pieces(wanted: Sequence[Piece], reading: Reading) -> list[bytes]:
+def read_pieces(wanted: Sequence[Piece], session: Session) -> list[bytes]:
     """Many small pieces. Neighbours are read as one, and the reads overlap."""
     found = [b""] * len(wanted)
     by_region: dict[Region, list[int]] = defaultdict(list)
@@ -144,15 +144,17 @@ def read_pieces(wanted: Sequence[Piece], reading: Reading) -> list[bytes]:
             found[place] = data[offset - start : offset - start + count]
 
     packed = [(region, packing) for region in by_region if (packing := region.packing())]
-    for batch in _batches(packed, reading.batch):
-        for (region, _), data in zip(batch, read_pieces([packing for _, packing in batch], reading)):
+    for batch in _batches(packed, session.budget.batch):
+        for (region, _), data in zip(batch, read_pieces([packing for _, packing in batch], session)):
             deal(region.unpack(data), 0, by_region.pop(region))
 
     def fetch(job: tuple[Region, int, int, list[int]]) -> None:
         region, start, stop, places = job
         deal(region.small_read(start, stop - start), start, places)
 
-    overlap(fetch, (job for each in by_region.values() for job in _merged(wanted, each, reading.gap)))
+    parallel_for(
+        fetch, (job for each in by_region.values() for job in _merged(wanted, each, session.budget.gap))
+    )
     return found
 
 

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from reshape_store import display
-from reshape_store.errors import Error, Foreign, Unreadable
-from reshape_store.fs.files import File
-from reshape_store.fs.folders import list_folder
+from reshape_store.errors import Error, UnknownFormatError, UnreadableError
+from reshape_store.io.files import File
+from reshape_store.io.folders import list_folder
+from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Allowance
 from reshape_store.sources.numpy import archives, headers
 from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_pieces
 from reshape_store.sources.numpy.stored import Stored
 from reshape_store.sources.python.arrays import whole
 from reshape_store.sources.python.entries import Entries
+from reshape_store.sources.python.placeholders import Deferred, FileGroup, SparseParts
 from reshape_store.sources.python.sparse import PARTS
-from reshape_store.sources.python.standins import Deferred, Group, SparseParts
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.source import Members
+from reshape_store.sources.session import Session
 
 # Enough for nearly every header.
 _FIRST_READ = 512
@@ -30,54 +30,56 @@ _MEMBER_COST = 700
 
 
 class NumpySource:
-    def __init__(self, file: File, start: bytes, reading: Reading) -> None:
+    def __init__(self, file: File, start: bytes, session: Session) -> None:
         self.format = "npy" if start.startswith(headers.SIGNATURE) else "npz"
-        self._reading = reading
-        content = _Content(InFile(file), str(file.path), _Context(reading))
+        self._session = session
+        content = _Content(InFile(file), str(file.path), _Context(session))
         try:
             self._value = content if self.format == "npy" else content.load()
-        except Unreadable as error:
-            raise (Foreign if isinstance(error, _NoArrays) else Error)(
+        except UnreadableError as error:
+            raise (UnknownFormatError if isinstance(error, _NoArrays) else Error)(
                 f"{file.path}: {error.args[0]}"
             ) from None
 
-    def root(self) -> Members:
+    def root(self) -> Group:
         return _root(
-            self._value if type(self._value) is Group else Group(["data", self._value]), self._reading
+            self._value if type(self._value) is FileGroup else FileGroup(["data", self._value]), self._session
         )
 
 
 class FolderSource:
     format = "npy-folder"
 
-    def __init__(self, folder: Path, reading: Reading) -> None:
-        listing, context = list_folder(folder), _Context(reading)
+    def __init__(self, folder: Path, session: Session) -> None:
+        listing, context = list_folder(folder), _Context(session)
         if not listing.members:
-            raise Foreign(f"{folder}: it is a folder with no .npy or .npz files in it; name a file")
+            raise UnknownFormatError(
+                f"{folder}: it is a folder with no .npy or .npz files in it; name a file"
+            )
         if others := sorted(listing.others):
             count = display.counted(len(others), "other file")
-            reading.notes.append(
+            session.diagnostics.notes.append(
                 f"{folder}: only .npy and .npz files are read, and not {count}, such as {others[0]!r}"
             )
-        reading.expansion.source_size += listing.size
+        session.expansion.source_size += listing.size
         tree: dict[str, Any] = {}
         for names, (size, _) in sorted(listing.members.items()):
             below, name = tree, "/".join(names)
             for parent in names[:-1]:
                 below = below.setdefault(parent, {})
-            below[names[-1]] = _Content(InFolder(folder, name, size, reading, context.room), name, context)
+            below[names[-1]] = _Content(InFolder(folder, name, size, session, context.room), name, context)
         self._tree = tree
-        self._reading = reading
+        self._session = session
 
-    def root(self) -> Members:
-        return _root(_named(self._tree), self._reading)
-
-
-def _root(group: Group, reading: Reading) -> Members:
-    return Entries(reading, from_file=True).members("group", group[::2], group[1::2], ordered=False)
+    def root(self) -> Group:
+        return _root(_named(self._tree), self._session)
 
 
-def _named(files: dict[str, Any]) -> Group:
+def _root(group: FileGroup, session: Session) -> Group:
+    return Entries(session, from_file=True).members("group", group[::2], group[1::2], ordered=False)
+
+
+def _named(files: dict[str, Any]) -> FileGroup:
     """Files lose their suffix, unless two would then have one name."""
     stems = {name: name if isinstance(each, dict) else name[:-4] for name, each in files.items()}
     uses = Counter(stems.values())
@@ -88,25 +90,25 @@ def _named(files: dict[str, Any]) -> Group:
     )
 
 
-def _group(members: Iterable[tuple[str, Any]]) -> Group:
-    return Group(itertools.chain.from_iterable(members))
+def _group(members: Iterable[tuple[str, Any]]) -> FileGroup:
+    return FileGroup(itertools.chain.from_iterable(members))
 
 
-class _NoArrays(Unreadable):
+class _NoArrays(UnreadableError):
     pass
 
 
 class _Context:
     """What all the files of one source share."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.room = Allowance(reading.held // 2)
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.room = Allowance(session.budget.held // 2)
         self.held = 0  # By the values that are being loaded together.
 
     def hold(self, count: int, what: str) -> None:
         self.held += count
-        self.reading.require(self.held, what)
+        self.session.require(self.held, what)
 
 
 class _Content(Deferred):
@@ -132,12 +134,14 @@ class _Content(Deferred):
         for at in range(0, len(values), _AT_ONCE):
             batch = values[at : at + _AT_ONCE]
             wanted = [(each._region, 0, min(_FIRST_READ, each._region.size)) for each in batch]
-            found += [each._value(start) for each, start in zip(batch, read_pieces(wanted, context.reading))]
+            found += [each._value(start) for each, start in zip(batch, read_pieces(wanted, context.session))]
         return found
 
     def hint(self) -> None:
         if self._pickled:
-            self._context.reading.hints.setdefault("pickled", {"objects": 0})["objects"] += self._pickled
+            self._context.session.diagnostics.hints.setdefault("pickled", {"objects": 0})["objects"] += (
+                self._pickled
+            )
 
     def _value(self, start: bytes) -> Any:
         if start.startswith(headers.SIGNATURE):
@@ -145,7 +149,7 @@ class _Content(Deferred):
         if not self._is_member and start.startswith(archives.SIGNATURES):
             return self._archive()
         if not self._is_member or self._name.endswith(".npy"):
-            raise Unreadable(
+            raise UnreadableError(
                 f"it is not a NumPy file: it starts with {start[:16]!r}" if start else "it is empty"
             )
         # As from np.load, any other member is its bytes.
@@ -161,34 +165,34 @@ class _Content(Deferred):
             start = self._region.small_read(offset, min(_FIRST_READ, size - offset)) if offset < size else b""
         if start:
             count = display.counted(size - offset, "byte")
-            self._context.reading.omit(
+            self._context.session.diagnostics.omit(
                 f"{self._name}: the {count} after its array belong to none, and are left out"
             )
         return found[0] if len(found) == 1 else _group((f"arr_{at}", each) for at, each in enumerate(found))
 
     def _array(self, offset: int, start: bytes) -> tuple[Any, int]:
         """The array at an offset, and where it ends."""
-        region, reading = self._region, self._context.reading
+        region, session = self._region, self._context.session
         begin, end = headers.header_bounds(start)
         if offset + end > region.size:
-            raise Unreadable("it is cut short within its header")
+            raise UnreadableError("it is cut short within its header")
         text = start[begin:end] if end <= len(start) else region.small_read(offset + begin, end - begin)
         dtype, shape, is_fortran = headers.parse_header(text, start[6])
         offset += end
         if dtype.hasobject:
             from reshape_store.sources.numpy.pickles import unpickle
 
-            pickled = unpickle(region.seekable(), offset, reading, self._context.hold)
+            pickled = unpickle(region.seekable(), offset, session, self._context.hold)
             self._pickled = pickled.objects
             return pickled.value, pickled.end
         end = offset + math.prod(shape) * dtype.itemsize
         if end > region.size:
-            raise Unreadable(f"it is cut short: it has {region.size:,} of its {end:,} bytes")
-        return Stored(region, offset, dtype, shape, is_fortran, reading), end
+            raise UnreadableError(f"it is cut short: it has {region.size:,} of its {end:,} bytes")
+        return Stored(region, offset, dtype, shape, is_fortran, session), end
 
     def _archive(self) -> Any:
         context, members = self._context, {}
-        listed = archives.members_of(self._region, context.reading, context.room)
+        listed = archives.members_of(self._region, context.session, context.room)
         names = {name for name, _ in listed}
         if listed and not any(name.endswith(".npy") for name in names):
             raise _NoArrays(f"it is a zip archive with no .npy files in it, but such as {listed[0][0]!r}")
@@ -196,11 +200,13 @@ class _Content(Deferred):
             stem = name.removesuffix(".npy")
             members[name if stem in names else stem] = _Content(region, name, context, is_member=True)
         if len(members) < len(listed):
-            context.reading.omit(f"{self._name}: some members share a name; as in np.load, the last counts")
-        return _sparse(members, context.reading) or _group(members.items())
+            context.session.diagnostics.omit(
+                f"{self._name}: some members share a name; as in np.load, the last counts"
+            )
+        return _sparse(members, context.session) or _group(members.items())
 
 
-def _sparse(members: dict[str, _Content], reading: Reading) -> SparseParts | None:
+def _sparse(members: dict[str, _Content], session: Session) -> SparseParts | None:
     """What `scipy.sparse.save_npz` wrote, if there is nothing else."""
     names = set(members) - {"format", "shape", "_is_array"}
     if not {"format", "shape"} <= set(members) or not any(
@@ -218,11 +224,11 @@ def _sparse(members: dict[str, _Content], reading: Reading) -> SparseParts | Non
         or shape.dtype.kind not in "iu"
     ):
         return None
-    format = whole(code, reading).tobytes().replace(b"\0", b"").decode("latin-1")
+    format = whole(code, session).tobytes().replace(b"\0", b"").decode("latin-1")
     if "coords" in parts and parts["coords"].shape[:-1] == shape.shape:
-        coords = whole(parts["coords"], reading)
+        coords = whole(parts["coords"], session)
         parts |= {"row": coords[0], "col": coords[-1]}
     if format not in PARTS or not set(PARTS[format]) <= set(parts):
         return None
     source_type = f"{format}_{'array' if '_is_array' in parts else 'matrix'}"
-    return SparseParts(format, tuple(whole(shape, reading).tolist()), parts, source_type)
+    return SparseParts(format, tuple(whole(shape, session).tolist()), parts, source_type)

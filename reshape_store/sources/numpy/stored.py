@@ -8,20 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
+from reshape_store.external.dense import Reversed
 from reshape_store.sources.numpy.regions import Region, read_pieces
-from reshape_store.sources.python.standins import Unread
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.transposing.dense import Reversed
+from reshape_store.sources.python.placeholders import Unread
+from reshape_store.sources.session import Session
 
 # The least that a system reads.
 _PAGE = 4096
 
 
 class Stored(Unread):
-    __slots__ = ("_is_fortran", "_reading", "_region", "_reversed", "offset")
+    __slots__ = ("_is_fortran", "_region", "_reversed", "_session", "offset")
 
     def __init__(
-        self, region: Region, offset: int, dtype: np.dtype[Any], shape: Shape, fortran: bool, reading: Reading
+        self, region: Region, offset: int, dtype: np.dtype[Any], shape: Shape, fortran: bool, session: Session
     ) -> None:
         self.dtype = dtype
         self.shape = shape
@@ -29,13 +29,13 @@ class Stored(Unread):
         self.offset = offset
         # With one long axis, both orders are the same.
         self._is_fortran = fortran and sum(size > 1 for size in shape) > 1 and 0 not in shape
-        self._reading = reading
+        self._session = session
         self._reversed: Reversed | None = None
 
     def elements(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
         self._hint()
         if start and self._region.has_checksum:
-            self._reading.on_detour(math.inf)  # Only a reader of the whole can test it.
+            self._session.on_detour(math.inf)  # Only a reader of the whole can test it.
         if not self._is_fortran:
             yield from self._as_stored(start, stop)
         else:
@@ -43,20 +43,20 @@ class Stored(Unread):
                 self._as_stored,
                 self.shape[::-1],
                 self.dtype,
-                self._reading,
+                self._session,
                 seekable=self._region.is_seekable,
             )
             yield from self._reversed.elements(start, stop)
         if stop == math.prod(self.shape):
             self._reversed = None
             # A sample is spared this, since it may mean reading all the rest.
-            if not start or (stop - start) * self.dtype.itemsize > self._reading.batch:
+            if not start or (stop - start) * self.dtype.itemsize > self._session.budget.batch:
                 self._region.check()
 
     @classmethod
     def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
         wanted = [(each._region, each.offset, math.prod(each.shape) * each.dtype.itemsize) for each in arrays]
-        return [each._whole(data) for each, data in zip(arrays, read_pieces(wanted, arrays[0]._reading))]
+        return [each._whole(data) for each, data in zip(arrays, read_pieces(wanted, arrays[0]._session))]
 
     def _whole(self, data: bytes) -> NDArray[Any]:
         if not data:
@@ -66,8 +66,8 @@ class Stored(Unread):
 
     def _as_stored(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
         size = self.dtype.itemsize
-        self._reading.require(3 * size, "one element")
-        step = max(1, self._reading.batch // max(size, 8 if self.dtype.kind in "SUV" else 1))
+        self._session.require(3 * size, "one element")
+        step = max(1, self._session.budget.batch // max(size, 8 if self.dtype.kind in "SUV" else 1))
         for at in range(start, stop, step):
             count = min(step, stop - at)
             if size:
@@ -84,7 +84,7 @@ class Stored(Unread):
             cause, stride, waste = "structured", size, fields
         else:
             return
-        self._reading.hints["strided"] = {
+        self._session.diagnostics.hints["strided"] = {
             "cause": cause,
             "stride_bytes": stride,
             "read_per_useful_byte": waste,

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Indices, Ranges, cuts, offsets_of
 from reshape_store.columns.streams import Stream
-from reshape_store.sources.batching import ahead
+from reshape_store.kernels.ranges import Indices, Ranges, cuts, offsets_of
+from reshape_store.sources.batching import prefetch
 from reshape_store.sources.python.dtypes import elements_column, label
-from reshape_store.sources.python.standins import Shelf, Unread
-from reshape_store.sources.reading import Reading
+from reshape_store.sources.python.placeholders import ArrayTable, Unread
+from reshape_store.sources.session import Session
 
 Plain = NDArray[Any] | Unread
 
@@ -28,35 +28,35 @@ def array_type(element: str, rank: int) -> str:
     return f"ndarray[{element}, {rank}-d]"
 
 
-def pieces(array: Plain, start: int, stop: int, reading: Reading) -> Iterable[NDArray[Any]]:
+def pieces(array: Plain, start: int, stop: int, session: Session) -> Iterable[NDArray[Any]]:
     """Flat elements in C order."""
     if isinstance(array, Unread):
         return array.elements(start, stop)
-    step = _step(array.dtype, reading)
+    step = _step(array.dtype, session)
     return (_flat(array, at, min(at + step, stop)) for at in range(start, stop, step))
 
 
-def whole(array: Plain, reading: Reading) -> NDArray[Any]:
+def whole(array: Plain, session: Session) -> NDArray[Any]:
     if isinstance(array, np.ndarray):
         return array
     size = math.prod(array.shape)
-    reading.require(2 * size * array.dtype.itemsize, f"an array of {size:,} elements")
+    session.require(2 * size * array.dtype.itemsize, f"an array of {size:,} elements")
     return np.concatenate([np.empty(0, array.dtype), *array.elements(0, size)]).reshape(array.shape)
 
 
-def elements_of(array: Plain, reading: Reading) -> Stream:
+def elements_of(array: Plain, session: Session) -> Stream:
     def read(start: int, stop: int) -> Iterable[Column]:
-        found = pieces(array, start, stop, reading) if start < stop else [np.empty(0, array.dtype)]
+        found = pieces(array, start, stop, session) if start < stop else [np.empty(0, array.dtype)]
         return map(elements_column, found)
 
     return Stream(math.prod(array.shape), read)
 
 
-def rows_of_arrays(arrays: Sequence[Plain], reading: Reading) -> Ragged:
+def rows_of_arrays(arrays: Sequence[Plain], session: Session) -> Ragged:
     """Arrays of one label and rank. Small ones are read many at a time, and large ones in pieces."""
     shapes = np.array([each.shape for each in arrays], np.int64).reshape(len(arrays), -1)
     sizes, dtype = shapes.prod(axis=1), max((each.dtype for each in arrays), key=lambda each: each.itemsize)
-    everything, step = Ranges(np.zeros_like(sizes), sizes), _step(dtype, reading)
+    everything, step = Ranges(np.zeros_like(sizes), sizes), _step(dtype, session)
 
     def small(first: int, last: int, start: int, stop: int) -> Column:
         flat = np.concatenate(_read_all(arrays[first:last]))
@@ -75,20 +75,20 @@ def rows_of_arrays(arrays: Sequence[Plain], reading: Reading) -> Ragged:
                 for array, at, to in zip(
                     arrays[base : base + b - a], own.starts.tolist(), own.stops.tolist()
                 ):
-                    yield from map(elements_column, pieces(array, at, to, reading))
+                    yield from map(elements_column, pieces(array, at, to, session))
                 continue
             costs = offsets_of(sizes[base : base + b - a] * dtype.itemsize + _ROW_COST)
             jobs = (
                 functools.partial(small, base + i, base + j, at, at + own[i:j].total)
-                for i, j in cuts(costs, reading.batch)
+                for i, j in cuts(costs, session.budget.batch)
                 for at in [int(own.starts[i])]
             )
-            yield from ahead(jobs, min(1, reading.threads))
+            yield from prefetch(jobs, min(1, session.budget.threads))
 
     return _rows(shapes, Stream(everything.total, read), dtype)
 
 
-def rows_of_shelf(shelf: Shelf, numbers: Indices, reading: Reading) -> Ragged:
+def rows_of_shelf(shelf: ArrayTable, numbers: Indices, session: Session) -> Ragged:
     shapes = shelf.shapes(numbers)
     sizes = shapes.prod(axis=1)
     everything = Ranges(np.zeros_like(sizes), sizes)
@@ -103,11 +103,13 @@ def rows_of_shelf(shelf: Shelf, numbers: Indices, reading: Reading) -> Ragged:
         * shelf.dtype.itemsize
         / (everything.total * shelf.dtype.itemsize + 64 * len(sizes) + 1)
     )
-    step = max(1, int(_step(shelf.dtype, reading) * share))
+    step = max(1, int(_step(shelf.dtype, session) * share))
 
     def read(start: int, stop: int) -> Iterator[Column]:
         starts = range(start, max(stop, start + 1), step)
-        return ahead((functools.partial(piece, at, min(at + step, stop)) for at in starts), reading.threads)
+        return prefetch(
+            (functools.partial(piece, at, min(at + step, stop)) for at in starts), session.budget.threads
+        )
 
     return _rows(shapes, Stream(everything.total, read), shelf.dtype)
 
@@ -128,9 +130,9 @@ def _read_all(arrays: Sequence[Plain]) -> list[NDArray[Any]]:
     return [each.ravel() if isinstance(each, np.ndarray) else next(read) for each in arrays]
 
 
-def _step(dtype: np.dtype[Any], reading: Reading) -> int:
+def _step(dtype: np.dtype[Any], session: Session) -> int:
     # Text and tables grow by an offset for each element.
-    return max(1, reading.batch // max(dtype.itemsize, 8 if dtype.kind in "SUV" else 1))
+    return max(1, session.budget.batch // max(dtype.itemsize, 8 if dtype.kind in "SUV" else 1))
 
 
 def _flat(array: NDArray[Any], start: int, stop: int) -> NDArray[Any]:

@@ -12,9 +12,9 @@ from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
-from reshape_store.columns.ranges import offsets_of
 from reshape_store.columns.records import Table
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import offsets_of
 
 
 @functools.lru_cache(1024)
@@ -50,7 +50,7 @@ def elements_column(values: NDArray[Any]) -> Column:
         # Zarr has no such type. The shortest digits that read back to the same number stand for it.
         return text_column([np.format_float_scientific(each) for each in values], "bigfloat")
     if dtype.kind not in "biufcmM":
-        raise Unreadable(f"its dtype, {dtype}, is not one of NumPy's own")
+        raise UnreadableError(f"its dtype, {dtype}, is not one of NumPy's own")
     return Dense(np.ascontiguousarray(values))
 
 
@@ -66,7 +66,7 @@ def checked_names(names: Sequence[str]) -> Sequence[str]:
     try:
         "".join(names).encode(errors="surrogateescape")
     except UnicodeError:
-        raise Unreadable("it has a name with a code point that UTF-8 cannot express") from None
+        raise UnreadableError("it has a name with a code point that UTF-8 cannot express") from None
     return names
 
 
@@ -102,7 +102,7 @@ def _utf8(lengths: NDArray[Any], points: NDArray[Any]) -> Text:
     try:
         data = points.tobytes().decode("utf-32-le", "surrogatepass").encode(errors="surrogateescape")
     except UnicodeError:
-        raise Unreadable("it holds text with a code point that UTF-8 cannot express") from None
+        raise UnreadableError("it holds text with a code point that UTF-8 cannot express") from None
     widths = np.ones(len(points), np.uint8)
     for least in (0x80, 0x800, 0x10000):
         widths += points >= least

@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
-from reshape_store.columns.ranges import Indices
 from reshape_store.columns.records import Keyed, Role
 from reshape_store.columns.streams import as_stream
+from reshape_store.kernels.ranges import Indices
+from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.normal import Frame, Series
-from reshape_store.sources.python.rows import Rows, is_record, kind_of, shape_of, type_of
-from reshape_store.sources.python.sparse import sparse_matrix
-from reshape_store.sources.python.standins import (
+from reshape_store.sources.python.placeholders import (
     Bag,
     Deferred,
     Fields,
-    Group,
+    FileGroup,
     Masked,
     Objects,
     Pairs,
@@ -28,20 +27,21 @@ from reshape_store.sources.python.standins import (
     Structs,
     Unread,
 )
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.source import Entry, Members
+from reshape_store.sources.python.rows import Rows, is_record, kind_of, shape_of, type_of
+from reshape_store.sources.python.sparse import sparse_matrix
+from reshape_store.sources.session import Session
 
 
 class Entries:
-    def __init__(self, reading: Reading, from_file: bool) -> None:
-        self._rows = Rows(reading, from_file)
+    def __init__(self, session: Session, from_file: bool) -> None:
+        self._rows = Rows(session, from_file)
 
     def members(
         self, role: Role, names: Sequence[str], values: list[Any], ordered: bool, depth: int = 0
-    ) -> Members:
+    ) -> Group:
         bulk = _Bulk(self._rows, values) if role in ("group", "dict") else None
         name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
-        return Members(
+        return Group(
             role, checked_names(names), lambda at: self.entry(values[at], depth + 1), bulk, ordered, name
         )
 
@@ -60,28 +60,30 @@ class Entries:
                     "tuple", [str(at + 1) for at in range(len(value))], list(value), True, depth
                 )
             case list() | tuple():
-                return as_stream(rows.column(value))._with(source_type=type(value).__name__)
+                return as_stream(rows.column(value)).evolve(source_type=type(value).__name__)
             case Frame():
                 named = named_series(value.frame)
                 return self.members("frame", list(named), list(map(Series, named.values())), True, depth)
             case Series():
                 return rows.elements(value)
             case SparseParts():
-                return sparse_matrix(value, rows.reading)
+                return sparse_matrix(value, rows.session)
             case Shelved() | Unread() | np.ndarray() | Objects() | Structs() | Masked():
                 return self._array(value.shelf.array(value) if isinstance(value, Shelved) else value)
-        return collect(rows.column([value]))._with(source_shape=())
+        return collect(rows.column([value])).evolve(source_shape=())
 
     def _array(self, array: Any) -> Column:
         shape, column = shape_of(array), self._rows.elements(array)
         column = as_stream(column) if shape else collect(column)
-        return column._with(source_shape=None if len(shape) == 1 else shape, source_type=type_of(array))
+        return column.evolve(source_shape=None if len(shape) == 1 else shape, source_type=type_of(array))
 
     def _dictionary(self, pairs: Pairs, depth: int) -> Entry:
         self._rows.spend(8 * len(pairs))
         (keys, kinds), values = self._rows.loaded(pairs[::2]), pairs[1::2]
         if kinds <= {str} and len(set(keys)) == len(keys):
-            role: Role = "group" if type(pairs) is Group else "struct" if type(pairs) is Fields else "dict"
+            role: Role = (
+                "group" if type(pairs) is FileGroup else "struct" if type(pairs) is Fields else "dict"
+            )
             return self.members(role, keys, values, role != "group", depth)
         columns = [as_stream(self._rows.column(each)) for each in (keys, values)]
         return Keyed(columns[0], columns[1], "dict", source_type="dict")
@@ -108,14 +110,14 @@ class _Bulk:
         self._rows = rows
         self._values = values
 
-    def likeness(self, places: Indices) -> Sequence[Hashable]:
-        reading, given = self._rows.reading, [self._values[at] for at in places.tolist()]
+    def signature(self, places: Indices) -> Sequence[Hashable]:
+        session, given = self._rows.session, [self._values[at] for at in places.tolist()]
         # Hints belong to the variable that is read next, which need not hold these members.
-        hints, reading.hints = reading.hints, {}
+        hints, session.diagnostics.hints = session.diagnostics.hints, {}
         try:
             loaded, _ = self._rows.loaded(given)
         finally:
-            reading.hints = hints
+            session.diagnostics.hints = hints
         for at, old, value in zip(places.tolist(), given, loaded):
             if isinstance(old, Deferred):
                 self._values[at] = _Loaded(value, old)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, Categorical, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import as_stream, mixed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import checked_names
 
 
@@ -26,7 +26,9 @@ def named_series(frame: Any) -> dict[str, Any]:
     found += frame.items()
     for name, count in Counter(checked_names([str(name) for name, _ in found])).items():
         if count > 1:
-            raise Unreadable(f"the frame has {count} columns or index levels named {name!r}; rename them")
+            raise UnreadableError(
+                f"the frame has {count} columns or index levels named {name!r}; rename them"
+            )
     return {str(name): series for name, series in found}
 
 
@@ -48,7 +50,7 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
         zone, times = _zone_name(dtype.tz), series.dt.tz_convert(None).to_numpy()
         return Dense(times.view(), source_type=f"datetime64[{dtype.unit}, {zone}]", attrs={"timezone": zone})
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return elements(series.to_numpy())._with(**common)
+        return elements(series.to_numpy()).evolve(**common)
     gone = np.asarray(series.isna())
     present = series[~gone]
     if isinstance(dtype, pandas.CategoricalDtype):
@@ -69,7 +71,7 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     if gone.any():
         missing = absent(int(gone.sum()), Absence.MISSING)
         values = mixed(len(gone), [(np.flatnonzero(~gone), values), (np.flatnonzero(gone), missing)])
-    return as_stream(values)._with(**common)
+    return as_stream(values).evolve(**common)
 
 
 def _zone_name(zone: datetime.tzinfo) -> str:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 from reshape_store.sources.expansion import tangled
-from reshape_store.sources.python.standins import Objects
-from reshape_store.sources.reading import MOST_DEPTH
+from reshape_store.sources.python.placeholders import Objects
+from reshape_store.sources.session import MAX_DEPTH
 
 # Few values lie deeper than this, so only those that do are searched.
 SUSPECT_DEPTH = 6
-TOO_DEEP = f"it holds itself, or is nested more than {MOST_DEPTH} levels deep, which is the limit"
+TOO_DEEP = f"it holds itself, or is nested more than {MAX_DEPTH} levels deep, which is the limit"
 _FREE_USES = 100_000
 
 
@@ -20,8 +20,8 @@ def check_nesting(values: Any, limits_sharing: bool) -> None:
     def uses(values: Any, depth: int) -> int:
         """How many values these stand for, with a shared one counted each time."""
         nonlocal stored
-        if depth >= MOST_DEPTH:
-            raise Unreadable(TOO_DEEP)
+        if depth >= MAX_DEPTH:
+            raise UnreadableError(TOO_DEEP)
         total = len(values)
         stored += total
         for each in values:

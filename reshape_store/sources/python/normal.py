@@ -15,16 +15,15 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Keyed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column
 from reshape_store.sources.python.frames import has_plain_index
-from reshape_store.sources.python.sparse import parts_of
-from reshape_store.sources.python.standins import (
+from reshape_store.sources.python.placeholders import (
     Bag,
     Fields,
-    Group,
+    FileGroup,
     Masked,
-    Missing,
+    NotFoundError,
     Objects,
     Pairs,
     Shelved,
@@ -32,8 +31,9 @@ from reshape_store.sources.python.standins import (
     Structs,
     Unread,
 )
+from reshape_store.sources.python.sparse import parts_of
 
-SCALARS = {type(None), Missing, bool, int, float, complex, str, bytes, decimal.Decimal}
+SCALARS = {type(None), NotFoundError, bool, int, float, complex, str, bytes, decimal.Decimal}
 SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
 
 
@@ -47,7 +47,7 @@ class Series:
     series: Any
 
 
-_CONTAINERS = {list, tuple, Pairs, Fields, Group, Bag, Structs, Masked, SparseParts, Frame, Series}
+_CONTAINERS = {list, tuple, Pairs, Fields, FileGroup, Bag, Structs, Masked, SparseParts, Frame, Series}
 
 
 def is_normal(kind: type) -> bool:
@@ -70,7 +70,7 @@ def normal(value: Any) -> Any:
         return _array(np.asarray(value))
     if isinstance(value, Column) or (isinstance(value, Keyed) and value.rows is None):
         # They would pass for a dataclass and a dictionary.
-        raise Unreadable(f"it holds a {value.layout} variable of a store; pass rs.to_python of it")
+        raise UnreadableError(f"it holds a {value.layout} variable of a store; pass rs.to_python of it")
     if isinstance(value, Mapping):
         return Pairs(itertools.chain.from_iterable(value.items()))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -90,13 +90,13 @@ def normal(value: Any) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
         # As an array, a table would lose its names and types, and integers with a null would be rounded.
-        raise Unreadable(
+        raise UnreadableError(
             f"it holds a {kind.__module__}.{kind.__qualname__}; make it a pandas frame or series with "
             "Arrow's types, or a NumPy array"
         )
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _array(np.asarray(value))
-    raise Unreadable(f"it holds a {kind.__module__}.{kind.__qualname__}, which is not plain data")
+    raise UnreadableError(f"it holds a {kind.__module__}.{kind.__qualname__}, which is not plain data")
 
 
 def _from_library(value: Any) -> Any:
@@ -117,7 +117,7 @@ def _from_library(value: Any) -> Any:
         name = "values" if value.name is None else value.name
         return Series(value) if has_plain_index(value) else Frame(value.to_frame(name))
     if value is pandas.NA or value is pandas.NaT:
-        return Missing()
+        return NotFoundError()
     if isinstance(value, pandas.Timestamp) and value.tz:
         return value.isoformat()
     return value.to_numpy() if isinstance(value, pandas.Timestamp | pandas.Timedelta) else None

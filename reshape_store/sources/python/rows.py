@@ -14,10 +14,10 @@ import numpy as np
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Indices, offsets_of
 from reshape_store.columns.records import Role, Table
 from reshape_store.columns.streams import Stream, chained, mixed, stepwise
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.python.arrays import (
     Plain,
     array_type,
@@ -30,9 +30,7 @@ from reshape_store.sources.python.dtypes import checked_names, elements_column, 
 from reshape_store.sources.python.frames import named_series, series_column
 from reshape_store.sources.python.nesting import SUSPECT_DEPTH, TOO_DEEP, check_nesting
 from reshape_store.sources.python.normal import SCALARS, Frame, Series, is_normal, normal
-from reshape_store.sources.python.scalars import scalars_column
-from reshape_store.sources.python.sparse import sparse_matrix, sparse_row
-from reshape_store.sources.python.standins import (
+from reshape_store.sources.python.placeholders import (
     Bag,
     Deferred,
     Fields,
@@ -44,30 +42,32 @@ from reshape_store.sources.python.standins import (
     Structs,
     Unread,
 )
-from reshape_store.sources.reading import MOST_DEPTH, Reading
+from reshape_store.sources.python.scalars import scalars_column
+from reshape_store.sources.python.sparse import sparse_matrix, sparse_row
+from reshape_store.sources.session import MAX_DEPTH, Session
 
 # Dictionaries are a table if they have at most this many sets of keys, each of at most this many.
-_MOST_KEY_SETS = 8
-MOST_FIELDS = 256
+_MAX_KEY_SETS = 8
+MAX_FIELDS = 256
 # What a value takes in memory while its column is made.
 _VALUE_COST = 32
 _UNTYPED_EMPTY = ("float64", 1)
 
 
 class Rows:
-    def __init__(self, reading: Reading, from_file: bool) -> None:
-        self.reading = reading
+    def __init__(self, session: Session, from_file: bool) -> None:
+        self.session = session
         self._from_file = from_file
         self._held = 0
 
     def spend(self, count: int, steps: float = 0) -> None:
         """A few bytes of a pickle can stand for any number of copies. What is in memory has no such limit."""
         if self._from_file:
-            self.reading.spend(count, steps)
+            self.session.spend(count, steps)
 
     def check(self, values: Sequence[Any], depth: int) -> None:
-        if depth >= MOST_DEPTH:
-            raise Unreadable(TOO_DEEP)
+        if depth >= MAX_DEPTH:
+            raise UnreadableError(TOO_DEEP)
         if depth == SUSPECT_DEPTH:
             check_nesting(values, limits_sharing=self._from_file)
 
@@ -86,7 +86,7 @@ class Rows:
         if range in kinds:
             size = 40 * sum(len(each) for each in values if type(each) is range)
             self.spend(size)
-            self.reading.require(size, "its ranges of numbers")
+            self.session.require(size, "its ranges of numbers")
         values = list(map(normal, values))
         # An array with no dimensions stands for its one element.
         single = [
@@ -101,7 +101,7 @@ class Rows:
         if not len(values):
             return Table({}, 0)
         self._held = (self._held if depth else 0) + _VALUE_COST * len(values)
-        self.reading.require(self._held, "its index of Python objects")
+        self.session.require(self._held, "its index of Python objects")
         values, kinds = self.loaded(values)
         self.check(values, depth)
         if len(kinds) == 1 and _is_one_kind(kinds.pop()):
@@ -132,7 +132,7 @@ class Rows:
                 fields = {name: self.elements(Series(each), depth + 1) for name, each in named.items()}
                 return Table(fields, len(array.frame), "frame")
         self.spend(math.prod(array.shape) * max(array.dtype.itemsize, 1))
-        return elements_of(array, self.reading)
+        return elements_of(array, self.session)
 
     def _groups(self, values: Sequence[Any]) -> list[list[int]]:
         groups: dict[Hashable, list[int]] = defaultdict(list)
@@ -157,12 +157,12 @@ class Rows:
             self.spend(size := sum(map(len, values)))
             return stepwise(
                 len(values),
-                max(1, self.reading.batch * len(values) // (size + 8 * len(values))),
-                lambda a, b: scalars_column(list(values[a:b]) or [first])._slice(0, b - a),
+                max(1, self.session.budget.batch * len(values) // (size + 8 * len(values))),
+                lambda a, b: scalars_column(list(values[a:b]) or [first]).slice_rows(0, b - a),
             )
         if kind in SCALARS or isinstance(first, np.generic):
             return scalars_column(list(values))
-        self.reading.objects += len(values)
+        self.session.diagnostics.objects += len(values)
         if isinstance(first, Shelved | Unread | np.ndarray):
             return self._arrays(values)
         if isinstance(first, Pairs):
@@ -180,13 +180,13 @@ class Rows:
             )
         if kind is SparseParts:
             self.spend(0, len(values))
-            return chained([sparse_row(sparse_matrix(each, self.reading)) for each in values])
+            return chained([sparse_row(sparse_matrix(each, self.session)) for each in values])
         shapes = np.array(list(map(shape_of, values)), np.int64).reshape(len(values), -1)
         if kind is Objects:
             column = self.column(self._flat([each.items for each in values])[1], depth + 1)
         else:
             self.spend(0, len(values))
-            column = chained([self.elements(each, depth + 1)._with(attrs={}) for each in values])
+            column = chained([self.elements(each, depth + 1).evolve(attrs={}) for each in values])
         if not shapes.size:
             return column
         rank = shapes.shape[1]
@@ -198,7 +198,7 @@ class Rows:
         kinds = set(map(type, values))
         if len(kinds) == 1 and isinstance(values[0], Shelved):
             shelf = values[0].shelf
-            rows = rows_of_shelf(shelf, np.fromiter(values, np.int64, len(values)), self.reading)
+            rows = rows_of_shelf(shelf, np.fromiter(values, np.int64, len(values)), self.session)
             self.spend(len(rows.items) * shelf.dtype.itemsize)
             return rows
         arrays: list[Plain] = [
@@ -209,12 +209,12 @@ class Rows:
             empty = np.empty(0, typed)
             arrays = [empty if each.shape == (0,) else each for each in arrays]
         self.spend(sum(math.prod(each.shape) * max(each.dtype.itemsize, 1) for each in arrays))
-        return rows_of_arrays(arrays, self.reading)
+        return rows_of_arrays(arrays, self.session)
 
     def _flat(self, rows: Sequence[Sequence[Any]]) -> tuple[Indices, list[Any]]:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         self.spend(8 * int(offsets[-1]))
-        self.reading.require(self._held + _VALUE_COST * int(offsets[-1]), "its index of Python objects")
+        self.session.require(self._held + _VALUE_COST * int(offsets[-1]), "its index of Python objects")
         return offsets, list(itertools.chain.from_iterable(rows))
 
     def _dictionaries(self, rows: Sequence[Pairs], depth: int) -> Column:
@@ -226,7 +226,7 @@ class Rows:
         names = [tuple(keys[a:b]) for a, b in itertools.pairwise(bounds)] if kinds == {str} else []
         orders = Counter(names)
         key_sets = {frozenset(order): order for order in reversed(orders)}
-        is_table = len(key_sets) <= _MOST_KEY_SETS and all(len(each) <= MOST_FIELDS for each in orders)
+        is_table = len(key_sets) <= _MAX_KEY_SETS and all(len(each) <= MAX_FIELDS for each in orders)
         if not names or not (is_table or is_struct) or any(len(set(each)) < len(each) for each in orders):
             entries = {"keys": self.column(keys, depth + 1), "values": self.column(values, depth + 1)}
             return Ragged(offsets // 2, Table(entries, len(keys)), role="dict", source_type="dict")
@@ -250,14 +250,16 @@ class Rows:
     def _masked(self, array: Masked, depth: int) -> Column:
         data, mask = array.data, array.mask
         if isinstance(data, Objects | Structs) or data.dtype.names or data.dtype.hasobject:
-            raise Unreadable("it is a masked array of objects or with fields; save its data and mask apart")
+            raise UnreadableError(
+                "it is a masked array of objects or with fields; save its data and mask apart"
+            )
         self.spend(math.prod(data.shape) * max(data.dtype.itemsize, 1))
 
         def read(start: int, stop: int) -> Any:
             if start == stop:
                 yield elements_column(np.empty(0, data.dtype))
-            for piece in pieces(data, start, stop, self.reading) if start < stop else ():
-                gone = np.concatenate(list(pieces(mask, start, start + len(piece), self.reading)))
+            for piece in pieces(data, start, stop, self.session) if start < stop else ():
+                gone = np.concatenate(list(pieces(mask, start, start + len(piece), self.session)))
                 missing = absent(int(gone.sum()), Absence.MISSING)
                 present = np.flatnonzero(~gone)
                 yield mixed(
@@ -285,7 +287,7 @@ def kind_of(value: Any) -> Any:
 
 def is_record(value: tuple[Any, ...]) -> bool:
     """A tuple of like things is a sequence, whose length may differ from row to row."""
-    if not 1 < len(value) <= MOST_FIELDS:
+    if not 1 < len(value) <= MAX_FIELDS:
         return False
     return len({type(each) if type(each) is tuple else kind_of(each) for each in value}) > 1
 

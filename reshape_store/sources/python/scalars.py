@@ -11,12 +11,12 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.streams import mixed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column, strings_column
-from reshape_store.sources.python.standins import Missing
+from reshape_store.sources.python.placeholders import NotFoundError
 
 # Writing an integer in decimal takes time that grows with the square of this.
-_MOST_BITS = 1 << 16
+_MAX_BITS = 1 << 16
 _DTYPES = {bool: "?", float: "f8", complex: "c16", datetime.date: "M8[D]"}
 
 
@@ -31,7 +31,7 @@ def scalars_column(values: list[Any]) -> Column:
         return strings_column(values)
     if kind is bytes:
         return text_column(values, "bytes")
-    if first is None or kind is Missing:
+    if first is None or kind is NotFoundError:
         return absent(len(values), Absence.NOTHING if first is None else Absence.MISSING)
     if kind is Decimal:
         return text_column(list(map(str, values)), "bigfloat", "Decimal")
@@ -49,8 +49,8 @@ def _integers(values: list[int]) -> Column:
         least, most = min(values), max(values)
     if least >= 0 and most < 1 << 64:
         return Dense(np.array(values, np.uint64))
-    if max(-least, most).bit_length() > _MOST_BITS:
-        raise Unreadable(f"it holds an integer of more than {_MOST_BITS:,} bits, which is the limit")
+    if max(-least, most).bit_length() > _MAX_BITS:
+        raise UnreadableError(f"it holds an integer of more than {_MAX_BITS:,} bits, which is the limit")
     return text_column([str(Decimal(each)) for each in values], "bigint", "int")
 
 
@@ -58,7 +58,7 @@ def _durations(values: list[datetime.timedelta]) -> Column:
     # NumPy's own conversion wraps around in silence.
     counts = [each // datetime.timedelta.resolution for each in values]
     if max(map(abs, counts)) >= 1 << 63:
-        raise Unreadable("it holds a timedelta of more microseconds than 64 bits can count")
+        raise UnreadableError("it holds a timedelta of more microseconds than 64 bits can count")
     return Dense(np.array(counts, "m8[us]"))
 
 

@@ -13,16 +13,16 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced, transformed
-from reshape_store.errors import Unreadable
-from reshape_store.sources.python.arrays import Plain, elements_of, whole
-from reshape_store.sources.python.standins import Shelved, SparseParts, Unread
-from reshape_store.sources.reading import Reading
-from reshape_store.sources.transposing.sparse import (
+from reshape_store.errors import UnreadableError
+from reshape_store.external.sparse import (
     checked_pointers,
     compressed,
     positions,
     transposed_sparse,
 )
+from reshape_store.sources.python.arrays import Plain, elements_of, whole
+from reshape_store.sources.python.placeholders import Shelved, SparseParts, Unread
+from reshape_store.sources.session import Session
 
 # The arrays that each format has.
 PARTS = {
@@ -38,22 +38,22 @@ def parts_of(matrix: Any) -> SparseParts:
     """Of a SciPy array in memory."""
     name = type(matrix).__name__
     if matrix.ndim > 2:
-        raise Unreadable(f"it is a sparse array of {matrix.ndim} dimensions, and the limit is 2")
+        raise UnreadableError(f"it is a sparse array of {matrix.ndim} dimensions, and the limit is 2")
     held = matrix if matrix.format in PARTS else matrix.tocsr()
     return SparseParts(held.format, held.shape, {key: getattr(held, key) for key in PARTS[held.format]}, name)
 
 
-def sparse_matrix(given: SparseParts, reading: Reading) -> Sparse:
+def sparse_matrix(given: SparseParts, session: Session) -> Sparse:
     shape = given.shape
     if not (
         type(shape) is tuple
         and len(shape) in (1, 2)
         and all(isinstance(size, int | np.integer) and 0 <= size < 1 << 62 for size in shape)
     ):
-        raise Unreadable("it is a sparse array whose shape is not one or two sizes")
+        raise UnreadableError("it is a sparse array whose shape is not one or two sizes")
     shape = tuple(map(int, shape))
-    matrix = _Parts(given, (1, *shape)[-2:], reading).compressed_rows()
-    return matrix._with(shape=shape, source_type=given.source_type)
+    matrix = _Parts(given, (1, *shape)[-2:], session).compressed_rows()
+    return matrix.evolve(shape=shape, source_type=given.source_type)
 
 
 def sparse_row(matrix: Sparse) -> Table:
@@ -65,10 +65,10 @@ def sparse_row(matrix: Sparse) -> Table:
 
 
 class _Parts:
-    def __init__(self, given: SparseParts, shape: Shape, reading: Reading) -> None:
+    def __init__(self, given: SparseParts, shape: Shape, session: Session) -> None:
         self._given = given
         self._shape = shape
-        self._reading = reading
+        self._session = session
 
     def compressed_rows(self) -> Sparse:
         height, width = self._shape
@@ -76,12 +76,12 @@ class _Parts:
             case "csr":
                 return self._compressed(height, width)
             case "csc":
-                return transposed_sparse(self._compressed(width, height), self._reading)
+                return transposed_sparse(self._compressed(width, height), self._session)
             case "coo":
                 return self._coordinates()
         entries = self._blocks() if self._given.format == "bsr" else self._diagonals()
-        rows, columns, data = (elements_of(each, self._reading) for each in entries)
-        return compressed(self._shape, rows, columns, data, self._reading)
+        rows, columns, data = (elements_of(each, self._session) for each in entries)
+        return compressed(self._shape, rows, columns, data, self._session)
 
     def _array(self, name: str, rank: int = 1) -> Plain:
         array = self._given.parts.get(name)
@@ -93,16 +93,18 @@ class _Parts:
             or len(array.shape) != rank
             or array.dtype.kind not in kinds
         ):
-            raise Unreadable(f"it is a sparse matrix whose {name!r} is not the array that its format needs")
+            raise UnreadableError(
+                f"it is a sparse matrix whose {name!r} is not the array that its format needs"
+            )
         if array.dtype.itemsize > (16 if array.dtype.kind == "c" else 8):
-            raise Unreadable("it is a sparse matrix of long doubles, which Zarr has no type for")
+            raise UnreadableError("it is a sparse matrix of long doubles, which Zarr has no type for")
         return array
 
     def _column(self, name: str) -> Column:
-        return elements_of(self._array(name), self._reading)
+        return elements_of(self._array(name), self._session)
 
     def _whole(self, name: str, rank: int = 1) -> NDArray[Any]:
-        return whole(self._array(name, rank), self._reading)
+        return whole(self._array(name, rank), self._session)
 
     def _compressed(self, height: int, width: int) -> Sparse:
         indices, data = self._column("indices"), self._column("data")
@@ -117,14 +119,14 @@ class _Parts:
         is_vector = len(self._given.shape) == 1
         rows = Dense(np.broadcast_to(np.int8(0), len(data))) if is_vector else self._column("row")
         if not len(rows) == len(columns) == len(data):
-            raise Unreadable("it is a sparse matrix whose rows, columns and data differ in length")
-        return compressed(self._shape, rows, columns, data, self._reading)
+            raise UnreadableError("it is a sparse matrix whose rows, columns and data differ in length")
+        return compressed(self._shape, rows, columns, data, self._session)
 
     def _blocks(self) -> list[NDArray[Any]]:
         data = self._held_data(3)
         _, tall, wide = data.shape
         if not tall or not wide or self._shape[0] % tall or self._shape[1] % wide:
-            raise Unreadable("it is a sparse matrix whose blocks do not divide its shape")
+            raise UnreadableError("it is a sparse matrix whose blocks do not divide its shape")
         indices = self._column("indices")
         indptr = checked_pointers(self._whole("indptr"), self._shape[0] // tall, min(len(indices), len(data)))
         count = int(indptr[-1])
@@ -136,7 +138,7 @@ class _Parts:
     def _diagonals(self) -> list[NDArray[Any]]:
         data, offsets = self._held_data(2), self._whole("offsets").astype(np.int64)
         if len(offsets) != len(data):
-            raise Unreadable("it is a sparse matrix with more or fewer diagonals than offsets")
+            raise UnreadableError("it is a sparse matrix with more or fewer diagonals than offsets")
         # Zeros only fill a diagonal up, and SciPy drops them too.
         diagonal, columns = np.nonzero(data[:, : self._shape[1]])
         rows = columns - offsets[diagonal]
@@ -146,5 +148,5 @@ class _Parts:
 
     def _held_data(self, rank: int) -> NDArray[Any]:
         size = math.prod(self._array("data", rank).shape)
-        self._reading.require(80 * size, f"a {self._given.format} matrix of {size:,} entries")
+        self._session.require(80 * size, f"a {self._given.format} matrix of {size:,} entries")
         return self._whole("data", rank)

@@ -6,12 +6,13 @@ import pytest
 
 import reshape_store as rs
 from reshape_store.api.reading import info
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import convert_source
-from reshape_store.conversion.updating import existing_store
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.updating import existing_store
+from reshape_store.sources.session import Session
+from reshape_store.store.checkpoint import Checkpoint
 from reshape_store.store.geometry import Sizes
-from reshape_store.store.journal import Journal
+from reshape_store.system.budget import Budget
 
 COUNT = 20_000
 
@@ -44,7 +45,7 @@ def convert(source, halfway, resume=False):
             halfway()
 
     options = {"resume": resume, "progress": progress, "sizes": Sizes(256, 2048)}
-    convert_source(source, store, Options(), Reading(batch=2048, gap=1024), **options)
+    convert_source(source, store, Options(), Session(Budget(batch=2048, gap=1024)), **options)
 
 
 def test_a_change_during_a_conversion_fails_it(source):
@@ -62,7 +63,7 @@ def test_resuming_does_not_mix_two_versions(source, monkeypatch):
     def stop():
         raise SystemExit
 
-    monkeypatch.setattr(Journal, "is_busy", False)
+    monkeypatch.setattr(Checkpoint, "is_busy", False)
     with pytest.raises(SystemExit):
         convert(source, stop)
     write_part(source, 2)

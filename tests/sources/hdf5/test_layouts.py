@@ -13,9 +13,10 @@ import pytest
 import scipy.sparse
 
 import reshape_store as rs
-from reshape_store.columns.builder import collect
-from reshape_store.sources.opening import open_source
-from reshape_store.sources.reading import Reading
+from reshape_store.build.builders import collect
+from reshape_store.sources.detect import open_source
+from reshape_store.sources.session import Session
+from reshape_store.system.budget import Budget
 from tests.sources.hdf5.oracle import assert_agrees, converted
 
 FORMATS = pytest.mark.parametrize("libver", ["earliest", "latest"])
@@ -52,10 +53,10 @@ def test_a_thousand_datasets_and_their_references_make_few_files(path, libver):
     converted(path, select="samples")
     assert sum(each.is_file() for each in path.with_name("data.bin.zarr").rglob("*")) < 20
 
-    reading = Reading()
-    root = open_source(path, reading).root()
+    session = Session()
+    root = open_source(path, session).root()
     collect(root.open(root.names.index("rows")))
-    assert reading.files[0].reads < 30
+    assert session.files[0].reads < 30
 
 
 @FORMATS
@@ -135,7 +136,7 @@ def test_large_targets_are_not_held_together(path):
             file.create_dataset(
                 f"g/x{at}", data=np.full(50_000 if at % 2 else 5, at), chunks=at % 2 == 1 or None
             )
-    root = open_source(path, Reading(batch=64 << 10)).root().open(0)
+    root = open_source(path, Session(Budget(batch=64 << 10))).root().open(0)
     waiting, largest = [root.bulk.column(np.arange(20))], 0
     while waiting:
         column = waiting.pop()
@@ -154,9 +155,9 @@ def test_chunks_across_rows_are_read_once_in_little_memory(path, compression):
     data = np.random.default_rng(0).random((20_000, 40))
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=data, chunks=(20_000, 1), compression=compression)
-    reading = Reading(batch=64 << 10, gap=0, held=1 << 20)
-    assert np.array_equal(collect(open_source(path, reading).root().open(0)), data.ravel())
-    assert reading.bytes_read < 1.1 * path.stat().st_size
+    session = Session(Budget(batch=64 << 10, gap=0, held=1 << 20))
+    assert np.array_equal(collect(open_source(path, session).root().open(0)), data.ravel())
+    assert session.bytes_read < 1.1 * path.stat().st_size
     found = warnings(path)["x"]
     assert (found["code"], found["cause"], found["read_per_useful_byte"]) == ("strided", "chunks", 20_000)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from reshape_store.sources.h5format.volume import lookup3
+from reshape_store.sources.h5.file import lookup3
 from tests.sources.hdf5.oracle import assert_same, attributes, expected
 from tests.support import shared_files
 

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.streams import sliced
-from reshape_store.conversion.options import Options
-from reshape_store.conversion.running import load_source
-from reshape_store.sources.opening import open_source
-from reshape_store.sources.reading import Reading
+from reshape_store.pipeline.convert import load_source
+from reshape_store.pipeline.options import Options
+from reshape_store.sources.detect import open_source
+from reshape_store.sources.session import Session
+from reshape_store.system.budget import Budget
 from tests.sources.hdf5.oracle import assert_agrees, assert_same, expected
 
 NUMBERS = [
@@ -135,7 +136,7 @@ def test_nested_data_comes_back_in_every_layout(seed, tmp_path):
     for layout in ("csr", "padded"):
         assert_same(rs.to_python(rs.load(path, layout=layout)), theirs)
     # Batches so small that everything is streamed and cut.
-    assert_same(rs.to_python(load_source(path, Options(), Reading(batch=256, held=2048))), theirs)
+    assert_same(rs.to_python(load_source(path, Options(), Session(Budget(batch=256, held=2048)))), theirs)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -151,6 +152,6 @@ def test_any_range_of_any_chunks_is_right(seed, tmp_path):
         dataset[written] = random.integers(1 << 30, size=dataset[written].shape)
         theirs = dataset[()].ravel()
     for held in (100, 3000, 1 << 20):
-        stream = open_source(path, Reading(batch=64, held=held)).root().open(0)
+        stream = open_source(path, Session(Budget(batch=64, held=held))).root().open(0)
         for start, stop in [(0, len(theirs)), sorted(random.integers(len(theirs) + 1, size=2).tolist())]:
             assert np.array_equal(collect(sliced(stream, start, stop)), theirs[start:stop]) or start == stop

@@ -12,7 +12,7 @@ import scipy.sparse
 import zarr
 
 import reshape_store as rs
-from reshape_store.fs.identity import identify
+from reshape_store.io.identity import identify
 from tests.numpy_support import assert_identical, assert_same, converted, converted_within, objects, plain
 from tests.support import run, shared_files
 
@@ -142,10 +142,10 @@ def test_large_members_stream(save, tmp_path):
 def test_a_thousand_members_become_one_column_with_few_reads_and_files(save, tmp_path):
     rows = [noise((at % 7, 3), "f4", at).copy("CF"[at % 2]) for at in range(1000)]
     save(tmp_path / "a.npz", *rows, note="text")
-    store, reading = converted_within(tmp_path / "a.npz", batch=4 << 20, held=0, gap=128 << 10)
+    store, session = converted_within(tmp_path / "a.npz", batch=4 << 20, held=0, gap=128 << 10)
     assert list(store) == [*(f"arr_{at}" for at in range(1000)), "note"]
     assert_identical(store.rows.values, np.concatenate(rows))
-    assert reading.files[0].reads < 20
+    assert session.files[0].reads < 20
     assert sum(path.is_file() for path in (tmp_path / "a.npz.zarr").rglob("*")) < 20
 
 

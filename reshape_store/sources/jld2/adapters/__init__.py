@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from reshape_store.columns.column import Column
+from reshape_store.sources.base import Entry
 from reshape_store.sources.jld2.adapters import arrays, containers, scalars, strings, tables, views
 from reshape_store.sources.jld2.catalog import TYPES
 from reshape_store.sources.jld2.cells import Cells, Decode
 from reshape_store.sources.jld2.julia import Kind
-from reshape_store.sources.source import Entry
 
 _WIDTHS = (1, 3, 7, 15, 31, 63, 127, 255)
 

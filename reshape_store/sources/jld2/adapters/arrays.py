@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import check_offsets
 from reshape_store.columns.streams import stepwise, transformed
-from reshape_store.sources.jld2.cells import Cells, Unfamiliar, expect, julia_dims
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.sources.jld2.cells import Cells, UnexpectedLayoutError, expect, julia_dims
 from reshape_store.sources.jld2.julia import NUMBERS
 
 RANGES = (
@@ -41,7 +41,7 @@ def arrays_of(cells: Cells, dims: Indices, items: Column) -> Ragged:
 
 def computed(cells: Cells, dims: Indices, make: Callable[[Indices, Indices], Column]) -> Ragged:
     """Arrays whose elements are worked out as they are read."""
-    cells.decoder.reading.spend(int(8 * dims.prod(axis=1, dtype=float).sum()))
+    cells.decoder.session.spend(int(8 * dims.prod(axis=1, dtype=float).sum()))
     whole = Ranges(np.zeros(len(dims), np.int64), dims.prod(axis=1))
 
     def piece(start: int, stop: int) -> Column:
@@ -54,7 +54,7 @@ def computed(cells: Cells, dims: Indices, make: Callable[[Indices, Indices], Col
 def numbers_in(column: Column) -> NDArray[Any]:
     held = collect(column)
     if not isinstance(held, Dense) or held.block.ndim != 1 or held.dtype.kind not in "biufc":
-        raise Unfamiliar
+        raise UnexpectedLayoutError
     return np.asarray(held)
 
 
@@ -207,7 +207,7 @@ def sparse(cells: Cells) -> Column:
     fields = {
         "dims": Dense(dims, (1,)),
         "data": data,
-        "indices": indices._with(items=transformed(indices.items, lambda part: Dense(numbers_in(part) - 1))),
+        "indices": indices.evolve(items=transformed(indices.items, lambda part: Dense(numbers_in(part) - 1))),
         "indptr": Ragged(offsets, Dense(indptr)),
     }
     return Table(fields, len(cells), "sparse", source_type=cells.kind.julia.text)

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.columns.streams import Stream, chained, stepwise, transformed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.jld2.adapters.arrays import numbers_in
-from reshape_store.sources.jld2.cells import Cells, Unfamiliar, distinct, expect, split
-from reshape_store.sources.source import Entry, Members
+from reshape_store.sources.jld2.cells import Cells, UnexpectedLayoutError, distinct, expect, split
 
 DICTS = ("Base.Dict", "Base.IdDict", "Base.ImmutableDict")
 ORDERED_DICTS = ("OrderedCollections.OrderedDict", "DataStructures.OrderedDict")
@@ -35,7 +35,7 @@ def dictionary(cells: Cells) -> Entry:
         and len(set(names := to_python(held))) == len(held)
     ):
         bulk = cells.decoder.values.bulk(values)
-        return Members(
+        return Group(
             "dict" if held.kind == "string" else "symbol_dict",
             names,
             lambda at: values[at].value(),
@@ -44,7 +44,7 @@ def dictionary(cells: Cells) -> Entry:
         )
     if isinstance(held, Dense) and held.block.ndim == 1 and not ordered:
         order = np.argsort(held.block, kind="stable")
-        held, values = held._pick(Ranges.each(order)), values[order]
+        held, values = held.gather(Ranges.each(order)), values[order]
     return Keyed(held, values.column(), "dict")
 
 
@@ -77,7 +77,7 @@ def _pairs(cells: Cells) -> Cells:
 def dict_rows(cells: Cells) -> Column:
     def entries(pairs: Column) -> Column:
         if not isinstance(pairs, Table) or (len(pairs) and list(pairs.fields) != ["first", "second"]):
-            raise Unreadable("a dictionary's entries are not pairs")
+            raise UnreadableError("a dictionary's entries are not pairs")
         return Table(
             {"keys": pairs.fields.get("first", pairs), "values": pairs.fields.get("second", pairs)},
             len(pairs),
@@ -129,12 +129,12 @@ def each_as_row(cells: Cells, adapter: Callable[[Cells], Entry]) -> Column:
     def row(place: int) -> Column:
         own = once[place]
         try:
-            return _as_row(own, adapter(own))._with(source_type=cells.kind.julia.text)
-        except Unfamiliar:
+            return _as_row(own, adapter(own)).evolve(source_type=cells.kind.julia.text)
+        except UnexpectedLayoutError:
             return cells.decoder.as_stored(own)
 
     shared = {place: collect(row(place)) for place in np.flatnonzero(uses > 1).tolist()}
-    cells.decoder.reading.spend(sum(int(uses[place]) * held.nbytes for place, held in shared.items()))
+    cells.decoder.session.spend(sum(int(uses[place]) * held.nbytes for place, held in shared.items()))
     return stepwise(len(cells), 1, lambda at, _: shared.get(which[at]) or row(int(which[at])))
 
 
@@ -143,11 +143,11 @@ def _as_row(cells: Cells, entry: Entry) -> Ragged:
     expect(not entry.attrs)
     if isinstance(entry, Keyed) and entry.rows is None:
         return Ragged(np.array([0, len(entry.key_column)]), entry.key_column, role="set")
-    if isinstance(entry, Keyed) or (isinstance(entry, Members) and entry.role != "frame"):
+    if isinstance(entry, Keyed) or (isinstance(entry, Group) and entry.role != "frame"):
         keys, values, _ = _entries(cells)
         entries = Table({"keys": keys.column(), "values": values.column()}, len(keys))
         return Ragged(np.array([0, len(keys)]), entries, role="dict")
-    if isinstance(entry, Members):
+    if isinstance(entry, Group):
         columns = {name: vector(entry.open(place)) for place, name in enumerate(entry.names)}
         lengths = set(map(len, columns.values()))
         expect(len(lengths) <= 1)
@@ -158,5 +158,5 @@ def _as_row(cells: Cells, entry: Entry) -> Ragged:
 
 def vector(entry: Entry) -> Column:
     if not isinstance(entry, Stream) or entry.source_shape is not None:
-        raise Unfamiliar
+        raise UnexpectedLayoutError
     return entry

@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense, Meaning
 from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Text, TextKind, text_column
-from reshape_store.columns.ranges import Ranges, offsets_of
 from reshape_store.columns.streams import transformed
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Ranges, offsets_of
 from reshape_store.sources.jld2.cells import Cells, distinct, expect, split
 
 # Julia counts from the last day of the year 0.
@@ -104,7 +104,7 @@ def _in_decimal(text: str) -> str:
 
     digits = text.removeprefix("-")
     if not digits or set(digits) - _DIGITS.keys():
-        raise Unreadable(f"a BigInt is stored as {text[:40]!r}, which is not a number")
+        raise UnreadableError(f"a BigInt is stored as {text[:40]!r}, which is not a number")
     return f"{text[: -len(digits)]}{number(digits):f}"
 
 
@@ -150,7 +150,7 @@ def functions(cells: Cells) -> Column:
 def types(cells: Cells) -> Column:
     once, which = distinct(cells) if cells.kind.size else (cells[:1], np.zeros(len(cells), np.int64))
     texts = [f"the type {cells.decoder.catalog.constant(cells.kind, raw.tobytes()).text}" for raw in once.raw]
-    return text_column(texts, "description", cells.kind.julia.text)._pick(Ranges.each(which))
+    return text_column(texts, "description", cells.kind.julia.text).gather(Ranges.each(which))
 
 
 def expressions(cells: Cells) -> Column:

@@ -10,8 +10,8 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Text, TextKind
-from reshape_store.columns.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
 from reshape_store.sources.following import in_batches, runs
 from reshape_store.sources.jld2.cells import Cells, expect, split
 
@@ -92,14 +92,14 @@ def string_vector(cells: Cells) -> Column:
         def buffers_of(rows: Indices) -> Indices:
             numbers = payloads["buffer"][rows]
             if ((numbers < 0) | (numbers >= len(buffers))).any():
-                raise Unreadable("one of its strings lies in a buffer that it does not have")
+                raise UnreadableError("one of its strings lies in a buffer that it does not have")
             return np.asarray(buffers[numbers])
 
         return _viewed_text(cells, payloads, buffers_of, "DataBytes" if _is_binary(cells) else "DataString")
 
     def decode(items: Cells) -> Column:
         if items.kind.size != _PAYLOAD.itemsize:
-            raise Unreadable(f"its payloads are not {_PAYLOAD.itemsize} bytes each, as in DataStrings")
+            raise UnreadableError(f"its payloads are not {_PAYLOAD.itemsize} bytes each, as in DataStrings")
         is_missing = items.view(_PAYLOAD)["length"] == _MISSING
         return split(items, is_missing, lambda part: absent(len(part), Absence.MISSING), present)
 
@@ -114,20 +114,20 @@ def _viewed_text(
     cells: Cells, payloads: NDArray[Any], buffers_of: Callable[[Indices], Indices], source_type: str
 ) -> Column:
     """`buffers_of` gives the addresses of some rows' buffers. Only the bytes that rows use are copied."""
-    reading, lengths = cells.decoder.reading, payloads["length"].astype(np.int64)
+    session, lengths = cells.decoder.session, payloads["length"].astype(np.int64)
     if (lengths < 0).any():
-        raise Unreadable("one of its strings has a negative length, so the file is damaged")
-    reading.spend(int(lengths.sum()), 0, cells.trail.sharing)
+        raise UnreadableError("one of its strings has a negative length, so the file is damaged")
+    session.spend(int(lengths.sum()), 0, cells.trail.sharing)
 
     def batch(start: int, stop: int) -> Text:
         own, sizes = payloads[start:stop], lengths[start:stop]
         data, starts = own.view(np.uint8), np.arange(len(own)) * _PAYLOAD.itemsize + 4
         if len(long := np.flatnonzero(sizes > _LONGEST_INLINE)):
-            reading.require(3 * int(sizes.max()), "one of its strings")
+            session.require(3 * int(sizes.max()), "one of its strings")
             wanted = Ranges(own["offset"][long].astype(np.int64), sizes[long])
             found, places = cells.decoder.buffers.read(buffers_of(start + long), wanted)
             if (found[places[:, None] + np.arange(4)] != own["prefix"][long]).any():
-                raise Unreadable("one of its strings differs from its prefix, so the file is damaged")
+                raise UnreadableError("one of its strings differs from its prefix, so the file is damaged")
             starts[long] = len(data) + places
             data = np.concatenate([data, found])
         items = Dense(gather_bytes(data, Ranges(starts, sizes)))
@@ -135,6 +135,6 @@ def _viewed_text(
         return Text(offsets_of(sizes), items, kind=kind, source_type=source_type)
 
     costs = lengths + _STRING_COST
-    if costs.sum() <= reading.batch:
+    if costs.sum() <= session.budget.batch:
         return batch(0, len(payloads))
-    return in_batches(runs(costs, reading.batch), batch, reading.threads)
+    return in_batches(runs(costs, session.budget.batch), batch, session.budget.threads)

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.builder import collect
+from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, Categorical, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.python import to_attribute
-from reshape_store.columns.ranges import Ranges
 from reshape_store.columns.streams import as_stream, chained
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.jld2.adapters.arrays import numbers_in
 from reshape_store.sources.jld2.adapters.containers import vector
 from reshape_store.sources.jld2.cells import Cells, expect, split
-from reshape_store.sources.source import Entry, Members
 
 
-def data_frame(cells: Cells) -> Members:
+def data_frame(cells: Cells) -> Group:
     columns = cells.decoder.values.elements(cells.field("columns"))
     names = cells.field("colindex").field("names").names()
     expect(len(set(names)) == len(names) == len(columns))
@@ -30,12 +30,12 @@ def data_frame(cells: Cells) -> Members:
         # Julia files these under each column's number.
         by_number = {str(number): name for number, name in enumerate(names, 1)}
         attrs["colmetadata"] = {by_number.get(number, number): each for number, each in notes.items()}
-    return Members(
+    return Group(
         "frame", names, lambda at: columns[at].value(), ordered=True, attrs=dict(sorted(attrs.items()))
     )
 
 
-def frame_view(cells: Cells) -> Members:
+def frame_view(cells: Cells) -> Group:
     parent, index = data_frame(cells.field("parent").target()), cells.field("colindex").target()
     rows = numbers_in(cells.field("rows").arrays().items).astype(np.int64) - 1
     places = np.arange(len(parent.names))
@@ -46,11 +46,11 @@ def frame_view(cells: Cells) -> Members:
     expect(all(((rows >= 0) & (rows < len(column))).all() for column in columns))
 
     def column(at: int) -> Entry:
-        return as_stream(cells.held(columns[at])._pick(Ranges.each(rows)))._with(
+        return as_stream(cells.held(columns[at]).gather(Ranges.each(rows))).evolve(
             source_type=columns[at].source_type
         )
 
-    return Members(
+    return Group(
         "frame", [parent.names[at] for at in places.tolist()], column, ordered=True, attrs=parent.attrs
     )
 
@@ -76,7 +76,7 @@ def _coded(cells: Cells, levels: Cells, ordered: bool, zero_means: Absence) -> C
             or codes.dtype.kind not in "iu"
             or ((codes < 1) | (codes > len(categories))).any()
         ):
-            raise Unreadable("it has a code for which there is no category")
+            raise UnreadableError("it has a code for which there is no category")
         return Categorical(codes - 1, categories, ordered)
 
     return cells.decoder.values.array(
@@ -95,7 +95,7 @@ def with_sentinel(cells: Cells) -> Column:
 
     def decode(items: Cells) -> Column:
         if len(sentinel) not in (0, items.kind.size) or stands_for is None:
-            raise Unreadable("its sentinel is not of the type of its elements")
+            raise UnreadableError("its sentinel is not of the type of its elements")
         return split(
             items,
             (items.raw == (sentinel if len(sentinel) else 0)).all(axis=1),

@@ -8,8 +8,8 @@ import numpy as np
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.ranges import Indices, Ranges, offsets_of
-from reshape_store.errors import Unreadable
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.jld2.adapters.arrays import (
     RANGES,
     Elements,
@@ -55,13 +55,13 @@ class _Parents:
                 places, place = np.divmod(places, axis.lengths[rows])
                 index = axis.indices(rows, place).astype(np.int64, copy=False)
                 if (index < 0).any() or (index >= self.dims[rows, axis.parent]).any():
-                    raise Unreadable("it is a view that points outside its parent")
+                    raise UnreadableError("it is a view that points outside its parent")
                 found += index * strides[rows, axis.parent]
             return found
 
         dims = np.column_stack([axis.lengths for axis in axes if axis.is_kept])
         views = computed(
-            cells, dims, lambda rows, places: self.items._pick(Ranges.each(positions(rows, places)))
+            cells, dims, lambda rows, places: self.items.gather(Ranges.each(positions(rows, places)))
         )
         longest = int(np.argmax(views.lengths))
         if views.lengths[longest] > 1:
@@ -70,7 +70,7 @@ class _Parents:
 
     def _hint(self, cells: Cells, stride: int, useful: int) -> None:
         if stride > 1 or len(self.items) >= 2 * useful:
-            cells.decoder.reading.hints["strided"] = {
+            cells.decoder.session.diagnostics.hints["strided"] = {
                 "cause": "view",
                 "stride_bytes": stride * (self.items.nbytes // len(self.items)),
                 "read_per_useful_byte": max(1.0, round(len(self.items) / useful, 1)),
@@ -133,7 +133,7 @@ def slices(cells: Cells) -> Column:
     dims = julia_dims(flat)
     expect(dims.shape[1] == len(marks))
     counts = dims[:, len(inner) :].prod(axis=1)
-    cells.decoder.reading.spend(8 * int(counts.sum()))
+    cells.decoder.session.spend(8 * int(counts.sum()))
     each = np.repeat(dims[:, : len(inner)], counts, axis=0)
     rows = Ragged(offsets_of(each.prod(axis=1)), flat.items, each[:, ::-1] if len(inner) > 1 else None)
     return arrays_of(cells, dims[:, len(inner) :], rows)

@@ -1,0 +1,69 @@
+"""Copy a store, or the parts of a source that a sample lies in.
+
+Each target lies in a private folder. An error names the user's folder above that.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from reshape_store.errors import os_errors
+from reshape_store.io.files import PIECE, File, parallel_for
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.staging.copying import Transfer, copy_files
+
+# About what a small read brings in, with Linux's usual readahead.
+BLOCK = 128 << 10
+
+
+def joined(parts: Iterable[Ranges]) -> Ranges:
+    listed = list(parts)
+    return Ranges(*(np.concatenate([getattr(each, key) for each in listed]) for key in ("starts", "lengths")))
+
+
+def footprint(ranges: Ranges, size: int) -> Ranges:
+    """The whole blocks of a file that some reads lie in."""
+    starts, stops = ranges.starts // BLOCK * BLOCK, np.minimum(-(-ranges.stops // BLOCK) * BLOCK, size)
+    return Ranges(starts, stops - starts)[stops > starts].cover(0)[0]
+
+
+def write_file(
+    path: Path, size: int, extents: Ranges, read: Callable[[int, int], bytes], sync: bool = True
+) -> None:
+    """A file with holes outside its extents. `read` takes an offset and a count."""
+
+    def write(piece: tuple[int, int]) -> None:
+        offset, data = piece[0], memoryview(read(*piece))
+        while data:
+            count = os.pwrite(target.fileno(), data, offset)
+            offset, data = offset + count, data[count:]
+
+    bounds = zip(extents.starts.tolist(), extents.stops.tolist())
+    with os_errors(path.parent.parent, "write in it"), path.open("wb", buffering=0) as target:
+        target.truncate(size)
+        parallel_for(
+            write, [(at, min(PIECE, stop - at)) for start, stop in bounds for at in range(start, stop, PIECE)]
+        )
+        if sync:
+            os.fsync(target.fileno())
+
+
+def copy_file(source: Path, target: Path, extents: Ranges | None, sync: bool = True) -> None:
+    """Each byte keeps its offset, so that a copy of some extents reads as the source does."""
+    with closing(File(source)) as file:
+        write_file(
+            target, file.size, Ranges.span(0, file.size) if extents is None else extents, file.read, sync
+        )
+
+
+def copy_store(source: Path, target: Path) -> None:
+    """As `stage` does."""
+    paths = filter(Path.is_file, source.rglob("*"))
+    transfers = [Transfer(path, target / path.relative_to(source), path.stat().st_size) for path in paths]
+    with os_errors(target.parent.parent, "write in it"):
+        for each in transfers:
+            each.target.parent.mkdir(parents=True, exist_ok=True)
+        copy_files(transfers)

@@ -1,0 +1,93 @@
+"""What converting and staging take. Timing them also makes the stores that are read."""
+
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from reshape_store.benchmark.caches import cache_of
+from reshape_store.benchmark.copies import BLOCK, copy_file, copy_store
+from reshape_store.benchmark.readers import STORED
+from reshape_store.benchmark.sample import Sample
+from reshape_store.benchmark.trials import scaled
+from reshape_store.benchmark.workspace import remove
+from reshape_store.columns.records import Record
+from reshape_store.errors import os_errors
+from reshape_store.io.publish import publishing
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.store.geometry import Sizes
+from reshape_store.store.parts import StoreSink
+from reshape_store.store.writer import write_store
+
+STORE = "store"
+
+# Writing is repeated only while it has taken less than this.
+_SECONDS = 3
+
+
+class Costs:
+    def __init__(self, sample: Sample, source: Path, folders: dict[str, Path], settling: float) -> None:
+        """`source` is the one on the shared filesystem, and `folders` are ours, by place."""
+        self._sample = sample
+        self._source = source
+        self._folders = folders
+        self._settling = settling
+        self._rounds: list[dict[str, float]] = []
+
+    def run_round(self) -> None:
+        if sum(sum(each.values()) for each in self._rounds) < _SECONDS:
+            self._rounds.append(self._time_all(len(self._sample.values), self._sample.extents))
+
+    def for_all_rows(self) -> dict[str, float]:
+        """Seconds to "convert" the variable, to "stage store", and to "stage" the whole source."""
+        sample, rows = self._sample, len(self._sample.values)
+        growth = dict.fromkeys(("convert", "stage store"), (sample.variable.length / rows, rows))
+        growth["stage"] = sample.size / sample.extents.total, -(-sample.extents.total // BLOCK)
+        # Making files costs the same however large they are, so that part must not be scaled up.
+        block = Ranges.span(0, min(BLOCK, sample.size))
+        least = self._time_all(1, block) if rows < sample.variable.length else self._time_staging(block)
+        return {
+            name: scaled(
+                least.get(name, 0), statistics.median(each[name] for each in self._rounds), *growth[name]
+            )
+            for name in self._rounds[0]
+        }
+
+    def _time_all(self, count: int, extents: Ranges) -> dict[str, float]:
+        """A store is made where it would be kept, and staged from there."""
+        stores = [folder / STORE for folder in self._folders.values()]
+        for store in stores:
+            remove(store)
+        times = self._time_staging(extents)
+        if stores:
+            times["convert"] = self._cold(
+                self._source, self._sample.extents, lambda: self._convert(count, stores[0])
+            )
+        if len(stores) > 1:
+            times["stage store"] = self._cold(stores[0], None, lambda: copy_store(*stores))
+        return times
+
+    def _time_staging(self, extents: Ranges) -> dict[str, float]:
+        if "local" not in self._folders:
+            return {}
+        target = self._folders["local"] / "staged"
+        # `stage` does not wait for the local disk either.
+        seconds = self._cold(
+            self._source, extents, lambda: copy_file(self._source, target, extents, sync=False)
+        )
+        with os_errors(target, "remove it"):
+            target.unlink()
+        return {"stage": seconds}
+
+    def _convert(self, count: int, store: Path) -> None:
+        """What `convert` does, for the first rows."""
+        with publishing(store) as folder, StoreSink(folder, False, Sizes()) as sink:
+            rows = self._sample.variable.read(self._source, count, sink)
+            write_store(Record({STORED: rows}), sink, {"source": None, "options": {}, "skipped": []})
+
+    def _cold(self, path: Path, extents: Ranges | None, work: Callable[[], None]) -> float:
+        with cache_of(path, extents, self._settling) as cache:
+            cache.evict()
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started

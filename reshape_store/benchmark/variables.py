@@ -1,0 +1,199 @@
+"""Choose the variable of a source that is measured, and read some of its rows as `load` does."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from reshape_store import display
+from reshape_store.build.buffers import DiscardingSink, Sink
+from reshape_store.build.builders import Building, build
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.records import Keyed
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import sliced
+from reshape_store.errors import Error, ObjectError, suggestion
+from reshape_store.pipeline.convert import opened
+from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_places
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.selection import Selection
+from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.session import MAX_DEPTH, Session
+
+MAX_BYTES = 256_000_000
+
+_SEARCH_SECONDS = 4
+_MEMBERS_COMPARED = 256
+_ROWS_TRIED = 16
+# What following a pointer is taken to cost, as bytes, in ranking the variables.
+_OBJECT_COST = 4 << 10
+
+
+class TooLargeError(Exception):
+    """Some rows hold more than a sample may."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    names: tuple[str, ...]
+    # The way to it from the root.
+    places: tuple[int, ...]
+    # How many of the names are the file's own. The others are fields of the value that those lead to.
+    depth: int
+    length: int
+    # Where the rows are the like members of a group: their places and names.
+    members: dict[int, str] | None = None
+    # Where the rows are slices of an N-d array of numbers: their shape.
+    row_shape: tuple[int, ...] = ()
+
+    @property
+    def path(self) -> str:
+        return "/".join(self.names) or "/"
+
+    def find(self, root: Group) -> Entry:
+        entry: Entry = root
+        for place in self.places:
+            assert isinstance(entry, Group)
+            entry = entry.open(place)
+        return entry
+
+    def rows(self, entry: Entry, start: int, stop: int) -> Column:
+        """Rows of what `find` gave, as a batch."""
+        if isinstance(entry, Group):
+            assert entry.bulk and self.members
+            return entry.bulk.column(np.fromiter(self.members, np.int64, stop)[start:])
+        column, width = entry.rows if isinstance(entry, Keyed) else entry, math.prod(self.row_shape)
+        assert column is not None
+        shape = (stop - start, *self.row_shape) if self.row_shape else None
+        return sliced(column, start * width, stop * width).evolve(source_shape=shape)
+
+    @contextmanager
+    def opened(self, file: Path, session: Session) -> Iterator[Entry]:
+        try:
+            with opened(file, session, Options()) as (source, _):
+                yield self.find(source.root())
+        except ObjectError as error:
+            raise Error(f"{file}: {self.path}: {error.args[0]}") from error
+
+    def read(self, file: Path, count: int, sink: Sink, session: Session | None = None) -> Column:
+        """Open the file, and build the first rows."""
+        with self.opened(file, session or Session()) as entry:
+            return build(self.rows(entry, 0, count), Building(sink))
+
+
+def bounded(session: Session) -> Sink:
+    """A sink that keeps nothing, and gives up on rows that are too large."""
+    sink, before = DiscardingSink(), session.bytes_read
+
+    def check() -> None:
+        if session.bytes_read - before > 2 * MAX_BYTES:
+            raise TooLargeError
+
+    sink.on_batch = check
+    return sink
+
+
+@dataclass(frozen=True)
+class Choice:
+    variable: Variable
+    format: str
+    is_all: bool  # Whether the source has no other variable with rows.
+
+
+def choose_variable(file: Path, select: str | None) -> Choice:
+    """The variable that looks slowest to read, of those that can be tried in a few seconds."""
+    session = Session()
+    with opened(file, session, Options()) as (source, _):
+        search = _Search(session)
+        search.visit(source.root(), Variable((), (), 0, 0), Selection.of([select] if select else [], []))
+    if search.costs:
+        variable = max(search.costs, key=lambda each: each[0])[1]
+        return Choice(
+            variable, source.format, len(search.costs) == 1 and not search.faults and not search.left
+        )
+    if search.faults:
+        raise Error(f"{file}: {search.faults[0]}")
+    if select and not search.matched:
+        raise Error(f"{file}: nothing to select matches {select!r}. {suggestion(select, search.seen)}")
+    raise Error(f"{file}: {repr(select) if select else 'it'} has no variable with rows to measure")
+
+
+class _Search:
+    def __init__(self, session: Session) -> None:
+        self.costs: list[tuple[float, Variable]] = []
+        self.faults: list[str] = []
+        self.matched: set[str] = set()
+        self.seen: list[str] = []
+        self.left = False  # Whether something was passed over.
+        self._session = session
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+
+    def visit(self, members: Group, at: Variable, selection: Selection) -> None:
+        selection = selection.among(members.names)
+        like = self._like(members) if selection.is_selected else {}
+        if like:
+            self._try(members, Variable(at.names, at.places, at.depth, len(like), like))
+        for place, name in enumerate(members.names):
+            if place in like:
+                continue
+            depth = at.depth + (members.role == "group" and at.depth == len(at.names))
+            inner = Variable((*at.names, name), (*at.places, place), depth, 0)
+            self.seen.append(inner.path)
+            below = selection.below(name, self.matched)
+            if not below or depth > MAX_DEPTH or (self.costs and time.monotonic() > self._deadline):
+                self.left = True
+                continue
+            try:
+                entry = members.open(place)
+                if isinstance(entry, Group):
+                    self.visit(entry, inner, below)
+                elif below.is_selected:
+                    self._visit_rows(entry, inner)
+            except ObjectError as error:
+                self.faults.append(f"{inner.path}: {error.args[0]}")
+
+    def _like(self, members: Group) -> dict[int, str]:
+        """The members that form one column. Past the first few, all are taken to be alike."""
+        names, known = members.names, min(len(members.names), _MEMBERS_COMPARED)
+        if not members.bulk or known < MIN_NUMBERED:
+            return {}
+        try:
+            places = keyed_places(names[:known], members.bulk.signature(np.arange(known)), True)
+        except ObjectError:
+            return {}  # Opened one by one, the member at fault is named.
+        return {place: names[place] for place in [*places, *range(known, len(names))]} if places else {}
+
+    def _visit_rows(self, entry: Column | Keyed, at: Variable) -> None:
+        column = entry.rows if isinstance(entry, Keyed) else entry
+        if column is None or isinstance(column, Sparse):
+            self.left = True
+        elif len(column) and column.source_shape != ():
+            shape = column.source_shape or (len(column),)
+            if len(shape) > 1:
+                first = build(sliced(column, 0, 1).evolve(source_shape=None), Building(DiscardingSink()))
+                shape = shape if isinstance(first, Dense) and not first.stacked else (len(column),)
+            self._try(entry, Variable(at.names, at.places, at.depth, shape[0], None, shape[1:]))
+
+    def _try(self, entry: Entry, variable: Variable) -> None:
+        session, cost = self._session, 0.0
+        try:
+            for count in (1, min(variable.length, _ROWS_TRIED)):
+                before = session.diagnostics.objects
+                size = build(variable.rows(entry, 0, count), Building(bounded(session))).nbytes
+                if count == 1 and size > MAX_BYTES:
+                    raise TooLargeError
+                cost = (size + _OBJECT_COST * (session.diagnostics.objects - before)) / count
+                if size * _ROWS_TRIED > session.budget.batch:
+                    break
+        except TooLargeError:
+            cause = f"a row of it is larger than a sample may be ({display.size(MAX_BYTES)})"
+            self.faults.append(f"{variable.path}: {cause}")
+        except ObjectError as error:
+            self.faults.append(f"{variable.path}: {error.args[0]}")
+        else:
+            self.costs.append((cost * variable.length, variable))

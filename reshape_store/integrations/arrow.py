@@ -1,0 +1,158 @@
+"""Columns as Arrow arrays that share their values."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import Shape
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Keyed, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.errors import Error
+from reshape_store.integrations.columns import as_column, extra, time_zone
+
+with extra("arrow"):
+    import pyarrow as pa
+
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+_MAX_VARIANTS = 128
+
+
+def to_arrow(variable: Any) -> Any:
+    """A variable as a `pyarrow.Array`; a table, a record or a keyed node as a `pyarrow.Table`.
+
+    Numbers and text that are in memory are shared, wherever Arrow lays them out as we do.
+    """
+    column = as_column(variable)
+    if isinstance(variable, Keyed) and variable.rows is not None:
+        column = Table({"keys": variable.key_column, "values": column}, len(column))
+    if isinstance(column, Table) and column.fields and column.source_shape is None:
+        return pa.table({name: as_array(field) for name, field in column.fields.items()})
+    array = as_array(column)
+    return _nested(array, column.source_shape) if column.source_shape else array
+
+
+def as_array(column: Column) -> Any:
+    """One element for each row. The type follows from the layout alone, never from the values."""
+    try:
+        array = _array(column.slice_rows(0, len(column)), None)
+        array.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowIndexError, pa.ArrowNotImplementedError) as error:
+        raise Error(f"Arrow cannot hold this {column.layout} variable: {error}; use to_python") from None
+    return array
+
+
+def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
+    mask = None if absent is None else pa.array(absent)
+    match column:
+        case Dense():
+            return _dense(column, absent)
+        case Text():
+            kind = pa.large_binary() if column.kind == "bytes" else pa.large_string()
+            parts = (_buffer(column.offsets), _buffer(column.items))
+            return pa.Array.from_buffers(kind, len(column), [_validity(absent), *parts])
+        case Ragged(shapes=None):
+            return pa.LargeListArray.from_arrays(column.offsets, _array(column.items, None), mask=mask)
+        case Ragged(shapes=shapes) if shapes is not None:
+            fields = {"shape": Dense(shapes), "values": column.evolve(shapes=None)}
+            return _array(Table(fields, len(column)), absent)
+        case Padded():
+            return _array(column._as_ragged(), absent)
+        case Sparse():
+            entries = Table({"index": column.indices, "value": column.data}, len(column.data))
+            return _array(Ragged(column.indptr, entries), absent)
+        case Table():
+            children = {name: _array(field, None) for name, field in column.fields.items()}
+            kind = pa.struct([(name, child.type) for name, child in children.items()])
+            return pa.Array.from_buffers(
+                kind, len(column), [_validity(absent)], children=[*children.values()]
+            )
+        case Nullable(slots=Table() as values) if not values.fields:
+            return (
+                _array(values, np.asarray(column.mask) != 0) if values.source_type else pa.nulls(len(column))
+            )
+        case Nullable():
+            return _array(column.slots, np.asarray(column.mask) != 0)
+        case Categorical():
+            codes = pa.array(column.codes, mask=absent)
+            return pa.DictionaryArray.from_arrays(codes, as_array(column.categories), ordered=column.ordered)
+        case Union():
+            return _union(column, absent)
+    raise TypeError(f"no layout is called {column.layout}")
+
+
+def _dense(column: Dense, absent: NDArray[np.bool_] | None) -> Any:
+    block, shape = np.ascontiguousarray(column), column.shape
+    if block.dtype.kind == "c":
+        block, shape = block.view(block.real.dtype), (*shape, 2)
+    if column.meaning in ("int128", "uint128"):
+        # Arrow's only integers that wide are decimals of 256 bits.
+        shape, halves = shape[:-1], block.reshape(-1, 2)
+        wide = np.zeros((len(halves), 4), np.uint64)
+        wide[:, :2] = halves
+        if column.meaning == "int128":
+            wide[halves[:, 1] >= 2**63, 2:] = 2**64 - 1
+        buffers = [_validity(absent if len(shape) == 1 else None), _buffer(wide)]
+        flat = pa.Array.from_buffers(pa.decimal256(39, 0), len(wide), buffers)
+    else:
+        flat = _numbers(block.reshape(-1), column.meaning == "time", absent if len(shape) == 1 else None)
+        if pa.types.is_timestamp(flat.type) and (zone := time_zone(column)):
+            flat = flat.view(pa.timestamp(flat.type.unit, zone))
+    return _nested(flat, shape, absent)
+
+
+def _numbers(values: NDArray[Any], is_time: bool, absent: NDArray[np.bool_] | None) -> Any:
+    if values.dtype.kind not in "mM":
+        return pa.array(values, mask=absent)
+    # Given a mask, Arrow takes NaT for a number.
+    mask = None if absent is None else absent | np.isnat(values)
+    array = pa.array(_in_arrows_unit(values, is_time), mask=mask)
+    return array.view(pa.time64("ns")) if is_time else array
+
+
+def _in_arrows_unit(values: NDArray[Any], is_time: bool) -> NDArray[Any]:
+    """Arrow would ignore the 10 of `datetime64[10ms]`, and both it and NumPy overflow in silence."""
+    kind, unit = values.dtype.kind, np.datetime_data(values.dtype)[0]
+    if kind == "M" and unit in ("Y", "M", "W", "D"):
+        unit = "D"
+    elif unit in ("W", "D", "h", "m"):
+        unit = "s"
+    elif unit not in _ARROW_UNITS:
+        raise pa.ArrowInvalid(f"it has no exact form for {values.dtype}")
+    found = values.astype(f"{kind}8[{'ns' if is_time else unit}]", copy=False)
+    is_exact = found is values or np.array_equal(found.astype(values.dtype), values, equal_nan=True)
+    # Its dates have 32 bits.
+    if not is_exact or (unit == "D" and (abs(found[~np.isnat(found)].view(np.int64)) >= 2**31).any()):
+        raise pa.ArrowInvalid(f"some of its {values.dtype} values are out of range")
+    return found
+
+
+def _nested(flat: Any, shape: Shape, absent: NDArray[np.bool_] | None = None) -> Any:
+    for axis in range(len(shape) - 1, 0, -1):
+        kind, validity = pa.list_(flat.type, shape[axis]), _validity(absent if axis == 1 else None)
+        flat = pa.Array.from_buffers(kind, math.prod(shape[:axis]), [validity], children=[flat])
+    return flat
+
+
+def _union(column: Union, absent: NDArray[np.bool_] | None) -> Any:
+    if len(column.variants) > _MAX_VARIANTS or len(column) >= 2**31:
+        raise pa.ArrowInvalid(f"its unions have at most {_MAX_VARIANTS} types and 2^31 rows")
+    tags, index, children = np.asarray(column.tags), np.asarray(column.index), []
+    for tag, variant in enumerate(column.variants):
+        # A union has no mask of its own in Arrow. A slice has each variant's rows in order.
+        children.append(_array(variant, None if absent is None else absent[tags == tag]))
+    return pa.UnionArray.from_dense(pa.array(tags, pa.int8()), pa.array(index, pa.int32()), children)
+
+
+def _buffer(values: Any) -> Any:
+    return pa.py_buffer(np.ascontiguousarray(values))
+
+
+def _validity(absent: NDArray[np.bool_] | None) -> Any:
+    return None if absent is None else _buffer(np.packbits(~absent, bitorder="little"))

@@ -1,0 +1,141 @@
+"""What the hand-overs share: their arguments as columns, and pieces that a worker reads for itself."""
+
+import dataclasses
+import math
+import re
+import zoneinfo
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from reshape_store import display
+from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.summary import descendants
+from reshape_store.errors import Error
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}; install it from reshape-store's folder with: pip install '.[{name}]'", name=error.name
+        ) from error
+
+
+def as_column(value: Any, name: str = "the variable") -> Column:
+    """A keyed node gives its values, and a record its members side by side."""
+    match value:
+        case Column() if value.source_shape != ():
+            return value._flat()
+        case Keyed():
+            if value.rest:
+                raise Error(
+                    f"{name} has {display.counted(len(value.rest), 'member')} unlike the others, such as "
+                    f"{next(iter(value.rest))!r}, which would be left out; pass .rows if that is meant"
+                )
+            return value.key_column if value.rows is None else value.rows
+        case Record():
+            fields = dict(
+                zip(value, aligned_columns({repr(key): each for key, each in value.items()}).values())
+            )
+            return Table(fields, len(next(iter(fields.values()), ())), "frame")
+        case LazyArray():
+            return Dense(value)
+        case np.ndarray() if value.ndim and value.dtype.kind in "biufcmM" and not np.ma.isMaskedArray(value):
+            return Dense(value.astype(value.dtype.newbyteorder("="), copy=False).view())
+        case _ if hasattr(value, "tocsr") and value.ndim == 2:
+            rows = value.tocsr()
+            return Sparse(rows.indptr, Dense(rows.indices.view()), Dense(rows.data.view()), rows.shape)
+    raise Error(
+        f"{name} has no rows: it is of type {type(value).__name__}; pass a variable, as in store['x']"
+    )
+
+
+def row_count(column: Column) -> int:
+    """As a user counts them. An N-d array of anything but numbers is stored with a row for each element."""
+    return column.source_shape[0] if column.source_shape else len(column)
+
+
+def row_width(column: Column) -> int:
+    """How many stored rows make one of the user's."""
+    return math.prod((column.source_shape or ())[1:])
+
+
+def time_zone(column: Column) -> str | None:
+    """Arrow's name for the time zone that a column of UTC times was saved with, if any."""
+    found = re.fullmatch(r"datetime64\[\w+, (.+)\]", column.source_type)
+    if not found:
+        return None
+    if offset := re.fullmatch(r"UTC([+-]\d\d:\d\d)", found[1]):
+        return offset[1]
+    try:
+        return zoneinfo.ZoneInfo(found[1]).key
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return "UTC"  # The same moments, which a time without a zone would not be.
+
+
+def aligned_columns(values: Mapping[str, Any]) -> dict[str, Column]:
+    """Columns whose rows belong together: as many of each, and the same keys where they have any."""
+    columns = {name: as_column(value, name) for name, value in values.items()}
+    _require_aligned(columns)
+    _require_same_keys({name: each.key_column for name, each in values.items() if isinstance(each, Keyed)})
+    return columns
+
+
+def _require_aligned(columns: Mapping[str, Column]) -> None:
+    named = list(columns.items())
+    for name, column in named[1:]:
+        first_name, first = named[0]
+        if len(column) == len(first):
+            continue
+        message = f"{first_name} has {len(first):,} rows and {name} has {len(column):,}"
+        for turned, one, other in ((first_name, first, column), (name, column, first)):
+            shape: tuple[int, ...] = getattr(one, "shape", ())
+            if shape[1:] == (len(other),):
+                raise Error(
+                    f"{message}. The shape of {turned} is {shape}, so its rows may be its columns: "
+                    "convert it with --transpose"
+                )
+        raise Error(message)
+
+
+def _require_same_keys(keys: Mapping[str, Column]) -> None:
+    """For columns of one length."""
+    from reshape_store.columns.python import hashable_rows
+
+    named = list(keys.items())
+    expected = hashable_rows(named[0][1]) if len(named) > 1 else []
+    for name, column in named[1:]:
+        if (found := hashable_rows(column)) != expected:
+            row = next(at for at, (a, b) in enumerate(zip(expected, found)) if a != b)
+            raise Error(
+                f"{named[0][0]} and {name} have different keys: row {row:,} is {expected[row]!r} "
+                f"in the first and {found[row]!r} in the second"
+            )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Piece:
+    """Some rows. From a store it pickles as a path and a range, and is read where it is used."""
+
+    column: Column
+    start: int
+    stop: int
+
+    @classmethod
+    def of(cls, column: Column, rows: slice) -> "Piece":
+        if any(isinstance(part, LazyArray) for part in descendants(column)):
+            return cls(column, rows.start, rows.stop)
+        return cls(column.slice_rows(rows.start, rows.stop), 0, rows.stop - rows.start)
+
+    def read(self) -> Column:
+        return self.column.slice_rows(self.start, self.stop)

@@ -1,0 +1,45 @@
+"""Bring stores on a network into the page cache with large reads, ahead of many small ones."""
+
+import contextlib
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.column import Column
+from reshape_store.columns.summary import descendants
+from reshape_store.errors import Error
+from reshape_store.io.files import PIECE, THREADS, open_file, pieces
+from reshape_store.io.location import is_remote
+from reshape_store.store.shards import Shards
+from reshape_store.system.limits import memory_limit
+
+
+def warm(columns: Iterable[Column]) -> threading.Thread | None:
+    """In the background; and only if it all fits, since what is evicted would be read twice."""
+    arrays = (part for column in columns for part in descendants(column) if isinstance(part, LazyArray))
+    readers = (each.reader for each in arrays if isinstance(each.reader, Shards))
+    files = {
+        reader.folder.path / name: size
+        for reader in readers
+        if not reader.folder.is_local and not is_remote(reader.folder.path)
+        for name, size in reader.files
+    }
+    if not files or sum(files.values()) > memory_limit() // 2:
+        return None
+    # Small files, such as offsets and labels, serve the most rows for their bytes.
+    paths = sorted(files, key=files.__getitem__)
+    thread = threading.Thread(target=_read_through, args=[paths], name="reshape-store-warm", daemon=True)
+    thread.start()
+    return thread
+
+
+def _read_through(paths: list[Path]) -> None:
+    buffer = memoryview(bytearray(THREADS * PIECE // 2))
+    # The reads that need the data report its faults. A pool refuses new work once Python is exiting.
+    with contextlib.suppress(Error, RuntimeError):
+        for path in paths:
+            file = open_file(path)
+            for start in range(0, file.size, len(buffer)):
+                file.read_all(pieces(start, buffer[: file.size - start]))
+            file.close()

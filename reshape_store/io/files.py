@@ -1,0 +1,248 @@
+"""Positioned reads of a file, counted, and overlapped on threads.
+
+There are no mappings and no locks here: both fail on real clusters.
+"""
+
+import contextlib
+import functools
+import io
+import os
+import resource
+import stat
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
+
+from reshape_store.errors import Error, failed, os_errors
+from reshape_store.io.location import Place
+from reshape_store.system.mounts import mount_of
+
+# The threads mostly wait for round trips, so their number does not follow the CPUs.
+THREADS = 16
+# A large read is cut into pieces of at least this size, which travel at the same time.
+PIECE = 1 << 20
+# How much is written before the disk is told to start on it.
+WRITEBACK = 8 << 20
+# Reads from the page cache are quicker in turn than on threads. Among this many, trying that costs little.
+_MANY = 64
+_CACHED_SECONDS = 50e-6
+_MAX_OPEN = 1024
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(THREADS, "reshape-store-io")
+
+
+# A forked child inherits the pool but none of its threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def parallel_for(work: Callable[[T], object], jobs: Iterable[T]) -> None:
+    """Do every job, several at a time. A job must not call `overlap` itself."""
+    listed = list(jobs)
+    remaining, started = iter(listed), time.perf_counter()
+    if len(listed) >= _MANY:
+        for done, job in enumerate(remaining, 1):
+            work(job)
+            if time.perf_counter() - started > done * _CACHED_SECONDS:
+                break
+        else:
+            return
+
+    def drain() -> None:
+        for job in remaining:
+            work(job)
+
+    helpers = [_pool().submit(drain) for _ in listed[1:THREADS]]
+    try:
+        drain()
+    finally:
+        listed.clear()  # After an error or Ctrl-C, the helpers find nothing more to do.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+
+def pieces(offset: int, buffer: memoryview, piece: int = PIECE) -> list[tuple[int, memoryview]]:
+    """One read as several smaller ones."""
+    return [(offset + at, buffer[at : at + piece]) for at in range(0, len(buffer), piece)]
+
+
+class Releasable(Protocol):
+    def release(self) -> None:
+        """Let go of an open file."""
+
+
+_kept_open: deque[weakref.ref[Releasable]] = deque()
+
+
+def most_open_files() -> int:
+    """How many files may be kept open for reading, and how many for writing: a quarter of `ulimit -n`."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _MAX_OPEN if limit == resource.RLIM_INFINITY else min(_MAX_OPEN, limit // 4)
+
+
+def keep_open(holder: Releasable) -> None:
+    """Note that `holder` has opened a file. If the process holds too many, the earliest are released."""
+    _kept_open.append(weakref.ref(holder))
+    # Another thread may empty the queue. A lock could be inherited, held, by a forked child.
+    with contextlib.suppress(IndexError):
+        while len(_kept_open) > most_open_files():
+            if earliest := _kept_open.popleft()():
+                earliest.release()
+
+
+class Version(NamedTuple):
+    """Differs once a file has been written to or replaced."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    tag: int | str  # The inode, or a server's tag.
+
+
+class File:
+    """A regular file, open for reading from any thread."""
+
+    # Where its bytes lie on this machine, if they do.
+    descriptor = -1
+    start = 0
+    # Whether a change since it was opened is certain to show, in `version` or as a failed read.
+    shows_changes = True
+    _closer: Callable[[], object] | None = None
+
+    def __init__(self, path: Path) -> None:
+        self._describe(path, 0)
+        with os_errors(path, "open it"):
+            # Without O_NONBLOCK, opening a pipe would wait for ever.
+            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self._closer = weakref.finalize(self, os.close, self.descriptor)
+            status = os.fstat(self.descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise Error(
+                f"{path}: it is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not a regular file'}"
+            )
+        os.set_blocking(self.descriptor, True)
+        self.size = status.st_size
+
+    @functools.cached_property
+    def is_local(self) -> bool:
+        return mount_of(self.path).kind in ("local", "memory")
+
+    def read_from(self, copy: Path) -> None:
+        """From now on read a local copy instead, even if other threads are reading."""
+        other = File(copy)
+        os.dup2(other.descriptor, self.descriptor, inheritable=False)
+        self.is_local = True
+
+    def _describe(self, path: Path, size: int) -> None:
+        self.path = path
+        self.size = size
+        self.reads = 0
+        self.bytes_read = 0
+        self._counting = threading.Lock()
+
+    def close(self) -> None:
+        if self._closer:
+            self._closer()
+
+    def version(self) -> Version:
+        """As it is now."""
+        try:
+            status = os.fstat(self.descriptor)
+        except OSError as error:
+            raise failed(self.path, "read it", error) from error
+        return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes; fewer only at the end of the file."""
+        count = max(0, min(count, self.size - offset))
+        try:
+            data = os.pread(self.descriptor, count, offset)
+        except OSError as error:  # A `with os_errors` would double a small read's cost.
+            raise failed(self.path, "read it", error) from error
+        self._count(len(data))
+        if len(data) == count:
+            return data
+        rest = bytearray(count - len(data))
+        self.read_into(offset + len(data), memoryview(rest))
+        return data + rest
+
+    def read_each(self, offsets: list[int], counts: list[int]) -> bytes:
+        """Many small ranges of a local file, end to end."""
+        places = [self.start + offset for offset in offsets] if self.start else offsets
+        with os_errors(self.path, "read it"):
+            data = b"".join(map(os.pread, repeat(self.descriptor), counts, places))
+        self._count(len(data), len(counts))
+        # A read may come back short without an error.
+        return data if len(data) == sum(counts) else b"".join(map(self.read, offsets, counts))
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill a buffer of bytes, or fail."""
+        while buffer:
+            try:
+                count = os.preadv(self.descriptor, [buffer], offset)
+            except OSError as error:
+                raise failed(self.path, "read it", error) from error
+            if not count:
+                raise self._cut_short(offset + len(buffer))
+            self._count(count)
+            offset += count
+            buffer = buffer[count:]
+
+    def read_all(self, jobs: Iterable[tuple[int, memoryview]]) -> None:
+        """Fill each buffer from its offset, with the reads overlapping."""
+        parallel_for(lambda job: self.read_into(*job), jobs)
+
+    def _cut_short(self, stop: int) -> Error:
+        return Error(f"{self.path}: it ends before byte {stop:,}; was it cut short?")
+
+    def _count(self, count: int, reads: int = 1) -> None:
+        with self._counting:
+            self.reads += reads
+            self.bytes_read += count
+
+
+def start_writeback(file: BinaryIO, start: int, stop: int) -> None:
+    """Else the disk idles until the final fsync, which Ctrl-C cannot cut short."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
+
+
+def open_file(path: Path) -> File:
+    return path.file() if isinstance(path, Place) else File(path)
+
+
+class Seekable(io.RawIOBase):
+    """A File as a library wants one."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
+            raise OSError("that is before the start of the file")
+        self._at = at
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")[: max(0, self._file.size - self._at)]
+        self._file.read_into(self._at, view)
+        self._at += len(view)
+        return len(view)

@@ -1,0 +1,1 @@
+"""Pure functions on arrays: gathering, checksums and parsing numbers."""

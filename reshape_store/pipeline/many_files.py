@@ -1,0 +1,160 @@
+"""Mirror a tree of sources as a tree of stores, redoing only what is new or changed."""
+
+import contextlib
+import dataclasses
+import gc
+import os
+import threading
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from reshape_store.errors import Error, UnknownFormatError, os_errors
+from reshape_store.io.folders import access_to_source
+from reshape_store.io.modes import Access, access_to, close_to, restrict
+from reshape_store.pipeline.convert import Approve, Progress
+from reshape_store.pipeline.exclusions import shared_exclusions
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.updating import existing_store
+from reshape_store.sources.detect import SUFFIXES
+from reshape_store.sources.listing import files_in, zarr_folders_in
+from reshape_store.store.manifest import read_manifest
+from reshape_store.store.provenance import provenance_of
+
+# Converts a source to a store, calling a function as it goes, and returns the summary. It is also given the
+# check of a store that is to replace another, and the limits on the store's mode.
+Convert = Callable[[Path, Path, Options, Progress, Approve | None, Collection[Access]], dict[str, Any]]
+
+
+def stores_for(files: list[Path], folder: Path, target: Path) -> dict[Path, Path]:
+    """Each file's store. Files that differ only in their suffix keep it, as in `run.h5.zarr`."""
+    names = [each.relative_to(folder) for each in files]
+    stems = Counter(each.with_suffix("") for each in names if each.suffix.lower() in SUFFIXES)
+    is_plain = [stems[each.with_suffix("")] == 1 and each.suffix.lower() in SUFFIXES for each in names]
+    taken = set(names)
+    return {
+        folder / name: target
+        / f"{name.with_suffix('') if plain and name.with_suffix('') not in taken else name}.zarr"
+        for name, plain in zip(names, is_plain)
+    }
+
+
+def sweep(
+    folder: Path,
+    target: Path,
+    options: Options,
+    convert: Convert,
+    *,
+    part: tuple[int, int],
+    jobs: int,
+    redo: bool,
+    progress: Progress | None,
+) -> dict[str, Any]:
+    """A file's part follows from its name, so tasks agree even while new files appear."""
+    number, parts = part
+    result: dict[str, list[Any]] = {
+        key: [] for key in ("converted", "fresh", "failed", "ignored", "orphaned", "warnings")
+    }
+
+    def is_ours(name: Path) -> bool:
+        return zlib.crc32(os.fsencode(name)) % parts == number % parts
+
+    def not_searched(below: Path, error: Error) -> None:
+        mirror = target / below.relative_to(folder)
+        result["failed"].append({"source": str(below), "store": str(mirror), "error": str(error)})
+
+    every_store = stores_for(files_in(folder, not_searched), folder, target)
+    options = dataclasses.replace(options, exclude=shared_exclusions(folder, every_store, options))
+    stores = {source: store for source, store in every_store.items() if is_ours(source.relative_to(folder))}
+    ending: list[BaseException] = []
+    making, collect_at = threading.Lock(), 0.0
+
+    def go_on(done: int, total: int) -> None:
+        if ending:
+            raise ending[0]
+
+    def one(source: Path, store: Path) -> tuple[str, dict[str, Any]]:
+        entry: dict[str, Any] = {"source": str(source), "store": str(store)}
+        try:
+            found = None if redo else existing_store(source, store, options, lambda: go_on(0, 0))
+            parents = source.relative_to(folder).parents
+            limits = {Access.through(folder / each) for each in parents}
+            if found and found.is_up_to_date:
+                # The source may have been made private since.
+                with os_errors(store, "change its mode"):
+                    restrict(store.resolve(), limits | access_to_source(source))
+                return "fresh", entry
+            approve = found.replacing() if found else None
+            with making, os_errors(store.parent, "create it"):
+                _mirror_folders(folder, target, parents[0])
+            summary = convert(source, store, options, go_on, approve, limits)
+        except (Error, OSError, MemoryError) as error:
+            if isinstance(error, UnknownFormatError) and source.suffix.lower() not in SUFFIXES:
+                return "ignored", {"source": str(source)}
+            return "failed", entry | {"error": str(error) or f"{source}: out of memory"}
+        result["warnings"] += summary["warnings"]
+        return "converted", entry | {key: summary[key] for key in ("bytes", "files", "skipped", "described")}
+
+    with ThreadPoolExecutor(jobs, "reshape-store-sweep") as pool:
+        try:
+            for done, job in enumerate(as_completed([pool.submit(one, *pair) for pair in stores.items()]), 1):
+                outcome, entry = job.result()
+                result[outcome].append(entry)
+                if time.monotonic() >= collect_at:
+                    collect_at = _collect()
+                if progress:
+                    progress(done, len(stores))
+        except BaseException as error:
+            ending.append(error)
+            pool.shutdown(cancel_futures=True)
+            raise
+    result["orphaned"] += _orphans(target, every_store, is_ours)
+    return {key: sorted(entries, key=str) for key, entries in result.items()}
+
+
+def _mirror_folders(folder: Path, target: Path, name: Path) -> None:
+    """Make the missing folders down to `name`. None allows more than the source's folders down to it."""
+    limits = set()
+    for each in (*reversed(name.parents), name):
+        limits.add(access_to(folder / each))
+        with contextlib.suppress(FileExistsError):
+            (target / each).mkdir(parents=True)
+            close_to(target / each, limits)
+
+
+def _orphans(
+    target: Path, stores: dict[Path, Path], is_ours: Callable[[Path], bool]
+) -> Iterator[dict[str, str]]:
+    """The stores in the target that no run will update, since their source is gone or has another store."""
+    expected = set(stores.values())
+    # The names that stores had before another file with the same stem came, or have until it is gone.
+    other_names = {
+        store.with_name(f"{name}.zarr")
+        for source, store in stores.items()
+        for name in (source.name, source.stem)
+    }
+    for store in zarr_folders_in(target, lambda *fault: None) if os.access(target, os.R_OK) else ():
+        if store in expected or not is_ours(store.relative_to(target)):
+            continue
+        with contextlib.suppress(Error, OSError):  # It is no store of ours.
+            recorded = provenance_of(read_manifest(store))
+            if not recorded or not (source := Path(recorded.path)).is_absolute():
+                continue
+            if not source.exists():
+                yield {"source": str(source), "store": str(store), "cause": "is gone"}
+            elif store in other_names:
+                yield {"source": str(source), "store": str(store), "cause": "now has a store of another name"}
+
+
+def _collect() -> float:
+    """Free the caches of closed sources: they lie in cycles, and are too few objects to start the collector.
+
+    Returns when to do so again, so that it takes a fiftieth of the time.
+    """
+    started = time.monotonic()
+    gc.collect()
+    return started + 50 * (time.monotonic() - started)

@@ -1,0 +1,133 @@
+"""What `select` and `exclude` leave of a source."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from reshape_store.build.builders import collect
+from reshape_store.columns.choices import Nullable, Union
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Table
+from reshape_store.columns.streams import Stream, transformed
+from reshape_store.columns.summary import descendants
+from reshape_store.errors import Error, ObjectError, suggestion
+from reshape_store.pipeline.aliases import Aliases, find_aliases
+from reshape_store.pipeline.patterns import Patterns, among, patterns_of, step
+from reshape_store.sources.base import Group
+
+
+class OptionalPattern(str):
+    """An exclusion that need not match in this source, since it is known not to be mistyped."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The state at one place in the source."""
+
+    is_selected: bool
+    select: Patterns
+    exclude: Patterns
+    aliases: Aliases | None = None
+
+    @classmethod
+    def of(cls, select: Iterable[str], exclude: Iterable[str]) -> "Selection":
+        chosen = patterns_of(each for each in select if each != "/")
+        return cls(not chosen or "/" in select, chosen, patterns_of(exclude))
+
+    def through_links(self, root: Group) -> tuple["Selection", list[str]]:
+        """The root's state such that excluded objects go under all their names; and those other names."""
+        if not (self.exclude and root.link_graph):
+            return self, []
+        aliases, others = find_aliases(root.link_graph(), (each.given for each in self.exclude))
+        return dataclasses.replace(self, aliases=aliases), others
+
+    @property
+    def takes_all(self) -> bool:
+        return self.is_selected and not self.select and not self.exclude and not self.aliases
+
+    def among(self, names: Collection[str]) -> "Selection":
+        """The state to call `below` on for these members, so that an exact name comes before a pattern."""
+        return Selection(
+            self.is_selected, among(self.select, names), among(self.exclude, names), self.aliases
+        )
+
+    def below(self, name: str, matched: set[str]) -> "Selection | None":
+        """The state at a member, or None if it is left out. Patterns that end at it go into `matched`."""
+        if self.takes_all:
+            return self
+        (selecting, select), (excluding, exclude) = step(self.select, name), step(self.exclude, name)
+        matched |= selecting | excluding
+        is_selected = self.is_selected or bool(selecting)
+        if excluding or not (is_selected or select) or (self.aliases and name in self.aliases.excluded):
+            return None
+        if aliases := self.aliases and self.aliases.below.get(name):
+            exclude |= aliases.fields
+        return Selection(is_selected, select, exclude, aliases)
+
+    def of_fields(
+        self, column: Column, matched: set[str], on_left_out: Callable[[str], None] = lambda path: None
+    ) -> Column:
+        """A batch of structs with only the chosen fields. `on_left_out` is told the paths of the others."""
+
+        def narrowed(part: Column) -> Column:
+            if type(part) is Ragged and not part.role:
+                return part.evolve(items=self.of_fields(part.items, matched, on_left_out))
+            if type(part) is Ragged and part.role == "dict":
+                self._refuse_excluded_keys(part.items)
+            if isinstance(part, Nullable):
+                return part._with_slots(narrowed(part.slots))
+            if isinstance(part, Union):
+                return part.evolve(variants=tuple(map(narrowed, part.variants)))
+            if not isinstance(part, Table) or part.role == "sparse":
+                return part
+            here = self.among(part.fields)
+            fields = {name: each for name in part.fields if (each := field(here, part, name)) is not None}
+            # A tuple with gaps no longer has its places.
+            role = "struct" if part.role == "tuple" and len(fields) < len(part.fields) else part.role
+            return part.evolve(fields=fields, role=role)
+
+        def field(here: Selection, table: Table, name: str) -> Column | None:
+            if below := here.below(name, matched):
+                return below.of_fields(
+                    table.fields[name], matched, lambda path: on_left_out(f"{name}/{path}")
+                )
+            on_left_out(name)
+            return None
+
+        return column if self.takes_all else transformed(column, narrowed)
+
+    def excludes(self, path: Iterable[str]) -> bool:
+        """Whether the object at this path below here is excluded, whatever is selected."""
+        state: Selection | None = Selection(True, frozenset(), self.exclude, self.aliases)
+        for name in path:
+            state = state and state.below(name, set())
+        return state is None
+
+    def _refuse_excluded_keys(self, entries: Column) -> None:
+        """The entries of dictionaries that are rows have no column of their own that could be dropped."""
+        if not (self.exclude or self.aliases):
+            return
+        if isinstance(entries, Stream):
+            for batch in entries.read(0, len(entries)):
+                self._refuse_excluded_keys(batch)
+        elif isinstance(entries, Table) and isinstance(keys := collect(entries.fields["keys"]), Text):
+            names = {key for key in keys if isinstance(key, str)}
+            here = Selection(True, frozenset(), self.exclude, self.aliases).among(names)
+            for name in sorted(names):
+                below = here.below(name, set())
+                if not below or (not below.takes_all and has_fields(collect(entries.fields["values"]))):
+                    raise ObjectError(
+                        f"{name!r} is a key of dictionaries that are rows, from which nothing can be "
+                        "excluded; exclude the dictionaries whole"
+                    )
+
+
+def has_fields(node: Node) -> bool:
+    """Whether anything is left of a built column whose fields were chosen among."""
+    return any(isinstance(part, Table) and part.fields for part in descendants(node))
+
+
+def no_match(file: Path, pattern: str, known: Iterable[str], verb: str = "select") -> Error:
+    return Error(f"{file}: nothing to {verb} matches {pattern!r}. {suggestion(pattern, known)}")

@@ -1,0 +1,79 @@
+"""Read one field of many small structures at once."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.kernels.ranges import Bytes, Indices
+
+H = TypeVar("H", bound=Hashable)
+
+# A field may be looked at before it is known whether a structure is long enough to have it.
+_SLACK = np.zeros(64, np.uint8)
+_FEW = 16
+
+
+class Block:
+    def __init__(self, *pieces: Bytes) -> None:
+        self.data = np.concatenate([*pieces, _SLACK])
+        self._words = np.ndarray(len(self.data) - 7, "<i8", self.data, strides=(1,))
+
+    def number(self, at: Indices, width: int | Indices) -> Indices:
+        found = self._words[at]
+        if isinstance(width, int):
+            return found if width >= 8 else found & (1 << 8 * width) - 1
+        return np.where(width >= 8, found, found & (1 << 8 * width) - 1)
+
+    def address(self, at: Indices, width: int) -> Indices:
+        """The same, but -1 where all bits are set, which marks it as undefined."""
+        found = self.number(at, width)
+        return found if width == 8 else np.where(found == (1 << 8 * width) - 1, -1, found)
+
+    def rows(self, at: Indices, length: int) -> Bytes:
+        if not length or not len(at):
+            return np.empty((len(at), length), np.uint8)
+        cache = np.ndarray(max(0, len(self.data) - length + 1), f"V{length}", self.data, strides=(1,))
+        return cache[at].view(np.uint8).reshape(-1, length)
+
+    def text(self, at: int, length: int) -> bytes:
+        return self.data[at : at + length].tobytes()
+
+    def texts(self, at: Indices, lengths: Indices) -> list[bytes]:
+        data = self.data.data
+        return [bytes(data[a:b]) for a, b in zip(at.tolist(), (at + lengths).tolist())]
+
+    def distinct(self, at: Indices, lengths: Indices) -> tuple[list[bytes], Indices]:
+        """Each different text once, and which of those each row has."""
+        if len(at) < _FEW:
+            return numbered(self.texts(at, lengths))
+        found: list[bytes] = []
+        codes = np.empty(len(at), np.int64)
+        for rows in classes(lengths):
+            texts = self.rows(at[rows], int(lengths[rows[0]]))
+            if np.array_equal(texts[1:], texts[:-1]):
+                codes[rows] = len(found)
+                found.append(texts[0].tobytes())
+            else:
+                own, which = numbered(texts.view(f"V{texts.shape[1]}")[:, 0].tolist())
+                codes[rows] = len(found) + which
+                found += own
+        return found, codes
+
+
+def numbered(values: Sequence[H]) -> tuple[list[H], Indices]:
+    """Each different value once, and which of those each is."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+
+
+def classes(*keys: NDArray[Any]) -> list[Indices]:
+    """The rows that agree in every key, each class in rising order."""
+    count = len(keys[0])
+    varying = [key for key in keys if count > 1 and (key != key[0]).any()]
+    if not varying:
+        return [np.arange(count)] if count else []
+    order = np.lexsort(varying)
+    changes = np.any([key[order[1:]] != key[order[:-1]] for key in varying], axis=0)
+    return np.split(order, np.flatnonzero(changes) + 1)

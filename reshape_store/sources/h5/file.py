@@ -1,0 +1,151 @@
+"""An HDF5 file's superblock, which says where its addresses count from and how wide they are."""
+
+import functools
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from reshape_store import display
+from reshape_store.errors import Error
+from reshape_store.io.files import File
+from reshape_store.kernels.lookup3 import checksums
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges
+from reshape_store.sources.h5.block import Block, classes
+from reshape_store.sources.h5.cursor import Cursor, MalformedError
+from reshape_store.sources.h5.heaps import POINTER, Heaps
+from reshape_store.sources.h5.signature import SIGNATURE
+from reshape_store.sources.read_cache import ReadCache
+from reshape_store.sources.session import Session
+
+# From this many structures of one length, their checksums are quicker to work out side by side.
+_MANY = 1500
+# The flags that are set while a file is open for writing, alone or with readers (SWMR).
+_WRITING = 0b101
+# Up to so many zeros and line ends after a file's end are padding, which some tools add.
+_PADDING = 4096
+_MISMATCH = "its metadata does not match its checksum, so the file is damaged"
+
+
+def check_size(file: File, end: int, session: Session) -> None:
+    """`end` is the size that the file's superblock records."""
+    if end > file.size:
+        raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+    if end < file.size and (file.size - end > _PADDING or file.read(end, _PADDING).strip(b"\0\r\n")):
+        extra = display.counted(file.size - end, "byte")
+        session.diagnostics.omit(f"{file.path}: it has {extra} after its recorded end, which no store holds")
+
+
+class H5File:
+    """Addresses are as stored: they count from `base`, and an undefined one is -1."""
+
+    def __init__(self, file: File, base: int, session: Session) -> None:
+        self.file = file
+        self.base = base
+        self.session = session
+        try:
+            end = self._superblock(Cursor(file.read(base, 256), len(SIGNATURE)))
+        except MalformedError as error:
+            raise Error(f"{file.path}: its HDF5 header is damaged or cut short: {error}") from None
+        if self._is_open:
+            raise Error(
+                f"{file.path}: its writer has not closed it: it is still being written, or the program was "
+                "killed, and what was not flushed would read as zeros. To convert what is there, "
+                "run `h5clear --status --increment` on a copy"
+            )
+        check_size(file, end, session)
+        self.cache = ReadCache(file, session)
+        self._heaps = Heaps(self.cache, base, session, size_includes_header=True)
+
+    def _superblock(self, cursor: Cursor) -> int:
+        version = cursor.number(1)
+        if version > 3:
+            raise MalformedError(f"it is of the unknown version {version}")
+        cursor.take(4 if version < 2 else 0)
+        self.address_width, self.length_width = cursor.take(2)
+        if not {self.address_width, self.length_width} <= {2, 4, 8}:
+            raise MalformedError("its addresses are not 2, 4 or 8 bytes wide")
+        cursor.take(5 if version < 2 else 0)
+        flags = cursor.take((4, 8, 1, 1)[version])[0]
+        # Early libraries left both of the two lowest flags set in every file.
+        self._is_open = bool(flags & _WRITING) and not (version < 2 and flags & 2)
+        stored_base, self.extension, end = (self.address(cursor) for _ in range(3))
+        if version < 2:
+            if self.address(cursor) != -1:
+                raise Error(
+                    f"{self.file.path}: it is one part of a family or split HDF5 file; "
+                    "join the parts with h5repart or h5repack"
+                )
+            self.length(cursor)
+        self.root = self.address(cursor)
+        if version >= 2:
+            cursor.take(4)
+            _verify_one(cursor.data[: cursor.at])
+        return end - stored_base + self.base
+
+    def address(self, cursor: Cursor) -> int:
+        found = cursor.number(self.address_width)
+        return -1 if found == (1 << 8 * self.address_width) - 1 or found >> 62 else found
+
+    def length(self, cursor: Cursor) -> int:
+        return cursor.number(self.length_width)
+
+    def ranges(self, addresses: Indices, lengths: Indices | int) -> Ranges:
+        """As places in the file."""
+        starts = np.where(addresses < 0, -1, addresses + self.base)
+        return Ranges.each(starts, lengths) if isinstance(lengths, int) else Ranges(starts, lengths)
+
+    def block(self, addresses: Indices, lengths: Indices | int, signature: bytes) -> tuple[Block, Indices]:
+        """Structures that start with a signature, and where each lies in the block."""
+        ranges = self.ranges(addresses, lengths)
+        block, at = Block(self.cache.gather(ranges)), ranges.offsets[:-1]
+        if (block.number(at, len(signature)) != int.from_bytes(signature, "little")).any():
+            raise MalformedError(f"its {signature.decode()} block is missing, so the file is damaged")
+        return block, at
+
+    def checked(self, address: int, length: int, signature: bytes = b"") -> Cursor:
+        """What follows the signature of a structure that has a checksum after `length` bytes."""
+        data = self.cache.read(self.base + address, length + 4) if address >= 0 else b""
+        if not data or not data.startswith(signature):
+            raise MalformedError(f"its {signature.decode()} block is missing, so the file is damaged")
+        _verify_one(data)
+        return Cursor(data, len(signature), length)
+
+    def locate(self, pointers: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
+        """Where the items of variable-length values lie in the file."""
+        if (width := pointers.shape[1] - 8) < 8:
+            wide = np.zeros((len(pointers), POINTER.itemsize), np.uint8)
+            wide[:, : 4 + width], wide[:, 12:] = pointers[:, :-4], pointers[:, -4:]
+            pointers = wide
+        return self._heaps.locate(pointers, itemsize, is_prefix)
+
+
+def verify(block: Block, at: Indices, lengths: Indices) -> None:
+    """Structures that each end with their checksum."""
+    for rows in classes(lengths):
+        length = int(lengths[rows[0]]) - 4
+        if len(rows) < _MANY or length < 1:
+            for text in block.texts(at[rows], lengths[rows]):
+                _verify_one(text)
+            continue
+        words = np.ascontiguousarray(block.rows(at[rows], (length + 3) // 4 * 4).view("<u4").T)
+        words[-1] &= 0xFFFFFFFF >> 8 * (-length % 4)
+        if (checksums(list(words), length, len(rows)) != block.number(at[rows] + length, 4)).any():
+            raise MalformedError(_MISMATCH)
+
+
+def _verify_one(text: bytes) -> None:
+    if len(text) < 5 or lookup3(text[:-4]) != int.from_bytes(text[-4:], "little"):
+        raise MalformedError(_MISMATCH)
+
+
+def lookup3(data: bytes) -> int:
+    return int(_compiled()(data))
+
+
+@functools.cache
+def _compiled() -> Callable[[bytes], int]:
+    """Files in the old format have no checksums, and need not wait for this import."""
+    from numcodecs.jenkins import jenkins_lookup3
+
+    return cast(Callable[[bytes], int], jenkins_lookup3)

@@ -1,0 +1,132 @@
+"""Global heaps, which hold variable-length text and lists."""
+
+import functools
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
+from reshape_store.sources.read_cache import ReadCache
+from reshape_store.sources.session import Session
+
+POINTER = np.dtype([("count", "<u4"), ("heap", "<i8"), ("index", "<u4")])
+
+_SIGNATURE = int.from_bytes(b"GCOL\x01", "little")
+_USUAL_SIZE = 4096 + 16
+_HEADER = 16  # Of a heap, and of each object in it.
+
+
+class _Index(NamedTuple):
+    keys: Indices  # A heap's place times 2^32, plus an object's number; sorted.
+    data: Ranges
+
+
+class Heaps:
+    def __init__(self, cache: ReadCache, base: int, session: Session, size_includes_header: bool) -> None:
+        self._cache = cache
+        self._base = base
+        self._session = session
+        self._extra = 0 if size_includes_header else _HEADER
+        self._one = functools.lru_cache(16)(self._index_one)
+
+    def locate(self, raw: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
+        """Where the items of these pointers lie in the file. A prefix may leave the rest of its object."""
+        pointers = np.ascontiguousarray(raw).reshape(-1).view(POINTER)
+        sizes = pointers["count"].astype(np.int64) * itemsize
+        starts, used = np.zeros(len(sizes), np.int64), np.flatnonzero(sizes)
+        self._session.diagnostics.overhead += len(sizes) * POINTER.itemsize + len(used) * _HEADER
+        if not len(used):
+            return Ranges(starts, sizes)
+        addresses = pointers["heap"][used] + self._base
+        is_head = np.append(True, addresses[1:] != addresses[:-1])
+        heaps, which = np.unique(addresses[is_head], return_inverse=True)
+        which = which[np.cumsum(is_head) - 1]
+        index = self._one(int(heaps[0])) if len(heaps) == 1 else self._index(heaps)
+        keys = which << 32 | pointers["index"][used]
+        places = np.searchsorted(index.keys[:-1], keys)
+        spare = index.data.lengths[places] - sizes[used]
+        wrong = (index.keys[places] != keys) | (spare < 0 if is_prefix else spare != 0)
+        if wrong.any():
+            raise _damaged(addresses[wrong][0])
+        starts[used] = index.data.starts[places]
+        return Ranges(starts, sizes)
+
+    def read(self, pointer: bytes, itemsize: int) -> bytes:
+        """The items of one pointer."""
+        count, heap, number = struct.unpack("<IqI", pointer)
+        if not count:
+            return b""
+        index = self._one(self._base + heap)
+        place = index.keys.searchsorted(number)
+        if index.keys[place] != number or index.data.lengths[place] != count * itemsize:
+            raise _damaged(self._base + heap)
+        return self._cache.read(int(index.data.starts[place]), count * itemsize)
+
+    def _index_one(self, address: int) -> _Index:
+        return self._index(np.array([min(address, self._cache.size)]))
+
+    def _index(self, heaps: Indices) -> _Index:
+        data, places = self._cache.view(Ranges.each(heaps, _HEADER), _USUAL_SIZE)
+        heads = gather_bytes(data, Ranges.each(places, _HEADER)).view("<i8").reshape(-1, 2)
+        wrong = (heads[:, 0] & 0xFFFFFFFFFF != _SIGNATURE) | (heads[:, 1] < _HEADER)
+        if wrong.any():
+            raise _damaged(heaps[wrong][0])
+        # Heaps do not overlap, and the last may be cut off where its free space begins.
+        room = np.diff(heaps, append=self._cache.size)
+        sizes = np.minimum(np.minimum(heads[:, 1], room) + self._extra, room)
+        whole, most = Ranges(heaps, np.maximum(sizes, _HEADER) // 8 * 8), 2 * self._session.budget.batch
+        large = np.flatnonzero(whole.lengths > most)
+        found = [self._walk(int(heaps[place]), int(sizes[place]), int(place)) for place in large]
+        small = np.flatnonzero(whole.lengths <= most)
+        if len(small):
+            found += [
+                self._follow(whole[small[a:b]], small[a:b]) for a, b in cuts(whole[small].offsets, most)
+            ]
+        table = np.concatenate([*found, [[2**62], [0], [0]]], axis=1)
+        keys, starts, lengths = table[:, np.argsort(table[0], kind="stable")]
+        return _Index(keys, Ranges(starts, lengths))
+
+    def _follow(self, heaps: Ranges, places: Indices) -> Indices:
+        """Each object's key, start and size. An object's size leads to the next, so this is a chain.
+
+        Every word that could start an object is given its successor; then the jumps are doubled until all
+        that can be reached from the heaps' starts has been.
+        """
+        words, bounds = self._cache.gather(heaps).view("<u8"), heaps.offsets // 8
+        could = np.flatnonzero((words[1:] <= int(heaps.lengths.max())) & (words[:-1].astype(np.uint16) != 0))
+        heap = np.searchsorted(bounds, could, "right") - 1
+        sizes = words[could + 1].view(np.int64)
+        following = could + 2 + (sizes + 7 >> 3)
+        end = len(could)
+        number = np.full(len(words) + 3, end)
+        number[could] = np.where(following <= bounds[heap + 1], np.arange(end), end)
+        jump = np.append(number[np.where(following < bounds[heap + 1], following, -1)], end)
+        fresh = number[np.where(heaps.lengths > _HEADER, bounds[:-1] + 2, -1)]
+        reached = fresh[:0]
+        while len(fresh := fresh[fresh != end]):
+            reached = np.concatenate([reached, fresh])
+            fresh, jump = jump[reached], jump[jump]
+        reached.sort()
+        heap, at = heap[reached], could[reached]
+        keys = places[heap] << 32 | words[at].astype(np.uint16)
+        return np.stack([keys, heaps.starts[heap] + (at - bounds[heap]) * 8 + _HEADER, sizes[reached]])
+
+    def _walk(self, start: int, size: int, place: int) -> Indices:
+        """The same for a heap that is too large to hold."""
+        found: list[tuple[int, int, int]] = []
+        at, stop = start + _HEADER, start + size
+        while at + _HEADER <= stop and len(found) < 0xFFFF:
+            number, length = struct.unpack("<H6xQ", self._cache.read(at, _HEADER))
+            if not number or at + _HEADER + length > stop:
+                break
+            found.append((place << 32 | number, at + _HEADER, length))
+            at += _HEADER + (length + 7) // 8 * 8
+        return np.array(found, np.int64).reshape(-1, 3).T
+
+
+def _damaged(address: int) -> UnreadableError:
+    return UnreadableError(
+        f"the heap at byte {address:,} does not hold what is said to be in it, so the file is damaged"
+    )

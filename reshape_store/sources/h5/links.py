@@ -1,0 +1,129 @@
+"""The members of many groups at once, from old symbol tables or new link messages."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reshape_store.kernels.ranges import Indices, Ranges, gather_bytes
+from reshape_store.sources.h5.block import Block
+from reshape_store.sources.h5.cursor import Cursor, MalformedError, text
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.messages import Kind, Messages
+from reshape_store.sources.h5.trees import old_entries, places
+
+_SOFT, _EXTERNAL = 1, 64
+
+
+class Symbolic(NamedTuple):
+    """A link by name. One of a type that its writer defined has no path."""
+
+    path: str | None
+    file: str = ""
+
+
+@dataclass(frozen=True)
+class Links:
+    """Sorted by group; then by the order of creation where that was kept, or else by name."""
+
+    owners: Indices
+    names: list[str]
+    addresses: Indices  # Of a link by name, -1 minus its place in `symbolic`.
+    symbolic: list[Symbolic]
+
+
+def read_links(messages: Messages) -> Links:
+    symbolic: list[Symbolic] = []
+    old, new = _old_links(messages, symbolic), _new_links(messages, symbolic)
+    owners, addresses = (np.concatenate([old[at], new[at]]) for at in (0, 2))
+    names = old[1] + new[1]
+    if (owners[1:] >= owners[:-1]).all():
+        return Links(owners, names, addresses, symbolic)
+    order = np.argsort(owners, kind="stable")
+    return Links(owners[order], [names[at] for at in order.tolist()], addresses[order], symbolic)
+
+
+def local_heaps(h5file: H5File, addresses: Indices) -> tuple[Block, Indices, Indices]:
+    """The text of each heap: where it starts in a block, and its length."""
+    lengths = h5file.length_width
+    heads, at = h5file.block(addresses, 8 + 2 * lengths + h5file.address_width, b"HEAP")
+    sizes = heads.number(at + 8, lengths)
+    return *h5file.block(heads.address(at + 8 + 2 * lengths, h5file.address_width), sizes, b""), sizes
+
+
+def terminated(block: Block, at: Indices) -> list[str]:
+    ends = np.flatnonzero(block.data == 0)
+    return _names(block, at, ends[np.searchsorted(ends, at)] - at)
+
+
+def _names(block: Block, at: Indices, lengths: Indices) -> list[str]:
+    """Decoded as one text, with a NUL after each."""
+    ranges = Ranges(at, lengths + 1)
+    joined = gather_bytes(block.data, ranges).copy()
+    joined[ranges.offsets[1:] - 1] = 0
+    if len(names := text(joined.tobytes()).split("\0")[:-1]) > len(at):
+        raise MalformedError("a name has a NUL in it, so the file is damaged")
+    return names
+
+
+def _old_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, list[str], Indices]:
+    h5file, tables = messages.h5file, messages.all(Kind.SYMBOL_TABLE)
+    if not len(tables):
+        return tables.owners, [], tables.owners
+    width, key = h5file.address_width, h5file.length_width
+    owners, entries = old_entries(h5file, messages.block.address(tables.at, width), key)
+    nodes = Block(entries.reshape(-1)).address(np.arange(len(entries)) * (key + width) + key, width)
+    block, at = h5file.block(nodes, 8, b"SNOD")
+    counts, size = block.number(at + 6, 2), key + width + 24
+    block, at = h5file.block(nodes, 8 + counts * size, b"SNOD")
+    at, owners = places(at + 8, counts, size), owners.repeat(counts)
+    heaps, starts, sizes = local_heaps(h5file, messages.block.address(tables.at + width, width))
+
+    def texts(offsets: Indices, owners: Indices) -> list[str]:
+        if ((offsets < 0) | (offsets >= sizes[owners])).any():
+            raise MalformedError("a name lies outside its heap, so the file is damaged")
+        return terminated(heaps, starts[owners] + offsets)
+
+    addresses = _hard(block.address(at + key, width))
+    if len(soft := np.flatnonzero(block.number(at + key + width, 4) == 2)):
+        addresses[soft] = -1 - len(symbolic) - np.arange(len(soft))
+        symbolic += map(Symbolic, texts(block.number(at[soft] + key + width + 8, 4), owners[soft]))
+    return tables.owners[owners], texts(block.number(at, key), owners), addresses
+
+
+def _new_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, list[str], Indices]:
+    block, found = messages.block, messages.all(Kind.LINK)
+    if not len(found):
+        return found.owners, [], found.owners
+    flags, stops = block.number(found.at + 1, 1), found.at + found.sizes
+    kinds = np.where(flags & 8, block.number(found.at + 2, 1), 0)
+    at = found.at + 2 + (flags >> 3 & 1)
+    created = np.where(flags & 4, block.number(at, 8), 0)
+    at, width = at + 2 * (flags & 4) + (flags >> 4 & 1), 1 << (flags & 3)
+    at, lengths = at + width, block.number(at, width)
+    if ((lengths < 0) | (lengths > stops - at)).any():
+        raise MalformedError("a name runs past the end of its message, so the file is damaged")
+    names, at = _names(block, at, lengths), at + lengths
+    addresses = _hard(block.address(at, messages.h5file.address_width))
+    for row in np.flatnonzero(kinds).tolist():
+        body = Cursor(block.text(at[row], stops[row] - at[row]))
+        symbolic.append(_symbolic(kinds[row], body.part(body.number(2))))
+        addresses[row] = -len(symbolic)
+    order = np.array(sorted(range(len(names)), key=names.__getitem__))
+    order = order[np.lexsort([created[order], found.owners[order]])]
+    return found.owners[order], [names[row] for row in order.tolist()], addresses[order]
+
+
+def _hard(addresses: Indices) -> Indices:
+    """A damaged address must pass neither for a link by name nor for a null reference."""
+    return np.where(addresses > 0, addresses, 1 << 61)
+
+
+def _symbolic(kind: int, body: Cursor) -> Symbolic:
+    if kind == _SOFT:
+        return Symbolic(text(body.take(body.end - body.at)))
+    if kind != _EXTERNAL:
+        return Symbolic(None)
+    body.take(1)
+    file = body.name()
+    return Symbolic(body.name(), file)

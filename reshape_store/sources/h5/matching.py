@@ -1,0 +1,218 @@
+"""Read many object headers at once: parse one in full, then match the others against its bytes."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.kernels.lookup3 import checksums
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges
+from reshape_store.sources.h5.headers import Header, parse_header
+from reshape_store.sources.read_cache import ReadCache
+from reshape_store.sources.session import Session
+
+# A header's first 8 bytes tell its length, so only those that share them can be alike.
+_PREFIX = 8
+# Fewer headers than this are quicker to parse than to match.
+_FEW = 6
+# After this many headers that matched hardly any other, the rest are parsed one by one.
+_MAX_MISSES = 16
+_LONGEST = 16 << 10
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Objects that differ only in their shapes, their data and the targets of their links."""
+
+    header: Header  # One of them.
+    rows: Indices  # Their places among the addresses that were asked for, rising.
+    dims: Indices  # Rows by rank.
+    data: Ranges  # In the file.
+    packed: NDArray[np.bool_]  # Whether the data went through the header's filters.
+    links: Indices  # Rows by names.
+
+
+class Matcher:
+    def __init__(self, cache: ReadCache, base: int, session: Session) -> None:
+        self._cache = cache
+        self._base = base
+        self._session = session
+
+    def header(self, address: int) -> Header:
+        return parse_header(self._cache, self._base, address)
+
+    def objects(
+        self, addresses: Indices, key: Callable[[Header], Hashable], counted: bool = True
+    ) -> list[Objects]:
+        """The objects, gathered by a key that must tell apart those of different ranks or names."""
+        gathered: dict[Hashable, list[Objects]] = {}
+        matched = self._matched(addresses)
+        # Empty and small arrays are not compressed. They belong with the others all the same.
+        usual = next((each.header.filters for each in matched if each.header.filters), ())
+        for each in matched:
+            gathered.setdefault((key(each.header), each.header.filters or usual), []).append(each)
+        if counted:
+            self._session.diagnostics.objects += len(addresses)
+            self._session.diagnostics.overhead += sum(
+                len(each.rows) * (8 + _header_bytes(each.header)) for each in matched
+            )
+        return [_merged(parts) for parts in gathered.values()]
+
+    def _matched(self, addresses: Indices) -> list[Objects]:
+        if len(addresses) == 1:
+            return [self._alone(addresses, 0)]
+        starts = addresses + self._base
+        # The last object is about as long as the others, and its data is wanted next.
+        typical = (int(starts.max()) - int(starts.min())) // len(starts)
+        prefetch = 1024 + (2 * typical if typical <= self._session.budget.gap else 0)
+        prefixes = _rows_at(*self._cache.view(Ranges.each(starts, _PREFIX), prefetch), _PREFIX).view(
+            np.uint64
+        )[:, 0]
+        found: list[Objects] = []
+        for rows in _equal_rows(prefixes):
+            misses = 0
+            while len(rows) >= _FEW and misses < _MAX_MISSES:
+                header = self.header(int(addresses[rows[0]]))
+                length = _padded(header)
+                if header.continued or length > min(_LONGEST, self._cache.size - starts[rows[0]]):
+                    break
+                alike, rows = self._match(header, starts, rows)
+                found.append(alike)
+                misses += len(alike.rows) < _FEW
+            found += [self._alone(addresses, row) for row in rows.tolist()]
+        return found
+
+    def _alone(self, addresses: Indices, row: int) -> Objects:
+        header = self.header(int(addresses[row]))
+        numbers = [row, header.data_address, header.data_size, *(header.dims or ()), *header.links.values()]
+        array, rank = np.array(numbers, np.int64), len(header.dims or ())
+        data = Ranges(array[1:2] + self._base, array[2:3])
+        return Objects(
+            header,
+            array[:1],
+            array[None, 3 : 3 + rank],
+            data,
+            np.array([bool(header.filters)]),
+            array[None, 3 + rank :],
+        )
+
+    def _match(self, header: Header, starts: Indices, rows: Indices) -> tuple[Objects, Indices]:
+        """The rows that are like the header, which is the first one's; and the others."""
+        length = _padded(header)
+        # One that would cross the end of the file is looked at too early, and is left for the parser.
+        wanted = starts if len(rows) == len(starts) else starts[rows]
+        own = np.minimum(wanted, self._cache.size - length)
+        texts = _rows_at(*self._cache.view(Ranges.each(own, length)), length)
+        same = _same(header, texts) & (own == wanted)
+        others = rows[:0]
+        if not same.all():
+            same[0] = True  # Whatever a changing file does, each round must take at least this one.
+            others, rows, own, texts = rows[~same], rows[same], own[same], texts[same]
+
+        def fields(places: list[int]) -> Indices:
+            found = np.empty((len(rows), len(places)), np.int64)
+            for column, at in enumerate(places):
+                found[:, column] = _field(texts, at, "<i8")
+            return found
+
+        if header.data_address_at is None or header.data_size_at is None:
+            data = Ranges.each(own + (header.data_address - header.address), header.data_size)
+        else:
+            data = Ranges(
+                _field(texts, header.data_address_at, "<i8") + self._base, fields([header.data_size_at])[:, 0]
+            )
+        dims = fields(header.dims_at if header.dims else [])
+        return Objects(
+            header, rows, dims, data, np.full(len(rows), bool(header.filters)), fields(header.links_at)
+        ), others
+
+
+def _padded(header: Header) -> int:
+    """Aligned words are quicker to read."""
+    return (len(header.first_chunk) + 7) // 8 * 8
+
+
+def _header_bytes(header: Header) -> int:
+    inside = header.is_dataset and header.data_address_at is None and not header.continued
+    return len(header.first_chunk) - (header.data_size if inside else 0)
+
+
+def _rows_at(data: Bytes, places: Indices, length: int) -> Bytes:
+    cache = np.ndarray(len(data) - length + 1, f"V{length}", data, strides=(1,))
+    return cache[places].view(np.uint8).reshape(-1, length)
+
+
+def _field(texts: Bytes, at: int, dtype: str) -> NDArray[Any]:
+    return np.ndarray(len(texts), dtype, texts, at, texts.strides[:1])
+
+
+def _equal_rows(values: NDArray[np.uint64]) -> list[Indices]:
+    """The places of each distinct value. There are mostly one or two, for which sorting is too slow."""
+    groups: list[Indices] = []
+    left = np.arange(len(values))
+    while len(left) and len(groups) < 4:
+        same = values == values[0]
+        if same.all():
+            return [*groups, left]
+        groups.append(left[same])
+        left, values = left[~same], values[~same]
+    order = np.argsort(values, kind="stable")
+    return groups + np.split(left[order], np.flatnonzero(np.diff(values[order])) + 1)
+
+
+def _same(header: Header, texts: Bytes) -> NDArray[np.bool_]:
+    """Which texts equal the header wherever like objects do, and match their own checksums."""
+    length = len(header.first_chunk) - 4
+    fixed = bytearray(b"\xff" * length + bytes(8))
+    varying = [*header.dims_at, *header.links_at, header.data_address_at, header.data_size_at]
+    for start, stop in header.loose + [(at, at + 8) for at in varying if at is not None]:
+        fixed[start:stop] = bytes(stop - start)
+    model = header.first_chunk
+
+    mask, expected = np.frombuffer(fixed, np.uint8, length), np.frombuffer(model, np.uint8, length)
+    same = np.ones(len(texts), bool)
+    # Mostly all are alike, and that is much quicker to see than which.
+    seen = (_reduced(np.bitwise_or, texts)[:length] ^ expected) | (
+        _reduced(np.bitwise_and, texts)[:length] ^ expected
+    )
+    for at in np.flatnonzero(seen & mask).tolist():
+        same &= texts[:, at] == expected[at]
+
+    words = []
+    for at in range(0, length, 4):
+        used = (1 << 8 * min(4, length - at)) - 1
+        is_fixed = _number(fixed, at, 4) == used
+        words.append(_number(model, at, 4) & used if is_fixed else _field(texts, at, "<u4") & used)
+    same &= checksums(words, length, len(texts)) == _field(texts, length, "<u4")
+    return same
+
+
+def _reduced(operation: np.ufunc, texts: Bytes) -> Bytes:
+    """Over all rows. Taking many as one makes NumPy's inner loop long enough to be fast."""
+    whole, length = len(texts) // 32 * 32, texts.shape[1]
+    if whole:
+        folded = operation.reduce(texts[:whole].reshape(-1, 32 * length)).reshape(32, length)
+        texts = np.concatenate([folded, texts[whole:]])
+    reduced: Bytes = operation.reduce(texts)
+    return reduced
+
+
+def _number(data: bytes | bytearray, at: int, width: int) -> int:
+    return int.from_bytes(data[at : at + width], "little")
+
+
+def _merged(parts: list[Objects]) -> Objects:
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([part.rows for part in parts])
+    order = np.argsort(rows, kind="stable")
+
+    def joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(arrays).take(order, axis=0)
+
+    data = Ranges(joined([part.data.starts for part in parts]), joined([part.data.lengths for part in parts]))
+    dims, links = joined([part.dims for part in parts]), joined([part.links for part in parts])
+    header = next((part.header for part in parts if part.header.filters), parts[0].header)
+    return Objects(header, rows[order], dims, data, joined([part.packed for part in parts]), links)

@@ -1,0 +1,128 @@
+"""Inert forms of values that are still in a file, or that it would be unsafe to build from one.
+
+Nothing here is hashed or compared, and all of it is freed without recursion, however it is nested.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.columns.arrays import Shape
+from reshape_store.kernels.ranges import Indices, Ranges
+
+
+class Pairs(list[Any]):
+    """A dictionary, as each key followed by its value."""
+
+    __slots__ = ()
+
+
+class Fields(Pairs):
+    """A struct, as each name followed by its value."""
+
+    __slots__ = ()
+
+
+class FileGroup(Pairs):
+    """The files of a folder or an archive, whose order means nothing."""
+
+    __slots__ = ()
+
+
+class Bag(list[Any]):
+    """A set."""
+
+    __slots__ = ()
+
+
+class NotFoundError:
+    """A masked element, or pandas' NA."""
+
+
+@dataclass(eq=False, repr=False)
+class Objects:
+    """An array of other values, flat in C order."""
+
+    shape: Shape
+    items: Sequence[Any]
+
+
+@dataclass(eq=False, repr=False)
+class Structs:
+    """A structured array of which some field holds objects, as an array for each field."""
+
+    shape: Shape
+    fields: dict[str, Any]
+
+
+@dataclass(eq=False, repr=False)
+class Masked:
+    data: Any
+    mask: Any
+
+
+@dataclass(eq=False, repr=False)
+class SparseParts:
+    """A SciPy array, by the names that `scipy.sparse.save_npz` uses. Nothing has been checked."""
+
+    format: str
+    shape: Any
+    parts: dict[str, Any]
+    source_type: str
+
+
+class Deferred(ABC):
+    """A value that is read when it is needed."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def load(self) -> Any: ...
+
+    @classmethod
+    def load_all(cls, values: Sequence[Self]) -> list[Any]:
+        return [each.load() for each in values]
+
+    def hint(self) -> None:  # noqa: B027
+        """Tell the reading what is slow about the value, which has been loaded and is about to be used."""
+
+
+class Unread(ABC):
+    """An array with no objects in it, whose elements are still in a file."""
+
+    __slots__ = ("dtype", "shape")
+
+    dtype: np.dtype[Any]
+    shape: Shape
+
+    @abstractmethod
+    def elements(self, start: int, stop: int) -> Iterable[NDArray[Any]]:
+        """Flat in C order, in pieces of a bounded size."""
+
+    @classmethod
+    @abstractmethod
+    def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
+        """Several small arrays whole and flat, with few reads."""
+
+
+class ArrayTable(Protocol):
+    """Many arrays of one dtype and rank, known by their numbers."""
+
+    dtype: np.dtype[Any]
+    rank: int
+
+    def shapes(self, numbers: Indices) -> Indices: ...
+    def gather(self, numbers: Indices, elements: Ranges) -> NDArray[Any]: ...
+    def array(self, number: int) -> Unread: ...
+
+
+class Shelved(int):
+    """An array as its number on a shelf, which costs far less than an object. Each shelf has a subclass."""
+
+    __slots__ = ()
+
+    shelf: ClassVar[ArrayTable]

@@ -1,0 +1,35 @@
+"""Name options and commands in a message as its reader types them: in Python, or on the command line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reshape_store.display import shell_word
+
+# The options whose names do not follow from their keywords.
+_OPTIONS = {"format": "--from", "client": "--scheduler"}
+
+# It holds for the whole process, because messages are also made on the threads of pools.
+_is_command_line = False
+
+
+@contextmanager
+def spelled_for(*, command_line: bool) -> Iterator[None]:
+    """Within the block, messages name options if `command_line` is true, and otherwise keywords."""
+    global _is_command_line
+    before, _is_command_line = _is_command_line, command_line
+    try:
+        yield
+    finally:
+        _is_command_line = before
+
+
+def is_command_line() -> bool:
+    return _is_command_line
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option's name, with its value if one is given: `--from raw`, or `format='raw'`."""
+    if not _is_command_line:
+        return f"{keyword}=" if value is None else f"{keyword}={value!r}"
+    name = _OPTIONS.get(keyword, f"--{keyword.replace('_', '-')}")
+    return name if value is None or value is True else f"{name} {shell_word(str(value))}"

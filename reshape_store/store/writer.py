@@ -1,0 +1,214 @@
+"""Turn a tree of built columns into a store's nodes and metadata."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.arrays import Array
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.errors import ObjectError
+from reshape_store.store.geometry import Geometry
+from reshape_store.store.manifest import METADATA, OURS, Json, write_manifest, write_metadata
+from reshape_store.store.parts import StoreSink
+from reshape_store.store.values import encode
+
+MAX_NODES = 100_000
+_INLINE_TEXT = 1 << 10
+_INLINE_NODE = 64 << 10
+_LONGEST_NAME = 100
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+
+
+def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
+    """Put arrays in place and write the metadata, with `facts` in the root. Returns the number of nodes."""
+    nodes: dict[str, Json] = {}
+    for path, (node, array) in lay_out(root).items():
+        nodes[path] = (
+            node | _array_metadata(array, sink.place(array, path), sink.zstd) if array is not None else node
+        )
+    sink.settle()
+    for path in filter(None, nodes):
+        (sink.folder / path).mkdir(parents=True, exist_ok=True)
+        write_metadata(sink.folder / path, nodes[path])
+    write_manifest(sink.folder, nodes, facts | {"files": sink.files})
+    return len(nodes)
+
+
+def lay_out(root: Node) -> dict[str, tuple[Json, Array | None]]:
+    """Every node by its path: its metadata but for an array's own, and its array if it is one."""
+    nodes: dict[str, tuple[Json, Array | None]] = {}
+
+    def add(node: Node | Array, path: str) -> None:
+        node = node if isinstance(node, Node) else Dense(node)
+        ours, children = _common(node) | _layout_keys(node), dict(node.children())
+        if isinstance(node, Record | Table):
+            ours["fields"], children = _fields(node)
+        metadata = {"zarr_format": 3, "node_type": "group", "attributes": _attributes(node, ours)}
+        nodes[path] = metadata, node.block if isinstance(node, Dense) else None
+        if len(nodes) > MAX_NODES:
+            raise ObjectError(
+                f"the store would have over {MAX_NODES:,} nodes; take a part of it with --select"
+            )
+        for key, child in () if isinstance(node, Dense) else children.items():
+            add(child, f"{path}/{key}" if path else key)
+
+    add(root, "")
+    return nodes
+
+
+def _common(node: Node) -> Json:
+    return _without_empty({"layout": node.layout, "type": encode(node.source_type)})
+
+
+def _layout_keys(node: Node) -> Json:
+    shape = (
+        {"shape": list(node.source_shape)}
+        if isinstance(node, Column) and node.source_shape is not None
+        else {}
+    )
+    keys: Json = {}
+    match node:
+        case Dense():
+            keys = {"stacked": list(node.stacked)} | _meaning(node)
+        case Text():
+            keys = {"kind": node.kind}
+        case Ragged() | Keyed() | Record():
+            keys = {"role": node.role}
+        case Table():
+            return {"role": node.role, "rows": len(node)} | shape
+        case Padded():
+            return {"fill": encode(node.fill)} | shape
+        case Union():
+            keys = {"variants": len(node.variants)}
+        case Categorical():
+            keys = {"ordered": node.ordered}
+        case Sparse():
+            keys = {"dims": list(node.shape)}
+    return _without_empty(keys) | shape
+
+
+def _meaning(numbers: Dense) -> Json:
+    if numbers.dtype.kind not in "mM":
+        return _without_empty({"meaning": numbers.meaning})
+    unit, count = np.datetime_data(numbers.dtype)
+    meaning = numbers.meaning or ("datetime" if numbers.dtype.kind == "M" else "timedelta")
+    return {"meaning": meaning, "unit": unit if count == 1 else f"{count}{unit}"}
+
+
+def _attributes(node: Node, ours: Json) -> Json:
+    needed: Json = {}
+    if isinstance(node, Sparse):
+        needed = {
+            "encoding-type": "csr_matrix",
+            "encoding-version": "0.1.0",
+            "shape": [len(node), node.shape[-1]],
+        }
+    theirs: Json = encode(dict(node.attrs))
+    shadowed = {name: theirs.pop(name) for name in (OURS, *needed) if name in theirs}
+    written = theirs | needed
+    return written | {OURS: ours | _without_empty({"attributes": list(written), "shadowed": shadowed})}
+
+
+def _fields(record: Record | Table) -> tuple[list[Json], dict[str, Any]]:
+    """The list of fields, and the children that are not inline."""
+    fields, children, room = [], {}, _INLINE_NODE
+    for (name, child), key in zip(record.fields.items(), _keys(record.fields)):
+        inline = _inline(child) if isinstance(record, Record) else None
+        if inline and (size := len(json.dumps(inline)) + len(name)) <= room:
+            fields.append({"name": encode(name), "inline": inline})
+            room -= size
+        else:
+            fields.append({"name": encode(name), "key": key})
+            children[key] = child
+    return fields, children
+
+
+def _inline(node: Node) -> Json | None:
+    common = _common(node) | _without_empty({"attrs": encode(dict(node.attrs))})
+    if isinstance(node, Record):
+        fields = []
+        for name, child in node.fields.items():
+            if (inline := _inline(child)) is None:
+                return None
+            fields.append({"name": encode(name), "inline": inline})
+        return common | {"role": node.role, "fields": fields}
+    if not isinstance(node, Column) or node.source_shape != () or node.nbytes >= _INLINE_TEXT + 16:
+        return None
+    common["layout"] = "scalar"
+    match node:
+        case Dense() if not node._nested:
+            return common | {
+                "dtype": _data_type(node.dtype),
+                **_meaning(node),
+                "value": encode(node.block[0]),
+            }
+        case Text(kind="description"):
+            return common | {"layout": "opaque", "description": encode(node[0])}
+        case Text():
+            data = np.asarray(node.items).tobytes()
+            value = data if node.kind == "bytes" else data.decode(errors="surrogateescape")
+            return common | {"kind": node.kind, "value": encode(value)}
+        case Nullable():
+            return common | {"mask": int(node.mask[0])}
+    return None
+
+
+def _keys(names: Iterable[str]) -> list[str]:
+    """A folder name for each name: the same, if Zarr and every filesystem allow it."""
+    keys, taken = [], {METADATA}
+    for place, name in enumerate(names):
+        # TensorStore keeps names that end in .__lock for itself.
+        key = re.sub(
+            r"[/\\\x00-\x1f\x7f\ud800-\udfff]|^_(?=_)|^\.(?=\.*$|z|nfs)|\.(?=__lock\Z)", _percent, name
+        )
+        if not key or len(key.encode()) > 2 * _LONGEST_NAME:
+            key = f"{key.encode()[:_LONGEST_NAME].decode(errors='ignore')}~{place}"
+        while (folded := unicodedata.normalize("NFD", key).casefold()) in taken:
+            key = f"{key}~{place}"
+        taken.add(folded)
+        keys.append(key)
+    return keys
+
+
+def _percent(match: re.Match[str]) -> str:
+    return f"%{ord(match[0]):02X}"
+
+
+def _data_type(dtype: np.dtype[Any]) -> str:
+    return "int64" if dtype.kind in "mM" else dtype.name
+
+
+def _array_metadata(array: Array, geometry: Geometry, zstd: bool) -> Json:
+    codecs: list[Json] = [{"name": "bytes"} if array.dtype.itemsize == 1 else _BYTES]
+    if zstd:
+        codecs.append({"name": "zstd", "configuration": {"level": 3, "checksum": True}})
+    if geometry.shard:
+        index = {"index_codecs": [_BYTES, {"name": "crc32c"}], "index_location": "end"}
+        configuration = {"chunk_shape": list(geometry.chunk), "codecs": codecs} | index
+        codecs = [{"name": "sharding_indexed", "configuration": configuration}]
+    return {
+        "node_type": "array",
+        "shape": list(array.shape),
+        "data_type": _data_type(array.dtype),
+        "chunk_grid": {
+            "name": "regular",
+            "configuration": {"chunk_shape": list(geometry.shard or geometry.chunk)},
+        },
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": {"b": False, "f": 0.0, "c": [0.0, 0.0]}.get(array.dtype.kind, 0),
+        "codecs": codecs,
+    }
+
+
+def _without_empty(keys: Json) -> Json:
+    return {key: value for key, value in keys.items() if value}
