@@ -1,11 +1,11 @@
-"""Batches as sources yield them: columns that are read later, and columns in several parts.
+"""The columns that only sources yield: a `Stream` is read later, and a `Mixed` has rows of several types.
 
-Either may stand wherever a column does, at any depth. That is what keeps memory flat whether a variable is
-long, or one of its rows is.
+Either may stand wherever a column does, at any depth. That keeps memory bounded both for a variable with many
+rows and for one with a very long row.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
@@ -16,12 +16,12 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 
-# Some rows of a batch, in rising order, and the column that holds just those.
+# The numbers of some rows of a batch, in ascending order, and a column of just those rows.
 Part = tuple[Indices, Column]
 
 
 class _Batch(Column):
-    """It can only be handed to a builder, in order."""
+    """A column that cannot be indexed until a builder has read it."""
 
     def children(self) -> NoReturn:
         raise TypeError("a batch must be built first")
@@ -41,20 +41,25 @@ class Stream(_Batch):
     """Rows that are still in the source."""
 
     length: int
-    # Batches that hold rows start to stop. With no rows, one empty batch may tell what kind they would be.
+    # Yields the batches of rows start to stop. For no rows, it may yield an empty batch to show their type.
     read: Callable[[int, int], Iterable[Column]]
+    # False if reading a range of the rows costs about as much as reading all, as in one compressed stream.
+    # Only one Dask worker then reads them.
+    splittable: bool = field(default=True, kw_only=True)
+    # True if opening the source has already loaded the rows, as for a pickle. No Dask worker then reads them.
+    in_memory: bool = field(default=False, kw_only=True)
 
     def __len__(self) -> int:
         return self.length
 
 
 class Outline(Stream):
-    """For a plan: rows of their true sizes with blank values. It is read whole, not sampled."""
+    """Rows of the true sizes with zeros for values. `analyze` reads all of them instead of a sample."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mixed(_Batch):
-    """Rows of several kinds, or some absent. Each row is in exactly one part."""
+    """Rows of several types, some of which may be absent. Each row is in exactly one part."""
 
     length: int
     parts: list[Part]
@@ -69,7 +74,7 @@ def mixed(length: int, parts: Iterable[Part]) -> Column:
 
 
 def sliced(column: Column, start: int, stop: int) -> Column:
-    """Some rows of a batch. What is lazy in it stays so."""
+    """Rows start to stop of a batch. Streams in it stay unread."""
     if stop - start == len(column):
         return column
     match column:
@@ -89,17 +94,55 @@ def sliced(column: Column, start: int, stop: int) -> Column:
             items = sliced(column.items, int(bounds[0]), int(bounds[-1]))
             return column.evolve_rows(offsets=bounds - bounds[0], items=items, shapes=shapes)
         case Table():
-            fields = {name: sliced(field, start, stop) for name, field in column.fields.items()}
+            fields = {name: sliced(each, start, stop) for name, each in column.fields.items()}
             return column.evolve_rows(fields=fields, length=stop - start)
     return column.slice_rows(start, stop)
 
 
+def streams_in(column: Column) -> Iterator[Stream]:
+    """The streams that `sliced` would cut in a column. Nothing is read."""
+    match column:
+        case Stream():
+            yield column
+        case Mixed():
+            for _, part in column.parts:
+                yield from streams_in(part)
+        case Ragged():
+            yield from streams_in(column.items)
+        case Table():
+            for each in column.fields.values():
+                yield from streams_in(each)
+
+
+def flagged(column: Column, **flags: bool) -> Column:
+    """Set `splittable` or `in_memory` on every stream that `sliced` would cut in a column."""
+    match column:
+        case Stream():
+            return column.evolve(**flags)
+        case Mixed():
+            return column.evolve(parts=[(rows, flagged(part, **flags)) for rows, part in column.parts])
+        case Ragged():
+            return column.evolve(items=flagged(column.items, **flags))
+        case Table():
+            fields = {name: flagged(each, **flags) for name, each in column.fields.items()}
+            return column.evolve(fields=fields)
+    return column
+
+
 def as_stream(column: Column) -> Stream:
-    return column if isinstance(column, Stream) else Stream(len(column), lambda a, b: [sliced(column, a, b)])
+    if isinstance(column, Stream):
+        return column
+    inner = list(streams_in(column))
+    return Stream(
+        len(column),
+        lambda a, b: [sliced(column, a, b)],
+        splittable=all(each.splittable for each in inner),
+        in_memory=any(each.in_memory for each in inner),
+    )
 
 
 def stepwise(length: int, step: int, make: Callable[[int, int], Column]) -> Stream:
-    """Rows that a function works out, `step` at a time."""
+    """A stream whose batches of `step` rows are computed by `make(start, stop)`."""
 
     def read(start: int, stop: int) -> Iterator[Column]:
         for at in range(start, max(stop, start + 1), step):
@@ -109,7 +152,7 @@ def stepwise(length: int, step: int, make: Callable[[int, int], Column]) -> Stre
 
 
 def chained(columns: list[Column]) -> Stream:
-    """Columns one after another."""
+    """A stream of the rows of several columns, one after another."""
     lengths = np.array([len(column) for column in columns], np.int64)
     whole = Ranges(np.zeros_like(lengths), lengths)
 
@@ -123,7 +166,7 @@ def chained(columns: list[Column]) -> Stream:
 
 
 def transformed(column: Column, change: Callable[[Column], Column]) -> Column:
-    """Apply a function to each plain piece of a batch, as it is read. It must keep the number of rows."""
+    """Apply `change` to each batch of a stream or part of a `Mixed`. It must keep the number of rows."""
     if isinstance(column, Stream):
         return column.evolve(read=lambda a, b: (transformed(batch, change) for batch in column.read(a, b)))
     if isinstance(column, Mixed):
@@ -132,7 +175,7 @@ def transformed(column: Column, change: Callable[[Column], Column]) -> Column:
 
 
 def take_apart(column: Column) -> tuple[Bytes | None, list[Part]]:
-    """A batch as a mask of its absent rows, if any, and parts that are each of one plain kind."""
+    """Split a batch into a mask of its absent rows, if it has any, and parts of one type each."""
     mask, plain = np.zeros(len(column), np.uint8), []
     waiting: list[Part] = [(np.arange(len(column)), column)]
     while waiting:
