@@ -1,8 +1,9 @@
 """The errors that users see."""
 
-import os
+import copyreg
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any, Self
 
 from reshape_store.display import printable, size
 
@@ -19,19 +20,37 @@ class Error(Exception):
     def __init__(
         self, cause: str, *, file: object = None, object: str | None = None, hint: str | None = None
     ) -> None:
-        super().__init__(cause)
         self.cause = cause
         self.file = None if file is None else str(file)
         self.object = object
         self.hint = hint
+        super().__init__(self.message)
+
+    @property
+    def message(self) -> str:
+        """The whole text, with any control characters left as they are. `str` escapes them."""
+        text = ": ".join(part for part in (self.file, self.object, self.cause) if part)
+        return f"{text}; {self.hint}" if self.hint else text
 
     def __str__(self) -> str:
-        text = ": ".join(part for part in (self.file, self.object, self.cause) if part)
-        return printable(f"{text}; {self.hint}" if self.hint else text)
+        return printable(self.message)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default would call __init__ with `args`, which a subclass with other parameters cannot take.
+        return copyreg.__newobj__, (type(self), *self.args), self.__dict__  # type: ignore[attr-defined]
+
+    def with_context(self, *, file: Any = None, object: str | None = None, hint: str | None = None) -> Self:
+        """A copy of this error in which the given values fill the fields that are still empty."""
+        error = type(self).__new__(type(self))
+        vars(error).update(vars(self))
+        Error.__init__(
+            error, self.cause, file=self.file or file, object=self.object or object, hint=self.hint or hint
+        )
+        return error
 
 
 class UnknownNameError(Error, KeyError):
-    """A lookup that found nothing."""
+    """A name or key that was looked up does not exist."""
 
 
 class UnknownFormatError(Error):
@@ -39,7 +58,7 @@ class UnknownFormatError(Error):
 
 
 class ObjectError(Error):
-    """Something about one object stops the work. Whoever walks the source adds the file and the path."""
+    """One object of a source cannot be converted. The code that walks the source adds `file` and `object`."""
 
 
 class ExpansionError(ObjectError):
@@ -47,7 +66,7 @@ class ExpansionError(ObjectError):
 
 
 class UnreadableError(ObjectError):
-    """One object of a source cannot be decoded. This alone may be skipped."""
+    """One object of a source cannot be decoded. Only this error can be skipped, with `skip_unreadable`."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -63,12 +82,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"It has {', '.join(map(repr, names[:8]))}{', ...' if len(names) > 8 else '.'}"
 
 
-def failed(path: str | os.PathLike[str], action: str, error: OSError) -> Error:
-    return Error(f"{os.fspath(path)}: cannot {action}: {error.strerror or error}")
+def failed(path: object, action: str, error: OSError) -> Error:
+    """The error for a failed system call: "PATH: cannot ACTION: cause"."""
+    return Error(f"cannot {action}: {error.strerror or error}", file=path)
 
 
 @contextmanager
-def os_errors(path: str | os.PathLike[str], action: str) -> Iterator[None]:
+def os_errors(path: object, action: str) -> Iterator[None]:
     """Report a failed system call as "PATH: cannot ACTION: cause"."""
     try:
         yield
@@ -84,10 +104,10 @@ def system_errors() -> Iterator[None]:
     except OSError as error:
         if error.filename is None:
             raise
-        raise Error(f"{error.filename}: {error.strerror}") from error
+        raise Error(str(error.strerror), file=error.filename) from error
 
 
-def too_large(needed: float, room: float, advice: str) -> ObjectError:
-    return ObjectError(
-        f"loading needs {size(needed)} of memory or more, and {size(max(0, room))} are left; {advice}"
-    )
+def too_large(needed: float, available: float, hint: str) -> ObjectError:
+    """The error for data that does not fit in memory. Both numbers are bytes."""
+    cause = f"loading needs {size(needed)} of memory or more, and {size(max(0, available))} are left"
+    return ObjectError(cause, hint=hint)

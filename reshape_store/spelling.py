@@ -33,3 +33,8 @@ def option(keyword: str, value: object = None) -> str:
         return f"{keyword}=" if value is None else f"{keyword}={value!r}"
     name = _OPTIONS.get(keyword, f"--{keyword.replace('_', '-')}")
     return name if value is None or value is True else f"{name} {shell_word(str(value))}"
+
+
+def command(name: str) -> str:
+    """The name of a command that is also a function: `reshape-store convert`, or `rs.convert`."""
+    return f"reshape-store {name}" if _is_command_line else f"rs.{name}"

@@ -61,7 +61,8 @@ def test_commands_and_their_flags():
         flags = {
             each.opts[0] for each in command.params if isinstance(each, click.Option) and not each.hidden
         }
-        assert flags == {f"--{each.replace('_', '-')}" for each in FLAGS[name].split()}, name
+        verbose = [] if name in ("julia-path", "prologue") else ["verbose"]
+        assert flags == {f"--{each.replace('_', '-')}" for each in FLAGS[name].split() + verbose}, name
         assert all(f"`{each}" in REFERENCE for each in (name, *flags))
 
 

@@ -12,7 +12,9 @@ from typing import Any, NoReturn
 
 import click
 
+from reshape_store import spelling
 from reshape_store.cli import analyze, bench, julia, prologue, staging, stores
+from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.io.ending import end
@@ -23,9 +25,10 @@ class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Report a failed system call that has no message of its own, such as a print to a full disk."""
         try:
-            return super().main(*args, **kwargs)
+            with spelling.spelled_for(command_line=True):
+                return super().main(*args, **kwargs)
         except OSError as error:
-            if "--traceback" in sys.argv[1:2]:
+            if "--traceback" in sys.argv[1:3]:
                 raise
             try:
                 sys.stdout.flush()
@@ -50,6 +53,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--traceback", is_flag=True, help="Show Python's traceback with an error.")
+@verbose_option
 @click.version_option(package_name="reshape-store")
 @click.pass_context
 def commands(context: click.Context, traceback: bool) -> None:
@@ -60,9 +64,9 @@ def commands(context: click.Context, traceback: bool) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for _command in (analyze.analyze, bench.bench, stores.convert, stores.info, stores.verify, julia.julia_path):
-    commands.add_command(_command)
-for _command in (*staging.COMMANDS, *prologue.COMMANDS):
+for _command in (analyze.analyze, bench.bench, stores.convert, stores.info, stores.verify, *staging.COMMANDS):
+    commands.add_command(verbose_option(_command))
+for _command in (julia.julia_path, *prologue.COMMANDS):
     commands.add_command(_command)
 
 
