@@ -108,10 +108,10 @@ class LazyArray(NumpyProtocol):
     def _elements(self, ranges: Ranges) -> NDArray[Any]:
         return pick(self.reshape((self.size,)), ranges)
 
-    def _whole(self) -> NDArray[Any]:
+    def read_array(self) -> NDArray[Any]:
         return np.asarray(self)
 
-    def _whole_shape(self) -> Shape:
+    def array_shape(self) -> Shape:
         return self.shape
 
     def reshape(self, *shape: Any) -> "LazyArray":

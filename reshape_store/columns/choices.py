@@ -85,11 +85,11 @@ class Nullable(Column, Dimensions):
             data[np.asarray(self.mask) != 0] = "NaT" if data.dtype.kind in "mM" else np.nan
         return data
 
-    def _whole(self) -> Any:
-        return np.ma.array(self._data, mask=self._mask) if self._is_masked else super()._whole()
+    def read_array(self) -> Any:
+        return np.ma.array(self._data, mask=self._mask) if self._is_masked else super().read_array()
 
-    def _whole_shape(self) -> Shape:
-        return self._numbers.shape if self._is_masked else super()._whole_shape()
+    def array_shape(self) -> Shape:
+        return self._numbers.shape if self._is_masked else super().array_shape()
 
     def to_numpy(self) -> Any:
         """Numbers come as a masked array with NaN under the mask, which matplotlib's `hist` would ignore.
@@ -103,27 +103,27 @@ class Nullable(Column, Dimensions):
             return np.ma.array(np.where(found.mask, None, found.data), mask=found.mask)
         return np.ma.array(np.where(found.mask, np.nan, found.data), mask=found.mask)
 
-    def _objects(self) -> NDArray[Any]:
+    def read_objects(self) -> NDArray[Any]:
         rows, present = np.full(len(self), None), np.flatnonzero(np.asarray(self.mask) == 0)
-        rows[present] = self.slots.gather(Ranges.each(present).joined())._objects()
+        rows[present] = self.slots.gather(Ranges.each(present).joined()).read_objects()
         return rows
 
-    def _check_order(self) -> None:
-        self.slots._check_order()
+    def check_order(self) -> None:
+        self.slots.check_order()
 
     @property
-    def _has_array_rows(self) -> bool:
-        return self.slots._has_array_rows
+    def has_array_rows(self) -> bool:
+        return self.slots.has_array_rows
 
     @property
-    def _is_list(self) -> bool:
-        return self._has_array_rows and not self._is_masked
+    def is_list(self) -> bool:
+        return self.has_array_rows and not self._is_masked
 
     def _with_slots(self, slots: Column) -> "Nullable":
         return self.evolve(slots=slots)
 
-    def _field(self, name: str) -> Column | None:
-        slots = self.slots._field(name)
+    def field_column(self, name: str) -> Column | None:
+        slots = self.slots.field_column(name)
         return None if slots is None else self.evolve(slots=slots, source_type="")
 
     def children(self) -> dict[str, Node | Array]:
@@ -154,11 +154,11 @@ class Union(Column, Dimensions):
         return len(self.tags)
 
     @property
-    def _has_array_rows(self) -> bool:
-        return any(variant._has_array_rows for variant in self.variants)
+    def has_array_rows(self) -> bool:
+        return any(variant.has_array_rows for variant in self.variants)
 
-    def _field(self, name: str) -> Column | None:
-        fields = tuple(each for variant in self.variants if (each := variant._field(name)) is not None)
+    def field_column(self, name: str) -> Column | None:
+        fields = tuple(each for variant in self.variants if (each := variant.field_column(name)) is not None)
         return self.evolve(variants=fields, source_type="") if len(fields) == len(self.variants) else None
 
     def children(self) -> dict[str, Node | Array]:
@@ -192,16 +192,16 @@ class Categorical(Column, Dimensions):
     def __len__(self) -> int:
         return len(self.codes)
 
-    def _objects(self) -> NDArray[Any]:
-        return np.asarray(self.categories._objects()[within(self.codes, len(self.categories))])
+    def read_objects(self) -> NDArray[Any]:
+        return np.asarray(self.categories.read_objects()[within(self.codes, len(self.categories))])
 
-    def _whole(self) -> Any:
-        return self.categories._whole()[within(self.codes, len(self.categories))]
+    def read_array(self) -> Any:
+        return self.categories.read_array()[within(self.codes, len(self.categories))]
 
-    def _whole_shape(self) -> Shape:
-        return (len(self), *self.categories._whole_shape()[1:])
+    def array_shape(self) -> Shape:
+        return (len(self), *self.categories.array_shape()[1:])
 
-    def _check_order(self) -> None:
+    def check_order(self) -> None:
         if self.ordered:
             raise TypeError(
                 "ordered categories have an order of their own, which < on their values would ignore; "
@@ -209,8 +209,8 @@ class Categorical(Column, Dimensions):
             )
 
     @property
-    def _has_array_rows(self) -> bool:
-        return self.categories._has_array_rows
+    def has_array_rows(self) -> bool:
+        return self.categories.has_array_rows
 
     def children(self) -> dict[str, Node | Array]:
         return {"codes": self.codes, "categories": self.categories}

@@ -74,7 +74,7 @@ class Column(Node, NumpyProtocol):
         """Some of the rows, which no longer form the source's array."""
         return self.evolve(source_shape=None, **changes)
 
-    def _flat(self) -> "Column":
+    def flattened(self) -> "Column":
         """The column as stored, where an N-d array of anything but numbers has a row for each element."""
         return self
 
@@ -104,42 +104,42 @@ class Column(Node, NumpyProtocol):
 
         return index_elements(self, (len(self),), key)
 
-    def _field(self, name: str) -> "Column | None":
+    def field_column(self, name: str) -> "Column | None":
         """One field of every row, if the rows are structs or hold them."""
         return None
 
     @property
-    def _has_array_rows(self) -> bool:
+    def has_array_rows(self) -> bool:
         """Whether a row can be an array, and not one value."""
         return False
 
     @property
-    def _is_list(self) -> bool:
+    def is_list(self) -> bool:
         """Whether this stands for a list of rows, and not for an array."""
-        return self._has_array_rows
+        return self.has_array_rows
 
     def __bool__(self) -> bool:
-        return len(self) > 0 if self._is_list else super().__bool__()
+        return len(self) > 0 if self.is_list else super().__bool__()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return self._objects() if dtype is None else self._objects().astype(dtype)
+        return self.read_objects() if dtype is None else self.read_objects().astype(dtype)
 
-    def _objects(self) -> NDArray[Any]:
+    def read_objects(self) -> NDArray[Any]:
         """The rows as objects, since a common type of number could lose digits."""
         return np.fromiter(self, object, len(self))
 
-    def _whole(self) -> Any:
-        self._whole_shape()
-        return self._objects()
+    def read_array(self) -> Any:
+        self.array_shape()
+        return self.read_objects()
 
-    def _whole_shape(self) -> Shape:
-        if self._is_list:
+    def array_shape(self) -> Shape:
+        if self.is_list:
             raise ValueError(f"these {self.layout} rows do not form one array; work on each row")
         return (len(self),)
 
     def to_numpy(self) -> Any:
         """The whole as a NumPy array; for a list of arrays, as an array of objects with one for each row."""
-        return self._objects() if self._is_list else self._whole()
+        return self.read_objects() if self.is_list else self.read_array()
 
     def take(self, rows: Any) -> Any:
         """These rows, in this order, read with few and overlapping reads."""

@@ -43,20 +43,16 @@ class Dense(Column, Dimensions):
             entries += [slice(None)] if any(each is Ellipsis for each in entries) else [..., slice(None)]
         return self._with_meaning(np.asarray(self.block[tuple(entries)]))
 
-    def _whole(self) -> Any:
+    def read_array(self) -> Any:
         if not self.meaning:
             return np.asarray(self)
-        return np.array(self._plain(np.asarray(self)), object).reshape(self._whole_shape())
+        return np.array(self._plain(np.asarray(self)), object).reshape(self.array_shape())
 
-    def _whole_shape(self) -> Shape:
+    def array_shape(self) -> Shape:
         return self.shape[:-1] if self._has_halves else self.shape
 
     @property
-    def _has_array_rows(self) -> bool:
-        return self._nested
-
-    @property
-    def _is_list(self) -> bool:
+    def is_list(self) -> bool:
         return False
 
     def take(self, rows: Any) -> Any:
@@ -75,19 +71,21 @@ class Dense(Column, Dimensions):
     def values(self) -> Array:
         """The rows end to end."""
         return (
-            self.block.reshape((len(self) * self.shape[1], *self.shape[2:])) if self._nested else self.block
+            self.block.reshape((len(self) * self.shape[1], *self.shape[2:]))
+            if self.has_array_rows
+            else self.block
         )
 
     @property
     def lengths(self) -> Indices:
-        return np.full(len(self), self.shape[1] if self._nested else 1)
+        return np.full(len(self), self.shape[1] if self.has_array_rows else 1)
 
     @property
     def offsets(self) -> Indices:
-        return np.arange(len(self) + 1) * (self.shape[1] if self._nested else 1)
+        return np.arange(len(self) + 1) * (self.shape[1] if self.has_array_rows else 1)
 
     @property
-    def _nested(self) -> bool:
+    def has_array_rows(self) -> bool:
         """Whether a row is an array, not one number."""
         return self.block.ndim > 1 + self._has_halves
 
@@ -95,6 +93,8 @@ class Dense(Column, Dimensions):
     def _has_halves(self) -> bool:
         """Whether the last axis holds the two halves of each number."""
         return self.meaning in ("int128", "uint128")
+
+    _nested = has_array_rows
 
     def children(self) -> dict[str, Array]:
         return {"": self.block}
@@ -107,13 +107,13 @@ class Dense(Column, Dimensions):
         return self._with_meaning(np.asarray(row)) if self.meaning else row
 
     def _with_meaning(self, part: NDArray[Any]) -> Any:
-        return self._row_of(part) if part.ndim > self._has_halves else self._plain(part)
+        return self.wrap_row(part) if part.ndim > self._has_halves else self._plain(part)
 
     def _plain(self, part: NDArray[Any]) -> Any:
         from reshape_store.columns.python import plain_numbers  # It imports every layout.
 
         return plain_numbers(part, self.meaning)
 
-    def _row_of(self, block: NDArray[Any]) -> Any:
+    def wrap_row(self, block: NDArray[Any]) -> Any:
         """Some of these numbers as a row: an ndarray, unless that would lose their meaning."""
         return Dense(block, meaning=self.meaning) if self.meaning else block

@@ -52,23 +52,23 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class NumpyProtocol:
-    """A subclass says what it stands for in `_whole`. Nothing is read until an operation needs the values."""
+    """Base of objects that act as the array that `read_array` returns. Values are read only when needed."""
 
     # Above a masked array's, whose operators then leave the work to ours.
     __array_priority__ = 100
 
-    def _whole(self) -> Any:
+    def read_array(self) -> Any:
         """The NumPy array, masked array or SciPy matrix that this stands for. It raises if there is none."""
         raise NotImplementedError
 
-    def _whole_shape(self) -> Shape:
-        """The shape of `_whole()`, found without reading the values."""
+    def array_shape(self) -> Shape:
+        """The shape of `read_array()`, found without reading the values."""
         raise NotImplementedError
 
     def __getitem__(self, key: Any) -> Any:
         raise NotImplementedError
 
-    def _check_order(self) -> None:
+    def check_order(self) -> None:
         """Raise if `<` on the values would not give the order that the source defines."""
 
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
@@ -106,11 +106,11 @@ class NumpyProtocol:
         return Transposed(self)
 
     def __bool__(self) -> bool:
-        if (size := math.prod(self._whole_shape())) != 1:
+        if (size := math.prod(self.array_shape())) != 1:
             raise ValueError(
                 f"the truth value of an array of {size:,} elements is ambiguous; use len(), any() or all()"
             )
-        return bool(self._whole())
+        return bool(self.read_array())
 
     def __contains__(self, value: Any) -> bool:
         found = self == value
@@ -120,7 +120,7 @@ class NumpyProtocol:
 
     def to_numpy(self) -> Any:
         """The whole as a NumPy array. matplotlib asks for this before it would take `values`."""
-        return self._whole()
+        return self.read_array()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(each, NumpyProtocol) for each in inputs[: method == "at"] + options.get("out", ())):
@@ -141,7 +141,7 @@ class NumpyProtocol:
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if arguments and arguments[0] is self:
             if function in (np.shape, np.ndim, np.size):
-                return function(np.broadcast_to(False, self._whole_shape()), *arguments[1:], **options)
+                return function(np.broadcast_to(False, self.array_shape()), *arguments[1:], **options)
             if function in (np.iscomplexobj, np.isrealobj, np.result_type) and hasattr(self, "dtype"):
                 return function(np.empty(0, self.dtype), *arguments[1:], **options)
             if function is np.take and (taken := _take(*arguments, **options)) is not NotImplemented:
@@ -159,7 +159,7 @@ class Dimensions(NumpyProtocol):
     @property
     def shape(self) -> Shape:
         try:
-            return self._whole_shape()
+            return self.array_shape()
         except ValueError as error:
             raise AttributeError(f"it has no shape: {error}") from None
 
@@ -185,7 +185,7 @@ class Transposed(Dimensions):
         return self.shape[0]
 
     def __iter__(self) -> Any:
-        return iter(self._whole())
+        return iter(self.read_array())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._original, dtype, copy=copy).T
@@ -193,18 +193,18 @@ class Transposed(Dimensions):
     def __getitem__(self, key: Any) -> Any:
         entries, rank = key if isinstance(key, tuple) else (key,), len(self.shape)
         if len(entries) > rank or not all(type(each) in (int, slice) for each in entries):
-            return self._whole()[whole(key)]
+            return self.read_array()[whole(key)]
         found = whole(self._original[(*[slice(None)] * (rank - len(entries)), *reversed(entries))])
         return getattr(found, "T", found)
 
-    def _whole(self) -> Any:
+    def read_array(self) -> Any:
         return whole(self._original).T
 
-    def _whole_shape(self) -> Shape:
-        return self._original._whole_shape()[::-1]
+    def array_shape(self) -> Shape:
+        return self._original.array_shape()[::-1]
 
     def to_numpy(self) -> Any:
-        self._whole_shape()  # It raises for rows that form no array, which have no transpose.
+        self.array_shape()  # It raises for rows that form no array, which have no transpose.
         return self._original.to_numpy().T
 
 
@@ -212,7 +212,7 @@ def whole(value: Any) -> Any:
     """What a value stands for. An array is read-only, so that no function can seem to write to a store."""
     if not isinstance(value, NumpyProtocol):
         return value
-    found = value._whole()
+    found = value.read_array()
     if isinstance(found, np.ndarray):
         found = found.view()
         found.flags.writeable = False
@@ -236,7 +236,7 @@ def _compare(comparison: Any, function: Callable[..., Any], operands: Any, value
     if comparison not in (operator.eq, operator.ne):
         for operand in operands:
             if isinstance(operand, NumpyProtocol):
-                operand._check_order()
+                operand.check_order()
     result = function(*values)
     if _has_missing(operands, values) and np.ma.isMaskedArray(result) and result.ndim:
         # As an index, a masked array counts by what lies under its mask. Make that what NaN would give.
@@ -265,7 +265,7 @@ def _is_sparse(value: Any) -> bool:
 
 def _take(array: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
     """`np.take` as an index, which reads only the elements that it names."""
-    shape, places = array._whole_shape(), np.asarray(indices)
+    shape, places = array.array_shape(), np.asarray(indices)
     size = math.prod(shape) if axis is None else shape[axis]
     if out is not None or places.dtype.kind not in "iu" or not (size and shape):
         return NotImplemented
@@ -279,4 +279,4 @@ def _take(array: Any, indices: Any, axis: int | None = None, out: Any = None, mo
     else:
         key = (*[slice(None)] * (axis % len(shape)), places)
     found = array[key]
-    return found._whole() if isinstance(found, NumpyProtocol) else found
+    return found.read_array() if isinstance(found, NumpyProtocol) else found

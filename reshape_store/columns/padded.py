@@ -28,7 +28,7 @@ class Padded(Column):
     extents: Array
     fill: Any
     # The bytes that are not padding. Known only while it is being built.
-    _useful: int | None = None
+    unpadded_bytes: int | None = None
 
     def __len__(self) -> int:
         return len(self.extents)
@@ -36,14 +36,14 @@ class Padded(Column):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self.padded.__array__(dtype, copy)
 
-    def _whole(self) -> Any:
-        return self._as_ragged()._whole()
+    def read_array(self) -> Any:
+        return self.as_ragged().read_array()
 
-    def _whole_shape(self) -> Shape:
-        return self._as_ragged()._whole_shape()
+    def array_shape(self) -> Shape:
+        return self.as_ragged().array_shape()
 
     @property
-    def _has_array_rows(self) -> bool:
+    def has_array_rows(self) -> bool:
         return True
 
     @property
@@ -72,7 +72,7 @@ class Padded(Column):
     @property
     def values(self) -> Array:
         """The rows end to end, without the fill."""
-        trailing = self.shape[1 + self._rank :]
+        trailing = self.shape[1 + self.row_rank :]
         shape, width = (int(self.offsets[-1]), *trailing), math.prod(trailing)
 
         def read(start: int, stop: int) -> NDArray[Any]:
@@ -85,16 +85,18 @@ class Padded(Column):
         return derived(self.padded.block, read, shape, self.dtype)
 
     @property
-    def _rank(self) -> int:
+    def row_rank(self) -> int:
         return 1 if self.extents.ndim == 1 else int(self.extents.shape[1])
 
-    def _as_ragged(self) -> Ragged:
+    def as_ragged(self) -> Ragged:
         return Ragged(
-            self.offsets, self.padded.evolve(block=self.values), self.extents if self._rank > 1 else None
+            self.offsets, self.padded.evolve(block=self.values), self.extents if self.row_rank > 1 else None
         )
 
+    _as_ragged, _rank = as_ragged, row_rank
+
     def children(self) -> dict[str, Node | Array]:
-        return {"values": self.padded, "shapes" if self._rank > 1 else "lengths": self.extents}
+        return {"values": self.padded, "shapes" if self.row_rank > 1 else "lengths": self.extents}
 
     def gather(self, ranges: Ranges) -> "Padded":
         return self.evolve_rows(padded=self.padded.gather(ranges), extents=pick(self.extents, ranges))
@@ -103,7 +105,7 @@ class Padded(Column):
         first, *others = rows_of(self.extents, index, index + 1).reshape(-1).tolist()
         start = index * self.shape[1]
         row = rows_of(self.padded.values, start, start + first)
-        return self.padded._row_of(row[(slice(None), *map(slice, others))])
+        return self.padded.wrap_row(row[(slice(None), *map(slice, others))])
 
 
 # pandas takes a sequence row by row, and anything else through `np.asarray`, with the fill.

@@ -45,9 +45,9 @@ def to_python(value: Any) -> Any:
         case Keyed(rows=None):
             return _rows(value.key_column)
         case Keyed(rows=Column() as rows):
-            return dict(zip(value._places, _rows(rows))) | to_python(value.rest or Record({}))
+            return dict(zip(value.row_by_key, _rows(rows))) | to_python(value.rest or Record({}))
         case Sparse():
-            return value._scipy()
+            return value.to_scipy()
         case Shaped():
             return to_python(value.elements)
         case Column():
@@ -150,9 +150,9 @@ def _rows(column: Column) -> list[Any]:
         case Dense():
             return list(plain_numbers(np.asarray(column), column.meaning))
         case Padded():
-            return _rows(column._as_ragged())
+            return _rows(column.as_ragged())
         case Text():
-            return column._decoded()
+            return column.decode_all()
         case Ragged(role=None) if not _holds_frames(column):
             items, bounds = _rows(column.items), np.asarray(column.offsets).tolist()
             rows = [items[a:b] for a, b in pairwise(bounds)]

@@ -36,15 +36,15 @@ class Ragged(Column):
         return self.offsets.shape[0] - 1
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        self._whole_shape()
+        self.array_shape()
         return self._stacked(self.items.__array__(dtype, copy))
 
-    def _whole(self) -> Any:
-        self._whole_shape()
-        return self._stacked(self.items._whole())
+    def read_array(self) -> Any:
+        self.array_shape()
+        return self._stacked(self.items.read_array())
 
-    def _whole_shape(self) -> Shape:
-        return (len(self), *self._row_shape(), *self.items._whole_shape()[1:])
+    def array_shape(self) -> Shape:
+        return (len(self), *self._row_shape(), *self.items.array_shape()[1:])
 
     def _row_shape(self) -> Shape:
         """The shape that all rows share. As in NumPy, rows that share none are an error."""
@@ -56,11 +56,11 @@ class Ragged(Column):
     def _stacked(self, items: NDArray[Any]) -> NDArray[Any]:
         return items.reshape((len(self), *self._row_shape(), *items.shape[1:]))
 
-    def _check_order(self) -> None:
-        self.items._check_order()
+    def check_order(self) -> None:
+        self.items.check_order()
 
     @property
-    def _has_array_rows(self) -> bool:
+    def has_array_rows(self) -> bool:
         return True
 
     @property
@@ -72,8 +72,8 @@ class Ragged(Column):
     def lengths(self) -> Indices:
         return np.diff(self.offsets)
 
-    def _field(self, name: str) -> Column | None:
-        items = None if self.role else self.items._field(name)
+    def field_column(self, name: str) -> Column | None:
+        items = None if self.role else self.items.field_column(name)
         return None if items is None else self.evolve(items=items, source_type="")
 
     def children(self) -> dict[str, Node | Array]:
@@ -95,7 +95,7 @@ class Ragged(Column):
         shape = None if self.shapes is None else tuple(rows_of(self.shapes, index, index + 1)[0].tolist())
         if isinstance(self.items, Dense) and not self.role:
             row = rows_of(self.items.block, start, stop)
-            return self.items._row_of(row if shape is None else row.reshape(*shape, *row.shape[1:]))
+            return self.items.wrap_row(row if shape is None else row.reshape(*shape, *row.shape[1:]))
         items = self.items.slice_rows(start, stop)
         if self.role == "dict":
             assert isinstance(items, Table)
@@ -116,20 +116,20 @@ class Text(Ragged, Dimensions):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return Column.__array__(self, dtype)
 
-    def _objects(self) -> NDArray[Any]:
-        return np.fromiter(self._decoded(), object, len(self))
+    def read_objects(self) -> NDArray[Any]:
+        return np.fromiter(self.decode_all(), object, len(self))
 
-    def _whole(self) -> Any:
-        return self._objects()
+    def read_array(self) -> Any:
+        return self.read_objects()
 
-    def _whole_shape(self) -> Shape:
+    def array_shape(self) -> Shape:
         return (len(self),)
 
     @property
-    def _has_array_rows(self) -> bool:
+    def has_array_rows(self) -> bool:
         return False
 
-    def _decoded(self) -> list[Any]:
+    def decode_all(self) -> list[Any]:
         data, bounds = np.asarray(self.items).tobytes(), np.asarray(self.offsets).tolist()
         return [self._decode(data[a:b]) for a, b in pairwise(bounds)]
 
@@ -137,6 +137,10 @@ class Text(Ragged, Dimensions):
         return self._decode(super().row(index).tobytes())
 
     def _decode(self, data: bytes) -> Any:
+        return self.decode(data)
+
+    def decode(self, data: bytes) -> Any:
+        """Return the Python value of one row's bytes."""
         if self.kind == "bytes":
             return data
         text = data.decode(errors="surrogateescape")

@@ -21,7 +21,7 @@ _ABSENT: Any = object()
 class _Members(Mapping[Any, Any]):
     """A key is a name, a path with `/`, or a tuple of names."""
 
-    def _member(self, name: Any) -> Any:
+    def member(self, name: Any) -> Any:
         raise NotImplementedError
 
     def __getitem__(self, key: Any) -> Any:
@@ -51,7 +51,7 @@ class Record(Node, _Members):
     def with_source_shape(self) -> "Record":
         return self
 
-    def _member(self, name: Any) -> Any:
+    def member(self, name: Any) -> Any:
         found = self.fields.get(name, _ABSENT)
         if isinstance(found, Column) and found.source_shape == ():
             return found.row(0)
@@ -86,7 +86,7 @@ class Row(_Members):
     def nbytes(self) -> int:
         return Record(self.fields).nbytes
 
-    def _member(self, name: Any) -> Any:
+    def member(self, name: Any) -> Any:
         return self.fields.get(name, _ABSENT)
 
 
@@ -106,28 +106,30 @@ class Table(Column):
     def __contains__(self, name: object) -> bool:
         return name in self.fields
 
-    def _whole(self) -> NoReturn:
+    def read_array(self) -> NoReturn:
         raise TypeError(
             "a table is not one array; work on a column, as in table['name'], or use rs.to_pandas"
         )
 
-    def _whole_shape(self) -> Shape:
+    def array_shape(self) -> Shape:
         return (len(self),)
 
     @property
-    def _is_list(self) -> bool:
+    def is_list(self) -> bool:
         return True
 
     @property
-    def _signature(self) -> tuple[str, ...]:
+    def signature(self) -> tuple[str, ...]:
         """Equal for tables that can be joined. The order of a group's members means nothing."""
         return self.role, *(sorted(self.fields) if self.role == "group" else self.fields)
+
+    _signature = signature
 
     def keys(self) -> list[str]:
         """The columns' names."""
         return list(self.fields)
 
-    def _field(self, name: str) -> Column | None:
+    def field_column(self, name: str) -> Column | None:
         field = self.fields.get(name)
         return (
             field if field is None or not self.source_shape else field.evolve(source_shape=self.source_shape)
@@ -170,11 +172,11 @@ class Keyed(Node, _Members):
         return len(self.key_column) + len(self.rest or ())
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self._places
+        yield from self.row_by_key
         yield from self.rest or ()
 
     def __contains__(self, key: Any) -> bool:
-        return key in self._places or super().__contains__(key)
+        return key in self.row_by_key or super().__contains__(key)
 
     def with_source_shape(self) -> "Keyed":
         return self if self.rest is None or self._completed is None else self._completed
@@ -186,7 +188,7 @@ class Keyed(Node, _Members):
         return completed(self)
 
     @cached_property
-    def _places(self) -> dict[Any, int]:
+    def row_by_key(self) -> dict[Any, int]:
         from reshape_store.columns.python import distinct_keys  # It imports every layout.
 
         places = {key: place for place, key in enumerate(distinct_keys(self.key_column))}
@@ -194,10 +196,10 @@ class Keyed(Node, _Members):
             raise Error("two keys differ in the source but are equal in Python; use .key_column and .rows")
         return places
 
-    def _member(self, key: Any) -> Any:
-        if key in self._places:
-            return None if self.rows is None else self.rows.row(self._places[key])
-        return _ABSENT if self.rest is None else self.rest._member(key)
+    def member(self, key: Any) -> Any:
+        if key in self.row_by_key:
+            return None if self.rows is None else self.rows.row(self.row_by_key[key])
+        return _ABSENT if self.rest is None else self.rest.member(key)
 
     def children(self) -> dict[str, Node]:
         children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
@@ -212,8 +214,8 @@ def _element_type(name: str) -> str:
 
 def _member(node: _Members | Column, name: Any) -> Any:
     if not isinstance(node, Column):
-        return node._member(name)
-    field = node._field(name) if isinstance(name, str) else None
+        return node.member(name)
+    field = node.field_column(name) if isinstance(name, str) else None
     return _ABSENT if field is None else field.with_source_shape()
 
 

@@ -22,8 +22,8 @@ class Completed(Keyed):
 
     stored: Keyed = field(kw_only=True)
 
-    def _member(self, key: Any) -> Any:
-        return self.stored._member(key)
+    def member(self, key: Any) -> Any:
+        return self.stored.member(key)
 
 
 def completed(node: Keyed) -> Completed | None:
@@ -33,7 +33,7 @@ def completed(node: Keyed) -> Completed | None:
     numbered = {name: parts for name in node.rest if (parts := name_order(name))[1]}
     if not numbered:
         return None
-    names = list(node._places)
+    names = list(node.row_by_key)
     series: dict[tuple[str, ...], list[tuple[list[float], int]]] = {}
     for place, (stem, numbers) in enumerate(map(name_order, names)):
         series.setdefault(tuple(stem), []).append((numbers, place))
@@ -77,7 +77,7 @@ def _as_one_row(node: Node) -> Column:
             pairs = Table({"keys": node.key_column, "values": rows}, len(node))
             return Ragged(np.array([0, len(node)]), pairs, role="dict")
         case Keyed(rows=Column() as rows, rest=Record() as rest):
-            like = {key: rows.slice_rows(at, at + 1) for key, at in node._places.items()}
+            like = {key: rows.slice_rows(at, at + 1) for key, at in node.row_by_key.items()}
             return Table(like | {name: _as_one_row(each) for name, each in rest.fields.items()}, 1, "group")
     assert isinstance(node, Record)
     fields = {name: _as_one_row(each) for name, each in node.fields.items()}

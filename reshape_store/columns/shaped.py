@@ -48,7 +48,7 @@ class Shaped(Column, Dimensions):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        return len(self) > 0 if self._is_list else super().__bool__()
+        return len(self) > 0 if self.is_list else super().__bool__()
 
     def __contains__(self, value: Any) -> bool:
         return value in self.elements
@@ -59,30 +59,30 @@ class Shaped(Column, Dimensions):
     def to_numpy(self) -> Any:
         return self._unflattened(self.elements.to_numpy())
 
-    def _whole(self) -> Any:
-        return self._unflattened(self.elements._whole())
+    def read_array(self) -> Any:
+        return self._unflattened(self.elements.read_array())
 
-    def _whole_shape(self) -> Shape:
-        return (*self.shape, *self.elements._whole_shape()[1:])
+    def array_shape(self) -> Shape:
+        return (*self.shape, *self.elements.array_shape()[1:])
 
     def _unflattened(self, flat: NDArray[Any]) -> NDArray[Any]:
         return flat.reshape((*self.shape, *flat.shape[1:]))
 
-    def _check_order(self) -> None:
-        self.elements._check_order()
+    def check_order(self) -> None:
+        self.elements.check_order()
 
     @property
-    def _is_list(self) -> bool:
-        return self.elements._is_list
+    def is_list(self) -> bool:
+        return self.elements.is_list
 
-    def _flat(self) -> Column:
+    def flattened(self) -> Column:
         return self.elements
 
     def with_source_shape(self) -> Column:
         return self
 
-    def _field(self, name: str) -> Column | None:
-        field = self.elements._field(name)
+    def field_column(self, name: str) -> Column | None:
+        field = self.elements.field_column(name)
         return None if field is None else field.evolve(source_shape=self.shape)
 
     def children(self) -> Mapping[str, Node | Array]:
@@ -106,11 +106,11 @@ def index_elements(column: Column, shape: Shape, key: Any) -> Any:
         row = column.row(int(np.ravel_multi_index(tuple(map(position, entries, shape)), shape)))
         if not (inner := tuple(entries[rank:])):
             return row
-        if column._has_array_rows and row is None:
+        if column.has_array_rows and row is None:
             return None
-        if column._has_array_rows and isinstance(row, np.ndarray | Column):
+        if column.has_array_rows and isinstance(row, np.ndarray | Column):
             return row[inner]
-    if column._has_array_rows:
+    if column.has_array_rows:
         is_inside = sum(map(axes_used, entries)) > rank
         if entries and (entries[-1] is Ellipsis or (is_inside and _is_whole_axis(entries[-1]))):
             entries.pop()

@@ -35,18 +35,18 @@ class Sparse(Column):
     def to_numpy(self) -> Any:
         return self.__array__()
 
-    def _whole(self) -> Any:
-        return self._scipy()
+    def read_array(self) -> Any:
+        return self.to_scipy()
 
-    def _whole_shape(self) -> Shape:
+    def array_shape(self) -> Shape:
         return len(self), self.shape[-1]
 
     @property
-    def _has_array_rows(self) -> bool:
+    def has_array_rows(self) -> bool:
         return True
 
     @property
-    def _is_list(self) -> bool:
+    def is_list(self) -> bool:
         return False
 
     def _element(self, key: tuple[Any, ...]) -> Any:
@@ -54,7 +54,7 @@ class Sparse(Column):
         entries = entries_of(key)
         first, *others = entries or [slice(None)]
         if axes_used(first) != 1:
-            return self._scipy()[tuple(entries)]
+            return self.to_scipy()[tuple(entries)]
         within: Any
         if isinstance(first, slice):
             rows, within = chosen(first, len(self)), slice(None)
@@ -63,7 +63,7 @@ class Sparse(Column):
             within = np.arange(len(rows)).reshape(
                 -1 if axes_used(first) == np.ndim(first) else np.shape(first)
             )
-        return self.gather(rows)._scipy()[(0 if isinstance(first, int) else within, *others)]
+        return self.gather(rows).to_scipy()[(0 if isinstance(first, int) else within, *others)]
 
     def children(self) -> dict[str, Node | Array]:
         return {"data": self.data, "indices": self.indices, "indptr": self.indptr}
@@ -75,9 +75,9 @@ class Sparse(Column):
         return self.evolve_rows(indptr=offsets_of(lengths), shape=shape, **parts)
 
     def row(self, index: int) -> Any:
-        return self.gather(Ranges.span(index, index + 1))._scipy()
+        return self.gather(Ranges.span(index, index + 1)).to_scipy()
 
-    def _scipy(self) -> Any:
+    def to_scipy(self) -> Any:
         from scipy.sparse import csr_array
 
         data = np.array(self.data)

@@ -58,12 +58,12 @@ def growth_notes(source_bytes: int, store_bytes: int) -> list[str]:
 def padding_notes(root: Node) -> list[str]:
     """One for each variable that padding has made several times as large."""
     return [
-        f"{'/'.join(path)}: padding makes it {rows.padded.nbytes / rows._useful:,.0f} times as large, "
+        f"{'/'.join(path)}: padding makes it {rows.padded.nbytes / rows.unpadded_bytes:,.0f} times as large, "
         f"{display.size(rows.padded.nbytes)}; --layout csr needs none"
         for path, node in walk(root)
         if not isinstance(node, Table)
         for rows in descendants(_own(node))
-        if isinstance(rows, Padded) and rows._useful and rows.padded.nbytes >= 3 * rows._useful
+        if isinstance(rows, Padded) and rows.unpadded_bytes and rows.padded.nbytes >= 3 * rows.unpadded_bytes
     ]
 
 

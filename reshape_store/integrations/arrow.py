@@ -63,7 +63,7 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
             fields = {"shape": Dense(shapes), "values": column.evolve(shapes=None)}
             return _array(Table(fields, len(column)), absent)
         case Padded():
-            return _array(column._as_ragged(), absent)
+            return _array(column.as_ragged(), absent)
         case Sparse():
             entries = Table({"index": column.indices, "value": column.data}, len(column.data))
             return _array(Ragged(column.indptr, entries), absent)

@@ -35,7 +35,7 @@ def as_column(value: Any, name: str = "the variable") -> Column:
     """A keyed node gives its values, and a record its members side by side."""
     match value:
         case Column() if value.source_shape != ():
-            return value._flat()
+            return value.flattened()
         case Keyed():
             if value.rest:
                 raise Error(

@@ -74,7 +74,7 @@ def _block(rows: Column) -> Any:
         from scipy.sparse import csr_matrix
 
         # Dask and XGBoost join SciPy's matrices, but not its arrays.
-        return csr_matrix(rows._scipy())
+        return csr_matrix(rows.to_scipy())
     return np.asarray(rows)
 
 

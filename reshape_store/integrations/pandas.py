@@ -119,7 +119,7 @@ def _elements(column: Column) -> NDArray[Any]:
         case Dense() if not column.meaning and not time_zone(column):
             return np.array(column)
         case Padded():
-            return _elements(column._as_ragged())
+            return _elements(column.as_ragged())
         case Ragged() if not isinstance(column, Text):
             items = _elements(column.items)
             rows = (items[a:b] for a, b in pairwise(np.asarray(column.offsets).tolist()))

@@ -146,7 +146,7 @@ def _plain(rows: Column) -> Column:
     """A vector of vectors has one form, whether a run left it dense, csr or padded."""
     match rows:
         case padding.Padded():
-            rows = rows._as_ragged()
+            rows = rows.as_ragged()
         case Dense() if rows.stacked:
             block = rows.block.reshape((len(rows) * rows.shape[1], *rows.shape[2:]))
             rows = ragged.Ragged(rows.offsets, Dense(block, meaning=rows.meaning))

@@ -159,7 +159,7 @@ def _inputs(*given: Any) -> dict[str, tuple[Column, _Convert]]:
 
 def _with_its_axes(value: Any) -> Any:
     """A matrix with missing elements is held flat, and would pass for one long feature."""
-    value = value._flat() if isinstance(value, Column) else value
+    value = value.flattened() if isinstance(value, Column) else value
     if not (isinstance(value, Nullable) and value.source_shape and _is_real(value.slots, 1)):
         return value
     assert isinstance(value.slots, Dense)
@@ -261,7 +261,7 @@ def _sparse(rows: Any) -> Any:
     from scipy.sparse import csr_matrix
 
     # `xgboost.dask` joins SciPy's matrices, but not its arrays.
-    matrix = csr_matrix(rows._scipy())
+    matrix = csr_matrix(rows.to_scipy())
     # Entries at one place stand for their sum, and XGBoost would take each for a value.
     matrix.sum_duplicates()
     return matrix.astype(np.float32) if matrix.dtype == np.bool_ else matrix
