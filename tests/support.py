@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 from reshape_store.system.budget import Budget
+from tests.fork_server import run_forked
 
 ROOT = Path(__file__).parent.parent
 CORPUS = ROOT / "tests" / "corpus"
@@ -21,11 +23,23 @@ TOOLS = ROOT / "tests" / "tools"
 SHARED = ROOT.parent / "shared"
 
 COMMAND = [sys.executable, "-m", "reshape_store"]
+# The other commands look at their ancestors or at what they have loaded, so they need a fresh start.
+_FORKABLE = ("analyze", "convert", "info", "verify")
 
 
-def run(*arguments, **options):
-    """The command line, as a user runs it."""
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+def run(*arguments, check=False, **options):
+    """The command line, in a process of its own. Options are those of subprocess.run.
+
+    A test of start-up or of imports must start COMMAND itself, since this may fork a warm process.
+    """
+    words = list(map(str, arguments))
+    is_plain = options.keys() <= {"cwd"} and threading.current_thread() is threading.main_thread()
+    if is_plain and words and words[0] in _FORKABLE:
+        done = run_forked(words, **options)
+    else:
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, **options)
+    assert not (check and done.returncode), f"status {done.returncode}: {done.stderr}"
+    return done
 
 
 def need(found, what):
