@@ -80,7 +80,10 @@ def converted(source, **options):
 
 def converted_within(source, batch, held, gap=64, **options):
     """The same with a budget so small that small data takes the ways of large data. Gives the reading too."""
-    store, session = source.parent / f"{source.name}.zarr", Session(Budget(batch=batch, held=held, gap=gap))
+    store, session = (
+        source.parent / f"{source.name}.zarr",
+        Session(Budget(batch=batch, work_memory=held, gap=gap)),
+    )
     convert_source(source, store, Options(**options), session, overwrite=True)
     rs.verify(store, source)
     return rs.open(store), session

@@ -59,7 +59,7 @@ def shared_files(pattern):
 
 def convert_small(source, store, sizes=(64, 256), batch=512, **options):
     """Convert with tiny chunks, shards and batches, so that a small file crosses all their ends."""
-    session = Session(Budget(batch=batch, gap=batch // 2, held=8 * batch))
+    session = Session(Budget(batch=batch, gap=batch // 2, work_memory=8 * batch))
     return convert_source(source, store, Options(**options), session, sizes=Sizes(*sizes), overwrite=True)
 
 

@@ -1,5 +1,6 @@
 """From what a sample showed to findings. One needs a count as well as a ratio."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,8 @@ def _of_variable(variable: Variable) -> list[Finding]:
     numbers = (variable.objects, variable.payload, variable.overhead, variable.is_estimate)
     if level := _level(variable.objects, variable.payload):
         found.append(_finding(_code(variable), level, path, *numbers) | {"lengths": lengths(variable)})
-    for code, facts in variable.hints.items():
+    for code, slowdown in variable.slowdowns.items():
+        facts = asdict(slowdown)
         level = next(level for level, fewest in _BYTES.items() if variable.payload >= fewest)
         level = max(level, _level(facts.get("objects", 0), variable.payload) or level, key=LEVELS.index)
         found.append(_finding(code, level, path, *numbers) | facts)

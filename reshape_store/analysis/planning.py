@@ -19,10 +19,10 @@ from reshape_store.columns.streams import Stream
 from reshape_store.pipeline.convert import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Names, Walk, built
+from reshape_store.sources.diagnostics import Slowdown
 from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes, geometry_of
 from reshape_store.store.writer import lay_out
-from reshape_store.system.budget import Budget
 
 # A file up to this size is read whole. Of a larger one, about this much is read of each variable.
 _EXACT = 16 << 20
@@ -42,7 +42,7 @@ class Variable:
     objects: int
     overhead: int
     payload: int
-    hints: dict[str, dict[str, Any]]
+    slowdowns: dict[str, Slowdown]
     is_estimate: bool
     memory: int
 
@@ -70,9 +70,7 @@ class Plan:
 
 def plan_of(path: Path, options: Options, real: Session) -> Plan:
     """`real` is how a conversion would read."""
-    session = Session(
-        Budget(batch=256 << 10, gap=4 << 10, held=0, memory=real.budget.memory, threads=0), planning=True
-    )
+    session = Session(real.budget.for_sampling(), planning=True)
     # Transposing changes no size, and even a sample of it would read the whole matrix.
     options = replace(options, transpose=())
     walk, variables = Walk(path, options), []
@@ -88,8 +86,9 @@ def plan_of(path: Path, options: Options, real: Session) -> Plan:
             rows = summary.row_count(entry)
             is_flat = isinstance(entry, Stream) and entry.source_shape is None
             payload = round(sum(map(_full_bytes, _leaves(node))))
-            needed = max(session.diagnostics.needed, min(session.diagnostics.sorting, real.budget.held))
-            memory = _memory(real, payload, objects, overhead, session.diagnostics.scatter, needed)
+            learned = session.diagnostics.take_variable()
+            needed = max(learned.memory_needed, min(session.diagnostics.sort_memory, real.budget.work_memory))
+            memory = _memory(real, payload, objects, overhead, learned.scatter, needed)
             variables.append(
                 Variable(
                     names,
@@ -99,12 +98,11 @@ def plan_of(path: Path, options: Options, real: Session) -> Plan:
                     objects,
                     overhead,
                     payload,
-                    session.diagnostics.hints,
+                    learned.slowdowns,
                     is_estimate,
                     memory,
                 )
             )
-            session.diagnostics.hints, session.diagnostics.scatter, session.diagnostics.needed = {}, 0, 0
             return node
 
         tree = walk.tree(source.root(), visit)
@@ -225,7 +223,7 @@ def _memory(real: Session, payload: int, objects: int, overhead: int, scatter: i
     decoders = min(real.budget.threads + 1, size / real.budget.batch)
     useful = payload / max(1, size)
     working = decoders * real.budget.batch * (2 + useful + (1 - useful) * 1.2 if objects > 1 else 1)
-    waiting = min(payload, 4 * real.budget.batch * useful)
+    waiting = min(payload, real.budget.write_queue * useful)
     return round(
-        _INTERPRETER + working + waiting + max(needed, scatter if scatter <= real.budget.held else 0)
+        _INTERPRETER + working + waiting + max(needed, scatter if scatter <= real.budget.work_memory else 0)
     )

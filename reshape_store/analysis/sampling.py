@@ -121,10 +121,10 @@ class SamplingSink(Sink):
 
     def _weigh(self, weight: float) -> None:
         """Count what has been read at the old weight, and go on with a new one."""
-        session = self._session
-        self._objects += session.diagnostics.objects * self.weight
-        self._overhead += session.diagnostics.overhead * self.weight
-        session.diagnostics.objects, session.diagnostics.overhead, self.weight = 0, 0, weight
+        objects, overhead = self._session.diagnostics.take_objects()
+        self._objects += objects * self.weight
+        self._overhead += overhead * self.weight
+        self.weight = weight
 
 
 def _has_fixed_size(batch: Column) -> bool:

@@ -19,8 +19,8 @@ from reshape_store.columns.arrays import Shape
 from reshape_store.external.spill import Spill, working_room
 from reshape_store.io.files import parallel_for
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.sources.batching import prefetch
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 # Gives the flat elements from start to stop, in pieces of a bounded size.
 Elements = Callable[[int, int], Iterable[NDArray[Any]]]

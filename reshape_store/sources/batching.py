@@ -1,12 +1,7 @@
 """Cut pointers into batches of a bounded size, and decode those ahead of their reader."""
 
-import functools
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,43 +12,13 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, cuts
 from reshape_store.sources.expansion import Sharing
 from reshape_store.sources.session import MAX_DEPTH, Session
-
-T = TypeVar("T")
+from reshape_store.system.threads import prefetch as prefetch
 
 # What decoding costs in memory for each object, and for each that needs a read of its own.
 _MIN_COST = 128
 _FAR_COST = 4 << 10
 # From this many rows on, a loop over their few ancestors beats broadcasting.
 _FEW = 256
-
-
-@functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "reshape-store-decode")
-
-
-# A forked child inherits the pool but none of its threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def prefetch(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """Each job's result in order, while the next few are worked out on threads."""
-    waiting: deque[tuple[Callable[[], T], Future[T] | None]] = deque()
-
-    def result() -> T:
-        job, future = waiting.popleft()
-        # Doing a job that has not started avoids a deadlock where the caller is itself one of the threads.
-        return job() if future is None or future.cancel() else future.result()
-
-    try:
-        for job in jobs:
-            waiting.append((job, _pool(threads).submit(job) if waiting else None))
-            if len(waiting) > threads + bool(threads):
-                yield result()
-        while waiting:
-            yield result()
-    finally:
-        wait([future for _, future in waiting if future and not future.cancel()])
 
 
 def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int]]:
@@ -66,14 +31,13 @@ def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int
     np.subtract(addresses[1:], addresses[:-1], out=sizes[:-1])
     if (sizes[:-1] <= 0).any():
         if np.abs(sizes).mean() > 8 * session.budget.batch / len(sizes) and (sizes < 0).mean() > 0.1:
-            session.diagnostics.scatter = max(session.diagnostics.scatter, int(np.ptp(addresses)))
-            session.on_detour(int(np.ptp(addresses)))
+            session.diagnostics.record_scatter(int(np.ptp(addresses)))
         distinct, which = np.unique(addresses, return_inverse=True)
         sizes[:] = np.diff(distinct, append=distinct[-1])[which]
     sizes[sizes > session.budget.gap] = _FAR_COST
     np.maximum(sizes, _MIN_COST, out=sizes).cumsum(out=sizes)
     return (
-        [(0, len(sizes))] if offsets[-1] <= 2 * session.budget.batch else cuts(offsets, session.budget.batch)
+        [(0, len(sizes))] if offsets[-1] <= session.budget.max_batch else cuts(offsets, session.budget.batch)
     )
 
 
@@ -122,7 +86,7 @@ class Trail:
 
     def anew(self, session: Session) -> "Trail":
         """For a new batch."""
-        return Trail(self.ancestors, Allowance(3 * session.budget.batch), self.sharing)
+        return Trail(self.ancestors, Allowance(session.budget.eager_decode), self.sharing)
 
     def lazily(self) -> "Trail":
         """For rows that are to stay in the source until they are asked for."""

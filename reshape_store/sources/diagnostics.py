@@ -1,31 +1,146 @@
-"""What a pass over a source learns beside its values: counts, causes of slowness, and warnings."""
+"""What a pass over a source learns beside its values: counts, causes of slow reading, and warnings."""
 
+import threading
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class Strided:
+    """Values that are used together lie apart in the file."""
+
+    code: ClassVar[str] = "strided"
+    cause: str
+    stride_bytes: int
+    read_per_useful_byte: float
+
+
+@dataclass(frozen=True)
+class InterleavedEdges(Strided):
+    """The sources and targets of a graph's edges alternate in the file."""
+
+    edges: int
+    least_id: int
+    largest_id: int
+    overflows_int32: bool
+
+
+@dataclass(frozen=True)
+class Pickled:
+    """The values are Python objects in a pickle."""
+
+    code: ClassVar[str] = "pickled"
+    objects: int
+
+
+@dataclass(frozen=True)
+class NumbersAsText:
+    """The numbers must be parsed."""
+
+    code: ClassVar[str] = "text"
+
+
+# A cause of slow reading that the decoded columns do not show. `analyze` reports it as a finding with this
+# `code`, and with its fields as JSON keys.
+Slowdown = Strided | Pickled | NumbersAsText
 
 
 @dataclass
-class Diagnostics:
-    # Objects that were read through a pointer or a name, and the bytes that only lead to or describe them.
-    objects: int = 0
-    overhead: int = 0
-    # Causes of slowness that the decoded columns do not show: a finding's code, and its numbers.
-    hints: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # The widest span of rows that were out of order, and the most that had to be in memory whole.
+class VariableDiagnostics:
+    """What was learned while one variable was read."""
+
+    # By code.
+    slowdowns: dict[str, Slowdown] = field(default_factory=dict)
+    # The widest span of the file, in bytes, over which rows lay out of order.
     scatter: int = 0
-    needed: int = 0
-    # What a sort would take in memory if it might, so that it takes all of `held` up to this.
-    sorting: int = 0
-    # Other things worth counting, which the summary shows by these names.
-    counts: Counter[str] = field(default_factory=Counter)
-    # Warnings about the source.
-    notes: list[str] = field(default_factory=list)
-    # The warnings that name content of the source which no store holds. `verify` reports these.
-    omissions: list[str] = field(default_factory=list)
+    # The most bytes that had to be in memory at once.
+    memory_needed: int = 0
+
+
+class Diagnostics:
+    """Any thread may call the methods. Read the attributes, but change them only through the methods."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._variable = VariableDiagnostics()
+        # Objects read through a pointer or a name, and the bytes that only lead to or describe them.
+        self.objects = 0
+        self.overhead = 0
+        # The bytes that sorting the source would use, given unlimited work memory.
+        self.sort_memory = 0
+        # Counts that the summary of a conversion shows under these names.
+        self.counts: Counter[str] = Counter()
+        # Warnings about the source, without repeats.
+        self.notes: list[str] = []
+        # Those warnings that name content which no store keeps. `verify` reports them.
+        self.omissions: list[str] = []
+        self.hints: dict[str, dict[str, Any]] = {}
+
+    def count_objects(self, objects: int, overhead: int = 0) -> None:
+        with self._lock:
+            self.objects += objects
+            self.overhead += overhead
+
+    def take_objects(self) -> tuple[int, int]:
+        """Return the count of objects and their overhead, and restart both from 0."""
+        with self._lock:
+            taken = self.objects, self.overhead
+            self.objects = self.overhead = 0
+        return taken
+
+    def add_counts(self, counts: Mapping[str, int]) -> None:
+        with self._lock:
+            self.counts.update(counts)
+
+    def warn(self, note: str) -> None:
+        """Add a warning, which starts with the file's name."""
+        with self._lock:
+            if note not in self.notes:
+                self.notes.append(note)
 
     def omit(self, note: str) -> None:
         """Warn that some content of the source is not carried over. The note starts with the file's name."""
-        if note not in self.omissions:
-            self.omissions.append(note)
-            self.notes.append(note)
+        self.warn(note)
+        with self._lock:
+            if note not in self.omissions:
+                self.omissions.append(note)
+
+    def record_slowdown(self, slowdown: Slowdown) -> None:
+        """Replace any earlier slowdown with the same code, except that pickled objects add up."""
+        with self._lock:
+            earlier = self._variable.slowdowns.get(slowdown.code)
+            if isinstance(earlier, Pickled) and isinstance(slowdown, Pickled):
+                slowdown = Pickled(earlier.objects + slowdown.objects)
+            self._variable.slowdowns[slowdown.code] = slowdown
+
+    @contextmanager
+    def discarding_slowdowns(self) -> Iterator[None]:
+        """Forget the slowdowns recorded within the block, which reads ahead of the current variable."""
+        with self._lock:
+            before = dict(self._variable.slowdowns)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._variable.slowdowns = before
+
+    def record_scatter(self, span: int) -> None:
+        with self._lock:
+            self._variable.scatter = max(self._variable.scatter, span)
+
+    def record_memory_needed(self, count: int) -> None:
+        with self._lock:
+            self._variable.memory_needed = max(self._variable.memory_needed, count)
+
+    def record_sort_memory(self, count: int) -> None:
+        with self._lock:
+            self.sort_memory = max(self.sort_memory, count)
+
+    def take_variable(self) -> VariableDiagnostics:
+        """Return what was recorded since the last call."""
+        with self._lock:
+            taken, self._variable = self._variable, VariableDiagnostics()
+        return taken

@@ -14,8 +14,9 @@ from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Part, Stream, mixed, stepwise
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, offsets_of
-from reshape_store.sources.batching import Trail, address_batches, prefetch
+from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 # The memory that decoding one object takes.
 OBJECT_COST = 128

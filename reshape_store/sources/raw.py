@@ -13,12 +13,12 @@ from reshape_store.columns.streams import Stream
 from reshape_store.errors import Error
 from reshape_store.io.files import File, pieces
 from reshape_store.sources.base import Group
-from reshape_store.sources.batching import prefetch
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.sources.jld2.source import NEVER_CLOSED, is_unclosed
 from reshape_store.sources.session import Session
 from reshape_store.sources.signatures import is_gzip, is_text
+from reshape_store.system.threads import prefetch
 
 _HEADERS: tuple[bytes, ...] = (
     b"\x93NUMPY",

@@ -50,7 +50,7 @@ class ReadCache:
     def read(self, offset: int, count: int) -> bytes:
         """One small range."""
         for window in self._around(offset, offset + count):
-            if window.is_whole and count >= 0 and not self._session.on_bytes:
+            if window.is_whole and count >= 0:
                 return window.data[offset - window.low :][:count].tobytes()
         if not 0 <= offset <= offset + count <= self.size:
             raise _outside(offset)
@@ -72,8 +72,6 @@ class ReadCache:
         If the file must be read, so are `ahead` more bytes after each run of ranges.
         """
         self.check(ranges)
-        if self._session.on_bytes:
-            self._session.on_bytes(ranges)
         low, high = int(ranges.starts.min()), int(ranges.stops.max())
         if found := self._find(ranges, low, high):
             return found
@@ -126,7 +124,6 @@ class ReadCache:
 
     def _hold(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices]:
         """Read the whole span of scattered rows once, with a margin for the batches that follow."""
-        self._session.on_detour(high - low - ranges.total)
         margin = min((high - low) // 8, (self._session.budget.held - (high - low)) // 2)
         self._large = []
         window = self._load(Ranges.span(max(0, low - margin), min(self.size, high + margin)))

@@ -45,7 +45,7 @@ class Session:
 
     def require(self, count: int, what: str) -> None:
         """Raise unless `count` bytes can be held in memory at once, and record the need for `analyze`."""
-        self.diagnostics.needed = max(self.diagnostics.needed, count)
+        self.diagnostics.record_memory_needed(count)
         self.budget.require(count, what)
 
     def spill_file(self) -> BinaryIO:

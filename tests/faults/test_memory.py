@@ -45,7 +45,7 @@ def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(gap, tmp_path)
     lengths, order = 50 + np.arange(20_000) % 101, np.random.default_rng(0).permutation(20_000)
     source, session = (
         write_rows(tmp_path / "in.jld2", lengths, order),
-        Session(Budget(batch=1 << 18, gap=gap, held=1 << 20)),
+        Session(Budget(batch=1 << 18, gap=gap, work_memory=1 << 20)),
     )
     result = convert_source(source, tmp_path / "out.zarr", Options(), session)
     assert result["bytes_read"] < 2.2 * result["source_bytes"]
@@ -59,7 +59,10 @@ def test_shuffled_rows_that_do_not_fit_are_not_read_over_and_over(gap, tmp_path)
 def test_what_must_be_held_whole_is_refused_with_its_size(name, what, tmp_path):
     with pytest.raises(rs.Error, match=f"{what}.* needs .* of memory, and the limit is 1 MB"):
         convert_source(
-            CORPUS / f"{name}.jld2", tmp_path / "out.zarr", Options(), Session(Budget(held=100, memory=10**6))
+            CORPUS / f"{name}.jld2",
+            tmp_path / "out.zarr",
+            Options(),
+            Session(Budget(work_memory=100, memory=10**6)),
         )
 
 

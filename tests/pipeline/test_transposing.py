@@ -37,7 +37,7 @@ def test_any_range_under_any_budget(shape, monkeypatch):
         return np.array_split(array.reshape(-1)[start:stop], 3)
 
     for held, gap, seekable in itertools.product([64, 400, 3000, 1 << 20], [4, 1 << 20], [False, True]):
-        session = Session(Budget(batch=held // 4, held=held, gap=gap))
+        session = Session(Budget(batch=held // 4, work_memory=held, gap=gap))
         turned = Reversed(read, shape, array.dtype, session, seekable=seekable)
         ranges = [(1, 8), (0, array.size), *np.sort(random.integers(0, array.size, (4, 2))).tolist()]
         for start, stop in ranges:
@@ -50,7 +50,7 @@ def test_any_range_under_any_budget(shape, monkeypatch):
 def test_a_fortran_array_is_read_once_in_large_reads_within_the_budget(shape, tmp_path):
     array = np.random.default_rng(0).random(shape[::-1]).T
     np.save(tmp_path / "a.npy", array)
-    session = Session(Budget(batch=512 << 10, held=4 << 20, threads=2))
+    session = Session(Budget(batch=512 << 10, work_memory=4 << 20, threads=2))
     tracemalloc.start()
     try:
         convert_source(tmp_path / "a.npy", tmp_path / "out", Options(), session)
@@ -117,7 +117,7 @@ def test_sources_that_yield_runs_of_whole_rows(tmp_path):
         stepwise(40, 7, lambda a, b: Dense(dense[a:b])),
     ]
     source = SimpleNamespace(format="test", root=lambda: Group("group", "ab", entries.__getitem__))
-    root = transposing(source, ["*"], tmp_path, Session(Budget(batch=256, held=2000))).root()
+    root = transposing(source, ["*"], tmp_path, Session(Budget(batch=256, work_memory=2000))).root()
     for place in range(2):
         found = rs.to_python(collect(root.open(place)))
         assert np.array_equal(found if place else found.toarray(), dense.T)

@@ -49,7 +49,7 @@ def test_graphs_equal_scipys_csr_at_any_budget(tmp_path, kind, held):
     edges, source, store = graph(kind), tmp_path / "g.bin", tmp_path / "g.zarr"
     edges.astype(np.int32).tofile(source)
     options = Options(format_options=FormatOptions("edges", "int32"))
-    convert_source(source, store, options, Session(Budget(batch=4096, held=held, threads=2)))
+    convert_source(source, store, options, Session(Budget(batch=4096, work_memory=held, threads=2)))
     assert_holds(rs.open(store), edges, edges.max() + 1)
     assert sorted(path.name for path in store.iterdir()) == ["edge_ids", "neighbors", "zarr.json"]
     rs.verify(store, source)
@@ -68,7 +68,7 @@ def test_one_based_ids_of_any_type(tmp_path, dtype):
 def test_any_range_of_nodes_can_be_read(tmp_path, kind):
     edges = graph(kind)
     edges.tofile(tmp_path / "g.bin")
-    session = Session(Budget(held=40_000, threads=2))
+    session = Session(Budget(work_memory=40_000, threads=2))
     stream = open_source(tmp_path / "g.bin", session, FormatOptions("edges", "int64")).root().open(0)
     for start, stop in [(5, 9), (0, 1), (3, 3), (len(stream) - 50, len(stream)), (1, 700)]:
         found = rs.to_python(collect(sliced(stream, start, stop)))

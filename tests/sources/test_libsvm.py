@@ -215,7 +215,7 @@ def test_a_line_too_long_for_memory_is_refused_early(tmp_path):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_any_range_of_rows_can_be_read(tmp_path, pack):
     (tmp_path / "x").write_bytes(pack(b"".join(b"%d %d:%d\n\n" % (i, i % 9, i) for i in range(500))))
-    session = Session(Budget(batch=100, held=8000, threads=2))
+    session = Session(Budget(batch=100, work_memory=8000, threads=2))
     root = open_source(tmp_path / "x", session).root()
     for start, stop in [(490, 500), (3, 3), (0, 1), (17, 301)]:
         features, labels = (rs.to_python(collect(sliced(root.open(at), start, stop))) for at in (0, 1))

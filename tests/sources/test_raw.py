@@ -120,7 +120,7 @@ def test_a_conversion_that_was_cut_off_is_resumed(tmp_path, monkeypatch, kind):
     options, calls = Options(format_options=FormatOptions(kind, None if kind == "libsvm" else "int32")), []
 
     def convert(name, **more):
-        session = Session(Budget(batch=1024, held=40_000))
+        session = Session(Budget(batch=1024, work_memory=40_000))
         convert_source(source, tmp_path / name, options, session, sizes=Sizes(256, 2048), **more)
 
     def stop(done, total):

@@ -24,7 +24,7 @@ def test_a_source_that_is_read_once_is_read_in_place(mount, source, scratch, tmp
 def test_a_source_that_is_read_in_small_pieces_is_copied(mount, tmp_path, scratch, monkeypatch, mode):
     source = shutil.copyfile(CORPUS / "eltypes_numeric.jld2", tmp_path / "shared/data.jld2")
     # A small file with a tiny budget is read as a large, scattered one is.
-    monkeypatch.setattr(Budget, "within", lambda memory: Budget(batch=64, gap=0, held=0))
+    monkeypatch.setattr(Budget, "within", lambda memory: Budget(batch=64, gap=0, work_memory=0))
     monkeypatch.setattr(source_copy, "_MIN_WASTE", 1 << 20)
     remote, seen = mount(), []
     result = rs.convert(

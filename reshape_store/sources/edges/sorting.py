@@ -19,9 +19,9 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.streams import stepwise
 from reshape_store.external.spill import Spill
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
-from reshape_store.sources.batching import prefetch
 from reshape_store.sources.raw import Numbers
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 # An edge's three fields. Its place is its number in the file.
 SOURCES, TARGETS, PLACES = range(3)
@@ -56,7 +56,7 @@ class Sorter:
         self.dtypes = {TARGETS: numbers.dtype, PLACES: np.dtype(np.int32 if narrow else np.int64)}
         # For each thread: a job at work with its keys and copies, and two results that wait.
         edge_bytes = 16 + 12 * max(self._dtype.itemsize, numbers.dtype.itemsize)
-        session.diagnostics.sorting = edge_bytes * numbers.rows
+        session.diagnostics.record_sort_memory(edge_bytes * numbers.rows)
         fitting = session.budget.held // edge_bytes // max(1, session.budget.threads)
         self._capacity = max(2, min(fitting, 1 << _POSITION_BITS))
         self._root = _Bucket(0, nodes, numbers.rows, self._from_file)

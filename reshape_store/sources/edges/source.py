@@ -10,13 +10,14 @@ from reshape_store.columns.streams import Outline, Stream
 from reshape_store.errors import Error
 from reshape_store.io.files import File
 from reshape_store.sources.base import Group
-from reshape_store.sources.batching import prefetch
+from reshape_store.sources.diagnostics import InterleavedEdges
 from reshape_store.sources.edges.degrees import Degrees
 from reshape_store.sources.edges.sorting import MAX_NODES, PLACES, TARGETS, Sorter
 from reshape_store.sources.expansion import MAX_EXPANSION
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.raw import Numbers
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 # Every node costs an offset in each of the two variables, whether or not it has an edge.
 _NODE_BYTES = 16
@@ -61,15 +62,17 @@ class EdgeSource:
 
     def _rows(self, field: int) -> Stream:
         if field == TARGETS:
-            self._session.diagnostics.hints["strided"] = {
-                "cause": "interleaved",
-                "stride_bytes": 2 * self._numbers.dtype.itemsize,
-                "read_per_useful_byte": 2,
-                "edges": self._numbers.rows,
-                "least_id": self._ids.least,
-                "largest_id": self._ids.most,
-                "overflows_int32": self._numbers.rows > _INT32_MAX,
-            }
+            self._session.diagnostics.record_slowdown(
+                InterleavedEdges(
+                    cause="interleaved",
+                    stride_bytes=2 * self._numbers.dtype.itemsize,
+                    read_per_useful_byte=2,
+                    edges=self._numbers.rows,
+                    least_id=self._ids.least,
+                    largest_id=self._ids.most,
+                    overflows_int32=self._numbers.rows > _INT32_MAX,
+                )
+            )
         if self._session.planning:
             return Outline(self._nodes, partial(self._degrees.rows, self._sorter.dtypes[field]))
         return Stream(self._nodes, partial(self._sorter.rows, field))

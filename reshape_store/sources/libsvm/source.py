@@ -18,11 +18,12 @@ from reshape_store.errors import Error, ObjectError
 from reshape_store.external.spill import Spill
 from reshape_store.io.files import File
 from reshape_store.sources.base import Group
-from reshape_store.sources.batching import prefetch
+from reshape_store.sources.diagnostics import NumbersAsText
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.libsvm.lines import BadTokenError, Lines, cleaned, unlike_cause
 from reshape_store.sources.libsvm.text import Text
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 _ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
 _SNIFFED = 64 << 10
@@ -134,7 +135,7 @@ class LibsvmSource:
     def _add_heads(self, survey: "_Survey") -> None:
         if not self._heads:
             self._heads = {
-                name: Spill(self._session, self._session.budget.held // 8) for name in survey.heads
+                name: Spill(self._session, self._session.budget.spill_buffer) for name in survey.heads
             }
         for name, called in (("weights", "a weight"), ("qid", "a qid")):
             if (name in survey.heads) != (name in self._heads):
@@ -159,7 +160,7 @@ class LibsvmSource:
         return stepwise(self._rows, max(1, self._session.budget.batch // 8), read)
 
     def _features(self, start: int, stop: int) -> Iterator[Column]:
-        self._session.diagnostics.hints["text"] = {}
+        self._session.diagnostics.record_slowdown(NumbersAsText())
         if start == stop:
             return iter([self._parsed(_Block(0, 0, 1, start), b"", start, stop)])
         first = bisect_right(self._blocks, start, key=lambda block: block.first_row) - 1

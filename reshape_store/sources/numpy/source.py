@@ -13,6 +13,7 @@ from reshape_store.io.files import File
 from reshape_store.io.folders import list_folder
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Allowance
+from reshape_store.sources.diagnostics import Pickled
 from reshape_store.sources.numpy import archives, headers
 from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_pieces
 from reshape_store.sources.numpy.stored import Stored
@@ -139,9 +140,7 @@ class _Content(Deferred):
 
     def hint(self) -> None:
         if self._pickled:
-            self._context.session.diagnostics.hints.setdefault("pickled", {"objects": 0})["objects"] += (
-                self._pickled
-            )
+            self._context.session.diagnostics.record_slowdown(Pickled(self._pickled))
 
     def _value(self, start: bytes) -> Any:
         if start.startswith(headers.SIGNATURE):

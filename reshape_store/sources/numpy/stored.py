@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
 from reshape_store.external.dense import Reversed
+from reshape_store.sources.diagnostics import Strided
 from reshape_store.sources.numpy.regions import Region, read_pieces
 from reshape_store.sources.python.placeholders import Unread
 from reshape_store.sources.session import Session
@@ -84,8 +85,4 @@ class Stored(Unread):
             cause, stride, waste = "structured", size, fields
         else:
             return
-        self._session.diagnostics.hints["strided"] = {
-            "cause": cause,
-            "stride_bytes": stride,
-            "read_per_useful_byte": waste,
-        }
+        self._session.diagnostics.record_slowdown(Strided(cause, stride, waste))

@@ -13,10 +13,10 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.streams import Stream
 from reshape_store.kernels.ranges import Indices, Ranges, cuts, offsets_of
-from reshape_store.sources.batching import prefetch
 from reshape_store.sources.python.dtypes import elements_column, label
 from reshape_store.sources.python.placeholders import ArrayTable, Unread
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 Plain = NDArray[Any] | Unread
 

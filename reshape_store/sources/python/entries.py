@@ -112,12 +112,9 @@ class _Bulk:
 
     def signature(self, places: Indices) -> Sequence[Hashable]:
         session, given = self._rows.session, [self._values[at] for at in places.tolist()]
-        # Hints belong to the variable that is read next, which need not hold these members.
-        hints, session.diagnostics.hints = session.diagnostics.hints, {}
-        try:
+        # The variable that is read next need not contain these members.
+        with session.diagnostics.discarding_slowdowns():
             loaded, _ = self._rows.loaded(given)
-        finally:
-            session.diagnostics.hints = hints
         for at, old, value in zip(places.tolist(), given, loaded):
             if isinstance(old, Deferred):
                 self._values[at] = _Loaded(value, old)

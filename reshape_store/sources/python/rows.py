@@ -162,7 +162,7 @@ class Rows:
             )
         if kind in SCALARS or isinstance(first, np.generic):
             return scalars_column(list(values))
-        self.session.diagnostics.objects += len(values)
+        self.session.diagnostics.count_objects(len(values))
         if isinstance(first, Shelved | Unread | np.ndarray):
             return self._arrays(values)
         if isinstance(first, Pairs):

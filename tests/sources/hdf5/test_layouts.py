@@ -155,7 +155,7 @@ def test_chunks_across_rows_are_read_once_in_little_memory(path, compression):
     data = np.random.default_rng(0).random((20_000, 40))
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=data, chunks=(20_000, 1), compression=compression)
-    session = Session(Budget(batch=64 << 10, gap=0, held=1 << 20))
+    session = Session(Budget(batch=64 << 10, gap=0, work_memory=1 << 20))
     assert np.array_equal(collect(open_source(path, session).root().open(0)), data.ravel())
     assert session.bytes_read < 1.1 * path.stat().st_size
     found = warnings(path)["x"]

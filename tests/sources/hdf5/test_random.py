@@ -136,7 +136,9 @@ def test_nested_data_comes_back_in_every_layout(seed, tmp_path):
     for layout in ("csr", "padded"):
         assert_same(rs.to_python(rs.load(path, layout=layout)), theirs)
     # Batches so small that everything is streamed and cut.
-    assert_same(rs.to_python(load_source(path, Options(), Session(Budget(batch=256, held=2048)))), theirs)
+    assert_same(
+        rs.to_python(load_source(path, Options(), Session(Budget(batch=256, work_memory=2048)))), theirs
+    )
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -152,6 +154,6 @@ def test_any_range_of_any_chunks_is_right(seed, tmp_path):
         dataset[written] = random.integers(1 << 30, size=dataset[written].shape)
         theirs = dataset[()].ravel()
     for held in (100, 3000, 1 << 20):
-        stream = open_source(path, Session(Budget(batch=64, held=held))).root().open(0)
+        stream = open_source(path, Session(Budget(batch=64, work_memory=held))).root().open(0)
         for start, stop in [(0, len(theirs)), sorted(random.integers(len(theirs) + 1, size=2).tolist())]:
             assert np.array_equal(collect(sliced(stream, start, stop)), theirs[start:stop]) or start == stop
