@@ -11,6 +11,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Table
+from reshape_store.io.location import Location
 
 LEVELS = ("info", "warning", "high")
 
@@ -22,7 +23,7 @@ _OBJECTS = {"high": (100_000, 64 << 10), "warning": (1_000, 1 << 20), "info": (1
 _BYTES = {"high": 1 << 30, "warning": 1 << 20, "info": 0}
 
 
-def findings_of(plan: Plan, path: Path) -> list[Finding]:
+def findings_of(plan: Plan, path: Location) -> list[Finding]:
     """Worst first."""
     found = [finding for variable in plan.variables for finding in _of_variable(variable)]
     named = {each["path"] for each in found if each["level"] != "info"}
@@ -48,7 +49,7 @@ def badness(finding: Finding) -> tuple[int, int]:
     return LEVELS.index(finding["level"]), finding.get("objects", 0)
 
 
-def command(verb: str, path: Path, *more: str) -> str:
+def command(verb: str, path: Location | Path, *more: str) -> str:
     name = f"./{path}" if str(path).startswith("-") else str(path)
     return " ".join(["reshape-store", verb, display.shell_word(name), *more])
 

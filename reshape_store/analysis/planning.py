@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from reshape_store.analysis.sampling import SamplingSink, weighed
@@ -16,6 +15,7 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.streams import Stream
+from reshape_store.io.location import Location
 from reshape_store.pipeline.convert import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Names, Walk, built
@@ -68,7 +68,7 @@ class Plan:
     flags: list[str]  # That describe the source, and that a command on it needs again.
 
 
-def plan_of(path: Path, options: Options, real: Session) -> Plan:
+def plan_of(path: Location, options: Options, real: Session) -> Plan:
     """`real` is how a conversion would read."""
     session = Session(real.budget.for_sampling(), planning=True)
     # Transposing changes no size, and even a sample of it would read the whole matrix.

@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Literal
 
 from reshape_store.analysis import folders
 from reshape_store.analysis.findings import command, findings_of
 from reshape_store.analysis.planning import as_json, plan_of
-from reshape_store.api.arguments import PathLike, as_patterns, as_place, as_size
+from reshape_store.api.arguments import PathLike, as_patterns, as_size, parse_location
 from reshape_store.errors import Error, UnknownFormatError, system_errors
+from reshape_store.io.location import Location, as_location
 from reshape_store.pipeline.exclusions import shared_exclusions
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
@@ -19,7 +19,6 @@ from reshape_store.sources.listing import files_in
 from reshape_store.sources.session import Session
 from reshape_store.store.manifest import is_store
 from reshape_store.system.budget import Budget
-from reshape_store.system.mounts import mount_of
 
 _MAX_PLANNED = 20_000
 
@@ -46,7 +45,12 @@ def analyze(
     Among several files, one that cannot be read gets an `error` and the others go on.
     `progress` is called with the files done and the files in all.
     """
-    paths = list(map(as_place, [*([source] if isinstance(source, str | os.PathLike) else source), *more]))
+    paths = list(
+        map(
+            parse_location,
+            [*([source] if isinstance(source, str | os.PathLike | Location) else source), *more],
+        )
+    )
     format_options = FormatOptions(format, dtype, columns, nodes, one_based, weighted)
     options = Options(
         layout,
@@ -57,10 +61,15 @@ def analyze(
         format_options=format_options,
     )
     real = Session(Budget.within(as_size(memory)))
-    listed = {path: files_in(path) for path in paths if path.is_dir() and not is_store(path)}
-    examined = {path: folders.sample_of(listed[path]) if path in listed else [path] for path in paths}
+    listed = {
+        path: files_in(path.local) for path in paths if path.local and path.is_dir() and not is_store(path)
+    }
+    examined = {
+        path: list(map(as_location, folders.sample_of(listed[path]))) if path in listed else [path]
+        for path in paths
+    }
     if options.exclude and (listed or len(paths) > 1):
-        every = (each for path in paths for each in (*listed.get(path, ()), path))
+        every = (each for path in paths for each in (*map(as_location, listed.get(path, ())), path))
         options = dataclasses.replace(options, exclude=shared_exclusions(paths[0], every, options))
     result: dict[str, Any] = {"sources": [], "folders": []}
     done, total = 0, sum(map(len, examined.values()))
@@ -79,8 +88,8 @@ def analyze(
             done += 1
             if progress:
                 progress(done, total)
-        if path in listed:
-            folder = folders.rolled_up(path, len(listed[path]), len(files), sources) | _place(path)
+        if path.local and path in listed:
+            folder = folders.rolled_up(path.local, len(listed[path]), len(files), sources) | _place(path)
             if all(each.suffix == ".npy" for each in listed[path]):
                 _as_one_source(folder, path, options, real)
             result["folders"].append(folder)
@@ -90,7 +99,7 @@ def analyze(
     return result
 
 
-def _as_one_source(folder: dict[str, Any], path: Path, options: Options, real: Session) -> None:
+def _as_one_source(folder: dict[str, Any], path: Location, options: Options, real: Session) -> None:
     """A folder of one array for each sample becomes a single store. Its plan opens every file."""
     for finding in folder["findings"]:
         if finding["code"] == "many-files":
@@ -100,7 +109,7 @@ def _as_one_source(folder: dict[str, Any], path: Path, options: Options, real: S
                     folder["plan"] = as_json(plan_of(path, options, real))
 
 
-def _examine(path: Path, options: Options, real: Session) -> dict[str, Any]:
+def _examine(path: Location, options: Options, real: Session) -> dict[str, Any]:
     if is_store(path):
         raise Error(f"{path}: it is a store already; `info` shows what it holds")
     plan = plan_of(path, options, real)
@@ -109,6 +118,6 @@ def _examine(path: Path, options: Options, real: Session) -> dict[str, Any]:
     return {"path": str(path), "format": plan.format} | sizes | _place(path) | found
 
 
-def _place(path: Path) -> dict[str, Any]:
-    mount = mount_of(path)
+def _place(path: Location) -> dict[str, Any]:
+    mount = path.mount()
     return {"filesystem": mount.type, "network": mount.kind == "network"}

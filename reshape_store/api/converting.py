@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place, as_size, store_beside
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, parse_location, store_beside
 from reshape_store.api.reading import info
 from reshape_store.errors import Error, system_errors
+from reshape_store.io.location import Location
 from reshape_store.io.modes import Access
 from reshape_store.pipeline.convert import Approve, Progress, check_destination, convert_source
 from reshape_store.pipeline.options import Options
@@ -59,7 +60,7 @@ def convert(
     `progress` is called with the bytes done and the bytes in all.
     With `client`, a dask.distributed.Client, its workers do the work, and `memory` bounds each task.
     """
-    started, path = time.perf_counter(), as_place(source)
+    started, path = time.perf_counter(), parse_location(source)
     store = store_beside(path) if destination is None else as_path(destination)
     options = Options(
         layout,
@@ -96,7 +97,7 @@ def convert(
 
 
 def convert_file(
-    path: Path,
+    path: Location,
     store: Path,
     options: Options,
     *,

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, parse_location
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error, system_errors
 from reshape_store.io.identity import Match, identify
+from reshape_store.io.location import LocalPath
 from reshape_store.io.publish import recover
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import VERSION, Manifest, read_manifest
@@ -19,7 +20,7 @@ from reshape_store.store.values import decode
 @system_errors()
 def open(store: PathLike) -> Record | Keyed:
     """A store as a Mapping of its variables, by name or by source path. Data is read when it is indexed."""
-    return open_store(read_manifest(as_place(store))).with_source_shape()
+    return open_store(read_manifest(parse_location(store))).with_source_shape()
 
 
 @system_errors()
@@ -48,7 +49,10 @@ def load(
     from reshape_store.sources.format_options import FormatOptions
     from reshape_store.sources.session import Session
 
-    path, format_options = as_place(source), FormatOptions(format, dtype, columns, nodes, one_based, weighted)
+    path, format_options = (
+        parse_location(source),
+        FormatOptions(format, dtype, columns, nodes, one_based, weighted),
+    )
     options = Options(
         layout,
         fill,
@@ -57,7 +61,8 @@ def load(
         transpose=as_patterns(transpose),
         format_options=format_options,
     )
-    recover(path)
+    if path.local:
+        recover(path.local)
     if not has_root(path):
         return load_source(path, options, Session()).with_source_shape()
     format_options.check("a store", f"{path}: ")
@@ -68,7 +73,7 @@ def load(
 
 def info(store: PathLike) -> dict[str, Any]:
     """What `info --json` prints."""
-    manifest = read_manifest(as_place(store))
+    manifest = read_manifest(parse_location(store))
     root, facts = open_store(manifest), decode(manifest.root)
     return {
         "store": str(manifest.folder),
@@ -92,7 +97,7 @@ def _source_changed(manifest: Manifest) -> bool | None:
     if (recorded := provenance_of(manifest)) is None:
         return None
     try:
-        source = as_path(recorded.path)
+        source = LocalPath(as_path(recorded.path))
         found = recorded.match(source, identify(source, revalidate=True))
     except Error:
         return None

@@ -10,6 +10,7 @@ from reshape_store.api.arguments import PathLike, as_path
 from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.errors import Error, ObjectError, UnreadableError, system_errors
+from reshape_store.io.location import LocalPath
 from reshape_store.pipeline.convert import check_destination, publishing_store
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Walk, built
@@ -49,7 +50,7 @@ def save(
         session.scratch, how = folder, Building(sink, layout, fill)
         try:
             root = entries.members("group", list(variables), list(variables.values()), True)
-            tree = Walk(store, options).tree(root, lambda _, entry: built(entry, how))
+            tree = Walk(LocalPath(store), options).tree(root, lambda _, entry: built(entry, how))
             nodes = write_store(tree, sink, {"source": None, "options": options.to_json(), "skipped": []})
         except ObjectError as error:
             raise Error(f"{store}: {error.args[0]}") from error

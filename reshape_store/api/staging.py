@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_place
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, parse_location
 from reshape_store.errors import Error
+from reshape_store.io.location import Location
 from reshape_store.io.urls import Url, located
 from reshape_store.staging import jobs
 from reshape_store.staging.copies import StagedCopy, obtain, release_copies
@@ -21,7 +22,7 @@ _THE_JOB = "job-"
 
 
 class Request(NamedTuple):
-    sources: Sequence[Path]
+    sources: Sequence[Location]
     scratch: Path | None = None
     convert: bool = False
     select: tuple[str, ...] = ()
@@ -30,7 +31,7 @@ class Request(NamedTuple):
 
 
 class Placed(NamedTuple):
-    source: Path
+    source: Location
     path: Path
     held: StagedCopy | None
 
@@ -78,7 +79,9 @@ def stage(
     In a job on several nodes it covers them all, unless `this_node` is set.
     """
     folder = None if scratch is None else as_path(scratch)
-    request = Request(list(map(as_place, paths)), folder, convert, as_patterns(select), require, this_node)
+    request = Request(
+        list(map(parse_location, paths)), folder, convert, as_patterns(select), require, this_node
+    )
     messages: list[str] = []
 
     def warn() -> None:
@@ -143,7 +146,7 @@ def staged(
 
 
 def release(
-    paths: Sequence[Path], scratch: Path | None, *, keep: bool, unused: bool, this_node: bool
+    paths: Sequence[Location], scratch: Path | None, *, keep: bool, unused: bool, this_node: bool
 ) -> list[dict[str, Any]]:
     if jobs.is_over():
         jobs.stop_prolog()
@@ -157,7 +160,7 @@ def release(
             if not any(lease["job"] == holder.job.id and lease["pid"] for lease in each["leases"])
         ]
         if done:
-            _release_on_nodes(count, [Path(each["path"]) for each in done], scratch, _THE_JOB, keep)
+            _release_on_nodes(count, [located(each["path"]) for each in done], scratch, _THE_JOB, keep)
         for each in done:
             each["removed"] = not os.path.lexists(each["path"])
     return results
@@ -189,7 +192,7 @@ def answer(message: dict[str, Any]) -> list[dict[str, str]]:
     return results
 
 
-def _order(source: Path, request: Request, listener: Listener) -> StageRequest | StagingUnavailableError:
+def _order(source: Location, request: Request, listener: Listener) -> StageRequest | StagingUnavailableError:
     try:
         return StageRequest(source, request.convert, request.select, listener)
     except StagingUnavailableError as error:
@@ -209,7 +212,7 @@ def _obtain(
 
 
 def _placed(
-    source: Path,
+    source: Location,
     order: StageRequest | StagingUnavailableError,
     result: StagedCopy | StagingUnavailableError,
     request: Request,
@@ -220,14 +223,14 @@ def _placed(
     problem = f"{source}: not staged: {result.args[0]}"
     if (
         request.require
-        or isinstance(source, Url)
+        or not source.local
         or (request.convert and isinstance(order, StagingUnavailableError))
     ):
         raise Error(problem)
     shared = (
         order.shared_store()
         if isinstance(order, StageRequest) and order.recipe.convert
-        else source.absolute()
+        else source.local.absolute()
     )
     if shared is None:
         raise Error(
@@ -270,7 +273,7 @@ def _stage_on_nodes(count: int, request: Request, proxy: str) -> list[set[str] |
 
 
 def _release_on_nodes(
-    count: int, paths: Sequence[Path], scratch: Path | None, proxy: str, keep: bool
+    count: int, paths: Sequence[Location], scratch: Path | None, proxy: str, keep: bool
 ) -> None:
     # If the nodes cannot be reached, their leases end with the job.
     with contextlib.suppress(StagingUnavailableError):
@@ -278,7 +281,7 @@ def _release_on_nodes(
 
 
 def _ask(
-    count: int, paths: Sequence[Path], scratch: Path | None, proxy: str, more: dict[str, Any]
+    count: int, paths: Sequence[Location], scratch: Path | None, proxy: str, more: dict[str, Any]
 ) -> list[Any]:
     from reshape_store.staging.nodes import ask_every_node
 

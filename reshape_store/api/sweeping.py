@@ -5,8 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from reshape_store.api.arguments import as_path
+from reshape_store.api.arguments import PathLike, as_path
 from reshape_store.api.converting import convert_file
+from reshape_store.io.location import LocalPath
 from reshape_store.io.modes import Access
 from reshape_store.pipeline.convert import Approve, Progress
 from reshape_store.pipeline.many_files import sweep
@@ -19,7 +20,12 @@ _USUAL_MEMORY = 400_000_000
 
 
 def convert_each(
-    source: Path, destination: Path, *, part: tuple[int, int], progress: Progress | None, **arguments: Any
+    source: PathLike,
+    destination: PathLike,
+    *,
+    part: tuple[int, int],
+    progress: Progress | None,
+    **arguments: Any,
 ) -> dict[str, Any]:
     """What `convert --each --json` prints. The other arguments are those of `convert`."""
     started, memory, redo = time.perf_counter(), arguments.pop("memory"), arguments.pop("overwrite")
@@ -37,7 +43,7 @@ def convert_each(
         limits: Collection[Access],
     ) -> dict[str, Any]:
         return convert_file(
-            file,
+            LocalPath(file),
             store,
             options,
             overwrite=redo or approve is not None,

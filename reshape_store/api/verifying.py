@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store import display
-from reshape_store.api.arguments import PathLike, as_place
+from reshape_store.api.arguments import PathLike, parse_location
 from reshape_store.errors import Error, system_errors
-from reshape_store.io.location import is_remote
+from reshape_store.io.location import Location
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest, read_manifest
 
@@ -30,10 +30,13 @@ def verify(
     Raises Error if anything differs, or if the store lacks a part of the source and `partial` is not set.
     Otherwise returns what `verify --json` prints.
     """
-    manifest, original = read_manifest(as_place(store)), None if source is None else as_place(source)
+    manifest, original = (
+        read_manifest(parse_location(store)),
+        None if source is None else parse_location(source),
+    )
     if with_julia and not original:
         raise Error("with_julia needs a source")
-    if with_julia and original and (urls := list(filter(is_remote, (manifest.folder, original)))):
+    if with_julia and original and (urls := [each for each in (manifest.folder, original) if each.is_remote]):
         raise Error(f"{urls[0]}: Julia reads no URLs; stage it first")
     stored = sum(file.size for file in manifest.files.values())
     total, done = stored * (2 if original else 1), 0
@@ -71,17 +74,17 @@ def _listed(lines: list[str]) -> str:
     return "; ".join(lines[:_MAX_NAMED]) + more
 
 
-def _witness(manifest: Manifest, source: Path) -> dict[str, Any]:
+def _witness(manifest: Manifest, source: Location) -> dict[str, Any]:
     from reshape_store.julia_check import compare_with_jld2
 
     options = manifest.root["options"]
     if options.get("transpose"):
         raise Error(f"{manifest.folder}: JLD2.jl cannot check a transposed store; leave out --with-julia")
     is_partial = bool(options.get("select") or options.get("exclude") or manifest.root["skipped"])
-    return {"jld2_version": compare_with_jld2(manifest.folder, source, is_partial)}
+    return {"jld2_version": compare_with_jld2(Path(str(manifest.folder)), Path(str(source)), is_partial)}
 
 
-def _compare(manifest: Manifest, path: Path, on_share: Callable[[float], None]) -> dict[str, Any]:
+def _compare(manifest: Manifest, path: Location, on_share: Callable[[float], None]) -> dict[str, Any]:
     """Returns what of the source the store does not hold, since its owner may be about to delete that."""
     from reshape_store.columns import summary
     from reshape_store.pipeline.compare import Comparison, MismatchError, compare_structure

@@ -13,7 +13,6 @@ import numpy as np
 from reshape_store.errors import os_errors
 from reshape_store.io.files import File
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.system.mounts import mount_of
 
 # These keep a cache of their own, which the kernel neither drops nor shows.
 OWN_CACHE = ("zfs", "gpfs", "beegfs")
@@ -31,7 +30,7 @@ class Cache:
         self._files = files
         self._extents = extents
         self._settling = settling
-        if mount_of(files[0].path).type in OWN_CACHE or not all(map(_is_visible, files)):
+        if files[0].path.mount().type in OWN_CACHE or not all(map(_is_visible, files)):
             self.confirmed = None
 
     def settle(self) -> None:
@@ -72,7 +71,7 @@ def cache_of(path: Path, extents: Ranges | None = None, settling: float = 0) -> 
 
 def _is_visible(file: File) -> bool:
     """To anyone else, Linux says that every page is cached."""
-    return os.fstat(file.descriptor).st_uid == os.geteuid() or os.access(file.path, os.W_OK)
+    return os.fstat(file.descriptor).st_uid == os.geteuid() or os.access(str(file.path), os.W_OK)
 
 
 def _is_cached(file: File, extents: Ranges | None) -> bool:

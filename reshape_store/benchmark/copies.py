@@ -12,6 +12,7 @@ import numpy as np
 
 from reshape_store.errors import os_errors
 from reshape_store.io.files import PIECE, File, parallel_for
+from reshape_store.io.location import LocalPath
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.staging.copying import Transfer, copy_files
 
@@ -62,7 +63,9 @@ def copy_file(source: Path, target: Path, extents: Ranges | None, sync: bool = T
 def copy_store(source: Path, target: Path) -> None:
     """As `stage` does."""
     paths = filter(Path.is_file, source.rglob("*"))
-    transfers = [Transfer(path, target / path.relative_to(source), path.stat().st_size) for path in paths]
+    transfers = [
+        Transfer(LocalPath(path), target / path.relative_to(source), path.stat().st_size) for path in paths
+    ]
     with os_errors(target.parent.parent, "write in it"):
         for each in transfers:
             each.target.parent.mkdir(parents=True, exist_ok=True)

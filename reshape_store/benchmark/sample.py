@@ -15,6 +15,7 @@ from reshape_store.columns.column import Column
 from reshape_store.errors import Error
 from reshape_store.io.files import File
 from reshape_store.io.identity import identify
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.session import Session
 
@@ -103,8 +104,9 @@ class WatchedFile(File):
 
 
 class _Watched(Session):
-    def open(self, path: Path) -> File:
-        self.files.append(WatchedFile(path))
+    def open(self, path: Location) -> File:
+        assert path.local
+        self.files.append(WatchedFile(path.local))
         return self.files[-1]
 
 

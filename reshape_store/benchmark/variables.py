@@ -18,6 +18,7 @@ from reshape_store.columns.records import Keyed
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
 from reshape_store.errors import Error, ObjectError, suggestion
+from reshape_store.io.location import LocalPath
 from reshape_store.pipeline.convert import opened
 from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_places
 from reshape_store.pipeline.options import Options
@@ -75,7 +76,7 @@ class Variable:
     @contextmanager
     def opened(self, file: Path, session: Session) -> Iterator[Entry]:
         try:
-            with opened(file, session, Options()) as (source, _):
+            with opened(LocalPath(file), session, Options()) as (source, _):
                 yield self.find(source.root())
         except ObjectError as error:
             raise Error(f"{file}: {self.path}: {error.args[0]}") from error
@@ -108,7 +109,7 @@ class Choice:
 def choose_variable(file: Path, select: str | None) -> Choice:
     """The variable that looks slowest to read, of those that can be tried in a few seconds."""
     session = Session()
-    with opened(file, session, Options()) as (source, _):
+    with opened(LocalPath(file), session, Options()) as (source, _):
         search = _Search(session)
         search.visit(source.root(), Variable((), (), 0, 0), Selection.of([select] if select else [], []))
     if search.costs:

@@ -10,7 +10,16 @@ import click
 
 from reshape_store import display
 from reshape_store.cli.headerless import headerless_options
-from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
+from reshape_store.cli.output import (
+    LOCATION,
+    SIZE,
+    json_option,
+    print_json,
+    progress_bar,
+    say,
+    selection_options,
+)
+from reshape_store.io.location import Location
 
 _MAX_VARIABLES = 25
 _MAX_FINDINGS = 8
@@ -20,13 +29,13 @@ Json = dict[str, Any]
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
+@click.argument("sources", metavar="SOURCE...", type=LOCATION, nargs=-1, required=True)
 @selection_options
 @headerless_options
 @click.option("--memory", type=SIZE, help="Plan for this much memory.")
 @click.option("--check", is_flag=True, help="Exit with 3 if there is a warning or worse.")
 @json_option
-def analyze(sources: tuple[Path, ...], check: bool, as_json: bool, **options: Any) -> None:
+def analyze(sources: tuple[Location, ...], check: bool, as_json: bool, **options: Any) -> None:
     """Explain what makes files or folders slow to read, and plan their conversion."""
     from reshape_store.api import analyzing
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from reshape_store.api.arguments import as_place
+from reshape_store.api.arguments import as_path, parse_location
 from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.system.limits import parse_size
@@ -18,10 +18,18 @@ class _Path(click.Path):
     """Checked by the API while it is still text: a Path cannot tell "" from "." or ./~ from ~."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return as_place(value)
+        return as_path(value)
+
+
+class _Location(click.Path):
+    """A path or a URL."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return parse_location(value)
 
 
 PATH = _Path()
+LOCATION = _Location()
 
 
 def size(text: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from reshape_store.cli.output import PATH
+from reshape_store.cli.output import LOCATION, PATH
 from reshape_store.cli.staging import (
     content_options,
     listening,
@@ -17,9 +17,10 @@ from reshape_store.cli.staging import (
     staging_options,
 )
 from reshape_store.errors import Error, os_errors
+from reshape_store.io.location import Location
 from reshape_store.io.urls import Url
 
-_paths = click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+_paths = click.argument("paths", metavar="PATH...", type=LOCATION, nargs=-1, required=True)
 
 
 @click.group()
@@ -97,10 +98,10 @@ def on_request(scratch: Path | None, folder: Path, comment: str) -> None:
 
 
 def _arguments(
-    scratch: Path | None, paths: tuple[Path, ...] = (), select: tuple[str, ...] = (), **flags: bool
+    scratch: Path | None, paths: tuple[Location, ...] = (), select: tuple[str, ...] = (), **flags: bool
 ) -> list[str]:
     """The script may run in any folder, so its paths are absolute."""
-    from reshape_store.api.arguments import as_path, as_place
+    from reshape_store.api.arguments import as_path, parse_location
 
     for path in paths:
         if isinstance(path, Url) and path.has_secrets:
@@ -111,7 +112,7 @@ def _arguments(
         *([f"--scratch={as_path(scratch).absolute()}"] if scratch else []),
         *(f"--{name}" for name, is_set in flags.items() if is_set),
         *(f"--select={pattern}" for pattern in select),
-        *(str(as_place(path).absolute()) for path in paths),
+        *(str(parse_location(path).absolute()) for path in paths),
     ]
 
 

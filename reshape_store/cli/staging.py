@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reshape_store import display
-from reshape_store.cli.output import PATH, json_option, print_json, progress_bar, say
+from reshape_store.cli.output import LOCATION, PATH, json_option, print_json, progress_bar, say
+from reshape_store.io.location import Location
 
 if TYPE_CHECKING:
     from reshape_store.api.staging import Request
@@ -46,11 +47,11 @@ def staging_options(command: Command) -> Command:
     return scratch_option(content_options(require(command)))
 
 
-def request_for(paths: tuple[Path, ...], scratch: Path | None = None, **options: Any) -> "Request":
-    from reshape_store.api.arguments import as_path, as_place
+def request_for(paths: tuple[Location, ...], scratch: Path | None = None, **options: Any) -> "Request":
+    from reshape_store.api.arguments import as_path, parse_location
     from reshape_store.api.staging import Request
 
-    return Request(list(map(as_place, paths)), scratch and as_path(scratch), **options)
+    return Request(list(map(parse_location, paths)), scratch and as_path(scratch), **options)
 
 
 @contextmanager
@@ -71,7 +72,7 @@ def listening() -> Iterator["Listener"]:
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", type=LOCATION, nargs=-1, required=True)
 @staging_options
 @_this_node
 @click.option(
@@ -81,7 +82,7 @@ def listening() -> Iterator["Listener"]:
     default="path",
     help="sh and task-prolog export STAGED, and STAGED_1, STAGED_2, ...",
 )
-def stage(paths: tuple[Path, ...], form: str, **options: Any) -> None:
+def stage(paths: tuple[Location, ...], form: str, **options: Any) -> None:
     """Copy files or stores to node-local scratch, and print where they are.
 
     A node has one copy for all your jobs. It is held until this job ends, or outside a job until the
@@ -141,12 +142,12 @@ def staged(scratch: Path | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("paths", metavar="[PATH]...", type=PATH, nargs=-1)
+@click.argument("paths", metavar="[PATH]...", type=LOCATION, nargs=-1)
 @scratch_option
 @click.option("--all", "unused", is_flag=True, help="Also remove every copy that nobody holds.")
 @_keep
 @_this_node
-def release(paths: tuple[Path, ...], scratch: Path | None, **options: bool) -> None:
+def release(paths: tuple[Location, ...], scratch: Path | None, **options: bool) -> None:
     """Let go of copies, and remove those that nobody else holds.
 
     PATH is a source or a copy. The default is all that this job or shell has staged.
@@ -179,11 +180,11 @@ class _WithCommand(click.Command):
 
 
 @click.command(cls=_WithCommand)
-@click.argument("paths", metavar="PATH... -- COMMAND...", type=PATH, nargs=-1, required=True)
+@click.argument("paths", metavar="PATH... -- COMMAND...", type=LOCATION, nargs=-1, required=True)
 @staging_options
 @_keep
 @_this_node
-def run(paths: tuple[Path, ...], command: list[str], keep: bool, **options: Any) -> None:
+def run(paths: tuple[Location, ...], command: list[str], keep: bool, **options: Any) -> None:
     """Stage data, run COMMAND on the copies, and clean up.
 
     Each argument that names a PATH is swapped for its copy. Signals and the exit status are passed on.
@@ -204,7 +205,7 @@ def run(paths: tuple[Path, ...], command: list[str], keep: bool, **options: Any)
         request, locks = request_for(paths, **options), stack.enter_context(Locks())
         with listening() as listener:
             placed = stack.enter_context(staging.staged(request, listener, locks, keep=keep))
-        copies = {each.source: each.path for each in placed if each.path != each.source.absolute()}
+        copies = {each.source: each.path for each in placed if each.path != each.source.absolute().local}
         arguments = commands.swapped(command[1:], copies)
         for number, (old, new) in enumerate(zip(command[1:], arguments), 1):
             if new != old:

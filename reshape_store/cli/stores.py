@@ -9,9 +9,19 @@ import click
 
 from reshape_store import display
 from reshape_store.cli.headerless import headerless_options
-from reshape_store.cli.output import PATH, SIZE, json_option, print_json, progress_bar, say, selection_options
+from reshape_store.cli.output import (
+    LOCATION,
+    PATH,
+    SIZE,
+    json_option,
+    print_json,
+    progress_bar,
+    say,
+    selection_options,
+)
 from reshape_store.cli.staging import scratch_option
 from reshape_store.cli.sweeps import convert_each, parse_part
+from reshape_store.io.location import Location
 
 _MAX_LISTED = 5
 _MAX_LEFT_OUT = 20
@@ -27,7 +37,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 
 
 @click.command()
-@click.argument("source", type=PATH)
+@click.argument("source", type=LOCATION)
 @click.argument("destination", type=PATH, required=False)
 @selection_options
 @headerless_options
@@ -59,7 +69,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read.")
 @json_option
 def convert(
-    source: Path,
+    source: Location,
     destination: Path | None,
     as_json: bool,
     each: bool,
@@ -97,9 +107,9 @@ def convert(
 
 
 @click.command()
-@click.argument("store", type=PATH)
+@click.argument("store", type=LOCATION)
 @json_option
-def info(store: Path, as_json: bool) -> None:
+def info(store: Location, as_json: bool) -> None:
     """Show what STORE holds."""
     from reshape_store.api import reading
 
@@ -116,12 +126,12 @@ def info(store: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("store", type=PATH)
-@click.option("--source", type=PATH, help="Also compare every value with this source.")
+@click.argument("store", type=LOCATION)
+@click.option("--source", type=LOCATION, help="Also compare every value with this source.")
 @click.option("--partial", is_flag=True, help="Accept a store that holds only a part of the source.")
 @click.option("--with-julia", is_flag=True, help="Have JLD2.jl load the source too, as a second witness.")
 @json_option
-def verify(store: Path, source: Path | None, partial: bool, with_julia: bool, as_json: bool) -> None:
+def verify(store: Location, source: Location | None, partial: bool, with_julia: bool, as_json: bool) -> None:
     """Check STORE's sizes, checksums and metadata.
 
     With --source, the exit status is 0 only if the store holds all of the source, and 3 if what it holds is

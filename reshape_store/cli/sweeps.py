@@ -9,6 +9,7 @@ import click
 
 from reshape_store import display
 from reshape_store.cli.output import print_json, progress_bar, say
+from reshape_store.io.location import Location
 
 
 def parse_part(
@@ -24,7 +25,7 @@ def parse_part(
 
 
 def convert_each(
-    source: Path, destination: Path | None, part: tuple[int, int], as_json: bool, options: dict[str, Any]
+    source: Location, destination: Path | None, part: tuple[int, int], as_json: bool, options: dict[str, Any]
 ) -> None:
     if destination is None:
         raise click.UsageError("--each needs a DESTINATION, which may be the source's own folder")

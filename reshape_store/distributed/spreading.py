@@ -27,6 +27,7 @@ from reshape_store.distributed.routes import Route, Tracker
 from reshape_store.distributed.tasks import Piece, ReadAmplificationError, Report, Run, Span, build_spans
 from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableError
 from reshape_store.io.identity import Identity
+from reshape_store.io.location import Location
 from reshape_store.pipeline.selection import Selection
 from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.base import Group
@@ -37,7 +38,7 @@ from reshape_store.store.geometry import Sizes
 _MAX_CUTS = 64
 
 
-def check_format(source: Path, format: str | None) -> None:
+def check_format(source: Location, format: str | None) -> None:
     if format in ("edges", "libsvm"):
         raise Error(f"{source}: every Dask task would have to read all of its {format}; run it without Dask")
 

@@ -23,6 +23,7 @@ from reshape_store.distributed.routes import Follower, Route
 from reshape_store.errors import Error, ObjectError
 from reshape_store.io.identity import Identity
 from reshape_store.io.inputs import Input
+from reshape_store.io.location import Location
 from reshape_store.io.publish import sync
 from reshape_store.pipeline.convert import opened
 from reshape_store.pipeline.options import Options
@@ -33,7 +34,7 @@ from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 
 
 class Run(NamedTuple):
-    source: Path
+    source: Location
     identity: Identity
     options: Options
     folder: Path  # For temporary files.

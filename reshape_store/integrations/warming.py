@@ -3,14 +3,13 @@
 import contextlib
 import threading
 from collections.abc import Iterable
-from pathlib import Path
 
 from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.io.files import PIECE, THREADS, open_file, pieces
-from reshape_store.io.location import is_remote
+from reshape_store.io.location import Location
 from reshape_store.store.shards import Shards
 from reshape_store.system.limits import memory_limit
 
@@ -22,7 +21,7 @@ def warm(columns: Iterable[Column]) -> threading.Thread | None:
     files = {
         reader.folder.path / name: size
         for reader in readers
-        if not reader.folder.is_local and not is_remote(reader.folder.path)
+        if not reader.folder.is_local and not reader.folder.path.is_remote
         for name, size in reader.files
     }
     if not files or sum(files.values()) > memory_limit() // 2:
@@ -34,7 +33,7 @@ def warm(columns: Iterable[Column]) -> threading.Thread | None:
     return thread
 
 
-def _read_through(paths: list[Path]) -> None:
+def _read_through(paths: list[Location]) -> None:
     buffer = memoryview(bytearray(THREADS * PIECE // 2))
     # The reads that need the data report its faults. A pool refuses new work once Python is exiting.
     with contextlib.suppress(Error, RuntimeError):

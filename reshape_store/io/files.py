@@ -20,8 +20,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
 
 from reshape_store.errors import Error, failed, os_errors
-from reshape_store.io.location import Place
-from reshape_store.system.mounts import mount_of
+from reshape_store.io.location import LocalPath, Location, as_location
 
 # The threads mostly wait for round trips, so their number does not follow the CPUs.
 THREADS = 16
@@ -121,7 +120,7 @@ class File:
     _closer: Callable[[], object] | None = None
 
     def __init__(self, path: Path) -> None:
-        self._describe(path, 0)
+        self._describe(LocalPath(path), 0)
         with os_errors(path, "open it"):
             # Without O_NONBLOCK, opening a pipe would wait for ever.
             self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -136,7 +135,7 @@ class File:
 
     @functools.cached_property
     def is_local(self) -> bool:
-        return mount_of(self.path).kind in ("local", "memory")
+        return self.path.mount().kind in ("local", "memory")
 
     def read_from(self, copy: Path) -> None:
         """From now on read a local copy instead, even if other threads are reading."""
@@ -144,7 +143,7 @@ class File:
         os.dup2(other.descriptor, self.descriptor, inheritable=False)
         self.is_local = True
 
-    def _describe(self, path: Path, size: int) -> None:
+    def _describe(self, path: Location, size: int) -> None:
         self.path = path
         self.size = size
         self.reads = 0
@@ -218,8 +217,8 @@ def start_writeback(file: BinaryIO, start: int, stop: int) -> None:
         os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
-def open_file(path: Path) -> File:
-    return path.file() if isinstance(path, Place) else File(path)
+def open_file(path: Location | Path) -> File:
+    return as_location(path).open()
 
 
 class Seekable(io.RawIOBase):

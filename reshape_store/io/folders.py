@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reshape_store.errors import os_errors
-from reshape_store.io.location import Place
+from reshape_store.io.location import Location
 from reshape_store.io.modes import Access, access_to
 
 SUFFIXES = (".npy", ".npz")
@@ -59,9 +59,9 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
-def access_to_source(path: Path) -> set[Access]:
+def access_to_source(source: Location) -> set[Access]:
     """What a file allows to others, or what a folder and its members do. A URL has no mode."""
-    if isinstance(path, Place):
+    if not (path := source.local):
         return set()
     if not path.is_dir():
         return {access_to(path)}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.files import parallel_for
-from reshape_store.io.location import Place, is_zip_name
+from reshape_store.io.location import is_zip_name
 from reshape_store.io.locks import DestinationLock, work_folder
 from reshape_store.io.modes import Access, access_to, restrict
 
@@ -79,8 +79,6 @@ def publishing(
 
 def recover(destination: Path) -> None:
     """Put back what a run that died was replacing."""
-    if isinstance(destination, Place):
-        return
     destination = Path(os.path.realpath(destination))
     if (
         destination.name

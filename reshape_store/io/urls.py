@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from reshape_store.errors import Error
-from reshape_store.io.location import Place
+from reshape_store.io.location import LocalPath, Location
+from reshape_store.system.mounts import Mount
 
 if TYPE_CHECKING:
     from reshape_store.io.files import File
@@ -24,17 +25,17 @@ _CACHES = ("simplecache", "filecache", "blockcache", "cached")
 _LOGINS = ("http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs")
 
 
-def located(given: str | os.PathLike[str]) -> Path:
+def located(given: str | os.PathLike[str] | Location) -> Location:
     """A path or a URL, as it was typed."""
-    if isinstance(given, Place):
+    if isinstance(given, Location):
         return given
     text = os.fspath(given)
     if "://" not in text or not re.match(_START, text):
-        return Path(text)
+        return LocalPath(Path(text))
     if local := re.match(r"file://(?:localhost)?(/.*)", text, re.IGNORECASE):
         from urllib.parse import unquote
 
-        return Path(unquote(local[1], errors="surrogateescape"))
+        return LocalPath(Path(unquote(local[1], errors="surrogateescape")))
     return Url(text)
 
 
@@ -58,7 +59,7 @@ def _public(text: str) -> str:
     return "::".join(link.public for link in _links(text))
 
 
-class Url(Place):
+class Url(Location):
     """`text` is as it was given, credentials and all. `inside` is a path below that."""
 
     def __init__(self, text: str, inside: str = "") -> None:
@@ -73,7 +74,7 @@ class Url(Place):
     def __str__(self) -> str:
         return f"{_public(self.text).rstrip('/')}/{self.inside}".rstrip("/")
 
-    def __truediv__(self, name: Any) -> "Url":
+    def __truediv__(self, name: str) -> "Url":
         return Url(self.text, f"{self.inside}/{name}".strip("/"))
 
     def __eq__(self, other: object) -> bool:
@@ -91,16 +92,8 @@ class Url(Place):
         return "data" if name in ("", "..") else name.replace("\0", "_")
 
     @property
-    def stem(self) -> str:
-        return PurePosixPath(self.name).stem
-
-    @property
-    def suffix(self) -> str:
-        return PurePosixPath(self.name).suffix
-
-    @property
-    def parent(self) -> "Url":
-        return Url(str(self).rpartition("/")[0])
+    def is_remote(self) -> bool:
+        return True
 
     @property
     def protocol(self) -> str:
@@ -116,13 +109,10 @@ class Url(Place):
     def has_secrets(self) -> bool:
         return self.text != _public(self.text)
 
-    def is_relative_to(self, *others: Any) -> bool:
-        return others[0] in (self, Url(self.text))
+    def mount(self) -> Mount:
+        return Mount("", "url", "")
 
-    def relative_to(self, *others: Any) -> Path:  # type: ignore[override]
-        return Path(self.inside.removeprefix(others[0].inside).lstrip("/"))
-
-    def file(self) -> "File":
+    def open(self) -> "File":
         from reshape_store.io.remote import RemoteFile
 
         return RemoteFile(self)

@@ -4,13 +4,13 @@ import functools
 import io
 import struct
 import zipfile
-from pathlib import Path
 from typing import Any
 
 from reshape_store.errors import Error
-from reshape_store.io.files import File, Seekable, Version, keep_open, open_file
-from reshape_store.io.identity import Identity, identify
-from reshape_store.io.location import NotFoundError, Place
+from reshape_store.io.files import File, Seekable, Version, keep_open
+from reshape_store.io.identity import Identity
+from reshape_store.io.location import Location, NotFoundError
+from reshape_store.system.mounts import Mount
 
 # A member's own header: the signature, and the lengths of the name and the extra field that follow.
 HEADER = struct.Struct("<4s22xHH")
@@ -22,7 +22,7 @@ _UTF8 = 0x800
 class Archive:
     """A zip file. It is opened on first use, also by a process that got it in a pickle."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         self._whole_path = path.absolute()
         self._file: File | None = None
@@ -33,7 +33,7 @@ class Archive:
     def file(self) -> File:
         file = self._file
         if not file:
-            file = self._file = open_file(self._whole_path)
+            file = self._file = self._whole_path.open()
             keep_open(self)
         return file
 
@@ -56,10 +56,10 @@ def _name(entry: zipfile.ZipInfo) -> str:
     )
 
 
-class InZip(Place):
+class ZipMember(Location):
     """A file or folder in an archive. The top has the name "", and shows as the archive's own path."""
 
-    def __init__(self, archive: Archive, inside: str = "", shown: Path | None = None) -> None:
+    def __init__(self, archive: Archive, inside: str = "", shown: Location | None = None) -> None:
         self._archive = archive
         self._inside = inside
         self._shown = shown or archive.path
@@ -67,23 +67,34 @@ class InZip(Place):
     def __str__(self) -> str:
         return str(self._shown / self._inside)
 
-    def __truediv__(self, name: Any) -> "InZip":
-        return InZip(self._archive, f"{self._inside}/{name}".strip("/"), self._shown)
+    def __truediv__(self, name: str) -> "ZipMember":
+        return ZipMember(self._archive, f"{self._inside}/{name}".strip("/"), self._shown)
 
     @property
-    def holder(self) -> Path:
+    def name(self) -> str:
+        return self._inside.rpartition("/")[2] or self._shown.name
+
+    @property
+    def archive(self) -> Location:
         return self._shown
 
-    def absolute(self) -> "InZip":
-        return InZip(self._archive, self._inside, self._shown.absolute())
+    @property
+    def is_remote(self) -> bool:
+        return self._shown.is_remote
+
+    def mount(self) -> Mount:
+        return self._shown.mount()
+
+    def absolute(self) -> "ZipMember":
+        return ZipMember(self._archive, self._inside, self._shown.absolute())
 
     def exists(self) -> bool:
         return not self._inside or self._inside in self._archive.entries
 
     def identity(self) -> Identity:
-        return identify(self._shown)
+        return self._shown.identity()
 
-    def file(self) -> File:
+    def open(self) -> File:
         whole, entries = self._archive.file(), self._archive.entries
         if (entry := entries.get(self._inside)) is None:
             raise NotFoundError(f"{self}: it is missing")
@@ -102,7 +113,7 @@ class InZip(Place):
 
 
 class _Member(File):
-    def __init__(self, place: InZip, whole: File, start: int, size: int) -> None:
+    def __init__(self, place: ZipMember, whole: File, start: int, size: int) -> None:
         self._describe(place, size)
         self._whole = whole
         self.descriptor = whole.descriptor

@@ -17,6 +17,7 @@ from reshape_store.errors import CHANGED, Error, ObjectError, too_large
 from reshape_store.io.folders import access_to_source
 from reshape_store.io.identity import Identity, identify, identify_before_reading
 from reshape_store.io.inputs import first_changed
+from reshape_store.io.location import Location, as_location
 from reshape_store.io.modes import Access, access_to
 from reshape_store.io.publish import publishing, recover
 from reshape_store.pipeline.options import Options
@@ -50,7 +51,7 @@ _MANY_NODES = 10_000
 
 @contextmanager
 def opened(
-    path: Path, session: Session, options: Options, identity: Identity | None = None
+    path: Location, session: Session, options: Options, identity: Identity | None = None
 ) -> Iterator[tuple[Source, Identity]]:
     """A source that must stay as it is: what was read of a changing file may be a mix of two."""
     identity = identity or identify(path)
@@ -65,7 +66,8 @@ def opened(
             raise Error(f"{changed}: {CHANGED}")
 
 
-def load_source(path: Path, options: Options, session: Session) -> Record | Keyed:
+def load_source(path: Location | Path, options: Options, session: Session) -> Record | Keyed:
+    path = as_location(path)
     # The result is in memory anyway, and larger batches keep the threads out of each other's way.
     if session.budget.memory >= 1 << 31:
         session.budget = dataclasses.replace(session.budget, batch=2 * session.budget.batch)
@@ -84,7 +86,7 @@ def load_source(path: Path, options: Options, session: Session) -> Record | Keye
 
 
 def convert_source(
-    path: Path,
+    path: Location | Path,
     destination: Path,
     options: Options,
     session: Session,
@@ -98,6 +100,7 @@ def convert_source(
     limits: Collection[Access] = (),
 ) -> dict[str, Any]:
     """Write a store, and return its summary. Its mode allows no more than the source's, nor than `limits`."""
+    path = as_location(path)
     identity = identify_before_reading(path)
     check_destination(path, destination, overwrite)
     destination, all_limits = Path(os.path.realpath(destination)), {*limits, *access_to_source(path)}
@@ -180,10 +183,10 @@ def _spilling(session: Session, folder: Path) -> Session:
     return session
 
 
-def check_destination(source: Path | None, destination: Path, overwrite: bool) -> None:
+def check_destination(source: Location | None, destination: Path, overwrite: bool) -> None:
     real = Path(os.path.realpath(destination))
     recover(real)
-    if source and Path(os.path.realpath(source)).is_relative_to(real):
+    if source and (local := source.resolve().local) and local.is_relative_to(real):
         raise Error(f"{destination}: the source lies there, and is never replaced; name another destination")
     if os.path.lexists(real):
         if not is_store(real):

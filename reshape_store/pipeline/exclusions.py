@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable
-from pathlib import Path
 
 from reshape_store.errors import Error
+from reshape_store.io.location import Location
 from reshape_store.pipeline.convert import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import OptionalPattern, no_match
@@ -13,7 +13,7 @@ from reshape_store.pipeline.walk import Walk
 from reshape_store.sources.session import Session
 
 
-def shared_exclusions(where: Path, sources: Iterable[Path], options: Options) -> tuple[str, ...]:
+def shared_exclusions(where: Location, sources: Iterable[Location], options: Options) -> tuple[str, ...]:
     """Raise Error unless each exclusion matches in some source. Returns them as optional for each source."""
     missing, is_any_read = list(options.exclude), False
     seen: list[str] = []

@@ -3,13 +3,12 @@
 import dataclasses
 import enum
 from collections.abc import Callable
-from pathlib import Path
 
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity, Match, identify, identify_before_reading
+from reshape_store.io.location import Location
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.provenance import Provenance, provenance_of, real_path, record_again
-from reshape_store.system.mounts import mount_of
 
 
 class Relation(enum.Enum):
@@ -21,7 +20,9 @@ class Relation(enum.Enum):
     OTHER = enum.auto()
 
 
-def relation_of(source: Path, manifest: Manifest, on_batch: Callable[[], None] = lambda: None) -> Relation:
+def relation_of(
+    source: Location, manifest: Manifest, on_batch: Callable[[], None] = lambda: None
+) -> Relation:
     """Where the source's identity does not decide, its values are compared with the store's.
 
     A source that proves the same is recorded as it is now, so that it is not compared again.
@@ -44,7 +45,7 @@ def relation_of(source: Path, manifest: Manifest, on_batch: Callable[[], None] =
 
 
 def confirm(
-    source: Path, identity: Identity, recorded: Provenance, compare: Callable[[], Provenance | None]
+    source: Location, identity: Identity, recorded: Provenance, compare: Callable[[], Provenance | None]
 ) -> Provenance | None:
     """A source's record as of now if it still holds the recorded data, and otherwise None.
 
@@ -52,14 +53,14 @@ def confirm(
     """
     found, path = recorded.match(source, identity), real_path(source)
     # In tmpfs, a write through a memory map may never change a file's times.
-    if found is Match.SAME and mount_of(source).kind != "memory":
+    if found is Match.SAME and source.mount().kind != "memory":
         return recorded._replace(path=path)
     # A copy in another place has a modification time of its own, and its linked files have moved too.
     is_changed = found is Match.CHANGED and (path == recorded.path or identity.size != recorded.identity.size)
     return None if is_changed else compare()
 
 
-def _compared(path: Path, manifest: Manifest, on_batch: Callable[[], None]) -> Provenance | None:
+def _compared(path: Location, manifest: Manifest, on_batch: Callable[[], None]) -> Provenance | None:
     """The source's record if its values are those of the store."""
     # These load NumPy, which staging a fresh store must not wait for.
     from reshape_store.pipeline.compare import Comparison, compare_structure

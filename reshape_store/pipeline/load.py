@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Text
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.errors import Error, ObjectError, too_large
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import Selection, has_fields, no_match
@@ -20,7 +20,7 @@ from reshape_store.pipeline.transpose import transposed_tree
 from reshape_store.system.limits import memory_left
 
 
-def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | Keyed:
+def load_store(path: Location, store: Record | Keyed, options: Options) -> Record | Keyed:
     chosen = select_from(path, store, options)
     if chosen.nbytes > (room := memory_left()):
         raise Error(f"{path}: {too_large(chosen.nbytes, room, 'rs.open reads it piece by piece').args[0]}")
@@ -28,7 +28,7 @@ def load_store(path: Path, store: Record | Keyed, options: Options) -> Record | 
     return transposed_tree(loaded, options.transpose, path)
 
 
-def select_from(path: Path, store: Record | Keyed, options: Options) -> Record | Keyed:
+def select_from(path: Location, store: Record | Keyed, options: Options) -> Record | Keyed:
     matched = {"/"}
     try:
         chosen = _selected(store, Selection.of(options.select, options.exclude), matched)

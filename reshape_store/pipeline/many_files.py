@@ -15,6 +15,7 @@ from typing import Any
 
 from reshape_store.errors import Error, UnknownFormatError, os_errors
 from reshape_store.io.folders import access_to_source
+from reshape_store.io.location import LocalPath
 from reshape_store.io.modes import Access, access_to, close_to, restrict
 from reshape_store.pipeline.convert import Approve, Progress
 from reshape_store.pipeline.exclusions import shared_exclusions
@@ -68,7 +69,8 @@ def sweep(
         result["failed"].append({"source": str(below), "store": str(mirror), "error": str(error)})
 
     every_store = stores_for(files_in(folder, not_searched), folder, target)
-    options = dataclasses.replace(options, exclude=shared_exclusions(folder, every_store, options))
+    exclude = shared_exclusions(LocalPath(folder), map(LocalPath, every_store), options)
+    options = dataclasses.replace(options, exclude=exclude)
     stores = {source: store for source, store in every_store.items() if is_ours(source.relative_to(folder))}
     ending: list[BaseException] = []
     making, collect_at = threading.Lock(), 0.0
@@ -80,13 +82,13 @@ def sweep(
     def one(source: Path, store: Path) -> tuple[str, dict[str, Any]]:
         entry: dict[str, Any] = {"source": str(source), "store": str(store)}
         try:
-            found = None if redo else existing_store(source, store, options, lambda: go_on(0, 0))
+            found = None if redo else existing_store(LocalPath(source), store, options, lambda: go_on(0, 0))
             parents = source.relative_to(folder).parents
             limits = {Access.through(folder / each) for each in parents}
             if found and found.is_up_to_date:
                 # The source may have been made private since.
                 with os_errors(store, "change its mode"):
-                    restrict(store.resolve(), limits | access_to_source(source))
+                    restrict(store.resolve(), limits | access_to_source(LocalPath(source)))
                 return "fresh", entry
             approve = found.replacing() if found else None
             with making, os_errors(store.parent, "create it"):

@@ -6,22 +6,24 @@ from pathlib import Path
 
 from reshape_store.errors import failed
 from reshape_store.io.folders import list_folder
-from reshape_store.io.location import Place
+from reshape_store.io.location import Location
 from reshape_store.sources.format_options import FormatOptions
 
 # XGBoost and LightGBM load these with the data file whose name they extend.
 _SIDE_FILES = (".group", ".query", ".weight", ".base_margin", ".init", ".position")
 
 
-def unread(source: Path, format: str, format_options: FormatOptions) -> Iterator[str]:
+def unread(source: Location, format: str, format_options: FormatOptions) -> Iterator[str]:
     """One line for each part of the source that a store of it cannot hold."""
-    if source.is_dir():
-        yield from (f"{name}: this file of the folder is not converted" for name in _other_files(source))
+    if source.local and source.is_dir():
+        yield from (
+            f"{name}: this file of the folder is not converted" for name in _other_files(source.local)
+        )
     if format != "libsvm":
         return
     if format_options.given.get("dtype") == "float32":
         yield "features: its values are rounded to float32"
-    for suffix in () if isinstance(source, Place) else _SIDE_FILES:
+    for suffix in _SIDE_FILES if source.local else ():
         if os.path.lexists(f"{source}{suffix}"):
             yield f"{source.name}{suffix}: this side file is not converted"
 

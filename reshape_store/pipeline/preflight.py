@@ -7,6 +7,7 @@ from pathlib import Path
 from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.identity import identify
+from reshape_store.io.location import Location
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.headerless import is_headerless
 from reshape_store.sources.session import Session
@@ -15,7 +16,7 @@ from reshape_store.sources.session import Session
 _AMPLE = 20
 
 
-def require_room(source: Path, store: Path, options: Options, session: Session) -> None:
+def require_room(source: Location, store: Path, options: Options, session: Session) -> None:
     size = identify(source).size
     try:
         total, _, free = shutil.disk_usage(store.parent)

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Nullable, Union
@@ -13,6 +12,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Stream, transformed
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, ObjectError, suggestion
+from reshape_store.io.location import Location
 from reshape_store.pipeline.aliases import Aliases, find_aliases
 from reshape_store.pipeline.patterns import Patterns, among, patterns_of, step
 from reshape_store.sources.base import Group
@@ -129,5 +129,5 @@ def has_fields(node: Node) -> bool:
     return any(isinstance(part, Table) and part.fields for part in descendants(node))
 
 
-def no_match(file: Path, pattern: str, known: Iterable[str], verb: str = "select") -> Error:
+def no_match(file: Location, pattern: str, known: Iterable[str], verb: str = "select") -> Error:
     return Error(f"{file}: nothing to {verb} matches {pattern!r}. {suggestion(pattern, known)}")

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from reshape_store.columns.streams import Stream, as_stream, chained, sliced, st
 from reshape_store.errors import Error, ObjectError, suggestion
 from reshape_store.external.dense import Reversed
 from reshape_store.external.sparse import transposed_sparse
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.pipeline.patterns import patterns_of
 from reshape_store.pipeline.selection import Selection
@@ -28,7 +28,7 @@ from reshape_store.sources.base import Bulk, Entry, Group, Source
 from reshape_store.sources.session import Session
 
 
-def transposing(source: Source, patterns: Sequence[str], file: Path, session: Session) -> Source:
+def transposing(source: Source, patterns: Sequence[str], file: Location, session: Session) -> Source:
     """A path that matches nothing is an error at once, before any work."""
     if not patterns:
         return source
@@ -49,7 +49,7 @@ class _Transposing:
         return self._root
 
 
-def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Path) -> Record | Keyed:
+def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Location) -> Record | Keyed:
     """The same for what has been loaded from a store."""
     matched: set[str] = set()
 
@@ -77,7 +77,7 @@ def _wanted(patterns: Sequence[str]) -> Selection:
     return Selection(False, patterns_of(patterns), frozenset())
 
 
-def _require(patterns: Sequence[str], matched: set[str], file: Path, known: Iterable[str]) -> None:
+def _require(patterns: Sequence[str], matched: set[str], file: Location, known: Iterable[str]) -> None:
     for pattern in patterns:
         if pattern not in matched:
             raise Error(f"{file}: no variable to transpose matches {pattern!r}. {suggestion(pattern, known)}")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from reshape_store.errors import Error
+from reshape_store.io.location import Location
 from reshape_store.io.publish import recover
 from reshape_store.pipeline.convert import Approve
 from reshape_store.pipeline.freshness import Relation, relation_of
@@ -22,7 +23,7 @@ from reshape_store.store.provenance import provenance_of
 class Existing:
     """The store at a destination, and how it relates to the source that is to be converted there."""
 
-    def __init__(self, source: Path, store: Path, options: Options, on_batch: Callable[[], None]) -> None:
+    def __init__(self, source: Location, store: Path, options: Options, on_batch: Callable[[], None]) -> None:
         self._source = source
         self._store = store
         self._options = options
@@ -72,7 +73,7 @@ class Existing:
 
 
 def existing_store(
-    source: Path, store: Path, options: Options, on_batch: Callable[[], None] = lambda: None
+    source: Location, store: Path, options: Options, on_batch: Callable[[], None] = lambda: None
 ) -> Existing | None:
     """None if no store of ours is at the destination."""
     recover(store)

@@ -7,7 +7,6 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableError
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices
 from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_places
 from reshape_store.pipeline.options import Options
@@ -36,7 +36,7 @@ Visit = Callable[[Names, Column | Keyed], Node]
 
 
 class Walk:
-    def __init__(self, file: Path, options: Options, left_out: Collection[str] = ()) -> None:
+    def __init__(self, file: Location, options: Options, left_out: Collection[str] = ()) -> None:
         """`left_out` has the paths that an earlier walk could not read."""
         self.skipped: list[dict[str, str]] = []
         # The paths that were met and not taken, for the selection or for being in `left_out`.

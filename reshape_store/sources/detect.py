@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reshape_store.errors import Error, UnknownFormatError
 from reshape_store.io.files import File
-from reshape_store.io.location import ZIP_START, Place
+from reshape_store.io.location import ZIP_START, Location, as_location
 from reshape_store.sources import headerless
 from reshape_store.sources.base import Source
 from reshape_store.sources.format_options import HEADERLESS_ADVICE, FormatOptions
@@ -18,7 +18,12 @@ from reshape_store.sources.signatures import is_gzip, is_text
 SUFFIXES = {".jld2", ".jld", ".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".npy", ".npz"}
 
 
-def open_source(path: Path, session: Session, format_options: FormatOptions = FormatOptions()) -> Source:  # noqa: B008
+def open_source(
+    path: Location | Path,
+    session: Session,
+    format_options: FormatOptions = FormatOptions(),  # noqa: B008
+) -> Source:
+    path = as_location(path)
     if format_options.format:
         return headerless.open_stated(session.open(path), format_options, session)
     source = _by_content(path, session, format_options)
@@ -26,18 +31,18 @@ def open_source(path: Path, session: Session, format_options: FormatOptions = Fo
     return source
 
 
-def _by_content(path: Path, session: Session, format_options: FormatOptions) -> Source:
-    if path.is_dir():
+def _by_content(path: Location, session: Session, format_options: FormatOptions) -> Source:
+    if path.local and path.is_dir():
         from reshape_store.sources.numpy.source import FolderSource
 
-        return FolderSource(path, session)
+        return FolderSource(path.local, session)
     file = session.open(path)
     start = file.read(0, 1024)
     if not start:
         raise Error(f"{path}: the file is empty")
     if ZIP_START.match(start):
         raise UnknownFormatError(f"{path}: it is a store already; `info` shows what it holds")
-    if isinstance(path, Place) and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+    if path.is_remote and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise Error(
             f"{path}: it is a web page, such as a login or a folder's list, and not data; "
             "only a file or a store can be read from a URL"

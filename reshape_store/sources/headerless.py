@@ -1,9 +1,8 @@
 """Open the formats that have no signature: as the user states, or LibSVM by the look of its lines."""
 
-from pathlib import Path
-
 from reshape_store.errors import Error, UnknownFormatError
 from reshape_store.io.files import File, open_file
+from reshape_store.io.location import Location
 from reshape_store.sources.base import Source
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.session import Session
@@ -27,7 +26,7 @@ def open_stated(file: File, format_options: FormatOptions, session: Session) -> 
     return LibsvmSource(file, format_options, session)
 
 
-def is_headerless(path: Path, format_options: FormatOptions) -> bool:
+def is_headerless(path: Location, format_options: FormatOptions) -> bool:
     """Such a source holds nothing whole, and even a plan of it reads all of it."""
     from reshape_store.sources.libsvm.source import looks_like_libsvm
 

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from reshape_store.io.files import File, open_file
 from reshape_store.io.inputs import Input
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.diagnostics import Diagnostics
 from reshape_store.sources.expansion import Expansion, Sharing
@@ -53,7 +54,7 @@ class Session:
         self._spills.append(tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
         return self._spills[-1]
 
-    def open(self, path: Path) -> File:
+    def open(self, path: Location) -> File:
         file = open_file(path)
         self.files.append(file)
         self.expansion.source_size += file.size

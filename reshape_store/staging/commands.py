@@ -7,12 +7,13 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from reshape_store.io.location import Location
 from reshape_store.io.urls import Url, located
 
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGURG")
 
 
-def swapped(arguments: Sequence[str], copies: Mapping[Path, Path]) -> list[str]:
+def swapped(arguments: Sequence[str], copies: Mapping[Location, Path]) -> list[str]:
     """Each argument that names a source, alone or after an equals sign, names its copy instead."""
     by_place = {_place(source): str(copy) for source, copy in copies.items()}
 
@@ -26,8 +27,8 @@ def swapped(arguments: Sequence[str], copies: Mapping[Path, Path]) -> list[str]:
     return list(map(swap, arguments))
 
 
-def _place(path: Path) -> str:
-    return path.text.rstrip("/") if isinstance(path, Url) else os.path.realpath(path)
+def _place(path: Location) -> str:
+    return path.text.rstrip("/") if isinstance(path, Url) else str(path.resolve())
 
 
 def run_command(command: Sequence[str], variables: Mapping[str, str], leases: Iterable[int]) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, os_errors
-from reshape_store.io.location import Place
+from reshape_store.io.location import Location
 from reshape_store.staging import leases
 from reshape_store.staging.jobs import LiveJobs
 from reshape_store.staging.leases import Holder, Locks
@@ -58,7 +58,7 @@ class Made(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    source: Path  # With links resolved.
+    source: Location  # With links resolved.
     version: str
     name: str  # Of the copy.
     convert: bool
@@ -191,7 +191,7 @@ def obtain(
     areas.sort(key=lambda area: not _has(area, recipe))
     for area in areas:
         try:
-            if area.folder.is_relative_to(recipe.source):
+            if recipe.source.local and area.folder.is_relative_to(recipe.source.local):
                 raise StagingUnavailableError(f"{area.scratch} is inside it")
             check(area.scratch)
             area.create()
@@ -220,13 +220,13 @@ def list_written(scratch: Path | None) -> list[Path]:
 
 
 def release_copies(
-    paths: Collection[Path], holder: Holder, scratch: Path | None, *, keep: bool, unused: bool
+    paths: Collection[Location], holder: Holder, scratch: Path | None, *, keep: bool, unused: bool
 ) -> list[dict[str, Any]]:
     """End the holder's leases on the copies of `paths`, or on all, and remove those that nobody else holds.
 
     With `paths` or `unused`, that includes copies on which the holder had no lease.
     """
-    wanted = {str(path) if isinstance(path, Place) else os.path.realpath(path) for path in paths}
+    wanted = {str(path.resolve()) for path in paths}
     census, results = LiveJobs(), []
     for entry in _entries(scratch):
         facts = _describe(entry, [])

@@ -14,8 +14,7 @@ import google_crc32c
 
 from reshape_store.errors import Error
 from reshape_store.io.files import File, open_file, parallel_for
-from reshape_store.io.location import Place
-from reshape_store.system.mounts import mount_of
+from reshape_store.io.location import Location
 
 # One thread takes a run of a file, a piece at a time.
 _RUN = 8 << 20
@@ -27,7 +26,7 @@ Progress = Callable[[int, int], None]
 
 
 class Transfer(NamedTuple):
-    source: Path
+    source: Location
     target: Path
     size: int
     crc32c: int | None = None
@@ -82,8 +81,8 @@ class _Opener:
         self._lock = threading.Lock()
 
     def for_run(self) -> File:
-        if not isinstance(self._source, Place):
-            return File(self._source)
+        if self._source.local:
+            return self._source.open()
         with self._lock:
             file = self._file or open_file(self._source)
             self._runs -= 1
@@ -127,11 +126,11 @@ def _pieces(source: File, offsets: range, direct: bool) -> Iterator[bytes]:
         yield source.read(offset, _PIECE)
 
 
-def _has_small_readahead(path: Path) -> bool:
+def _has_small_readahead(path: Location) -> bool:
     """NFS and FUSE cut a cached read into requests of 128 KiB. Parallel filesystems do better themselves."""
-    if isinstance(path, Place):
+    if not path.local:
         return False
-    mount = mount_of(path)
+    mount = path.mount()
     return mount.kind == "network" and mount.type.startswith(("nfs", "fuse"))
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from reshape_store.errors import Error
 from reshape_store.io.files import File
-from reshape_store.io.location import Place
+from reshape_store.io.location import LocalPath, Location
 from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.staging.scratch import StagingUnavailableError
 from reshape_store.staging.scratch_cache import Links
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PREFIXES = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX")
 
 
-def links_are_current(links: Links, source: Path) -> bool:
+def links_are_current(links: Links, source: Location) -> bool:
     """Whether HDF5 would find the same files from `source`, unchanged, as when the copy was made."""
     if not links.versions:
         return True
@@ -35,11 +35,11 @@ def links_are_current(links: Links, source: Path) -> bool:
 class LinkedFiles:
     """Each file is put where its name leads from the copy of the file that names it."""
 
-    def __init__(self, source: Path, target: Path, copy_file: Callable[[Path, Path], None]) -> None:
+    def __init__(self, source: Location, target: Path, copy_file: Callable[[Path, Path], None]) -> None:
         self._source = source
         self._target = target
         self._copy_file = copy_file
-        self._originals: dict[Path, Path] = {}  # By the paths of their copies.
+        self._originals: dict[Path, Location] = {}  # By the paths of their copies.
         self._unread: list[Path] = []
         self._versions: dict[str, str] = {}
 
@@ -77,7 +77,7 @@ class LinkedFiles:
         """Make `name` lead from `copy` to the same data as from its original. Returns whether that exists."""
         original = self._originals[copy]
         needs = f"{original} needs the file {name!r}"
-        if isinstance(original, Place):
+        if not original.local:
             raise StagingUnavailableError(f"{needs}, which is not fetched from a URL")
         if variable := _origin_prefix():
             raise StagingUnavailableError(
@@ -95,12 +95,12 @@ class LinkedFiles:
             raise StagingUnavailableError(
                 f"{needs}, which lies outside its folder; stage a folder that holds both"
             )
-        found = next(self._search(original, path), None)
+        found = next(self._search(original.local, path), None)
         if place in self._originals:
-            if not (found and found.samefile(self._originals[place])):
+            if not (found and found.samefile(str(self._originals[place]))):
                 raise StagingUnavailableError(f"{needs}, and in the copy another file would have that name")
         elif found:
-            self._originals[place] = found
+            self._originals[place] = LocalPath(found)
             self._copy_file(found, place)
             self._unread.append(place)
         return found is not None
@@ -120,8 +120,8 @@ def _origin_prefix() -> str | None:
     )
 
 
-def _folder_of(source: Path) -> str:
-    return "" if isinstance(source, Place) else os.path.realpath(source.absolute().parent)
+def _folder_of(source: Location) -> str:
+    return os.path.realpath(source.local.absolute().parent) if source.local else ""
 
 
 def _version(path: Path) -> str:

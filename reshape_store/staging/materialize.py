@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.io.location import Place
+from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.locks import LockedError
 from reshape_store.io.modes import PRIVATE, Access, access_to, close_to
 from reshape_store.io.removing import remove
@@ -42,7 +42,7 @@ class Maker:
             shared = SharedStores(self._source, self._snapshot, self._select)
             for manifest in shared.fresh():
                 if not is_compressed(manifest):
-                    return shared.lend(manifest.folder.absolute())
+                    return shared.lend(Path(str(manifest.folder.absolute())))
             if not shared.cached:
                 return None
             try:
@@ -63,9 +63,7 @@ class Maker:
             if self._convert:
                 is_converted = self._make_store(target, space, shared)
                 made = self._finish_store(target)
-            elif self._store and (
-                self._select or (isinstance(self._source, Place) and self._snapshot.folders)
-            ):
+            elif self._store and (self._select or (not self._source.local and self._snapshot.folders)):
                 self._rewrite(self._store, target, space, self._select)
                 made = self._finish_store(target)
             else:
@@ -78,7 +76,7 @@ class Maker:
         if is_converted and shared.cached:
             try:
                 with contextlib.suppress(LockedError), shared.caching() as folder:
-                    _copy(target, take_snapshot(target), folder, Space(), self._listener.progress)
+                    _copy(LocalPath(target), take_snapshot(target), folder, Space(), self._listener.progress)
             except Error as error:
                 self._listener.warn(f"the store is not kept in RESHAPE_STORE_CACHE: {error.args[0]}")
         return made
@@ -95,7 +93,7 @@ class Maker:
             snapshot = take_snapshot(original)
             space.claim(total := total + _room_for(snapshot))
             copy.parent.mkdir(parents=True, exist_ok=True)
-            checksums.update(_copy(original, snapshot, copy, Space(), progress))
+            checksums.update(_copy(LocalPath(original), snapshot, copy, Space(), progress))
 
         links = LinkedFiles(self._source, target, copy_linked).bring(self._snapshot.files)
         return Made(checksums, links)
@@ -187,7 +185,7 @@ class Maker:
 
 
 def _copy(
-    source: Path, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None
+    source: Location, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None
 ) -> dict[Path, int]:
     """Returns the CRC-32C of each file. A store's data files are checked against its manifest."""
     manifest = manifest_of(source, snapshot)
@@ -222,6 +220,6 @@ def _room_for(snapshot: Snapshot) -> int:
     return sum(on_disk(file.size) for file in snapshot.files.values())
 
 
-def _access(source: Path, name: str) -> Access:
+def _access(source: Location, name: str) -> Access:
     """The most that a copy may allow. Scratch is private, but `cp` and `convert` pass a copy's mode on."""
-    return PRIVATE if isinstance(source, Place) else access_to(source / name)
+    return access_to(source.local / name) if source.local else PRIVATE

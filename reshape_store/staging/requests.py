@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from reshape_store.api.arguments import as_path, store_beside
 from reshape_store.errors import Error
-from reshape_store.io.location import Place, is_zip_name
+from reshape_store.io.location import Location, is_zip_name
 from reshape_store.staging.copies import Made, Recipe, Space
 from reshape_store.staging.linked_files import links_are_current
 from reshape_store.staging.scratch_cache import Links
@@ -30,7 +30,7 @@ class StageRequest:
 
     def __init__(
         self,
-        source: Path,
+        source: Location,
         convert: bool,
         select: tuple[str, ...],
         listener: Listener,
@@ -46,13 +46,13 @@ class StageRequest:
             # Also where the copy is at hand, since a folder above the source may have been made private.
             restrict_cached(source, self.snapshot)
         # A folder at a URL cannot be listed, so only its manifest tells what to copy.
-        is_unlisted = isinstance(source, Place) and self.snapshot.folders
+        is_unlisted = not source.local and self.snapshot.folders
         self.store = manifest_of(source, self.snapshot) if convert or select or is_unlisted else None
         if select and not convert and not self.store:
             raise Error(f"{source}: only a store can be staged in part; add --convert to make one")
         convert = convert and (not self.store or is_compressed(self.store))
         # A link keeps its own name, and so its suffix.
-        named = Path(source.name if isinstance(source, Place) else os.path.abspath(source))  # noqa: PTH100
+        named = Path(os.path.abspath(source.local) if source.local else source.name)  # noqa: PTH100
         if is_zip_name(named) and (convert or select):
             named = named.with_suffix("")  # What is made from a zip is a folder.
         # The path of a copy is to fit on one line.
@@ -88,9 +88,9 @@ class StageRequest:
         return links_are_current(links, self.source)
 
 
-def snapshot_of(source: Path) -> Snapshot:
+def snapshot_of(source: Location) -> Snapshot:
     """A store at a URL is known by its root, whose checksum covers those of all its files."""
-    if not isinstance(source, Place) or is_zip_name(source) or not has_root(source):
+    if source.local or is_zip_name(source) or not has_root(source):
         return take_snapshot(source)
     from reshape_store.store.manifest import read_manifest
 
@@ -99,7 +99,7 @@ def snapshot_of(source: Path) -> Snapshot:
     return Snapshot({METADATA: stamp}, [""])
 
 
-def manifest_of(folder: Path, snapshot: Snapshot) -> "Manifest | None":
+def manifest_of(folder: Location, snapshot: Snapshot) -> "Manifest | None":
     # A zip goes by its name here: a source whose store is at hand must not be read at all.
     if not snapshot.folders and not is_zip_name(folder):
         return None

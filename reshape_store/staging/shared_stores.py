@@ -11,7 +11,7 @@ from pathlib import Path
 from reshape_store.api.arguments import store_beside
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.inputs import Input
-from reshape_store.io.location import Place
+from reshape_store.io.location import Location
 from reshape_store.io.locks import LockedError
 from reshape_store.io.modes import PRIVATE, Access, access_to, excess, restrict
 from reshape_store.io.publish import publishing
@@ -39,7 +39,7 @@ def selection_of(manifest: Manifest) -> set[str]:
 class SharedStores:
     """Those that hold a selection, or all, of a source as it now is."""
 
-    def __init__(self, source: Path, snapshot: Snapshot, select: tuple[str, ...]) -> None:
+    def __init__(self, source: Location, snapshot: Snapshot, select: tuple[str, ...]) -> None:
         self._source = source
         self._real = source.resolve()
         self._snapshot = snapshot
@@ -67,7 +67,7 @@ class SharedStores:
             # The version in its name is the source's identity.
             if (manifest := _manifest(folder)) and manifest.inputs_are_unchanged:
                 yield manifest
-        if isinstance(self._source, Place):
+        if not self._source.local:
             return
         places = [store_beside(self._source), store_beside(self._real)]
         if cache := cache_folder():
@@ -75,7 +75,7 @@ class SharedStores:
         # A chmod gives a source another version, but leaves an earlier version's store right.
         earlier = [each for folder in cached for each in _versions_of(folder) if each != folder]
         for folder in dict.fromkeys([*places, *earlier]):
-            manifest = _manifest(folder) if folder.resolve() != self._real else None
+            manifest = _manifest(folder) if folder.resolve() != self._real.local else None
             if manifest and self._holds_enough(manifest) and self._is_current(manifest):
                 yield manifest
 
@@ -126,9 +126,9 @@ class SharedStores:
                     folder.with_suffix(_LENT).unlink(missing_ok=True)
 
 
-def restrict_cached(source: Path, snapshot: Snapshot) -> None:
+def restrict_cached(source: Location, snapshot: Snapshot) -> None:
     """Close a source's cached stores, of any version and selection, to those who may not read it now."""
-    if not (cache := cache_folder()) or isinstance(source, Place):
+    if not (cache := cache_folder()) or not source.local:
         return
     limits, real = _limits(source, snapshot), source.resolve()
     for folder in cache.glob(f"{glob.escape(_stem(real))}.*.*.zarr"):
@@ -141,11 +141,10 @@ def restrict_cached(source: Path, snapshot: Snapshot) -> None:
                 restrict(folder, limits | _limits_of_inputs(manifest))
 
 
-def _limits(source: Path, snapshot: Snapshot) -> set[Access]:
+def _limits(source: Location, snapshot: Snapshot) -> set[Access]:
     """A shared cache must not show others a file that is private, or lies in a private folder."""
-    if isinstance(source, Place):
+    if not (real := source.resolve().local):
         return {PRIVATE}
-    real = source.resolve()
     inside = (real / name for name in (*snapshot.folders, *snapshot.files))
     return {*map(Access.through, real.parents), *map(access_to, inside)}
 
@@ -157,11 +156,11 @@ def _limits_of_inputs(manifest: Manifest) -> set[Access]:
     return {*map(access_to, linked), *(Access.through(folder) for path in linked for folder in path.parents)}
 
 
-def _stem(real: Path) -> str:
+def _stem(real: Location) -> str:
     return real.stem[:40]
 
 
-def _name_of(real: Path, select: tuple[str, ...]) -> str:
+def _name_of(real: Location, select: tuple[str, ...]) -> str:
     """A cached store's name, up to its version."""
     return f"{_stem(real)}.{digest(str(real), select)}"
 

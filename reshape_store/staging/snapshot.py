@@ -10,7 +10,7 @@ from typing import NamedTuple
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.files import parallel_for
 from reshape_store.io.identity import Identity, current_status, settle
-from reshape_store.io.location import Place
+from reshape_store.io.location import Location, as_location
 from reshape_store.staging.scratch import StagingUnavailableError
 from reshape_store.system.mounts import mount_of
 
@@ -46,10 +46,11 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
 
 
-def take_snapshot(path: Path) -> Snapshot:
+def take_snapshot(source: Location | Path) -> Snapshot:
     """Links are followed: the copy is to work where they lead nowhere."""
-    if isinstance(path, Place):
-        return _at_url(path)
+    source = as_location(source)
+    if not (path := source.local):
+        return _at_url(source)
     with os_errors(path, "open it"):
         status = path.stat()
     if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
@@ -61,7 +62,7 @@ def take_snapshot(path: Path) -> Snapshot:
     return found
 
 
-def _at_url(url: Place) -> Snapshot:
+def _at_url(url: Location) -> Snapshot:
     """A copy is private, since the URL may have needed credentials."""
     identity = url.identity()
     if not identity.mtime_ns:

@@ -12,6 +12,7 @@ from typing import Any, Self
 from reshape_store.errors import Error
 from reshape_store.io.files import File
 from reshape_store.io.identity import identify
+from reshape_store.io.location import Location
 from reshape_store.sources.session import Session
 from reshape_store.staging.scratch import StagingUnavailableError, choose_scratch
 from reshape_store.system.mounts import mount_of
@@ -27,7 +28,7 @@ class SourceCopy:
 
     def __init__(
         self,
-        source: Path,
+        source: Location,
         mode: str,
         scratch: Path | None,
         session: Session,
@@ -41,7 +42,7 @@ class SourceCopy:
         self._progress = progress
         self._cleaning = contextlib.ExitStack()
         self._copy: Path | None = None
-        self._is_remote = mount_of(source).kind == "network"
+        self._is_remote = source.mount().kind == "network"
         self._is_watching = mode == "auto" and self._is_remote
         self._is_due = mode == "always"
         self._warnings: list[str] = []
@@ -96,8 +97,13 @@ class SourceCopy:
         if self._is_due:
             self._is_due = False
             self._stage()
-        if self._copy and file.path.is_relative_to(self._source):
-            file.read_from(self._copy / file.path.relative_to(self._source))
+        if not self._copy:
+            return
+        path, folder = file.path.local, self._source.local
+        if file.path == self._source:
+            file.read_from(self._copy)
+        elif path and folder and path.is_relative_to(folder):
+            file.read_from(self._copy / path.relative_to(folder))
 
     def _stage(self) -> None:
         from reshape_store.staging.copies import is_staged, obtain

@@ -7,7 +7,6 @@ from pathlib import Path
 from reshape_store import display
 from reshape_store.errors import Error, failed, os_errors
 from reshape_store.io.files import parallel_for
-from reshape_store.io.location import Place
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
 
 # NFS keeps a deleted file that is still open under such a name.
@@ -44,7 +43,7 @@ def is_complete(manifest: Manifest) -> bool:
     def check(name: str) -> None:
         path = manifest.folder / name
         try:
-            size = path.file().size if isinstance(path, Place) else path.stat().st_size
+            size = path.size()
         except (OSError, Error):
             size = None
         if size is None or size != sizes.get(name, size):

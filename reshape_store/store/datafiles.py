@@ -8,7 +8,6 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import google_crc32c
@@ -16,10 +15,10 @@ import numpy as np
 
 from reshape_store.errors import Error
 from reshape_store.io.files import File, Version, keep_open, open_file
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.footer import Footer, longest_footer, parse_footer
 from reshape_store.store.manifest import DataFile
-from reshape_store.system.mounts import mount_of
 
 _PIECE = 4 << 20
 
@@ -35,7 +34,7 @@ class Folder:
     """
 
     def __init__(
-        self, path: Path, check_root: Callable[[], None] | None = None, opened_ns: int | None = None
+        self, path: Location, check_root: Callable[[], None] | None = None, opened_ns: int | None = None
     ) -> None:
         self.path = path
         self._check_root = check_root
@@ -47,7 +46,7 @@ class Folder:
 
     @functools.cached_property
     def is_local(self) -> bool:
-        return mount_of(self.path).kind in ("local", "memory")
+        return self.path.mount().kind in ("local", "memory")
 
     def file(self, name: str, listed: DataFile, slots: int) -> "StoredFile":
         """`slots` is the number of chunks that a shard has room for, or 0 if the file is not a shard."""
@@ -65,7 +64,7 @@ class StoredFile:
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         listed: DataFile,
         slots: int,
         check_root: Callable[[], None] | None,

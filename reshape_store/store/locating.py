@@ -4,27 +4,29 @@ from pathlib import Path
 
 from reshape_store.errors import Error
 from reshape_store.io.files import open_file
-from reshape_store.io.location import ZIP_START, Place, is_zip_name
+from reshape_store.io.location import ZIP_START, Location, as_location, is_zip_name
 
 METADATA = "zarr.json"
 
 
-def root_of(path: Path) -> Path:
+def root_of(path: Location | Path) -> Location:
     """A zip is opened anew. Anything else comes back as it is."""
-    if isinstance(path, Place) and path.holder:
-        path = path.holder
+    path = as_location(path)
+    if path.archive:
+        path = path.archive
     elif not _is_zip(path):
         return path
-    from reshape_store.io.zips import Archive, InZip
+    from reshape_store.io.zips import Archive, ZipMember
 
-    return InZip(Archive(path))
+    return ZipMember(Archive(path))
 
 
-def has_root(path: Path) -> bool:
+def has_root(path: Location | Path) -> bool:
     """Whether this is to be read as a store, and not as a source."""
+    path = as_location(path)
     if _is_zip(path):
         return True
-    if not isinstance(path, Place):
+    if path.local:
         return (path / METADATA).exists()
     if path.suffix == ".zarr":
         return True
@@ -35,9 +37,9 @@ def has_root(path: Path) -> bool:
         return False
 
 
-def _is_zip(path: Path) -> bool:
+def _is_zip(path: Location) -> bool:
     """By its name, or on a disk also by its first bytes, since sbcast may give it any name."""
-    if isinstance(path, Place):
+    if not path.local:
         return is_zip_name(path)
     if not path.is_file():
         return False

@@ -15,7 +15,7 @@ from reshape_store.errors import Error, ObjectError
 from reshape_store.io.files import open_file
 from reshape_store.io.identity import Identity, identify
 from reshape_store.io.inputs import first_changed
-from reshape_store.io.location import NotFoundError, Place
+from reshape_store.io.location import Location, NotFoundError, as_location
 from reshape_store.io.publish import recover
 from reshape_store.store.locating import METADATA as METADATA
 from reshape_store.store.locating import has_root, root_of
@@ -34,7 +34,7 @@ class DataFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    folder: Path  # For a zip or a URL, a Place.
+    folder: Location
     nodes: dict[str, Json]  # Each node's Zarr metadata by its path. The root's path is "".
     identity: Identity  # Of the root's file, when it was read.
 
@@ -50,22 +50,21 @@ class Manifest:
     @property
     def file_count(self) -> int:
         """As a quota counts them."""
-        is_zip = isinstance(self.folder, Place) and self.folder.holder
-        return 1 if is_zip else len(self.root["files"]) + len(self.nodes)
+        return 1 if self.folder.archive else len(self.root["files"]) + len(self.nodes)
 
     @property
     def inputs_are_unchanged(self) -> bool:
         return not first_changed(self.root.get("inputs", ()))
 
 
-def has_current_inputs(store: Path) -> bool:
+def has_current_inputs(store: Location | Path) -> bool:
     try:
         return read_manifest(store).inputs_are_unchanged
     except Error:
         return False
 
 
-def is_store(folder: Path) -> bool:
+def is_store(folder: Location | Path) -> bool:
     """Whether we wrote this folder, be it damaged or of a later format."""
     try:
         return has_root(folder) and "version" in _read_json(root_of(folder) / METADATA)["attributes"][OURS]
@@ -73,13 +72,14 @@ def is_store(folder: Path) -> bool:
         return False
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Location | Path) -> Manifest:
     """Open a store's root with one read, and check it."""
-    if not isinstance(folder, Place) and not folder.exists():
-        recover(folder)
+    folder = as_location(folder)
+    if folder.local and not folder.exists():
+        recover(folder.local)
     folder = root_of(folder)
     path = folder / METADATA
-    if not isinstance(path, Place) and not path.exists():
+    if path.local and not path.exists():
         cause = f"it has no {METADATA}" if folder.is_dir() else "it is a file; convert it first"
         raise Error(f"{folder}: not a store: {cause}" if folder.exists() else f"{folder}: no such store")
     try:
@@ -133,7 +133,7 @@ def write_metadata(folder: Path, node: Json) -> None:
     (folder / METADATA).write_text(json.dumps(node, separators=(",", ":"), allow_nan=False), "ascii")
 
 
-def read_metadata(folder: Path) -> Any:
+def read_metadata(folder: Location | Path) -> Any:
     return _read_json(folder / METADATA)
 
 
@@ -161,7 +161,7 @@ def _checksum(value: Json) -> int:
     return int(google_crc32c.value(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()))
 
 
-def _read_json(path: Path) -> Any:
+def _read_json(path: Location | Path) -> Any:
     file = open_file(path)
     try:
         return json.loads(file.read(0, file.size))

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from reshape_store.build.buffers import Buffer, Guess, Sink
 from reshape_store.columns.arrays import Array, LazyArray, Shape, blocks
 from reshape_store.io.files import most_open_files
+from reshape_store.io.location import LocalPath
 from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.checkpoint import Checkpoint
 from reshape_store.store.datafiles import Folder
@@ -47,7 +48,7 @@ class StoreSink(Sink):
         self.files: dict[str, DataFile] = {}  # Of the arrays that have their place.
         self._checksums: dict[str, DataFile] = {}  # Of the parts.
         self._moves: dict[str, str] = {}
-        self._parts = Folder(folder)
+        self._parts = Folder(LocalPath(folder))
         self._writers: list[ShardWriter] = []
         self._open_writers: set[ShardWriter] = set()
         self._thread = ThreadPoolExecutor(1, "reshape-store-write")

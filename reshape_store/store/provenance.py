@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 
 from reshape_store.io.identity import Identity, Match, match
 from reshape_store.io.inputs import Input
-from reshape_store.io.location import Place
+from reshape_store.io.location import Location
 from reshape_store.io.locks import hidden_beside
 from reshape_store.store.manifest import Json, Manifest
 
@@ -26,10 +26,10 @@ class Provenance(NamedTuple):
     inputs: tuple[Input, ...]
 
     @classmethod
-    def of(cls, source: Path, identity: Identity, inputs: Iterable[Input]) -> "Provenance":
+    def of(cls, source: Location, identity: Identity, inputs: Iterable[Input]) -> "Provenance":
         return cls(real_path(source), identity, tuple(sorted(inputs)))
 
-    def match(self, source: Path, now: Identity) -> Match:
+    def match(self, source: Location, now: Identity) -> Match:
         """How a source compares with this record, without reading it."""
         found = match(self.identity, now)
         if found is not Match.SAME:
@@ -42,11 +42,11 @@ class Provenance(NamedTuple):
         return next((each for each in (Match.CHANGED, Match.UNDECIDED) if each in linked), Match.SAME)
 
 
-def real_path(source: Path) -> str:
-    return str(source) if isinstance(source, Place) else os.path.realpath(source)
+def real_path(source: Location) -> str:
+    return str(source.resolve())
 
 
-def source_facts(source: Path, format: str, provenance: Provenance) -> Json:
+def source_facts(source: Location, format: str, provenance: Provenance) -> Json:
     """The keys of a root that describe its source."""
     shown = str(source.absolute()).encode(errors="surrogateescape").decode(errors="replace")
     numbers = {name: f"$int:{number}" for name, number in provenance.identity._asdict().items()}
@@ -61,7 +61,7 @@ def provenance_of(manifest: Manifest) -> Provenance | None:
     """The latest record. Data saved from memory has none."""
     if manifest.root["source"] is None:
         return None
-    if not isinstance(store := _store_path(manifest), Place):
+    if store := _store_path(manifest):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             later = json.loads(record_beside(store).read_bytes())
             if later["checksum"] == manifest.root["checksum"]:
@@ -69,10 +69,11 @@ def provenance_of(manifest: Manifest) -> Provenance | None:
     return _parsed(manifest.root)
 
 
-def record_again(manifest: Manifest, source: Path, provenance: Provenance) -> None:
+def record_again(manifest: Manifest, source: Location, provenance: Provenance) -> None:
     """Note that the store holds this source too. Where that cannot be written, it is left undone."""
     facts = source_facts(source, manifest.root["source"]["format"], provenance)
-    store = _store_path(manifest)
+    if not (store := _store_path(manifest)):
+        return
     record = record_beside(store)
     unfinished = record.with_name(f"{record.name}.{os.urandom(4).hex()}")
     with contextlib.suppress(OSError):
@@ -94,9 +95,9 @@ def record_beside(store: Path) -> Path:
     return hidden_beside(Path(os.path.realpath(store)), "source")
 
 
-def _store_path(manifest: Manifest) -> Path:
+def _store_path(manifest: Manifest) -> Path | None:
     folder = manifest.folder
-    return (folder.holder or folder) if isinstance(folder, Place) else folder
+    return (folder.archive or folder).local
 
 
 def _parsed(facts: Json) -> Provenance:

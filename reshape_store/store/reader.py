@@ -1,7 +1,6 @@
 """Turn a store's metadata into lazy columns. No data file is touched until it is needed."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity, identify
+from reshape_store.io.location import Location
 from reshape_store.store.consistency import holds, is_consistent
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
@@ -41,7 +41,7 @@ def open_store(manifest: Manifest) -> Record | Keyed:
 class _Unchanged:
     """Raises if the root is no longer the one that was opened."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Location, manifest: Manifest) -> None:
         self._folder = folder
         self._checksum = manifest.root["checksum"]
         self._seen: Identity = manifest.identity

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from reshape_store.columns.arrays import Reader, read_only
 from reshape_store.errors import Error
 from reshape_store.io.files import parallel_for
-from reshape_store.io.location import is_remote
 from reshape_store.kernels.ranges import Bytes, Ranges, gather_bytes
 from reshape_store.store.datafiles import Folder, StoredFile
 from reshape_store.store.geometry import Geometry
@@ -79,7 +78,7 @@ class Shards(Reader):
 
     def gather(self, ranges: Ranges) -> NDArray[Any]:
         wanted = ranges.scaled(self._dtype.itemsize)
-        widest = _LOCAL_GAP if self.folder.is_local else _URL_GAP if is_remote(self.folder.path) else _GAP
+        widest = _LOCAL_GAP if self.folder.is_local else _URL_GAP if self.folder.path.is_remote else _GAP
         cover, places = wanted.cover(widest)
         for gap in (_GAP, 0):
             if gap < widest and cover.total > 2 * wanted.total + 8 * _PIECE:

@@ -5,8 +5,6 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from reshape_store.io.location import Place
-
 Kind = Literal["network", "local", "memory", "unknown"]
 
 _KINDS: dict[Kind, str] = {
@@ -38,8 +36,6 @@ class Mount(NamedTuple):
 
 def mount_of(path: Path, table: Path = Path("/proc/self/mountinfo")) -> Mount:
     """The mount that holds a path. It touches no other mount, since a dead one would hang."""
-    if isinstance(path, Place):
-        return mount_of(path.holder, table) if path.holder else Mount("", "url", "")
     real = Path(os.path.realpath(path))
     found = Mount("", "unknown", "")
     # Looking inside the path makes an automounter mount it.

@@ -244,7 +244,7 @@ def test_keys_in_an_s3_url_are_refused_unsent(s3):
 )
 def test_how_a_url_is_shown(given, shown, name):
     place = located(given)
-    assert (str(place), os.fspath(place), place.name) == (shown, shown, name)
+    assert (str(place), place.name) == (shown, name)
 
 
 def test_other_protocols_of_fsspec(source, rows, tmp_path):

@@ -14,6 +14,7 @@ import pytest
 import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
+from reshape_store.io.location import LocalPath
 from reshape_store.staging import copying
 from reshape_store.staging import scratch_cache as area
 from reshape_store.staging.scratch import choose_scratch
@@ -120,7 +121,11 @@ def test_checksums_of_runs_combine_to_that_of_the_file(tmp_path, monkeypatch):
         data = generator.randbytes(size)
         (tmp_path / "from").write_bytes(data)
         copying.copy_files(
-            [copying.Transfer(tmp_path / "from", tmp_path / str(size), size, google_crc32c.value(data))]
+            [
+                copying.Transfer(
+                    LocalPath(tmp_path / "from"), tmp_path / str(size), size, google_crc32c.value(data)
+                )
+            ]
         )
         assert (tmp_path / str(size)).read_bytes() == data
 

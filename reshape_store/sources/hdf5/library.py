@@ -20,7 +20,6 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.io.files import Seekable
-from reshape_store.io.location import Place
 from reshape_store.kernels.ranges import Bytes, Indices, offsets_of
 from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.file import H5File
@@ -156,11 +155,11 @@ class Library:
     @functools.cached_property
     def _named_file(self) -> Any:
         """The library finds the sources of a virtual dataset from its file's name."""
-        if isinstance(self._h5file.file.path, Place):
+        if not (path := self._h5file.file.path.local):
             raise UnreadableError(
                 "it is a virtual dataset, which cannot be read from a URL; copy the file to a disk"
             )
-        return self._opened(self._h5file.file.path)
+        return self._opened(path)
 
     def _opened(self, source: Any) -> Any:
         import h5py

@@ -12,7 +12,7 @@ import numpy as np
 from reshape_store.errors import Error, UnreadableError
 from reshape_store.io.files import File
 from reshape_store.io.inputs import Input, input_at
-from reshape_store.io.location import Place
+from reshape_store.io.location import LocalPath, Location
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.file import H5File
@@ -68,8 +68,8 @@ class Hdf5Source:
 class Files:
     """Each file is opened once, however many links lead to it."""
 
-    def __init__(self, source: Path, session: Session) -> None:
-        self._folders = trusted_folders(source)
+    def __init__(self, source: Location, session: Session) -> None:
+        self._folders = trusted_folders(source.local) if source.local else []
         self._session = session
         self._decoders: dict[Path, Decoder] = {}
         self._files: dict[Path, File] = {}
@@ -83,7 +83,8 @@ class Files:
         _refuse_cache_image(h5file)
         decoder = kind(h5file, self, self._end)
         self._end += file.size
-        self._decoders[Path(os.path.realpath(file.path))] = decoder
+        if path := file.path.resolve().local:
+            self._decoders[path] = decoder
         return decoder
 
     def linked(self, origin: Decoder, name: str, search: Search) -> Decoder:
@@ -105,11 +106,11 @@ class Files:
             return self._open(path)
 
     def _find(self, origin: Decoder, name: str, search: Search) -> Path:
-        if isinstance(origin.h5file.file.path, Place):
+        if not (local := origin.h5file.file.path.local):
             raise UnreadableError(
                 f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk"
             )
-        path = search(origin.h5file.file.path, name)
+        path = search(local, name)
         require_trusted(path, name, self._folders)
         with self._lock:
             if path in self._decoders:
@@ -123,7 +124,7 @@ class Files:
 
     def _open(self, path: Path) -> File:
         if path not in self._files:
-            file, most = self._session.open(path), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            file, most = self._session.open(LocalPath(path)), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             # A file gets the lowest descriptor that is free, so this one tells how many are in use.
             if 0 <= most < file.descriptor + _SPARE_DESCRIPTORS:
                 file.close()

@@ -6,6 +6,7 @@ import pytest
 
 import reshape_store as rs
 from reshape_store.api.reading import info
+from reshape_store.io.location import LocalPath
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.updating import existing_store
@@ -75,12 +76,18 @@ def test_resuming_does_not_mix_two_versions(source, monkeypatch):
 def test_a_store_becomes_stale(source, suffix):
     rs.convert(source, store := source.with_suffix(suffix))
     assert rs.verify(store, source)
-    assert (info(store)["source_changed"], existing_store(source, store, Options()).is_up_to_date) == (
+    assert (
+        info(store)["source_changed"],
+        existing_store(LocalPath(source), store, Options()).is_up_to_date,
+    ) == (
         False,
         True,
     )
     write_part(source, 2)
-    assert (info(store)["source_changed"], existing_store(source, store, Options()).is_up_to_date) == (
+    assert (
+        info(store)["source_changed"],
+        existing_store(LocalPath(source), store, Options()).is_up_to_date,
+    ) == (
         True,
         False,
     )
