@@ -38,7 +38,7 @@ class Options:
             object.__setattr__(self, "layout", "csr")
 
     def to_json(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "stated"}
+        own = {name: value for name, value in vars(self).items() if name != "format_options"}
         return {name: encode(value) for name, value in (own | self.format_options.given).items()}
 
     @classmethod

@@ -13,7 +13,6 @@ from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.integrations import warming as _warming
-from reshape_store.io.files import File
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
@@ -116,7 +115,7 @@ def test_batches_from_several_shards(sharded, is_local):
 
 def test_a_store_on_a_network_is_read_ahead_if_it_fits(sharded, monkeypatch):
     column, opened = sharded[0], []
-    monkeypatch.setattr(_warming, "open_file", lambda path: opened.append(File(path)) or opened[-1])
+    monkeypatch.setattr(_warming, "open_file", lambda path: opened.append(path.open()) or opened[-1])
     column.values.reader.folder.is_local = True
     assert _warming.warm([column]) is None
     column.values.reader.folder.is_local = False

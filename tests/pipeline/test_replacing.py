@@ -17,6 +17,7 @@ from reshape_store.api.reading import info
 from reshape_store.cli.stores import convert as command
 from reshape_store.pipeline import freshness
 from reshape_store.store.manifest import OURS, read_manifest, write_manifest
+from reshape_store.system.mounts import mount_of
 from tests.support import need
 
 ONES, TWOS = np.full(2000, 1), np.full(2000, 2)
@@ -205,7 +206,7 @@ def as_released(store):
     ids=["moved", "chmod", "copied", "released"],
 )
 def test_the_same_contents_are_compared_once_and_not_converted(comparisons, touch, count):
-    need(freshness.mount_of(Path()).kind != "memory", "a temporary folder on a disk")
+    need(mount_of(Path()).kind != "memory", "a temporary folder on a disk")
     np.save("in/run.npy", ONES)
     each()
     touch()
