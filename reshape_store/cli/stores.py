@@ -179,7 +179,7 @@ def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
 
 
 def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
-    from reshape_store.columns.summary import variable_table
+    from reshape_store.columns.formatting import variable_table
 
     entries = result["variables"]
     click.echo(variable_table(entries, None) if everything else variable_table(entries))

@@ -1,4 +1,4 @@
-"""Arrays that are read only when asked, and functions that treat them and NumPy's alike."""
+"""Lazy arrays, and functions that accept both lazy arrays and NumPy arrays."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,19 +15,19 @@ from reshape_store.columns.numpy_protocol import Shape as Shape
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes
 
-# How much a pass over a whole array or column holds at a time.
+# The number of bytes to read at a time in a pass over a whole array or column.
 BLOCK = 8 << 20
 
 
 class Reader(ABC):
-    """The flat elements behind a lazy array."""
+    """Supplies the elements of a lazy array, by their flat index in C order."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        """Perhaps a view of something that the reader keeps."""
+        """Return a range of elements. The result may be a view of the reader's own memory."""
 
     def copy(self, start: int, stop: int) -> NDArray[Any]:
-        """Memory of the caller's own."""
+        """Return a range of elements in writable memory."""
         return np.require(self.read(start, stop), requirements="W")
 
     def gather(self, ranges: Ranges) -> NDArray[Any]:
@@ -36,11 +36,13 @@ class Reader(ABC):
         )
 
     def where(self) -> str:
-        """The start of an error message about this array."""
+        """Name the array for an error message."""
         return "an array"
 
 
 class Computed(Reader):
+    """Computes elements from another array, `origin`, as they are read."""
+
     def __init__(self, compute: Callable[[int, int], NDArray[Any]], origin: "Array") -> None:
         self._compute = compute
         self.origin = origin
@@ -50,7 +52,7 @@ class Computed(Reader):
 
 
 class Scattered(Reader):
-    """Long runs of bytes in memory. Joining them only where they end up saves a copy."""
+    """Elements in separate byte ranges of a buffer. `join_into` copies them straight to their target."""
 
     def __init__(self, data: Bytes, runs: Ranges, dtype: np.dtype[Any]) -> None:
         self._data = data
@@ -70,7 +72,7 @@ class Scattered(Reader):
 
 
 class LazyArray(NumpyProtocol):
-    """An array on disk. Index it as NumPy's, or read it whole with `np.asarray`."""
+    """An array that is read on demand. Index it like a NumPy array, or read it all with `np.asarray`."""
 
     def __init__(self, reader: Reader, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.reader = reader
@@ -115,7 +117,7 @@ class LazyArray(NumpyProtocol):
         return self.shape
 
     def reshape(self, *shape: Any) -> "LazyArray":
-        """The same elements in another shape, given as to NumPy. Nothing is read."""
+        """Return the same elements in another shape, as NumPy does. Nothing is read."""
         sizes = shape[0] if len(shape) == 1 else shape
         if not (type(sizes) is tuple and math.prod(sizes) == self.size and min(sizes, default=-1) >= 0):
             sizes = np.broadcast_to(False, (self.size,)).reshape(*shape).shape
@@ -123,7 +125,7 @@ class LazyArray(NumpyProtocol):
 
     def rows(self, start: int, stop: int) -> NDArray[Any]:
         if not 0 <= start <= stop <= self.shape[0]:
-            raise outside(self)
+            raise out_of_bounds(self)
         if start == stop or not self._width:
             return np.empty((stop - start, *self.shape[1:]), self.dtype)
         flat = self.reader.read(start * self._width, stop * self._width)
@@ -138,11 +140,11 @@ def rows_of(array: Array, start: int, stop: int) -> NDArray[Any]:
 
 
 def pick(array: Array, ranges: Ranges) -> NDArray[Any]:
-    """Ranges of rows, end to end."""
+    """Read ranges of rows, and return them concatenated."""
     if len(ranges) and (
         ranges.starts.min() < 0 or ranges.lengths.min() < 0 or ranges.stops.max() > len(array)
     ):
-        raise outside(array)
+        raise out_of_bounds(array)
     if len(ranges) == 1:
         return rows_of(array, int(ranges.starts[0]), int(ranges.stops[0]))
     shape, width = (ranges.total, *array.shape[1:]), math.prod(array.shape[1:])
@@ -156,15 +158,15 @@ def pick(array: Array, ranges: Ranges) -> NDArray[Any]:
 
 
 def pick_bounds(offsets: Array, ranges: Ranges) -> tuple[Indices, Ranges]:
-    """For ranges of rows: each row's length, and the ranges of items that they hold."""
-    fenced = Ranges(ranges.starts, ranges.lengths + 1)
-    bounds, lasts = pick(offsets, fenced), fenced.offsets[1:] - 1
-    starts = bounds[fenced.offsets[:-1]]
+    """Given the offsets of csr rows, return the chosen rows' lengths and the ranges of their items."""
+    with_ends = Ranges(ranges.starts, ranges.lengths + 1)
+    bounds, lasts = pick(offsets, with_ends), with_ends.offsets[1:] - 1
+    starts = bounds[with_ends.offsets[:-1]]
     return np.delete(np.diff(bounds), lasts[:-1]), Ranges(starts, bounds[lasts] - starts)
 
 
 def blocks(array: Array, first: int = 0) -> Iterator[NDArray[Any]]:
-    """The flat elements, a few megabytes at a time."""
+    """Yield the flat elements from index `first` on, a few megabytes at a time."""
     flat, step = array.reshape((array.size,)), BLOCK // array.dtype.itemsize
     for start in range(first, array.size, step):
         yield rows_of(flat, start, min(start + step, array.size))
@@ -173,13 +175,13 @@ def blocks(array: Array, first: int = 0) -> Iterator[NDArray[Any]]:
 def derived(
     origin: Array, compute: Callable[[int, int], NDArray[Any]], shape: Shape, dtype: DTypeLike
 ) -> Array:
-    """An array whose flat elements are worked out from another: as they are read, if that one is lazy."""
+    """Return an array whose flat elements come from `compute(start, stop)`. It is lazy if `origin` is."""
     lazy = LazyArray(Computed(compute, origin), shape, np.dtype(dtype))
     return lazy if isinstance(origin, LazyArray) else read_only(np.asarray(lazy))
 
 
 def mapped(array: Array, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike) -> Array:
-    """A 1-d array with a function applied to its elements."""
+    """Apply an elementwise function to a 1-d array. The result is lazy if the array is."""
     return derived(array, lambda start, stop: change(rows_of(array, start, stop)), array.shape, dtype)
 
 
@@ -192,6 +194,8 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def outside(array: Array) -> Error:
+def out_of_bounds(array: Array) -> Error:
     where = array.reader.where() if isinstance(array, LazyArray) else "an array"
-    return Error(f"{where}: stored positions point outside it, so the store is damaged; run verify")
+    return Error(
+        "stored positions point outside it, so the store is damaged", object=where, hint="run verify"
+    )

@@ -1,4 +1,4 @@
-"""Columns whose rows each choose: present or absent, one of several kinds, one of several categories."""
+"""The nullable, union and categorical layouts."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, Shape, outside, pick, rows_of
+from reshape_store.columns.arrays import Array, Shape, out_of_bounds, pick, rows_of
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Dimensions
@@ -16,6 +16,8 @@ from reshape_store.kernels.ranges import Ranges
 
 
 class Absence(IntEnum):
+    """Why a row has no value, as stored in a mask: Julia's `missing`, `nothing` or `#undef`."""
+
     MISSING = 1
     NOTHING = 2
     UNDEFINED = 3
@@ -23,12 +25,12 @@ class Absence(IntEnum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Nullable(Column, Dimensions):
-    """A row is None where `mask` is not 0. It stands for a masked array if its rows are plain numbers."""
+    """Rows that may be absent: None where `mask` is not 0. Plain numbers act as a masked array."""
 
     layout = "nullable"
 
     mask: Array
-    # One for every row. That of an absent row holds zeros, which are no value.
+    # The values, with one slot for every row. The slot of an absent row holds zeros.
     slots: Column
 
     def __len__(self) -> int:
@@ -92,9 +94,10 @@ class Nullable(Column, Dimensions):
         return self._numbers.shape if self._is_masked else super().array_shape()
 
     def to_numpy(self) -> Any:
-        """Numbers come as a masked array with NaN under the mask, which matplotlib's `hist` would ignore.
+        """Read all rows into a NumPy array. Numbers give a masked array with NaN under the mask.
 
-        So, as in pandas, integers with some missing become floats; or objects, if floats would round them.
+        The NaN is for matplotlib's `hist`, which ignores the mask. So, as in pandas, integers with missing
+        values become floats, or objects if floats would round them.
         """
         found = super().to_numpy()
         if not (self._is_masked and found.dtype.kind in "biu" and found.mask.any()):
@@ -137,12 +140,13 @@ class Nullable(Column, Dimensions):
 
 
 def absent(count: int, why: Absence, source_type: str = "") -> Nullable:
+    """Return a column in which every row is absent."""
     return Nullable(np.full(count, why, np.uint8), Table({}, count), source_type=source_type)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Union(Column, Dimensions):
-    """Row i is row `index[i]` of `variants[tags[i]]`."""
+    """Rows of several types. Row i is row `index[i]` of `variants[tags[i]]`."""
 
     layout = "union"
 
@@ -175,13 +179,13 @@ class Union(Column, Dimensions):
         return self.evolve_rows(tags=tags, index=index, variants=tuple(variants))
 
     def row(self, index: int) -> Any:
-        tag, place = (int(rows_of(array, index, index + 1)[0]) for array in (self.tags, self.index))
-        return self.variants[tag][place]
+        tag, row = (int(rows_of(array, index, index + 1)[0]) for array in (self.tags, self.index))
+        return self.variants[tag][row]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Categorical(Column, Dimensions):
-    """Row i is `categories[codes[i]]`."""
+    """Rows drawn from a list of values. Row i is `categories[codes[i]]`."""
 
     layout = "categorical"
 
@@ -193,10 +197,10 @@ class Categorical(Column, Dimensions):
         return len(self.codes)
 
     def read_objects(self) -> NDArray[Any]:
-        return np.asarray(self.categories.read_objects()[within(self.codes, len(self.categories))])
+        return np.asarray(self.categories.read_objects()[checked_indices(self.codes, len(self.categories))])
 
     def read_array(self) -> Any:
-        return self.categories.read_array()[within(self.codes, len(self.categories))]
+        return self.categories.read_array()[checked_indices(self.codes, len(self.categories))]
 
     def array_shape(self) -> Shape:
         return (len(self), *self.categories.array_shape()[1:])
@@ -222,9 +226,9 @@ class Categorical(Column, Dimensions):
         return self.categories[int(rows_of(self.codes, index, index + 1)[0])]
 
 
-def within(stored: Array, count: Any) -> NDArray[Any]:
-    """Stored positions in memory, checked to lie from 0 up to `count`."""
-    places = np.asarray(stored)
-    if ((places < 0) | (places >= count)).any():
-        raise outside(stored)
-    return places
+def checked_indices(stored: Array, count: Any) -> NDArray[Any]:
+    """Read stored indices into memory, and raise unless each is at least 0 and below `count`."""
+    indices = np.asarray(stored)
+    if ((indices < 0) | (indices >= count)).any():
+        raise out_of_bounds(stored)
+    return indices

@@ -1,17 +1,20 @@
-"""What every layout has in common."""
+"""The base classes of all layouts, `Node` and `Column`, and `Shaped`, the N-d view of any column."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from reshape_store.columns.arrays import BLOCK, Array, Shape
-from reshape_store.columns.indexing import chosen, entries_of, is_integer, position
-from reshape_store.columns.numpy_protocol import NumpyProtocol
+from reshape_store.columns.formatting import variable_line, variable_table
+from reshape_store.columns.indexing import axes_used, chosen, entries_of, is_integer, position, select
+from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
+from reshape_store.columns.numpy_protocol import Dimensions, NumpyProtocol
 from reshape_store.kernels.ranges import Ranges
 
 
@@ -21,7 +24,7 @@ class Reference(str):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Node(ABC):
-    """Anything in a store."""
+    """A variable or a group in a store, or a part of one."""
 
     layout: ClassVar[str]
 
@@ -30,13 +33,14 @@ class Node(ABC):
 
     @abstractmethod
     def children(self) -> Mapping[str, "Node | Array"]:
-        """The parts, by the names they have in a store."""
+        """Return the nodes and arrays that this is made of, by their names in a store."""
 
     def with_source_shape(self) -> "Node":
-        """The node as a user gets it, which may differ from the form that it is stored in."""
+        """Return the node as a user sees it, such as an N-d view of elements that are stored flat."""
         return self
 
     def evolve(self, **changes: Any) -> Self:
+        """Return a copy with some fields replaced."""
         return dataclasses.replace(self, **changes)
 
     @property
@@ -44,17 +48,53 @@ class Node(ABC):
         """The size in memory, once read."""
         return sum(child.nbytes for child in self.children().values())
 
-    def __repr__(self) -> str:
-        from reshape_store.columns.summary import describe  # It imports every layout.
+    @property
+    def row_count(self) -> int | None:
+        """The number of rows, or None for a record or a scalar."""
+        return None
 
-        return describe(self)
+    @property
+    def type_name(self) -> str:
+        """The type to show to a user: the source's own name for it, if there is one."""
+        return self.source_type
+
+    def named_members(self) -> Mapping[str, Any]:
+        """Return the members that are listed as variables of their own."""
+        return {}
+
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Node"]]:
+        """Yield each variable with its path. A table is followed by its columns."""
+        # A group or struct is not a variable, unless it is empty and would otherwise go unlisted.
+        is_container = self.layout == "record" and not isinstance(self, Column)
+        members = self.named_members()
+        if not is_container or (path and not members):
+            yield path, self
+        for name, member in members.items():
+            if isinstance(member, Node):
+                yield from member.walk((*path, name))
+
+    def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Return this variable's entry in the JSON of `convert` and `info`."""
+        return {
+            "path": "/".join(path),
+            "layout": self.layout,
+            "type": self.type_name,
+            "rows": self.row_count,
+            "shape": None,
+            "bytes": self.nbytes,
+        }
+
+    def __repr__(self) -> str:
+        own, *members = (node.describe(path) for path, node in self.walk())
+        line = variable_line(own, self.layout)
+        return f"{line}\n{variable_table(members)}" if members else line
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Column(Node, NumpyProtocol):
-    """Rows. Index with a number for one row; with a slice, a list or `take` for several."""
+class Column(Node, NumpyProtocol, HasMembers):
+    """A sequence of rows. Index it with a number for one row, or with a slice or a list for several."""
 
-    # Set where the rows are the flat form of an N-d array. () marks a single value, held as one row.
+    # The shape of the N-d array whose elements are the rows, if any. () marks a scalar, stored as one row.
     source_shape: Shape | None = None
 
     @abstractmethod
@@ -65,32 +105,28 @@ class Column(Node, NumpyProtocol):
 
     @abstractmethod
     def gather(self, ranges: Ranges) -> "Column":
-        """Ranges of rows, end to end, in memory."""
+        """Read ranges of rows, and return them concatenated as a column in memory."""
 
     def slice_rows(self, start: int, stop: int) -> "Column":
         return self.gather(Ranges.span(start, stop))
 
     def evolve_rows(self, **changes: Any) -> Self:
-        """Some of the rows, which no longer form the source's array."""
+        """Like `evolve`, for a subset of the rows, to which `source_shape` no longer applies."""
         return self.evolve(source_shape=None, **changes)
 
     def flattened(self) -> "Column":
-        """The column as stored, where an N-d array of anything but numbers has a row for each element."""
+        """Return the column as stored: an N-d array of anything but numbers has a row for each element."""
         return self
 
     def with_source_shape(self) -> "Column":
         if len(self.source_shape or ()) < 2:
             return self
-        from reshape_store.columns.shaped import Shaped  # It imports this module.
-
         return Shaped(self, source_type=self.source_type, attrs=self.attrs, source_shape=self.source_shape)
 
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int or is_integer(key):
             return self.row(position(key, len(self)))
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
-            from reshape_store.columns.records import look_up  # It imports this module.
-
             return look_up(self, key)
         if isinstance(key, tuple):
             return self._element(key)
@@ -99,13 +135,28 @@ class Column(Node, NumpyProtocol):
         return self.take(entry) if is_rows else self._element((entry,))
 
     def _element(self, key: tuple[Any, ...]) -> Any:
-        """`x[i, j]` means what it would if the rows formed one array."""
-        from reshape_store.columns.shaped import index_elements  # It imports this module.
+        """Return `self[key]` for a key of several indices, as if the rows formed one array."""
+        return _index_elements(self, (len(self),), key)
 
-        return index_elements(self, (len(self),), key)
+    @property
+    def row_count(self) -> int | None:
+        return None if self.source_shape == () else len(self)
+
+    def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
+        if self.source_shape == ():
+            return super().describe(path) | {"layout": "scalar"}
+        return super().describe(path) | {"shape": list(self._listed_shape or ()) or None}
+
+    @property
+    def _listed_shape(self) -> Shape | None:
+        return self.source_shape
+
+    def member(self, name: Any) -> Any:
+        column = self.field_column(name) if isinstance(name, str) else None
+        return NOT_FOUND if column is None else column.with_source_shape()
 
     def field_column(self, name: str) -> "Column | None":
-        """One field of every row, if the rows are structs or hold them."""
+        """Return one field of every row, or None unless the rows are or contain structs with it."""
         return None
 
     @property
@@ -115,7 +166,7 @@ class Column(Node, NumpyProtocol):
 
     @property
     def is_list(self) -> bool:
-        """Whether this stands for a list of rows, and not for an array."""
+        """Whether this acts as a list of rows, and not as one array."""
         return self.has_array_rows
 
     def __bool__(self) -> bool:
@@ -125,11 +176,11 @@ class Column(Node, NumpyProtocol):
         return self.read_objects() if dtype is None else self.read_objects().astype(dtype)
 
     def read_objects(self) -> NDArray[Any]:
-        """The rows as objects, since a common type of number could lose digits."""
+        """Read the rows into an array of objects, since a common numeric dtype could lose digits."""
         return np.fromiter(self, object, len(self))
 
     def read_array(self) -> Any:
-        self.array_shape()
+        self.array_shape()  # Raises if the rows do not form an array.
         return self.read_objects()
 
     def array_shape(self) -> Shape:
@@ -138,18 +189,126 @@ class Column(Node, NumpyProtocol):
         return (len(self),)
 
     def to_numpy(self) -> Any:
-        """The whole as a NumPy array; for a list of arrays, as an array of objects with one for each row."""
+        """Read all rows into a NumPy array. A list of arrays becomes an array of objects."""
         return self.read_objects() if self.is_list else self.read_array()
 
     def take(self, rows: Any) -> Any:
-        """These rows, in this order, read with few and overlapping reads."""
+        """Return the given rows in the given order. They are fetched with few, concurrent reads."""
         return self.gather(chosen(rows, len(self)))
 
     def __iter__(self) -> Iterator[Any]:
-        for block in self._blocks():
-            yield from map(block.row, range(len(block)))
-
-    def _blocks(self) -> Iterator["Column"]:
         step = max(1, BLOCK * len(self) // max(1, self.nbytes))
         for start in range(0, len(self), step):
-            yield self.slice_rows(start, min(start + step, len(self)))
+            block = self.slice_rows(start, min(start + step, len(self)))
+            yield from map(block.row, range(len(block)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shaped(Column, Dimensions):
+    """An N-d array whose elements are the rows of a column, such as a matrix of text."""
+
+    elements: Column
+
+    @property
+    def shape(self) -> Shape:
+        return self.elements.source_shape or ()
+
+    @property
+    def layout(self) -> str:  # type: ignore[override]
+        return self.elements.layout
+
+    def __repr__(self) -> str:
+        return repr(self.elements)
+
+    if not TYPE_CHECKING:  # It would hide every misspelt name from the type checker.
+
+        def __getattr__(self, name: str) -> Any:
+            """Forward the layout's own attributes, such as `offsets` and `keys`, to the flat column."""
+            if name in ("_mask", "_data", "mask"):
+                found = getattr(self.elements, name)
+                return np.reshape(found, (*self.shape, *found.shape[1:]))
+            if name.startswith("_") or name == "elements":
+                raise AttributeError(name)
+            found = getattr(self.elements, name)
+            return self if found is self.elements else found
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.elements
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self._unflattened(self.elements.__array__(dtype, copy))
+
+    def to_numpy(self) -> Any:
+        return self._unflattened(self.elements.to_numpy())
+
+    def read_array(self) -> Any:
+        return self._unflattened(self.elements.read_array())
+
+    def array_shape(self) -> Shape:
+        return (*self.shape, *self.elements.array_shape()[1:])
+
+    def _unflattened(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return flat.reshape((*self.shape, *flat.shape[1:]))
+
+    def check_order(self) -> None:
+        self.elements.check_order()
+
+    @property
+    def is_list(self) -> bool:
+        return self.elements.is_list
+
+    def flattened(self) -> Column:
+        return self.elements
+
+    def with_source_shape(self) -> Column:
+        return self
+
+    def field_column(self, name: str) -> Column | None:
+        field = self.elements.field_column(name)
+        return None if field is None else field.evolve(source_shape=self.shape)
+
+    def children(self) -> Mapping[str, Node | Array]:
+        return self.elements.children()
+
+    def gather(self, ranges: Ranges) -> Column:
+        rows = self.elements.gather(ranges.scaled(math.prod(self.shape[1:])))
+        return rows.evolve(source_shape=(ranges.total, *self.shape[1:])).with_source_shape()
+
+    def row(self, index: int) -> Any:
+        return self._element((index,))
+
+    def _element(self, key: Any) -> Any:
+        return _index_elements(self.elements, self.shape, key)
+
+
+def _index_elements(column: Column, shape: Shape, key: Any) -> Any:
+    """Return `x[key]`, where x is an array of this shape whose elements are the column's rows."""
+    entries, rank = entries_of(key), len(shape)
+    if len(entries) >= rank and all(isinstance(each, int) for each in entries[:rank]):
+        row = column.row(int(np.ravel_multi_index(tuple(map(position, entries, shape)), shape)))
+        if not (inner := tuple(entries[rank:])):
+            return row
+        if column.has_array_rows and row is None:
+            return None
+        if column.has_array_rows and isinstance(row, np.ndarray | Column):
+            return row[inner]
+    if column.has_array_rows:
+        is_inside = sum(map(axes_used, entries)) > rank
+        if entries and (entries[-1] is Ellipsis or (is_inside and _is_whole_axis(entries[-1]))):
+            entries.pop()
+        if sum(map(axes_used, entries)) > rank or any(each is Ellipsis for each in entries):
+            raise IndexError(
+                f"an index inside {column.layout} rows must follow the number of one row, as in x[2, :5]"
+            )
+    indices = select(tuple(entries), shape, np.dtype(np.int64), Ranges.indices)
+    if not indices.ndim:
+        return column.row(int(indices))
+    rows = column.gather(Ranges.each(indices.reshape(-1)).joined())
+    return rows.evolve(source_shape=indices.shape).with_source_shape() if indices.ndim > 1 else rows
+
+
+def _is_whole_axis(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry == slice(None)

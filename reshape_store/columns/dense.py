@@ -1,7 +1,7 @@
-"""Numbers in one block."""
+"""The dense layout: numbers in one N-d array."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,15 +10,14 @@ from reshape_store.columns.arrays import Array, Shape, pick, read_only, rows_of
 from reshape_store.columns.column import Column
 from reshape_store.columns.indexing import entries_of
 from reshape_store.columns.numpy_protocol import Dimensions
+from reshape_store.columns.scalars import Meaning as Meaning
+from reshape_store.columns.scalars import plain_numbers
 from reshape_store.kernels.ranges import Indices, Ranges
-
-# What the numbers stand for, where NumPy has no dtype to say it.
-Meaning = Literal["time", "int128", "uint128"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dense(Column, Dimensions):
-    """An array, or rows that all have one shape."""
+    """An array of numbers, or numeric rows that all have the same shape."""
 
     layout = "dense"
 
@@ -39,17 +38,17 @@ class Dense(Column, Dimensions):
         entries = entries_of(key)
         if not self.meaning:
             return self.block[tuple(entries)]
-        if self._has_halves:
+        if self._is_128_bit:
             entries += [slice(None)] if any(each is Ellipsis for each in entries) else [..., slice(None)]
         return self._with_meaning(np.asarray(self.block[tuple(entries)]))
 
     def read_array(self) -> Any:
         if not self.meaning:
             return np.asarray(self)
-        return np.array(self._plain(np.asarray(self)), object).reshape(self.array_shape())
+        return np.array(plain_numbers(np.asarray(self), self.meaning), object).reshape(self.array_shape())
 
     def array_shape(self) -> Shape:
-        return self.shape[:-1] if self._has_halves else self.shape
+        return self.shape[:-1] if self._is_128_bit else self.shape
 
     @property
     def is_list(self) -> bool:
@@ -69,7 +68,7 @@ class Dense(Column, Dimensions):
 
     @property
     def values(self) -> Array:
-        """The rows end to end."""
+        """All rows, concatenated."""
         return (
             self.block.reshape((len(self) * self.shape[1], *self.shape[2:]))
             if self.has_array_rows
@@ -87,14 +86,22 @@ class Dense(Column, Dimensions):
     @property
     def has_array_rows(self) -> bool:
         """Whether a row is an array, not one number."""
-        return self.block.ndim > 1 + self._has_halves
+        return self.block.ndim > 1 + self._is_128_bit
 
     @property
-    def _has_halves(self) -> bool:
-        """Whether the last axis holds the two halves of each number."""
+    def _is_128_bit(self) -> bool:
+        """Whether the last axis holds the low and high 64 bits of each 128-bit integer."""
         return self.meaning in ("int128", "uint128")
 
     _nested = has_array_rows
+
+    @property
+    def _listed_shape(self) -> Shape:
+        return self.shape
+
+    @property
+    def type_name(self) -> str:
+        return self.source_type or str(self.dtype)
 
     def children(self) -> dict[str, Array]:
         return {"": self.block}
@@ -107,13 +114,8 @@ class Dense(Column, Dimensions):
         return self._with_meaning(np.asarray(row)) if self.meaning else row
 
     def _with_meaning(self, part: NDArray[Any]) -> Any:
-        return self.wrap_row(part) if part.ndim > self._has_halves else self._plain(part)
-
-    def _plain(self, part: NDArray[Any]) -> Any:
-        from reshape_store.columns.python import plain_numbers  # It imports every layout.
-
-        return plain_numbers(part, self.meaning)
+        return self.wrap_row(part) if part.ndim > self._is_128_bit else plain_numbers(part, self.meaning)
 
     def wrap_row(self, block: NDArray[Any]) -> Any:
-        """Some of these numbers as a row: an ndarray, unless that would lose their meaning."""
+        """Return a part of the block as a row: an ndarray, or a Dense if the numbers have a `meaning`."""
         return Dense(block, meaning=self.meaning) if self.meaning else block

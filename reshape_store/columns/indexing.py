@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.numpy_protocol import Shape, whole
+from reshape_store.columns.numpy_protocol import Shape, materialized
 from reshape_store.kernels.ranges import Indices, Ranges
 
 # A reader bridges small gaps between ranges, so the ranges of one call may cost all the bytes that they span.
@@ -21,13 +21,14 @@ def is_integer(key: Any) -> bool:
 
 
 def position(index: int | np.integer[Any], length: int) -> int:
+    """Check an index, which may count from the end, and return it counted from the start."""
     if not -length <= index < length:
         raise IndexError(f"row {index} is out of range for {length:,} rows")
     return int(index) % length
 
 
 def chosen(key: Any, length: int) -> Ranges:
-    """The rows that a slice, a list of row numbers or a mask names."""
+    """Return the rows that a slice, a list of row numbers or a mask selects."""
     if isinstance(key, slice):
         start, stop, step = key.indices(length)
         return (
@@ -42,7 +43,7 @@ def chosen(key: Any, length: int) -> Ranges:
 
 
 def entries_of(key: Any) -> list[Any]:
-    """The parts of a key, each an int, a slice, None, Ellipsis, or an array of integers or booleans."""
+    """Split a key into its entries: each an int, a slice, None, Ellipsis, or an array of integers or booleans."""
     entries = []
     for entry in key if isinstance(key, tuple) else (key,):
         if is_integer(entry):
@@ -61,11 +62,11 @@ def axes_used(entry: Any) -> int:
 
 
 def select(key: Any, shape: Shape, dtype: np.dtype[Any], read: Callable[[Ranges], NDArray[Any]]) -> Any:
-    """`array[key]`, where `read` gives ranges of the array's flat elements, end to end."""
-    offsets, within = _plan(entries_of(key), shape)
+    """Return `array[key]`, where `read` returns ranges of the array's flat elements, concatenated."""
+    offsets, result_key = _plan(entries_of(key), shape)
     counts = tuple(map(len, offsets))
     if 0 in counts:
-        return np.empty(counts, dtype)[within]
+        return np.empty(counts, dtype)[result_key]
     # The last axes are read as one range for as long as their elements are neighbors.
     first, run = 0, 1
     while offsets and isinstance(last := offsets[-1], range) and (last.step == run or len(last) == 1):
@@ -73,28 +74,28 @@ def select(key: Any, shape: Shape, dtype: np.dtype[Any], read: Callable[[Ranges]
     outer = counts[: len(offsets)]
     if (total := math.prod(outer)) == 1:
         first += sum(int(each[0]) for each in offsets)
-        return read(Ranges.span(first, first + run)).reshape(counts)[within]
+        return read(Ranges.span(first, first + run)).reshape(counts)[result_key]
     step = min(max(_SPAN * total // (math.prod(shape) * dtype.itemsize), _MIN_RANGES), _MAX_RANGES)
 
     def part(start: int) -> NDArray[Any]:
-        places = np.unravel_index(np.arange(start, min(start + step, total)), outer)
-        starts = np.full(len(places[0]), first)
-        for each, place in zip(offsets, places):
-            starts += each.start + each.step * place if isinstance(each, range) else each[place]
+        indices = np.unravel_index(np.arange(start, min(start + step, total)), outer)
+        starts = np.full(len(indices[0]), first)
+        for each, index in zip(offsets, indices):
+            starts += each.start + each.step * index if isinstance(each, range) else each[index]
         return read(Ranges.each(starts, run))
 
     if total <= step:
-        return part(0).reshape(counts)[within]
+        return part(0).reshape(counts)[result_key]
     block = np.empty(total * run, dtype)
     for start in range(0, total, step):
         block[start * run : (start + step) * run] = part(start)
-    return block.reshape(counts)[within]
+    return block.reshape(counts)[result_key]
 
 
 def _plan(entries: list[Any], shape: Shape) -> tuple[list[range | Indices], tuple[Any, ...]]:
-    """For each axis, the flat offsets to read; and the key that turns the block read into the result.
+    """Return the flat offsets to read on each axis, and the key that turns what is read into the result.
 
-    That key has entries of the same kinds in the same places, so NumPy itself orders the result's axes.
+    That key has entries of the same types in the same order, so NumPy itself orders the result's axes.
     """
     if (spare := len(shape) - sum(map(axes_used, entries))) < 0:
         raise IndexError(f"too many indices for an array of shape {shape}")
@@ -102,29 +103,29 @@ def _plan(entries: list[Any], shape: Shape) -> tuple[list[range | Indices], tupl
         raise IndexError("an index can have only one ellipsis")
     strides = [math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape))]
     offsets: list[range | Indices] = [range(0, size * stride, stride) for size, stride in zip(shape, strides)]
-    within: list[Any] = []
+    result_key: list[Any] = []
     arrays: dict[int, Indices] = {}
     axis, first_array = 0, 0
     for entry in entries:
         if entry is None or entry is Ellipsis:
-            within.append(entry)
+            result_key.append(entry)
             axis += 0 if entry is None else spare
         elif isinstance(entry, slice):
             offsets[axis] = offsets[axis][entry]
-            within.append(slice(None))
+            result_key.append(slice(None))
             axis += 1
         elif isinstance(entry, int):
             at = position(entry, shape[axis])
             offsets[axis] = offsets[axis][at : at + 1]
-            within.append(0)
+            result_key.append(0)
             axis += 1
         else:
             if entry.dtype == bool and entry.shape != shape[axis : axis + entry.ndim]:
                 raise IndexError(f"a mask of shape {entry.shape} does not fit an array of shape {shape}")
-            first_array = first_array if arrays else len(within)
-            for places in entry.nonzero() if entry.dtype == bool else (entry,):
-                arrays[axis], offsets[axis] = _positions(places, shape[axis]) * strides[axis], range(1)
-                within.append(0)
+            first_array = first_array if arrays else len(result_key)
+            for indices in entry.nonzero() if entry.dtype == bool else (entry,):
+                arrays[axis], offsets[axis] = _positions(indices, shape[axis]) * strides[axis], range(1)
+                result_key.append(0)
                 axis += 1
     if arrays:
         # Index arrays name elements together, so all their offsets go on the axis of the first.
@@ -135,12 +136,12 @@ def _plan(entries: list[Any], shape: Shape) -> tuple[list[range | Indices], tupl
         offsets[min(arrays)] = joint.reshape(-1)
         is_alone = len(arrays) == 1 == joint.ndim and not any(isinstance(each, int) for each in entries)
         # A slice gives the same here, without a copy.
-        within[first_array] = slice(None) if is_alone else np.arange(joint.size).reshape(joint.shape)
-    return offsets, tuple(within)
+        result_key[first_array] = slice(None) if is_alone else np.arange(joint.size).reshape(joint.shape)
+    return offsets, tuple(result_key)
 
 
 def _index_array(key: Any) -> NDArray[Any]:
-    found = whole(key)
+    found = materialized(key)
     array = np.asarray(found)
     if array.dtype == bool and not array.ndim:
         raise IndexError(f"{bool(array)} is no index: give a row number, or a mask with a bool for each row")

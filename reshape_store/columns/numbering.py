@@ -1,4 +1,4 @@
-"""Names that differ only by the numbers in them, such as `run_2` and `run_10`."""
+"""Sort names that contain numbers, such as `run_2` and `run_10`."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ NUMBER = re.compile(r"(?=[-\d])((?:(?<![^=_ ])-)?\d+(?:\.\d+)?(?:e[-+]?\d+)?)", 
 
 
 def name_order(name: str) -> tuple[list[str], list[float]]:
-    """A key that sorts names as people do, with `2` before `10`."""
+    """Return a key for natural sorting, with `2` before `10`."""
     parts = NUMBER.split(name)
     return parts[::2], numbers_in(parts)
 
 
 def numbers_in(parts: Sequence[str]) -> list[float]:
-    """The numbers of a name that `NUMBER` has split."""
+    """Return the numbers of a name that `NUMBER` has split."""
     return [int(each) if each.isdigit() and len(each) < 100 else float(each) for each in parts[1::2]]

@@ -1,7 +1,6 @@
-"""Operators, NumPy's functions and array methods, for everything that stands for an array.
+"""Operators, NumPy functions and array methods for lazy arrays and columns.
 
-Each gives what it gives on the NumPy array, masked array or SciPy matrix that the object stands for,
-or raises.
+Each reads the object into a NumPy array, masked array or SciPy matrix and gives that result, or raises.
 """
 
 import functools
@@ -48,7 +47,7 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 
 def _method(name: str) -> Callable[..., Any]:
-    return lambda self, *arguments, **options: getattr(whole(self), name)(*arguments, **options)
+    return lambda self, *arguments, **options: getattr(materialized(self), name)(*arguments, **options)
 
 
 class NumpyProtocol:
@@ -58,11 +57,11 @@ class NumpyProtocol:
     __array_priority__ = 100
 
     def read_array(self) -> Any:
-        """The NumPy array, masked array or SciPy matrix that this stands for. It raises if there is none."""
+        """Read the values as a NumPy array, masked array or SciPy matrix. Raise if they form none."""
         raise NotImplementedError
 
     def array_shape(self) -> Shape:
-        """The shape of `read_array()`, found without reading the values."""
+        """Return the shape of `read_array()` without reading the values."""
         raise NotImplementedError
 
     def __getitem__(self, key: Any) -> Any:
@@ -119,13 +118,16 @@ class NumpyProtocol:
         return bool(np.any(found))
 
     def to_numpy(self) -> Any:
-        """The whole as a NumPy array. matplotlib asks for this before it would take `values`."""
+        """Read all values into a NumPy array. matplotlib prefers this method to `values`."""
         return self.read_array()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(each, NumpyProtocol) for each in inputs[: method == "at"] + options.get("out", ())):
             raise TypeError(_READ_ONLY)
-        values, options = _wholes(inputs), {name: _wholes(each) for name, each in options.items()}
+        values, options = (
+            _materialized_all(inputs),
+            {name: _materialized_all(each) for name, each in options.items()},
+        )
         name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
         if any(map(_is_sparse, values)):
             if method != "__call__" or options or ufunc not in _SPARSE_OPERATORS:
@@ -147,14 +149,14 @@ class NumpyProtocol:
             if function is np.take and (taken := _take(*arguments, **options)) is not NotImplemented:
                 return taken
         given = (*arguments, *options.values())
-        values = _wholes(given)
+        values = _materialized_all(given)
         if function not in _RESPECT_MASKS:
             _refuse_missing(f"np.{function.__name__}", given, values)
         return function(*values[: len(arguments)], **dict(zip(options, values[len(arguments) :])))
 
 
 class Dimensions(NumpyProtocol):
-    """An array's `shape`, `ndim` and `size`, for a class that does not store them."""
+    """Adds `shape`, `ndim` and `size` to a class that does not store them."""
 
     @property
     def shape(self) -> Shape:
@@ -193,12 +195,12 @@ class Transposed(Dimensions):
     def __getitem__(self, key: Any) -> Any:
         entries, rank = key if isinstance(key, tuple) else (key,), len(self.shape)
         if len(entries) > rank or not all(type(each) in (int, slice) for each in entries):
-            return self.read_array()[whole(key)]
-        found = whole(self._original[(*[slice(None)] * (rank - len(entries)), *reversed(entries))])
+            return self.read_array()[materialized(key)]
+        found = materialized(self._original[(*[slice(None)] * (rank - len(entries)), *reversed(entries))])
         return getattr(found, "T", found)
 
     def read_array(self) -> Any:
-        return whole(self._original).T
+        return materialized(self._original).T
 
     def array_shape(self) -> Shape:
         return self._original.array_shape()[::-1]
@@ -208,8 +210,8 @@ class Transposed(Dimensions):
         return self._original.to_numpy().T
 
 
-def whole(value: Any) -> Any:
-    """What a value stands for. An array is read-only, so that no function can seem to write to a store."""
+def materialized(value: Any) -> Any:
+    """Read a lazy array or column into a read-only array, so that writes fail. Other values pass."""
     if not isinstance(value, NumpyProtocol):
         return value
     found = value.read_array()
@@ -219,12 +221,12 @@ def whole(value: Any) -> Any:
     return found
 
 
-def _wholes(value: Any) -> Any:
-    return type(value)(map(_wholes, value)) if type(value) in (list, tuple) else whole(value)
+def _materialized_all(value: Any) -> Any:
+    return type(value)(map(_materialized_all, value)) if type(value) in (list, tuple) else materialized(value)
 
 
 def _operate(function: Callable[..., Any], *operands: Any) -> Any:
-    values = tuple(map(whole, operands))
+    values = tuple(map(materialized, operands))
     if function is operator.matmul:
         _refuse_missing("@", operands, values)
     if function in _COMPARISONS.values():
@@ -245,7 +247,7 @@ def _compare(comparison: Any, function: Callable[..., Any], operands: Any, value
 
 
 def _has_missing(given: Any, value: Any) -> bool:
-    """Whether one of our objects, perhaps within a list, has become an array with masked elements."""
+    """Whether a column in `given`, which may be a list, was read as an array with masked elements."""
     if type(given) in (list, tuple):
         return any(map(_has_missing, given, value))
     return isinstance(given, NumpyProtocol) and type(value) is not np.ndarray and np.ma.is_masked(value)
@@ -264,19 +266,19 @@ def _is_sparse(value: Any) -> bool:
 
 
 def _take(array: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
-    """`np.take` as an index, which reads only the elements that it names."""
-    shape, places = array.array_shape(), np.asarray(indices)
+    """Implement `np.take` by indexing, so that only the chosen elements are read."""
+    shape, positions = array.array_shape(), np.asarray(indices)
     size = math.prod(shape) if axis is None else shape[axis]
-    if out is not None or places.dtype.kind not in "iu" or not (size and shape):
+    if out is not None or positions.dtype.kind not in "iu" or not (size and shape):
         return NotImplemented
-    places = places.astype(np.int64)
+    positions = positions.astype(np.int64)
     if mode != "raise":
-        places = np.ravel_multi_index((places,), (size,), mode)  # type: ignore[call-overload]
+        positions = np.ravel_multi_index((positions,), (size,), mode)  # type: ignore[call-overload]
     if axis is None:
-        if ((places < -size) | (places >= size)).any():
+        if ((positions < -size) | (positions >= size)).any():
             raise IndexError(f"an index is out of range for {size:,} elements")
-        key: tuple[Any, ...] = np.unravel_index(places % size, shape)
+        key: tuple[Any, ...] = np.unravel_index(positions % size, shape)
     else:
-        key = (*[slice(None)] * (axis % len(shape)), places)
+        key = (*[slice(None)] * (axis % len(shape)), positions)
     found = array[key]
     return found.read_array() if isinstance(found, NumpyProtocol) else found

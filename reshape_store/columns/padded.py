@@ -1,4 +1,4 @@
-"""Numeric rows of differing lengths, filled out to one block."""
+"""The padded layout: numeric rows of different lengths, filled out to one array."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Padded(Column):
-    """It stands for the list of its rows. Only `np.asarray` gives the block with its fill."""
+    """Padded rows. They act as a list of unpadded rows; only `np.asarray` includes the fill."""
 
     layout = "padded"
 
@@ -27,7 +27,7 @@ class Padded(Column):
     # Each row's length; or its shape, where rows differ in more than their first dimension.
     extents: Array
     fill: Any
-    # The bytes that are not padding. Known only while it is being built.
+    # The size of the values without padding. It is not stored, so only a newly built column has it.
     unpadded_bytes: int | None = None
 
     def __len__(self) -> int:
@@ -48,7 +48,7 @@ class Padded(Column):
 
     @property
     def _mask(self) -> NDArray[np.bool_]:
-        """Where the fill is. The functions of `np.ma` look for this name."""
+        """True where an element is padding. The functions of `np.ma` look for this name."""
         unused = ~_used(np.asarray(self.extents), self.shape[1:])
         return np.broadcast_to(np.expand_dims(unused, tuple(range(unused.ndim, len(self.shape)))), self.shape)
 
@@ -71,7 +71,7 @@ class Padded(Column):
 
     @property
     def values(self) -> Array:
-        """The rows end to end, without the fill."""
+        """All rows concatenated, without the fill."""
         trailing = self.shape[1 + self.row_rank :]
         shape, width = (int(self.offsets[-1]), *trailing), math.prod(trailing)
 
@@ -86,6 +86,7 @@ class Padded(Column):
 
     @property
     def row_rank(self) -> int:
+        """The number of leading dimensions in which rows may differ."""
         return 1 if self.extents.ndim == 1 else int(self.extents.shape[1])
 
     def as_ragged(self) -> Ragged:
@@ -94,6 +95,10 @@ class Padded(Column):
         )
 
     _as_ragged, _rank = as_ragged, row_rank
+
+    @property
+    def _listed_shape(self) -> Shape:
+        return self.shape
 
     def children(self) -> dict[str, Node | Array]:
         return {"values": self.padded, "shapes" if self.row_rank > 1 else "lengths": self.extents}
@@ -113,7 +118,7 @@ Sequence.register(Padded)
 
 
 def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
-    """Numeric rows as a padded block, which is worked out piece by piece as it is read."""
+    """Pad numeric rows to the shape `longest`. Lazy rows are padded only as they are read."""
     assert isinstance(rows.items, Dense)
     values, value = rows.items.block, _fill_value(fill, rows.items)
     shape = (len(rows), *longest, *values.shape[1:])
@@ -127,7 +132,7 @@ def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
             used = _used(rows_of(rows.shapes, first, last), longest)
             block[used] = rows_of(flat, bounds[0], bounds[-1]).reshape(-1, *values.shape[1:])
             return block.reshape(-1)[start - first * row_size :][: stop - start]
-        # Work within the piece alone: one padded row may not fit in memory.
+        # Build only the requested elements: one padded row may not fit in memory.
         edges = np.repeat(np.arange(first, last + 1) * row_size, 2)[:-1]
         edges[1::2] += np.diff(bounds)
         runs = np.diff(np.clip(edges, start, stop))
@@ -145,7 +150,7 @@ def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
 
 
 def _used(extents: NDArray[Any], longest: Shape) -> NDArray[np.bool_]:
-    """A mask of the places in each padded row that hold its own values."""
+    """Return a mask that is true for the elements of each row that are not padding."""
     columns = extents.reshape(len(extents), -1).T
     used = np.ones(len(extents), bool)
     for column, size in zip(columns, longest):
@@ -165,6 +170,6 @@ def _fill_value(fill: Any, numbers: Dense) -> Any:
         fits = False
     if not fits or (numbers.meaning in ("int128", "uint128") and fill != 0):
         raise ObjectError(
-            f"the fill {fill!r} does not fit rows of {numbers.meaning or dtype}; choose another"
+            f"the fill {fill!r} does not fit rows of {numbers.meaning or dtype}", hint="choose another"
         )
     return value.view(dtype)[()]

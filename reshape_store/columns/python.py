@@ -1,36 +1,29 @@
-"""Columns and records as plain Python values."""
+"""Convert columns and records to plain Python values."""
 
-import datetime
-import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import LazyArray, Shape
-from reshape_store.columns.choices import Categorical, Nullable, Union, within
-from reshape_store.columns.column import Column
-from reshape_store.columns.dense import Dense, Meaning
+from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.choices import Categorical, Nullable, Union, checked_indices
+from reshape_store.columns.column import Column, Shaped
+from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Transposed
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Record, Table
-from reshape_store.columns.series import Completed
-from reshape_store.columns.shaped import Shaped
+from reshape_store.columns.scalars import check_empty_rows, nest, plain_numbers
+from reshape_store.columns.series import MergedSeries
 from reshape_store.columns.sparse import Sparse
-from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Ranges
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
-# The rows of an empty array take no room in a file, but each becomes a list.
-_MAX_EMPTY_LISTS = 1 << 26
 
 
 def to_python(value: Any) -> Any:
-    """Anything from a store, read whole, as dicts, lists and scalars.
+    """Read any value from a store in full, and return it as dicts, lists and scalars.
 
     A date or time that `datetime` cannot hold exactly stays a NumPy scalar.
     """
@@ -39,7 +32,7 @@ def to_python(value: Any) -> Any:
             return [to_python(field) for field in value.fields.values()]
         case Record() | Table(role="frame"):
             return {name: to_python(field) for name, field in value.fields.items()}
-        case Completed():
+        case MergedSeries():
             members = to_python(value.stored)
             return {key: members[key] for key in value}
         case Keyed(rows=None):
@@ -51,8 +44,8 @@ def to_python(value: Any) -> Any:
         case Shaped():
             return to_python(value.elements)
         case Column():
-            _check_empty_rows([value.source_shape or ()])
-            return _rows(value) if value.source_shape is None else _nest(_rows(value), value.source_shape)
+            check_empty_rows([value.source_shape or ()])
+            return _rows(value) if value.source_shape is None else nest(_rows(value), value.source_shape)
         case np.ndarray() | np.generic() | LazyArray():
             return plain_numbers(np.asarray(value), None)
         case Transposed():
@@ -63,7 +56,7 @@ def to_python(value: Any) -> Any:
 
 
 def to_attribute(value: Any) -> Any:
-    """The same as something that an attribute can hold: keys, dates and big numbers become text."""
+    """Convert a value to what a store's attribute can hold: keys, dates and big numbers become text."""
 
     def plain(value: Any) -> Any:
         match value:
@@ -83,7 +76,7 @@ def to_attribute(value: Any) -> Any:
 
 
 def hashable_rows(column: Column) -> list[Any]:
-    """Rows as dictionary keys: lists and structs become tuples."""
+    """Return the rows as values that can be dictionary keys: lists and structs become tuples."""
 
     def freeze(key: Any) -> Any:
         if isinstance(key, list | dict):
@@ -95,7 +88,10 @@ def hashable_rows(column: Column) -> list[Any]:
 
 
 def distinct_keys(column: Column) -> list[Any]:
-    """Keys that differ only in their type, such as `:a` and `"a"`, become pairs of its name and the value."""
+    """Return the rows as dictionary keys.
+
+    Keys that differ only in their type, such as `:a` and `"a"`, become pairs (type name, value).
+    """
     keys = hashable_rows(column)
     inner = column.slots if isinstance(column, Nullable) else column
     if not isinstance(inner, Union):
@@ -105,44 +101,6 @@ def distinct_keys(column: Column) -> list[Any]:
         key if counts[key] == 1 else (types[tag], key)
         for key, tag in zip(keys, np.asarray(inner.tags).tolist())
     ]
-
-
-def plain_numbers(array: NDArray[Any], meaning: Meaning | None) -> Any:
-    if not array.size:
-        _check_empty_rows([array.shape])
-    if meaning in ("int128", "uint128"):
-        high = array[..., 1].astype(np.int64 if meaning == "int128" else np.uint64)
-        return np.array(array[..., 0].astype(object) + high.astype(object) * 2**64, object).tolist()
-    if array.dtype.kind not in "mM":
-        return array.tolist()
-    return _nest([_moment(value, meaning) for value in array.reshape(-1)], array.shape)
-
-
-def _moment(value: Any, meaning: Meaning | None) -> Any:
-    plain = value.item()
-    if isinstance(plain, int) and np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as"):
-        coarse = value.astype(f"{value.dtype.kind}8[us]")
-        plain = coarse.item() if coarse == value else plain
-    if isinstance(plain, int):
-        return value
-    if meaning == "time" and plain is not None:
-        return (datetime.datetime.min + plain).time() if plain.days == 0 else value
-    return plain
-
-
-def _check_empty_rows(shapes: Iterable[Sequence[int]]) -> None:
-    count = sum(math.prod(takewhile(bool, shape)) for shape in shapes if 0 in shape[1:])
-    if count > _MAX_EMPTY_LISTS:
-        raise UnreadableError(
-            f"an empty array would become {count:,} empty lists, and the limit is {_MAX_EMPTY_LISTS:,}"
-        )
-
-
-def _nest(flat: list[Any], shape: Shape) -> Any:
-    if len(shape) < 2:
-        return flat if shape else flat[0]
-    size = math.prod(shape[1:])
-    return [_nest(flat[i * size : (i + 1) * size], shape[1:]) for i in range(shape[0])]
 
 
 def _rows(column: Column) -> list[Any]:
@@ -158,24 +116,24 @@ def _rows(column: Column) -> list[Any]:
             rows = [items[a:b] for a, b in pairwise(bounds)]
             if column.shapes is None:
                 return rows
-            _check_empty_rows(shapes := np.asarray(column.shapes).tolist())
-            return list(map(_nest, rows, shapes))
+            check_empty_rows(shapes := np.asarray(column.shapes).tolist())
+            return list(map(nest, rows, shapes))
         case Table(role=role) if role != "sparse":
-            _check_empty_rows([(len(column), len(column.fields))])
+            check_empty_rows([(len(column), len(column.fields))])
             values = zip(*map(_rows, column.fields.values())) if column.fields else [()] * len(column)
             return [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
         case Nullable():
             mask = np.asarray(column.mask)
             present = iter(_rows(column.slots.gather(Ranges.each(np.flatnonzero(mask == 0)))))
-            return [None if gone else next(present) for gone in mask.tolist()]
+            return [None if is_absent else next(present) for is_absent in mask.tolist()]
         case Union():
-            tags, index = within(column.tags, len(column.variants)), np.asarray(column.index)
-            within(index, np.array(list(map(len, column.variants)))[tags])
+            tags, index = checked_indices(column.tags, len(column.variants)), np.asarray(column.index)
+            checked_indices(index, np.array(list(map(len, column.variants)))[tags])
             variants = [_rows(variant) for variant in column.variants]
-            return [variants[tag][place] for tag, place in zip(tags.tolist(), index.tolist())]
+            return [variants[tag][row] for tag, row in zip(tags.tolist(), index.tolist())]
         case Categorical():
             categories = _rows(column.categories)
-            return [categories[code] for code in within(column.codes, len(categories)).tolist()]
+            return [categories[code] for code in checked_indices(column.codes, len(categories)).tolist()]
     return [to_python(row) for row in column]
 
 

@@ -1,4 +1,4 @@
-"""Rows of differing lengths, as values and offsets."""
+"""The csr and text layouts: rows of different lengths, stored as values and offsets."""
 
 import contextlib
 import math
@@ -22,13 +22,13 @@ TextKind = Literal["string", "symbol", "char", "bytes", "bigint", "bigfloat", "d
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ragged(Column):
-    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+    """Rows of different lengths. Row i is `values[offsets[i]:offsets[i + 1]]`."""
 
     layout = "csr"
 
     offsets: Array
     items: Column
-    # Each row's shape, where N-d rows are held flat.
+    # Each row's shape, where N-d rows are item_ranges flat.
     shapes: Array | None = None
     role: Literal["dict", "set"] | None = None
 
@@ -47,7 +47,7 @@ class Ragged(Column):
         return (len(self), *self._row_shape(), *self.items.array_shape()[1:])
 
     def _row_shape(self) -> Shape:
-        """The shape that all rows share. As in NumPy, rows that share none are an error."""
+        """Return the shape that all rows have. As in NumPy, different shapes raise ValueError."""
         shapes = self.lengths[:, None] if self.shapes is None else np.asarray(self.shapes)
         if self.role or (shapes != shapes[:1]).any():
             raise ValueError("these rows do not form one array; work on each row, or on .values and .offsets")
@@ -65,7 +65,7 @@ class Ragged(Column):
 
     @property
     def values(self) -> Array | Column:
-        """The rows end to end: an array if they hold numbers, else a column."""
+        """All rows, concatenated: an array if they hold numbers, else a column."""
         return self.items.block if isinstance(self.items, Dense) else self.items
 
     @property
@@ -81,17 +81,17 @@ class Ragged(Column):
         return children if self.shapes is None else children | {"shapes": self.shapes}
 
     def gather(self, ranges: Ranges) -> "Ragged":
-        lengths, held = pick_bounds(self.offsets, ranges)
+        lengths, item_ranges = pick_bounds(self.offsets, ranges)
         shapes = None if self.shapes is None else pick(self.shapes, ranges)
         return self.evolve_rows(
-            offsets=read_only(offsets_of(lengths)), items=self.items.gather(held), shapes=shapes
+            offsets=read_only(offsets_of(lengths)), items=self.items.gather(item_ranges), shapes=shapes
         )
 
     def row(self, index: int) -> Any:
         start, stop = rows_of(self.offsets, index, index + 2).tolist()
         items = self.items
         if type(items) is Dense and self.shapes is None and not (self.role or items.meaning):
-            return rows_of(items.block, start, stop)  # The common case, where each call counts.
+            return rows_of(items.block, start, stop)  # The common case, kept short for speed.
         shape = None if self.shapes is None else tuple(rows_of(self.shapes, index, index + 1)[0].tolist())
         if isinstance(self.items, Dense) and not self.role:
             row = rows_of(self.items.block, start, stop)
@@ -107,7 +107,7 @@ class Ragged(Column):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Text(Ragged, Dimensions):
-    """Rows of bytes that are read as text."""
+    """Rows of bytes, each decoded to a string, bytes or a big number, according to `kind`."""
 
     layout = "text"
 
@@ -129,7 +129,14 @@ class Text(Ragged, Dimensions):
     def has_array_rows(self) -> bool:
         return False
 
+    def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
+        entry = super().describe(path)
+        if self.source_shape == () and self.kind == "description":
+            entry["layout"] = "opaque"
+        return entry
+
     def decode_all(self) -> list[Any]:
+        """Return the Python value of every row."""
         data, bounds = np.asarray(self.items).tobytes(), np.asarray(self.offsets).tolist()
         return [self._decode(data[a:b]) for a, b in pairwise(bounds)]
 
@@ -165,7 +172,7 @@ def text_column(rows: list[str] | list[bytes], kind: TextKind = "string", source
 
 
 def unstacked(rows: Dense) -> Ragged:
-    """Rows of one shape as flat rows with offsets. A plain array is taken to be stacked from its slices."""
+    """Convert dense rows to the csr layout. The rows of a plain array are its slices along axis 0."""
     rank = rows.stacked[0] if rows.stacked else rows.block.ndim - 1
     shape = rows.shape[1 : 1 + rank]
     size = math.prod(shape)

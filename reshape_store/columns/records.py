@@ -1,34 +1,33 @@
-"""Things with named parts: one record, a table of them, and a column with keys."""
+"""Nodes with named members: a record, a table of records, and a column indexed by keys."""
 
-import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.formatting import variable_table
+from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
 from reshape_store.columns.sparse import sparse_from_fields
-from reshape_store.errors import Error, UnknownNameError, suggestion
+from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Ranges
 
 Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse"]
 
-_ABSENT: Any = object()
 
+class _Members(HasMembers, Mapping[Any, Any]):
+    """A mapping whose keys may be given as a name, a path with `/`, or a tuple of names."""
 
-class _Members(Mapping[Any, Any]):
-    """A key is a name, a path with `/`, or a tuple of names."""
-
-    def member(self, name: Any) -> Any:
-        raise NotImplementedError
+    def member_names(self) -> Iterable[Any]:
+        return self
 
     def __getitem__(self, key: Any) -> Any:
         return look_up(self, key)
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Without it, NumPy and pandas would take the keys for the data."""
+        """Raise, because NumPy and pandas would otherwise take the keys for the data."""
         raise TypeError("a mapping is not an array; use one member, a keyed node's .rows, or rs.to_pandas")
 
 
@@ -38,7 +37,6 @@ class Record(Node, _Members):
 
     layout = "record"
 
-    # Nodes; or, for a `Row`, its values.
     fields: Mapping[str, Any]
     role: Role = "group"
 
@@ -48,11 +46,17 @@ class Record(Node, _Members):
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
 
+    def __repr__(self) -> str:
+        return variable_table([node.describe(path) for path, node in self.walk()])
+
+    def named_members(self) -> Mapping[str, Any]:
+        return self.fields
+
     def with_source_shape(self) -> "Record":
         return self
 
     def member(self, name: Any) -> Any:
-        found = self.fields.get(name, _ABSENT)
+        found = self.fields.get(name, NOT_FOUND)
         if isinstance(found, Column) and found.source_shape == ():
             return found.row(0)
         return found.with_source_shape() if isinstance(found, Node) else found
@@ -63,7 +67,7 @@ class Record(Node, _Members):
 
 @Record.register
 class Row(_Members):
-    """One row of a table. It is no dataclass, since pandas takes the attributes of one for the columns."""
+    """One row of a table. It is not a dataclass, because pandas would use its attributes as columns."""
 
     layout = "record"
 
@@ -87,12 +91,12 @@ class Row(_Members):
         return Record(self.fields).nbytes
 
     def member(self, name: Any) -> Any:
-        return self.fields.get(name, _ABSENT)
+        return self.fields.get(name, NOT_FOUND)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table(Column):
-    """Rows with named fields, held as columns: `table[0]` is a row and `table["name"]` a column."""
+    """Rows with named fields, stored as columns: `table[0]` is a row and `table["name"]` a column."""
 
     layout = "record"
 
@@ -120,7 +124,7 @@ class Table(Column):
 
     @property
     def signature(self) -> tuple[str, ...]:
-        """Equal for tables that can be joined. The order of a group's members means nothing."""
+        """The role and field names. Tables can be concatenated if their signatures are equal."""
         return self.role, *(sorted(self.fields) if self.role == "group" else self.fields)
 
     _signature = signature
@@ -128,6 +132,12 @@ class Table(Column):
     def keys(self) -> list[str]:
         """The columns' names."""
         return list(self.fields)
+
+    def member_names(self) -> Iterable[str]:
+        return self.fields
+
+    def named_members(self) -> Mapping[str, Column]:
+        return self.fields
 
     def field_column(self, name: str) -> Column | None:
         field = self.fields.get(name)
@@ -159,14 +169,14 @@ Sequence.register(Table)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Keyed(Node, _Members):
-    """Many like members, by their real keys. `rows` is the column of their values."""
+    """A mapping with many similar members, stored as a column of keys and a column of values, `rows`."""
 
     layout = "keyed"
 
     key_column: Column
     rows: Column | None  # A set has none.
     role: Literal["group", "dict", "set"]
-    rest: Record | None = None  # The members that are unlike the others.
+    rest: Record | None = None  # The members that differ from the others, and so are not in `rows`.
 
     def __len__(self) -> int:
         return len(self.key_column) + len(self.rest or ())
@@ -179,27 +189,47 @@ class Keyed(Node, _Members):
         return key in self.row_by_key or super().__contains__(key)
 
     def with_source_shape(self) -> "Keyed":
-        return self if self.rest is None or self._completed is None else self._completed
+        return self if self.rest is None or self._merged is None else self._merged
 
     @cached_property
-    def _completed(self) -> "Keyed | None":
-        from reshape_store.columns.series import completed  # It imports every layout.
+    def _merged(self) -> "Keyed | None":
+        from reshape_store.columns.series import merge_series  # Rows can in turn be keyed nodes.
 
-        return completed(self)
+        return merge_series(self)
 
     @cached_property
     def row_by_key(self) -> dict[Any, int]:
-        from reshape_store.columns.python import distinct_keys  # It imports every layout.
+        """The row number of each key in `key_column`."""
+        from reshape_store.columns.python import distinct_keys  # Keys can in turn be keyed nodes.
 
-        places = {key: place for place, key in enumerate(distinct_keys(self.key_column))}
-        if len(places) < len(self.key_column):
-            raise Error("two keys differ in the source but are equal in Python; use .key_column and .rows")
-        return places
+        rows = {key: row for row, key in enumerate(distinct_keys(self.key_column))}
+        if len(rows) < len(self.key_column):
+            raise Error(
+                "two keys differ in the source but are equal in Python", hint="use .key_column and .rows"
+            )
+        return rows
 
     def member(self, key: Any) -> Any:
         if key in self.row_by_key:
             return None if self.rows is None else self.rows.row(self.row_by_key[key])
-        return _ABSENT if self.rest is None else self.rest.member(key)
+        return NOT_FOUND if self.rest is None else self.rest.member(key)
+
+    @property
+    def row_count(self) -> int:
+        return len(self.key_column)
+
+    @property
+    def type_name(self) -> str:
+        if self.source_type or self.rows is None:
+            return self.source_type
+        return f"{self.role} of {self.rows.type_name}".removesuffix(" of ")
+
+    def named_members(self) -> Mapping[str, Any]:
+        return self.rest.fields if self.rest else {}
+
+    def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
+        # The members in `rest` have entries of their own.
+        return super().describe(path) | {"bytes": self.evolve(rest=None).nbytes}
 
     def children(self) -> dict[str, Node]:
         children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
@@ -207,42 +237,6 @@ class Keyed(Node, _Members):
 
 
 def _element_type(name: str) -> str:
-    """A variable's type is that of the whole array."""
+    """Return T for the Julia types Vector{T} and Matrix{T}, and any other type name as it is."""
     found = re.fullmatch(r"(?:Vector|Matrix)\{(.*)\}", name)
     return found[1] if found else name
-
-
-def _member(node: _Members | Column, name: Any) -> Any:
-    if not isinstance(node, Column):
-        return node.member(name)
-    field = node.field_column(name) if isinstance(name, str) else None
-    return _ABSENT if field is None else field.with_source_shape()
-
-
-def look_up(node: _Members | Column, key: Any) -> Any:
-    """Try the exact name, then each way to split it at a slash."""
-    if (found := _member(node, key)) is not _ABSENT:
-        return found
-    splits: list[tuple[Any, Any]] = []
-    if isinstance(key, tuple) and key:
-        splits = [(key[0], key[1:] or _ABSENT)]
-    elif isinstance(key, str):
-        splits = [(key[:at], key[at + 1 :]) for at, letter in enumerate(key) if letter == "/"]
-    failure = None
-    for head, tail in splits:
-        child = _member(node, head)
-        if child is _ABSENT and head == "" and tail is not _ABSENT:
-            child = node  # A path may start with a slash, as in HDF5.
-        if child is not _ABSENT and tail is _ABSENT:
-            return child
-        if isinstance(child, _Members | Column):
-            try:
-                return look_up(child, tail)
-            except UnknownNameError as error:
-                failure = error
-    wrong = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else key
-    known = list(itertools.islice(node.keys(), 10_000)) if isinstance(node, _Members | Table) else []
-    near = suggestion(str(wrong).split("/")[0], map(str, known))
-    if not all(isinstance(each, str) for each in known):
-        near = f"Its keys are not all text, so they cannot be in a path; the first is {known[0]!r}."
-    raise failure or UnknownNameError(f"no member {key!r}. {near}")

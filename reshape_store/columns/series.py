@@ -1,6 +1,7 @@
-"""A keyed node's numbered members as one series, though some differ in type from the others.
+"""Merge the numbered members that a keyed node stores in `rest` back into its rows.
 
-A store keeps such members apart, in `rest`. Left there, they would shift every later row from its number.
+A member such as `step_7` is stored in `rest` if its type differs from that of the other steps. Without it,
+`rows` would be misaligned with the step numbers from there on.
 """
 
 from bisect import bisect
@@ -17,8 +18,8 @@ from reshape_store.columns.records import Keyed, Record, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Completed(Keyed):
-    """Its `rows` and `key_column` hold every member of a numbered series."""
+class MergedSeries(Keyed):
+    """A keyed node whose `rows` and `key_column` hold every member of a numbered series."""
 
     stored: Keyed = field(kw_only=True)
 
@@ -26,8 +27,8 @@ class Completed(Keyed):
         return self.stored.member(key)
 
 
-def completed(node: Keyed) -> Completed | None:
-    """None if no numbered member is left out of the rows."""
+def merge_series(node: Keyed) -> MergedSeries | None:
+    """Return the node with its series merged, or None if `rest` has no member of a series."""
     if node.rest is None or node.rows is None or not isinstance(node.key_column, Text):
         return None
     numbered = {name: parts for name in node.rest if (parts := name_order(name))[1]}
@@ -35,25 +36,25 @@ def completed(node: Keyed) -> Completed | None:
         return None
     names = list(node.row_by_key)
     series: dict[tuple[str, ...], list[tuple[list[float], int]]] = {}
-    for place, (stem, numbers) in enumerate(map(name_order, names)):
-        series.setdefault(tuple(stem), []).append((numbers, place))
-    strays = sorted((name for name in numbered if tuple(numbered[name][0]) in series), key=name_order)
-    if not strays:
+    for row, (stem, numbers) in enumerate(map(name_order, names)):
+        series.setdefault(tuple(stem), []).append((numbers, row))
+    outliers = sorted((name for name in numbered if tuple(numbered[name][0]) in series), key=name_order)
+    if not outliers:
         return None
 
-    def place_of(name: str) -> int:
+    def insertion_row(name: str) -> int:
         stem, numbers = numbered[name]
         members = series[tuple(stem)]
         before = bisect(members, numbers, key=lambda member: member[0])
         return members[before - 1][1] + 1 if before else members[0][1]
 
-    places = list(map(place_of, strays))
-    order = np.insert(np.arange(len(names)), places, len(names) + np.arange(len(strays)))
+    insertion_rows = list(map(insertion_row, outliers))
+    order = np.insert(np.arange(len(names)), insertion_rows, len(names) + np.arange(len(outliers)))
     tags = np.maximum(order - len(names) + 1, 0)
-    variants = (node.rows, *(_as_one_row(node.rest.fields[name]) for name in strays))
-    rest = {name: each for name, each in node.rest.fields.items() if name not in set(strays)}
-    names += strays
-    return Completed(
+    variants = (node.rows, *(_as_one_row(node.rest.fields[name]) for name in outliers))
+    rest = {name: each for name, each in node.rest.fields.items() if name not in set(outliers)}
+    names += outliers
+    return MergedSeries(
         text_column([names[at] for at in order.tolist()], node.key_column.kind),
         Union(tags, np.where(tags, 0, order), variants),
         node.role,
@@ -65,6 +66,7 @@ def completed(node: Keyed) -> Completed | None:
 
 
 def _as_one_row(node: Node) -> Column:
+    """Return a column whose only row is the node."""
     match node:
         case Column(source_shape=()):
             return node.evolve_rows()
@@ -77,8 +79,10 @@ def _as_one_row(node: Node) -> Column:
             pairs = Table({"keys": node.key_column, "values": rows}, len(node))
             return Ragged(np.array([0, len(node)]), pairs, role="dict")
         case Keyed(rows=Column() as rows, rest=Record() as rest):
-            like = {key: rows.slice_rows(at, at + 1) for key, at in node.row_by_key.items()}
-            return Table(like | {name: _as_one_row(each) for name, each in rest.fields.items()}, 1, "group")
+            similar = {key: rows.slice_rows(at, at + 1) for key, at in node.row_by_key.items()}
+            return Table(
+                similar | {name: _as_one_row(each) for name, each in rest.fields.items()}, 1, "group"
+            )
     assert isinstance(node, Record)
     fields = {name: _as_one_row(each) for name, each in node.fields.items()}
     return Table(fields, 1, node.role, source_type=node.source_type)

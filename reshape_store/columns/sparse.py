@@ -1,5 +1,6 @@
-"""Sparse matrices, as compressed rows."""
+"""The sparse layout: matrices in compressed sparse row (CSR) form."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sparse(Column):
-    """A row is a SciPy array, and `to_python` gives the whole as one. A sparse vector is one row."""
+    """A sparse matrix. Each row is a SciPy array, and a sparse vector is a matrix of one row."""
 
     layout = "sparse"
 
@@ -30,7 +31,7 @@ class Sparse(Column):
         return len(self.indptr) - 1
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        raise ValueError("a sparse array is not made dense unasked; use to_python(...).toarray()")
+        raise ValueError("a sparse array is not made dense implicitly; use to_python(...).toarray()")
 
     def to_numpy(self) -> Any:
         return self.__array__()
@@ -55,23 +56,33 @@ class Sparse(Column):
         first, *others = entries or [slice(None)]
         if axes_used(first) != 1:
             return self.to_scipy()[tuple(entries)]
-        within: Any
+        row_key: Any
         if isinstance(first, slice):
-            rows, within = chosen(first, len(self)), slice(None)
+            rows, row_key = chosen(first, len(self)), slice(None)
         else:
             rows = chosen(np.ravel(first), len(self))
-            within = np.arange(len(rows)).reshape(
+            row_key = np.arange(len(rows)).reshape(
                 -1 if axes_used(first) == np.ndim(first) else np.shape(first)
             )
-        return self.gather(rows).to_scipy()[(0 if isinstance(first, int) else within, *others)]
+        return self.gather(rows).to_scipy()[(0 if isinstance(first, int) else row_key, *others)]
+
+    @property
+    def _listed_shape(self) -> Shape:
+        return self.shape
+
+    def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
+        entry = super().describe(path)
+        if isinstance(self.data, Dense):
+            entry["dense_bytes"] = math.prod(self.shape) * self.data.dtype.itemsize
+        return entry
 
     def children(self) -> dict[str, Node | Array]:
         return {"data": self.data, "indices": self.indices, "indptr": self.indptr}
 
     def gather(self, ranges: Ranges) -> "Sparse":
-        lengths, held = pick_bounds(self.indptr, ranges)
+        lengths, entries = pick_bounds(self.indptr, ranges)
         shape = self.shape if len(self.shape) == 1 == ranges.total else (ranges.total, self.shape[-1])
-        parts = {"indices": self.indices.gather(held), "data": self.data.gather(held)}
+        parts = {"indices": self.indices.gather(entries), "data": self.data.gather(entries)}
         return self.evolve_rows(indptr=offsets_of(lengths), shape=shape, **parts)
 
     def row(self, index: int) -> Any:
@@ -93,13 +104,13 @@ class Sparse(Column):
 
 
 def check_offsets(indptr: Indices, bounds: Indices) -> bool:
-    """Whether the pointers of some matrices, end to end within `bounds`, each rise from 0."""
+    """Whether the pointers of some matrices, end to end row_key `bounds`, each rise from 0."""
     falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
     return bool(np.diff(bounds).all() and not indptr[bounds[:-1]].any() and np.isin(falls, bounds).all())
 
 
 def sparse_from_fields(row: Mapping[str, Any]) -> Sparse:
-    """One row of a table of sparse arrays."""
+    """Build a sparse array from one row of a table whose role is "sparse"."""
     # Where rows differ in their type of number the data is a union, of which each row has one variant.
     data = np.array(list(row["data"])) if isinstance(row["data"], Column) else row["data"]
     return Sparse(row["indptr"], Dense(row["indices"]), Dense(data), tuple(row["dims"].tolist()))

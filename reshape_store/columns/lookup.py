@@ -1,0 +1,51 @@
+"""Look up a member by a name, a path with `/`, or a tuple of names."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from reshape_store.errors import UnknownNameError, suggestion
+
+# None is a possible value of a member, so it cannot mark a failed lookup.
+NOT_FOUND: Any = object()
+
+
+class HasMembers:
+    """Base of objects that can be indexed by name."""
+
+    def member(self, name: Any) -> Any:
+        """Return the direct member with exactly this name, or NOT_FOUND."""
+        raise NotImplementedError
+
+    def member_names(self) -> Iterable[Any]:
+        """Return the names to suggest after a failed lookup."""
+        return ()
+
+
+def look_up(node: HasMembers, key: Any) -> Any:
+    """Return `node[key]`. The exact name is tried first, then each way to split it at a slash."""
+    if (found := node.member(key)) is not NOT_FOUND:
+        return found
+    splits: list[tuple[Any, Any]] = []
+    if isinstance(key, tuple) and key:
+        splits = [(key[0], key[1:] or NOT_FOUND)]
+    elif isinstance(key, str):
+        splits = [(key[:at], key[at + 1 :]) for at, letter in enumerate(key) if letter == "/"]
+    failure = None
+    for head, tail in splits:
+        child = node.member(head)
+        if child is NOT_FOUND and head == "" and tail is not NOT_FOUND:
+            child = node  # A path may start with a slash, as in HDF5.
+        if child is not NOT_FOUND and tail is NOT_FOUND:
+            return child
+        if isinstance(child, HasMembers):
+            try:
+                return look_up(child, tail)
+            except UnknownNameError as error:
+                failure = error
+    wrong = key[0] if isinstance(key, tuple) and key and isinstance(key[0], str) else key
+    known = list(itertools.islice(node.member_names(), 10_000))
+    near = suggestion(str(wrong).split("/")[0], map(str, known))
+    if not all(isinstance(each, str) for each in known):
+        near = f"Its keys are not all text, so they cannot be in a path; the first is {known[0]!r}."
+    raise failure or UnknownNameError(f"no member {key!r}. {near}")
