@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from reshape_store.api.saving import save
     from reshape_store.api.staging import stage
     from reshape_store.api.verifying import verify
+    from reshape_store.columns.arrays import LazyArray
+    from reshape_store.columns.choices import Categorical, Nullable, Union
+    from reshape_store.columns.column import Column, Node, Shaped
+    from reshape_store.columns.dense import Dense
+    from reshape_store.columns.padded import Padded
     from reshape_store.columns.python import to_python
+    from reshape_store.columns.ragged import Ragged, Text
+    from reshape_store.columns.records import Keyed, Record, Table
+    from reshape_store.columns.sparse import Sparse
     from reshape_store.errors import Error
     from reshape_store.integrations.arrow import to_arrow
     from reshape_store.integrations.dask import to_dask
@@ -23,7 +31,22 @@ if TYPE_CHECKING:
     from reshape_store.integrations.partition import partition
 
 __all__ = [
+    "Categorical",
+    "Column",
+    "Dense",
     "Error",
+    "Keyed",
+    "LazyArray",
+    "Node",
+    "Nullable",
+    "Padded",
+    "Ragged",
+    "Record",
+    "Shaped",
+    "Sparse",
+    "Table",
+    "Text",
+    "Union",
     "analyze",
     "bench",
     "convert",
@@ -39,32 +62,40 @@ __all__ = [
     "verify",
 ]
 
-# On a cluster Python's own modules come over the network, so each is imported when first used.
-_HOMES = {
-    "Error": "errors",
-    "analyze": "api.analyzing",
-    "bench": "api.benchmarking",
-    "convert": "api.converting",
-    "load": "api.reading",
-    "open": "api.reading",
-    "save": "api.saving",
-    "stage": "api.staging",
-    "partition": "integrations.partition",
-    "to_arrow": "integrations.arrow",
-    "to_dask": "integrations.dask",
-    "to_pandas": "integrations.pandas",
-    "to_python": "columns.python",
-    "verify": "api.verifying",
+# Importing is slow on a network filesystem, so each name is imported when it is first used.
+_EXPORTS = {
+    "api.analyzing": ["analyze"],
+    "api.benchmarking": ["bench"],
+    "api.converting": ["convert"],
+    "api.reading": ["load", "open"],
+    "api.saving": ["save"],
+    "api.staging": ["stage"],
+    "api.verifying": ["verify"],
+    "columns.arrays": ["LazyArray"],
+    "columns.choices": ["Categorical", "Nullable", "Union"],
+    "columns.column": ["Column", "Node", "Shaped"],
+    "columns.dense": ["Dense"],
+    "columns.padded": ["Padded"],
+    "columns.python": ["to_python"],
+    "columns.ragged": ["Ragged", "Text"],
+    "columns.records": ["Keyed", "Record", "Table"],
+    "columns.sparse": ["Sparse"],
+    "errors": ["Error"],
+    "integrations.arrow": ["to_arrow"],
+    "integrations.dask": ["to_dask"],
+    "integrations.pandas": ["to_pandas"],
+    "integrations.partition": ["partition"],
 }
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def _import(name: str) -> Any:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
     except ModuleNotFoundError as error:
-        if not _HOMES[name].startswith("integrations."):
+        if not _MODULE_OF[name].startswith("integrations."):
             raise
         # `help` and `import *` look up every name, so a missing extra must fail only when it is used.
         return functools.partial(_fail, error)
@@ -77,3 +108,7 @@ def _fail(error: Exception, /, *arguments: object, **options: object) -> NoRetur
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if not TYPE_CHECKING:  # A type checker that saw it would accept any misspelt name.
+    __getattr__ = _import

@@ -83,7 +83,7 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
             node = built(entry, Building(sink, options.layout, options.fill))
             objects, overhead, is_estimate = sink.take_tally()
             overhead = min(overhead, identity.size)  # A shared object is counted for each use.
-            rows = summary.row_count(entry)
+            rows = entry.row_count
             is_flat = isinstance(entry, Stream) and entry.source_shape is None
             payload = round(sum(map(_full_bytes, _leaves(node))))
             learned = session.diagnostics.take_variable()
@@ -157,7 +157,7 @@ def innermost(variable: Variable) -> tuple[Node, float]:
 
 def _variable_json(variable: Variable) -> dict[str, Any]:
     size, files = _output(Record({"": variable.node}))
-    entry: dict[str, Any] = summary.variable(variable.path, variable.node) | {"rows": variable.rows}
+    entry: dict[str, Any] = variable.node.describe(variable.path) | {"rows": variable.rows}
     if variable.is_flat and entry["shape"]:
         entry["shape"][0] = variable.rows  # The node has only the sampled ones.
         if "dense_bytes" in entry:

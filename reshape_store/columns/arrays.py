@@ -196,6 +196,4 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 def out_of_bounds(array: Array) -> Error:
     where = array.reader.where() if isinstance(array, LazyArray) else "an array"
-    return Error(
-        "stored positions point outside it, so the store is damaged", object=where, hint="run verify"
-    )
+    return Error("stored positions point outside it, so the store is damaged", file=where, hint="run verify")

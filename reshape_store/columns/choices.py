@@ -122,9 +122,6 @@ class Nullable(Column, Dimensions):
     def is_list(self) -> bool:
         return self.has_array_rows and not self._is_masked
 
-    def _with_slots(self, slots: Column) -> "Nullable":
-        return self.evolve(slots=slots)
-
     def field_column(self, name: str) -> Column | None:
         slots = self.slots.field_column(name)
         return None if slots is None else self.evolve(slots=slots, source_type="")

@@ -93,8 +93,6 @@ class Dense(Column, Dimensions):
         """Whether the last axis holds the low and high 64 bits of each 128-bit integer."""
         return self.meaning in ("int128", "uint128")
 
-    _nested = has_array_rows
-
     @property
     def _listed_shape(self) -> Shape:
         return self.shape

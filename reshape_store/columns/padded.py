@@ -94,8 +94,6 @@ class Padded(Column):
             self.offsets, self.padded.evolve(block=self.values), self.extents if self.row_rank > 1 else None
         )
 
-    _as_ragged, _rank = as_ragged, row_rank
-
     @property
     def _listed_shape(self) -> Shape:
         return self.shape

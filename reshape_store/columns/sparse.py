@@ -104,7 +104,7 @@ class Sparse(Column):
 
 
 def check_offsets(indptr: Indices, bounds: Indices) -> bool:
-    """Whether the pointers of some matrices, end to end row_key `bounds`, each rise from 0."""
+    """Check concatenated `indptr` arrays, which `bounds` delimits: each must start at 0 and never fall."""
     falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
     return bool(np.diff(bounds).all() and not indptr[bounds[:-1]].any() and np.isin(falls, bounds).all())
 

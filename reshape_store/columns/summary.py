@@ -11,16 +11,6 @@ from reshape_store.columns.ragged import Text
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.spelling import option
 
-walk = Node.walk
-
-
-def variable(path: tuple[str, ...], node: Node) -> dict[str, Any]:
-    return node.describe(path)
-
-
-def row_count(node: Node) -> int | None:
-    return node.row_count
-
 
 def descendants(node: Node | Array) -> Iterator[Node | Array]:
     """Yield a node, and every node and array below it."""

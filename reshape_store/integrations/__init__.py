@@ -1,1 +1,1 @@
-"""Hand-overs to other libraries. The modules `torch` and `xgboost` are public, by their `__all__`."""
+"""Adapters for other libraries. The modules `torch` and `xgboost` are public, by their `__all__`."""

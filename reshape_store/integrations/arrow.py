@@ -1,4 +1,4 @@
-"""Columns as Arrow arrays that share their values."""
+"""Convert columns to Arrow arrays, without copying where possible."""
 
 import math
 from typing import Any
@@ -25,9 +25,9 @@ _MAX_VARIANTS = 128
 
 
 def to_arrow(variable: Any) -> Any:
-    """A variable as a `pyarrow.Array`; a table, a record or a keyed node as a `pyarrow.Table`.
+    """Convert a variable to a `pyarrow.Array`, or a table, record or keyed node to a `pyarrow.Table`.
 
-    Numbers and text that are in memory are shared, wherever Arrow lays them out as we do.
+    Numbers and text that are in memory are not copied if Arrow uses the same layout.
     """
     column = as_column(variable)
     if isinstance(variable, Keyed) and variable.rows is not None:
@@ -39,12 +39,14 @@ def to_arrow(variable: Any) -> Any:
 
 
 def as_array(column: Column) -> Any:
-    """One element for each row. The type follows from the layout alone, never from the values."""
+    """Convert a column to an Arrow array. Its type depends on the layout, never on the values."""
     try:
         array = _array(column.slice_rows(0, len(column)), None)
         array.validate(full=True)
     except (pa.ArrowInvalid, pa.ArrowIndexError, pa.ArrowNotImplementedError) as error:
-        raise Error(f"Arrow cannot hold this {column.layout} variable: {error}; use to_python") from None
+        raise Error(
+            f"Arrow cannot hold this {column.layout} variable: {error}", hint="use to_python"
+        ) from None
     return array
 
 
@@ -54,9 +56,9 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
         case Dense():
             return _dense(column, absent)
         case Text():
-            kind = pa.large_binary() if column.kind == "bytes" else pa.large_string()
+            arrow_type = pa.large_binary() if column.kind == "bytes" else pa.large_string()
             parts = (_buffer(column.offsets), _buffer(column.items))
-            return pa.Array.from_buffers(kind, len(column), [_validity(absent), *parts])
+            return pa.Array.from_buffers(arrow_type, len(column), [_validity(absent), *parts])
         case Ragged(shapes=None):
             return pa.LargeListArray.from_arrays(column.offsets, _array(column.items, None), mask=mask)
         case Ragged(shapes=shapes) if shapes is not None:
@@ -69,9 +71,9 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
             return _array(Ragged(column.indptr, entries), absent)
         case Table():
             children = {name: _array(field, None) for name, field in column.fields.items()}
-            kind = pa.struct([(name, child.type) for name, child in children.items()])
+            arrow_type = pa.struct([(name, child.type) for name, child in children.items()])
             return pa.Array.from_buffers(
-                kind, len(column), [_validity(absent)], children=[*children.values()]
+                arrow_type, len(column), [_validity(absent)], children=[*children.values()]
             )
         case Nullable(slots=Table() as values) if not values.fields:
             return (
@@ -117,7 +119,8 @@ def _numbers(values: NDArray[Any], is_time: bool, absent: NDArray[np.bool_] | No
 
 
 def _in_arrows_unit(values: NDArray[Any], is_time: bool) -> NDArray[Any]:
-    """Arrow would ignore the 10 of `datetime64[10ms]`, and both it and NumPy overflow in silence."""
+    """Convert times to a unit that Arrow supports, and raise if that changes any."""
+    # Arrow would ignore the 10 of `datetime64[10ms]`, and both it and NumPy overflow silently.
     kind, unit = values.dtype.kind, np.datetime_data(values.dtype)[0]
     if kind == "M" and unit in ("Y", "M", "W", "D"):
         unit = "D"
@@ -127,7 +130,7 @@ def _in_arrows_unit(values: NDArray[Any], is_time: bool) -> NDArray[Any]:
         raise pa.ArrowInvalid(f"it has no exact form for {values.dtype}")
     found = values.astype(f"{kind}8[{'ns' if is_time else unit}]", copy=False)
     is_exact = found is values or np.array_equal(found.astype(values.dtype), values, equal_nan=True)
-    # Its dates have 32 bits.
+    # Arrow's dates have 32 bits.
     if not is_exact or (unit == "D" and (abs(found[~np.isnat(found)].view(np.int64)) >= 2**31).any()):
         raise pa.ArrowInvalid(f"some of its {values.dtype} values are out of range")
     return found
@@ -135,8 +138,8 @@ def _in_arrows_unit(values: NDArray[Any], is_time: bool) -> NDArray[Any]:
 
 def _nested(flat: Any, shape: Shape, absent: NDArray[np.bool_] | None = None) -> Any:
     for axis in range(len(shape) - 1, 0, -1):
-        kind, validity = pa.list_(flat.type, shape[axis]), _validity(absent if axis == 1 else None)
-        flat = pa.Array.from_buffers(kind, math.prod(shape[:axis]), [validity], children=[flat])
+        arrow_type, validity = pa.list_(flat.type, shape[axis]), _validity(absent if axis == 1 else None)
+        flat = pa.Array.from_buffers(arrow_type, math.prod(shape[:axis]), [validity], children=[flat])
     return flat
 
 

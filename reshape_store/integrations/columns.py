@@ -1,4 +1,4 @@
-"""What the hand-overs share: their arguments as columns, and pieces that a worker reads for itself."""
+"""Helpers that the adapters share: convert arguments to columns, and check that their rows align."""
 
 import dataclasses
 import math
@@ -14,15 +14,17 @@ from reshape_store import display
 from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
+from reshape_store.spelling import option
 
 
 @contextmanager
 def extra(name: str) -> Iterator[None]:
-    """Around the import of an optional library."""
+    """Wrap the import of an optional library, so that a failure says which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -32,7 +34,7 @@ def extra(name: str) -> Iterator[None]:
 
 
 def as_column(value: Any, name: str = "the variable") -> Column:
-    """A keyed node gives its values, and a record its members side by side."""
+    """Convert an argument to a column. A keyed node gives its values, and a record gives a table."""
     match value:
         case Column() if value.source_shape != ():
             return value.flattened()
@@ -40,7 +42,8 @@ def as_column(value: Any, name: str = "the variable") -> Column:
             if value.rest:
                 raise Error(
                     f"{name} has {display.counted(len(value.rest), 'member')} unlike the others, such as "
-                    f"{next(iter(value.rest))!r}, which would be left out; pass .rows if that is meant"
+                    f"{next(iter(value.rest))!r}, which would be left out",
+                    hint="pass .rows if that is meant",
                 )
             return value.key_column if value.rows is None else value.rows
         case Record():
@@ -56,22 +59,22 @@ def as_column(value: Any, name: str = "the variable") -> Column:
             rows = value.tocsr()
             return Sparse(rows.indptr, Dense(rows.indices.view()), Dense(rows.data.view()), rows.shape)
     raise Error(
-        f"{name} has no rows: it is of type {type(value).__name__}; pass a variable, as in store['x']"
+        f"{name} has no rows: it is of type {type(value).__name__}", hint="pass a variable, as in store['x']"
     )
 
 
 def row_count(column: Column) -> int:
-    """As a user counts them. An N-d array of anything but numbers is stored with a row for each element."""
+    """Return the length of the first axis. For an N-d array stored flat, `len` counts its elements."""
     return column.source_shape[0] if column.source_shape else len(column)
 
 
 def row_width(column: Column) -> int:
-    """How many stored rows make one of the user's."""
+    """Return the number of stored rows per index of the first axis: 1, except for a flattened array."""
     return math.prod((column.source_shape or ())[1:])
 
 
 def time_zone(column: Column) -> str | None:
-    """Arrow's name for the time zone that a column of UTC times was saved with, if any."""
+    """Return Arrow's name for the time zone that a column of UTC times was saved with, if any."""
     found = re.fullmatch(r"datetime64\[\w+, (.+)\]", column.source_type)
     if not found:
         return None
@@ -80,11 +83,11 @@ def time_zone(column: Column) -> str | None:
     try:
         return zoneinfo.ZoneInfo(found[1]).key
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        return "UTC"  # The same moments, which a time without a zone would not be.
+        return "UTC"  # Keeps the instants right, which dropping the zone would not.
 
 
 def aligned_columns(values: Mapping[str, Any]) -> dict[str, Column]:
-    """Columns whose rows belong together: as many of each, and the same keys where they have any."""
+    """Convert arguments to columns, and check that they have equal lengths and, if keyed, equal keys."""
     columns = {name: as_column(value, name) for name, value in values.items()}
     _require_aligned(columns)
     _require_same_keys({name: each.key_column for name, each in values.items() if isinstance(each, Keyed)})
@@ -98,20 +101,18 @@ def _require_aligned(columns: Mapping[str, Column]) -> None:
         if len(column) == len(first):
             continue
         message = f"{first_name} has {len(first):,} rows and {name} has {len(column):,}"
-        for turned, one, other in ((first_name, first, column), (name, column, first)):
+        for suspect, one, other in ((first_name, first, column), (name, column, first)):
             shape: tuple[int, ...] = getattr(one, "shape", ())
             if shape[1:] == (len(other),):
                 raise Error(
-                    f"{message}. The shape of {turned} is {shape}, so its rows may be its columns: "
-                    "convert it with --transpose"
+                    f"{message}. The shape of {suspect} is {shape}, so its rows may be its columns: "
+                    f"convert it with {option('transpose')}"
                 )
         raise Error(message)
 
 
 def _require_same_keys(keys: Mapping[str, Column]) -> None:
-    """For columns of one length."""
-    from reshape_store.columns.python import hashable_rows
-
+    """Raise unless these key columns, which have equal lengths, are equal."""
     named = list(keys.items())
     expected = hashable_rows(named[0][1]) if len(named) > 1 else []
     for name, column in named[1:]:
@@ -124,15 +125,15 @@ def _require_same_keys(keys: Mapping[str, Column]) -> None:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Piece:
-    """Some rows. From a store it pickles as a path and a range, and is read where it is used."""
+class RowRange:
+    """Rows to send to a worker. Rows of a store pickle as a path and a range, and the worker reads them."""
 
     column: Column
     start: int
     stop: int
 
     @classmethod
-    def of(cls, column: Column, rows: slice) -> "Piece":
+    def of(cls, column: Column, rows: slice) -> "RowRange":
         if any(isinstance(part, LazyArray) for part in descendants(column)):
             return cls(column, rows.start, rows.stop)
         return cls(column.slice_rows(rows.start, rows.stop), 0, rows.stop - rows.start)

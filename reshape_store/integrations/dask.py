@@ -1,4 +1,4 @@
-"""Columns as lazy Dask collections, whose blocks the workers read themselves."""
+"""Convert columns to lazy Dask collections, whose blocks the workers read themselves."""
 
 import uuid
 from collections.abc import Callable
@@ -11,21 +11,22 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import Piece, as_column, extra, row_count, row_width, time_zone
+from reshape_store.integrations.columns import RowRange, as_column, extra, row_count, row_width, time_zone
 from reshape_store.integrations.partition import batches
 
 with extra("dask"):
     import dask
     import dask.array as da
 
-# What to read, the rows that it makes, and the shape of one if they are stored flat.
-_Job = tuple[Piece, slice, Shape]
+# The stored rows to read, their index in the result, and the shape of one row if they are flattened.
+_Job = tuple[RowRange, slice, Shape]
 
 
 def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice] | None = None) -> Any:
-    """A dense or sparse variable as a Dask array, and any other as a Dask DataFrame or Series.
+    """Convert a dense or sparse variable to a Dask array, and any other to a Dask DataFrame or Series.
 
-    Blocks are whole rows, even in bytes. `parts`, from `partition`, gives several variables the same blocks.
+    Blocks are whole rows, about `block_size` bytes each. To give several variables the same blocks, pass
+    the result of `partition` as `parts`.
     """
     column = as_column(variable)
     if parts is None:
@@ -42,7 +43,7 @@ def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice
     width, row_shape = row_width(column), (column.source_shape or ())[1:]
 
     def job(rows: slice) -> _Job:
-        return Piece.of(column, slice(rows.start * width, rows.stop * width)), rows, row_shape
+        return RowRange.of(column, slice(rows.start * width, rows.stop * width)), rows, row_shape
 
     # Dask would otherwise turn every column of objects into text.
     with dask.config.set({"dataframe.convert-string": False}):
@@ -58,15 +59,11 @@ def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice
 def lazy_array(column: Column, parts: list[slice], convert: Callable[[Column], Any]) -> Any:
     meta, name = convert(column.slice_rows(0, 0)), f"reshape-store-{uuid.uuid4().hex}"
     graph = {
-        (name, number, *[0] * (meta.ndim - 1)): (_read, convert, Piece.of(column, rows))
+        (name, number, *[0] * (meta.ndim - 1)): (convert, (RowRange.read, RowRange.of(column, rows)))
         for number, rows in enumerate(parts)
     }
     chunks = (tuple(rows.stop - rows.start for rows in parts), *((edge,) for edge in meta.shape[1:]))
     return da.Array(graph, name, chunks, meta=meta)
-
-
-def _read(convert: Callable[[Column], Any], piece: Piece) -> Any:
-    return convert(piece.read())
 
 
 def _block(rows: Column) -> Any:
@@ -83,8 +80,8 @@ def _frame(job: _Job) -> Any:
 
     from reshape_store.integrations.pandas import as_pandas
 
-    piece, rows, row_shape = job
-    return as_pandas(piece.read(), pd.RangeIndex(rows.start, rows.stop), row_shape)
+    row_range, rows, row_shape = job
+    return as_pandas(row_range.read(), pd.RangeIndex(rows.start, rows.stop), row_shape)
 
 
 def _require_cover(parts: list[slice], length: int) -> None:

@@ -1,4 +1,4 @@
-"""Columns as pandas objects, with types that lose nothing."""
+"""Convert columns to pandas objects without losing values or precision."""
 
 from itertools import pairwise
 from typing import Any
@@ -26,7 +26,7 @@ with extra("pandas"):
 
 
 def to_pandas(variable: Any) -> Any:
-    """A table, a record or a matrix as a DataFrame, and any other variable as a Series.
+    """Convert a table, a record or a matrix to a DataFrame, and any other variable to a Series.
 
     Vectors are ndarrays in a column of objects. A keyed node's keys become the index.
     """
@@ -38,12 +38,12 @@ def to_pandas(variable: Any) -> Any:
 
 
 def as_pandas(column: Column, index: Any, row_shape: Shape) -> Any:
-    """`row_shape` is not empty if the column holds the elements of an N-d array, flat."""
+    """Convert a column to pandas. `row_shape` is empty unless the column is a flattened N-d array."""
     if len(row_shape) == 1:
         elements, (width,) = column.slice_rows(0, len(column)), row_shape
-        places = (Ranges.each(np.arange(at, len(column), width)) for at in range(width))
+        positions = (Ranges.each(np.arange(at, len(column), width)) for at in range(width))
         return pd.DataFrame(
-            {at: _series(elements.gather(each), index) for at, each in enumerate(places)}, index
+            {at: _series(elements.gather(each), index) for at, each in enumerate(positions)}, index
         )
     if row_shape:
         block = _elements(column.slice_rows(0, len(column)))
@@ -62,7 +62,7 @@ def _as_objects(labels: Column) -> Any:
 
 
 def _narrowed(index: Any) -> Any:
-    """Beside a float or a None, pandas would round integers."""
+    """Infer a dtype for an index, unless it mixes integers with other values, which would round them."""
     return index if set(map(type, index)) > {int} else index.infer_objects()
 
 
@@ -86,7 +86,7 @@ def _series(column: Column, index: Any) -> Any:
         values = np.array(column)
     elif isinstance(inner, Categorical):
         codes = np.array(inner.codes, np.int64)
-        # A pool may hold a missing value, or one value twice, and pandas' categories may not.
+        # Stored categories may hold a missing value, or one value twice, and pandas' categories may not.
         renumbered, categories = _as_objects(inner.categories).factorize()
         present = np.asarray(column.mask) == 0 if isinstance(column, Nullable) else np.ones(len(codes), bool)
         codes[present], codes[~present] = renumbered[codes[present]], -1
@@ -113,7 +113,7 @@ def _object_series(rows: NDArray[Any], index: Any) -> Any:
 
 
 def _elements(column: Column) -> NDArray[Any]:
-    """A writable array with an entry for each row of a column in memory. Vectors become ndarrays."""
+    """Return a writable array with an entry for each row of a column in memory. Vectors become ndarrays."""
     rows: Any
     match column:
         case Dense() if not column.meaning and not time_zone(column):
@@ -134,8 +134,8 @@ def _elements(column: Column) -> NDArray[Any]:
             return found
         case Union():
             variants = list(map(_elements, column.variants))
-            places = zip(np.asarray(column.tags).tolist(), np.asarray(column.index).tolist())
-            rows = (_plain(variants[tag][at]) for tag, at in places)
+            positions = zip(np.asarray(column.tags).tolist(), np.asarray(column.index).tolist())
+            rows = (_plain(variants[tag][at]) for tag, at in positions)
         case _ if _has_union(column) and not _has_time_zone(column):
             # A table that is a frame would come as columns, so it is wrapped.
             rows = (row for (row,) in to_python(Table({"row": column.evolve_rows()}, len(column), "tuple")))
@@ -147,5 +147,5 @@ def _elements(column: Column) -> NDArray[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Among values of other types, a number is Python's own."""
+    """Convert a NumPy scalar to a Python scalar, and leave other values as they are."""
     return to_python(value) if isinstance(value, np.generic) else value

@@ -1,4 +1,4 @@
-"""Cut rows into slices that are even in bytes."""
+"""Split rows into slices with about equal numbers of bytes."""
 
 import math
 from collections.abc import Callable
@@ -18,12 +18,12 @@ from reshape_store.integrations.columns import as_column, row_count, row_width
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.system.limits import parse_size
 
-# For each of some row numbers, the bytes of all rows before it.
+# Maps row numbers to the total bytes of the rows before each.
 Measure = Callable[[Indices], Indices]
 
 
 def partition(variable: Any, parts: int) -> list[slice]:
-    """Slices that cover every row once, in order, and are even in bytes. None is empty.
+    """Split the rows into `parts` consecutive, non-empty slices with about equal numbers of bytes.
 
     The largest is at most one row over an even share. Only a few offsets are read, and no values.
     """
@@ -33,16 +33,17 @@ def partition(variable: Any, parts: int) -> list[slice]:
     if (count := row_count(column)) < parts:
         raise Error(
             f"{display.counted(count, 'row')} cannot fill {display.counted(parts, 'part')}: there are "
-            "fewer rows than parts, and a worker with none would fail; use fewer workers"
+            "fewer rows than parts, and a worker with none would fail",
+            hint="use fewer workers",
         )
     return _cut(_measure_rows(column), 0, count, int(parts))
 
 
-def batches(column: Column, size: int | str, rows: slice = slice(None), multiple: int = 1) -> list[slice]:
-    """Even slices of about `size` bytes, in a multiple of some number where the rows suffice."""
-    most = parse_size(size) if isinstance(size, str) else size
-    if most < 1:
-        raise Error(f"the size of a piece is {size!r}, and must be at least a byte")
+def batches(column: Column, size: int | str, rows: slice = slice(None)) -> list[slice]:
+    """Split `rows` into consecutive slices of about `size` bytes each."""
+    max_bytes = parse_size(size) if isinstance(size, str) else size
+    if max_bytes < 1:
+        raise Error(f"the size of a batch is {size!r}, and must be at least a byte")
     start, stop, step = rows.indices(row_count(column))
     if step != 1:
         raise Error(f"the rows are {rows}, and must have no step")
@@ -50,7 +51,7 @@ def batches(column: Column, size: int | str, rows: slice = slice(None), multiple
         return [slice(start, start)]
     measure = _measure_rows(column)
     first, last = measure(np.array([start, stop])).tolist()
-    parts = max(1, math.ceil((last - first) / most / multiple)) * multiple
+    parts = max(1, math.ceil((last - first) / max_bytes))
     return _cut(measure, start, stop, min(parts, stop - start))
 
 
@@ -67,7 +68,7 @@ def _cut(measure: Measure, start: int, stop: int, parts: int) -> list[slice]:
         before = measure(middle) < wanted
         low, high = np.where(before, middle, low), np.where(before, high, middle)
     cuts = np.where(wanted - measure(low) < measure(high) - wanted, low, high)
-    # One huge row can draw several cuts to one place. Move them apart, so that every part has a row.
+    # One huge row can draw several cuts to one position. Move them apart, so that every part has a row.
     cuts = np.maximum.accumulate(np.clip(cuts - numbers, start, stop - parts)) + numbers
     return [slice(a, b) for a, b in pairwise([start, *cuts.tolist(), stop])]
 
@@ -81,9 +82,9 @@ def _measure(part: Node | Array) -> Measure:
     match part:
         case Ragged():
             own = [] if part.shapes is None else [_measure(part.shapes)]
-            return _sum([*own, _through(part.offsets, _measure(part.items))])
+            return _sum([*own, _via_offsets(part.offsets, _measure(part.items))])
         case Sparse():
-            return _through(part.indptr, _sum([_measure(part.indices), _measure(part.data)]))
+            return _via_offsets(part.indptr, _sum([_measure(part.indices), _measure(part.data)]))
         case Categorical():
             return _measure(part.codes)
         case Union():
@@ -98,7 +99,7 @@ def _sum(measures: list[Measure]) -> Measure:
     return lambda rows: sum((measure(rows) for measure in measures), np.zeros_like(rows))
 
 
-def _through(offsets: Array, items: Measure) -> Measure:
+def _via_offsets(offsets: Array, items: Measure) -> Measure:
     own = _measure(offsets)
     return lambda rows: own(rows) + items(pick(offsets, Ranges.each(rows)).astype(np.int64))
 

@@ -43,18 +43,18 @@ class SparseBatch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Whole:
+class _Collated:
     """A batch that needs no collating."""
 
     batch: Any
 
 
 # The documented way to extend `default_collate`. With it, a DataLoader needs no `collate_fn`.
-default_collate_fn_map[_Whole] = lambda items, *, collate_fn_map=None: items[0].batch
+default_collate_fn_map[_Collated] = lambda items, *, collate_fn_map=None: items[0].batch
 
 
 class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
-    """One variable, or a dict of aligned ones. A list, with one from each store, is joined end to end.
+    """A Dataset of one variable, or a dict of aligned ones. A list of variables is concatenated.
 
     In a batch, rows that may differ in length come as `(values, offsets)`, or with `padded` as
     `(values, lengths)`, filled with `fill`.
@@ -85,27 +85,27 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
             raise Error("padded batches need a number as their fill")
         self._fill = fill if padded else None
         for name, parts in listed.items():
-            self._check_forms(name, [as_column(part) for part in parts])
+            self._check_batch_types(name, [as_column(part) for part in parts])
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
     def __getitem__(self, index: int) -> Any:
-        """One row, with no offsets and no padding."""
+        """Return one row, with no offsets and no padding."""
         row = int(chosen([index], len(self)).starts[0])
         at = int(np.searchsorted(self._starts, row, "right")) - 1
         rows = Ranges.span(row - int(self._starts[at]), row - int(self._starts[at]) + 1)
         return self._named({name: _row(_taken(column, rows)) for name, column in self._stores[at].items()})
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """What `default_collate` turns into the batch of these rows."""
+        """Read these rows as one batch, wrapped so that `default_collate` passes it on unchanged."""
         worker = torch.utils.data.get_worker_info()
         # An epoch reads every byte in the end, and row by row that is a round trip for each page.
         if not self._is_warm and (worker is None or worker.id == 0):
             self._is_warm = True
             warm(column for store in self._stores for column in store.values())
         taken = self._take(chosen(indices, len(self)))
-        return [_Whole(self._named({name: _batch(rows, self._fill) for name, rows in taken.items()}))]
+        return [_Collated(self._named({name: _batch(rows, self._fill) for name, rows in taken.items()}))]
 
     def _named(self, values: dict[str, Any]) -> Any:
         return values if self._is_named else values["the variable"]
@@ -113,25 +113,26 @@ class Dataset(torch.utils.data.Dataset):  # type: ignore[misc]
     def _take(self, rows: Ranges) -> dict[str, Column]:
         if len(self._stores) == 1 or not len(rows):
             return {name: _taken(column, rows) for name, column in self._stores[0].items()}
-        homes = np.searchsorted(self._starts, rows.starts, "right") - 1
+        store_of_row = np.searchsorted(self._starts, rows.starts, "right") - 1
         wanted = {
-            at: Ranges.each(rows.starts[homes == at] - self._starts[at]) for at in np.unique(homes).tolist()
+            at: Ranges.each(rows.starts[store_of_row == at] - self._starts[at])
+            for at in np.unique(store_of_row).tolist()
         }
-        order = Ranges.each(homes.argsort(kind="stable").argsort())
+        order = Ranges.each(store_of_row.argsort(kind="stable").argsort())
         return {
             name: _joined([_taken(self._stores[at][name], own) for at, own in wanted.items()]).gather(order)
             for name in self._stores[0]
         }
 
-    def _check_forms(self, name: str, parts: list[Column]) -> None:
-        forms = [_form(name, _taken(part, Ranges.span(0, 0))) for part in parts]
+    def _check_batch_types(self, name: str, parts: list[Column]) -> None:
+        forms = [_batch_type(name, _taken(part, Ranges.span(0, 0))) for part in parts]
         for at, form in enumerate(forms):
             if form != forms[0]:
                 raise Error(f"{name}[0] holds {forms[0]}, but {name}[{at}] holds {form}")
         try:
             _batch(_taken(parts[0], Ranges.span(0, 0)), self._fill)
         except Error as error:
-            raise Error(f"{name}: {error.args[0]}") from None
+            raise error.with_context(object=name) from None
 
 
 def _labelled(listed: dict[str, list[Any]], at: int) -> dict[str, Any]:
@@ -139,11 +140,11 @@ def _labelled(listed: dict[str, list[Any]], at: int) -> dict[str, Any]:
 
 
 def _taken(column: Column, rows: Ranges) -> Column:
-    return _plain(column.gather(rows))
+    return _as_csr(column.gather(rows))
 
 
-def _plain(rows: Column) -> Column:
-    """A vector of vectors has one form, whether a run left it dense, csr or padded."""
+def _as_csr(rows: Column) -> Column:
+    """Convert vectors of vectors to the csr layout, whether they are stored dense, csr or padded."""
     match rows:
         case padding.Padded():
             rows = rows.as_ragged()
@@ -151,35 +152,33 @@ def _plain(rows: Column) -> Column:
             block = rows.block.reshape((len(rows) * rows.shape[1], *rows.shape[2:]))
             rows = ragged.Ragged(rows.offsets, Dense(block, meaning=rows.meaning))
         case Table():
-            rows = Table({name: _plain(field) for name, field in rows.fields.items()}, len(rows))
+            rows = Table({name: _as_csr(field) for name, field in rows.fields.items()}, len(rows))
     return rows
 
 
-def _form(name: str, rows: Column) -> str:
-    """What must agree among stores. A layout with no form as tensors is refused."""
+def _batch_type(name: str, rows: Column) -> str:
+    """Describe the type of the rows, which all stores must share. Raise if tensors cannot hold them."""
     match rows:
         case Dense() if rows.dtype.kind in "biufc" and not rows.meaning:
             return f"{rows.dtype}" + (f" of shape {rows.shape[1:]}" if rows.shape[1:] else "")
         case ragged.Text():
             return f"text ({rows.kind})"
         case ragged.Ragged(shapes=None, items=Dense()):
-            return f"rows of {_form(name, rows.items)}"
+            return f"rows of {_batch_type(name, rows.items)}"
         case sparse.Sparse():
-            return f"sparse rows of {_form(name, rows.data)}, {rows.shape[-1]:,} wide"
+            return f"sparse rows of {_batch_type(name, rows.data)}, {rows.shape[-1]:,} wide"
         case Categorical():
             return f"the categories {hashable_rows(rows.categories)}"
         case Table():
-            return (
-                f"a table of { ({key: _form(f'{name}/{key}', each) for key, each in rows.fields.items()}) }"
-            )
+            return f"a table of { ({key: _batch_type(f'{name}/{key}', each) for key, each in rows.fields.items()}) }"
     raise Error(
-        f"{name} has no form as tensors: its layout is {rows.layout} ({rows.source_type or 'no type'}); "
-        "pass only columns of numbers, rows of numbers, categories or text"
+        f"{name} has no form as tensors: its layout is {rows.layout} ({rows.source_type or 'no type'})",
+        hint="pass only columns of numbers, rows of numbers, categories or text",
     )
 
 
 def _joined(parts: list[Any]) -> Column:
-    """Rows of one form, end to end."""
+    """Concatenate columns of the same type."""
     first = parts[0]
     if len(parts) == 1:
         joined: Column = first
@@ -231,5 +230,5 @@ def _row(rows: Column) -> Any:
 
 
 def _tensor(values: Any, dtype: Any = None) -> Any:
-    """A copy: PyTorch has no read-only tensors."""
+    """Copy values into a tensor, since PyTorch has no read-only tensors."""
     return torch.from_numpy(np.array(values, dtype, order="C"))

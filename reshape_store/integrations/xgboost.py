@@ -18,9 +18,10 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import Piece, aligned_columns, extra
+from reshape_store.integrations.columns import RowRange, aligned_columns, extra
 from reshape_store.integrations.partition import batches, partition
 from reshape_store.kernels.ranges import Ranges
+from reshape_store.spelling import option
 
 with extra("xgboost"):
     import xgboost
@@ -36,7 +37,7 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
     """Batches for `xgboost.QuantileDMatrix`, or with a `cache_prefix` for `ExtMemQuantileDMatrix`.
 
     `batch_size` is in bytes of features. `rows` takes a slice, such as one from `partition`.
-    Absent sparse entries, padding, and the places past a short row's end are missing, never zero.
+    Absent sparse entries, padding, and the positions past a short row's end are missing, never zero.
     """
 
     def __init__(
@@ -52,7 +53,9 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
     ) -> None:
         super().__init__(cache_prefix=None if cache_prefix is None else str(cache_prefix))
         if qid is not None and weights is not None:
-            raise Error("with a qid XGBoost weighs queries, not rows; use the matrix's set_weight instead")
+            raise Error(
+                "with a qid XGBoost weighs queries, not rows", hint="use the matrix's set_weight instead"
+            )
         self._inputs = _inputs(features, labels, weights, qid)
         column = self._inputs["data"][0]
         self._batches = batches(column, batch_size, rows)
@@ -67,7 +70,10 @@ class DataIter(xgboost.DataIter):  # type: ignore[misc]
         if self._next == len(self._batches):
             return False
         rows = self._batches[self._next]
-        batch = {name: _read(make, Piece.of(column, rows)) for name, (column, make) in self._inputs.items()}
+        batch = {
+            name: _read(convert, RowRange.of(column, rows))
+            for name, (column, convert) in self._inputs.items()
+        }
         input_data(**batch, **self._description)
         self._next += 1
         return True
@@ -85,7 +91,7 @@ def dask_matrix(
     batch_size: int | str = "128MB",
     **options: Any,
 ) -> Any:
-    """A `DaskQuantileDMatrix` of which each worker reads and holds an even share of the bytes.
+    """Build a `DaskQuantileDMatrix` of which each worker reads and holds an equal share of the bytes.
 
     The store must be at the same path on every worker. `options`, such as `max_bin`, go to XGBoost.
     """
@@ -96,14 +102,14 @@ def dask_matrix(
     inputs = _inputs(features, labels, weights, None)
     column, workers = inputs["data"][0], sorted(client.nthreads())
     if not workers:
-        raise Error("the Dask client has no workers yet; call client.wait_for_workers first")
+        raise Error("the Dask client has no workers yet", hint="call client.wait_for_workers first")
     shares = zip(workers, partition(column, len(workers)))
-    placed = [(worker, rows) for worker, share in shares for rows in batches(column, batch_size, share)]
+    assigned = [(worker, rows) for worker, share in shares for rows in batches(column, batch_size, share)]
     arrays, futures = {}, []
-    for name, (each, make) in inputs.items():
-        meta, parts = make(each.slice_rows(0, 0)), []
-        for worker, rows in placed:
-            future = client.submit(_read, make, Piece.of(each, rows), workers=[worker], pure=False)
+    for name, (each, convert) in inputs.items():
+        meta, parts = convert(each.slice_rows(0, 0)), []
+        for worker, rows in assigned:
+            future = client.submit(_read, convert, RowRange.of(each, rows), workers=[worker], pure=False)
             futures.append(future)
             parts.append(da.from_delayed(future, (rows.stop - rows.start, *meta.shape[1:]), meta=meta))
         arrays[name] = da.concatenate(parts)
@@ -112,7 +118,7 @@ def dask_matrix(
 
 
 def _whole_queries(parts: list[slice], qid: Column) -> list[slice]:
-    """XGBoost ends a query where a batch ends, so each cut moves back to the start of its query."""
+    """Move each batch boundary back to the start of its query, since XGBoost ends a query there."""
     cuts, start = [], parts[0].start
     for rows in parts:
         # With the row after, so that a query that starts at the cut is seen.
@@ -126,12 +132,14 @@ def _whole_queries(parts: list[slice], qid: Column) -> list[slice]:
 
 
 def _wait_for(futures: list[Any], client: Any, workers: list[str]) -> None:
-    """Dask would wait for ever for a worker that has died, since its pieces may run nowhere else."""
+    """Wait for the futures, and raise if a worker dies."""
+    # Dask itself would wait for ever, since the tasks may run on no other worker.
     while not all(future.done() for future in futures):
         if lost := set(workers) - set(client.nthreads()):
             raise Error(
-                f"the Dask worker {min(lost)} left while it was reading its share, most often for want of "
-                "memory; use more workers, or give each more"
+                f"the Dask worker {min(lost)} left while it was reading its share, most often for lack of "
+                "memory",
+                hint="use more workers, or give each more",
             )
         time.sleep(_POLL_SECONDS)
     for future in futures:
@@ -139,12 +147,12 @@ def _wait_for(futures: list[Any], client: Any, workers: list[str]) -> None:
             future.result()
 
 
-def _read(make: _Convert, piece: Piece) -> Any:
-    return make(piece.read())
+def _read(convert: _Convert, rows: RowRange) -> Any:
+    return convert(rows.read())
 
 
 def _inputs(*given: Any) -> dict[str, tuple[Column, _Convert]]:
-    """By XGBoost's names: each column, and what turns some of its rows into XGBoost's input."""
+    """Map XGBoost's argument names to a column and the function that converts a batch of its rows."""
     named = {
         name: _with_its_axes(each)
         for name, each in zip(_XGBOOST_NAMES, given)
@@ -152,13 +160,13 @@ def _inputs(*given: Any) -> dict[str, tuple[Column, _Convert]]:
     }
     inputs: dict[str, tuple[Column, _Convert]] = {}
     for name, column in aligned_columns(named).items():
-        make = _features_maker(column) if name == "features" else _target_maker(name, column)
-        inputs[_XGBOOST_NAMES[name]] = column, make
+        convert = _features_converter(column) if name == "features" else _target_converter(name, column)
+        inputs[_XGBOOST_NAMES[name]] = column, convert
     return inputs
 
 
 def _with_its_axes(value: Any) -> Any:
-    """A matrix with missing elements is held flat, and would pass for one long feature."""
+    """Restore the shape of a matrix with missing elements, which is stored as one flat column."""
     value = value.flattened() if isinstance(value, Column) else value
     if not (isinstance(value, Nullable) and value.source_shape and _is_real(value.slots, 1)):
         return value
@@ -184,7 +192,7 @@ def _present(column: Column) -> Column:
     return column.slots if isinstance(column, Nullable) else column
 
 
-def _features_maker(column: Column) -> _Convert:
+def _features_converter(column: Column) -> _Convert:
     match column:
         case Sparse() if _is_real(column.data, 1):
             return _sparse
@@ -196,7 +204,8 @@ def _features_maker(column: Column) -> _Convert:
             if others := [name for name, field in column.fields.items() if not _is_field(field)]:
                 raise Error(
                     f"features has {display.counted(len(others), 'column')} of neither numbers nor "
-                    f"categories, such as {others[0]!r}; leave such columns out with --exclude"
+                    f"categories, such as {others[0]!r}",
+                    hint=f"leave such columns out with {option('exclude')}",
                 )
             return _table
         case _ if _is_real(_present(column), 1, 2):
@@ -204,7 +213,7 @@ def _features_maker(column: Column) -> _Convert:
     raise Error(f"features must be rows of real numbers, or a table of them, and is {column!r}")
 
 
-def _target_maker(name: str, column: Column) -> _Convert:
+def _target_converter(name: str, column: Column) -> _Convert:
     if isinstance(column, Categorical) or _is_real(column, 1, 2):
         return _target
     raise Error(f"{name} must be real numbers or categories with none missing, and is {column!r}")
@@ -213,8 +222,8 @@ def _target_maker(name: str, column: Column) -> _Convert:
 def _description(column: Column) -> dict[str, Any]:
     if not isinstance(column, Table):
         return {}
-    kinds = ["c" if isinstance(_present(field), Categorical) else "q" for field in column.fields.values()]
-    return {"feature_names": list(column.fields), "feature_types": kinds}
+    types = ["c" if isinstance(_present(field), Categorical) else "q" for field in column.fields.values()]
+    return {"feature_names": list(column.fields), "feature_types": types}
 
 
 def _longest(column: Ragged) -> int:
@@ -253,8 +262,8 @@ def _padded(rows: Any) -> Any:
 
 
 def _ragged(width: int, rows: Any) -> Any:
-    places = Ranges(np.zeros(len(rows), np.int64), rows.lengths).indices()
-    return _sparse(Sparse(rows.offsets, Dense(places), rows.items, (len(rows), width)))
+    indices = Ranges(np.zeros(len(rows), np.int64), rows.lengths).indices()
+    return _sparse(Sparse(rows.offsets, Dense(indices), rows.items, (len(rows), width)))
 
 
 def _sparse(rows: Any) -> Any:
@@ -262,6 +271,6 @@ def _sparse(rows: Any) -> Any:
 
     # `xgboost.dask` joins SciPy's matrices, but not its arrays.
     matrix = csr_matrix(rows.to_scipy())
-    # Entries at one place stand for their sum, and XGBoost would take each for a value.
+    # Entries at one position stand for their sum, and XGBoost would take each for a value.
     matrix.sum_duplicates()
     return matrix.astype(np.float32) if matrix.dtype == np.bool_ else matrix

@@ -93,7 +93,7 @@ class Comparison:
                 self._ragged(batch, stored, rows)
             case Ragged(), Ragged() | Padded() | Dense() if Text not in (type(batch), type(stored)):
                 self._ragged(batch, stored, rows)
-            case Table(), Table() if batch._signature == stored._signature:
+            case Table(), Table() if batch.signature == stored.signature:
                 for name, field in batch.fields.items():
                     self._rows(field, stored.fields[name], rows)
             case Categorical(), Categorical() if batch.ordered == stored.ordered:
@@ -110,7 +110,7 @@ class Comparison:
             _require(bool(stored.stacked), "a row's type")
             stored = unstacked(stored)
         elif isinstance(stored, Padded):
-            stored = stored._as_ragged()
+            stored = stored.as_ragged()
         assert isinstance(stored, Ragged)
         _require(batch.role == stored.role, "a row's type")
         lengths, held = pick_bounds(stored.offsets, rows)

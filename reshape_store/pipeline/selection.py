@@ -77,7 +77,7 @@ class Selection:
             if type(part) is Ragged and part.role == "dict":
                 self._refuse_excluded_keys(part.items)
             if isinstance(part, Nullable):
-                return part._with_slots(narrowed(part.slots))
+                return part.evolve(slots=narrowed(part.slots))
             if isinstance(part, Union):
                 return part.evolve(variants=tuple(map(narrowed, part.variants)))
             if not isinstance(part, Table) or part.role == "sparse":

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from reshape_store.build.buffers import DiscardingSink, MemorySink
 from reshape_store.build.builders import Building, build, collect
-from reshape_store.columns import summary
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
@@ -69,7 +68,7 @@ def transposed_tree(root: Record | Keyed, patterns: Sequence[str], file: Locatio
         )
 
     found: Record | Keyed = visit(root, (), _wanted(patterns) if patterns else None)
-    _require(patterns, matched, file, ("/".join(path) for path, _ in summary.walk(root)))
+    _require(patterns, matched, file, ("/".join(path) for path, _ in root.walk()))
     return found
 
 
@@ -132,7 +131,7 @@ def _transposed(entry: Entry, session: Session) -> Column:
     if entry.source_shape is not None and len(entry.source_shape) != 2:
         raise _no_matrix(f"has {len(entry.source_shape)} dimensions")
     if isinstance(entry, Padded):
-        entry = entry._as_ragged().evolve(source_shape=entry.source_shape, attrs=entry.attrs)
+        entry = entry.as_ragged().evolve(source_shape=entry.source_shape, attrs=entry.attrs)
     first = entry if isinstance(entry, Sparse) else collect(sliced(entry, 0, min(1, len(entry))))
     if isinstance(first, Sparse):
         if len(first.shape) != 2:
@@ -185,7 +184,7 @@ def _one_sparse(rows: Column) -> Sparse:
 
 def _width(rows: Column) -> int:
     """The one length that all these rows have."""
-    if isinstance(rows, Dense) and rows._nested:
+    if isinstance(rows, Dense) and rows.has_array_rows:
         if (rank := rows.block.ndim - (rows.meaning in ("int128", "uint128"))) > 2:
             raise _no_matrix(f"has {rank} dimensions")
         return rows.shape[1]

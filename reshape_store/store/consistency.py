@@ -72,7 +72,9 @@ def _parts_fit(node: Node) -> bool:
         case Padded():
             is_counted = _integers(node.extents) or _integers(node.extents, rank=2)
             return (
-                is_counted and len(node.extents) == len(node.padded) and node._rank < node.padded.block.ndim
+                is_counted
+                and len(node.extents) == len(node.padded)
+                and node.row_rank < node.padded.block.ndim
             )
         case Table():
             is_sparse = node.fields.keys() == {"dims", "data", "indices", "indptr"}

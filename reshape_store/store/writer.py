@@ -146,7 +146,7 @@ def _inline(node: Node) -> Json | None:
         return None
     common["layout"] = "scalar"
     match node:
-        case Dense() if not node._nested:
+        case Dense() if not node.has_array_rows:
             return common | {
                 "dtype": _data_type(node.dtype),
                 **_meaning(node),

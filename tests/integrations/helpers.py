@@ -8,7 +8,6 @@ import numpy as np
 import reshape_store as rs
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.summary import walk
 from tests.support import need
 
 
@@ -42,7 +41,7 @@ def libsvm_store(folder, matrix, labels, name="x"):
 
 def variables(store):
     """Those that have rows, by their paths. Keyed ones come without their unlike members."""
-    nodes = {"/".join(path): node for path, node in walk(store)}
+    nodes = {"/".join(path): node for path, node in store.walk()}
     return {
         path: node.evolve(rest=None) if hasattr(node, "key_column") else node
         for path, node in nodes.items()
