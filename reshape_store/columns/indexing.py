@@ -43,7 +43,7 @@ def chosen(key: Any, length: int) -> Ranges:
 
 
 def entries_of(key: Any) -> list[Any]:
-    """Split a key into its entries: each an int, a slice, None, Ellipsis, or an array of integers or booleans."""
+    """Split a key into entries: ints, slices, None, Ellipsis, and arrays of integers or booleans."""
     entries = []
     for entry in key if isinstance(key, tuple) else (key,):
         if is_integer(entry):

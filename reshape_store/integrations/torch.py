@@ -170,7 +170,8 @@ def _batch_type(name: str, rows: Column) -> str:
         case Categorical():
             return f"the categories {hashable_rows(rows.categories)}"
         case Table():
-            return f"a table of { ({key: _batch_type(f'{name}/{key}', each) for key, each in rows.fields.items()}) }"
+            fields = {key: _batch_type(f"{name}/{key}", each) for key, each in rows.fields.items()}
+            return f"a table of {fields}"
     raise Error(
         f"{name} has no form as tensors: its layout is {rows.layout} ({rows.source_type or 'no type'})",
         hint="pass only columns of numbers, rows of numbers, categories or text",
