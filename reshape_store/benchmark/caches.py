@@ -14,10 +14,10 @@ from reshape_store.errors import os_errors
 from reshape_store.io.files import File
 from reshape_store.kernels.ranges import Ranges
 
-# These keep a cache of their own, which the kernel neither drops nor shows.
+# These filesystems keep a cache of their own, which the kernel neither drops nor shows.
 OWN_CACHE = ("zfs", "gpfs", "beegfs")
 
-_PAUSES = (0, 0.002, 0.02, 0.2)
+_RETRY_SECONDS = (0, 0.002, 0.02, 0.2)
 _libc = ctypes.CDLL(None)
 
 
@@ -34,12 +34,12 @@ class Cache:
             self.confirmed = None
 
     def settle(self) -> None:
-        """Let readahead arrive. Pages on their way can be neither dropped nor seen."""
+        """Wait for readahead to finish, since pages in flight can be neither dropped nor seen."""
         time.sleep(self._settling)
 
     def evict(self) -> None:
         self.settle()
-        for pause in _PAUSES:
+        for pause in _RETRY_SECONDS:
             time.sleep(pause)
             _unmap({os.fstat(file.descriptor).st_ino for file in self._files})
             for file in self._files:
@@ -62,7 +62,7 @@ class Cache:
 
 @contextlib.contextmanager
 def cache_of(path: Path, extents: Ranges | None = None, settling: float = 0) -> Iterator[Cache]:
-    """For a file, or all files of a folder. Of a large file only the `extents` need be looked at."""
+    """Yield the cache of a file, or of all files in a folder. Eviction is confirmed within `extents`."""
     with contextlib.ExitStack() as stack:
         paths = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
         files = [stack.enter_context(contextlib.closing(File(each))) for each in paths]
@@ -70,7 +70,7 @@ def cache_of(path: Path, extents: Ranges | None = None, settling: float = 0) -> 
 
 
 def _is_visible(file: File) -> bool:
-    """To anyone else, Linux says that every page is cached."""
+    """Whether we own or may write the file. To anyone else, `mincore` reports every page as cached."""
     return os.fstat(file.descriptor).st_uid == os.geteuid() or os.access(str(file.path), os.W_OK)
 
 
@@ -88,7 +88,7 @@ def _is_cached(file: File, extents: Ranges | None) -> bool:
 
 
 def _unmap(inodes: set[int]) -> None:
-    """A page that we have mapped cannot be dropped. A shared, read-only mapping loses nothing by this."""
+    """Release this process's shared, read-only pages of these files: mapped pages cannot be evicted."""
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         if b" r--s " in line and int(line.split()[4]) in inodes:
             start, stop = (int(each, 16) for each in line.split()[0].split(b"-"))

@@ -1,6 +1,6 @@
 """Copy a store, or the parts of a source that a sample lies in.
 
-Each target lies in a private folder. An error names the user's folder above that.
+Each target is in a temporary folder, so errors name the user's folder above that.
 """
 
 import os
@@ -26,7 +26,7 @@ def joined(parts: Iterable[Ranges]) -> Ranges:
 
 
 def footprint(ranges: Ranges, size: int) -> Ranges:
-    """The whole blocks of a file that some reads lie in."""
+    """Round byte ranges out to whole blocks within a file of this size, and merge them."""
     starts, stops = ranges.starts // BLOCK * BLOCK, np.minimum(-(-ranges.stops // BLOCK) * BLOCK, size)
     return Ranges(starts, stops - starts)[stops > starts].cover(0)[0]
 
@@ -34,10 +34,10 @@ def footprint(ranges: Ranges, size: int) -> Ranges:
 def write_file(
     path: Path, size: int, extents: Ranges, read: Callable[[int, int], bytes], sync: bool = True
 ) -> None:
-    """A file with holes outside its extents. `read` takes an offset and a count."""
+    """Write a sparse file whose extents hold what `read(offset, count)` returns."""
 
-    def write(piece: tuple[int, int]) -> None:
-        offset, data = piece[0], memoryview(read(*piece))
+    def write(request: tuple[int, int]) -> None:
+        offset, data = request[0], memoryview(read(*request))
         while data:
             count = os.pwrite(target.fileno(), data, offset)
             offset, data = offset + count, data[count:]
@@ -53,7 +53,7 @@ def write_file(
 
 
 def copy_file(source: Path, target: Path, extents: Ranges | None, sync: bool = True) -> None:
-    """Each byte keeps its offset, so that a copy of some extents reads as the source does."""
+    """Copy some extents of a file, or all of it, to the same offsets in a sparse file."""
     with closing(File(source)) as file:
         write_file(
             target, file.size, Ranges.span(0, file.size) if extents is None else extents, file.read, sync
@@ -61,7 +61,7 @@ def copy_file(source: Path, target: Path, extents: Ranges | None, sync: bool = T
 
 
 def copy_store(source: Path, target: Path) -> None:
-    """As `stage` does."""
+    """Copy a store the way `stage` does."""
     paths = filter(Path.is_file, source.rglob("*"))
     transfers = [
         Transfer(LocalPath(path), target / path.relative_to(source), path.stat().st_size) for path in paths

@@ -1,4 +1,4 @@
-"""What converting and staging take. Timing them also makes the stores that are read."""
+"""Time converting and staging. This also writes the stores that the trials read."""
 
 import statistics
 import time
@@ -27,7 +27,7 @@ _SECONDS = 3
 
 class Costs:
     def __init__(self, sample: Sample, source: Path, folders: dict[str, Path], settling: float) -> None:
-        """`source` is the one on the shared filesystem, and `folders` are ours, by place."""
+        """`source` is on the shared filesystem. `folders` maps "shared" and "local" to our folders."""
         self._sample = sample
         self._source = source
         self._folders = folders
@@ -39,32 +39,32 @@ class Costs:
             self._rounds.append(self._time_all(len(self._sample.values), self._sample.extents))
 
     def for_all_rows(self) -> dict[str, float]:
-        """Seconds to "convert" the variable, to "stage store", and to "stage" the whole source."""
+        """Estimate the seconds to "convert" all rows, to "stage store", and to "stage" the source."""
         sample, rows = self._sample, len(self._sample.values)
         growth = dict.fromkeys(("convert", "stage store"), (sample.variable.length / rows, rows))
         growth["stage"] = sample.size / sample.extents.total, -(-sample.extents.total // BLOCK)
         # Making files costs the same however large they are, so that part must not be scaled up.
         block = Ranges.span(0, min(BLOCK, sample.size))
-        least = self._time_all(1, block) if rows < sample.variable.length else self._time_staging(block)
+        fixed = self._time_all(1, block) if rows < sample.variable.length else self._time_staging(block)
         return {
             name: scaled(
-                least.get(name, 0), statistics.median(each[name] for each in self._rounds), *growth[name]
+                fixed.get(name, 0), statistics.median(each[name] for each in self._rounds), *growth[name]
             )
             for name in self._rounds[0]
         }
 
     def _time_all(self, count: int, extents: Ranges) -> dict[str, float]:
-        """A store is made where it would be kept, and staged from there."""
+        """Time staging the source, converting it on the shared filesystem, and staging that store."""
         stores = [folder / STORE for folder in self._folders.values()]
         for store in stores:
             remove(store)
         times = self._time_staging(extents)
         if stores:
-            times["convert"] = self._cold(
+            times["convert"] = self._time_cold(
                 self._source, self._sample.extents, lambda: self._convert(count, stores[0])
             )
         if len(stores) > 1:
-            times["stage store"] = self._cold(stores[0], None, lambda: copy_store(*stores))
+            times["stage store"] = self._time_cold(stores[0], None, lambda: copy_store(*stores))
         return times
 
     def _time_staging(self, extents: Ranges) -> dict[str, float]:
@@ -72,7 +72,7 @@ class Costs:
             return {}
         target = self._folders["local"] / "staged"
         # `stage` does not wait for the local disk either.
-        seconds = self._cold(
+        seconds = self._time_cold(
             self._source, extents, lambda: copy_file(self._source, target, extents, sync=False)
         )
         with os_errors(target, "remove it"):
@@ -80,12 +80,12 @@ class Costs:
         return {"stage": seconds}
 
     def _convert(self, count: int, store: Path) -> None:
-        """What `convert` does, for the first rows."""
+        """Convert the first `count` rows to a store."""
         with publishing(store) as folder, StoreSink(folder, False, Sizes()) as sink:
             rows = self._sample.variable.read(self._source, count, sink)
             write_store(Record({STORED: rows}), sink, {"source": None, "options": {}, "skipped": []})
 
-    def _cold(self, path: Path, extents: Ranges | None, work: Callable[[], None]) -> float:
+    def _time_cold(self, path: Path, extents: Ranges | None, work: Callable[[], None]) -> float:
         with cache_of(path, extents, self._settling) as cache:
             cache.evict()
         started = time.perf_counter()

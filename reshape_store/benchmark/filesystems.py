@@ -1,4 +1,4 @@
-"""What a filesystem is, and how quickly it opens, seeks and streams."""
+"""Measure a filesystem's latency and throughput."""
 
 import mmap
 import os
@@ -24,13 +24,13 @@ SMALL_READ = 4 << 10
 _PROBE_SIZES = (4 << 20, 64 << 20)
 _SECONDS = 0.5
 _MAX_CALLS = 200
-_LONGEST_SETTLING = 0.025
+_MAX_SETTLING = 0.025
 
 
 @dataclass(frozen=True)
 class Filesystem:
     folder: Path  # As the user named it.
-    private: Path | None  # Ours within it, unless it cannot be written.
+    private: Path | None  # Our temporary folder in it, or None if it is read-only.
     open_s: float
     small_read_s: float
     # In bytes a second.
@@ -41,8 +41,8 @@ class Filesystem:
 
     @property
     def settling(self) -> float:
-        """About how long readahead is on its way."""
-        return min(_LONGEST_SETTLING, self.small_read_s + 1024 * (self.readahead_kb or 0) / self.read_rate)
+        """About how many seconds readahead takes to finish."""
+        return min(_MAX_SETTLING, self.small_read_s + 1024 * (self.readahead_kb or 0) / self.read_rate)
 
     def to_json(self) -> dict[str, Any]:
         mount = mount_of(self.folder)
@@ -61,18 +61,18 @@ class Filesystem:
 
 
 def probe_folder(folder: Path, private: Path) -> Filesystem:
-    """Measure on a file of our own: noise, which no compression flatters, and as large as time allows."""
+    """Measure a filesystem by writing and reading a file of random bytes, as large as time allows."""
     path, noise = private / "probe", random.Random(0).randbytes(2 * PIECE)
 
     def write(size: int) -> float:
         started = time.perf_counter()
-        # Each piece starts at another byte, so that none is a duplicate either.
+        # Each block starts at another byte of the noise, which defeats deduplication.
         write_file(path, size, Ranges.span(0, size), lambda at, count: noise[at // PIECE :][:count])
         return size / (time.perf_counter() - started)
 
-    least, most = _PROBE_SIZES
-    rate = write(least)
-    if (size := min(most, int(2 * _SECONDS * rate))) > least:
+    min_size, max_size = _PROBE_SIZES
+    rate = write(min_size)
+    if (size := min(max_size, int(2 * _SECONDS * rate))) > min_size:
         rate = write(size)
     found = probe_file(folder, path, private, rate)
     with os_errors(path, "remove it"):
@@ -89,8 +89,8 @@ def probe_file(
             opens = _times(lambda _: os.close(os.open(path, os.O_RDONLY)), range(_MAX_CALLS))
         with cache_of(path, Ranges.span(0, size)) as cache:
             cache.evict()
-            pieces = _times(lambda at: file.read(at, PIECE), range(0, size, PIECE))
-            time.sleep(min(_SECONDS, 8 * max(pieces)))  # For readahead to arrive.
+            block_times = _times(lambda at: file.read(at, PIECE), range(0, size, PIECE))
+            time.sleep(min(_SECONDS, 8 * max(block_times)))  # For readahead to arrive.
             cache.evict()
             # No page is read twice, and none is read ahead.
             os.posix_fadvise(file.descriptor, 0, 0, os.POSIX_FADV_RANDOM)
@@ -99,13 +99,13 @@ def probe_file(
                 lambda at: file.read(at, SMALL_READ),
                 random.Random(0).sample(pages, min(len(pages), _MAX_CALLS)),
             )
-    rate = min(size, len(pieces) * PIECE) / sum(pieces)
+    rate = min(size, len(block_times) * PIECE) / sum(block_times)
     latencies = statistics.median(opens), statistics.median(reads)
     return Filesystem(folder, private, *latencies, rate, write_rate, _readahead(path), cache.confirmed)
 
 
 def nfs_reads(point: str, table: Path = Path("/proc/self/mountstats")) -> int | None:
-    """The READ calls that this machine has sent for a mount, if it is NFS."""
+    """Count the READ calls that this machine has sent for a mount. None unless it is NFS."""
     found = None
     for device in re.split(r"(?m)^device ", os.fsdecode(table.read_bytes())) if table.exists() else ():
         mounted = re.match(r".* mounted on (\S+) with fstype nfs4? ", device)
@@ -115,7 +115,7 @@ def nfs_reads(point: str, table: Path = Path("/proc/self/mountstats")) -> int | 
 
 
 def _times(call: Callable[[int], object], arguments: Iterable[int]) -> list[float]:
-    """The seconds of each call, for as many as time allows."""
+    """Time a call with each argument, until the time limit is reached."""
     times: list[float] = []
     for argument in arguments:
         started = time.perf_counter()

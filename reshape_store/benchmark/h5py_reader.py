@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from reshape_store.benchmark.readers import Job, are_first, fingerprint
+from reshape_store.benchmark.readers import Job, fingerprint, matches_sample
 from reshape_store.benchmark.sample import Sample, WatchedFile
 from reshape_store.errors import Error
 from reshape_store.io.files import Seekable
@@ -36,22 +36,22 @@ class H5pyReader:
             with self._opened(path) as file:
                 return self._first(file, count)
 
-        return Job(run, lambda read: len(read) == count and are_first(read, self._sample))
+        return Job(run, lambda read: len(read) == count and matches_sample(read, self._sample))
 
     @contextmanager
-    def singly(self, path: Path) -> Iterator[Callable[[int], Job]]:
+    def row_jobs(self, path: Path) -> Iterator[Callable[[int], Job]]:
         def job(row: int) -> Job:
             # An open dataset keeps what it last read, where no eviction reaches.
-            held.clear()
-            held.append(file[self._variable.path])
+            current.clear()
+            current.append(file[self._variable.path])
             if self._names:
                 key: Any = self._names[row]
             else:
-                key = np.unravel_index(row, held[0].shape) if self._is_flattened(held[0]) else row
+                key = np.unravel_index(row, current[0].shape) if self._is_flattened(current[0]) else row
             known = fingerprint(self._sample.values[row])
-            return Job(lambda: _value(file, held[0][key]), lambda read: fingerprint(read) == known)
+            return Job(lambda: _value(file, current[0][key]), lambda read: fingerprint(read) == known)
 
-        held: list[Any] = []
+        current: list[Any] = []
         with self._opened(path) as file:
             yield job
 
@@ -76,11 +76,11 @@ class H5pyReader:
             with h5py.File(through or path, "r", locking=False) as file:
                 yield file
         except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise Error(f"{path}: h5py cannot read {self._variable.path}: {error}") from error
+            raise Error(f"h5py cannot read {self._variable.path}: {error}", file=path) from error
 
 
 def _value(file: Any, item: Any) -> Any:
-    """With every reference followed."""
+    """Read an item, following every reference in it."""
     match item:
         case h5py.Reference():
             return _value(file, file[item]) if item else None

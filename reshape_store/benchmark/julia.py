@@ -1,4 +1,4 @@
-"""JLD2.jl itself as a contender. It cannot load a part of a variable, so it loads all."""
+"""Time JLD2.jl's own `load`. It cannot load a part of a variable, so it loads all rows."""
 
 import itertools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A picture of what `bench` returned."""
+"""Plot the report that `bench` returns."""
 
 import importlib.util
 import io
@@ -14,13 +14,13 @@ _READERS = {"objects": "object by object", "load": "rs.load", "store": "store", 
 
 
 def check_plot(path: Path) -> None:
-    """Refuse before the minute of measuring, not after."""
+    """Raise if the plot cannot be written, so that the user learns it before the benchmark runs."""
     if path.suffix.lower() not in (".png", ".svg"):
-        raise Error(f"{path}: a plot's name must end in .png or .svg")
+        raise Error("a plot's name must end in .png or .svg", file=path)
     if not os.access(path if os.path.lexists(path) else path.parent, os.W_OK) or path.is_dir():
-        raise Error(f"{path}: cannot write it: it is a folder, or its folder is missing or read-only")
+        raise Error("cannot write it: it is a folder, or its folder is missing or read-only", file=path)
     if not importlib.util.find_spec("matplotlib"):
-        raise Error("a plot needs matplotlib; in the project's folder, run: pip install '.[plot]'")
+        raise Error("a plot needs matplotlib", hint="in the project's folder, run: pip install '.[plot]'")
 
 
 def write_plot(report: dict[str, Any], path: Path) -> None:
@@ -30,7 +30,7 @@ def write_plot(report: dict[str, Any], path: Path) -> None:
     results, source = report["results"], report["source"]
     lines = list(dict.fromkeys((each["reader"], each["place"]) for each in results))
     image = io.BytesIO()
-    # A dollar in a name is no formula.
+    # A dollar sign in a name must not start a formula.
     with matplotlib.rc_context(
         {"text.parse_math": False, "text.usetex": False, "font.size": 9, "axes.titlesize": 9.5}
     ):
@@ -40,7 +40,7 @@ def write_plot(report: dict[str, Any], path: Path) -> None:
             y = lines.index((result["reader"], result["place"])) + (
                 -0.18 if result["cache"] == "cold" else 0.18
             )
-            mark = "~" * result["extrapolated"]
+            mark = "~" if result["extrapolated"] else ""
             _draw(whole, y, result, result["full_s"], min(result["runs_s"]), max(result["runs_s"]), mark)
             if result["p50_us"] is not None:
                 usual, worst = result["p50_us"] / 1e6, result["p99_us"] / 1e6
@@ -61,7 +61,7 @@ def write_plot(report: dict[str, Any], path: Path) -> None:
         whole.set_yticks(range(len(lines)), [f"{_READERS[reader]}, {place}" for reader, place in lines])
         whole.set_ylim(len(lines) - 0.5, -0.5)
         for axes in (whole, rows):
-            _dress(axes, len(lines))
+            _style_axes(axes, len(lines))
         handles, labels = whole.get_legend_handles_labels()
         figure.legend(handles[:2], labels[:2], loc="outside lower right", ncols=2, frameon=False)
         figure.suptitle(_title(report), x=0.01, ha="left")
@@ -76,12 +76,12 @@ def _draw(
     colour = _COLOURS[result["cache"]]
     axes.plot([low, high], [y, y], color=colour)
     axes.plot([middle], [y], "o", color=colour, label=result["cache"])
-    doubt = "?" * (result["cache"] == "cold" and not result["evicted"])
+    doubt = "?" if result["cache"] == "cold" and not result["evicted"] else ""
     text = f"{mark}{display.duration(middle)}{doubt}"
     axes.annotate(text, (low, y), (-6, 0), textcoords="offset points", ha="right", va="center", size=8)
 
 
-def _dress(axes: Any, lines: int) -> None:
+def _style_axes(axes: Any, lines: int) -> None:
     axes.set_xscale("log")
     low, high = axes.dataLim.intervalx if axes.lines else (1e-6, 1e-3)
     # The figures stand to the left of their marks.

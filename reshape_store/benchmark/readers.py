@@ -1,4 +1,4 @@
-"""What a contender is; and the two that are ours, `load` and a store."""
+"""The interface of a reader to be timed, the readers for `rs.load` and a store, and checks of results."""
 
 import functools
 import zlib
@@ -28,7 +28,7 @@ STORED = "rows"
 
 
 class Job(NamedTuple):
-    """Only `run` is timed. It returns the values in memory, and `is_right` judges them."""
+    """A read to time. `run` returns the values in memory, and `is_right` checks them, untimed."""
 
     run: Callable[[], Any]
     is_right: Callable[[Any], bool]
@@ -36,10 +36,10 @@ class Job(NamedTuple):
 
 class Reader(Protocol):
     def first(self, path: Path, count: int) -> Job:
-        """Open the data, and read its first rows."""
+        """Return a job that opens the data and reads its first `count` rows."""
 
-    def singly(self, path: Path) -> AbstractContextManager[Callable[[int], Job] | None]:
-        """Keep the data open, and give the job that reads any one row. None if it cannot do that."""
+    def row_jobs(self, path: Path) -> AbstractContextManager[Callable[[int], Job] | None]:
+        """Open the data, and yield a function from a row number to its job, or None if unsupported."""
 
 
 class Loader:
@@ -50,7 +50,7 @@ class Loader:
     def first(self, path: Path, count: int) -> Job:
         return Job(lambda: self._variable.read(path, count, MemorySink()), self._checks(count))
 
-    def singly(self, path: Path) -> AbstractContextManager[None]:
+    def row_jobs(self, path: Path) -> AbstractContextManager[None]:
         return nullcontext()
 
 
@@ -68,10 +68,10 @@ class StoreReader:
 
         if count == len(self._sample.values):
             return Job(load, column_check(self._sample, count))
-        return Job(index, lambda read: are_first(read, self._sample))
+        return Job(index, lambda read: matches_sample(read, self._sample))
 
     @contextmanager
-    def singly(self, path: Path) -> Iterator[Callable[[int], Job]]:
+    def row_jobs(self, path: Path) -> Iterator[Callable[[int], Job]]:
         rows, values = open_store(read_manifest(path))[STORED], self._sample.values
         yield lambda row: Job(
             lambda: _touched(rows[row]), lambda read: fingerprint(read) == fingerprint(values[row])
@@ -79,7 +79,7 @@ class StoreReader:
 
 
 def _touched(value: Any) -> Any:
-    """A row that is itself a column is lazy until its arrays are read."""
+    """Force a row to be read: one that is itself a column would otherwise stay lazy."""
     match value:
         case Record():
             return {name: _touched(field) for name, field in value.fields.items()}
@@ -91,13 +91,14 @@ def _touched(value: Any) -> Any:
 
 
 def column_check(sample: Sample, count: int) -> Callable[[Column], bool]:
-    """A test for the sample's first rows. Fewer than all are read anew, since their layout may differ."""
+    """Return a function that checks whether a column equals the sample's first `count` rows."""
+    # A part of the sample may get another layout than the whole, so it is read again.
     is_all = count == len(sample.values)
     known = _arrays(sample.values if is_all else sample.variable.read(sample.file, count, MemorySink()))
     return lambda read: _arrays(read) == known
 
 
-def are_first(read: NDArray[Any] | list[Any], sample: Sample) -> bool:
+def matches_sample(read: NDArray[Any] | list[Any], sample: Sample) -> bool:
     """Whether these are the sample's first rows, in whatever containers."""
     values = sample.values
     if isinstance(read, np.ndarray):
@@ -111,7 +112,7 @@ def _arrays(node: Node) -> list[tuple[Any, ...]]:
 
 
 def fingerprint(value: Any, crc: int = 1) -> int:
-    """A checksum of all numbers and text in a value, in whatever containers a reader puts them."""
+    """Checksum all numbers and text in a value, in whatever containers a reader puts them."""
     parts: Any
     match value:
         case None:

@@ -1,7 +1,7 @@
 """Read a JLD2 file as JLD2.jl does: each object's header, then its data, through a mapping.
 
-Decoding in Python would add time that is not the file's fault. So the places are found beforehand, by
-watching our own decoder, and only the accesses are timed.
+Decoding in Python would add time that is not the file's fault. So the byte ranges are found beforehand,
+by tracing our own decoder, and only the accesses are timed.
 """
 
 import functools
@@ -29,7 +29,7 @@ from reshape_store.system.budget import Budget
 _BASE = 512
 _START = Ranges.span(0, 1024)
 
-# Where each starts, and where it stops.
+# The start offsets and the stop offsets of a series of accesses.
 _Accesses = tuple[list[int], list[int]]
 
 
@@ -47,7 +47,7 @@ class _Trace:
         self._objects.append((addresses, ancestors))
 
     def take(self) -> Ranges:
-        """The accesses since the last call, row by row. Within a row, JLD2 reads as it wrote."""
+        """Return the accesses since the last call, row by row, and in file order within a row."""
         ranges, objects = joined([Ranges.span(0, 0), *self._ranges]), self._objects
         self._ranges, self._objects = [], []
         # A header's first bytes are looked at before the whole of it.
@@ -91,14 +91,14 @@ class Replay:
         return Job(run, is_right)
 
     @contextmanager
-    def singly(self, path: Path) -> Iterator[Callable[[int], Job]]:
+    def row_jobs(self, path: Path) -> Iterator[Callable[[int], Job]]:
         def job(row: int) -> Job:
             if row not in self._row_plans:
                 self._read(entry, row, row + 1)
-                places = _accesses(trace.take())
+                traced = _accesses(trace.take())
                 self._row_plans[row] = (
-                    places,
-                    b"".join(file.read(a, b - a) for a, b in zip(*places)),
+                    traced,
+                    b"".join(file.read(a, b - a) for a, b in zip(*traced)),
                 )
             accesses, known = self._row_plans[row]
             return Job(lambda: _replayed(mapping, accesses), lambda read: b"".join(read) == known)

@@ -1,4 +1,4 @@
-"""Measurements as what `bench --json` prints."""
+"""Turn measurements into the report that `bench --json` prints."""
 
 import datetime
 import glob
@@ -16,6 +16,7 @@ from reshape_store.benchmark.running import Measurements
 from reshape_store.benchmark.trials import WARMTHS, Estimate, Trial, Warmth
 from reshape_store.benchmark.verdict import Action, Case, decide
 from reshape_store.io.suffixes import store_path
+from reshape_store.spelling import option
 from reshape_store.system.mounts import mount_of
 
 _READERS = ("objects", "load", "store")
@@ -101,8 +102,8 @@ def _case(found: Measurements) -> Case:
         return trial.estimate(found.sample.variable.length, found.sample.size) if trial else None
 
     reader = "objects" if found.object_reader else "load"
-    today, nearby = whole(reader, "shared"), whole(reader, "local")
-    assert today
+    source_shared, source_local = whole(reader, "shared"), whole(reader, "local")
+    assert source_shared
     name, is_replayed = (
         found.object_reader or "rs.load",
         reader == "objects" and found.choice.format == "jld2",
@@ -110,9 +111,11 @@ def _case(found: Measurements) -> Case:
     if is_replayed:
         name = "JLD2.jl"
         if found.julia and found.julia.name == found.sample.variable.path:
-            today, is_replayed = found.julia.times, False
-            own = median(today.warm)
-            nearby = nearby and Estimate([own + each for each in nearby.waiting], [own] * len(nearby.warm))
+            source_shared, is_replayed = found.julia.times, False
+            own = median(source_shared.warm)
+            source_local = source_local and Estimate(
+                [own + each for each in source_local.waiting], [own] * len(source_local.warm)
+            )
     stored, staged = whole("store", "shared"), whole("store", "local")
     if stored and staged:
         # A store has several files to open, and on a network even a warm read waits for that.
@@ -120,8 +123,8 @@ def _case(found: Measurements) -> Case:
     return Case(
         name,
         "waiting" if is_replayed else "elapsed",
-        today,
-        nearby,
+        source_shared,
+        source_local,
         stored,
         staged,
         found.costs,
@@ -133,7 +136,7 @@ def _case(found: Measurements) -> Case:
 
 def _no_staging(found: Measurements) -> str | None:
     if "local" not in found.filesystems:
-        return "No local scratch was found, so staging was not measured; --local names one."
+        return f"No local scratch was found, so staging was not measured; {option('local')} names one."
     if found.is_one_filesystem:
         return "Both folders are on one filesystem, so staging gains nothing."
     if mount_of(found.filesystems["local"].folder).kind == "network":
@@ -164,7 +167,7 @@ def _commands(action: Action, found: Measurements) -> list[str]:
 def _notes(found: Measurements) -> list[str]:
     variable, count, notes = found.sample.variable, len(found.sample.values), []
     if not (found.is_synthetic or found.choice.is_all):
-        notes.append(f"Only {variable.path} was measured; --select names another variable.")
+        notes.append(f"Only {variable.path} was measured; {option('select')} names another variable.")
     if count < variable.length:
         notes.append(
             f"The table is for a sample, the first {count:,} of {variable.length:,} rows. "
@@ -186,7 +189,7 @@ def _notes(found: Measurements) -> list[str]:
     if found.is_synthetic:
         notes.append(
             "The object reader is h5py. JLD2.jl takes far less time for each object, so for Julia "
-            "give your own file as --source."
+            f"give your own file as {option('source')}."
         )
     if not found.filesystems["shared"].private:
         notes.append("The shared folder cannot be written, so no store was measured there.")

@@ -1,4 +1,4 @@
-"""Put the sample in both places and both layouts, and let the contenders take turns."""
+"""Put the sample on both filesystems, as a source and as a store, and time each reader in turn."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,23 +13,24 @@ from reshape_store.benchmark.h5py_reader import H5pyReader
 from reshape_store.benchmark.julia import JuliaLoads, time_julia
 from reshape_store.benchmark.readers import Loader, StoreReader
 from reshape_store.benchmark.replay import Replay
-from reshape_store.benchmark.sample import Sample, most_affordable, take_sample
+from reshape_store.benchmark.sample import Sample, max_affordable_rows, take_sample
 from reshape_store.benchmark.trials import Trial
 from reshape_store.benchmark.variables import MAX_BYTES, Choice, choose_variable
 from reshape_store.benchmark.workspace import Workspace
 from reshape_store.errors import CHANGED, Error
 from reshape_store.io.identity import identify
 from reshape_store.kernels.ranges import Ranges
+from reshape_store.spelling import option
 from reshape_store.system.limits import memory_limit
 
-# What is wanted of local scratch: a source, a copy of it, and a store.
-ROOM = 4 * MAX_BYTES
+# The space needed on local scratch, for a source, a copy of it, and a store.
+SCRATCH_BYTES = 4 * MAX_BYTES
 
 # No round is begun that would end after this, unless there are too few to show a spread.
 _SECONDS = 40
 _MIN_ROUNDS = 2
 _MAX_ROUNDS = 5
-# What the slower filesystem may take to stream the sample, and the object reader to read its rows.
+# The seconds allowed for the slower filesystem to stream the sample, and for the object reader.
 _PASS_SECONDS = 1.5
 _MIN_BYTES = 1 << 20
 # The share of the progress bar that lies before the rounds.
@@ -73,7 +74,10 @@ def measure(
     if with_julia and not (
         source and choice and choice.format == "jld2" and _device(source) == _device(shared)
     ):
-        raise Error(f"--with-julia needs a --source that is a JLD2 file on the filesystem of {shared}")
+        raise Error(
+            f"{option('with_julia', True)} needs {option('source')} to be a JLD2 file "
+            f"on the filesystem of {shared}"
+        )
     identity = identify(source) if source else None
     filesystems = _probe(space, shared, local, source)
     if source is None or choice is None:
@@ -81,11 +85,11 @@ def measure(
         assert private
         source = private / "synthetic.h5"
         synthetic.write_synthetic(
-            source, rows or synthetic.USUAL_ROWS, lambda share: space.reached(0.1 + share / 20)
+            source, rows or synthetic.DEFAULT_ROWS, lambda share: space.reached(0.1 + share / 20)
         )
         choice = choose_variable(source, synthetic.VARIABLE)
-    most_bytes = _most_bytes(list(filesystems.values()))
-    sample = take_sample(source, choice.variable, rows or choice.variable.length, most_bytes)
+    max_bytes = _max_sample_bytes(list(filesystems.values()))
+    sample = take_sample(source, choice.variable, rows or choice.variable.length, max_bytes)
     space.reached(0.18)
     is_one = local is not None and _device(local) == _device(shared)
     found = Measurements(filesystems, is_one, identity is None, choice, sample)
@@ -94,9 +98,9 @@ def measure(
         settling = filesystems["shared"].settling
         found.julia = time_julia(source, choice.variable, settling, lambda: space.reached(0.18))
     deadline += space.elapsed  # Julia's time is extra.
-    _Contest(space, found, most_bytes).run_rounds(deadline)
+    _Comparison(space, found, max_bytes).run_rounds(deadline)
     if identity and identify(source) != identity:
-        raise Error(f"{source}: {CHANGED}")
+        raise Error(CHANGED, file=source)
     return found
 
 
@@ -108,7 +112,9 @@ def _probe(space: Workspace, shared: Path, local: Path | None, source: Path | No
         found = {"shared": probe_file(shared, source)}
     else:
         raise Error(
-            f"{shared}: it cannot be written; name another folder, or with --source a file in this one"
+            "it cannot be written",
+            file=shared,
+            hint=f"name another folder, or pass a file in this one as {option('source')}",
         )
     space.reached(0.05)
     if local and private:
@@ -121,14 +127,14 @@ def _device(path: Path) -> int:
     return path.stat().st_dev
 
 
-def _most_bytes(filesystems: list[Filesystem]) -> int:
+def _max_sample_bytes(filesystems: list[Filesystem]) -> int:
     rates = [rate for each in filesystems for rate in (each.read_rate, each.write_rate) if rate]
     # Several copies are in memory at once, and all must fit in the page cache to be warm.
     return max(_MIN_BYTES, min(MAX_BYTES, memory_limit() // 16, int(_PASS_SECONDS * min(rates))))
 
 
-class _Contest:
-    def __init__(self, space: Workspace, found: Measurements, most_bytes: int) -> None:
+class _Comparison:
+    def __init__(self, space: Workspace, found: Measurements, max_bytes: int) -> None:
         self._space = space
         self._found = found
         self._sample = sample = found.sample
@@ -139,7 +145,7 @@ class _Contest:
             self._objects = _OBJECT_READERS[format](sample)
         else:
             found.notes.append(f"There is no object reader for {format}, so rs.load stands in for it.")
-        sources, touched = self._place_sources(sample.size <= 2 * most_bytes)
+        sources, touched = self._copy_sources(sample.size <= 2 * max_bytes)
         for place, path in sources.items():
             filesystem = found.filesystems[place]
             if self._objects and touched:
@@ -154,8 +160,8 @@ class _Contest:
             )
         self._costs = Costs(sample, sources["shared"], self._folders, found.filesystems["shared"].settling)
 
-    def _place_sources(self, is_small: bool) -> tuple[dict[str, Path], Ranges | None]:
-        """The source in each place, and the parts of it that the object reader needs."""
+    def _copy_sources(self, is_small: bool) -> tuple[dict[str, Path], Ranges | None]:
+        """Copy the source where needed. Return its path by place, and the object reader's extents."""
         sample, found = self._sample, self._found
 
         def copied(place: str, touched: Ranges | None) -> Path:
@@ -174,7 +180,7 @@ class _Contest:
         return sources, touched
 
     def _try_objects(self, path: Path) -> Ranges | None:
-        """Cut the object reader's rows to what it has time for in one place. Returns where they lie."""
+        """Find how many rows the object reader has time for, and return the extents that they lie in."""
         if not (reader := self._objects):
             return None
 
@@ -188,7 +194,7 @@ class _Contest:
 
         try:
             with cache_of(path, self._sample.extents) as cache:
-                self._object_count = most_affordable(self._object_count, _PASS_SECONDS, attempt)
+                self._object_count = max_affordable_rows(self._object_count, _PASS_SECONDS, attempt)
             return footprint(reader.touches(self._object_count), self._sample.size)
         except Error as error:
             self._found.notes.append(f"rs.load stands in for the object reader: {error}.")
@@ -201,7 +207,7 @@ class _Contest:
         while done < rounds:
             self._costs.run_round()
             started, step = space.elapsed, (1 - shown) / (rounds - done) / len(trials)
-            # Each round starts with another contender, so that none always follows the writing.
+            # Each round starts with another reader, so that none always follows the writing.
             for trial in trials[done % len(trials) :] + trials[: done % len(trials)]:
                 space.reached(shown := shown + step)
                 trial.run_round(done)

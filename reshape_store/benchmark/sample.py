@@ -1,4 +1,4 @@
-"""The rows that are measured: as many of a variable's first as time allows."""
+"""Choose the sample to measure: the first rows of a variable, as many as time and memory allow."""
 
 import time
 from collections.abc import Callable
@@ -35,40 +35,48 @@ class Sample:
     extents: Ranges
 
 
-def take_sample(file: Path, variable: Variable, most_rows: int, most_bytes: int) -> Sample:
-    size, session = identify(file).size, _Watched()
+def take_sample(file: Path, variable: Variable, max_rows: int, max_bytes: int) -> Sample:
+    size, session = identify(file).size, _WatchedSession()
     # An index may lie all over the file, and fewer rows would not shorten it.
     with variable.opened(file, session):
         opening = footprint(_ranges_read(session), size).total
 
     def share(count: int) -> float:
-        session = _Watched()
+        session = _WatchedSession()
         cache.evict()
         try:
             built = variable.read(file, count, bounded(session), session)
         except TooLargeError:
             return _GROWTH
         read = footprint(_ranges_read(session), size).total - opening
-        return max(read / most_bytes, built.nbytes / most_bytes, session.diagnostics.objects / _MAX_OBJECTS)
+        return max(read / max_bytes, built.nbytes / max_bytes, session.diagnostics.objects / _MAX_OBJECTS)
 
     with cache_of(file, Ranges.span(0, 0)) as cache:
-        count = most_affordable(min(variable.length, most_rows), _LOAD_SECONDS, share)
-    session = _Watched()
+        count = max_affordable_rows(min(variable.length, max_rows), _LOAD_SECONDS, share)
+    session = _WatchedSession()
     values = variable.read(file, count, MemorySink(), session)
     if len(session.files) > 1:
-        raise Error(f"{file}: {variable.path}: its data lies in {session.files[1].path}; measure that file")
+        raise Error(
+            f"its data lies in {session.files[1].path}",
+            file=file,
+            object=variable.path,
+            hint="measure that file",
+        )
     return Sample(file, size, variable, values, footprint(_ranges_read(session), size))
 
 
-def most_affordable(limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
-    """Try more and more rows. An attempt returns the share that it took of any budget but time."""
+def max_affordable_rows(limit: int, seconds: float, attempt: Callable[[int], float]) -> int:
+    """Find how many rows, up to `limit`, can be read in about `seconds`, by trying growing counts.
+
+    `attempt(count)` reads the rows, and returns the fraction that they used of any other budget.
+    """
 
     def timed(count: int) -> tuple[float, float]:
         started = time.perf_counter()
         share = attempt(count)
         return time.perf_counter() - started, share
 
-    # The first imports what it needs, and either may stall.
+    # Twice, because the first attempt pays for imports, and either may stall.
     opening, share = min(timed(1), timed(1))
     count, spent, budget = 1, 0.0, max(seconds, opening)
     while True:
@@ -86,6 +94,8 @@ def most_affordable(limit: int, seconds: float, attempt: Callable[[int], float])
 
 
 class WatchedFile(File):
+    """A file that records the ranges read from it."""
+
     def __init__(self, path: Path) -> None:
         self._asked: list[tuple[int, int]] = []
         super().__init__(path)
@@ -103,7 +113,7 @@ class WatchedFile(File):
         super().read_into(offset, buffer)
 
 
-class _Watched(Session):
+class _WatchedSession(Session):
     def open(self, path: Location) -> File:
         assert path.local
         self.files.append(WatchedFile(path.local))

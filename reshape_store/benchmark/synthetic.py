@@ -1,4 +1,4 @@
-"""A source for those who name none: seeded rows behind references, as JLD2 and MATLAB lay them out."""
+"""Write the default source: an HDF5 file of random rows behind references, as in JLD2 and MATLAB."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,18 +10,18 @@ from reshape_store.benchmark.copies import write_file
 from reshape_store.kernels.ranges import Ranges
 
 VARIABLE = "rows"
-USUAL_ROWS = 1000
+DEFAULT_ROWS = 1000
 MAX_ROWS = 1_000_000
 
 # Rows are long, or the time that h5py takes for each would hide the waiting. Many rows must be shorter.
 _VALUES = 6_000_000
-_LONGEST_MEAN = 6000
+_MAX_MEAN_LENGTH = 6000
 
 
 def write_synthetic(path: Path, rows: int, on_share: Callable[[float], None]) -> None:
-    random, mean = np.random.default_rng(0), min(_LONGEST_MEAN, _VALUES // rows)
+    random, mean = np.random.default_rng(0), min(_MAX_MEAN_LENGTH, _VALUES // rows)
     references = np.empty(rows, h5py.ref_dtype)
-    # In memory first: HDF5's small writes are slow on a network, and it takes a full disk badly.
+    # In memory first: HDF5's small writes are slow on a network, and it does not recover from a full disk.
     with h5py.File(path, "w", driver="core", backing_store=False, libver="v108") as file:
         pointers = file.create_dataset(VARIABLE, (rows,), h5py.ref_dtype)
         targets = file.create_group("#refs#")

@@ -1,4 +1,4 @@
-"""Time one reader in one place, cold and warm, and scale the times to more rows."""
+"""Time one reader on one filesystem, cold and warm, and scale the times to more rows."""
 
 import functools
 import random
@@ -19,7 +19,7 @@ from reshape_store.system.mounts import mount_of
 Warmth = Literal["cold", "warm"]
 WARMTHS: tuple[Warmth, ...] = ("cold", "warm")
 
-# For the random rows of one round.
+# Limits on the single rows read at random in one round.
 _MAX_ROWS = 80
 _ROW_SECONDS = 0.8
 
@@ -39,7 +39,7 @@ class Times:
 
 
 class Estimate(NamedTuple):
-    """Seconds, for each round."""
+    """The seconds that a full read takes, with one entry for each round."""
 
     cold: list[float]
     warm: list[float]
@@ -55,7 +55,7 @@ class Trial:
     path: Path
     filesystem: Filesystem
     count: int
-    # The parts of a source that these rows lie in. A store has nothing else.
+    # The parts of a source that these rows lie in. None for a store, which holds only these rows.
     extents: Ranges | None
     times: dict[Warmth, Times] = field(default_factory=lambda: {each: Times() for each in WARMTHS})
     evicted: bool | None = True
@@ -78,15 +78,15 @@ class Trial:
             cache.evict()
             cold.whole.append(counted())
             warm.whole.append(counted())
-            with self.reader.singly(self.path) as job:
+            with self.reader.row_jobs(self.path) as job:
                 if job:
                     self._time_rows(job, cache, number)
         self.evicted = self.evicted and cache.confirmed
 
     def _time_rows(self, job: Callable[[int], Job], cache: Cache, number: int) -> None:
-        """Each cold row has an eviction of its own, or readahead for a few would bring in all."""
+        """Time random rows. Each cold read follows an eviction, since readahead would cache other rows."""
         rows = random.Random(number).sample(range(self.count), min(self.count, _MAX_ROWS))
-        self._timed(job(0))  # Files that are opened late.
+        self._timed(job(0))  # Opens the files that the reader opens on first use.
         for warmth in reversed(WARMTHS):
             deadline, done = time.monotonic() + _ROW_SECONDS, []
             for row in rows:
@@ -108,7 +108,7 @@ class Trial:
         return Run(seconds, cpu)
 
     def estimate(self, rows: int, within: int, clock: Literal["seconds", "cpu"] = "seconds") -> Estimate:
-        """For that many rows, which lie within that many bytes of the source.
+        """Extrapolate the times to `rows` rows, which lie in `within` bytes of the source.
 
         Scattered rows soon share their blocks, so the waiting grows no further than the bytes can.
         """
@@ -126,6 +126,6 @@ class Trial:
 
 
 def scaled(first: float, seconds: float, factor: float, count: int) -> float:
-    """The time for `factor` times as many rows, given those for one row and for `count`."""
+    """Extrapolate to `factor * count` rows from the times for one row (`first`) and for `count`."""
     growing = max(0, seconds - max(0, first)) * count / (count - 1) if count > 1 else seconds
     return seconds + growing * (factor - 1)

@@ -1,5 +1,6 @@
 """Choose the variable of a source that is measured, and read some of its rows as `load` does."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -42,12 +43,12 @@ class TooLargeError(Exception):
 @dataclass(frozen=True)
 class Variable:
     names: tuple[str, ...]
-    # The way to it from the root.
-    places: tuple[int, ...]
+    # The index of each name among the members of its group.
+    indices: tuple[int, ...]
     # How many of the names are the file's own. The others are fields of the value that those lead to.
     depth: int
     length: int
-    # Where the rows are the like members of a group: their places and names.
+    # Where the rows are the similar members of a group: their indices and names.
     members: dict[int, str] | None = None
     # Where the rows are slices of an N-d array of numbers: their shape.
     row_shape: tuple[int, ...] = ()
@@ -58,13 +59,13 @@ class Variable:
 
     def find(self, root: Group) -> Entry:
         entry: Entry = root
-        for place in self.places:
+        for index in self.indices:
             assert isinstance(entry, Group)
-            entry = entry.open(place)
+            entry = entry.open(index)
         return entry
 
     def rows(self, entry: Entry, start: int, stop: int) -> Column:
-        """Rows of what `find` gave, as a batch."""
+        """Return a range of rows of the entry that `find` returned, as a batch."""
         if isinstance(entry, Group):
             assert entry.bulk and self.members
             return entry.bulk.column(np.fromiter(self.members, np.int64, stop)[start:])
@@ -79,7 +80,7 @@ class Variable:
             with opened(LocalPath(file), session, Options()) as (source, _):
                 yield self.find(source.root())
         except ObjectError as error:
-            raise Error(f"{file}: {self.path}: {error.args[0]}") from error
+            raise Error(error.cause, file=file, object=self.path, hint=error.hint) from error
 
     def read(self, file: Path, count: int, sink: Sink, session: Session | None = None) -> Column:
         """Open the file, and build the first rows."""
@@ -88,7 +89,7 @@ class Variable:
 
 
 def bounded(session: Session) -> Sink:
-    """A sink that keeps nothing, and gives up on rows that are too large."""
+    """Return a sink that keeps nothing, and raises TooLargeError once too much has been read."""
     sink, before = DiscardingSink(), session.bytes_read
 
     def check() -> None:
@@ -107,78 +108,85 @@ class Choice:
 
 
 def choose_variable(file: Path, select: str | None) -> Choice:
-    """The variable that looks slowest to read, of those that can be tried in a few seconds."""
+    """Choose the variable that looks slowest to read, of those that can be tried in a few seconds."""
     session = Session()
     with opened(LocalPath(file), session, Options()) as (source, _):
         search = _Search(session)
         search.visit(source.root(), Variable((), (), 0, 0), Selection.of([select] if select else [], []))
     if search.costs:
         variable = max(search.costs, key=lambda each: each[0])[1]
+        logging.getLogger(__name__).info("%s: measuring %s, which looks slowest to read", file, variable.path)
         return Choice(
-            variable, source.format, len(search.costs) == 1 and not search.faults and not search.left
+            variable, source.format, len(search.costs) == 1 and not search.errors and not search.skipped_any
         )
-    if search.faults:
-        raise Error(f"{file}: {search.faults[0]}")
+    if search.errors:
+        raise search.errors[0].with_context(file=file)
     if select and not search.matched:
-        raise Error(f"{file}: nothing to select matches {select!r}. {suggestion(select, search.seen)}")
-    raise Error(f"{file}: {repr(select) if select else 'it'} has no variable with rows to measure")
+        raise Error(f"nothing to select matches {select!r}. {suggestion(select, search.seen)}", file=file)
+    raise Error(f"{repr(select) if select else 'it'} has no variable with rows to measure", file=file)
 
 
 class _Search:
+    """Estimates the cost of reading each variable from its first rows.
+
+    The pipeline's walk would compare the headers of all members of a group, which can take longer than the
+    whole benchmark. This search compares the first few, and stops at a deadline.
+    """
+
     def __init__(self, session: Session) -> None:
         self.costs: list[tuple[float, Variable]] = []
-        self.faults: list[str] = []
+        self.errors: list[Error] = []
         self.matched: set[str] = set()
         self.seen: list[str] = []
-        self.left = False  # Whether something was passed over.
+        self.skipped_any = False
         self._session = session
         self._deadline = time.monotonic() + _SEARCH_SECONDS
 
     def visit(self, members: Group, at: Variable, selection: Selection) -> None:
         selection = selection.among(members.names)
-        like = self._like(members) if selection.is_selected else {}
-        if like:
-            self._try(members, Variable(at.names, at.places, at.depth, len(like), like))
-        for place, name in enumerate(members.names):
-            if place in like:
+        similar = self._similar_members(members) if selection.is_selected else {}
+        if similar:
+            self._try(members, Variable(at.names, at.indices, at.depth, len(similar), similar))
+        for index, name in enumerate(members.names):
+            if index in similar:
                 continue
             depth = at.depth + (members.role == "group" and at.depth == len(at.names))
-            inner = Variable((*at.names, name), (*at.places, place), depth, 0)
+            inner = Variable((*at.names, name), (*at.indices, index), depth, 0)
             self.seen.append(inner.path)
             below = selection.below(name, self.matched)
             if not below or depth > MAX_DEPTH or (self.costs and time.monotonic() > self._deadline):
-                self.left = True
+                self.skipped_any = True
                 continue
             try:
-                entry = members.open(place)
+                entry = members.open(index)
                 if isinstance(entry, Group):
                     self.visit(entry, inner, below)
                 elif below.is_selected:
                     self._visit_rows(entry, inner)
             except ObjectError as error:
-                self.faults.append(f"{inner.path}: {error.args[0]}")
+                self.errors.append(error.with_context(object=inner.path))
 
-    def _like(self, members: Group) -> dict[int, str]:
-        """The members that form one column. Past the first few, all are taken to be alike."""
+    def _similar_members(self, members: Group) -> dict[int, str]:
+        """Return the members that form one column. All after the first few are assumed to be similar."""
         names, known = members.names, min(len(members.names), _MEMBERS_COMPARED)
         if not members.bulk or known < MIN_NUMBERED:
             return {}
         try:
-            places = keyed_places(names[:known], members.bulk.signature(np.arange(known)), True)
+            indices = keyed_places(names[:known], members.bulk.signature(np.arange(known)), True)
         except ObjectError:
             return {}  # Opened one by one, the member at fault is named.
-        return {place: names[place] for place in [*places, *range(known, len(names))]} if places else {}
+        return {index: names[index] for index in [*indices, *range(known, len(names))]} if indices else {}
 
     def _visit_rows(self, entry: Column | Keyed, at: Variable) -> None:
         column = entry.rows if isinstance(entry, Keyed) else entry
         if column is None or isinstance(column, Sparse):
-            self.left = True
+            self.skipped_any = True
         elif len(column) and column.source_shape != ():
             shape = column.source_shape or (len(column),)
             if len(shape) > 1:
                 first = build(sliced(column, 0, 1).evolve(source_shape=None), Building(DiscardingSink()))
                 shape = shape if isinstance(first, Dense) and not first.stacked else (len(column),)
-            self._try(entry, Variable(at.names, at.places, at.depth, shape[0], None, shape[1:]))
+            self._try(entry, Variable(at.names, at.indices, at.depth, shape[0], None, shape[1:]))
 
     def _try(self, entry: Entry, variable: Variable) -> None:
         session, cost = self._session, 0.0
@@ -193,8 +201,8 @@ class _Search:
                     break
         except TooLargeError:
             cause = f"a row of it is larger than a sample may be ({display.size(MAX_BYTES)})"
-            self.faults.append(f"{variable.path}: {cause}")
+            self.errors.append(Error(cause, object=variable.path))
         except ObjectError as error:
-            self.faults.append(f"{variable.path}: {error.args[0]}")
+            self.errors.append(error.with_context(object=variable.path))
         else:
             self.costs.append((cost * variable.length, variable))

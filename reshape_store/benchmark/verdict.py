@@ -1,4 +1,4 @@
-"""Whether to convert, stage, do both or neither: by what each costs, and what it saves on a cold read."""
+"""Decide whether to convert, stage, do both or neither, from what each costs and saves on a cold read."""
 
 import math
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from reshape_store.benchmark.trials import Estimate
 
 Action = Literal["convert", "stage", "both", "neither"]
 
-# A smaller share of a read is not worth a step in anyone's work.
+# A step is recommended only if it saves at least this fraction of a read.
 _MIN_SAVING = 0.2
-# Nor is a read of one's own file that is quicker than this.
-_QUICK = 0.05
+# No step is recommended for a user's file that is read in fewer seconds than this.
+_MIN_READ_SECONDS = 0.05
 # Converting is paid once; staging on every node, in every job.
 _MAX_READS_TO_CONVERT = 100
 _MAX_READS_TO_STAGE = 10
@@ -21,7 +21,7 @@ _MAX_READS_TO_STAGE = 10
 
 @dataclass(frozen=True)
 class Case:
-    """All figures are for the whole variable. What could not be measured is None."""
+    """The inputs to the decision, for the whole variable. What could not be measured is None."""
 
     # What reads the source as it is.
     reader: str
@@ -43,7 +43,7 @@ class Case:
 class Step(NamedTuple):
     cost: float
     saving: float
-    # None where the saving is too small, or within the spread.
+    # The reads after which the step pays off. None if the saving is too small, or within the spread.
     reads: int | None
 
     def pays_within(self, reads: int) -> bool:
@@ -69,34 +69,36 @@ def decide(case: Case) -> dict[str, Any]:
         is_clear = saving > _MIN_SAVING * median(old) and max(new) < median(old) and median(new) < min(old)
         return Step(cost, saving, max(1, math.ceil(cost / saving)) if is_clear else None)
 
-    today, cost = (
+    baseline, cost = (
         case.source_shared,
         {name: case.costs.get(name, 0) for name in ("convert", "stage", "stage store")},
     )
-    convert = step(cost["convert"], today, case.store_shared)
+    convert = step(cost["convert"], baseline, case.store_shared)
     stage = both = further = None
     if not case.no_staging:
-        stage = step(cost["stage"], today, case.source_local)
-        both = step(cost["convert"] + cost["stage store"], today, case.store_local)
+        stage = step(cost["stage"], baseline, case.source_local)
+        both = step(cost["convert"] + cost["stage store"], baseline, case.store_local)
         further = step(cost["stage store"], case.store_shared, case.store_local)
-    is_quick = not case.is_synthetic and median(counted(today)) < _QUICK
+    is_quick = not case.is_synthetic and median(counted(baseline)) < _MIN_READ_SECONDS
     action = "neither" if is_quick else _best(convert, stage, both, further)
-    summary = [_HEADLINES[action], _cause(case) + " That is too little to be worth saving." * is_quick]
+    summary = [_HEADLINES[action], _cause(case)]
+    if is_quick:
+        summary[-1] += " That is too little to be worth saving."
     if not case.was_cold:
         summary.append(
             "The source was not seen to leave this machine's cache, so a first read may wait far longer, "
             "and each step save more."
         )
     if convert:
-        summary.append(_terms("Converting", convert, case, is_once=True))
+        summary.append(_cost_and_saving("Converting", convert, case, is_once=True))
     if case.no_staging:
         summary.append(case.no_staging)
     if stage:
-        summary.append(_terms("Staging the file as it is", stage, case))
+        summary.append(_cost_and_saving("Staging the file as it is", stage, case))
     if further:
-        summary.append(_terms("Staging the converted store", further, case))
+        summary.append(_cost_and_saving("Staging the converted store", further, case))
     elif both:
-        summary.append(_terms("Converting straight to scratch", both, case))
+        summary.append(_cost_and_saving("Converting straight to scratch", both, case))
     if case.basis == "waiting":
         summary.append(
             f"{case.reader}'s own time for each object is not counted. If a second, warm load is slow too, "
@@ -106,8 +108,8 @@ def decide(case: Case) -> dict[str, Any]:
     return {
         "action": action,
         "basis": case.basis,
-        "cold_s": round(median(today.cold), 6),
-        "waiting_s": round(median(today.waiting), 6),
+        "cold_s": round(median(baseline.cold), 6),
+        "waiting_s": round(median(baseline.waiting), 6),
         **{name: each.to_json() if each else None for name, each in steps.items()},
         "summary": summary,
     }
@@ -134,11 +136,13 @@ def _best(convert: Step | None, stage: Step | None, both: Step | None, further: 
 
 
 def _cause(case: Case) -> str:
-    today = case.source_shared
-    cold, warm, waiting = (display.duration(median(each)) for each in (today.cold, today.warm, today.waiting))
+    baseline = case.source_shared
+    cold, warm, waiting = (
+        display.duration(median(each)) for each in (baseline.cold, baseline.warm, baseline.waiting)
+    )
     if case.basis == "waiting":
         return f"A cold read, made as {case.reader} makes it, waits {waiting} for the filesystem."
-    if median(today.waiting) < _MIN_SAVING * median(today.cold):
+    if median(baseline.waiting) < _MIN_SAVING * median(baseline.cold):
         return (
             f"A cold read with {case.reader} takes {cold}, and one from the cache {warm}: "
             "the time goes to the reader's own work, not to the filesystem."
@@ -149,13 +153,13 @@ def _cause(case: Case) -> str:
     )
 
 
-def _terms(what: str, step: Step, case: Case, is_once: bool = False) -> str:
+def _cost_and_saving(what: str, step: Step, case: Case, is_once: bool = False) -> str:
     cost = f"{what} costs {display.duration(step.cost)} {'once' if is_once else 'on each node'}"
     saved = "time" if case.basis == "elapsed" else "waiting"
     if step.reads is None:
         return f"{cost}, and saves no {saved} to speak of: it does not pay."
-    only = "only " * (step.reads > (_MAX_READS_TO_CONVERT if is_once else _MAX_READS_TO_STAGE))
-    return (
-        f"{cost}, and saves {display.duration(step.saving)}{' of waiting' * (saved == 'waiting')} on a cold "
-        f"read: it pays for itself {only}after {display.counted(step.reads, 'read')}."
-    )
+    max_reads = _MAX_READS_TO_CONVERT if is_once else _MAX_READS_TO_STAGE
+    after = "after" if step.pays_within(max_reads) else "only after"
+    saving = display.duration(step.saving) + (" of waiting" if case.basis == "waiting" else "")
+    reads = display.counted(step.reads, "read")
+    return f"{cost}, and saves {saving} on a cold read: it pays for itself {after} {reads}."

@@ -141,7 +141,7 @@ def test_of_a_large_source_only_a_sample_is_read_and_copied(places, tmp_path, br
 
 
 def test_an_object_reader_out_of_time_is_marked_as_extrapolated(places, brief, monkeypatch):
-    monkeypatch.setattr(running, "most_affordable", lambda limit, seconds, attempt: 10)
+    monkeypatch.setattr(running, "max_affordable_rows", lambda limit, seconds, attempt: 10)
     report = rs.bench(places[0], local=places[1], source=CORPUS / "vov_equal.jld2")
     found = {(each["reader"], each["rows_read"], each["extrapolated"]) for each in report["results"]}
     assert found == {("objects", 10, True), ("load", 100, False), ("store", 100, False)}
@@ -185,7 +185,7 @@ def test_a_row_past_the_limit_is_refused(places, monkeypatch):
         ({"source": CORPUS / "ragged_zero_rows.jld2"}, "no variable with rows"),
         ({"source": CORPUS / "structs_immutable.jld2", "select": "trakcs"}, "Did you mean 'tracks'"),
         ({"select": "x"}, "there is no source"),
-        ({"with_julia": True}, "needs a --source that is a JLD2 file"),
+        ({"with_julia": True}, "needs source= to be a JLD2 file"),
         ({"rows": 0}, "at least 1"),
         ({"rows": 10**9}, "at most 1,000,000"),
         ({"plot": "plot.pdf"}, ".png or .svg"),
@@ -256,7 +256,7 @@ def test_julias_loads_alternate_cold_and_warm_and_decide_the_verdict(places, tmp
 
 def test_without_julia_it_says_what_is_missing(places, tmp_path, brief, monkeypatch):
     monkeypatch.setenv("PYTHON_JULIACALL_EXE", str(tmp_path / "absent"))
-    with pytest.raises(rs.Error, match="--with-julia needs"):
+    with pytest.raises(rs.Error, match="with_julia=True needs"):
         rs.bench(
             places[0], local=places[1], source=shutil.copy(CORPUS / "ragged.jld2", tmp_path), with_julia=True
         )

@@ -126,7 +126,7 @@ import reshape_store as rs
 from reshape_store.benchmark import filesystems
 from reshape_store.benchmark import running
 from reshape_store.benchmark import trials
-running._MOST_ROUNDS, trials._MOST_ROWS, filesystems._PROBE_SIZES = 2, 3, (1 << 20, 1 << 20)
+running._MAX_ROUNDS, trials._MAX_ROWS, filesystems._PROBE_SIZES = 2, 3, (1 << 20, 1 << 20)
 def reads():
     text = pathlib.Path("/proc/self/mountstats").read_text()
     return sum(map(int, re.findall(r"\\sREAD(?:_PLUS)?: (\\d+)", text)))

@@ -17,7 +17,7 @@ def afford(monkeypatch, limit, cost, share=lambda count: 0):
         return share(count)
 
     monkeypatch.setattr(sample, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
-    return sample.most_affordable(limit, 1.0, attempt), tried
+    return sample.max_affordable_rows(limit, 1.0, attempt), tried
 
 
 @pytest.mark.parametrize("opening", [0, 0.05, 0.3, 3])
