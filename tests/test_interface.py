@@ -29,6 +29,8 @@ FUNCTIONS = {
     "to_python": "value",
     "verify": "store source partial with_julia progress",
 }
+CLASSES = ["Categorical", "Column", "Dense", "Keyed", "LazyArray", "Node", "Nullable", "Padded", "Ragged"]
+CLASSES += ["Record", "Shaped", "Sparse", "Table", "Text", "Union"]
 FLAGS = {
     "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
     "bench": "fs local source select rows with_julia plot json",
@@ -48,7 +50,7 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 def test_functions_and_their_arguments():
-    assert set(rs.__all__) == {"Error", "to_arrow", "to_dask", "to_pandas", *FUNCTIONS}
+    assert set(rs.__all__) == {"Error", "to_arrow", "to_dask", "to_pandas", *FUNCTIONS, *CLASSES}
     assert all(f"rs.{name}" in REFERENCE for name in rs.__all__)
     for name, arguments in FUNCTIONS.items():
         assert set(inspect.signature(getattr(rs, name)).parameters) == set(arguments.split()), name

@@ -1,4 +1,4 @@
-"""Small stores for the tests of the hand-overs."""
+"""Small stores for the tests of the adapters."""
 
 import importlib
 import importlib.util
