@@ -221,12 +221,24 @@ def open_file(path: Location | Path) -> File:
     return as_location(path).open()
 
 
-class Seekable(io.RawIOBase):
-    """A File as a library wants one."""
+class Readable(Protocol):
+    """Bytes that can be read at any offset, such as a `File`."""
 
-    def __init__(self, file: File) -> None:
-        self._file = file
-        self._at = 0
+    @property
+    def size(self) -> int: ...
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill the whole buffer, or raise."""
+
+
+class Seekable(io.RawIOBase):
+    """Bytes `start` to `stop` of a `Readable` as a Python file object, for libraries that need one."""
+
+    def __init__(self, source: Readable, start: int = 0, stop: int | None = None) -> None:
+        self._source = source
+        self._start = start
+        self._size = (source.size if stop is None else stop) - start
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -234,14 +246,20 @@ class Seekable(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        if (at := offset + (0, self._at, self._file.size)[whence]) < 0:
-            raise OSError("that is before the start of the file")
-        self._at = at
-        return self._at
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        if (position := origins[whence] + offset) < 0:
+            raise OSError("cannot seek to before the start of the file")
+        self._position = position
+        return position
 
     def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")[: max(0, self._file.size - self._at)]
-        self._file.read_into(self._at, view)
-        self._at += len(view)
+        view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
+        if view:
+            self._source.read_into(self._start + self._position, view)
+        self._position += len(view)
         return len(view)
+
+    def readall(self) -> bytes:
+        """Read the rest with one call, where the base class would take 8 KB at a time."""
+        return self.read(max(0, self._size - self._position)) or b""

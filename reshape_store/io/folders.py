@@ -1,32 +1,86 @@
-"""A folder of NumPy files as one source: which files belong to it."""
+"""List folders: any tree, and the NumPy files that make a folder one source."""
 
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reshape_store.errors import os_errors
+from reshape_store.errors import Error, failed
+from reshape_store.io.files import parallel_for
 from reshape_store.io.location import Location
 from reshape_store.io.modes import Access, access_to
 
 SUFFIXES = (".npy", ".npz")
-_STORE_MARKS = {"zarr.json", ".zgroup", ".zarray"}
+_ZARR_METADATA = {"zarr.json", ".zgroup", ".zarray"}
+
+# The components of a path below the root of a walk.
+Names = tuple[str, ...]
+Entries = dict[str, os.DirEntry[str]]
+
+
+def walk(
+    root: Path,
+    enter: Callable[[Names, os.DirEntry[str]], bool] = lambda _, entry: entry.is_dir(follow_symlinks=False),
+    on_error: Callable[[Path, Error], None] | None = None,
+) -> Iterator[tuple[Names, Entries]]:
+    """Yield each folder of a tree with its entries, parents first. Each level is listed in parallel.
+
+    The caller may remove entries to skip them. `enter` then says which of the others to descend into.
+    A folder that cannot be listed raises Error, unless it is below the root and `on_error` is given.
+    """
+    listed: dict[Names, Entries | OSError] = {}
+
+    def scan(names: Names) -> None:
+        try:
+            with os.scandir(root.joinpath(*names)) as found:
+                listed[names] = {entry.name: entry for entry in found}
+        except OSError as error:
+            listed[names] = error
+
+    below: list[Names] = [()]
+    while below:
+        level, below = below, []
+        parallel_for(scan, level)
+        for names in level:
+            entries = listed.pop(names)
+            if isinstance(entries, OSError):
+                error = failed(folder := root.joinpath(*names), "list it", entries)
+                if not (names and on_error):
+                    raise error from entries
+                on_error(folder, error)
+                continue
+            yield names, entries
+            below += [(*names, name) for name, entry in entries.items() if enter((*names, name), entry)]
+
+
+def all_files(root: Path) -> list[str]:
+    """The relative paths of everything in a tree but its folders. A link to a folder counts as a file."""
+    return [
+        "/".join((*names, name))
+        for names, entries in walk(root)
+        for name, entry in entries.items()
+        if not entry.is_dir(follow_symlinks=False)
+    ]
 
 
 @dataclass
 class Listing:
-    # Each member's size and modification time, by its names below the folder.
-    members: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
-    # Each member's change time and inode.
-    changes: dict[tuple[str, ...], tuple[int, int]] = field(default_factory=dict)
-    # What the members allow to others.
+    """The NumPy files below a folder."""
+
+    # Each file's size and modification time.
+    members: dict[Names, tuple[int, int]] = field(default_factory=dict)
+    # Each file's change time and inode.
+    changes: dict[Names, tuple[int, int]] = field(default_factory=dict)
+    # The permissions that occur among the files.
     access: set[Access] = field(default_factory=set)
+    # The relative paths of the files that are not NumPy's.
     others: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
         return sum(size for size, _ in self.members.values())
 
-    def _add(self, names: tuple[str, ...], entry: os.DirEntry[str]) -> None:
+    def add(self, names: Names, entry: os.DirEntry[str]) -> None:
         try:
             status = entry.stat()
         except OSError:  # Such as a dangling link. Reading it will say what is wrong.
@@ -38,29 +92,25 @@ class Listing:
 
 
 def list_folder(folder: Path) -> Listing:
-    """At any depth, but for what is hidden, Zarr stores, and links to folders."""
+    """Find the NumPy files at any depth, skipping hidden entries, Zarr stores and links to folders."""
     listing = Listing()
-    waiting: list[tuple[str, ...]] = [()]
-    while waiting:
-        names = waiting.pop()
-        with os_errors(here := folder.joinpath(*names), "list it"), os.scandir(here) as found:
-            entries = {entry.name: entry for entry in found}
-        if names and not _STORE_MARKS.isdisjoint(entries):
-            continue
-        for name, entry in entries.items():
+    for names, entries in walk(folder):
+        if names and not _ZARR_METADATA.isdisjoint(entries):
+            entries.clear()
+        for name, entry in list(entries.items()):
             if name.startswith("."):
+                del entries[name]
+            elif entry.is_dir(follow_symlinks=False):
                 continue
-            if entry.is_dir(follow_symlinks=False):
-                waiting.append((*names, name))
             elif name.lower().endswith(SUFFIXES):
-                listing._add((*names, name), entry)
+                listing.add((*names, name), entry)
             else:
                 listing.others.append("/".join((*names, name)))
     return listing
 
 
 def access_to_source(source: Location) -> set[Access]:
-    """What a file allows to others, or what a folder and its members do. A URL has no mode."""
+    """The permissions of a file, or of a folder and its NumPy files. A URL has none."""
     if not (path := source.local):
         return set()
     if not path.is_dir():

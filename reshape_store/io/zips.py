@@ -1,39 +1,78 @@
-"""Read the members of an uncompressed zip where they lie."""
+"""Read a zip's directory, and read the members of an uncompressed zip in place."""
 
 import functools
-import io
 import struct
 import zipfile
-from typing import Any
+from typing import Any, NamedTuple
 
-from reshape_store.errors import Error
-from reshape_store.io.files import File, Seekable, Version, keep_open
+from reshape_store.errors import Error, UnreadableError
+from reshape_store.io.files import File, Readable, Seekable, Version, keep_open
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location, NotFoundError
 from reshape_store.system.mounts import Mount
 
-# A member's own header: the signature, and the lengths of the name and the extra field that follow.
+# A member's local header: the signature, and the lengths of the name and the extra field that follow.
 HEADER = struct.Struct("<4s22xHH")
 _SIGNATURE = b"PK\3\4"
 _ENCRYPTED = 1
 _UTF8 = 0x800
+_DAMAGED_HEADER = "its header in the archive is damaged"
+
+
+class ZipEntry(NamedTuple):
+    info: zipfile.ZipInfo
+    end: int  # The offset of the next member, or the size of the zip.
+
+    @property
+    def is_encrypted(self) -> bool:
+        return bool(self.info.flag_bits & _ENCRYPTED)
+
+    def data_start(self, header: bytes) -> int:
+        """Check the local header, which `header` starts with, and return its length."""
+        info = self.info
+        signature, name, extra = HEADER.unpack_from(header.ljust(HEADER.size))
+        start: int = HEADER.size + name + extra
+        is_resized = info.compress_type == zipfile.ZIP_STORED and info.compress_size != info.file_size
+        if (
+            signature != _SIGNATURE
+            or is_resized
+            or info.header_offset + start + info.compress_size > self.end
+        ):
+            raise UnreadableError(_DAMAGED_HEADER)
+        return start
+
+
+def read_directory(archive: Readable) -> list[ZipEntry]:
+    """The entries of a zip in the order of its directory, without those of folders."""
+    try:
+        with zipfile.ZipFile(Seekable(archive)) as opened:
+            listed = opened.infolist()
+    except (zipfile.BadZipFile, struct.error, OSError, ValueError, NotImplementedError, OverflowError):
+        raise UnreadableError(
+            "its list of members is missing or damaged: it was cut short, or is still being written"
+        ) from None
+    starts = sorted({each.header_offset for each in listed})
+    if len(starts) < len(listed) or (starts and not 0 <= starts[0] <= starts[-1] < archive.size):
+        raise UnreadableError("its members overlap or lie outside it, so the archive is damaged")
+    ends = dict(zip(starts, [*starts[1:], archive.size]))
+    return [ZipEntry(each, ends[each.header_offset]) for each in listed if not each.filename.endswith("/")]
 
 
 class Archive:
-    """A zip file. It is opened on first use, also by a process that got it in a pickle."""
+    """A zip file. It is opened on first use, and again after it has been released or unpickled."""
 
     def __init__(self, path: Location) -> None:
         self.path = path
-        self._whole_path = path.absolute()
+        self._absolute = path.absolute()
         self._file: File | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Archive, (self._whole_path,)
+        return Archive, (self._absolute,)
 
     def file(self) -> File:
         file = self._file
         if not file:
-            file = self._file = self._whole_path.open()
+            file = self._file = self._absolute.open()
             keep_open(self)
         return file
 
@@ -41,23 +80,20 @@ class Archive:
         self._file = None
 
     @functools.cached_property
-    def entries(self) -> dict[str, zipfile.ZipInfo]:
+    def entries(self) -> dict[str, ZipEntry]:
         try:
-            with zipfile.ZipFile(io.BufferedReader(Seekable(self.file()))) as directory:
-                return {_name(each): each for each in directory.infolist()}
-        except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError) as error:
-            raise Error(f"{self.path}: it is cut short, damaged or no zip: {error}") from None
+            return {_name(each.info): each for each in read_directory(self.file())}
+        except UnreadableError as error:
+            raise Error(error.cause, file=self.path) from None
 
 
-def _name(entry: zipfile.ZipInfo) -> str:
-    """Unix tools write UTF-8 without saying so."""
-    return (
-        entry.filename if entry.flag_bits & _UTF8 else entry.filename.encode("cp437").decode(errors="replace")
-    )
+def _name(info: zipfile.ZipInfo) -> str:
+    """A member's name, decoded as UTF-8 even without the flag for it, which Unix tools do not set."""
+    return info.filename if info.flag_bits & _UTF8 else info.filename.encode("cp437").decode(errors="replace")
 
 
 class ZipMember(Location):
-    """A file or folder in an archive. The top has the name "", and shows as the archive's own path."""
+    """A file or folder in a zip. `inside` is "" for the top level, which is shown as the zip's own path."""
 
     def __init__(self, archive: Archive, inside: str = "", shown: Location | None = None) -> None:
         self._archive = archive
@@ -97,24 +133,24 @@ class ZipMember(Location):
     def open(self) -> File:
         whole, entries = self._archive.file(), self._archive.entries
         if (entry := entries.get(self._inside)) is None:
-            raise NotFoundError(f"{self}: it is missing")
-        if entry.compress_type != zipfile.ZIP_STORED or entry.flag_bits & _ENCRYPTED:
-            raise Error(
-                f"{self}: it is compressed or encrypted, so it cannot be read in place; unzip the store"
-            )
-        name, at = self._inside.encode(), entry.header_offset
-        header = whole.read(at, HEADER.size + len(name)) if 0 <= at < whole.size else b""
-        if header[HEADER.size :] != name or HEADER.unpack_from(header)[:2] != (_SIGNATURE, len(name)):
-            raise Error(f"{self}: its header in the zip is damaged")
-        start = at + HEADER.size + sum(HEADER.unpack_from(header)[1:])
-        if start + entry.file_size > whole.size:
-            raise Error(f"{self}: it runs past the end of the zip, which is damaged")
-        return _Member(self, whole, start, entry.file_size)
+            raise NotFoundError("it is missing", file=self)
+        if entry.info.compress_type != zipfile.ZIP_STORED or entry.is_encrypted:
+            cause = "it is compressed or encrypted, so it cannot be read in place"
+            raise Error(cause, file=self, hint="unzip the store")
+        name, offset = self._inside.encode(), entry.info.header_offset
+        header = whole.read(offset, HEADER.size + len(name))
+        try:
+            start = entry.data_start(header)
+        except UnreadableError as error:
+            raise Error(error.cause, file=self) from None
+        if header[HEADER.size :] != name or HEADER.unpack_from(header)[1] != len(name):
+            raise Error(_DAMAGED_HEADER, file=self)
+        return _MemberFile(self, whole, offset + start, entry.info.file_size)
 
 
-class _Member(File):
-    def __init__(self, place: ZipMember, whole: File, start: int, size: int) -> None:
-        self._describe(place, size)
+class _MemberFile(File):
+    def __init__(self, member: ZipMember, whole: File, start: int, size: int) -> None:
+        self._describe(member, size)
         self._whole = whole
         self.descriptor = whole.descriptor
         self.start = start

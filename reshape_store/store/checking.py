@@ -1,7 +1,7 @@
 """Check a store against its own manifest: every file's size and checksum, and every node's metadata."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import google_crc32c
 
@@ -17,11 +17,16 @@ from reshape_store.store.manifest import (
     written_attributes,
 )
 
-_PIECE = 4 << 20
+_READ_SIZE = 4 << 20
 
 
-def find_damage(manifest: Manifest, on_bytes: Callable[[int], None]) -> list[str]:
-    """One line for each damaged file, which starts with its name inside the store."""
+def find_damage(
+    manifest: Manifest, on_bytes: Callable[[int], None], only: Collection[str] | None = None
+) -> list[str]:
+    """Return one line for each damaged file, which starts with its name inside the store.
+
+    With `only`, just those data files are checked, and no metadata.
+    """
     problems = []
     reporting = threading.Lock()
 
@@ -32,7 +37,7 @@ def find_damage(manifest: Manifest, on_bytes: Callable[[int], None]) -> list[str
             else:
                 problem = _metadata_problem(manifest, name.removesuffix(f"/{METADATA}"))
         except Error as error:
-            problem = error.args[0].removeprefix(f"{manifest.folder / name}: ")
+            problem = Error(error.cause, hint=error.hint).message
         if problem:
             problems.append(f"{name}: {problem}")
 
@@ -41,6 +46,9 @@ def find_damage(manifest: Manifest, on_bytes: Callable[[int], None]) -> list[str
             on_bytes(count)
 
     files = manifest.files
+    if only is not None:
+        parallel_for(check, [name for name in files if name in only])
+        return sorted(problems)
     parallel_for(check, [*files, *(f"{path}/{METADATA}" for path in manifest.nodes if path)])
     if attributes_checksum(manifest.nodes) != manifest.root["attributes_checksum"]:
         problems.append(f"{METADATA}: an attribute of the source does not match its checksum")
@@ -51,17 +59,17 @@ def _data_problem(file: File, expected: DataFile, on_bytes: Callable[[int], None
     if file.size != expected.size:
         return f"it has {file.size:,} bytes, not {expected.size:,}"
     checksum = 0
-    for offset in range(0, file.size, _PIECE):
-        data = file.read(offset, _PIECE)
+    for offset in range(0, file.size, _READ_SIZE):
+        data = file.read(offset, _READ_SIZE)
         checksum = google_crc32c.extend(checksum, data)
         on_bytes(len(data))
     return None if checksum == expected.crc32c else "it does not match its checksum"
 
 
 def _metadata_problem(manifest: Manifest, path: str) -> str | None:
-    own, roots = read_metadata(manifest.folder / path), manifest.nodes[path]
+    own, in_root = read_metadata(manifest.folder / path), manifest.nodes[path]
     try:
-        same = structure(own) == structure(roots) and written_attributes(own) == written_attributes(roots)
+        same = structure(own) == structure(in_root) and written_attributes(own) == written_attributes(in_root)
     except (KeyError, TypeError, AttributeError):
         same = False
     return None if same else "it differs from the root's copy of it"

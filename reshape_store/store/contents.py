@@ -1,12 +1,13 @@
 """Compare the files that are in a store with those that it was written with, by names and sizes alone."""
 
-import os
 import re
 from pathlib import Path
 
 from reshape_store import display
-from reshape_store.errors import Error, failed, os_errors
+from reshape_store.errors import Error
 from reshape_store.io.files import parallel_for
+from reshape_store.io.folders import all_files
+from reshape_store.io.location import LocalPath
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
 
 # NFS keeps a deleted file that is still open under such a name.
@@ -58,17 +59,8 @@ def _metadata_files(manifest: Manifest) -> list[str]:
 
 
 def _names_in(store: Path) -> list[str]:
-    if store.is_file():
-        import zipfile
+    if not store.is_file():
+        return all_files(store)
+    from reshape_store.io.zips import Archive
 
-        with os_errors(store, "read it"), zipfile.ZipFile(store) as archive:
-            return [name for name in archive.namelist() if not name.endswith("/")]
-
-    def refuse(error: OSError) -> None:
-        raise failed(error.filename, "list it", error)
-
-    found: list[Path] = []
-    for parent, folders, files in os.walk(store, onerror=refuse):
-        found += [Path(parent, name) for name in files]
-        found += filter(Path.is_symlink, (Path(parent, name) for name in folders))
-    return [each.relative_to(store).as_posix() for each in found]
+    return list(Archive(LocalPath(store)).entries)
