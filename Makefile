@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv, with only Python 3.11 or later and no root.
 PYTHON ?= python3
 BIN := .venv/bin
-# The tests start the command hundreds of times.
+# The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmarks
@@ -12,7 +12,7 @@ demo: .venv/has-command
 	$(BIN)/reshape-store verify build/demo.zarr --source tests/corpus/namedtuple_results.jld2
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@
     python -m tests.faults.fuzzing TARGET SECONDS [FIRST_SEED]
 
 A case passes if it ends soon, with a result or with reshape_store.Error.
+A seed gives another case once the corpus changes, so keep a finding's bytes in tests/faults/found/.
+`run_case(TARGET, SEED, FOLDER)` leaves them in the folder.
 """
 
 import functools
@@ -98,19 +100,23 @@ def mutate_hdf5(data, rng, base):
 
 
 def try_source(data, rng, folder):
-    source, store = folder / "source", folder / "out.zarr"
+    source = folder / "source"
     source.write_bytes(data)
     way = rng.random()
     if way < 0.1:
         rs.analyze(source)
     elif way < 0.25:
-        rs.convert(source, store, overwrite=True, skip_unreadable=True, layout=rng.choice(["auto", "csr"]))
-        try:
-            rs.verify(store, source, partial=True)
-        except rs.Error as error:
-            raise AssertionError("a store does not verify against its own source") from error
+        convert_and_verify(source, folder / "out.zarr", rng.choice(["auto", "csr"]))
     else:
         show(rs.load(source))
+
+
+def convert_and_verify(source, store, layout):
+    rs.convert(source, store, overwrite=True, skip_unreadable=True, layout=layout)
+    try:
+        rs.verify(store, source, partial=True)
+    except rs.Error as error:
+        raise AssertionError("a store does not verify against its own source") from error
 
 
 def show(loaded):
