@@ -31,7 +31,7 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """To three digits, or two below a microsecond."""
+    """A time with its unit, to three digits, or two below a microsecond."""
     for unit, scale, limit in (("µs", 1e-6, 999.5), ("ms", 1e-3, 999.5), ("s", 1, 999.5), ("min", 60, 179.5)):
         if seconds / scale < limit:
             return f"{round(seconds / scale, 2):.3g} {unit}"
@@ -39,30 +39,37 @@ def duration(seconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun: "1 row", "2,000 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), width: int = WIDTH) -> str:
-    """Align cells in columns, cutting the middle from the widest text until the lines fit."""
+    """Align cells in columns, cutting the middle from the widest text until the lines fit `width`.
+
+    The columns whose indices are in `right` are aligned to the right.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells)]
     excess = sum(widths) + 2 * (len(widths) - 1) - width
     for _ in range(min(excess, sum(widths))):
         widths[widths.index(max(widths))] -= 1
     return "\n".join(
-        "  ".join(_fit(cell, room, i in right) for i, (cell, room) in enumerate(zip(row, widths))).rstrip()
+        "  ".join(_fit(cell, limit, i in right) for i, (cell, limit) in enumerate(zip(row, widths))).rstrip()
         for row in cells
     )
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
+    """The number of columns that text takes in a terminal."""
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else 0 if unicodedata.combining(c) else 1 for c in text
+    )
 
 
-def _fit(text: str, room: int, right: bool) -> str:
-    shown, keep = text, room
-    while _width(shown) > room and keep > 0:
+def _fit(text: str, width: int, right: bool) -> str:
+    shown, keep = text, width
+    while _width(shown) > width and keep > 0:
         keep -= 1
         shown = text[: keep // 2] + "…" + text[len(text) - (keep - keep // 2) :]
-    padding = " " * (room - _width(shown))
+    padding = " " * (width - _width(shown))
     return padding + shown if right else shown + padding

@@ -1,7 +1,7 @@
-# From the path that a user gives to an uncompressed store that holds what was asked for.
+# Find an uncompressed store for the path that a user gives, having the command stage one if need be.
 
 const COMMAND = "reshape-store"
-# The Python package has the same list, in fs/suffixes.py.
+# The Python package has the same list, in io/suffixes.py.
 const KNOWN_SUFFIXES = (".jld2", ".jld", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nwb", ".mat",
                         ".npy", ".npz", ".bin", ".raw", ".dat", ".edges", ".libsvm", ".svm", ".txt", ".gz", ".zarr")
 
@@ -11,7 +11,7 @@ function store_beside(source::String)
     return (lowercase(suffix) in KNOWN_SUFFIXES ? stem : source) * ".zarr"
 end
 
-"A store that holds `names`, or everything if there are none."
+"An uncompressed store with the variables `names` of the given store or source, or with all if there are no names."
 function store_for(given::String, names::Vector{String})
     isempty(given) && throw(Error("the path is empty"))
     # Not `abspath`, which takes `link/..` for the folder that the link is in.
@@ -20,28 +20,29 @@ function store_for(given::String, names::Vector{String})
     if !is_file || is_zip(path)
         store = read_store(path, is_file)
         is_compressed(store) || return store
-        parts = String[whole_part(root_node(store), name) for name in names]
+        parts = String[enclosing_variable(root_node(store), name) for name in names]
         return staged(path, any(isempty, parts) ? String[] : parts, "it is compressed")
     end
     store = fresh_store([store_beside(path)], path, names)
     # The command goes straight to the right store in the cache. Without it, each has to be tried.
-    store === nothing && command() === nothing && (store = fresh_store(cached_stores(path), path, names))
+    store === nothing && find_command() === nothing && (store = fresh_store(cached_stores(path), path, names))
     return store === nothing ? staged(path, names, "it has no fresh uncompressed store") : store
 end
 
-"A path, cut where it enters a column or a keyed node: the command takes those from a store only whole."
-function whole_part(node::Node, path::String)
+"The start of `path` that names one whole variable, or an empty string if only the whole store contains it."
+function enclosing_variable(node::Node, path::String)
     layout(node) == "record" && !haskey(node.attributes, "rows") || return ""
     members = fields(node)
     any(member -> member.first == path, members) && return path
     for (name, member) in members
         startswith(path, name * "/") || continue
-        inner = whole_part(member, String(chopprefix(path, name * "/")))
+        inner = enclosing_variable(member, String(chopprefix(path, name * "/")))
         return isempty(inner) ? name : "$name/$inner"
     end
-    return startswith(path, '/') ? whole_part(node, path[2:end]) : path
+    return startswith(path, '/') ? enclosing_variable(node, path[2:end]) : path
 end
 
+"The stores in RESHAPE_STORE_CACHE whose names show that they may be of this source."
 function cached_stores(source::String)
     cache = expanduser(get(ENV, "RESHAPE_STORE_CACHE", ""))
     isdir(cache) || return String[]
@@ -49,6 +50,7 @@ function cached_stores(source::String)
     return [joinpath(abspath(cache), name) for name in readdir(cache) if startswith(name, stem) && endswith(name, ".zarr")]
 end
 
+"The first of `folders` that is a fresh uncompressed store of the source and has `names`, or `nothing`."
 function fresh_store(folders::Vector{String}, source::String, names::Vector{String})
     for folder in filter(isdir, folders)
         store = try
@@ -71,7 +73,7 @@ function holds(store::Store, names::Vector{String})
 end
 
 """
-Whether the source is certain to be the file that the store was made from, by the rule of fs/identity.py: it has
+Whether the source is certain to be the file that the store was made from, by the rule of io/identity.py: it has
 the recorded size, modification time, change time and inode. Only the command can compare contents.
 """
 function is_fresh(store::Store, source::String)
@@ -96,7 +98,7 @@ function is_recorded(recorded::Object, status::Base.StatStruct)
            is_time("mtime_ns", status.mtime) && is_time("ctime_ns", status.ctime)
 end
 
-"The command records a source beside the store once it has compared the two and found them equal."
+"Whether the file beside the store records this source. The command writes it after finding the two equal."
 function is_recorded_beside(store::Store, status::Base.StatStruct)
     folder, name = splitdir(realpath(store.folder))
     try
@@ -108,14 +110,15 @@ function is_recorded_beside(store::Store, status::Base.StatStruct)
     end
 end
 
-function command()
+"The path of the reshape-store command, or `nothing` if it is not installed."
+function find_command()
     named = get(ENV, "RESHAPE_STORE_BIN", "")
     return Sys.which(isempty(named) ? COMMAND : expanduser(named))
 end
 
 "Have the command put a store on this node's scratch. It stays there while this process or job runs."
 function staged(path::String, names::Vector{String}, why::String)
-    program, named = command(), get(ENV, "RESHAPE_STORE_BIN", "")
+    program, named = find_command(), get(ENV, "RESHAPE_STORE_BIN", "")
     program === nothing && throw(Error("$path: $why, and " * (isempty(named) ?
         "the $COMMAND command is not on the PATH; install it, or set RESHAPE_STORE_BIN to it" :
         "RESHAPE_STORE_BIN is $(repr(named)), which is not a program")))

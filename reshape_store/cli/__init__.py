@@ -20,6 +20,8 @@ from reshape_store.errors import Error
 from reshape_store.io.ending import end
 from reshape_store.system.limits import spare_address_space
 
+_RECURSION_LIMIT = 2500
+
 
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
@@ -59,7 +61,7 @@ class _Commands(click.Group):
 def commands(context: click.Context, traceback: bool) -> None:
     """Rewrite vectors of vectors and other pointer-heavy data as contiguous Zarr arrays."""
     # We do no linear algebra, and a thread for each core of a node costs start-up time and address space.
-    # `run` hands its environment to the user's own program.
+    # `run` is left alone, since it passes its environment on to the user's own program.
     if context.invoked_subcommand != "run":
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -81,8 +83,10 @@ def main() -> None:
         signal.signal(signal.SIGINT, _terminate)
     # Imports make many objects and no garbage; collecting among them is a tenth of a short run.
     gc.set_threshold(100_000)
+    # A source may be nested 100 references deep, and each level takes up to 25 frames to decode.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     spare_address_space()
     try:
         commands(prog_name="reshape-store")
     finally:
-        gc.freeze()
+        gc.freeze()  # This spares a last collection as Python exits.

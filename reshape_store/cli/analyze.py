@@ -1,4 +1,4 @@
-"""The `analyze` command, and its report. That fits 80 columns, so that it can be pasted into a forum."""
+"""The `analyze` command, and its report. The report fits 80 columns, for pasting into a forum."""
 
 import sys
 import textwrap
@@ -49,8 +49,8 @@ def analyze(sources: tuple[Location, ...], check: bool, as_json: bool, **options
     if as_json:
         print_json(result)
     else:
-        reports = [_source(each) for each in alone if each["plan"]] + [
-            _folder(each, inside) for each in folders.values()
+        reports = [_source_report(each) for each in alone if each["plan"]] + [
+            _folder_report(each, inside) for each in folders.values()
         ]
         click.echo("\n\n".join("\n".join(map(display.printable, lines)) for lines in reports))
     failures = [each["error"] for each in alone if not each["plan"]]
@@ -65,11 +65,11 @@ def analyze(sources: tuple[Location, ...], check: bool, as_json: bool, **options
         sys.exit(3)
 
 
-def _source(source: Json) -> Iterator[str]:
+def _source_report(source: Json) -> Iterator[str]:
     from reshape_store.columns.summary import growth_notes
 
     yield from _wrapped(
-        f"{source['path']}: {source['format']}, {display.size(source['bytes'])}, {_place(source)}"
+        f"{source['path']}: {source['format']}, {display.size(source['bytes'])}, {_filesystem(source)}"
     )
     yield ""
     yield from _tree(source["plan"]["variables"])
@@ -79,12 +79,13 @@ def _source(source: Json) -> Iterator[str]:
         yield from _wrapped(f"Note: {note}.")
 
 
-def _folder(folder: Json, sources: list[Json]) -> Iterator[str]:
-    sampled = f", of which {folder['examined']:,} were sampled" * (folder["examined"] < folder["files"])
-    others = f" ({folder['other_files']:,} of no known format)" * bool(folder["other_files"])
-    yield from _wrapped(
-        f"{folder['path']}: {display.counted(folder['files'], 'file')}{sampled}{others}, {_place(folder)}"
+def _folder_report(folder: Json, sources: list[Json]) -> Iterator[str]:
+    sampled = (
+        f", of which {folder['examined']:,} were sampled" if folder["examined"] < folder["files"] else ""
     )
+    files = display.counted(folder["files"], "file")
+    others = f" ({folder['other_files']:,} of no known format)" if folder["other_files"] else ""
+    yield from _wrapped(f"{folder['path']}: {files}{sampled}{others}, {_filesystem(folder)}")
     if folder["examined"] > folder["other_files"]:
         yield from _findings(folder["findings"])
     if failed := [
@@ -97,12 +98,8 @@ def _folder(folder: Json, sources: list[Json]) -> Iterator[str]:
         yield from _plan(folder["plan"])
 
 
-def _place(source: Json) -> str:
-    return (
-        f"on a network filesystem ({source['filesystem']})"
-        if source["network"]
-        else f"not on a network filesystem ({source['filesystem']})"
-    )
+def _filesystem(source: Json) -> str:
+    return f"{'on' if source['network'] else 'not on'} a network filesystem ({source['filesystem']})"
 
 
 def _tree(variables: list[Json]) -> Iterator[str]:
@@ -116,7 +113,7 @@ def _tree(variables: list[Json]) -> Iterator[str]:
             if above[: depth + 1] != parents[: depth + 1]
         ]
         above = parents
-        size = _about(display.size(each["bytes"]), each) if each["files"] else ""
+        size = _marked_if_estimate(display.size(each["bytes"]), each) if each["files"] else ""
         lines.append(
             [
                 f"{'  ' * len(parents)}{name or '/'}",
@@ -157,22 +154,22 @@ def _findings(findings: list[Json]) -> Iterator[str]:
 
 def _numbers(finding: Json) -> str:
     def count(key: str, noun: str) -> str:
-        return _about(
+        return _marked_if_estimate(
             display.counted(_rounded(finding[key]) if finding["estimated"] else finding[key], noun), finding
         )
 
     def size(key: str) -> str:
-        return _about(display.size(finding[key]), finding)
+        return _marked_if_estimate(display.size(finding[key]), finding)
 
     if "worst" in finding:
-        objects = f", with {count('objects', 'object')}" * bool(finding["objects"])
+        objects = f", with {count('objects', 'object')}" if finding["objects"] else ""
         return f"In {count('files', 'file')}{objects}. The worst:"
     if "median_bytes" in finding:
         return f"{count('files', 'file')}, typically of {size('median_bytes')}."
     if "stride_bytes" in finding:
         stride, waste = display.size(finding["stride_bytes"]), finding["read_per_useful_byte"]
         text = f"{size('payload_bytes')} at a stride of {stride}; bytes read per useful byte: {waste:g}."
-        return text + (_graph(finding) if "edges" in finding else "")
+        return text + (_graph_numbers(finding) if "edges" in finding else "")
     if not finding.get("objects"):
         return ""
     text = f"{count('objects', 'object')} hold {size('payload_bytes')} of values"
@@ -183,28 +180,36 @@ def _numbers(finding: Json) -> str:
         text += (
             f" to {spread['longest']:,} elements, {spread['mean']:,g} on average." if differ else " elements."
         )
-    return text + f" Loading them one by one takes up to {count('reads', 'read')}." * bool(finding["reads"])
+    if finding["reads"]:
+        text += f" Loading them one by one takes up to {count('reads', 'read')}."
+    return text
 
 
-def _graph(finding: Json) -> str:
-    edges, ids = (
-        display.counted(finding["edges"], "edge"),
-        f"{finding['least_id']:,} to {finding['largest_id']:,}",
-    )
-    overflow = " So many edges overflow int32 offsets: keep the store's int64 ones."
-    return f" {edges}, with ids from {ids}." + overflow * bool(finding["overflows_int32"])
+def _graph_numbers(finding: Json) -> str:
+    edges = display.counted(finding["edges"], "edge")
+    text = f" {edges}, with ids from {finding['least_id']:,} to {finding['largest_id']:,}."
+    if finding["overflows_int32"]:
+        text += " So many edges overflow int32 offsets: keep the store's int64 ones."
+    return text
 
 
 def _plan(plan: Json) -> Iterator[str]:
-    size, files = _about(display.size(plan["bytes"]), plan), display.counted(plan["files"], "file")
+    size, files = (
+        _marked_if_estimate(display.size(plan["bytes"]), plan),
+        display.counted(plan["files"], "file"),
+    )
     text = f"Plan: convert would write {size} in {files}, using ~{display.size(plan['memory'])} of memory."
     if waste := sum(each["padding_bytes"] or 0 for each in plan.get("variables", ())):
-        text += f" With --layout padded, {_about(display.size(waste), plan)} more would be padding."
+        text += (
+            f" With --layout padded, {_marked_if_estimate(display.size(waste), plan)} more would be padding."
+        )
+    if plan["estimated"]:
+        text += " A ~ marks an estimate from a sample."
     yield ""
-    yield from _wrapped(text + " A ~ marks an estimate from a sample." * plan["estimated"])
+    yield from _wrapped(text)
 
 
-def _about(text: str, owner: Json) -> str:
+def _marked_if_estimate(text: str, owner: Json) -> str:
     return f"~{text}" if owner["estimated"] else text
 
 
@@ -213,7 +218,7 @@ def _rounded(count: int) -> int:
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:
-    """Paths and options stay whole, so that they can be copied."""
+    """Wrap text into lines. Paths and options are never split, so that they can be copied."""
     return textwrap.wrap(
         display.printable(text),
         display.WIDTH,

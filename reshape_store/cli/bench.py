@@ -39,7 +39,7 @@ def bench(fs: Path, as_json: bool, **options: Any) -> None:
 
 
 def _filesystems(report: Report) -> str:
-    places = {place: each for place, each in report["filesystems"].items() if each}
+    filesystems = {place: each for place, each in report["filesystems"].items() if each}
     rows = [["place", "type", "open", "4 kB read", "streaming", "readahead"]] + [
         [
             place,
@@ -49,11 +49,11 @@ def _filesystems(report: Report) -> str:
             f"{display.size(each['stream_bytes_per_s'])}/s",
             "-" if each["readahead_kb"] is None else f"{each['readahead_kb']:,} KiB",
         ]
-        for place, each in places.items()
+        for place, each in filesystems.items()
     ]
     mounts = [
         _wrapped(f"{place}: {each['path']} ({each['options'].replace(',', ', ')})", "  ")
-        for place, each in places.items()
+        for place, each in filesystems.items()
     ]
     return "\n".join([*mounts, "", display.table(rows, right={2, 3, 4, 5})])
 
@@ -66,10 +66,10 @@ def _results(report: Report) -> str:
         is_cold, runs = each["cache"] == "cold", each["runs_s"]
         rows.append(
             [
-                each["reader"] * is_cold,
-                each["place"] * is_cold,
-                each["cache"] + "?" * (is_cold and not each["evicted"]),
-                "~" * each["extrapolated"] + _seconds(each["full_s"]),
+                each["reader"] if is_cold else "",
+                each["place"] if is_cold else "",
+                each["cache"] + ("?" if is_cold and not each["evicted"] else ""),
+                ("~" if each["extrapolated"] else "") + _seconds(each["full_s"]),
                 f"±{(max(runs) - min(runs)) / 2 / each['full_s']:.0%}",
                 *(_seconds(each[key]) for key in ("cpu_s", "waiting_s")),
                 *(_micro(each[key]) for key in ("p50_us", "p95_us", "p99_us")),
@@ -92,7 +92,8 @@ def _notes(report: Report) -> str:
 def _verdict(report: Report) -> str:
     verdict = report["verdict"]
     headline, *reasons = verdict["summary"]
-    title = f"Verdict on {report['host']} at {report['time']}{' (extrapolated)' * verdict['extrapolated']}:"
+    caveat = " (extrapolated)" if verdict["extrapolated"] else ""
+    title = f"Verdict on {report['host']} at {report['time']}{caveat}:"
     # A command stays on one line, to be pasted.
     commands = [f"    {each}" for each in verdict["commands"]]
     return "\n".join(
@@ -107,7 +108,7 @@ def _wrapped(text: str, indent: str = "") -> str:
 
 
 def _seconds(seconds: float | None) -> str:
-    """Without the space, so that ten columns fit."""
+    """A duration with no space before its unit, so that ten columns fit."""
     return "-" if seconds is None else display.duration(seconds).replace(" ", "")
 
 

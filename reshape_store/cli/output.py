@@ -15,7 +15,7 @@ from reshape_store.system.limits import parse_size
 
 
 class _Path(click.Path):
-    """Checked by the API while it is still text: a Path cannot tell "" from "." or ./~ from ~."""
+    """A local path. It is checked as text, since a Path cannot tell "" from "." or ./~ from ~."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return as_path(value)
@@ -63,7 +63,13 @@ def print_json(result: Any) -> None:
     click.echo(json.dumps(result, indent=2, allow_nan=False))
 
 
+def echo(line: str) -> None:
+    """Print a line of the result on standard output, with control characters escaped."""
+    click.echo(printable(line))
+
+
 def say(message: str) -> None:
+    """Print a message on standard error, with control characters escaped."""
     click.echo(printable(message), err=True)
 
 

@@ -12,7 +12,6 @@ from reshape_store.cli.staging import (
     content_options,
     listening,
     print_exactly,
-    request_for,
     scratch_option,
     staging_options,
 )
@@ -59,7 +58,9 @@ def site_prolog(scratch: Path | None) -> None:
 
 @prologue.command("site-epilog")
 @scratch_option
-@click.option("--keep", is_flag=True, help="Leave the copies for the user's next job, until room is needed.")
+@click.option(
+    "--keep", is_flag=True, help="Leave the copies for the user's next job, until their space is needed."
+)
 def site_epilog(scratch: Path | None, keep: bool) -> None:
     """A site's Epilog, which releases what a job has staged."""
     from reshape_store.staging import scripts
@@ -71,7 +72,7 @@ def site_epilog(scratch: Path | None, keep: bool) -> None:
 @_paths
 @content_options
 def _comment(**options: Any) -> None:
-    """What a job's comment may say."""
+    """Only parses the arguments that a job's comment may give."""
 
 
 @click.command("on-request", hidden=True)
@@ -79,10 +80,11 @@ def _comment(**options: Any) -> None:
 @click.argument("folder", type=PATH)
 @click.argument("comment")
 def on_request(scratch: Path | None, folder: Path, comment: str) -> None:
-    """What a site's Prolog starts, as the job's user."""
-    from reshape_store.api.staging import stage_for_caller
+    """Stage what a job's comment asks for. A site's Prolog starts this as the job's user."""
     from reshape_store.staging.jobs import current_job
     from reshape_store.staging.leases import Holder
+    from reshape_store.staging.requests import StageOptions
+    from reshape_store.staging.stage import stage_for_holder
 
     try:
         words = shlex.split(comment)[1:]
@@ -91,28 +93,28 @@ def on_request(scratch: Path | None, folder: Path, comment: str) -> None:
     options = _comment.make_context("--comment", words).params
     with os_errors(folder, "enter it"):
         os.chdir(folder)
-    request = request_for(scratch=scratch, require=True, this_node=True, **options)
+    stage_options = StageOptions(scratch, options["convert"], options["select"], require=True, this_node=True)
     with listening() as listener:
         # This runs in the background, so its parent is no part of the job.
-        stage_for_caller(request, listener, Holder(current_job(), []))
+        stage_for_holder(options["paths"], stage_options, listener, Holder(current_job(), []))
 
 
 def _arguments(
     scratch: Path | None, paths: tuple[Location, ...] = (), select: tuple[str, ...] = (), **flags: bool
 ) -> list[str]:
-    """The script may run in any folder, so its paths are absolute."""
-    from reshape_store.api.arguments import as_path, parse_location
-
+    """The arguments for the command in a script. Paths are absolute, since it may run in any folder."""
     for path in paths:
         if isinstance(path, Url) and path.has_secrets:
             raise Error(
-                f"{path}: a script must not hold its password or query; put those in fsspec's settings"
+                "a script must not hold its password or query",
+                file=path,
+                hint="put those in fsspec's settings",
             )
     return [
-        *([f"--scratch={as_path(scratch).absolute()}"] if scratch else []),
+        *([f"--scratch={scratch.absolute()}"] if scratch else []),
         *(f"--{name}" for name, is_set in flags.items() if is_set),
         *(f"--select={pattern}" for pattern in select),
-        *(str(parse_location(path).absolute()) for path in paths),
+        *(str(path.absolute()) for path in paths),
     ]
 
 

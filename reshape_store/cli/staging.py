@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reshape_store import display
-from reshape_store.cli.output import LOCATION, PATH, json_option, print_json, progress_bar, say
+from reshape_store.cli.output import LOCATION, PATH, echo, json_option, print_json, progress_bar, say
 from reshape_store.io.location import Location
 
 if TYPE_CHECKING:
-    from reshape_store.api.staging import Request
     from reshape_store.staging.requests import Listener
 
 Command = Callable[..., None]
@@ -27,7 +26,9 @@ scratch_option = click.option(
     help="A local folder.  [default: RESHAPE_STORE_SCRATCH, the scheduler's, or /tmp]",
 )
 _this_node = click.option("--this-node", is_flag=True, help="Leave out the job's other nodes.")
-_keep = click.option("--keep", is_flag=True, help="Leave the copies for the next job, until room is needed.")
+_keep = click.option(
+    "--keep", is_flag=True, help="Leave the copies for the next job, until their space is needed."
+)
 
 
 def content_options(command: Command) -> Command:
@@ -47,15 +48,9 @@ def staging_options(command: Command) -> Command:
     return scratch_option(content_options(require(command)))
 
 
-def request_for(paths: tuple[Location, ...], scratch: Path | None = None, **options: Any) -> "Request":
-    from reshape_store.api.arguments import as_path, parse_location
-    from reshape_store.api.staging import Request
-
-    return Request(list(map(parse_location, paths)), scratch and as_path(scratch), **options)
-
-
 @contextmanager
 def listening() -> Iterator["Listener"]:
+    """Yield a listener that shows warnings and a progress bar on standard error."""
     from reshape_store.staging.requests import Listener
 
     bars: list[Callable[[int, int], None] | None] = []
@@ -86,32 +81,33 @@ def stage(paths: tuple[Location, ...], form: str, **options: Any) -> None:
     """Copy files or stores to node-local scratch, and print where they are.
 
     A node has one copy for all your jobs. It is held until this job ends, or outside a job until the
-    calling process does. With no room or no local disk, the original path is printed, with a warning.
+    calling process does. With no space or no local disk, the original path is printed, with a warning.
     """
-    from reshape_store.api.staging import stage_for_caller
     from reshape_store.staging.leases import Holder
+    from reshape_store.staging.requests import StageOptions
+    from reshape_store.staging.stage import stage_for_holder
 
     with listening() as listener:
-        placed = stage_for_caller(request_for(paths, **options), listener, Holder.of_command(readers=True))
+        results = stage_for_holder(paths, StageOptions(**options), listener, Holder.of_command(readers=True))
     if form == "json":
         print_json(
             [
                 {
                     "source": str(each.source),
                     "path": str(each.path),
-                    "staged": each.held is not None,
-                    "reused": each.held is not None and not each.held.is_new,
+                    "staged": each.copy is not None,
+                    "reused": each.copy is not None and not each.copy.is_new,
                 }
-                for each in placed
+                for each in results
             ]
         )
     elif form == "path":
-        print_exactly("".join(f"{each.path}\n" for each in placed))
+        print_exactly("".join(f"{each.path}\n" for each in results))
     else:
         from reshape_store.staging import scripts
 
         exports = scripts.shell_exports if form == "sh" else scripts.task_exports
-        print_exactly("".join(f"{line}\n" for line in exports([each.path for each in placed])))
+        print_exactly("".join(f"{line}\n" for line in exports([each.path for each in results])))
 
 
 @click.command()
@@ -119,24 +115,20 @@ def stage(paths: tuple[Location, ...], form: str, **options: Any) -> None:
 @json_option
 def staged(scratch: Path | None, as_json: bool) -> None:
     """List your copies on this node, and who holds them."""
-    from reshape_store.staging.copies import list_copies, list_written
+    from reshape_store.staging.copies import list_copies, list_rescued
 
-    scratch = request_for((), scratch).scratch
     copies = list_copies(scratch)
-    for folder in list_written(scratch):
+    for folder in list_rescued(scratch):
         say(f"Warning: {folder} holds files that a job wrote into a copy. Move or delete them")
     if as_json:
         print_json(copies)
         return
     for each in copies:
-        chosen = "".join(f" --select {display.shell_word(pattern)}" for pattern in each["select"])
-        state = f"{display.size(each['bytes'])}{', unfinished' * (not each['whole'])}, {_holders(each)}"
-        for line in (
-            each["source"] + " --convert" * each["convert"] + chosen,
-            f"  {each['path']}",
-            f"  {state}",
-        ):
-            click.echo(display.printable(line))
+        flags = " --convert" if each["convert"] else ""
+        flags += "".join(f" --select {display.shell_word(pattern)}" for pattern in each["select"])
+        echo(each["source"] + flags)
+        echo(f"  {each['path']}")
+        echo(f"  {display.size(each['bytes'])}{'' if each['whole'] else ', unfinished'}, {_holders(each)}")
     if not copies:
         say("Nothing is staged on this node.")
 
@@ -148,29 +140,28 @@ def staged(scratch: Path | None, as_json: bool) -> None:
 @_keep
 @_this_node
 def release(paths: tuple[Location, ...], scratch: Path | None, **options: bool) -> None:
-    """Let go of copies, and remove those that nobody else holds.
+    """End your leases on copies, and remove those that nobody else holds.
 
     PATH is a source or a copy. The default is all that this job or shell has staged.
     """
-    from reshape_store.api import staging
+    from reshape_store.staging import stage as staging
 
     if options["unused"] and (paths or options["keep"]):
         raise click.UsageError("--all takes neither a PATH nor --keep")
-    request = request_for(paths, scratch)
-    results = staging.release(request.sources, request.scratch, **options)
+    results = staging.release(paths, scratch, **options)
     for each in results:
         if each["removed"]:
             say(f"Removed the copy of {each['source']} ({display.size(each['bytes'])})")
         else:
             say(f"Left the copy of {each['source']}: {_holders(each)}")
-        if each["written"]:
-            say(f"Warning: {staging.written_note(each['path'], each['written'])}")
+        if each["rescued"]:
+            say(f"Warning: {staging.rescue_warning(each['path'], each['rescued'])}")
     if not results:
         say("Nothing to release. `reshape-store staged` lists the copies on this node.")
 
 
 class _WithCommand(click.Command):
-    """Click drops the `--`, which here is all that parts the paths from the command."""
+    """Takes the arguments after `--` as `command`. Click itself would take them as more paths."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -192,9 +183,10 @@ def run(paths: tuple[Location, ...], command: list[str], keep: bool, **options: 
     """
     import shutil
 
-    from reshape_store.api import staging
     from reshape_store.staging import commands, scripts
-    from reshape_store.staging.leases import Locks
+    from reshape_store.staging import stage as staging
+    from reshape_store.staging.leases import ProcessLeases
+    from reshape_store.staging.requests import StageOptions
 
     if not command:
         raise click.UsageError("give the paths, then -- and a command")
@@ -202,22 +194,24 @@ def run(paths: tuple[Location, ...], command: list[str], keep: bool, **options: 
         say(f"Error: {command[0]}: command not found")
         sys.exit(127)
     with ExitStack() as stack:
-        request, locks = request_for(paths, **options), stack.enter_context(Locks())
+        leases = stack.enter_context(ProcessLeases())
         with listening() as listener:
-            placed = stack.enter_context(staging.staged(request, listener, locks, keep=keep))
-        copies = {each.source: each.path for each in placed if each.path != each.source.absolute().local}
-        arguments = commands.swapped(command[1:], copies)
+            results = stack.enter_context(
+                staging.staged(paths, StageOptions(**options), listener, leases, keep=keep)
+            )
+        copies = {each.source: each.path for each in results if each.path != each.source.absolute().local}
+        arguments = commands.swap_arguments(command[1:], copies)
         for number, (old, new) in enumerate(zip(command[1:], arguments), 1):
             if new != old:
                 say(f"Swapped argument {number}, {_without_secrets(old)}, for {display.shell_word(new)}")
         try:
-            variables = scripts.variables([each.path for each in placed])
-            status = commands.run_command([command[0], *arguments], variables, locks.descriptors)
+            variables = scripts.variables([each.path for each in results])
+            status = commands.run_command([command[0], *arguments], variables, leases.descriptors)
         except OSError as error:
             say(f"Error: {command[0]}: cannot run it: {error.strerror}")
             status = 127 if isinstance(error, FileNotFoundError) else 126
-        for each in placed:
-            if each.held and (written := each.held.written_files()):
+        for each in results:
+            if each.copy and (written := each.copy.written_files()):
                 files = f"{written[0]}{' and other files were' if len(written) > 1 else ' was'}"
                 say(f"Error: {files} written to this node's scratch, so {each.source} is not updated")
                 status = status or 1
@@ -227,15 +221,15 @@ def run(paths: tuple[Location, ...], command: list[str], keep: bool, **options: 
 @click.command("on-node", hidden=True)
 @click.argument("message")
 def on_node(message: str) -> None:
-    """What srun starts on each node of a job."""
-    from reshape_store.api.staging import answer
-    from reshape_store.staging.nodes import ANSWER
+    """Handle a message from another node of the job. srun starts this on every node."""
+    from reshape_store.staging.nodes import handle_message
+    from reshape_store.staging.srun import REPLY_PREFIX
 
-    click.echo(ANSWER + json.dumps(answer(json.loads(message))))
+    click.echo(REPLY_PREFIX + json.dumps(handle_message(json.loads(message))))
 
 
 def print_exactly(text: str) -> None:
-    """For programs to read: a path keeps its bytes, whatever the locale."""
+    """Print text for a program to read. A path in it keeps its bytes, whatever the locale."""
     click.echo(os.fsencode(text), nl=False)
 
 

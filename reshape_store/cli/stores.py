@@ -13,6 +13,7 @@ from reshape_store.cli.output import (
     LOCATION,
     PATH,
     SIZE,
+    echo,
     json_option,
     print_json,
     progress_bar,
@@ -27,10 +28,10 @@ _MAX_LISTED = 5
 _MAX_LEFT_OUT = 20
 
 
-def _number(context: click.Context, parameter: click.Parameter, text: str | None) -> complex | None:
-    for kind in (int, float, complex):
+def _parse_number(context: click.Context, parameter: click.Parameter, text: str | None) -> complex | None:
+    for number_type in (int, float, complex):
         try:
-            return None if text is None else kind(text)
+            return None if text is None else number_type(text)
         except ValueError:
             continue
     raise click.BadParameter(f"{text!r} is not a number")
@@ -42,7 +43,10 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 @selection_options
 @headerless_options
 @click.option(
-    "--fill", metavar="VALUE", callback=_number, help="What pads rows.  [default: NaN for floats, else 0]"
+    "--fill",
+    metavar="VALUE",
+    callback=_parse_number,
+    help="What pads rows.  [default: NaN for floats, else 0]",
 )
 @click.option("--transpose", metavar="PATH", multiple=True, help="Swap this matrix's axes. May be repeated.")
 @click.option(
@@ -60,7 +64,7 @@ def _number(context: click.Context, parameter: click.Parameter, text: str | None
 )
 @scratch_option
 @click.option("--overwrite", is_flag=True, help="Replace a store, once the new one is whole.")
-@click.option("--resume", is_flag=True, help="Go on from where the same command was killed.")
+@click.option("--resume", is_flag=True, help="Continue from where the same command was killed.")
 @click.option("--each", is_flag=True, help="SOURCE is a tree: make one store for each new or changed file.")
 @click.option(
     "--part", metavar="I/N", callback=parse_part, help="With --each, take one of N shares, for a job array."
@@ -103,7 +107,7 @@ def convert(
         print_json(result)
         return
     _show_contents(result)
-    _echo(f"Wrote {result['store']}: {_extent(result)}, in {result['seconds']:.2f} s")
+    echo(f"Wrote {result['store']}: {_size_and_files(result)}, in {result['seconds']:.2f} s")
 
 
 @click.command()
@@ -117,11 +121,12 @@ def info(store: Location, as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    _echo(f"{result['store']}: {_extent(result)}{', zstd' * (result['options'].get('compress') == 'zstd')}")
+    compression = ", zstd" if result["options"].get("compress") == "zstd" else ""
+    echo(f"{result['store']}: {_size_and_files(result)}{compression}")
     if source := result["source"]:
-        _echo(f"From {source['path']} ({source['format']}, {display.size(source['size'])})")
+        echo(f"From {source['path']} ({source['format']}, {display.size(source['size'])})")
     if result["source_changed"]:
-        _echo("The source has changed since; convert it again with --overwrite")
+        echo("The source has changed since; convert it again with --overwrite")
     _show_contents(result, everything=True)
 
 
@@ -129,7 +134,7 @@ def info(store: Location, as_json: bool) -> None:
 @click.argument("store", type=LOCATION)
 @click.option("--source", type=LOCATION, help="Also compare every value with this source.")
 @click.option("--partial", is_flag=True, help="Accept a store that holds only a part of the source.")
-@click.option("--with-julia", is_flag=True, help="Have JLD2.jl load the source too, as a second witness.")
+@click.option("--with-julia", is_flag=True, help="Have JLD2.jl load the source too, as an independent check.")
 @json_option
 def verify(store: Location, source: Location | None, partial: bool, with_julia: bool, as_json: bool) -> None:
     """Check STORE's sizes, checksums and metadata.
@@ -153,21 +158,21 @@ def verify(store: Location, source: Location | None, partial: bool, with_julia: 
 
 
 def _show_verified(result: dict[str, Any]) -> None:
-    _echo(f"{result['store']} is whole: {_extent(result)}")
+    echo(f"{result['store']} is whole: {_size_and_files(result)}")
     if not result["source"]:
         return
-    _echo(f"Every value in it equals {result['source']}")
+    echo(f"Every value in it equals {result['source']}")
     if "jld2_version" in result:
-        _echo(f"JLD2.jl {result['jld2_version']} loads the same values")
+        echo(f"JLD2.jl {result['jld2_version']} loads the same values")
     if not (left_out := result["left_out"]):
-        _echo("It holds all of the source")
+        echo("It holds all of the source")
         return
     chosen = [f" --{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]]
-    _echo(f"It holds only a part of the source:{''.join(chosen)}")
+    echo(f"It holds only a part of the source:{''.join(chosen)}")
     for line in left_out[:_MAX_LEFT_OUT]:
-        _echo(f"Left out {line}")
+        echo(f"Left out {line}")
     if len(left_out) > _MAX_LEFT_OUT:
-        _echo(f"... and {len(left_out) - _MAX_LEFT_OUT:,} more; --json lists them all")
+        echo(f"... and {len(left_out) - _MAX_LEFT_OUT:,} more; --json lists them all")
 
 
 def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
@@ -188,18 +193,14 @@ def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
 
 def _show_losses(result: dict[str, Any]) -> None:
     if described := result["described"]:
-        _echo(f"Functions, types, cycles or dead links are only described in these {len(described):,}:")
+        echo(f"Functions, types, cycles or dead links are only described in these {len(described):,}:")
         for path in described[:_MAX_LISTED]:
-            _echo(f"  {path}")
+            echo(f"  {path}")
         if len(described) > _MAX_LISTED:
-            _echo("  ... --json lists them all")
+            echo("  ... --json lists them all")
     for each in result["skipped"]:
-        _echo(f"Left out {each['path']}: {each['cause']}")
+        echo(f"Left out {each['path']}: {each['cause']}")
 
 
-def _extent(result: dict[str, Any]) -> str:
+def _size_and_files(result: dict[str, Any]) -> str:
     return f"{display.size(result['bytes'])} in {display.counted(result['files'], 'file')}"
-
-
-def _echo(line: str) -> None:
-    click.echo(display.printable(line))

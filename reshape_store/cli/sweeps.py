@@ -1,25 +1,26 @@
-"""`convert --each`."""
+"""`convert --each`, which converts every new or changed file of a tree."""
 
+import gc
 import re
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 import click
 
-from reshape_store import display
-from reshape_store.cli.output import print_json, progress_bar, say
+from reshape_store.cli.output import echo, print_json, progress_bar, say
 from reshape_store.io.location import Location
 
 
 def parse_part(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> tuple[int, int] | None:
-    """Job arrays count from 0 or from 1, so share N is share 0."""
+    """Parse I/N. Job arrays count from 0 or from 1, so I may be from 0 to N, and N means the same as 0."""
     if text is None:
         return None
     found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
-    if not found or not int(found[1]) <= int(found[2]) > 0:
+    if not found or int(found[2]) == 0 or int(found[1]) > int(found[2]):
         raise click.BadParameter(f"{text!r} is not I/N, with I from 1 to N or from 0 to N-1")
     return int(found[1]), int(found[2])
 
@@ -31,7 +32,19 @@ def convert_each(
         raise click.UsageError("--each needs a DESTINATION, which may be the source's own folder")
     from reshape_store.api import sweeping
 
-    with progress_bar(source.name, unit="file") as progress:
+    next_collection = 0.0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal next_collection
+        # A closed source lies in reference cycles, and the command's threshold makes collections rare.
+        # Collecting takes at most a fiftieth of the time.
+        if (started := time.monotonic()) >= next_collection:
+            gc.collect()
+            next_collection = started + 50 * (time.monotonic() - started)
+        if show_progress:
+            show_progress(done, total)
+
+    with progress_bar(source.name, unit="file") as show_progress:
         result = sweeping.convert_each(source, destination, part=part, progress=progress, **options)
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
@@ -42,9 +55,7 @@ def convert_each(
     else:
         for each in result["converted"]:
             for skipped in each["skipped"]:
-                click.echo(
-                    display.printable(f"{each['source']}: left out {skipped['path']}: {skipped['cause']}")
-                )
+                echo(f"{each['source']}: left out {skipped['path']}: {skipped['cause']}")
         words = {
             "converted": "converted",
             "fresh": "up to date",

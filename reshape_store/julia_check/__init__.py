@@ -1,4 +1,4 @@
-"""JLD2.jl itself, run through juliacall in a child process. It shares no code with our parser."""
+"""Check a store against JLD2.jl, which shares no code with our parser. It runs in a child process."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +16,7 @@ def compare_with_jld2(store: Path, source: Path, is_partial: bool) -> str:
 
 
 def time_jld2_load(path: Path, variable: str | None, before: Callable[[], None], repeats: int) -> list[float]:
-    """The seconds of each of JLD2.jl's `load`s, once one has compiled it. `before` runs ahead of each."""
+    """Time JLD2.jl's `load` in seconds, after one call that compiles it. `before` runs ahead of each."""
     arguments = [str(path)] if variable is None else [str(path), variable]
     seconds = []
     with julia_session(path) as call:

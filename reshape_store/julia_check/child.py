@@ -1,4 +1,4 @@
-"""The only process that imports juliacall: `child.py WITNESS_JL PACKAGE_FOLDER`.
+"""The only process that imports juliacall: `child.py CHECK_JL PACKAGE_FOLDER`.
 
 Each line of input is a JSON list of a function's name and its arguments. Each line of output is
 [whether it succeeded, its text].
@@ -17,10 +17,10 @@ def main() -> None:
     os.dup2(2, 1)
     julia = importlib.import_module("juliacall").Main
     start = julia.seval("(script, package) -> (push!(LOAD_PATH, String(package)); include(String(script)))")
-    witness = start(*map(os.fsencode, sys.argv[1:]))
+    module = start(*map(os.fsencode, sys.argv[1:]))
     for line in requests:
-        is_done, text = witness.answer(*map(os.fsencode, json.loads(line)))
-        print(json.dumps([is_done, text]), file=answers, flush=True)
+        succeeded, text = module.answer(*map(os.fsencode, json.loads(line)))
+        print(json.dumps([succeeded, text]), file=answers, flush=True)
 
 
 if __name__ == "__main__":

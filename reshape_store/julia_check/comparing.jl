@@ -1,57 +1,58 @@
-# What JLD2 loaded (`want`) against what ReshapeStore gives (`got`). Numbers must agree in type and in every bit.
+# Compare what JLD2 loads (`want`) with what ReshapeStore gives (`got`). Numbers must agree in type and in every bit.
 
 struct Difference <: Exception
     cause::String
-    path::Vector{String}  # Filled in on the way out.
+    path::Vector{String}  # Filled in as the exception propagates.
 end
 
 struct Walk
     is_partial::Bool  # Whether the store may lack members.
-    above::Vector{Any}  # The objects that hold the one being compared.
+    ancestors::Vector{Any}  # The objects that hold the one being compared.
 end
 
 shown(@nospecialize(x)) =
     x isa AbstractArray ? "an array of size $(size(x))" : first(repr(x; context=:limit => true), 80)
 
-@noinline differ(@nospecialize(want), @nospecialize(got)) =
+@noinline throw_difference(@nospecialize(want), @nospecialize(got)) =
     throw(Difference("JLD2.jl loads $(shown(want)), and the store has $(shown(got))", String[]))
 
-"Call `action`. `spell` gives the step that a difference adds to its path."
-@inline function within(action, spell)
+"Call `action`. If it finds a difference, put the result of `path_step()` in front of the difference's path."
+@inline function within(action, path_step)
     try
         action()
     catch error
-        error isa Difference && pushfirst!(error.path, spell())
+        error isa Difference && pushfirst!(error.path, path_step())
         rethrow()
     end
 end
 
 function compare(walk::Walk, want, got)
-    got isa ReshapeStore.Description && return has_no_data(walk, want) || differ(want, got)
-    push!(walk.above, want)
+    got isa ReshapeStore.Description && return has_no_data(walk, want) || throw_difference(want, got)
+    push!(walk.ancestors, want)
     try
-        compare_values(walk, meaning(want), got)
+        compare_values(walk, represented(want), got)
     finally
-        pop!(walk.above)
+        pop!(walk.ancestors)
     end
 end
 
+"Whether a store can only describe this value: it is code, a type, or a reference to an object that holds it."
 has_no_data(walk::Walk, want) =
     want isa Union{Function,Type,TypeVar,Module,Expr,JLD2.ReconstructedSingleton,JLD2.UnknownType} ||
-    any(each -> each === want, walk.above)
+    any(each -> each === want, walk.ancestors)
 
 const Leaf = Union{Base.BitInteger,Bool,Base.IEEEFloat,ComplexF32,ComplexF64,Char,Symbol,Date,DateTime,Time,
                    Missing,Nothing,UndefInitializer}
 
-compare_values(::Walk, want::Leaf, got) = want === got || differ(want, got)
-compare_values(::Walk, want::BigInt, got) = got isa BigInt && want == got || differ(want, got)
+compare_values(::Walk, want::Leaf, got) = want === got || throw_difference(want, got)
+compare_values(::Walk, want::BigInt, got) = got isa BigInt && want == got || throw_difference(want, got)
 compare_values(::Walk, want::BigFloat, got) =
-    got isa BigFloat && isequal(want, BigFloat(got; precision=precision(want))) || differ(want, got)
+    got isa BigFloat && isequal(want, BigFloat(got; precision=precision(want))) || throw_difference(want, got)
 compare_values(walk::Walk, want::AbstractString, got) =
-    got isa String ? want == got || differ(want, got) : compare_fields(walk, want, got)
-compare_values(::Walk, want::JLD2.ReconstructedPrimitive, got) = same_bits(want.val, got) || differ(want, got)
+    got isa String ? want == got || throw_difference(want, got) : compare_fields(walk, want, got)
+compare_values(::Walk, want::JLD2.ReconstructedPrimitive, got) = same_bits(want.val, got) || throw_difference(want, got)
 compare_values(walk::Walk, want, got) =
-    isprimitivetype(typeof(want)) ? same_bits(want, got) || differ(want, got) : compare_fields(walk, want, got)
+    isprimitivetype(typeof(want)) ? same_bits(want, got) || throw_difference(want, got) : compare_fields(walk, want, got)
 
 bytes_of(x) = reinterpret(UInt8, [x])
 same_bits(want, got) = got isa AbstractVector{UInt8} ? bytes_of(want) == got : isbits(got) && bytes_of(want) == bytes_of(got)
@@ -62,8 +63,8 @@ function compare_values(walk::Walk, want::AbstractArray, got)
     want isa Vector{<:Pair} && got isa AbstractDict && return compare_entries(walk, want, got)
     # An array type that the converter does not know is stored as its fields.
     got isa AbstractArray || return compare_fields(walk, want, got)
-    size(want) == size(got) || differ(want, got)
-    issparse(got) && return issparse(want) ? compare(walk, findnz(want), findnz(got)) : differ(want, got)
+    size(want) == size(got) || throw_difference(want, got)
+    issparse(got) && return issparse(want) ? compare(walk, findnz(want), findnz(got)) : throw_difference(want, got)
     for (i, item) in zip(eachindex(want), got)
         wanted = element(want, i)
         wanted isa Leaf && wanted === item && continue
@@ -73,32 +74,32 @@ end
 
 function compare_values(walk::Walk, want::Tuple, got)
     got isa NamedTuple && return compare_fields(walk, want, got)
-    got isa Union{Tuple,AbstractVector} && length(want) == length(got) || differ(want, got)
+    got isa Union{Tuple,AbstractVector} && length(want) == length(got) || throw_difference(want, got)
     foreach(i -> within(() -> compare(walk, want[i], got[i]), () -> "[$i]"), eachindex(want))
 end
 
 function compare_fields(walk::Walk, want, got)
-    got isa Union{NamedTuple,Pair,Complex,Rational} && !(want isa Array) || differ(want, got)
+    got isa Union{NamedTuple,Pair,Complex,Rational} && !(want isa Array) || throw_difference(want, got)
     names = field_names(want)
     for name in names
         key = name isa Symbol ? name : Symbol(name)
-        hasfield(typeof(got), key) || (walk.is_partial ? continue : lacking("the field $name"))
+        hasfield(typeof(got), key) || (walk.is_partial ? continue : throw_missing("the field $name"))
         within(() -> compare(walk, field(want, name), getfield(got, key)), () -> ".$name")
     end
     for key in fieldnames(typeof(got))
-        any(name -> key === (name isa Symbol ? name : Symbol(name)), names) || surplus("the field $key")
+        any(name -> key === (name isa Symbol ? name : Symbol(name)), names) || throw_extra("the field $key")
     end
 end
 
-lacking(what::String) = throw(Difference("JLD2.jl loads $what, which the store lacks", String[]))
-surplus(what::String) = throw(Difference("the store has $what, which JLD2.jl does not load", String[]))
+throw_missing(what::String) = throw(Difference("JLD2.jl loads $what, which the store lacks", String[]))
+throw_extra(what::String) = throw(Difference("the store has $what, which JLD2.jl does not load", String[]))
 
 function compare_values(walk::Walk, want::Union{JLD2.JLDFile,JLD2.Group}, got)
-    got isa AbstractDict || differ("a group", got)
+    got isa AbstractDict || throw_difference("a group", got)
     ours, theirs = Set(keys(got)), keys(want)
-    foreach(name -> surplus(repr(name)), setdiff(ours, theirs))
+    foreach(name -> throw_extra(repr(name)), setdiff(ours, theirs))
     for name in theirs
-        name in ours || (walk.is_partial ? continue : lacking(repr(name)))
+        name in ours || (walk.is_partial ? continue : throw_missing(repr(name)))
         within(() -> compare(walk, loaded(want, name), got[name]), () -> "/$name")
     end
 end
@@ -122,20 +123,20 @@ function compare_values(walk::Walk, want::AbstractSet, got)
     compare_entries(walk, (item => nothing for item in want), (item => nothing for item in got))
 end
 
-"Keys need not be `isequal` on the two sides, since a struct comes back as a NamedTuple."
+"Compare two collections of pairs in any order. Keys need not be `isequal`, since a struct comes back as a NamedTuple."
 function compare_entries(walk::Walk, want, got)
     unmatched = Dict{UInt,Vector{Any}}()
     foreach(entry -> push!(get!(Vector{Any}, unmatched, fingerprint(entry.first)), entry), got)
     for (key, value) in want
         near = get(Vector{Any}, unmatched, fingerprint(key))
         alike = findall(entry -> agree(walk, key, entry.first), near)
-        isempty(alike) && (walk.is_partial ? continue : lacking("the key $(shown(key))"))
+        isempty(alike) && (walk.is_partial ? continue : throw_missing("the key $(shown(key))"))
         # Mutable keys may be alike, and then the values tell them apart.
         best = length(alike) == 1 ? 1 : findfirst(at -> agree(walk, value, near[at].second), alike)
         entry = popat!(near, alike[something(best, 1)])
         within(() -> compare(walk, value, entry.second), () -> "[$(shown(key))]")
     end
-    foreach(entry -> surplus("the key $(shown(entry.first))"), Iterators.flatten(values(unmatched)))
+    foreach(entry -> throw_extra("the key $(shown(entry.first))"), Iterators.flatten(values(unmatched)))
 end
 
 function agree(walk::Walk, want, got)
@@ -147,9 +148,9 @@ function agree(walk::Walk, want, got)
     end
 end
 
-"A hash that a key has on both sides. It looks only a few levels down, so that a cycle ends."
+"A hash that is equal for matching keys of the source and the store. It looks only a few levels down, so that a cycle ends."
 function fingerprint(key, depth::Int=2)::UInt
-    x = meaning(key)
+    x = represented(key)
     x isa Union{Function,Type,Module,Expr,ReshapeStore.Description,JLD2.ReconstructedSingleton} && return 0
     x isa JLD2.ReconstructedPrimitive && return hash(bytes_of(x.val))
     x isa Union{AbstractString,Symbol,BigInt} && return hash(x)

@@ -1,9 +1,9 @@
-"""Where the Julia package is."""
+"""Find the Julia package ReshapeStore."""
 
 from pathlib import Path
 
 
 def package_folder() -> Path:
-    """A wheel has it inside this package, and a checkout beside it."""
-    ours = Path(__file__).resolve().parent.parent
-    return ours / "julia" if (ours / "julia").is_dir() else ours.parent / "julia"
+    """The package's folder. A wheel has it inside the Python package, and a checkout beside it."""
+    root = Path(__file__).resolve().parent.parent
+    return root / "julia" if (root / "julia").is_dir() else root.parent / "julia"

@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from reshape_store import display
+from reshape_store import display, spelling
 from reshape_store.errors import Error, os_errors
 from reshape_store.julia_check.package import package_folder
 from reshape_store.sources.jld2.source import SIGNATURES
@@ -25,10 +25,10 @@ _HERE = Path(__file__).parent
 
 @contextlib.contextmanager
 def julia_session(source: Path) -> Iterator[Callable[..., str]]:
-    """Yield a function that calls one of witness.jl by name, with text. Errors name the `source`."""
+    """Yield a function that calls a function of check.jl by name, with strings. Errors name the `source`."""
     _require_jld2(source)
     environment = _environment()
-    command = [sys.executable, "-P", *map(str, (_HERE / "child.py", _HERE / "witness.jl", package_folder()))]
+    command = [sys.executable, "-P", *map(str, (_HERE / "child.py", _HERE / "check.jl", package_folder()))]
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
@@ -42,10 +42,10 @@ def julia_session(source: Path) -> Iterator[Callable[..., str]]:
             if not (line := child.stdout.readline()):
                 status = child.wait()
                 log.seek(0)
-                raise Error(f"{source}: Julia ended with status {status}: {_cause(log.read())}")
-            is_done, text = json.loads(line)
-            if not is_done:
-                raise Error(f"{source}: {text}")
+                raise Error(f"Julia ended with status {status}: {_cause(log.read())}", file=source)
+            succeeded, text = json.loads(line)
+            if not succeeded:
+                raise Error(text, file=source)
             return str(text)
 
         try:
@@ -54,10 +54,14 @@ def julia_session(source: Path) -> Iterator[Callable[..., str]]:
             child.kill()
 
 
+def _option() -> str:
+    return spelling.option("with_julia", True)
+
+
 def _require_jld2(source: Path) -> None:
     with os_errors(source, "open it"), source.open("rb") as file:
         if not file.read(max(map(len, SIGNATURES))).startswith(SIGNATURES):
-            raise Error(f"{source}: --with-julia is for JLD2 files, and this is not one")
+            raise Error(f"{_option()} is for JLD2 files, and this is not one", file=source)
 
 
 def _environment() -> dict[str, str]:
@@ -65,13 +69,14 @@ def _environment() -> dict[str, str]:
         version = importlib.metadata.version("juliacall")
     except importlib.metadata.PackageNotFoundError:
         raise Error(
-            "--with-julia needs juliacall; in reshape-store's folder, run pip install '.[julia]'"
+            f"{_option()} needs juliacall", hint="in reshape-store's folder, run pip install '.[julia]'"
         ) from None
     named = os.environ.get("PYTHON_JULIACALL_EXE") or "julia"
     if not (julia := shutil.which(named)):
         raise Error(
-            f"--with-julia needs Julia 1.10 or later, and there is no program {named!r}; install it from "
-            "https://julialang.org/install, and put it on the PATH or in PYTHON_JULIACALL_EXE"
+            f"{_option()} needs Julia 1.10 or later, and there is no program {named!r}",
+            hint="install it from https://julialang.org/install, and put it on the PATH or in "
+            "PYTHON_JULIACALL_EXE",
         )
     # A compressed store is read through the command line.
     command = shutil.which("reshape-store", path=sysconfig.get_path("scripts"))
@@ -97,7 +102,7 @@ def _project(julia: str, version: str) -> str:
             capture_output=True,
         )
     if probe.returncode or probe.stdout.count(b"\0") != 2:
-        raise Error(f"{julia}: it did not run as Julia 1.10 or later: {_cause(os.fsdecode(probe.stderr))}")
+        raise Error(f"it did not run as Julia 1.10 or later: {_cause(os.fsdecode(probe.stderr))}", file=julia)
     project, python_call, jld2 = os.fsdecode(probe.stdout).split("\0")
     wanted = {} if jld2 else {"JLD2.jl": 'Pkg.add("JLD2")'}
     if python_call != version:
@@ -105,7 +110,7 @@ def _project(julia: str, version: str) -> str:
         wanted[f"PythonCall.jl {version}{found}"] = f'Pkg.add(name="PythonCall", version="{version}")'
     if wanted:
         line = " ".join(map(display.shell_word, [*command, "-e", "; ".join(["using Pkg", *wanted.values()])]))
-        raise Error(f"--with-julia needs {' and '.join(wanted)} in Julia's environment; run {line}")
+        raise Error(f"{_option()} needs {' and '.join(wanted)} in Julia's environment", hint=f"run {line}")
     # Packages may come from the load path alone, but juliacall insists on a folder.
     return project if project and Path(project).is_dir() else str(package_folder())
 

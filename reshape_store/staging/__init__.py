@@ -1,1 +1,1 @@
-"""Node-local copies and their leases. Nothing here imports NumPy: how to convert is handed in."""
+"""Copies on node-local scratch, and their leases. NumPy is loaded only to select from or convert a source."""

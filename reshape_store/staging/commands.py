@@ -1,4 +1,4 @@
-"""Run a user's command on the copies, as if we were not in between."""
+"""Run a user's command on the copies, passing on signals, descriptors and the exit status."""
 
 import contextlib
 import os
@@ -10,49 +10,59 @@ from pathlib import Path
 from reshape_store.io.location import Location
 from reshape_store.io.urls import Url, located
 
-_PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGURG")
+_FORWARDED_SIGNALS = (
+    "SIGTERM",
+    "SIGINT",
+    "SIGHUP",
+    "SIGQUIT",
+    "SIGUSR1",
+    "SIGUSR2",
+    "SIGALRM",
+    "SIGXCPU",
+    "SIGURG",
+)
 
 
-def swapped(arguments: Sequence[str], copies: Mapping[Location, Path]) -> list[str]:
-    """Each argument that names a source, alone or after an equals sign, names its copy instead."""
-    by_place = {_place(source): str(copy) for source, copy in copies.items()}
+def swap_arguments(arguments: Sequence[str], copies: Mapping[Location, Path]) -> list[str]:
+    """Replace each argument that names a source, alone or after an equals sign, with the path of its copy."""
+    by_source = {_canonical(source): str(copy) for source, copy in copies.items()}
 
     def swap(argument: str) -> str:
         option, equals, value = argument.partition("=")
         for before, path in (("", argument), (option + equals, value)):
-            if path and (copy := by_place.get(_place(located(os.path.expanduser(path))))):  # noqa: PTH111
-                return before + copy + "/" * path.endswith("/")
+            if path and (copy := by_source.get(_canonical(located(os.path.expanduser(path))))):  # noqa: PTH111
+                return before + copy + ("/" if path.endswith("/") else "")
         return argument
 
     return list(map(swap, arguments))
 
 
-def _place(path: Location) -> str:
+def _canonical(path: Location) -> str:
     return path.text.rstrip("/") if isinstance(path, Url) else str(path.resolve())
 
 
 def run_command(command: Sequence[str], variables: Mapping[str, str], leases: Iterable[int]) -> int:
-    """Returns the exit status as a shell would give it.
+    """Run a command, and return its exit status as a shell would. It inherits the descriptors `leases`.
 
     The signal handlers stay afterwards, so that a late signal does not cut the cleaning up short.
     """
     children: list[subprocess.Popen[bytes]] = []
     early: list[int] = []
 
-    def pass_on(number: int, frame: object) -> None:
+    def forward(number: int, frame: object) -> None:
         if not children:
             early.append(number)
-        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _has_terminal()):
+        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground()):
             children[0].send_signal(number)
 
-    for name in _PASSED_ON:
-        # One that nohup has turned off must stay off for the command.
+    for name in _FORWARDED_SIGNALS:
+        # A signal that is ignored, as under nohup, must stay ignored for the command.
         if signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
-            signal.signal(signal.Signals[name], pass_on)
+            signal.signal(signal.Signals[name], forward)
     # If we are killed, the command still holds the leases.
     for descriptor in leases:
         os.set_inheritable(descriptor, True)
-    # MPI launchers and shells hand over more descriptors than the usual three.
+    # MPI launchers and shells pass on more descriptors than the usual three.
     children.append(subprocess.Popen(command, env={**os.environ, **variables}, close_fds=False))
     for number in early:
         children[0].send_signal(number)
@@ -60,8 +70,11 @@ def run_command(command: Sequence[str], variables: Mapping[str, str], leases: It
     return status if status >= 0 else 128 - status
 
 
-def _has_terminal() -> bool:
-    """If so, Ctrl-C has reached the command already, and many take a second one as an order to abort."""
+def _is_in_foreground() -> bool:
+    """Whether we are in a terminal's foreground, so that Ctrl-C has reached the command already.
+
+    Many programs abort without cleaning up if it comes a second time.
+    """
     with contextlib.suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

@@ -1,4 +1,4 @@
-"""Copy files with large reads that overlap, checking them on the way."""
+"""Copy files with large reads in parallel, computing their checksums on the way."""
 
 import contextlib
 import fcntl
@@ -16,9 +16,9 @@ from reshape_store.errors import Error
 from reshape_store.io.files import File, open_file, parallel_for
 from reshape_store.io.location import Location
 
-# One thread takes a run of a file, a piece at a time.
-_RUN = 8 << 20
-_PIECE = 1 << 20
+# Each thread copies one segment of a file at a time, in several reads.
+_SEGMENT_BYTES = 8 << 20
+_READ_BYTES = 1 << 20
 _CRC32C_POLYNOMIAL = 0x82F63B78
 
 # Is called with the bytes done and the bytes in all.
@@ -29,11 +29,11 @@ class Transfer(NamedTuple):
     source: Location
     target: Path
     size: int
-    crc32c: int | None = None
+    crc32c: int | None = None  # The expected checksum, if one is known.
 
 
 def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) -> dict[Path, int]:
-    """Returns the CRC-32C of each target. A fault of a source raises Error, and one of a target OSError."""
+    """Copy files, and return the CRC-32C of each. A failed read raises Error, and a failed write OSError."""
     total, done = sum(each.size for each in transfers), 0
     direct = bool(transfers) and _has_small_readahead(transfers[0].source)
     checksums: dict[tuple[Path, int], int] = {}
@@ -46,59 +46,66 @@ def copy_files(transfers: Sequence[Transfer], progress: Progress | None = None) 
         if stopped.is_set():
             return
         try:
-            source = openers[transfer.target].for_run()
-            checksums[transfer.target, start] = _copy_run(source, transfer, start, direct, stopped)
+            source = openers[transfer.target].for_segment()
+            checksums[transfer.target, start] = _copy_segment(source, transfer, start, direct, stopped)
             if progress and not stopped.is_set():
                 with reporting:
-                    done += min(_RUN, transfer.size - start)
+                    done += min(_SEGMENT_BYTES, transfer.size - start)
                     progress(done, total)
         except BaseException:
             stopped.set()
             raise
 
     try:
-        parallel_for(copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _RUN)])
+        parallel_for(
+            copy, [(each, start) for each in transfers for start in range(0, each.size or 1, _SEGMENT_BYTES)]
+        )
     finally:
         stopped.set()  # Ctrl-C may come while this thread only waits for the others.
-    wholes = {}
+    by_target = {}
     for each in transfers:
-        whole = checksums[each.target, 0]
-        for start in range(_RUN, each.size, _RUN):
-            whole = _times(whole, _shift(min(_RUN, each.size - start))) ^ checksums[each.target, start]
-        if each.crc32c not in (None, whole):
-            raise Error(f"{each.source}: it does not match its checksum, so the store is damaged")
-        wholes[each.target] = whole
-    return wholes
+        combined = checksums[each.target, 0]
+        for start in range(_SEGMENT_BYTES, each.size, _SEGMENT_BYTES):
+            combined = (
+                _multiply(combined, _shift(min(_SEGMENT_BYTES, each.size - start)))
+                ^ checksums[each.target, start]
+            )
+        if each.crc32c not in (None, combined):
+            raise Error("it does not match its checksum, so the store is damaged", file=each.source)
+        by_target[each.target] = combined
+    return by_target
 
 
 class _Opener:
-    """Each run has its own descriptor. But a URL is opened once, since a server may only send it whole."""
+    """Opens a local file for each segment, but a URL only once, since a server may only send it whole."""
 
     def __init__(self, transfer: Transfer) -> None:
         self._source = transfer.source
-        self._runs = len(range(0, transfer.size, _RUN))
+        self._segments_left = len(range(0, transfer.size, _SEGMENT_BYTES))
         self._file: File | None = None
         self._lock = threading.Lock()
 
-    def for_run(self) -> File:
+    def for_segment(self) -> File:
         if self._source.local:
             return self._source.open()
         with self._lock:
             file = self._file or open_file(self._source)
-            self._runs -= 1
-            self._file = file if self._runs > 0 else None
+            self._segments_left -= 1
+            self._file = file if self._segments_left > 0 else None
         return file
 
 
-def _copy_run(source: File, transfer: Transfer, start: int, direct: bool, stopped: threading.Event) -> int:
+def _copy_segment(
+    source: File, transfer: Transfer, start: int, direct: bool, stopped: threading.Event
+) -> int:
     checksum = 0
-    offsets = range(start, min(start + _RUN, transfer.size), _PIECE)
+    offsets = range(start, min(start + _SEGMENT_BYTES, transfer.size), _READ_BYTES)
     try:
         if source.size != transfer.size:
-            raise Error(f"{transfer.source}: it has {source.size:,} bytes, not {transfer.size:,}")
+            raise Error(f"it has {source.size:,} bytes, not {transfer.size:,}", file=transfer.source)
         with os.fdopen(os.open(transfer.target, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as target:
             target.seek(start)
-            for data in _pieces(source, offsets, direct):
+            for data in _read(source, offsets, direct):
                 checksum = google_crc32c.extend(checksum, data)
                 target.write(data)
                 if stopped.is_set():
@@ -108,26 +115,26 @@ def _copy_run(source: File, transfer: Transfer, start: int, direct: bool, stoppe
     return checksum
 
 
-def _pieces(source: File, offsets: range, direct: bool) -> Iterator[bytes]:
-    """Direct reads as far as the mount takes them, then ordinary ones, which also report any fault."""
+def _read(source: File, offsets: range, direct: bool) -> Iterator[bytes]:
+    """Read with O_DIRECT for as long as that works, then with ordinary reads, which also report any error."""
     done = 0
     if direct:
         # A mapping is aligned as direct reads need it.
-        with contextlib.suppress(OSError), mmap.mmap(-1, _PIECE) as buffer:
+        with contextlib.suppress(OSError), mmap.mmap(-1, _READ_BYTES) as buffer:
             fcntl.fcntl(source.descriptor, fcntl.F_SETFL, os.O_DIRECT)
             for offset in offsets:
                 count = os.preadv(source.descriptor, [buffer], offset)
-                if count != min(_PIECE, source.size - offset):
+                if count != min(_READ_BYTES, source.size - offset):
                     break
                 yield buffer[:count]
                 done += 1
         fcntl.fcntl(source.descriptor, fcntl.F_SETFL, 0)
     for offset in offsets[done:]:
-        yield source.read(offset, _PIECE)
+        yield source.read(offset, _READ_BYTES)
 
 
 def _has_small_readahead(path: Location) -> bool:
-    """NFS and FUSE cut a cached read into requests of 128 KiB. Parallel filesystems do better themselves."""
+    """Whether the mount cuts cached reads into requests of 128 KiB, as NFS and FUSE do."""
     if not path.local:
         return False
     mount = path.mount()
@@ -137,7 +144,7 @@ def _has_small_readahead(path: Location) -> bool:
 # A CRC is a remainder of polynomials, so crc(a + b) = crc(a) * x^(bits of b) + crc(b). Bit 31 is x^0.
 
 
-def _times(a: int, b: int) -> int:
+def _multiply(a: int, b: int) -> int:
     product = 0
     for bit in range(31, -1, -1):
         if a >> bit & 1:
@@ -148,8 +155,8 @@ def _times(a: int, b: int) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _shift(count: int) -> int:
-    """x to the power of the bits in so many bytes."""
+    """The polynomial x^(8 * count), which moves a CRC past `count` bytes."""
     if not count:
         return 1 << 31
     half = _shift(count // 2)
-    return _times(_times(half, half), 1 << 31 - 8 * (count % 2))
+    return _multiply(_multiply(half, half), 1 << 31 - 8 * (count % 2))

@@ -1,4 +1,4 @@
-"""What the scheduler says of this job and of others."""
+"""Find out from the scheduler which job this is, how many nodes it has, and which jobs still run."""
 
 import contextlib
 import functools
@@ -16,13 +16,13 @@ _ID_VARIABLES = (SLURM, "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 # Slurm numbers its batch, extern and interactive steps from here up.
 _SPECIAL_STEPS = 0xFFFFFFF0
-_ON_NODES = "CONFIGURING,RUNNING,SUSPENDED,STOPPED,RESIZING,SIGNALING"
+_STATES_WITH_NODES = "CONFIGURING,RUNNING,SUSPENDED,STOPPED,RESIZING,SIGNALING"
 _SQUEUE_SECONDS = 10
 _POLL_SECONDS = 0.02
 
 
 class Job(NamedTuple):
-    variable: str
+    variable: str  # The environment variable that holds the id, which tells the scheduler.
     id: str
 
 
@@ -35,12 +35,14 @@ def current_job() -> Job | None:
 
 
 def is_task() -> bool:
-    """Whether a launcher started this process, as it did its like on the job's other nodes."""
+    """Whether this process is one of the tasks that srun or mpirun starts on every node."""
     if SLURM in os.environ and (script := _batch_script()):
         # sbatch passes on the variables of any task that it was called from, so only a new rank counts.
         inherited = processes.environment(script)
         return any(os.environ.get(name) not in (None, inherited.get(name)) for name in _RANK_VARIABLES)
-    return 0 <= _number("SLURM_STEP_ID", -1) < _SPECIAL_STEPS or any(map(os.environ.get, _RANK_VARIABLES))
+    return 0 <= _environment_int("SLURM_STEP_ID", -1) < _SPECIAL_STEPS or any(
+        map(os.environ.get, _RANK_VARIABLES)
+    )
 
 
 def _batch_script() -> int | None:
@@ -57,7 +59,7 @@ def _batch_script() -> int | None:
 
 
 def is_heterogeneous() -> bool:
-    return _number("SLURM_HET_SIZE", 1) > 1
+    return _environment_int("SLURM_HET_SIZE", 1) > 1
 
 
 def may_pause() -> bool:
@@ -65,7 +67,7 @@ def may_pause() -> bool:
     return SLURM in os.environ and (is_task() or _CONTEXT in os.environ)
 
 
-def is_over() -> bool:
+def is_in_epilog() -> bool:
     return os.environ.get(_CONTEXT) == "epilog_slurmd"
 
 
@@ -80,26 +82,26 @@ def stop_prolog() -> None:
 
 
 def nodes_to_cover() -> int:
-    """How many nodes this process speaks for; 0 if only for the one that it is on."""
+    """The number of nodes on which this process must stage, or 0 if only on its own."""
     job = current_job()
     if job is None or is_task():
         return 0
     if job.variable == SLURM:
-        count = _number("SLURM_JOB_NUM_NODES", 1)
-        for group in range(1, _number("SLURM_HET_SIZE", 1)):
-            count += _number(f"SLURM_JOB_NUM_NODES_HET_GROUP_{group}", 1)
+        count = _environment_int("SLURM_JOB_NUM_NODES", 1)
+        for group in range(1, _environment_int("SLURM_HET_SIZE", 1)):
+            count += _environment_int(f"SLURM_JOB_NUM_NODES_HET_GROUP_{group}", 1)
         # The shell of salloc may be on a login node.
         is_outside = "SLURM_JOB_NODELIST" in os.environ and "SLURMD_NODENAME" not in os.environ
         return count if count > 1 or is_outside else 0
     hosts = set(os.environ.get("LSB_MCPU_HOSTS", "").split()[::2])
     if os.access(listing := os.environ.get("PBS_NODEFILE", ""), os.R_OK):
         hosts = set(Path(listing).read_text().split())
-    count = max(len(hosts), _number("NHOSTS", 1))
+    count = max(len(hosts), _environment_int("NHOSTS", 1))
     return count if count > 1 else 0
 
 
 class LiveJobs:
-    """The user's jobs at one moment. Each way of asking is used only once it is needed."""
+    """The user's running jobs at one moment. Each list is fetched when it is first needed."""
 
     @functools.cached_property
     def on_this_node(self) -> set[tuple[str, str]]:
@@ -107,10 +109,10 @@ class LiveJobs:
 
     @functools.cached_property
     def in_slurm(self) -> set[str] | None:
-        """None if Slurm gives no answer."""
+        """The ids of the jobs that have nodes, or None if Slurm gives no answer."""
         import subprocess
 
-        command = ["squeue", "--me", "--all", "--noheader", "--format=%A", f"--states={_ON_NODES}"]
+        command = ["squeue", "--me", "--all", "--noheader", "--format=%A", f"--states={_STATES_WITH_NODES}"]
         # A user's own defaults would hide jobs.
         defaults = ("SQUEUE_", "SLURM_CLUSTERS")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
@@ -123,6 +125,6 @@ class LiveJobs:
         return set(os.fsdecode(answer.stdout).split())
 
 
-def _number(variable: str, default: int) -> int:
+def _environment_int(variable: str, default: int) -> int:
     text = os.environ.get(variable, "")
     return int(text) if text.isdecimal() else default

@@ -19,6 +19,8 @@ from reshape_store.staging.snapshot import take_snapshot
 if TYPE_CHECKING:
     from reshape_store.sources.hdf5.dependencies import Dependency
 
+LINK_CHANGED = "a file that it links to changed while it was being read"
+
 _PREFIXES = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX")
 
 
@@ -33,7 +35,7 @@ def links_are_current(links: Links, source: Location) -> bool:
 
 
 class LinkedFiles:
-    """Each file is put where its name leads from the copy of the file that names it."""
+    """Copies linked files to the paths at which HDF5 will look for them from the staged copy."""
 
     def __init__(self, source: Location, target: Path, copy_file: Callable[[Path, Path], None]) -> None:
         self._source = source
@@ -43,8 +45,11 @@ class LinkedFiles:
         self._unread: list[Path] = []
         self._versions: dict[str, str] = {}
 
-    def bring(self, names: Iterable[str]) -> Links:
-        """Start from the source's own files, which are copied already. It may raise Unavailable."""
+    def copy_all(self, names: Iterable[str]) -> Links:
+        """Copy every file that the already copied files `names` link to, directly or not.
+
+        Raises StagingUnavailableError if a link cannot be made to work from the copy.
+        """
         self._originals = {self._target / name: self._source / name for name in names}
         self._unread = list(self._originals)
         while self._unread:
@@ -56,7 +61,7 @@ class LinkedFiles:
                         break
         links = Links(_folder_of(self._source), self._versions)
         if not links_are_current(links, self._source):
-            raise StagingUnavailableError("a file that it links to changed while it was being read")
+            raise StagingUnavailableError(LINK_CHANGED)
         return links
 
     def _dependencies(self, copy: Path) -> set["Dependency"]:
@@ -68,9 +73,8 @@ class LinkedFiles:
             try:
                 return dependencies(file, base)
             except Error as error:
-                cause = error.args[0].removeprefix(f"{copy}: ")
                 raise StagingUnavailableError(
-                    f"{self._originals[copy]} cannot be checked for links to other files: {cause}"
+                    f"{self._originals[copy]} cannot be checked for links to other files: {error.cause}"
                 ) from None
 
     def _follow(self, copy: Path, name: str) -> bool:
@@ -85,28 +89,31 @@ class LinkedFiles:
             )
         path = Path(name)
         if path.is_absolute():
-            exists = os.path.exists(path)  # noqa: PTH110 (Path's own raises where a parent is closed to us)
+            exists = os.path.exists(path)  # noqa: PTH110 (Path's method raises if a parent is unreadable)
             self._versions[name] = _version(path)
             if exists:  # HDF5 finds it from the copy too.
                 return True
             path = Path(path.name)  # What HDF5 tries next.
-        place = Path(os.path.normpath(copy.parent / path))
-        if ".." in itertools.dropwhile("..".__eq__, path.parts) or self._target.parent not in place.parents:
+        destination = Path(os.path.normpath(copy.parent / path))
+        if (
+            ".." in itertools.dropwhile("..".__eq__, path.parts)
+            or self._target.parent not in destination.parents
+        ):
             raise StagingUnavailableError(
                 f"{needs}, which lies outside its folder; stage a folder that holds both"
             )
         found = next(self._search(original.local, path), None)
-        if place in self._originals:
-            if not (found and found.samefile(str(self._originals[place]))):
+        if destination in self._originals:
+            if not (found and found.samefile(str(self._originals[destination]))):
                 raise StagingUnavailableError(f"{needs}, and in the copy another file would have that name")
         elif found:
-            self._originals[place] = LocalPath(found)
-            self._copy_file(found, place)
-            self._unread.append(place)
+            self._originals[destination] = LocalPath(found)
+            self._copy_file(found, destination)
+            self._unread.append(destination)
         return found is not None
 
     def _search(self, original: Path, path: Path) -> Iterator[Path]:
-        """HDF5 looks beside the name that a file was opened by, then beside the file that this leads to."""
+        """Yield what HDF5 would find beside the path that was opened, then beside its real path."""
         for folder in (original.parent, original.resolve().parent):
             candidate = Path(os.path.realpath(folder), path)
             if self._versions.setdefault(str(candidate), _version(candidate)):
@@ -125,10 +132,10 @@ def _folder_of(source: Location) -> str:
 
 
 def _version(path: Path) -> str:
-    """Empty for a file that is missing, since its arrival is a change too."""
-    if not os.path.isfile(path):  # noqa: PTH113 (Path's own raises where a parent is closed to us)
+    """The version of a file. It is empty if the file is missing, since its arrival is a change too."""
+    if not os.path.isfile(path):  # noqa: PTH113 (Path's method raises if a parent is unreadable)
         return ""
     try:
         return take_snapshot(path).version
     except Error as error:
-        raise StagingUnavailableError(error.args[0]) from error
+        raise StagingUnavailableError(error.message) from error

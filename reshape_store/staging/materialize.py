@@ -1,225 +1,257 @@
-"""How each kind of copy is made: plain, checked, selected or converted. Only the last two load NumPy."""
+"""Fill in a copy: as plain files, as a selection from a store, or as a conversion.
+
+Only the last two load NumPy.
+"""
 
 import contextlib
+import logging
 import os
+import stat
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from reshape_store.errors import Error
+from reshape_store.errors import Error, os_errors
 from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.locks import LockedError
 from reshape_store.io.modes import PRIVATE, Access, access_to, close_to
 from reshape_store.io.removing import remove
-from reshape_store.staging.copies import Made, Space, write_fault
 from reshape_store.staging.copying import Progress, Transfer, copy_files
-from reshape_store.staging.linked_files import LinkedFiles
-from reshape_store.staging.requests import StageRequest, is_compressed, manifest_of, snapshot_of
-from reshape_store.staging.scratch import StagingUnavailableError
-from reshape_store.staging.scratch_cache import NO_LINKS, on_disk, usage
+from reshape_store.staging.linked_files import LINK_CHANGED, LinkedFiles
+from reshape_store.staging.requests import StageRequest, is_compressed, manifest_of
+from reshape_store.staging.scratch import StagingUnavailableError, write_failure
+from reshape_store.staging.scratch_cache import NO_LINKS, Links, Reservation, disk_usage, on_disk
 from reshape_store.staging.shared_stores import SharedStores, selection_of
 from reshape_store.staging.snapshot import Snapshot, take_snapshot
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest, is_store, read_manifest
 
-# A larger source is sampled first, so that a store that cannot fit is not begun.
-_WORTH_PLANNING = 1 << 30
+_log = logging.getLogger(__name__)
+
+# A larger source is planned first, so that a store that cannot fit is not begun.
+_MIN_BYTES_TO_PLAN = 1 << 30
 _POLL_SECONDS = 2
 
 
-class Maker:
-    def __init__(self, order: StageRequest) -> None:
-        self._source = order.source
-        self._snapshot = order.snapshot
-        self._store = order.store
-        self._listener = order.listener
-        self._convert = order.recipe.convert
-        self._select = order.recipe.select
-        self._with_links = order.recipe.with_links
+class Materialized(NamedTuple):
+    checksums: dict[Path, int]  # The CRC-32C of each file for which it is known.
+    links: Links = NO_LINKS
 
-    def shared_store(self) -> Path | None:
-        """An uncompressed store on a shared disk, converting into the cache if there is none."""
-        while True:
-            shared = SharedStores(self._source, self._snapshot, self._select)
-            for manifest in shared.fresh():
-                if not is_compressed(manifest):
-                    return shared.lend(Path(str(manifest.folder.absolute())))
-            if not shared.cached:
-                return None
-            try:
-                with shared.caching() as folder:
-                    made = folder / ".z-store"  # No node of a store has such a name.
-                    self._make_store(made, Space(), shared)
-                    self._require_unchanged()
-                    for each in list(made.iterdir()):
-                        each.rename(folder / each.name)
-                    made.rmdir()
-                return shared.lend(shared.cached)
-            except LockedError:
-                time.sleep(_POLL_SECONDS)
 
-    def make(self, target: Path, space: Space) -> Made:
-        shared, is_converted = SharedStores(self._source, self._snapshot, self._select), False
-        try:
-            if self._convert:
-                is_converted = self._make_store(target, space, shared)
-                made = self._finish_store(target)
-            elif self._store and (self._select or (not self._source.local and self._snapshot.folders)):
-                self._rewrite(self._store, target, space, self._select)
-                made = self._finish_store(target)
-            else:
-                made = self._copy_source(target, space)
-        except Error:
-            # A change explains any other fault.
-            self._require_unchanged()
-            raise
-        self._require_unchanged()
-        if is_converted and shared.cached:
-            try:
-                with contextlib.suppress(LockedError), shared.caching() as folder:
-                    _copy(LocalPath(target), take_snapshot(target), folder, Space(), self._listener.progress)
-            except Error as error:
-                self._listener.warn(f"the store is not kept in RESHAPE_STORE_CACHE: {error.args[0]}")
-        return made
-
-    def _copy_source(self, target: Path, space: Space) -> Made:
-        progress = self._listener.progress
-        checksums = _copy(self._source, self._snapshot, target, space, progress)
-        if not self._with_links or (self._snapshot.folders and is_store(target)):
-            return Made(checksums, NO_LINKS)
-        total = _room_for(self._snapshot)
-
-        def copy_linked(original: Path, copy: Path) -> None:
-            nonlocal total
-            snapshot = take_snapshot(original)
-            space.claim(total := total + _room_for(snapshot))
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            checksums.update(_copy(LocalPath(original), snapshot, copy, Space(), progress))
-
-        links = LinkedFiles(self._source, target, copy_linked).bring(self._snapshot.files)
-        return Made(checksums, links)
-
-    def _finish_store(self, target: Path) -> Made:
-        """Close a new store to those who may not read all of its source."""
-        names = (*self._snapshot.folders, *self._snapshot.files)
-        close_to(target, {_access(self._source, name) for name in names})
-        checksums = {target / name: crc32c for name, (_, crc32c) in read_manifest(target).files.items()}
-        return Made(checksums, NO_LINKS)
-
-    def _make_store(self, target: Path, space: Space, shared: SharedStores) -> bool:
-        """Returns whether that took a conversion."""
-        if self._store:
-            self._rewrite(self._store, target, space, self._select)
-            return False
-        for manifest in shared.fresh():
-            try:
-                if self._derive(manifest, target, space):
-                    return False
-            except Error as error:
-                if isinstance(error, StagingUnavailableError) or write_fault(error):
-                    raise
-                self._listener.warn(f"{manifest.folder} is not used: {error.args[0]}")
-                remove(target)
-        self._convert_source(target, space)
-        return True
-
-    def _derive(self, manifest: Manifest, target: Path, space: Space) -> bool:
-        """Make the copy from a store that holds at least as much, if that can be done."""
-        has_more = bool(self._select) and set(self._select) != selection_of(manifest)
-        if has_more:
-            from reshape_store.pipeline.rewriting import can_select
-
-            if not can_select(manifest, self._select):
-                return False
-        if has_more or is_compressed(manifest):
-            self._rewrite(manifest, target, space, self._select if has_more else ())
+def materialize(request: StageRequest, target: Path, reservation: Reservation) -> Materialized:
+    """Write the request's copy at `target`. A newly converted store is also added to the store cache."""
+    shared, was_converted = SharedStores(request.source, request.snapshot, request.select), False
+    try:
+        if request.convert or (request.store and (request.select or request.is_unlistable)):
+            was_converted = _write_store(request, target, reservation, shared)
+            # The store must be no more readable than any part of its source.
+            names = (*request.snapshot.folders, *request.snapshot.files)
+            close_to(target, {_access(request.source, name) for name in names})
+            files = read_manifest(target).files
+            result = Materialized({target / name: crc32c for name, (_, crc32c) in files.items()})
         else:
-            _copy(manifest.folder, take_snapshot(manifest.folder), target, space, self._listener.progress)
-        if read_manifest(manifest.folder).root["checksum"] != manifest.root["checksum"]:
-            raise Error("it was replaced meanwhile")
-        return True
-
-    def _rewrite(self, manifest: Manifest, target: Path, space: Space, select: tuple[str, ...]) -> None:
-        from reshape_store.pipeline.rewriting import rewrite_store
-
-        progress = self._listener.progress
-        target.mkdir()
-        if not (self._convert and is_compressed(manifest)):
-            rewrite_store(manifest, target, select, decompress=False, claim=space.claim, progress=progress)
-            return
-        # A chunk's own checksum would pass another store's shard, so the files are copied and checked first.
-        (checked := target.with_name("compressed")).mkdir()
-
-        def claim(total: int) -> None:
-            space.claim(total + usage(checked))
-
+            result = _copy_with_links(request, target, reservation)
+    except Error:
+        # If the source has changed, that is the likely cause, and the one to report.
+        _require_unchanged(request)
+        raise
+    _require_unchanged(request)
+    if was_converted and shared.cached:
         try:
-            rewrite_store(manifest, checked, select, decompress=False, claim=claim, progress=progress)
-            rewrite_store(read_manifest(checked), target, (), decompress=True, claim=claim, progress=None)
-        finally:
-            remove(checked)
+            with contextlib.suppress(LockedError), shared.caching() as folder:
+                _copy(
+                    LocalPath(target), take_snapshot(target), folder, Reservation(), request.listener.progress
+                )
+        except Error as error:
+            request.listener.warn(f"the store is not kept in RESHAPE_STORE_CACHE: {error.message}")
+    return result
 
-    def _convert_source(self, target: Path, space: Space) -> None:
-        from reshape_store.pipeline.convert import convert_source
-        from reshape_store.pipeline.options import Options
-        from reshape_store.sources.session import Session
 
-        options, session = Options(select=self._select), Session()
-        if self._snapshot.size > _WORTH_PLANNING:
-            from reshape_store.analysis.planning import as_json, plan_of
+def shared_store(request: StageRequest) -> Path | None:
+    """A fresh uncompressed store on a shared disk, for a job to read in place of a converted copy.
 
-            space.claim(as_json(plan_of(self._source, options, session))["bytes"])
+    If there is none, one is written in the store cache. Without a store cache, returns None.
+    """
+    while True:
+        shared = SharedStores(request.source, request.snapshot, request.select)
+        for manifest in shared.fresh():
+            if not is_compressed(manifest):
+                return shared.mark_in_use(Path(str(manifest.folder.absolute())))
+        if not shared.cached:
+            return None
+        try:
+            with shared.caching() as folder:
+                store = folder / ".z-store"  # No node of a store has such a name.
+                _write_store(request, store, Reservation(), shared)
+                _require_unchanged(request)
+                for each in list(store.iterdir()):
+                    each.rename(folder / each.name)
+                store.rmdir()
+            return shared.mark_in_use(shared.cached)
+        except LockedError:  # Another process is writing it.
+            time.sleep(_POLL_SECONDS)
 
-        def watch(done: int, total: int) -> None:
-            space.watch()
-            if self._listener.progress:
-                self._listener.progress(done, total)
 
-        for warning in convert_source(self._source, target, options, session, progress=watch)["warnings"]:
-            self._listener.warn(warning)
-        if not read_manifest(target).inputs_are_unchanged:
-            raise StagingUnavailableError("a file that it links to changed while it was being read")
+def _write_store(request: StageRequest, target: Path, reservation: Reservation, shared: SharedStores) -> bool:
+    """Write a store, from another store if there is one. Returns whether the source had to be converted."""
+    if request.store:
+        _rewrite(request, request.store, request.select, target, reservation)
+        return False
+    for manifest in shared.fresh():
+        try:
+            if _derive(request, manifest, target, reservation):
+                _log.info("%s: using its fresh store %s", request.source, manifest.folder)
+                return False
+        except Error as error:
+            if isinstance(error, StagingUnavailableError) or write_failure(error):
+                raise
+            request.listener.warn(f"{manifest.folder} is not used: {error.message}")
+            remove(target)
+    _log.info("%s: converting it, since it has no fresh store", request.source)
+    _convert(request, target, reservation)
+    return True
 
-    def _require_unchanged(self) -> None:
-        if snapshot_of(self._source).version != self._snapshot.version:
-            raise StagingUnavailableError("it changed while it was being read")
+
+def _derive(request: StageRequest, manifest: Manifest, target: Path, reservation: Reservation) -> bool:
+    """Write the copy from a fresh store of the source. Returns False if that cannot give the selection."""
+    select = request.select if set(request.select) != selection_of(manifest) else ()
+    if select:
+        from reshape_store.pipeline.rewriting import can_select
+
+        if not can_select(manifest, select):
+            return False
+    if select or is_compressed(manifest):
+        _rewrite(request, manifest, select, target, reservation)
+    else:
+        _copy(manifest.folder, take_snapshot(manifest.folder), target, reservation, request.listener.progress)
+    if read_manifest(manifest.folder).root["checksum"] != manifest.root["checksum"]:
+        raise Error("it was replaced while it was being read")
+    return True
+
+
+def _rewrite(
+    request: StageRequest, manifest: Manifest, select: tuple[str, ...], target: Path, reservation: Reservation
+) -> None:
+    """Write a selection from a store. It is decompressed if the request is to convert."""
+    from reshape_store.pipeline.rewriting import rewrite_store
+
+    # A chunk's own checksum would not show a shard from another store. So compressed files are first copied,
+    # which checks them against the manifest, and decompressed from there.
+    compressed = target.with_name("compressed")
+
+    def rewrite(store: Manifest, folder: Path, select: tuple[str, ...], *, decompress: bool) -> None:
+        def reserve(total: int) -> None:
+            reservation.reserve(total + disk_usage(compressed))
+
+        folder.mkdir()
+        progress = None if decompress else request.listener.progress
+        rewrite_store(store, folder, select, decompress=decompress, claim=reserve, progress=progress)
+
+    if not (request.convert and is_compressed(manifest)):
+        rewrite(manifest, target, select, decompress=False)
+        return
+    try:
+        rewrite(manifest, compressed, select, decompress=False)
+        rewrite(read_manifest(compressed), target, (), decompress=True)
+    finally:
+        remove(compressed)
+
+
+def _convert(request: StageRequest, target: Path, reservation: Reservation) -> None:
+    from reshape_store.pipeline.convert import convert_source
+    from reshape_store.pipeline.options import Options
+    from reshape_store.sources.session import Session
+
+    source, listener = request.source, request.listener
+    options, session = Options(select=request.select), Session()
+    if request.snapshot.size > _MIN_BYTES_TO_PLAN:
+        from reshape_store.analysis.planning import as_json, plan_of
+
+        reservation.reserve(as_json(plan_of(source, options, session))["bytes"])
+
+    def progress(done: int, total: int) -> None:
+        reservation.grow()
+        if listener.progress:
+            listener.progress(done, total)
+
+    for warning in convert_source(source, target, options, session, progress=progress)["warnings"]:
+        listener.warn(warning)
+    if not read_manifest(target).inputs_are_unchanged:
+        raise StagingUnavailableError(LINK_CHANGED)
+
+
+def _copy_with_links(request: StageRequest, target: Path, reservation: Reservation) -> Materialized:
+    """Copy the source's files, and then the files that its HDF5 files link to."""
+    snapshot, progress = request.snapshot, request.listener.progress
+    checksums = _copy(request.source, snapshot, target, reservation, progress)
+    if not request.with_links or (snapshot.folders and is_store(target)):
+        return Materialized(checksums)
+    total = _size_on_disk(snapshot)
+
+    def copy_linked(original: Path, copy: Path) -> None:
+        nonlocal total
+        linked = take_snapshot(original)
+        reservation.reserve(total := total + _size_on_disk(linked))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        checksums.update(_copy(LocalPath(original), linked, copy, Reservation(), progress))
+
+    return Materialized(checksums, LinkedFiles(request.source, target, copy_linked).copy_all(snapshot.files))
 
 
 def _copy(
-    source: Location, snapshot: Snapshot, target: Path, space: Space, progress: Progress | None
+    source: Location, snapshot: Snapshot, target: Path, reservation: Reservation, progress: Progress | None
 ) -> dict[Path, int]:
-    """Returns the CRC-32C of each file. A store's data files are checked against its manifest."""
+    """Copy a file or a folder, and return the CRC-32C of each file. A store's checksums are verified."""
     manifest = manifest_of(source, snapshot)
-    known = manifest.files if manifest and snapshot.folders else {}
-    if missing := known.keys() - snapshot.files.keys():
-        raise Error(f"{source / min(missing)}: it is missing, so the store is damaged")
-    space.claim(_room_for(snapshot))
+    expected = manifest.files if manifest and snapshot.folders else {}
+    if missing := expected.keys() - snapshot.files.keys():
+        raise Error("it is missing, so the store is damaged", file=source / min(missing))
+    reservation.reserve(_size_on_disk(snapshot))
     for name in snapshot.folders:
         (target / name).mkdir(exist_ok=True)
         close_to(target / name, [_access(source, name)])
     files = snapshot.files.items()
     checksums = copy_files(
-        [Transfer(source / at, target / at, *known.get(at, (file.size,))) for at, file in files], progress
+        [Transfer(source / name, target / name, *expected.get(name, (file.size,))) for name, file in files],
+        progress,
     )
-    if manifest and not snapshot.folders:  # A zip, whose copy is the quicker to read.
-        try:
-            problems = find_damage(read_manifest(target), lambda count: None)
-        except Error as error:
-            problems = [error.args[0].removeprefix(f"{target}/")]
-        if problems:
-            raise Error(f"{source}/{problems[0]}, so the store is damaged")
+    if manifest and not snapshot.folders:
+        _check_zip(source, target)
     for name, file in files:
-        if file.mode & 0o100:
-            (target / name).chmod(0o755)
+        if source.local:
+            with os_errors(source / name, "open it"):
+                is_executable = (source.local / name).stat().st_mode & stat.S_IXUSR
+            if is_executable:
+                (target / name).chmod(0o755)
         close_to(target / name, [_access(source, name)])
-        # Stores name their source by its time. A cleaner of /tmp goes by the other, which stays new.
+        # A store records its source's modification time, so that is kept. The access time stays recent,
+        # since cleaners of /tmp go by it.
         os.utime(target / name, ns=((target / name).stat().st_atime_ns, file.mtime_ns))
     return checksums
 
 
-def _room_for(snapshot: Snapshot) -> int:
+def _check_zip(source: Location, copy: Path) -> None:
+    """Check a zipped store by its local copy, which is quicker to read. Errors name the source."""
+    try:
+        problems = find_damage(read_manifest(copy), lambda count: None)
+    except Error as error:
+        raise Error(f"{error.cause}, so the store is damaged", file=source) from error
+    if problems:
+        raise Error(f"{source}/{problems[0]}, so the store is damaged")
+
+
+def _require_unchanged(request: StageRequest) -> None:
+    if take_snapshot(request.source).version != request.version:
+        raise StagingUnavailableError("it changed while it was being read")
+
+
+def _size_on_disk(snapshot: Snapshot) -> int:
     return sum(on_disk(file.size) for file in snapshot.files.values())
 
 
 def _access(source: Location, name: str) -> Access:
-    """The most that a copy may allow. Scratch is private, but `cp` and `convert` pass a copy's mode on."""
+    """The most access that the copy of one of a source's files may allow.
+
+    Scratch is private, but `cp` and `convert` pass a copy's mode on. A URL may have needed credentials.
+    """
     return access_to(source.local / name) if source.local else PRIVATE

@@ -1,65 +1,93 @@
-"""Have every node of a job do the same, through srun."""
+"""The protocol between the nodes of a job: one sends a JSON message to all, and each prints its reply.
 
-import json
+A message asks either to stage sources or to release them. Its `request_id` goes into the leases that it
+takes, so that a later message can release just those.
+"""
+
+import contextlib
 import os
-import re
-import subprocess
-import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from reshape_store.errors import Error
+from reshape_store.io.location import Location
+from reshape_store.io.urls import Url, located
+from reshape_store.spelling import option
 from reshape_store.staging import jobs
+from reshape_store.staging.copies import acquire, release_copies
+from reshape_store.staging.leases import Holder, ProcessLeases
+from reshape_store.staging.requests import Listener, StageOptions, StageRequest
 from reshape_store.staging.scratch import StagingUnavailableError
 
-# -P keeps a stray module in the working folder from being imported.
-COMMAND = (sys.executable, "-P", "-m", "reshape_store")
-# A site's hooks and a user's start-up files may print too.
-ANSWER = "reshape-store answers "
-# srun reads about a hundred options from variables with these prefixes. Those are for the job's own steps.
-_SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_")
-# Ours needs only the job's id, how to reach and log in to the cluster, and what the site has set up.
-_NEEDED = re.compile(
-    r"SLURM_(JOB_ID|CONF|CONF_SERVER|CLUSTER_NAME|WORKING_CLUSTER"
-    r"|STEPMGR|JWT|SACK_.*|SPANK_.*|TMPDIR)"
-)
-# srun would take these as options, but the nodes need them to know how much of a tmpfs they may fill.
-_MEMORY_LIMITS = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
+# A request id starts with this if its copies are to last as long as the job.
+JOB_PREFIX = "job-"
+
+# The paths that one source's copies have on the nodes, or the reason that some node has none.
+NodePaths = set[str] | StagingUnavailableError
 
 
-def ask_every_node(count: int, request: dict[str, Any]) -> list[Any]:
-    """Each node's answer. Raises Unavailable unless all give one."""
-    if jobs.SLURM not in os.environ:
-        raise StagingUnavailableError(
-            f"the job has {count} nodes, and only Slurm lets us reach them; see --this-node"
-        )
-    if jobs.is_heterogeneous():
-        raise StagingUnavailableError(
-            "the job is heterogeneous, and a step reaches only one component; see --this-node"
-        )
-    step = [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
-    step += ["--overlap", "--gres=none", "--mpi=none"]
-    # Without --wait=0, a site's WaitTime ends the slower nodes soon after the first is done.
-    plumbing = ["--export=ALL", "--input=none", "--output=all", "--wait=0", "--job-name=reshape-store"]
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(_SLURM_PREFIXES) or _NEEDED.fullmatch(name)
-    }
-    limits = {name: os.environ[name] for name in _MEMORY_LIMITS if name in os.environ}
-    command = ["srun", *step, *plumbing, *COMMAND, "on-node", json.dumps(request | {"environment": limits})]
+def stage_on_nodes(
+    node_count: int, sources: Sequence[Location], options: StageOptions, request_id: str
+) -> list[NodePaths]:
+    """Have every node stage the sources. Returns one result for each source."""
     try:
-        srun = subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        if any(isinstance(each, Url) and each.has_secrets for each in sources):
+            raise StagingUnavailableError(
+                "srun would show a URL's password or query to other users",
+                hint=f"see {option('this_node', True)}",
+            )
+        replies = _send(
+            node_count, sources, options.scratch, request_id, convert=options.convert, select=options.select
         )
-    except OSError as error:
-        raise StagingUnavailableError(f"the job's other nodes need srun: {error.strerror}") from error
-    with srun:
+    except StagingUnavailableError as error:
+        return [error] * len(sources)
+    return [
+        next((StagingUnavailableError(each["cause"]) for each in by_node if "cause" in each), None)
+        or {each["path"] for each in by_node}
+        for by_node in zip(*replies)
+    ]
+
+
+def release_on_nodes(
+    node_count: int, paths: Sequence[Location], scratch: Path | None, request_id: str, *, keep: bool
+) -> None:
+    """Have every node end the leases whose id starts with `request_id`: those on `paths`, or else all."""
+    # If the nodes cannot be reached, their leases end with the job.
+    with contextlib.suppress(StagingUnavailableError):
+        _send(node_count, paths, scratch, request_id, keep=keep)
+
+
+def handle_message(message: dict[str, Any]) -> list[dict[str, str]]:
+    """Do on this node what another node asks. For each source to stage, the reply has a path or a cause."""
+    os.environ.update(message["environment"])
+    paths, scratch = list(map(located, message["paths"])), message["scratch"] and Path(message["scratch"])
+    holder = Holder(jobs.current_job(), [], message["request_id"])
+    if "keep" in message:
+        release_copies(paths, holder, scratch, keep=message["keep"], unused=False)
+        return []
+    reply, silent = [], Listener(lambda warning: None)
+    for path in paths:
         try:
-            output, errors = map(os.fsdecode, srun.communicate())
-        except BaseException:
-            srun.terminate()  # Unlike a kill, this lets it end its step.
-            raise
-    answers = [json.loads(line.partition(ANSWER)[2]) for line in output.split("\n") if ANSWER in line]
-    if srun.returncode or len(answers) != count:
-        cause = errors.strip().partition("\n")[0]
-        raise StagingUnavailableError(f"only {len(answers)} of the job's {count} nodes answered: {cause}")
-    return answers
+            request = StageRequest(path, silent, convert=message["convert"], select=tuple(message["select"]))
+            with ProcessLeases() as leases:
+                copy = acquire(request, scratch, leases)
+                copy.add_lease(holder)
+                copy.release(keep=True)
+            reply.append({"path": str(copy.path)})
+        except Error as error:
+            reply.append({"cause": f"on {os.environ.get('SLURMD_NODENAME')}, {error.message}"})
+    return reply
+
+
+def _send(
+    node_count: int, paths: Sequence[Location], scratch: Path | None, request_id: str, **fields: Any
+) -> list[Any]:
+    from reshape_store.staging.srun import broadcast
+
+    message = {
+        "paths": [str(each.absolute()) for each in paths],
+        "scratch": scratch and str(scratch.absolute()),
+        "request_id": request_id,
+    }
+    return broadcast(node_count, message | fields)

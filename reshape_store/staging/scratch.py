@@ -1,28 +1,32 @@
 """Find node-local scratch. A folder is judged by what it is mounted on, never by its name."""
 
+import errno
 import os
 from pathlib import Path
 
 from reshape_store import display
 from reshape_store.errors import Error
+from reshape_store.io.urls import located
 from reshape_store.system.limits import memory_limit
 from reshape_store.system.mounts import mount_of
 
 # Set by schedulers and by sites, the most specific first.
 _VARIABLES = ("SLURM_TMPDIR", "PBS_JOBFS", "__LSF_JOB_TMPDIR__", "LOCAL_SCRATCH", "L_SCRATCH", "TMPDIR")
-_MAX_SPARED = 1 << 30
+# A fiftieth of a disk, up to this many bytes, is left free for the node's other work.
+_MAX_HEADROOM = 1 << 30
+_WRITE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class StagingUnavailableError(Error):
-    """No local copy can be had, though the source itself may be fine."""
+    """No local copy can be made, though the source itself may be fine."""
 
 
 def choose_scratch(given: Path | None = None, needed: int = 0) -> Path | None:
     """The first candidate that is local, writable and has `needed` bytes free."""
     for folder in candidates(given):
         try:
-            check(folder)
-            if room(folder) >= needed:
+            require_usable(folder)
+            if free_bytes(folder) >= needed:
                 return folder
         except (StagingUnavailableError, OSError):
             continue
@@ -30,19 +34,25 @@ def choose_scratch(given: Path | None = None, needed: int = 0) -> Path | None:
 
 
 def candidates(given: Path | None = None) -> list[Path]:
-    """Where to look, in order. A folder that the user names is the only one."""
+    """The folders that may serve as scratch, best first. If the user names one, it is the only one."""
     if named := given or os.path.expanduser(os.environ.get("RESHAPE_STORE_SCRATCH", "")):  # noqa: PTH111
         return [Path(os.path.realpath(named))]
     found = [*filter(None, map(os.environ.get, _VARIABLES)), "/tmp"]
-    return [folder for folder in dict.fromkeys(Path(os.path.realpath(each)) for each in found) if _is(folder)]
+    # Unlike Path.is_dir, os.path.isdir does not raise if a parent folder is unreadable.
+    return list(map(Path, filter(os.path.isdir, dict.fromkeys(map(os.path.realpath, found)))))
 
 
-def _is(folder: Path) -> bool:
-    return os.path.isdir(folder)  # noqa: PTH112 (Path's own raises where a parent is closed to us)
+def store_cache_folder() -> Path | None:
+    """The shared folder in which converted stores are kept, if RESHAPE_STORE_CACHE names one."""
+    if not (text := os.environ.get("RESHAPE_STORE_CACHE")):
+        return None
+    if not (folder := located(os.path.expanduser(text)).local):  # noqa: PTH111
+        raise Error("RESHAPE_STORE_CACHE must be a path, not a URL")
+    return folder.absolute()
 
 
-def check(folder: Path) -> None:
-    """Raise Unavailable unless this can serve as scratch. A missing folder is made."""
+def require_usable(folder: Path) -> None:
+    """Raise StagingUnavailableError unless a folder can serve as scratch. A missing folder is made."""
     mount = mount_of(folder)
     if mount.kind == "network":
         raise StagingUnavailableError(f"{folder} is on a network mount ({mount.type})")
@@ -54,18 +64,27 @@ def check(folder: Path) -> None:
         raise StagingUnavailableError(f"{folder} is not writable")
 
 
-def room(folder: Path, ours: int = 0) -> int:
+def free_bytes(folder: Path, staged_bytes: int = 0) -> int:
     """The bytes that may be added, leaving some for the node's other work. It may be negative.
 
-    Files in memory count against the job's limit, so with the `ours` there already they get half of it.
+    Files on a tmpfs count against the job's memory limit. There, the `staged_bytes` that exist and the new
+    ones may together take half of that limit.
     """
     disk = os.statvfs(folder)
-    free = disk.f_bavail * disk.f_frsize - min(_MAX_SPARED, disk.f_blocks * disk.f_frsize // 50)
-    return min(free, memory_limit() // 2 - ours) if mount_of(folder).kind == "memory" else free
+    free = disk.f_bavail * disk.f_frsize - min(_MAX_HEADROOM, disk.f_blocks * disk.f_frsize // 50)
+    return min(free, memory_limit() // 2 - staged_bytes) if mount_of(folder).kind == "memory" else free
 
 
-def no_room(folder: Path, needed: int, left: int) -> StagingUnavailableError:
+def no_space_error(folder: Path, needed: int, left: int) -> StagingUnavailableError:
     cause = f"{folder} has room for {display.size(max(left, 0))}, not {display.size(needed)}"
     if mount_of(folder).kind == "memory":
         cause += f" (it is memory, and may take half of the job's {display.size(memory_limit())})"
     return StagingUnavailableError(cause)
+
+
+def write_failure(error: Exception) -> OSError | None:
+    """The failed write that caused an error, or None if the source is at fault."""
+    if isinstance(error, OSError):
+        return error
+    cause = error.__cause__
+    return cause if isinstance(cause, OSError) and cause.errno in _WRITE_ERRNOS else None

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.staging.nodes import COMMAND
+from reshape_store.staging.srun import COMMAND
 
 # What a job's comment starts with, to ask a site's Prolog for data.
-REQUEST = "reshape-store "
+_COMMENT_PREFIX = "reshape-store "
 
 _JOB = """\
 # Source this in a job script. It sets STAGED, and STAGED_1, STAGED_2, ... for each path in turn.
@@ -59,10 +59,10 @@ def shell_exports(paths: Sequence[Path]) -> list[str]:
 
 
 def task_exports(paths: Sequence[Path]) -> list[str]:
-    """Slurm takes the rest of the line as it is, so there is no quoting, and no way to give a newline."""
+    """Lines for a task prolog to print. Slurm takes them literally, so they can hold no newline."""
     for path in paths:
         if "\n" in str(path):
-            raise Error(f"{path}: a task prolog cannot pass on a path that has a newline in it")
+            raise Error("a task prolog cannot pass on a path that has a newline in it", file=path)
     return [f"export {name}={value}" for name, value in variables(paths).items()]
 
 
@@ -78,12 +78,14 @@ def task_script(arguments: Sequence[str]) -> str:
 
 def site_prolog(options: Sequence[str]) -> str:
     return _SITE.format(
-        purpose=f"Slurm's Prolog. It starts staging what a job asks for with --comment='{REQUEST}PATH...'.",
+        purpose="Slurm's Prolog. It starts staging what a job asks for with "
+        f"--comment='{_COMMENT_PREFIX}PATH...'.",
         limit="Staging gives up after this long. The job does not wait for it.",
         seconds=3600,
         launcher=_IN_BACKGROUND,
-        condition=f'case $SLURM_JOB_COMMENT in "{REQUEST}"*) ;; *) exit 0 ;; esac\n',
-        command=_isolated("on-request", *options, "--") + ' "$SLURM_JOB_WORK_DIR" "$SLURM_JOB_COMMENT"',
+        condition=f'case $SLURM_JOB_COMMENT in "{_COMMENT_PREFIX}"*) ;; *) exit 0 ;; esac\n',
+        command=_isolated_command("on-request", *options, "--")
+        + ' "$SLURM_JOB_WORK_DIR" "$SLURM_JOB_COMMENT"',
     )
 
 
@@ -94,9 +96,9 @@ def site_epilog(options: Sequence[str]) -> str:
         seconds=120,
         launcher="",
         condition="",
-        command=_isolated("release", "--this-node", *options),
+        command=_isolated_command("release", "--this-node", *options),
     )
 
 
-def _isolated(*arguments: str) -> str:
+def _isolated_command(*arguments: str) -> str:
     return shlex.join([sys.executable, "-I", "-m", "reshape_store", *arguments])

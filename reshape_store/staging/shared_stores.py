@@ -1,4 +1,8 @@
-"""Stores on shared disks that spare a conversion: beside a source, or under RESHAPE_STORE_CACHE."""
+"""Find and keep stores on shared disks, which spare a conversion: beside a source, or in the store cache.
+
+The store cache is the folder RESHAPE_STORE_CACHE. A store in it is named STEM.KEY.VERSION.zarr, where KEY is
+a digest of the source's path and the selection, and VERSION is the version of the source's snapshot.
+"""
 
 import contextlib
 import glob
@@ -8,27 +12,29 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from reshape_store.api.arguments import store_beside
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.inputs import Input
 from reshape_store.io.location import Location
 from reshape_store.io.locks import LockedError
 from reshape_store.io.modes import PRIVATE, Access, access_to, excess, restrict
 from reshape_store.io.publish import publishing
+from reshape_store.io.suffixes import store_path
 from reshape_store.pipeline.freshness import Relation, relation_of
-from reshape_store.staging.leases import UNSEEN_SECONDS
-from reshape_store.staging.requests import cache_folder
+from reshape_store.staging.leases import MAX_LEASE_SECONDS
+from reshape_store.staging.scratch import store_cache_folder
 from reshape_store.staging.snapshot import Snapshot, digest
 from reshape_store.store.contents import foreign_files, require_no_foreign_files
 from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
 from reshape_store.store.provenance import forget_record
 
-# Marks a store in the cache that a job was told to read in place.
-_LENT = ".lent"
-_HARMLESS = ("select", "compress", "skip_unreadable")
+# The suffix of a file beside a cached store, which marks that a job was told to read the store in place.
+_IN_USE_SUFFIX = ".lent"
+# The options that leave the values of a store's variables as the source has them.
+_VALUE_PRESERVING_OPTIONS = ("select", "compress", "skip_unreadable")
 
 
 def selection_of(manifest: Manifest) -> set[str]:
+    """The patterns that a store was selected with. The set is empty if it holds every variable."""
     if not (select := manifest.root["options"].get("select")):
         return set()
     from reshape_store.store.values import decode  # It loads NumPy.
@@ -37,45 +43,47 @@ def selection_of(manifest: Manifest) -> set[str]:
 
 
 class SharedStores:
-    """Those that hold a selection, or all, of a source as it now is."""
+    """The shared stores that hold a selection, or all, of the current version of a source."""
 
     def __init__(self, source: Location, snapshot: Snapshot, select: tuple[str, ...]) -> None:
         self._source = source
         self._real = source.resolve()
         self._snapshot = snapshot
         self._select = select
+        # Where the store cache has, or would have, this selection. None if there is no store cache.
         self.cached = self._in_cache(select)
-        self._whole = self._in_cache(())
-        self._seen = self.cached and _written(self.cached)
+        self._cached_whole = self._in_cache(())
+        self._cached_written_ns = self.cached and _written_ns(self.cached)
 
     def _in_cache(self, select: tuple[str, ...]) -> Path | None:
-        if not (cache := cache_folder()):
+        if not (cache := store_cache_folder()):
             return None
         start, version = _name_of(self._real, select), self._snapshot.version
         # The version does not cover linked files. A store made before one changed is not replaced, since
         # a job may be reading it, and it may hold what the new one lacks.
-        while (manifest := _manifest(folder := cache / f"{start}.{version}.zarr")) and (
+        while (manifest := _manifest_or_none(folder := cache / f"{start}.{version}.zarr")) and (
             not manifest.inputs_are_unchanged
         ):
             version = digest(version)
         return folder
 
     def fresh(self) -> Iterator[Manifest]:
-        """The closest fit first."""
-        cached = list(dict.fromkeys(filter(None, (self.cached, self._whole))))
+        """Yield the stores that are fresh and hold the selection, the closest fit first."""
+        cached = list(dict.fromkeys(filter(None, (self.cached, self._cached_whole))))
         for folder in cached:
             # The version in its name is the source's identity.
-            if (manifest := _manifest(folder)) and manifest.inputs_are_unchanged:
+            if (manifest := _manifest_or_none(folder)) and manifest.inputs_are_unchanged:
                 yield manifest
-        if not self._source.local:
+        if not (path := self._source.local):
             return
-        places = [store_beside(self._source), store_beside(self._real)]
-        if cache := cache_folder():
-            places.append(cache / places[0].name)
+        real = path.resolve()
+        folders = [store_path(each) for each in (path, real) if each.name not in ("", "..")]
+        if folders and (cache := store_cache_folder()):
+            folders.append(cache / folders[0].name)
         # A chmod gives a source another version, but leaves an earlier version's store right.
         earlier = [each for folder in cached for each in _versions_of(folder) if each != folder]
-        for folder in dict.fromkeys([*places, *earlier]):
-            manifest = _manifest(folder) if folder.resolve() != self._real.local else None
+        for folder in dict.fromkeys([*folders, *earlier]):
+            manifest = _manifest_or_none(folder) if folder.resolve() != real else None
             if manifest and self._holds_enough(manifest) and self._is_current(manifest):
                 yield manifest
 
@@ -85,8 +93,9 @@ class SharedStores:
 
     def _holds_enough(self, manifest: Manifest) -> bool:
         options = manifest.root["options"]
-        # Any option that is not known to be harmless changes what a store holds.
-        changes = {name: value for name, value in options.items() if value and name not in _HARMLESS}
+        changes = {
+            name: value for name, value in options.items() if value and name not in _VALUE_PRESERVING_OPTIONS
+        }
         if changes != {"layout": "auto"} or manifest.root["skipped"]:
             return False
         return not options.get("select") or (
@@ -95,15 +104,18 @@ class SharedStores:
 
     @contextlib.contextmanager
     def caching(self) -> Iterator[Path]:
-        """Yield an empty folder, which becomes this selection's store in the cache. It may raise Busy."""
+        """Yield an empty folder, which becomes this selection's store in the cache.
+
+        Raises LockedError if another process is writing that store, or has written it meanwhile.
+        """
         assert self.cached
         with os_errors(self.cached.parent, "write there"):
             self.cached.parent.mkdir(parents=True, exist_ok=True)
         limits = _limits(self._source, self._snapshot)
         with publishing(self.cached, replace=True, limits=limits) as folder:
-            if _written(self.cached) != self._seen:
+            if _written_ns(self.cached) != self._cached_written_ns:
                 raise LockedError(
-                    f"{self.cached}: another run was quicker, and a job may be reading its store"
+                    "another run has just written it, and a job may be reading it", file=self.cached
                 )
             yield folder
             limits |= _limits_of_inputs(read_manifest(folder))
@@ -111,24 +123,25 @@ class SharedStores:
                 require_no_foreign_files(self.cached)
         self._remove_outdated(self.cached)
 
-    def lend(self, folder: Path) -> Path:
-        if any(folder in _versions_of(each) for each in (self.cached, self._whole) if each):
+    def mark_in_use(self, folder: Path) -> Path:
+        """Return `folder`. If it is in the store cache, it is kept for a week even if it becomes outdated."""
+        if any(folder in _versions_of(each) for each in (self.cached, self._cached_whole) if each):
             with contextlib.suppress(OSError):
-                folder.with_suffix(_LENT).touch()
+                folder.with_suffix(_IN_USE_SUFFIX).touch()
         return folder
 
     def _remove_outdated(self, current: Path) -> None:
         for folder in _versions_of(current):
             with contextlib.suppress(OSError, Error):
-                if folder != current and not _is_lent(folder) and _is_superseded(folder, current):
+                if folder != current and not _is_in_use(folder) and _is_superseded(folder, current):
                     shutil.rmtree(folder)
                     forget_record(folder)
-                    folder.with_suffix(_LENT).unlink(missing_ok=True)
+                    folder.with_suffix(_IN_USE_SUFFIX).unlink(missing_ok=True)
 
 
 def restrict_cached(source: Location, snapshot: Snapshot) -> None:
-    """Close a source's cached stores, of any version and selection, to those who may not read it now."""
-    if not (cache := cache_folder()) or not source.local:
+    """Make all the cached stores of a source unreadable to those who cannot read the source now."""
+    if not (cache := store_cache_folder()) or not source.local:
         return
     limits, real = _limits(source, snapshot), source.resolve()
     for folder in cache.glob(f"{glob.escape(_stem(real))}.*.*.zarr"):
@@ -142,7 +155,7 @@ def restrict_cached(source: Location, snapshot: Snapshot) -> None:
 
 
 def _limits(source: Location, snapshot: Snapshot) -> set[Access]:
-    """A shared cache must not show others a file that is private, or lies in a private folder."""
+    """The access that a source and the folders above it allow. A cached store must allow no more."""
     if not (real := source.resolve().local):
         return {PRIVATE}
     inside = (real / name for name in (*snapshot.folders, *snapshot.files))
@@ -177,20 +190,20 @@ def _is_superseded(old: Path, new: Path) -> bool:
     return is_store(old) and not foreign_files(old) and first_lost(old, new) is None
 
 
-def _is_lent(folder: Path) -> bool:
+def _is_in_use(folder: Path) -> bool:
     with contextlib.suppress(OSError):
-        return time.time() - folder.with_suffix(_LENT).stat().st_mtime < UNSEEN_SECONDS
+        return time.time() - folder.with_suffix(_IN_USE_SUFFIX).stat().st_mtime < MAX_LEASE_SECONDS
     return False
 
 
-def _written(store: Path) -> int:
-    """When, or 0 if it is not there."""
+def _written_ns(store: Path) -> int:
+    """The time at which a store was written, or 0 if it does not exist."""
     with contextlib.suppress(OSError):
         return (store / METADATA).stat().st_ctime_ns
     return 0
 
 
-def _manifest(folder: Path) -> Manifest | None:
+def _manifest_or_none(folder: Path) -> Manifest | None:
     try:
         return read_manifest(folder)
     except (Error, OSError):

@@ -1,4 +1,4 @@
-"""What a file or a folder holds, by names and identities alone."""
+"""List the identity of every file of a source, so that a change shows without reading any of them."""
 
 import hashlib
 import os
@@ -10,27 +10,19 @@ from typing import NamedTuple
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.files import parallel_for
 from reshape_store.io.identity import Identity, current_status, settle
-from reshape_store.io.location import Location, as_location
+from reshape_store.io.location import Location, as_location, is_zip_name
 from reshape_store.staging.scratch import StagingUnavailableError
-from reshape_store.system.mounts import mount_of
+from reshape_store.store.locating import METADATA, has_root
 
-# Each machine may give a file another inode on these filesystems.
-_LOCAL_INODES = ("fuse", "cifs", "smb")
-
-
-class Stamp(NamedTuple):
-    """A file's Identity and its mode."""
-
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-    mode: int
-    inode: int = 0
+# On these filesystems, each machine may give the same file another inode.
+_UNSTABLE_INODES = ("fuse", "cifs", "smb")
 
 
 class Snapshot(NamedTuple):
-    files: dict[str, Stamp]  # By their paths inside the folder. A lone file has the path "".
-    folders: list[str]  # Parents first.
+    files: dict[str, Identity]  # By their paths inside the folder. A single file has the path "".
+    folders: list[str]  # Parents first. The list is empty for a single file.
+    # Only for a store at a URL, which cannot be listed: its root's checksum, which covers all its files.
+    checksum: object = None
 
     @property
     def size(self) -> int:
@@ -38,8 +30,8 @@ class Snapshot(NamedTuple):
 
     @property
     def version(self) -> str:
-        """The same on every node, and another after any change."""
-        return digest(sorted(self.files.items()), self.folders)
+        """A digest that is the same on every node, and differs after any change."""
+        return digest(sorted(self.files.items()), self.folders, self.checksum)
 
 
 def digest(*parts: object) -> str:
@@ -47,62 +39,66 @@ def digest(*parts: object) -> str:
 
 
 def take_snapshot(source: Location | Path) -> Snapshot:
-    """Links are followed: the copy is to work where they lead nowhere."""
+    """Take a snapshot of a file or a folder. Symbolic links are followed, as they are in copying."""
     source = as_location(source)
     if not (path := source.local):
-        return _at_url(source)
-    with os_errors(path, "open it"):
-        status = path.stat()
-    if not stat.S_ISDIR(status.st_mode) and not stat.S_ISREG(status.st_mode):
-        raise Error(f"{path}: it is neither a regular file nor a folder")
-    found = _survey(path) if stat.S_ISDIR(status.st_mode) else Snapshot({"": _stamp(path)}, [])
-    settle({name: file.ctime_ns for name, file in found.files.items()}, path)
-    if mount_of(path).type.startswith(_LOCAL_INODES):
-        return found._replace(files={name: file._replace(inode=0) for name, file in found.files.items()})
-    return found
+        return _of_url(source)
+    status = current_status(path)
+    if stat.S_ISDIR(status.st_mode):
+        snapshot = _of_folder(path)
+    elif stat.S_ISREG(status.st_mode):
+        snapshot = Snapshot({"": Identity.of(status)}, [])
+    else:
+        raise Error("it is neither a regular file nor a folder", file=path)
+    settle({name: file.ctime_ns for name, file in snapshot.files.items()}, path)
+    if source.mount().type.startswith(_UNSTABLE_INODES):
+        return Snapshot(
+            {name: file.without_inode() for name, file in snapshot.files.items()}, snapshot.folders
+        )
+    return snapshot
 
 
-def _at_url(url: Location) -> Snapshot:
-    """A copy is private, since the URL may have needed credentials."""
+def _of_url(url: Location) -> Snapshot:
+    if not is_zip_name(url) and has_root(url):
+        from reshape_store.store.manifest import read_manifest
+
+        manifest = read_manifest(url)
+        root = Identity(manifest.identity.size, manifest.identity.mtime_ns)
+        return Snapshot({METADATA: root}, [""], manifest.root["checksum"])
     identity = url.identity()
     if not identity.mtime_ns:
         raise StagingUnavailableError(
             "its server tells neither a time nor an ETag, so a stale copy would go unnoticed"
         )
-    return Snapshot({"": Stamp(identity.size, identity.mtime_ns, 0, 0o600)}, [])
+    return Snapshot({"": identity}, [])
 
 
-def _stamp(path: Path) -> Stamp:
-    status = current_status(path)
-    return Stamp(mode=status.st_mode, **Identity.of(status)._asdict())
-
-
-def _survey(root: Path) -> Snapshot:
-    """A level at a time, with the round trips of each overlapping."""
-    files: dict[str, Stamp] = {}
+def _of_folder(root: Path) -> Snapshot:
+    """Walk one level at a time, in parallel, so that the round trips to a file server overlap."""
+    files: dict[str, Identity] = {}
     folders: list[str] = []
-    found: list[tuple[str, bool]] = []
+    pending: list[tuple[str, bool]] = []
 
-    def visit(job: tuple[str, bool]) -> None:
-        name, is_folder = job
+    def visit(member: tuple[str, bool]) -> None:
+        name, is_folder = member
         if not is_folder:
-            files[name] = _stamp(root / name)
+            files[name] = Identity.of(current_status(root / name))
             return
         folders.append(name)
         with os_errors(root / name, "list it"), os.scandir(root / name) as entries:
             for entry in entries:
                 # NFS gives such a name to a file that was deleted while open.
                 if not re.fullmatch(r"\.nfs[0-9a-f]{16,}", entry.name):
-                    found.append((f"{name}/{entry.name}".lstrip("/"), _is_folder(entry, root, name)))
+                    pending.append((f"{name}/{entry.name}".lstrip("/"), _is_folder(entry, root, name)))
 
     visit(("", True))
     try:
-        while found:
-            level, found = found, []
+        while pending:
+            level, pending = pending, []
             parallel_for(visit, level)
     except Error as error:
-        # The job may have no need of what is closed to us, or has just gone.
-        raise StagingUnavailableError(error.args[0]) from error
+        # The job may not need a member that is unreadable or has just been deleted, so let it fall back.
+        raise StagingUnavailableError(error.message) from error
     return Snapshot(files, sorted(folders))
 
 

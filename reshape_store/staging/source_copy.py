@@ -106,17 +106,17 @@ class SourceCopy:
             file.read_from(self._copy / path.relative_to(folder))
 
     def _stage(self) -> None:
-        from reshape_store.staging.copies import is_staged, obtain
-        from reshape_store.staging.leases import Locks
+        from reshape_store.staging.copies import is_staged, acquire
+        from reshape_store.staging.leases import ProcessLeases
         from reshape_store.staging.requests import Listener, StageRequest
 
         listener = Listener(self._warnings.append, progress=self._progress)
         try:
-            recipe = StageRequest(self._source, False, (), listener).recipe
+            recipe = StageRequest(self._source, listener)
             if not is_staged(recipe, self._scratch):
                 # The conversion follows links from the source's own path, so their targets need no copy.
-                recipe = StageRequest(self._source, False, (), listener, with_links=False).recipe
-            held = obtain(recipe, self._scratch, self._cleaning.enter_context(Locks()))
+                recipe.with_links = False
+            held = acquire(recipe, self._scratch, self._cleaning.enter_context(ProcessLeases()))
         except StagingUnavailableError as error:
             self._reason += ", but no copy could be made"
             self._warnings.append(f"{self._source}: not staged: {error.args[0]}")

@@ -60,7 +60,7 @@ def test_a_store_at_a_url(publish, source, name):
 
 
 def test_a_server_without_ranges_sends_it_once(web, source, monkeypatch):
-    monkeypatch.setattr(copying, "_RUN", 1 << 20)
+    monkeypatch.setattr(copying, "_SEGMENT_BYTES", 1 << 20)
     web.ranges = False
     with rs.stage(f"{web.url}/rows.h5") as copy:
         assert copy.read_bytes() == source.read_bytes()

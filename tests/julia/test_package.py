@@ -107,7 +107,7 @@ def test_the_wheel_holds_a_package_that_installs_offline(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     site = tmp_path / "site"
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
-    assert (site / "reshape_store" / "witness" / "witness.jl").exists()
+    assert (site / "reshape_store" / "julia_check" / "check.jl").exists()
     package = Path(run("julia-path", cwd=site, check=True).stdout.removesuffix("\n"))
     assert package.is_relative_to(site.resolve())
 

@@ -114,8 +114,8 @@ def test_a_damaged_store_is_an_error_and_leaves_no_copy(tmp_path, scratch, damag
 
 
 def test_checksums_of_runs_combine_to_that_of_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(copying, "_RUN", 1024)
-    monkeypatch.setattr(copying, "_PIECE", 256)
+    monkeypatch.setattr(copying, "_SEGMENT_BYTES", 1024)
+    monkeypatch.setattr(copying, "_READ_BYTES", 256)
     generator = random.Random(1)
     for size in (0, 1, 1023, 1024, 1025, *(generator.randrange(20_000) for _ in range(30))):
         data = generator.randbytes(size)

@@ -15,7 +15,7 @@ import reshape_store as rs
 from benchmarks.harness import evict
 from benchmarks.slow_mount import counts
 from reshape_store.pipeline import convert as running
-from reshape_store.staging import materialize as recipes
+from reshape_store.staging import materialize
 from reshape_store.staging.shared_stores import SharedStores
 from tests.staging.helpers import big_store, blob, contents, flip, sources, stage
 from tests.support import COMMAND, CORPUS, need, run
@@ -262,7 +262,7 @@ def test_a_conversion_that_outgrows_scratch_is_given_up(source, small_scratch, t
 def test_a_large_source_whose_store_cannot_fit_is_not_begun(
     source, small_scratch, tmp_path, monkeypatch, conversions
 ):
-    monkeypatch.setattr(recipes, "_WORTH_PLANNING", 0)
+    monkeypatch.setattr(materialize, "_MIN_BYTES_TO_PLAN", 0)
     shutil.copyfile(CORPUS / "ragged_one_huge_row.jld2", source)
     with rs.stage(blob(tmp_path / "filler", 10.47)), pytest.raises(rs.Error, match="has room for"):
         rs.stage(source, convert=True).__enter__()
@@ -314,7 +314,7 @@ def test_a_store_that_another_node_has_just_cached_is_not_replaced(source, cache
         return real(shared)
 
     monkeypatch.setattr(SharedStores, "caching", overtaken)
-    monkeypatch.setattr(recipes, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(materialize, "_POLL_SECONDS", 0)
     with (
         pytest.warns(UserWarning, match="using"),
         rs.stage(source, convert=True, scratch=NO_SCRATCH) as store,

@@ -1,11 +1,11 @@
-"What JLD2.jl says of a file: whether it equals a store, and how long it takes to load."
-module Witness
+"Use JLD2.jl to compare a file with a store, and to time how long the file takes to load."
+module JuliaCheck
 
-# JLD2 gives a type its own form only if that type's module is loaded.
+# JLD2 loads a value as its real type only if that type's module is loaded.
 using Dates, LinearAlgebra, SparseArrays
 import JLD2, ReshapeStore
 
-# JLD2 cannot make stand-ins for some column types of these, so they are loaded where they are installed.
+# JLD2 cannot make placeholders for some column types of these, so they are loaded where they are installed.
 for (name, uuid) in ("InlineStrings" => "842dd82b-1e85-43dc-bf29-5d0ee9dffc48",
                      "PooledArrays" => "2dfb63ee-cc39-5dd5-95bd-886bf059d720",
                      "CategoricalArrays" => "324d7699-5711-5eae-9e2f-1d82baa6b597")
@@ -13,26 +13,26 @@ for (name, uuid) in ("InlineStrings" => "842dd82b-1e85-43dc-bf29-5d0ee9dffc48",
     Base.locate_package(package) === nothing || Base.require(package)
 end
 
-include("stand_ins.jl")
+include("placeholders.jl")
 include("comparing.jl")
 
-"Call a function below by its name. Gives whether it succeeded, and its result or its error as valid text."
+"Call a function below by its name. Returns whether it succeeded, and its result or its error as valid text."
 function answer(name, arguments...)
     try
         # JLD2 warns of each type that it does not know.
         result = Base.CoreLogging.with_logger(Base.CoreLogging.NullLogger()) do
-            getglobal(Witness, Symbol(String(name)))(map(String, arguments)...)
+            getglobal(JuliaCheck, Symbol(String(name)))(map(String, arguments)...)
         end
         return true, string(result)
     catch error
-        return false, map(char -> isvalid(char) ? char : '\ufffd', first(explained(error), 1000))
+        return false, map(char -> isvalid(char) ? char : '\ufffd', first(error_text(error), 1000))
     end
 end
 
-explained(error::Difference) = isempty(error.path) ? error.cause : "$(join(error.path)[2:end]): $(error.cause)"
-explained(error::ReshapeStore.Error) = error.message
-explained(error::CapturedException) = explained(error.ex)
-explained(error) = "JLD2.jl failed on it: " * first_line(error)
+error_text(error::Difference) = isempty(error.path) ? error.cause : "$(join(error.path)[2:end]): $(error.cause)"
+error_text(error::ReshapeStore.Error) = error.message
+error_text(error::CapturedException) = error_text(error.ex)
+error_text(error) = "JLD2.jl failed on it: " * first_line(error)
 
 first_line(error) = first(eachsplit(sprint(showerror, error), '\n'))
 
