@@ -57,7 +57,7 @@ class Lease:
         return time.time() - self.path.stat().st_mtime < MAX_LEASE_SECONDS
 
     def belongs_to(self, holder: Holder) -> bool:
-        """Whether `holder` may end this lease. A job's process may not end that of another that still runs."""
+        """Whether `holder` may end this lease. A process may not end that of another that still runs."""
         if self._fields.get("locked", True) or self.job != holder.job:
             return False
         if jobs.is_in_epilog():

@@ -106,7 +106,7 @@ class SourceCopy:
             file.read_from(self._copy / path.relative_to(folder))
 
     def _stage(self) -> None:
-        from reshape_store.staging.copies import is_staged, acquire
+        from reshape_store.staging.copies import acquire, is_staged
         from reshape_store.staging.leases import ProcessLeases
         from reshape_store.staging.requests import Listener, StageRequest
 
