@@ -30,7 +30,7 @@ def conversions(monkeypatch):
     """The sources that this process converts from here on, other than by rs.convert."""
     assert rs.convert
     seen, real = [], running.convert_source
-    monkeypatch.setattr(running, "convert_source", lambda *a, **k: seen.append(a[0]) or real(*a, **k))
+    monkeypatch.setattr(running, "convert_source", lambda *a, **k: seen.append(a[0].local) or real(*a, **k))
     return seen
 
 
