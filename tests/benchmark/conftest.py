@@ -22,3 +22,8 @@ def places(tmp_path):
         folder.mkdir()
     yield folders
     assert [list(folder.iterdir()) for folder in folders] == [[], []]
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk():
+    """Turns off the fixture of this name: pages can be evicted only once they are on the disk."""

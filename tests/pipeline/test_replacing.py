@@ -175,6 +175,7 @@ def test_a_folder_whose_members_swap_names_is_another_source():
         rs.convert("in", "s.zarr", resume=True)
 
 
+@pytest.mark.real_fsync
 @pytest.mark.parametrize("parent", [".", "/dev/shm"])
 def test_a_file_that_is_finished_through_a_memory_map_is_converted_again(parent):
     need(os.access(parent, os.W_OK), parent)

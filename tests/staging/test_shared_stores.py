@@ -40,6 +40,7 @@ def test_a_store_beside_another_file_of_the_same_size_and_time_is_not_used(tmp_p
     assert staged(tmp_path / "2/a.npy") == {"data": [2]}
 
 
+@pytest.mark.real_fsync
 def test_a_write_through_a_memory_map_outdates_the_cache(tmp_path, cache):
     mapped = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "i8", (2,))
     for value in (1, 2):
