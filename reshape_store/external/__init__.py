@@ -1,1 +1,1 @@
-"""Swap the axes of arrays of any size, within the memory budget and with large reads."""
+"""Sort and transpose data that does not fit in memory, through spill files."""

@@ -1,51 +1,61 @@
-"""Arrays set aside on scratch, to be read back by position."""
+"""Write arrays to a temporary file, and read them back by their offsets."""
 
 import os
 import tempfile
 import threading
 import weakref
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.errors import os_errors
-from reshape_store.sources.session import Session
+from reshape_store.system.budget import Budget
 
 
-def working_room(session: Session) -> int:
-    """A reading that only samples holds nothing, but turning an array needs some room."""
-    return session.budget.held or 16 << 20
+class Workspace(Protocol):
+    """The memory and the spill files that an external algorithm may use. A source's `Session` is one."""
+
+    budget: Budget
+    scratch: Path | None
+
+    def spill_file(self) -> BinaryIO: ...
+
+    def require(self, count: int, what: str) -> None: ...
+
+    def spend(self, count: int) -> None: ...
 
 
 class Spill:
-    """Any thread may read and write; only one may append. The first `kept` bytes appended need no file."""
+    """Any thread may read and write, but only one may append."""
 
-    def __init__(self, session: Session, kept: int = 0) -> None:
-        self._session = session
-        self._where = session.scratch or tempfile.gettempdir()
-        self._kept = kept
+    def __init__(self, workspace: Workspace, buffered: int = 0) -> None:
+        """The first `buffered` bytes that are appended stay in memory, so a small spill needs no file."""
+        self._workspace = workspace
+        self._folder = workspace.scratch or tempfile.gettempdir()
+        self._buffered = buffered
         self._memory = bytearray()
         self._file: BinaryIO | None = None
         self._lock = threading.Lock()
         self._size = 0
 
     def append(self, values: NDArray[Any]) -> int:
-        """Returns the offset of its first byte."""
+        """Write after all that has been appended, and return the offset of the first byte."""
         offset, data = self._size, as_bytes(values)
         self._size += len(data)
-        room = max(0, self._kept - offset)
-        if room:
-            self._memory += data[:room].data
-        self.write(offset + room, data[room:])
+        free = max(0, self._buffered - offset)
+        if free:
+            self._memory += data[:free].data
+        self.write(offset + free, data[free:])
         return offset
 
     def write(self, offset: int, values: NDArray[Any]) -> None:
         data = as_bytes(values).data
-        with os_errors(self._where, "write a temporary file there"):
+        with os_errors(self._folder, "write a temporary file there"):
             while data:
-                count = os.pwrite(self._descriptor(), data, offset - self._kept)
+                count = os.pwrite(self._descriptor(), data, offset - self._buffered)
                 offset, data = offset + count, data[count:]
 
     def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -54,20 +64,20 @@ class Spill:
         return values
 
     def read_into(self, offset: int, values: NDArray[Any]) -> None:
-        assert values.flags.c_contiguous  # Else a copy would be filled.
-        room = as_bytes(values).data
-        held = self._memory[offset : offset + len(room)]
-        room[: len(held)] = held
-        offset, room = offset + len(held), room[len(held) :]
-        with os_errors(self._where, "read a temporary file there"):
-            while room:
-                if not (count := os.preadv(self._descriptor(), [room], offset - self._kept)):
+        assert values.flags.c_contiguous  # Otherwise `as_bytes` would give a copy to fill.
+        target = as_bytes(values).data
+        buffered = self._memory[offset : offset + len(target)]
+        target[: len(buffered)] = buffered
+        offset, target = offset + len(buffered), target[len(buffered) :]
+        with os_errors(self._folder, "read a temporary file there"):
+            while target:
+                if not (count := os.preadv(self._descriptor(), [target], offset - self._buffered)):
                     raise OSError("it is cut short")
-                offset, room = offset + count, room[count:]
+                offset, target = offset + count, target[count:]
 
     def _descriptor(self) -> int:
         with self._lock:
             if self._file is None:
-                self._file = self._session.spill_file()
+                self._file = self._workspace.spill_file()
                 weakref.finalize(self, self._file.close)
         return self._file.fileno()

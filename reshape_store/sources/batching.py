@@ -30,8 +30,7 @@ def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int
     sizes = offsets[1:]
     np.subtract(addresses[1:], addresses[:-1], out=sizes[:-1])
     if (sizes[:-1] <= 0).any():
-        if np.abs(sizes).mean() > 8 * session.budget.batch / len(sizes) and (sizes < 0).mean() > 0.1:
-            session.diagnostics.record_scatter(int(np.ptp(addresses)))
+        session.diagnostics.record_scatter(scatter_of(addresses, session))
         distinct, which = np.unique(addresses, return_inverse=True)
         sizes[:] = np.diff(distinct, append=distinct[-1])[which]
     sizes[sizes > session.budget.gap] = _FAR_COST
@@ -39,6 +38,13 @@ def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int
     return (
         [(0, len(sizes))] if offsets[-1] <= session.budget.max_batch else cuts(offsets, session.budget.batch)
     )
+
+
+def scatter_of(addresses: Indices, session: Session) -> int:
+    """The bytes that shuffled addresses span, or 0 if they are mostly in order or lie close together."""
+    jumps = np.diff(addresses)
+    is_shuffled = (jumps < 0).sum() > 0.1 * len(addresses) and np.abs(jumps).sum() > 8 * session.budget.batch
+    return int(np.ptp(addresses)) if is_shuffled else 0
 
 
 class Allowance:

@@ -2,8 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -115,17 +114,6 @@ class Diagnostics:
             if isinstance(earlier, Pickled) and isinstance(slowdown, Pickled):
                 slowdown = Pickled(earlier.objects + slowdown.objects)
             self._variable.slowdowns[slowdown.code] = slowdown
-
-    @contextmanager
-    def discarding_slowdowns(self) -> Iterator[None]:
-        """Forget the slowdowns recorded within the block, which reads ahead of the current variable."""
-        with self._lock:
-            before = dict(self._variable.slowdowns)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._variable.slowdowns = before
 
     def record_scatter(self, span: int) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """Limits on expansion. A shared object is written for each use, so a small file can stand for any size."""
 
+import threading
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -68,22 +69,30 @@ class Expansion:
     cost: Cost = field(default_factory=Cost)
     # A pass that goes around what another skipped must be allowed all that the other's fresh starts were.
     starts: int = 1
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add_source(self, size: int) -> None:
+        """Raise the limits for `size` more bytes of source."""
+        with self._lock:
+            self.source_size += size
 
     def spend(self, count: int, steps: float, sharing: Sharing | None) -> None:
-        self.cost.add(count, steps)
-        if sharing and sharing.levels > _MAX_LEVELS:
-            sharing.tangle.add(count, steps)
-            if sharing.tangle.bytes > _TANGLE_BYTES or sharing.tangle.steps > _TANGLE_STEPS:
+        with self._lock:
+            self.cost.add(count, steps)
+            if sharing and sharing.levels > _MAX_LEVELS:
+                nested = sharing.tangle
+                nested.add(count, steps)
+                if nested.bytes > _TANGLE_BYTES or nested.steps > _TANGLE_STEPS:
+                    self.cost = Cost()
+                    raise tangled()
+            max_bytes = (_FREE_BYTES + MAX_EXPANSION * self.source_size) * self.starts
+            max_steps = (_FREE_STEPS + self.source_size / _STEP_BYTES) * self.starts
+            if self.cost.bytes > max_bytes or self.cost.steps > max_steps:
                 self.cost = Cost()
-                raise tangled()
-        size = self.source_size
-        most = Cost(_FREE_BYTES + MAX_EXPANSION * size, _FREE_STEPS + size / _STEP_BYTES)
-        if self.cost.bytes > most.bytes * self.starts or self.cost.steps > most.steps * self.starts:
-            self.cost = Cost()
-            raise ExpansionError(
-                "its shared, cyclic, computed or unwritten parts expand past the limit for a source of "
-                f"{display.size(size)}, counting the variables before it"
-            )
+                raise ExpansionError(
+                    "its shared, cyclic, computed or unwritten parts expand past the limit for a source of "
+                    f"{display.size(self.source_size)}, counting the variables before it"
+                )
 
 
 def fill_cost(count: int) -> int:

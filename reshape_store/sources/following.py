@@ -14,7 +14,7 @@ from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Part, Stream, mixed, stepwise
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, offsets_of
-from reshape_store.sources.batching import Trail, address_batches
+from reshape_store.sources.batching import Trail, address_batches, scatter_of
 from reshape_store.sources.session import Session
 from reshape_store.system.threads import prefetch
 
@@ -83,7 +83,9 @@ def _batches(
     def batch(start: int, stop: int) -> Column:
         return _batch(addresses[start:stop], trail[start:stop].anew(session), session, targets)
 
-    return in_batches(batches, batch, session.budget.threads)
+    # A range of shuffled rows lies all over the file, so each reader of one would read most of the file.
+    splittable = not scatter_of(addresses, session)
+    return in_batches(batches, batch, session.budget.threads).evolve(splittable=splittable)
 
 
 def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:

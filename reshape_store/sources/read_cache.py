@@ -45,7 +45,7 @@ class ReadCache:
         self._by_thread: dict[int, list[_Window]] = {}
         self._large: list[_Window] = []
         self._loading = threading.Lock()
-        session.closers.append(self._forget)
+        session.on_close(self._forget)
 
     def read(self, offset: int, count: int) -> bytes:
         """One small range."""
@@ -82,12 +82,12 @@ class ReadCache:
         cover, places = wide.cover(
             _PAGE if max(known, default=0) > 0.95 * (high - low) else session.budget.gap
         )
-        room = 3 * session.budget.batch + 2 * ranges.total
-        if cover.total > room and high - low <= session.budget.held and len(ranges) > 1:
+        room = session.budget.max_gap_bytes + 2 * ranges.total
+        if cover.total > room and high - low <= session.budget.work_memory and len(ranges) > 1:
             with self._loading:
                 return self._find(ranges, low, high) or self._hold(ranges, low, high)
         # The gaps between shuffled rows hold other batches' rows, so bridging them reads the file many times.
-        is_far = high - low > session.budget.held
+        is_far = high - low > session.budget.work_memory
         if cover.total > room or (is_far and 10 * (np.diff(ranges.starts) < 0).sum() > len(ranges)):
             close = np.minimum(ranges.lengths + min(prefetch, _HEADER), wide.lengths)
             cover, places = Ranges(ranges.starts, close).cover(min(_PAGE, room // len(ranges)))
@@ -124,18 +124,18 @@ class ReadCache:
 
     def _hold(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices]:
         """Read the whole span of scattered rows once, with a margin for the batches that follow."""
-        margin = min((high - low) // 8, (self._session.budget.held - (high - low)) // 2)
+        margin = min((high - low) // 8, (self._session.budget.work_memory - (high - low)) // 2)
         self._large = []
         window = self._load(Ranges.span(max(0, low - margin), min(self.size, high + margin)))
         self._large = [window]
         return window.data, ranges.starts - window.low
 
     def _keep(self, window: _Window) -> None:
-        kept, room = [], 2 * self._session.budget.batch
+        kept, room = [], self._session.budget.read_cache
         for each in (window, *self._recent()[:_MAX_KEPT]):
             if room >= len(each.data) or each is window:
                 kept.append(each)
-                room -= min(len(each.data), 3 * self._session.budget.batch // 2)
+                room -= min(len(each.data), 3 * self._session.budget.read_cache // 4)
         self._by_thread[threading.get_ident()] = kept
 
     def _load(self, cover: Ranges) -> _Window:

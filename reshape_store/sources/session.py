@@ -1,16 +1,16 @@
-"""One pass over a source: the files that it has open, and its spill files."""
+"""One pass over a source, which owns the files that it opens and its spill files."""
 
 import contextlib
 import tempfile
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
-from reshape_store.io.files import File, open_file
+from reshape_store.io.files import File
 from reshape_store.io.inputs import Input
 from reshape_store.io.location import Location
-from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.diagnostics import Diagnostics
 from reshape_store.sources.expansion import Expansion, Sharing
 from reshape_store.system.budget import Budget
@@ -19,48 +19,66 @@ from reshape_store.system.budget import Budget
 MAX_DEPTH = 100
 
 
-@dataclass
+@dataclass(eq=False)
 class Session:
+    """A context manager that closes all its files at the end.
+
+    Every decoder is given the session, and reaches the pass's budget, diagnostics and limit on expansion
+    through it.
+    """
+
     budget: Budget = field(default_factory=lambda: Budget.within(None))
-    # Where to spill what does not fit. None is the system's folder for temporary files.
+    # The folder for spill files. None is the system's folder for temporary files.
     scratch: Path | None = None
-    # Only a plan is made, so a source may give an Outline where its values would be dear, and writes nothing.
+    # If true, only sizes are wanted, so a source may give an Outline instead of costly values.
     planning: bool = False
+    # A source file or folder, and a staged copy of it that is read instead.
+    local_copy: tuple[Location, Path] | None = None
+    on_open: Callable[[File], None] | None = None  # OLD
+    on_bytes: object = None  # OLD
+    on_objects: Callable[..., None] | None = None  # OLD
+    on_detour: Callable[[float], None] = lambda count: None  # OLD
+    other_read: int = 0  # OLD
 
-    diagnostics: Diagnostics = field(default_factory=Diagnostics)
-    files: list[File] = field(default_factory=list)
-    # The other files that the source led to, as they were before they were read.
-    inputs: set[Input] = field(default_factory=set)
-    # What a source must do before its files are closed.
-    closers: list[Callable[[], object]] = field(default_factory=list)
-    # What was read of the source other than through `files`.
-    other_read: int = 0
-    on_open: Callable[[File], None] | None = None
-    # For `bench`: told of the ranges that a decoder needs; and of the objects, with those that hold them.
-    on_bytes: Callable[[Ranges], None] | None = None
-    on_objects: Callable[[Indices, Indices], None] | None = None
-    # Is told, before a range of rows is read, how many bytes of other rows that takes reading. It may raise.
-    on_detour: Callable[[float], None] = lambda count: None
-    expansion: Expansion = field(default_factory=Expansion)
-    _spills: list[BinaryIO] = field(default_factory=list)
+    def __post_init__(self) -> None:
+        self.diagnostics = Diagnostics()
+        self.expansion = Expansion()
+        self.files: list[File] = []
+        # The other files that the source led to, as they were before they were read.
+        self.inputs: set[Input] = set()
+        self.closers: list[Callable[[], object]] = []
+        self._spills: list[BinaryIO] = []
+        self._lock = threading.Lock()
 
-    def require(self, count: int, what: str) -> None:
-        """Raise unless `count` bytes can be held in memory at once, and record the need for `analyze`."""
-        self.diagnostics.record_memory_needed(count)
-        self.budget.require(count, what)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def open(self, location: Location) -> File:
+        """Open a file of the source. It stays open until the session ends."""
+        if copy := self._copy_of(location):
+            file = File(copy)
+            # Messages, and links to other files, still go by the original.
+            file.path, file.is_local = location, True
+        else:
+            file = location.open()
+        self.files.append(file)
+        self.expansion.add_source(file.size)
+        if self.on_open:  # OLD
+            self.on_open(file)  # OLD
+        return file
 
     def spill_file(self) -> BinaryIO:
-        """It has no name, so nothing is left however the process ends."""
-        self._spills.append(tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
-        return self._spills[-1]
+        """Create a temporary file. It has no name, so nothing is left however the process ends."""
+        spill = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
+        self._spills.append(spill)
+        return spill
 
-    def open(self, path: Location) -> File:
-        file = open_file(path)
-        self.files.append(file)
-        self.expansion.source_size += file.size
-        if self.on_open:
-            self.on_open(file)
-        return file
+    def on_close(self, release: Callable[[], object]) -> None:
+        """Call `release` at the end, before the files are closed."""
+        self.closers.append(release)
 
     def close(self) -> None:
         while self.closers:
@@ -76,6 +94,26 @@ class Session:
     def bytes_read(self) -> int:
         return self.other_read + sum(file.bytes_read for file in self.files)
 
+    def count_read(self, count: int) -> None:
+        """Add bytes of the source that were read from files which this session did not open."""
+        with self._lock:
+            self.other_read += count
+
+    def require(self, count: int, what: str) -> None:
+        """Raise unless `count` bytes fit in memory at once, and record the need for `analyze`."""
+        self.diagnostics.record_memory_needed(count)
+        self.budget.require(count, what)
+
     def spend(self, count: int, steps: float = 0, sharing: Sharing | None = None) -> None:
-        """Note bytes of output and steps of decoding, against the limits on expansion."""
+        """Count bytes of output and steps of decoding, and raise if they pass the limit on expansion."""
         self.expansion.spend(count, steps, sharing)
+
+    def _copy_of(self, location: Location) -> Path | None:
+        if not self.local_copy:
+            return None
+        source, copy = self.local_copy
+        if location == source:
+            return copy
+        if location.local and source.local and location.local.is_relative_to(source.local):
+            return copy / location.local.relative_to(source.local)
+        return None

@@ -22,7 +22,7 @@ class Degrees:
         self._nodes = nodes
         self._one = np.ones((), np.int32 if numbers.rows < 2**31 else np.int64)
         # Each pass over the file counts this many nodes.
-        self._window = max(1, session.budget.memory // 4 // self._one.itemsize)
+        self._window = max(1, session.budget.degree_counts // self._one.itemsize)
         self._kept: dict[int, NDArray[Any]] = {}
 
     def rows(self, dtype: np.dtype[Any], start: int, stop: int) -> Iterator[Ragged]:

@@ -1,18 +1,20 @@
 """Check every id of an edge file, and offer the graph as rows."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store import display
 from reshape_store.columns.streams import Outline, Stream
 from reshape_store.errors import Error
+from reshape_store.external.sorting import MAX_KEYS, Sorter
 from reshape_store.io.files import File
 from reshape_store.sources.base import Group
 from reshape_store.sources.diagnostics import InterleavedEdges
 from reshape_store.sources.edges.degrees import Degrees
-from reshape_store.sources.edges.sorting import MAX_NODES, PLACES, TARGETS, Sorter
 from reshape_store.sources.expansion import MAX_EXPANSION
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.raw import Numbers
@@ -24,6 +26,8 @@ _NODE_BYTES = 16
 _FREE_NODES = 1 << 24
 _FREE_STATED_NODES = 1 << 32
 _INT32_MAX = 2**31 - 1
+# An edge's fields. Its id is its number in the file.
+_SOURCES, _TARGETS, _EDGE_IDS = range(3)
 
 
 class _Survey(NamedTuple):
@@ -47,21 +51,27 @@ class EdgeSource:
         self._ids = self._checked_ids()
         self._nodes = format_options.nodes or self._ids.most + 1 - self._base
         free = _FREE_STATED_NODES if format_options.nodes else _FREE_NODES
-        most = min(MAX_NODES, free + MAX_EXPANSION * file.size // _NODE_BYTES)
+        most = min(MAX_KEYS, free + MAX_EXPANSION * file.size // _NODE_BYTES)
         if self._nodes > most:
             raise Error(
                 f"{file.path}: {self._nodes:,} nodes for {display.counted(self._numbers.rows, 'edge')} "
                 f"is past the limit of {most:,}; the largest id is {self._ids.most:,}. Check --dtype, "
                 "and state --nodes or number the nodes without gaps"
             )
-        self._sorter = Sorter(self._numbers, self._base, self._nodes, session)
+        edges, id_dtype = self._numbers.rows, self._numbers.dtype
+        self._sort_dtype = np.dtype(np.int32 if max(self._nodes, edges) < 2**31 else np.int64)
+        is_narrow = id_dtype.itemsize <= 4 and edges < 2**31
+        self._dtypes = {_TARGETS: id_dtype, _EDGE_IDS: np.dtype(np.int32 if is_narrow else np.int64)}
+        itemsize = max(self._sort_dtype.itemsize, id_dtype.itemsize)
+        self._sorter = Sorter(self._read_edges, edges, self._nodes, itemsize, session, read_once=False)
+        session.diagnostics.record_sort_memory(self._sorter.entry_bytes * edges)
         self._degrees = Degrees(self._numbers, self._base, self._nodes, session)
 
     def root(self) -> Group:
-        return Group("group", ["neighbors", "edge_ids"], lambda at: self._rows((TARGETS, PLACES)[at]))
+        return Group("group", ["neighbors", "edge_ids"], lambda at: self._rows((_TARGETS, _EDGE_IDS)[at]))
 
     def _rows(self, field: int) -> Stream:
-        if field == TARGETS:
+        if field == _TARGETS:
             self._session.diagnostics.record_slowdown(
                 InterleavedEdges(
                     cause="interleaved",
@@ -74,8 +84,17 @@ class EdgeSource:
                 )
             )
         if self._session.planning:
-            return Outline(self._nodes, partial(self._degrees.rows, self._sorter.dtypes[field]))
-        return Stream(self._nodes, partial(self._sorter.rows, field))
+            return Outline(self._nodes, partial(self._degrees.rows, self._dtypes[field]))
+        return Stream(self._nodes, partial(self._sorter.rows, field, self._dtypes[field]), splittable=False)
+
+    def _read_edges(self, fields: Sequence[int], start: int, stop: int) -> list[NDArray[Any]]:
+        ids = self._numbers.read(2 * start, 2 * stop)
+        return [
+            np.arange(start, stop, dtype=self._sort_dtype)
+            if field == _EDGE_IDS
+            else (ids[field::2] - self._base).astype(self._sort_dtype, copy=False)
+            for field in fields
+        ]
 
     def _checked_ids(self) -> _Survey:
         edges, step = (

@@ -99,7 +99,9 @@ class LibsvmSource:
     def root(self) -> Group:
         names = ["features", *self._heads]
         return Group(
-            "group", names, lambda at: self._head(names[at]) if at else Stream(self._rows, self._features)
+            "group",
+            names,
+            lambda at: self._head(names[at]) if at else Stream(self._rows, self._features, splittable=False),
         )
 
     def _find_rows(self) -> None:

@@ -62,7 +62,7 @@ def members_of(archive: Region, session: Session, room: Allowance) -> list[tuple
     if len(starts) < len(listed) or (starts and not 0 <= starts[0] <= starts[-1] < archive.size):
         raise UnreadableError("its members overlap or lie outside it, so the archive is damaged")
     # The limit on expansion must leave room for what is merely compressed well.
-    session.expansion.source_size += (
+    session.expansion.add_source(
         sum(min(each.file_size, _MAX_RATIO * each.compress_size) for each in listed) // 32
     )
     return [

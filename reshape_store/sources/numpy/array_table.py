@@ -61,7 +61,7 @@ class ArrayTable:
         if not len(wanted):
             return np.empty(0, np.uint8)
         cover, places = wanted.cover(self._session.budget.gap)
-        if cover.total > 2 * self._session.budget.batch and len(wanted) > 1:
+        if cover.total > self._session.budget.max_batch and len(wanted) > 1:
             # Other things lie between these arrays.
             half = len(wanted) // 2
             return np.concatenate([self._gathered(wanted[:half]), self._gathered(wanted[half:])])

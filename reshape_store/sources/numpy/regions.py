@@ -115,7 +115,7 @@ class InFolder(Region):
 
     def _close(self, file: File) -> None:
         file.close()
-        self._session.other_read += file.bytes_read
+        self._session.count_read(file.bytes_read)
 
 
 class OnScratch(Region):

@@ -13,7 +13,6 @@ from reshape_store.io.files import File
 from reshape_store.io.folders import list_folder
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Allowance
-from reshape_store.sources.diagnostics import Pickled
 from reshape_store.sources.numpy import archives, headers
 from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_pieces
 from reshape_store.sources.numpy.stored import Stored
@@ -59,10 +58,10 @@ class FolderSource:
             )
         if others := sorted(listing.others):
             count = display.counted(len(others), "other file")
-            session.diagnostics.notes.append(
+            session.diagnostics.warn(
                 f"{folder}: only .npy and .npz files are read, and not {count}, such as {others[0]!r}"
             )
-        session.expansion.source_size += listing.size
+        session.expansion.add_source(listing.size)
         tree: dict[str, Any] = {}
         for names, (size, _) in sorted(listing.members.items()):
             below, name = tree, "/".join(names)
@@ -104,7 +103,7 @@ class _Context:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.room = Allowance(session.budget.held // 2)
+        self.room = Allowance(session.budget.small_file_cache)
         self.held = 0  # By the values that are being loaded together.
 
     def hold(self, count: int, what: str) -> None:
@@ -138,9 +137,9 @@ class _Content(Deferred):
             found += [each._value(start) for each, start in zip(batch, read_pieces(wanted, context.session))]
         return found
 
-    def hint(self) -> None:
-        if self._pickled:
-            self._context.session.diagnostics.record_slowdown(Pickled(self._pickled))
+    @property
+    def pickled_objects(self) -> int:
+        return self._pickled
 
     def _value(self, start: bytes) -> Any:
         if start.startswith(headers.SIGNATURE):

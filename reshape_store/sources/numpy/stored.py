@@ -33,21 +33,18 @@ class Stored(Unread):
         self._session = session
         self._reversed: Reversed | None = None
 
+    @property
+    def splittable(self) -> bool:
+        # Only a reader of the whole can test a checksum.
+        return not self._region.has_checksum and (not self._is_fortran or self._new_reversed().splittable)
+
     def elements(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
-        self._hint()
-        if start and self._region.has_checksum:
-            self._session.on_detour(math.inf)  # Only a reader of the whole can test it.
-        if not self._is_fortran:
-            yield from self._as_stored(start, stop)
-        else:
-            self._reversed = self._reversed or Reversed(
-                self._as_stored,
-                self.shape[::-1],
-                self.dtype,
-                self._session,
-                seekable=self._region.is_seekable,
-            )
+        self._record_stride()
+        if self._is_fortran:
+            self._reversed = self._reversed or self._new_reversed()
             yield from self._reversed.elements(start, stop)
+        else:
+            yield from self._as_stored(start, stop)
         if stop == math.prod(self.shape):
             self._reversed = None
             # A sample is spared this, since it may mean reading all the rest.
@@ -58,6 +55,10 @@ class Stored(Unread):
     def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
         wanted = [(each._region, each.offset, math.prod(each.shape) * each.dtype.itemsize) for each in arrays]
         return [each._whole(data) for each, data in zip(arrays, read_pieces(wanted, arrays[0]._session))]
+
+    def _new_reversed(self) -> Reversed:
+        seekable = self._region.is_seekable
+        return Reversed(self._as_stored, self.shape[::-1], self.dtype, self._session, seekable=seekable)
 
     def _whole(self, data: bytes) -> NDArray[Any]:
         if not data:
@@ -76,7 +77,7 @@ class Stored(Unread):
             else:
                 yield np.zeros(count, self.dtype)
 
-    def _hint(self) -> None:
+    def _record_stride(self) -> None:
         size, fields = self.dtype.itemsize, len(self.dtype.names or ())
         if self._is_fortran and size:
             stride = size * next(edge for edge in self.shape if edge > 1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.streams import Stream
+from reshape_store.columns.streams import Stream, sliced
 from reshape_store.kernels.ranges import Indices, Ranges, cuts, offsets_of
 from reshape_store.sources.python.dtypes import elements_column, label
 from reshape_store.sources.python.placeholders import ArrayTable, Unread
@@ -49,7 +49,11 @@ def elements_of(array: Plain, session: Session) -> Stream:
         found = pieces(array, start, stop, session) if start < stop else [np.empty(0, array.dtype)]
         return map(elements_column, found)
 
-    return Stream(math.prod(array.shape), read)
+    return Stream(math.prod(array.shape), read, splittable=is_splittable(array))
+
+
+def is_splittable(array: Plain) -> bool:
+    return not isinstance(array, Unread) or array.splittable
 
 
 def rows_of_arrays(arrays: Sequence[Plain], session: Session) -> Ragged:
@@ -75,7 +79,9 @@ def rows_of_arrays(arrays: Sequence[Plain], session: Session) -> Ragged:
                 for array, at, to in zip(
                     arrays[base : base + b - a], own.starts.tolist(), own.stops.tolist()
                 ):
-                    yield from map(elements_column, pieces(array, at, to, session))
+                    rest = elements_of(array, session)
+                    # Yielding the stream itself tells a Dask worker that it must not start within this array.
+                    yield from [sliced(rest, at, to)] if at and not rest.splittable else rest.read(at, to)
                 continue
             costs = offsets_of(sizes[base : base + b - a] * dtype.itemsize + _ROW_COST)
             jobs = (

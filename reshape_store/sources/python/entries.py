@@ -1,5 +1,6 @@
 """One value as an entry: a dictionary opens member by member, and a list or an array is a column."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.records import Keyed, Role
-from reshape_store.columns.streams import as_stream
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import as_stream, flagged
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.diagnostics import Pickled
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.normal import Frame, Series
@@ -33,22 +36,38 @@ from reshape_store.sources.session import Session
 
 
 class Entries:
-    def __init__(self, session: Session, from_file: bool) -> None:
+    def __init__(self, session: Session, from_file: bool, *, in_pickle: bool = False) -> None:
         self._rows = Rows(session, from_file)
+        self._in_pickle = in_pickle
 
     def members(
         self, role: Role, names: Sequence[str], values: list[Any], ordered: bool, depth: int = 0
     ) -> Group:
-        bulk = _Bulk(self._rows, values) if role in ("group", "dict") else None
+        bulk = _Bulk(self._rows, values, self._in_pickle) if role in ("group", "dict") else None
         name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
         return Group(
             role, checked_names(names), lambda at: self.entry(values[at], depth + 1), bulk, ordered, name
         )
 
     def entry(self, value: Any, depth: int = 0) -> Entry:
+        before = self._rows.pickled_objects
+        self._rows.spend(0, 0.1)
+        (value,), _ = self._rows.loaded([value])
+        if _record_unpickling(self._rows, before):
+            return Entries(self._rows.session, from_file=True, in_pickle=True).loaded_entry(value, depth)
+        return self.loaded_entry(value, depth)
+
+    def loaded_entry(self, value: Any, depth: int) -> Entry:
+        entry = self._entry(value, depth)
+        if not self._in_pickle or isinstance(entry, Group):
+            return entry
+        if isinstance(entry, Keyed):
+            rows = None if entry.rows is None else _in_memory(entry.rows)
+            return dataclasses.replace(entry, key_column=_in_memory(entry.key_column), rows=rows)
+        return _in_memory(entry)
+
+    def _entry(self, value: Any, depth: int) -> Entry:
         rows = self._rows
-        rows.spend(0, 0.1)
-        (value,), _ = rows.loaded([value])
         rows.check([value], depth)
         match value:
             case Pairs():
@@ -101,30 +120,46 @@ class _Loaded(Deferred):
     def load(self) -> Any:
         return self._value
 
-    def hint(self) -> None:
-        self._origin.hint()
+    @property
+    def pickled_objects(self) -> int:
+        return self._origin.pickled_objects
 
 
 class _Bulk:
-    def __init__(self, rows: Rows, values: list[Any]) -> None:
+    def __init__(self, rows: Rows, values: list[Any], in_pickle: bool) -> None:
         self._rows = rows
+        self._in_pickle = in_pickle
         self._values = values
 
     def signature(self, places: Indices) -> Sequence[Hashable]:
-        session, given = self._rows.session, [self._values[at] for at in places.tolist()]
-        # The variable that is read next need not contain these members.
-        with session.diagnostics.discarding_slowdowns():
-            loaded, _ = self._rows.loaded(given)
+        given = [self._values[at] for at in places.tolist()]
+        loaded, _ = self._rows.loaded(given)
         for at, old, value in zip(places.tolist(), given, loaded):
             if isinstance(old, Deferred):
                 self._values[at] = _Loaded(value, old)
-        return list(map(_likeness, loaded))
+        return list(map(_signature, loaded))
 
     def column(self, places: Indices) -> Column:
-        return as_stream(self._rows.column([self._values[at] for at in places.tolist()]))
+        before = self._rows.pickled_objects
+        column = as_stream(self._rows.column([self._values[at] for at in places.tolist()]))
+        return _in_memory(column) if _record_unpickling(self._rows, before) or self._in_pickle else column
 
 
-def _likeness(value: Any) -> Any:
+def _record_unpickling(rows: Rows, before: int) -> bool:
+    """Report any objects unpickled since `rows.pickled_objects` was `before`, and return whether any were."""
+    if count := rows.pickled_objects - before:
+        rows.session.diagnostics.record_slowdown(Pickled(count))
+    return count > 0
+
+
+def _in_memory(column: Column) -> Column:
+    """Mark a column from a pickle, so that no Dask worker unpickles the whole file again for a part of it."""
+    if isinstance(column, Sparse):
+        return column.evolve(indices=_in_memory(column.indices), data=_in_memory(column.data))
+    return flagged(column, in_memory=True)
+
+
+def _signature(value: Any) -> Any:
     if isinstance(value, Pairs) and all(type(key) is str for key in value[::2]):
         return type(value), frozenset(value[::2])
     return kind_of(value)

@@ -87,8 +87,10 @@ class Deferred(ABC):
     def load_all(cls, values: Sequence[Self]) -> list[Any]:
         return [each.load() for each in values]
 
-    def hint(self) -> None:  # noqa: B027
-        """Tell the reading what is slow about the value, which has been loaded and is about to be used."""
+    @property
+    def pickled_objects(self) -> int:
+        """How many objects were unpickled to load it."""
+        return 0
 
 
 class Unread(ABC):
@@ -98,6 +100,11 @@ class Unread(ABC):
 
     dtype: np.dtype[Any]
     shape: Shape
+
+    @property
+    @abstractmethod
+    def splittable(self) -> bool:
+        """Whether a range of the elements can be read without the others."""
 
     @abstractmethod
     def elements(self, start: int, stop: int) -> Iterable[NDArray[Any]]:

@@ -22,6 +22,7 @@ from reshape_store.sources.python.arrays import (
     Plain,
     array_type,
     elements_of,
+    is_splittable,
     pieces,
     rows_of_arrays,
     rows_of_shelf,
@@ -59,6 +60,8 @@ class Rows:
         self.session = session
         self._from_file = from_file
         self._held = 0
+        # A running count over all the values loaded so far.
+        self.pickled_objects = 0
 
     def spend(self, count: int, steps: float = 0) -> None:
         """A few bytes of a pickle can stand for any number of copies. What is in memory has no such limit."""
@@ -81,7 +84,7 @@ class Rows:
             if issubclass(kind, Deferred):
                 places = [at for at, each in enumerate(values) if type(each) is kind]
                 for at, each in zip(places, kind.load_all([values[at] for at in places])):
-                    values[at].hint()
+                    self.pickled_objects += values[at].pickled_objects
                     values[at] = each
         if range in kinds:
             size = 40 * sum(len(each) for each in values if type(each) is range)
@@ -267,7 +270,7 @@ class Rows:
                 )
                 start += len(piece)
 
-        return Stream(math.prod(data.shape), read)
+        return Stream(math.prod(data.shape), read, splittable=is_splittable(data))
 
 
 def kind_of(value: Any) -> Any:

@@ -15,9 +15,9 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.external.sparse import (
-    checked_pointers,
-    compressed,
-    positions,
+    checked_indptr,
+    csr_from_entries,
+    read_indices,
     transposed_sparse,
 )
 from reshape_store.sources.python.arrays import Plain, elements_of, whole
@@ -81,7 +81,7 @@ class _Parts:
                 return self._coordinates()
         entries = self._blocks() if self._given.format == "bsr" else self._diagonals()
         rows, columns, data = (elements_of(each, self._session) for each in entries)
-        return compressed(self._shape, rows, columns, data, self._session)
+        return csr_from_entries(self._shape, rows, columns, data, self._session)
 
     def _array(self, name: str, rank: int = 1) -> Plain:
         array = self._given.parts.get(name)
@@ -108,10 +108,10 @@ class _Parts:
 
     def _compressed(self, height: int, width: int) -> Sparse:
         indices, data = self._column("indices"), self._column("data")
-        indptr = checked_pointers(self._whole("indptr"), height, min(len(indices), len(data)))
+        indptr = checked_indptr(self._whole("indptr"), height, min(len(indices), len(data)))
         # SciPy may keep spare room after the last entry.
         indices, data = (sliced(part, 0, int(indptr[-1])) for part in (indices, data))
-        checked = transformed(indices, lambda part: Dense(positions(part, 0, len(part), width)))
+        checked = transformed(indices, lambda part: Dense(read_indices(part, 0, len(part), width)))
         return Sparse(indptr, checked, data, (height, width))
 
     def _coordinates(self) -> Sparse:
@@ -120,7 +120,7 @@ class _Parts:
         rows = Dense(np.broadcast_to(np.int8(0), len(data))) if is_vector else self._column("row")
         if not len(rows) == len(columns) == len(data):
             raise UnreadableError("it is a sparse matrix whose rows, columns and data differ in length")
-        return compressed(self._shape, rows, columns, data, self._session)
+        return csr_from_entries(self._shape, rows, columns, data, self._session)
 
     def _blocks(self) -> list[NDArray[Any]]:
         data = self._held_data(3)
@@ -128,10 +128,10 @@ class _Parts:
         if not tall or not wide or self._shape[0] % tall or self._shape[1] % wide:
             raise UnreadableError("it is a sparse matrix whose blocks do not divide its shape")
         indices = self._column("indices")
-        indptr = checked_pointers(self._whole("indptr"), self._shape[0] // tall, min(len(indices), len(data)))
+        indptr = checked_indptr(self._whole("indptr"), self._shape[0] // tall, min(len(indices), len(data)))
         count = int(indptr[-1])
         tops = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr)) * tall
-        lefts = positions(indices, 0, count, self._shape[1] // wide).astype(np.int64) * wide
+        lefts = read_indices(indices, 0, count, self._shape[1] // wide).astype(np.int64) * wide
         block, down, across = np.unravel_index(np.arange(count * tall * wide), (count or 1, tall, wide))
         return [tops[block] + down, lefts[block] + across, data[:count]]
 
