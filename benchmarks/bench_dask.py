@@ -27,7 +27,7 @@ def measure(bench: Bench) -> None:
         raise Unavailable("needs the dask extra")
     from distributed import Client
 
-    from reshape_store.distributed.spreading import Cluster
+    from reshape_store.distributed.conversion import Cluster
 
     shared = bench.work / "shared"
     shared.mkdir()

@@ -80,7 +80,7 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
         sink = SamplingSink(session, math.inf if identity.size <= _EXACT else _SAMPLE)
 
         def visit(names: Names, entry: Column | Keyed) -> Node:
-            node = built(entry, Building(sink, options.layout, options.fill))
+            node = built(entry, Building(sink, options.layout, options.fill, read=sink.batches))
             objects, overhead, is_estimate = sink.take_tally()
             overhead = min(overhead, identity.size)  # A shared object is counted for each use.
             rows = entry.row_count

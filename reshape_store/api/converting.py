@@ -114,7 +114,7 @@ def convert_file(
     """One conversion, with its check for room and its staging."""
     session, cluster = Session(Budget.within(memory)), None
     if client is not None:
-        from reshape_store.distributed.spreading import Cluster, check_format
+        from reshape_store.distributed.conversion import Cluster, check_format
 
         check_format(path, options.format_options.format)
         cluster = Cluster(client, lambda: Session(Budget.within(memory)), progress)

@@ -11,6 +11,7 @@ from reshape_store.benchmark.readers import STORED
 from reshape_store.benchmark.sample import Sample
 from reshape_store.benchmark.trials import scaled
 from reshape_store.benchmark.workspace import remove
+from reshape_store.build.builders import Building
 from reshape_store.columns.records import Record
 from reshape_store.errors import os_errors
 from reshape_store.io.publish import publishing
@@ -82,7 +83,7 @@ class Costs:
     def _convert(self, count: int, store: Path) -> None:
         """Convert the first `count` rows to a store."""
         with publishing(store) as folder, StoreSink(folder, False, Sizes()) as sink:
-            rows = self._sample.variable.read(self._source, count, sink)
+            rows = self._sample.variable.read(self._source, count, Building(sink))
             write_store(Record({STORED: rows}), sink, {"source": None, "options": {}, "skipped": []})
 
     def _time_cold(self, path: Path, extents: Ranges | None, work: Callable[[], None]) -> float:

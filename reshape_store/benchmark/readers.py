@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from reshape_store.benchmark.sample import Sample
 from reshape_store.build.buffers import MemorySink
+from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
@@ -48,7 +49,7 @@ class Loader:
         self._checks = functools.cache(functools.partial(column_check, sample))
 
     def first(self, path: Path, count: int) -> Job:
-        return Job(lambda: self._variable.read(path, count, MemorySink()), self._checks(count))
+        return Job(lambda: self._variable.read(path, count, Building(MemorySink())), self._checks(count))
 
     def row_jobs(self, path: Path) -> AbstractContextManager[None]:
         return nullcontext()
@@ -94,7 +95,9 @@ def column_check(sample: Sample, count: int) -> Callable[[Column], bool]:
     """Return a function that checks whether a column equals the sample's first `count` rows."""
     # A part of the sample may get another layout than the whole, so it is read again.
     is_all = count == len(sample.values)
-    known = _arrays(sample.values if is_all else sample.variable.read(sample.file, count, MemorySink()))
+    known = _arrays(
+        sample.values if is_all else sample.variable.read(sample.file, count, Building(MemorySink()))
+    )
     return lambda read: _arrays(read) == known
 
 

@@ -135,7 +135,7 @@ class Replay:
                     mapping[start : start + len(data)] = data
             try:
                 values = self._sample.variable.read(
-                    Path(f"/proc/self/fd/{image.fileno()}"), count, MemorySink()
+                    Path(f"/proc/self/fd/{image.fileno()}"), count, Building(MemorySink())
                 )
             except Error:
                 return False

@@ -11,6 +11,7 @@ from reshape_store.benchmark.caches import cache_of
 from reshape_store.benchmark.copies import footprint
 from reshape_store.benchmark.variables import TooLargeError, Variable, bounded
 from reshape_store.build.buffers import MemorySink
+from reshape_store.build.builders import Building
 from reshape_store.columns.column import Column
 from reshape_store.errors import Error
 from reshape_store.io.files import File
@@ -54,7 +55,7 @@ def take_sample(file: Path, variable: Variable, max_rows: int, max_bytes: int) -
     with cache_of(file, Ranges.span(0, 0)) as cache:
         count = max_affordable_rows(min(variable.length, max_rows), _LOAD_SECONDS, share)
     session = _WatchedSession()
-    values = variable.read(file, count, MemorySink(), session)
+    values = variable.read(file, count, Building(MemorySink()), session)
     if len(session.files) > 1:
         raise Error(
             f"its data lies in {session.files[1].path}",

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from reshape_store import display
-from reshape_store.build.buffers import DiscardingSink, Sink
+from reshape_store.build.buffers import DiscardingSink
 from reshape_store.build.builders import Building, build
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
@@ -82,22 +82,21 @@ class Variable:
         except ObjectError as error:
             raise Error(error.cause, file=file, object=self.path, hint=error.hint) from error
 
-    def read(self, file: Path, count: int, sink: Sink, session: Session | None = None) -> Column:
+    def read(self, file: Path, count: int, how: Building, session: Session | None = None) -> Column:
         """Open the file, and build the first rows."""
         with self.opened(file, session or Session()) as entry:
-            return build(self.rows(entry, 0, count), Building(sink))
+            return build(self.rows(entry, 0, count), how)
 
 
-def bounded(session: Session) -> Sink:
-    """Return a sink that keeps nothing, and raises TooLargeError once too much has been read."""
-    sink, before = DiscardingSink(), session.bytes_read
+def bounded(session: Session) -> Building:
+    """Build without keeping values, and raise TooLargeError once too much has been read."""
+    before = session.bytes_read
 
     def check() -> None:
         if session.bytes_read - before > 2 * MAX_BYTES:
             raise TooLargeError
 
-    sink.on_batch = check
-    return sink
+    return Building(DiscardingSink(), on_batch=check)
 
 
 @dataclass(frozen=True)
@@ -193,7 +192,7 @@ class _Search:
         try:
             for count in (1, min(variable.length, _ROWS_TRIED)):
                 before = session.diagnostics.objects
-                size = build(variable.rows(entry, 0, count), Building(bounded(session))).nbytes
+                size = build(variable.rows(entry, 0, count), bounded(session)).nbytes
                 if count == 1 and size > MAX_BYTES:
                     raise TooLargeError
                 cost = (size + _OBJECT_COST * (session.diagnostics.objects - before)) / count

@@ -1,18 +1,25 @@
-"""Append batches to one column, and settle its layout at the end.
+"""Builders append batches to a column, and choose its layout at the end. `build` drives them.
 
-The result depends on the rows alone, never on how they were cut into batches.
+The result depends on the rows alone, never on how they were cut into batches. A `Builder` has a builder
+of its own for each type of row that it meets. Besides `append()` and `finish()`, it has:
+
+- `state()`, which describes it between two batches as plain data;
+- `from_state()`, which makes a builder that continues from there, given a sink of the same class;
+- `merge(other)`, which adds the rows of another builder as if they had been appended. The other one may have
+  any sink whose arrays can be read, and cannot be used afterwards.
 """
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from reshape_store.build.buffers import Buffer, Guess, MemoryBuffer, MemorySink, Sink
-from reshape_store.columns.arrays import Array, LazyArray, Scattered, Shape, blocks, mapped
+from reshape_store.build.states import State, column_from_state, column_state
+from reshape_store.columns.arrays import Array, Computed, LazyArray, Scattered, Shape, blocks, mapped, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
@@ -27,47 +34,113 @@ from reshape_store.kernels.ranges import Ranges
 # "flat" keeps rows as sources yield them, so that the result can be appended again.
 Layout = Literal["auto", "csr", "padded", "flat"]
 
-# Which of the rows being added the batch supplies. The others are blank: the slots of absent rows.
-# None means all of them.
+# Which of the rows being added the batch supplies; None means all. The others are blanks: zeros or empty rows
+# that fill the slots of absent values.
 Present = NDArray[np.bool_] | None
 
 _INT64 = np.dtype(np.int64)
 _STEP = 1 << 20
 
 
+class MergeError(Exception):
+    """Two builders cannot be merged, and the rows have to be appended to one new builder instead.
+
+    Blanks are stored in a column's first variant, and the other builder has its blanks in a different one.
+    """
+
+
+class Checkpoints(Protocol):
+    """Saves the states of a run's steps, such as the building of one column, so that it can be resumed."""
+
+    def begin_step(self) -> State | None:
+        """Start the next step. Returns its last saved state, if an interrupted run left one."""
+
+    def save_if_due(self, state: Callable[[], State], *, is_last: bool = False) -> None:
+        """Save the current step's state, if enough has been written since the last time."""
+
+
+def _read_all(stream: Stream) -> Iterator[tuple[int, Column]]:
+    start = 0
+    for batch in stream.read(0, len(stream)):
+        yield start, batch
+        start += len(batch)
+
+
 @dataclass(frozen=True)
 class Building:
+    """How to build a column."""
+
     sink: Sink
     layout: Layout = "auto"
     fill: Any = None
+    # Called after each batch of each stream, even of one inside a row. It may raise to stop the work.
+    on_batch: Callable[[], None] = lambda: None
+    checkpoints: Checkpoints | None = None
+    # Yields a stream's batches, each with the number of its first row. `analyze` yields only a sample.
+    read: Callable[[Stream], Iterator[tuple[int, Column]]] = _read_all
 
 
 def build(column: Column, how: Building) -> Column:
-    """Read a batch to its end."""
+    """Read a column from its source into the sink. This is the loop that drives the builders."""
+    checkpoints = how.checkpoints
+    saved = checkpoints.begin_step() if checkpoints else None
+    builder = Builder.from_state(saved, how) if saved else builder_for(column, how)
+    for batch in batches(sliced(column, builder.length, len(column)), how):
+        builder.append(batch)
+        if checkpoints:
+            checkpoints.save_if_due(builder.state)
+    if checkpoints:
+        checkpoints.save_if_due(builder.state, is_last=True)
+    return finished(builder, column, how)
+
+
+def batches(column: Column, how: Building) -> Iterator[Column]:
+    """The batches of a stream in order, with progress reported after each. Any other column is one batch."""
+    if not isinstance(column, Stream) or not len(column):
+        yield column
+        return
+    for _, batch in how.read(column):
+        yield from batches(batch, how)
+        how.on_batch()
+
+
+def builder_for(column: Column, how: Building) -> "Builder":
+    """An empty builder for the rows of a column."""
     shape = column.source_shape
-    row_shape = shape[1:] if shape and how.layout != "flat" else None
-    with how.sink.task(lambda: _AnyBuilder(how, Guess, row_shape), how) as (builder, reached):
-        builder.append(sliced(column, builder.length, len(column)), None, reached)
-    built = builder.finish()
+    return Builder(how, Guess, shape[1:] if shape and how.layout != "flat" else None)
+
+
+def finished(builder: "Builder", column: Column, how: Building) -> Column:
+    """Finish a builder that has the rows of `column`, keeping that one's type, shape and attributes."""
+    built, shape = builder.finish(), column.source_shape
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built.evolve(block=built.block.reshape((*shape, *built.shape[1:]))), None
-    source_type = built.source_type if _names_a_zone(built) else column.source_type or built.source_type
+    source_type = built.source_type if _has_time_zone(built) else column.source_type or built.source_type
     return built.evolve(source_type=source_type, source_shape=shape, attrs=column.attrs)
 
 
-def _names_a_zone(column: Column) -> bool:
-    """Whether its type is that of times with a time zone. Nothing else records the zone."""
+def _has_time_zone(column: Column) -> bool:
+    """Whether a column's type names a time zone. That type must be kept, since nothing else records it."""
     return column.source_type.startswith("datetime64[") and ", " in column.source_type
 
 
 def collect(column: Column) -> Column:
-    """A batch in memory, with no streams left in it."""
+    """Read a column into memory, so that no streams are left in it."""
     return column if isinstance(column, Dense) else build(column, Building(MemorySink(), "flat"))
 
 
-class _Builder(Protocol):
+class _Variant(Protocol):
+    """A builder for rows of one type."""
+
+    @property
+    def example(self) -> Column:
+        """An empty batch of that type."""
+
     def append(self, column: Any, present: Present) -> None: ...
     def blanks(self, count: int) -> None: ...
+    def state(self) -> State: ...
+    def restore(self, state: State) -> None: ...
+    def merge(self, other: Any) -> None: ...
     def finish(self) -> Column: ...
 
 
@@ -79,17 +152,26 @@ def _spread(values: NDArray[Any], present: Present) -> NDArray[Any]:
     return slots
 
 
-def _append_steps(buffer: Buffer, count: int, make: Callable[[int, int], NDArray[Any]]) -> None:
+def _slot_edges(present: NDArray[np.bool_]) -> NDArray[Any]:
+    """Where each supplied row's slots start and end, with blanks counted to the row before them."""
+    return np.concatenate([[0], np.flatnonzero(present)[1:], [len(present)]])
+
+
+def _computed(count: int, compute: Callable[[int, int], NDArray[Any]], dtype: DTypeLike) -> LazyArray:
+    return LazyArray(Computed(compute, np.empty(0)), (count,), np.dtype(dtype))
+
+
+def _constant(count: int, value: int, dtype: DTypeLike) -> LazyArray:
+    return _computed(count, lambda start, stop: np.full(stop - start, value, dtype), dtype)
+
+
+def _append_zeros(buffer: Buffer, count: int, dtype: DTypeLike) -> None:
     for start in range(0, count, _STEP):
-        buffer.append(make(start, min(start + _STEP, count)))
+        buffer.append(np.zeros(min(_STEP, count - start), dtype))
 
 
-def _append_zeros(buffer: Buffer, count: int, dtype: Any) -> None:
-    _append_steps(buffer, count, lambda start, stop: np.zeros(stop - start, dtype))
-
-
-def _kind(column: Column) -> Hashable:
-    """Rows of one kind share a builder. Several kinds make a union."""
+def _type_key(column: Column) -> Hashable:
+    """Equal for batches that belong in one variant. Several different keys make a union."""
     details: tuple[Any, ...]
     match column:
         case Dense():
@@ -99,7 +181,7 @@ def _kind(column: Column) -> Hashable:
         case Ragged():
             details = (column.role, None if column.shapes is None else column.shapes.shape[1])
         case Table():
-            details = column._signature
+            details = column.signature
         case Categorical():
             details = (column.codes.dtype, column.ordered, repr(hashable_rows(column.categories)))
         case _:
@@ -108,12 +190,12 @@ def _kind(column: Column) -> Hashable:
 
 
 @dataclass
-class _Rows:
-    """A guess that extends an outer one. Unlike a closure it can be saved with a builder's state."""
+class _NestedGuess:
+    """Adds inner dimensions to the guess of an enclosing builder."""
 
     outer: Callable[[], Guess]
     shape: Shape
-    # None for an array's own trailing dimensions, which are as sure as what lies outside them.
+    # None for an array's own trailing dimensions, which are as certain as the outer guess.
     certain: bool | None
 
     def __call__(self) -> Guess:
@@ -122,86 +204,159 @@ class _Rows:
         return Guess((*outer.row_shape, *self.shape), certain)
 
 
-class _AnyBuilder:
-    """Takes rows of any kind, and becomes nullable or a union when it has to."""
+class Builder:
+    """Takes rows of any type, and becomes nullable or a union when it has to."""
 
-    def __init__(self, how: Building, guess: Callable[[], Guess], row_shape: Shape | None = None) -> None:
+    def __init__(
+        self, how: Building, guess: Callable[[], Guess] = Guess, row_shape: Shape | None = None
+    ) -> None:
+        """`row_shape` is for rows that are the elements of an N-d array: its shape after the first axis."""
+        self.length = 0
         self._how = how
         self._guess = guess
-        self._row_shape = row_shape  # Of the N-d array that these rows are the flat form of.
-        self.length = 0
+        self._row_shape = row_shape
         self._tags: dict[Hashable, int] = {}
-        self._variants: list[_Builder] = []
-        # Blank rows go to the first variant; they wait here until there is one.
+        self._variants: list[_Variant] = []
+        # The rows in each variant. Blanks go to the first, and are only counted until it exists.
         self._counts = [0]
+        self._has_blanks = False
         self._mask: Buffer | None = None
-        self._union: tuple[Buffer, Buffer] | None = None
+        self._union: tuple[Buffer, Buffer] | None = None  # Each row's variant, and its index in that.
         self._if_empty: Column = Table({}, 0)
 
-    def append(self, column: Column, present: Present, reached: Callable[[], None] | None = None) -> None:
-        """`reached` is called between the batches of a stream."""
+    def append(self, column: Column, present: Present = None) -> None:
         if present is not None and present.all():
             present = None
         if not len(column):
-            self._note_kind(column)
+            self._note_type(column)
             self.blanks(0 if present is None else len(present))
         elif isinstance(column, Stream):
-            self._append_stream(column, present, reached)
+            self._append_stream(column, present)
         elif isinstance(column, Mixed | Nullable | Union):
             self._append_parts(*take_apart(column), len(column), present)
         elif self._tag(column) or self._mask or self._union:
             self._append_parts(None, [(np.arange(len(column)), column)], len(column), present)
         else:
             self._variants[0].append(column, present)
+            self._has_blanks |= present is not None
             self.length = self._counts[0] = self.length + len(column if present is None else present)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Even an empty batch may hold streams, which cannot be saved."""
-        return vars(self) | {"_if_empty": collect(self._if_empty)}
+    def state(self) -> State:
+        return {
+            "row_shape": None if self._row_shape is None else list(self._row_shape),
+            "counts": list(self._counts),
+            "has_blanks": self._has_blanks,
+            "examples": [column_state(variant.example) for variant in self._variants],
+            "variants": [variant.state() for variant in self._variants],
+            "mask": self._mask.state() if self._mask else None,
+            "union": [buffer.state() for buffer in self._union or ()],
+            # Even an empty batch may have streams in it.
+            "if_empty": None if self._variants else column_state(collect(self._if_empty)),
+        }
+
+    @classmethod
+    def from_state(cls, state: State, how: Building) -> Self:
+        builder = cls(how, Guess, None if state["row_shape"] is None else tuple(state["row_shape"]))
+        builder.restore(state)
+        return builder
+
+    def restore(self, state: State) -> None:
+        """Continue from a state. This builder must be empty."""
+        for example, variant in zip(state["examples"], state["variants"]):
+            tag = self._tag(column_from_state(example))
+            self._variants[tag].restore(variant)
+        for buffer, saved in zip(self._union or (), state["union"]):
+            buffer.restore(saved)
+        if state["mask"]:
+            self._nullable().restore(state["mask"])
+        if state["if_empty"]:
+            self._if_empty = column_from_state(state["if_empty"])
+        self._counts, self._has_blanks = list(state["counts"]), state["has_blanks"]
+        self.length = sum(self._counts)
+
+    def merge(self, other: Self) -> None:
+        """Add the rows of `other`. After a `MergeError`, neither builder can be used."""
+        self._note_type(other._if_empty)
+        tags = [self._tag(variant.example) for variant in other._variants] or [0]
+        if other._has_blanks and tags[0]:
+            raise MergeError
+        if other._mask:
+            self._nullable().extend(other._mask.finish())
+        elif self._mask:
+            self._mask.extend(_constant(other.length, 0, np.uint8))
+        if self._union:
+            arrays = other._renumbered(tags, [self._counts[tag] for tag in tags])
+            for buffer, array in zip(self._union, arrays):
+                buffer.extend(array)
+        for tag, variant in zip(tags, other._variants):
+            self._variants[tag].merge(variant)
+        if self._variants and not other._variants:
+            self._variants[0].blanks(other.length)
+        for tag, count in zip(tags, other._counts):
+            self._counts[tag] += count
+        self._has_blanks |= other._has_blanks
+        self.length += other.length
+
+    def _renumbered(self, new_tags: list[int], new_starts: list[int]) -> tuple[Array, Array]:
+        """Each row's tag and index in a union where each variant has a new tag, and starts at a new index."""
+        count, renamed, starts = self.length, np.array(new_tags, np.int32), np.array(new_starts, np.int64)
+        if not self._union:
+            return (
+                _constant(count, new_tags[0], np.int32),
+                _computed(count, lambda a, b: np.arange(a, b) + starts[0], np.int64),
+            )
+        tags, index = (buffer.finish() for buffer in self._union)
+        return (
+            _computed(count, lambda a, b: renamed[rows_of(tags, a, b)], np.int32),
+            _computed(count, lambda a, b: rows_of(index, a, b) + starts[rows_of(tags, a, b)], np.int64),
+        )
+
+    def _nullable(self) -> Buffer:
+        """The mask of absent rows, which is created when it is first needed."""
+        if self._mask is None:
+            self._mask = self._how.sink.buffer(np.dtype(np.uint8))
+            _append_zeros(self._mask, self.length, np.uint8)
+        return self._mask
 
     def blanks(self, count: int) -> None:
         if count:
             self._append_parts(None, [], 0, np.zeros(count, bool))
 
-    def _note_kind(self, empty: Column) -> None:
-        """A batch with no rows decides the kind only if no row ever comes."""
+    def _note_type(self, empty: Column) -> None:
+        """A batch with no rows decides the type only if no row ever comes."""
         if self._variants or isinstance(empty, Mixed | Nullable | Union):
             return
         if isinstance(empty, Stream):
             for batch in empty.read(0, 0):
-                self._note_kind(batch)
+                self._note_type(batch)
         elif isinstance(self._if_empty, Table) and not (self._if_empty.fields or self._if_empty.source_type):
             self._if_empty = empty
 
-    def _append_stream(self, stream: Stream, present: Present, reached: Callable[[], None] | None) -> None:
-        edges = (
-            None if present is None else np.concatenate([[0], np.flatnonzero(present)[1:], [len(present)]])
-        )
-        for start, batch in self._how.sink.batches(stream):
-            if present is None or edges is None:
-                self.append(batch, None, reached)
-                if reached:
-                    reached()
-            else:
-                self.append(batch, present[edges[start] : edges[start + len(batch)]])
+    def _append_stream(self, stream: Stream, present: Present) -> None:
+        """Append a stream that is inside a batch, such as the items of one very long row."""
+        edges = _slot_edges(present) if present is not None else np.empty(0, np.int64)
+        for start, batch in self._how.read(stream):
+            slots = None if present is None else present[edges[start] : edges[start + len(batch)]]
+            self.append(batch, slots)
+            self._how.on_batch()
 
     def _append_parts(
         self, mask: NDArray[Any] | None, parts: list[Part], count: int, present: Present
     ) -> None:
-        places = np.arange(count) if present is None else np.flatnonzero(present)
+        positions = np.arange(count) if present is None else np.flatnonzero(present)
         total = count if present is None else len(present)
-        if mask is not None and self._mask is None:
-            self._mask = self._how.sink.buffer(np.dtype(np.uint8))
-            _append_zeros(self._mask, self.length, np.uint8)
-        if self._mask:
-            self._mask.append(np.zeros(total, np.uint8) if mask is None else _spread(mask, present))
+        if mask is not None:
+            self._nullable().append(_spread(mask, present))
+        elif self._mask:
+            self._mask.append(np.zeros(total, np.uint8))
 
         by_tag: dict[int, list[Part]] = {}
         tags, supplied = np.zeros(total, np.int32), np.zeros(total, bool)
         for rows, part in parts:
             tag = self._tag(part)
             by_tag.setdefault(tag, []).append((rows, part))
-            tags[places[rows]], supplied[places[rows]] = tag, True
+            tags[positions[rows]], supplied[positions[rows]] = tag, True
+        self._has_blanks |= not supplied.all()
 
         index = np.empty(total, np.int64)
         for tag in sorted({0, *by_tag}):
@@ -218,19 +373,20 @@ class _AnyBuilder:
         self.length += total
 
     @staticmethod
-    def _append_variant(variant: _Builder, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
+    def _append_variant(variant: _Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
         columns = [column for _, column in parts]
         rows = np.concatenate([rows for rows, _ in parts])
         if (rows[1:] < rows[:-1]).any():
             columns = [collect(chained(columns)).gather(Ranges.each(np.argsort(rows)))]
-        edges, done = np.concatenate([[0], np.flatnonzero(supplied)[1:], [len(supplied)]]), 0
+        edges, done = _slot_edges(supplied), 0
         for column in columns:
             present = supplied[edges[done] : edges[done + len(column)]]
             variant.append(column, None if len(present) == len(column) else present)
             done += len(column)
 
     def _tag(self, column: Column) -> int:
-        tag = self._tags.setdefault(_kind(column), len(self._variants))
+        """The number of the variant for a batch. A new type of row gets a new variant."""
+        tag = self._tags.setdefault(_type_key(column), len(self._variants))
         if tag == len(self._variants):
             self._variants.append(self._new_variant(column))
             if tag == 0:
@@ -240,15 +396,16 @@ class _AnyBuilder:
             if tag == 1:
                 self._union = self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(_INT64)
                 _append_zeros(self._union[0], self.length, np.int32)
-                _append_steps(self._union[1], self.length, np.arange)
+                for block in blocks(_computed(self.length, np.arange, np.int64)):
+                    self._union[1].append(block)
         return tag
 
-    def _new_variant(self, first: Column) -> _Builder:
+    def _new_variant(self, first: Column) -> _Variant:
         match first:
             case Dense():
                 shape = self._row_shape
                 return _DenseBuilder(
-                    first, self._how, self._guess if shape is None else _Rows(Guess, shape, True)
+                    first, self._how, self._guess if shape is None else _NestedGuess(Guess, shape, True)
                 )
             case Ragged():
                 return _RaggedBuilder(first, self._how, self._guess)
@@ -276,10 +433,10 @@ class _AnyBuilder:
 
 class _DenseBuilder:
     def __init__(self, first: Dense, how: Building, guess: Callable[[], Guess]) -> None:
-        self._like = first.evolve(
+        self.example = first.evolve(
             block=np.empty((0, *first.shape[1:]), first.dtype), source_shape=None, attrs={}
         )
-        self._buffer = how.sink.buffer(first.dtype, _Rows(guess, first.shape[1:], None))
+        self._buffer = how.sink.buffer(first.dtype, _NestedGuess(guess, first.shape[1:], None))
         self._length = 0
 
     def append(self, column: Dense, present: Present) -> None:
@@ -293,52 +450,91 @@ class _DenseBuilder:
         self._length += len(values)
 
     def blanks(self, count: int) -> None:
-        _append_zeros(self._buffer, count * math.prod(self._like.shape[1:]), self._like.dtype)
+        _append_zeros(self._buffer, count * math.prod(self.example.shape[1:]), self.example.dtype)
         self._length += count
 
+    def state(self) -> State:
+        return {"length": self._length, "values": self._buffer.state()}
+
+    def restore(self, state: State) -> None:
+        self._length = state["length"]
+        self._buffer.restore(state["values"])
+
+    def merge(self, other: Self) -> None:
+        self._length += other._length
+        self._buffer.extend(other._buffer.finish())
+
     def finish(self) -> Dense:
-        return self._like.evolve(block=self._buffer.finish().reshape((self._length, *self._like.shape[1:])))
+        return self.example.evolve(
+            block=self._buffer.finish().reshape((self._length, *self.example.shape[1:]))
+        )
 
 
 class _Offsets:
+    """Builds the offsets of rows from their lengths."""
+
     def __init__(self, sink: Sink) -> None:
-        self.buffer = sink.buffer(_INT64)
-        self.buffer.append(np.zeros(1, np.int64))
         self.rows = 0
         self.total = 0
+        self._buffer = sink.buffer(_INT64)
+        self._is_started = False
+
+    def _started(self) -> Buffer:
+        """The buffer with the leading 0, which waits until now so that `restore` finds it empty."""
+        if not self._is_started:
+            self._buffer.append(np.zeros(1, np.int64))
+            self._is_started = True
+        return self._buffer
 
     def append(self, lengths: NDArray[Any]) -> None:
         if len(lengths):
             ends = np.cumsum(lengths, dtype=np.int64)
             ends += self.total
-            self.buffer.append(ends)
+            self._started().append(ends)
             self.rows, self.total = self.rows + len(lengths), int(ends[-1])
 
+    def state(self) -> State:
+        return {"rows": self.rows, "total": self.total, "offsets": self._buffer.state()}
+
+    def restore(self, state: State) -> None:
+        self.rows, self.total, self._is_started = state["rows"], state["total"], state["rows"] > 0
+        self._buffer.restore(state["offsets"])
+
+    def merge(self, other: Self) -> None:
+        if other.rows:
+            offsets, base = other.finish(), self.total
+            ends = _computed(other.rows, lambda a, b: rows_of(offsets, a + 1, b + 1) + base, np.int64)
+            self._started().extend(ends)
+            self.rows, self.total = self.rows + other.rows, self.total + other.total
+
     def finish(self) -> Array:
-        return self.buffer.finish().reshape((self.rows + 1,))
+        return self._started().finish().reshape((self.rows + 1,))
 
 
 class _RaggedBuilder:
     def __init__(self, first: Ragged, how: Building, guess: Callable[[], Guess]) -> None:
         self._how = how
-        self._like = first.evolve(
-            offsets=np.zeros(1), items=Table({}, 0), shapes=None, source_shape=None, attrs={}
-        )
         self._rank = 1 if first.shapes is None else int(first.shapes.shape[1])
+        shapes = None if first.shapes is None else np.empty((0, self._rank), np.int64)
+        self.example = first.evolve(
+            offsets=np.zeros(1, np.int64), items=Table({}, 0), shapes=shapes, source_shape=None, attrs={}
+        )
         self._offsets = _Offsets(how.sink)
-        self._shapes = how.sink.buffer(_INT64, _Rows(Guess, (self._rank,), True)) if self._rank > 1 else None
-        self._least = np.full(self._rank, np.iinfo(np.int64).max)
-        self._most = np.zeros(self._rank, np.int64)
-        self._first = _Rows(guess, (), False)  # Gets the first non-empty row's shape.
+        self._shapes = (
+            how.sink.buffer(_INT64, _NestedGuess(Guess, (self._rank,), True)) if self._rank > 1 else None
+        )
+        self._min_shape = np.full(self._rank, np.iinfo(np.int64).max)
+        self._max_shape = np.zeros(self._rank, np.int64)
+        self._first = _NestedGuess(guess, (), False)  # Gets the first non-empty row's shape.
         self._may_stack = type(first) is Ragged and not first.role and how.layout != "flat"
-        self._items = _AnyBuilder(how, self._first if self._may_stack else Guess)
+        self._items = Builder(how, self._first if self._may_stack else Guess)
 
     def append(self, column: Ragged, present: Present) -> None:
         lengths = column.lengths
         self._add_rows(
             _spread(lengths[:, None] if column.shapes is None else np.asarray(column.shapes), present)
         )
-        self._items.append(column.items, None)
+        self._items.append(column.items)
 
     def blanks(self, count: int) -> None:
         for start in range(0, count, _STEP):
@@ -351,22 +547,49 @@ class _RaggedBuilder:
         self._offsets.append(lengths)
         if self._shapes:
             self._shapes.append(shapes.astype(np.int64, copy=False))
-        self._least = np.minimum(self._least, shapes.min(axis=0))
-        self._most = np.maximum(self._most, shapes.max(axis=0))
+        self._min_shape = np.minimum(self._min_shape, shapes.min(axis=0))
+        self._max_shape = np.maximum(self._max_shape, shapes.max(axis=0))
         if not self._first.shape and lengths.any():
             self._first.shape = tuple(shapes[np.argmax(lengths > 0)].tolist())
+
+    def state(self) -> State:
+        return {
+            "offsets": self._offsets.state(),
+            "shapes": self._shapes.state() if self._shapes else None,
+            "min_shape": self._min_shape.tolist(),
+            "max_shape": self._max_shape.tolist(),
+            "first_shape": list(self._first.shape),
+            "items": self._items.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self._offsets.restore(state["offsets"])
+        if self._shapes:
+            self._shapes.restore(state["shapes"])
+        self._min_shape, self._max_shape = np.array(state["min_shape"]), np.array(state["max_shape"])
+        self._first.shape = tuple(state["first_shape"])
+        self._items.restore(state["items"])
+
+    def merge(self, other: Self) -> None:
+        self._offsets.merge(other._offsets)
+        if self._shapes and other._shapes:
+            self._shapes.extend(other._shapes.finish())
+        self._min_shape = np.minimum(self._min_shape, other._min_shape)
+        self._max_shape = np.maximum(self._max_shape, other._max_shape)
+        self._first.shape = self._first.shape or other._first.shape
+        self._items.merge(other._items)
 
     def finish(self) -> Column:
         count, items, layout = self._offsets.rows, self._items.finish(), self._how.layout
         shapes = self._shapes.finish().reshape((count, self._rank)) if self._shapes else None
-        rows = self._like.evolve(offsets=self._offsets.finish(), items=items, shapes=shapes)
+        rows = self.example.evolve(offsets=self._offsets.finish(), items=items, shapes=shapes)
         if not (self._may_stack and isinstance(items, Dense)):
             return rows
-        longest: Shape = tuple(self._most.tolist())
-        shared = self._least == self._most
+        longest: Shape = tuple(self._max_shape.tolist())
+        shared = self._min_shape == self._max_shape
         if layout == "auto" and shared.all():
             block = items.block.reshape((count, *longest, *items.shape[1:]))
-            source_type = items.source_type if _names_a_zone(items) else rows.source_type
+            source_type = items.source_type if _has_time_zone(items) else rows.source_type
             return Dense(block, (self._rank, *items.stacked), items.meaning, source_type=source_type)
         if shapes is not None and shared[1:].all() and (width := math.prod(longest[1:])):
             block = items.block.reshape((self._offsets.total // width, *longest[1:], *items.shape[1:]))
@@ -380,8 +603,10 @@ class _RaggedBuilder:
 
 class _TableBuilder:
     def __init__(self, first: Table, how: Building) -> None:
-        self._like = Table({}, 0, first.role, source_type=first.source_type)
-        self._fields = {name: _AnyBuilder(how, Guess) for name in first.fields}
+        self.example = Table(
+            dict.fromkeys(first.fields, Table({}, 0)), 0, first.role, source_type=first.source_type
+        )
+        self._fields = {name: Builder(how) for name in first.fields}
         self._length = 0
 
     def append(self, column: Table, present: Present) -> None:
@@ -394,8 +619,21 @@ class _TableBuilder:
             builder.blanks(count)
         self._length += count
 
+    def state(self) -> State:
+        return {"length": self._length, "fields": [builder.state() for builder in self._fields.values()]}
+
+    def restore(self, state: State) -> None:
+        self._length = state["length"]
+        for builder, saved in zip(self._fields.values(), state["fields"]):
+            builder.restore(saved)
+
+    def merge(self, other: Self) -> None:
+        self._length += other._length
+        for name, builder in self._fields.items():
+            builder.merge(other._fields[name])
+
     def finish(self) -> Table:
-        return self._like.evolve(
+        return self.example.evolve(
             fields={name: b.finish() for name, b in self._fields.items()}, length=self._length
         )
 
@@ -403,10 +641,10 @@ class _TableBuilder:
 class _CategoricalBuilder:
     def __init__(self, first: Categorical, how: Building) -> None:
         self._how = how
-        self._like = Categorical(
-            np.empty(0), collect(first.categories), first.ordered, source_type=first.source_type
-        )
         self._codes = _DenseBuilder(Dense(first.codes), how, Guess)
+        self.example = Categorical(
+            self._codes.example.block, collect(first.categories), first.ordered, source_type=first.source_type
+        )
 
     def append(self, column: Categorical, present: Present) -> None:
         self._codes.append(Dense(column.codes), present)
@@ -414,30 +652,59 @@ class _CategoricalBuilder:
     def blanks(self, count: int) -> None:
         self._codes.blanks(count)
 
+    def state(self) -> State:
+        return self._codes.state()
+
+    def restore(self, state: State) -> None:
+        self._codes.restore(state)
+
+    def merge(self, other: Self) -> None:
+        self._codes.merge(other._codes)
+
     def finish(self) -> Categorical:
-        return self._like.evolve(
-            codes=self._codes.finish().block, categories=build(self._like.categories, self._how)
+        return self.example.evolve(
+            codes=self._codes.finish().block, categories=build(self.example.categories, self._how)
         )
 
 
 class _SparseBuilder:
     def __init__(self, first: Sparse, how: Building) -> None:
-        self._source_type = first.source_type
-        self._is_vector = len(first.shape) == 1
+        empty, shape = Table({}, 0), (0,) * len(first.shape)
+        self.example = Sparse(np.zeros(1, np.int64), empty, empty, shape, source_type=first.source_type)
         self._width = 0
         self._indptr = _Offsets(how.sink)
-        self._indices, self._data = _AnyBuilder(how, Guess), _AnyBuilder(how, Guess)
+        self._indices, self._data = Builder(how), Builder(how)
 
     def append(self, column: Sparse, present: Present) -> None:
         self._indptr.append(_spread(np.diff(column.indptr), present))
-        self._indices.append(column.indices, None)
-        self._data.append(column.data, None)
+        self._indices.append(column.indices)
+        self._data.append(column.data)
         self._width = max(self._width, column.shape[-1])
 
     def blanks(self, count: int) -> None:
         self._indptr.append(np.zeros(count, np.int64))
 
+    def state(self) -> State:
+        return {
+            "width": self._width,
+            "indptr": self._indptr.state(),
+            "indices": self._indices.state(),
+            "data": self._data.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self._width = state["width"]
+        self._indptr.restore(state["indptr"])
+        self._indices.restore(state["indices"])
+        self._data.restore(state["data"])
+
+    def merge(self, other: Self) -> None:
+        self._width = max(self._width, other._width)
+        self._indptr.merge(other._indptr)
+        self._indices.merge(other._indices)
+        self._data.merge(other._data)
+
     def finish(self) -> Sparse:
-        shape = (self._width,) if self._is_vector else (self._indptr.rows, self._width)
+        shape = (self._width,) if len(self.example.shape) == 1 else (self._indptr.rows, self._width)
         parts = self._indptr.finish(), self._indices.finish(), self._data.finish()
-        return Sparse(*parts, shape, source_type=self._source_type)
+        return Sparse(*parts, shape, source_type=self.example.source_type)

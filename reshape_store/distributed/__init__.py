@@ -1,5 +1,6 @@
 """A conversion on a Dask cluster.
 
-Workers build ranges of rows into temporary files (`pieces`, `tasks`). The client joins their builders' states
-(`joining`), which settles each layout as a local run would, and workers then write whole shards (`placing`).
+Workers build ranges of rows into temporary files, and return their builders' states (`tasks`, `temporary`).
+The client merges those, which chooses each layout as a local run would (`conversion`). Workers then write
+whole shards (`sink`).
 """

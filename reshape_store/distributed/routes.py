@@ -1,4 +1,4 @@
-"""How the client's walk came to a variable, so that a worker can go straight there."""
+"""Record how the client's walk reached a variable, so that a worker can open it without walking."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -14,47 +14,47 @@ from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import Selection
 from reshape_store.sources.base import Bulk, Entry, Group
 
-Places = tuple[int, ...]
+Positions = tuple[int, ...]
 
 
 class Route(NamedTuple):
     # The member to open at each level.
-    places: Places
-    # For a keyed column, its members' places in the last of those.
+    positions: Positions
+    # For a keyed column, the positions of its members in the last group.
     members: Array | None
-    # Of a dictionary or a set: "key_column" or "rows".
+    # Which column of a dictionary or a set: "key_column" or "rows".
     side: str
 
 
 class Tracker:
-    """Notes what a walk opened last, which is what it visits next."""
+    """Records the member that a walk opened last, which is the one that it is about to visit."""
 
     def __init__(self) -> None:
-        self.places: Places = ()
+        self.positions: Positions = ()
         self.members: Indices | None = None
 
-    def watched(self, members: Group, above: Places = ()) -> Group:
-        def open_member(place: int) -> Entry:
-            entry = members.open(place)
-            self.places, self.members = (*above, place), None
-            return self.watched(entry, self.places) if isinstance(entry, Group) else entry
+    def watched(self, members: Group, above: Positions = ()) -> Group:
+        def open_member(position: int) -> Entry:
+            entry = members.open(position)
+            self.positions, self.members = (*above, position), None
+            return self.watched(entry, self.positions) if isinstance(entry, Group) else entry
 
         bulk = _WatchedBulk(members.bulk, self, above) if members.bulk else None
-        return dataclasses.replace(members, open=open_member, bulk=bulk)
+        return dataclasses.reposition(members, open=open_member, bulk=bulk)
 
 
 @dataclasses.dataclass
 class _WatchedBulk:
     bulk: Bulk
     tracker: Tracker
-    places: Places
+    positions: Positions
 
-    def signature(self, places: Indices) -> Sequence[Hashable]:
-        return self.bulk.signature(places)
+    def signature(self, positions: Indices) -> Sequence[Hashable]:
+        return self.bulk.signature(positions)
 
-    def column(self, places: Indices) -> Column:
-        self.tracker.places, self.tracker.members = self.places, places
-        return self.bulk.column(places)
+    def column(self, positions: Indices) -> Column:
+        self.tracker.positions, self.tracker.members = self.positions, positions
+        return self.bulk.column(positions)
 
 
 class Follower:
@@ -63,33 +63,33 @@ class Follower:
     def __init__(self, root: Group, options: Options) -> None:
         # The patterns that turned out to name a field of some row.
         self.matched: set[str] = set()
-        self._groups: dict[Places, tuple[Group, Selection]] = {
+        self._groups: dict[Positions, tuple[Group, Selection]] = {
             (): (root, Selection.of(options.select, options.exclude).through_links(root)[0])
         }
 
     def column(self, route: Route) -> Column:
-        entry, selection = self._entry(route.places)
+        entry, selection = self._entry(route.positions)
         if isinstance(entry, Group):
             assert entry.bulk and route.members is not None
-            places = np.array(route.members)
-            selection = self._below(selection, entry, places[0])
-            return selection.of_fields(entry.bulk.column(places), self.matched)
+            positions = np.array(route.members)
+            selection = self._below(selection, entry, positions[0])
+            return selection.of_fields(entry.bulk.column(positions), self.matched)
         if isinstance(entry, Keyed):
             column: Column = getattr(entry, route.side)
             return column
         return entry if entry.source_shape == () else selection.of_fields(entry, self.matched)
 
-    def _entry(self, places: Places) -> tuple[Entry, Selection]:
-        if places in self._groups:
-            return self._groups[places]
-        group, selection = self._entry(places[:-1])
+    def _entry(self, positions: Positions) -> tuple[Entry, Selection]:
+        if positions in self._groups:
+            return self._groups[positions]
+        group, selection = self._entry(positions[:-1])
         assert isinstance(group, Group)
-        entry, selection = group.open(places[-1]), self._below(selection, group, places[-1])
+        entry, selection = group.open(positions[-1]), self._below(selection, group, positions[-1])
         if isinstance(entry, Group):
-            self._groups[places] = entry, selection
+            self._groups[positions] = entry, selection
         return entry, selection
 
-    def _below(self, selection: Selection, group: Group, place: int) -> Selection:
-        below = selection.among(group.names).below(group.names[place], self.matched)
+    def _below(self, selection: Selection, group: Group, position: int) -> Selection:
+        below = selection.among(group.names).below(group.names[position], self.matched)
         assert below
         return below

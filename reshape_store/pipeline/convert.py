@@ -26,7 +26,7 @@ from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.base import Source
 from reshape_store.sources.detect import open_source
 from reshape_store.sources.session import MAX_DEPTH, Session
-from reshape_store.store.checkpoint import STATE_VERSION, Checkpoint, has_checkpoint
+from reshape_store.store.checkpoint import Checkpoint, has_checkpoint
 from reshape_store.store.contents import require_no_foreign_files
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.manifest import is_store
@@ -37,7 +37,7 @@ from reshape_store.store.writer import write_store
 from reshape_store.system.limits import memory_left
 
 if TYPE_CHECKING:
-    from reshape_store.distributed.spreading import Cluster
+    from reshape_store.distributed.conversion import Cluster
 
 # Is called with the bytes done and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -119,9 +119,13 @@ def convert_source(
             else StoreSink(folder, zstd, sizes, checkpoint) as sink,
             opened(path, _spilling(session, folder), options, identity) as (source, _),
         ):
-            if progress:
-                sink.on_batch = lambda: progress(min(session.bytes_read, identity.size), identity.size)
-            how, root = Building(sink, options.layout, options.fill), source.root()
+
+            def report() -> None:
+                if progress:
+                    progress(min(session.bytes_read, identity.size), identity.size)
+
+            sink.on_copy = report
+            how, root = Building(sink, options.layout, options.fill, report, sink.checkpoints), source.root()
             if cluster:
                 tree = cluster.tree(walk, source.format, root, how, session, identity)
             else:
@@ -173,7 +177,6 @@ def publishing_store(
 def _resuming_facts(options: Options, sizes: Sizes) -> dict[str, Any]:
     return {
         "the options differ from those of the run that was cut off": [options.to_json(), sizes],
-        "the run that was cut off was of another release": STATE_VERSION,
     }
 
 

@@ -1,12 +1,14 @@
-"""Keep the state of unfinished builders and writers on disk, so that a killed conversion can go on.
+"""Save the states of unfinished builders and writers, so that an interrupted conversion can be resumed.
 
-A state is written only after the data that it describes is synced. It is a pickle of our own classes, and
-loading it allows no others.
+A state is written only after the data that it describes is synced. Its file has a CRC-32C and then arrays in
+NumPy's .npy format: one with the state's JSON, and then the arrays that the state contains.
 """
 
+import functools
 import io
 import json
-import pickle
+import logging
+import operator
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,54 +16,60 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
+import numpy as np
+from numpy.lib.format import read_array, write_array
+from numpy.typing import NDArray
 
+from reshape_store.build.states import STATE_VERSION, State
 from reshape_store.io.identity import Identity, Match, match
 from reshape_store.io.inputs import Input
 from reshape_store.io.publish import CannotResumeError, sync
 from reshape_store.io.removing import remove
+from reshape_store.spelling import option
 from reshape_store.store.manifest import Json
+from reshape_store.store.values import decode, encode
 
-# Raise this whenever a builder, a buffer or a writer gets other attributes.
-STATE_VERSION = 2
-
-_FOLDER = "__journal"
+_FOLDER = "__checkpoint"
 _FACTS = "facts.json"
 _INPUTS = "inputs.json"
 _SOURCE = "source"
-_OUR_MODULES = ("reshape_store.columns.", "reshape_store.store.")
-_NUMPY = {
-    ("numpy", "dtype"),
-    ("numpy", "ndarray"),
-    ("numpy._core.multiarray", "_reconstruct"),
-    ("numpy._core.multiarray", "scalar"),
-}
+_OTHER_RELEASE = "the interrupted run was of another release"
 
 
 def has_checkpoint(folder: Path) -> bool:
     return (folder / _FOLDER / _FACTS).exists()
 
 
+def cannot_resume(cause: str, file: Path) -> CannotResumeError:
+    hint = f"without {option('resume', True)} it starts afresh"
+    return CannotResumeError(f"cannot resume: {cause}", file=file, hint=hint)
+
+
 class Checkpoint:
     def __init__(self, folder: Path, source: Identity, facts: Json, inputs: set[Input]) -> None:
-        """`facts` are what must be the same to go on: each has the words for a difference as its key.
+        """Open the checkpoint of an unfinished store, or prepare a new one.
 
-        So must the source and `inputs`, which grow as the source is read. They get those of the earlier run.
-        Where only a file's contents could tell whether it is the same, the earlier work is discarded:
-        comparing it would take as long as doing it again.
+        To resume, the source, the other files that were read and `facts` must be as in the interrupted run.
+        Each fact's key is the message for when it differs. `inputs` is the set that grows as the source is
+        read, and gets the earlier run's files. If only a file's contents could show that it is the same, the
+        earlier work is discarded, since comparing would take as long as converting again.
         """
+        facts = facts | {_OTHER_RELEASE: STATE_VERSION}
         self._inputs = inputs
         self._folder = folder / _FOLDER
         self._facts = json.dumps(facts | {_SOURCE: source})
-        self._thread = ThreadPoolExecutor(1, "reshape-store-journal")
+        self._thread = ThreadPoolExecutor(1, "reshape-store-checkpoint")
         self._saving: Future[None] | None = None
-        self.is_resumed = has_checkpoint(folder) and self._take_over(source, json.loads(json.dumps(facts)))
+        self.is_resumed = has_checkpoint(folder) and self._can_resume(source, json.loads(json.dumps(facts)))
         self.is_discarded = has_checkpoint(folder) and not self.is_resumed
+        if self.is_resumed:
+            logging.getLogger(__name__).info("resuming from the checkpoint in %s", folder)
         if self.is_discarded:
             self.remove()
             for each in list(folder.iterdir()):
                 remove(each)
 
-    def _take_over(self, source: Identity, facts: Json) -> bool:
+    def _can_resume(self, source: Identity, facts: Json) -> bool:
         """Whether the earlier run is certain to have read the same files. Raises if it is certain not to."""
         earlier = json.loads((self._folder / _FACTS).read_bytes())
         if _SOURCE not in earlier:
@@ -72,15 +80,12 @@ class Checkpoint:
         matches = {"the source": match(Identity(*earlier[_SOURCE]), source)}
         matches |= {str(each.path): each.match() for each in sorted(inputs)}
         differences = [
-            f"{name} has changed since the run that was cut off"
+            f"{name} has changed since the interrupted run"
             for name, found in matches.items()
             if found is Match.CHANGED
         ] + [key for key, fact in facts.items() if earlier.get(key) != fact]
         if differences:
-            raise CannotResumeError(
-                f"{self._folder.parent.parent}: cannot resume: {differences[0]}; "
-                "without --resume it starts afresh"
-            )
+            raise cannot_resume(differences[0], self._folder.parent.parent)
         if Match.UNDECIDED in matches.values():
             return False
         self._inputs |= inputs
@@ -90,24 +95,24 @@ class Checkpoint:
     def is_busy(self) -> bool:
         return self._saving is not None and not self._saving.done()
 
-    def save(self, name: str, state: object, shared: list[object], data: Iterable[Path]) -> None:
-        """Objects in `shared` belong to the run, and are stood in for by those of the next."""
-        stream = io.BytesIO()
-        _Pickler(stream, shared).dump(state)
+    def save(self, step: int, state: State, data_files: Iterable[Path]) -> None:
+        """Sync `data_files` and then write a step's state, in the background."""
+        content = serialize(state)
         self.wait()
-        self._saving = self._thread.submit(self._write, name, stream.getvalue(), list(data))
+        self._saving = self._thread.submit(self._write, str(step), content, list(data_files))
 
-    def load(self, name: str, shared: list[object]) -> Any:
-        """None if there is no such state."""
-        if not (self.is_resumed and (self._folder / name).exists()):
+    def load(self, step: int) -> State | None:
+        """The last state that the interrupted run saved for a step, if any."""
+        path = self._folder / str(step)
+        if not (self.is_resumed and path.exists()):
             return None
-        data = (self._folder / name).read_bytes()
+        content = path.read_bytes()
+        if google_crc32c.value(content[4:]) != int.from_bytes(content[:4], "little"):
+            raise cannot_resume("it is damaged: it does not match its checksum", path)
         try:
-            if google_crc32c.value(data[4:]) != int.from_bytes(data[:4], "little"):
-                raise pickle.UnpicklingError("it does not match its checksum")
-            return _Unpickler(io.BytesIO(data[4:]), shared).load()
-        except pickle.UnpicklingError as error:
-            raise CannotResumeError(f"cannot resume: {self._folder / name} is damaged: {error}") from None
+            return deserialize(content[4:])
+        except ValueError:
+            raise cannot_resume("it is damaged: it is not JSON and arrays", path) from None
 
     def wait(self) -> None:
         if self._saving:
@@ -138,28 +143,31 @@ class Checkpoint:
         (self._folder / "next").rename(self._folder / name)
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, stream: io.BytesIO, shared: list[object]) -> None:
-        super().__init__(stream, protocol=4)
-        self._places = {id(each): place for place, each in enumerate(shared)}
+def serialize(state: State) -> bytes:
+    """JSON with null for each array and the keys that lead to each, followed by those arrays."""
+    arrays: dict[tuple[str | int, ...], NDArray[Any]] = {}
 
-    def persistent_id(self, obj: Any) -> int | None:
-        return self._places.get(id(obj))
+    def without_arrays(value: Any, keys: tuple[str | int, ...]) -> Any:
+        if isinstance(value, dict):
+            return {key: without_arrays(each, (*keys, key)) for key, each in value.items()}
+        if isinstance(value, list):
+            return [without_arrays(each, (*keys, index)) for index, each in enumerate(value)]
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            arrays[keys] = value
+            return None
+        return value
+
+    text = json.dumps(encode([without_arrays(state, ()), list(arrays)]))
+    stream = io.BytesIO()
+    for array in (np.frombuffer(text.encode(), np.uint8), *arrays.values()):
+        write_array(stream, array, allow_pickle=False)
+    return stream.getvalue()
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, stream: io.BytesIO, shared: list[object]) -> None:
-        super().__init__(stream)
-        self._shared = shared
-
-    def persistent_load(self, pid: Any) -> object:
-        return self._shared[pid]
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) in _NUMPY or (module, name) == ("builtins", "bytearray"):
-            return super().find_class(module, name)
-        if module.startswith(_OUR_MODULES) and "." not in name:
-            found = super().find_class(module, name)
-            if isinstance(found, type) and found.__module__ == module:
-                return found
-        raise pickle.UnpicklingError(f"it names {module}.{name}")
+def deserialize(content: bytes) -> State:
+    stream = io.BytesIO(content)
+    state: State
+    state, array_keys = decode(json.loads(read_array(stream, allow_pickle=False).tobytes()))
+    for *outer_keys, key in array_keys:
+        functools.reduce(operator.getitem, outer_keys, state)[key] = read_array(stream, allow_pickle=False)
+    return state

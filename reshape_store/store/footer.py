@@ -17,7 +17,7 @@ class Footer(NamedTuple):
 
 
 def footer_bytes(bounds: list[int], sums: list[int], slots: int) -> bytes:
-    """For chunks that lie between `bounds`. `sums` has the file's checksum up to the end of each."""
+    """The footer for chunks between `bounds`. `sums` has the file's checksum up to the end of each."""
     entries = np.full((slots, 2), _NO_CHUNK, "<u8")
     entries[: len(sums)] = np.stack([bounds[:-1], np.diff(bounds)], axis=1)
     index = entries.tobytes()
@@ -30,10 +30,10 @@ def longest_footer(slots: int) -> int:
 
 
 def parse_footer(tail: bytes, slots: int, size: int, checksum: int) -> Footer | None:
-    """From the last bytes of a shard. None unless they fit the size and checksum that the root gives it."""
+    """Parse a shard's last bytes. None unless they agree with its size and checksum in the manifest."""
     before, index = tail[: -_index_size(slots)], tail[-_index_size(slots) :]
-    format_options = int.from_bytes(index[-4:], "little")
-    if len(index) < _index_size(slots) or google_crc32c.value(index[:-4]) != format_options:
+    index_checksum = int.from_bytes(index[-4:], "little")
+    if len(index) < _index_size(slots) or google_crc32c.value(index[:-4]) != index_checksum:
         return None
     entries = np.frombuffer(index[:-4], "<i8").reshape(-1, 2)
     starts, lengths = entries[entries[:, 0] >= 0].T

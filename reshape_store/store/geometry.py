@@ -9,6 +9,8 @@ from reshape_store.columns.arrays import Shape
 
 
 class Sizes(NamedTuple):
+    """The largest chunk and shard, in bytes."""
+
     chunk: int = 1 << 20
     shard: int = 256 << 20
 
@@ -34,7 +36,7 @@ class Geometry:
 
     @cached_property
     def line_bytes(self) -> int:
-        """Lines are the runs of the array that start on a new chunk. Each one's last chunk is padded."""
+        """The size of a line: a run of the array that starts a new chunk, and ends in a padded one."""
         return math.prod(self.shape[self._cut_axis(self.chunk) :]) * self.itemsize
 
     @cached_property
@@ -58,7 +60,7 @@ class Geometry:
 
     @cached_property
     def _chunks_per_group(self) -> int:
-        """A group is the chunks that share their place on the axes before the shard's."""
+        """The size of a group: the chunks that share their index on the axes before the shard's."""
         return math.prod(
             -(-size // edge) for size, edge in list(zip(self.shape, self.chunk))[self._shard_axis :]
         )
@@ -75,11 +77,11 @@ class Geometry:
         return max((axis for axis, size in enumerate(self.shape) if edges[axis] < size), default=0)
 
     def locate(self, byte: int) -> tuple[int, int, int]:
-        """A byte's shard, its chunk's slot in that, and its place in the chunk."""
+        """A byte's shard, its chunk's slot in that shard, and its offset in the chunk."""
         line, rest = divmod(byte, self.line_bytes)
         chunk, within = divmod(rest, self.chunk_bytes)
-        group, place = divmod(line * self.chunks_per_line + chunk, self._chunks_per_group)
-        shard, slot = divmod(place, self.chunks_per_shard)
+        group, index = divmod(line * self.chunks_per_line + chunk, self._chunks_per_group)
+        shard, slot = divmod(index, self.chunks_per_shard)
         return group * self._shards_per_group + shard, slot, within
 
     def key(self, shard: int) -> str:
@@ -100,6 +102,7 @@ class Geometry:
 
 
 def geometry_of(shape: Shape, itemsize: int, sizes: Sizes) -> Geometry:
+    """Choose chunks and shards that are contiguous in the array, and no larger than `sizes`."""
     if math.prod(shape) * itemsize <= sizes.chunk:
         return Geometry(shape, itemsize, tuple(max(1, size) for size in shape), None)
     axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) * itemsize <= sizes.chunk)
@@ -108,9 +111,9 @@ def geometry_of(shape: Shape, itemsize: int, sizes: Sizes) -> Geometry:
         edge = _even_edge(shape[axis], edge)
     chunk = (*[1] * axis, edge, *shape[axis + 1 :])
     grid = [-(-size // step) for size, step in zip(shape, chunk)]
-    most = max(1, sizes.shard // (math.prod(chunk) * itemsize))
-    axis = next(i for i in range(len(shape)) if math.prod(grid[i + 1 :]) <= most)
-    counts = (*[1] * axis, min(grid[axis], most // math.prod(grid[axis + 1 :])), *grid[axis + 1 :])
+    max_chunks = max(1, sizes.shard // (math.prod(chunk) * itemsize))
+    axis = next(i for i in range(len(shape)) if math.prod(grid[i + 1 :]) <= max_chunks)
+    counts = (*[1] * axis, min(grid[axis], max_chunks // math.prod(grid[axis + 1 :])), *grid[axis + 1 :])
     return Geometry(shape, itemsize, chunk, tuple(count * step for count, step in zip(counts, chunk)))
 
 
@@ -122,8 +125,8 @@ def recut(flat: Geometry, shape: Shape) -> Geometry | None:
     return Geometry(shape, flat.itemsize, (rows, *shape[1:]), (rows * flat.chunks_per_shard, *shape[1:]))
 
 
-def _even_edge(size: int, most: int) -> int:
-    """An edge that divides the size, since that keeps the bytes flat; failing that, one that pads little."""
-    fewest = -(-size // most)
-    count = next((count for count in range(fewest, 8 * fewest) if size % count == 0), fewest)
+def _even_edge(size: int, max_edge: int) -> int:
+    """A chunk length that divides `size`, so that nothing is padded; failing that, one that pads little."""
+    min_count = -(-size // max_edge)
+    count = next((count for count in range(min_count, 8 * min_count) if size % count == 0), min_count)
     return -(-size // count)

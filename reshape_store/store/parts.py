@@ -1,21 +1,25 @@
-"""Stream arrays into shards before their names and shapes are known, and move them into place afterwards."""
+"""The sink that writes a store's data files.
+
+An array is streamed into temporary shards, called parts, before its path and shape are known. The parts are
+renamed to their final paths at the end.
+"""
 
 import contextlib
 import math
 import os
 import shutil
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.build.buffers import Buffer, Guess, Sink
+from reshape_store.build.states import State
 from reshape_store.columns.arrays import Array, LazyArray, Shape, blocks
 from reshape_store.io.files import most_open_files
 from reshape_store.io.location import LocalPath
@@ -27,25 +31,24 @@ from reshape_store.store.manifest import DataFile
 from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 from reshape_store.store.shards import Shards
 
-T = TypeVar("T")
-
 # Names that start with two underscores are never used for nodes.
 _PARTS = "__parts"
-# An array this small stays in memory until its place is known, since it may go into the metadata.
+# An array this small stays in memory until the end, since it may go into the metadata.
 _TINY = 1 << 10
+# The number of rows that is assumed for an array that is still growing.
 _ENDLESS = 1 << 60
-_QUEUED = 24 << 20
+_MAX_QUEUED = 24 << 20
 
 
 class StoreSink(Sink):
-    """Writes on a thread of its own, behind the decoder. Use it as a context manager."""
+    """Writes shards on a background thread while decoding goes on. Use it as a context manager."""
 
     def __init__(self, folder: Path, zstd: bool, sizes: Sizes, checkpoint: Checkpoint | None = None) -> None:
         super().__init__()
         self.folder = folder
         self.zstd = zstd
         self.sizes = sizes
-        self.files: dict[str, DataFile] = {}  # Of the arrays that have their place.
+        self.files: dict[str, DataFile] = {}  # By final path, for the arrays given to `place`.
         self._checksums: dict[str, DataFile] = {}  # Of the parts.
         self._moves: dict[str, str] = {}
         self._parts = Folder(LocalPath(folder))
@@ -55,9 +58,9 @@ class StoreSink(Sink):
         self._queue: deque[tuple[Future[None], int]] = deque()
         self._queued = 0
         self._checkpoint = checkpoint
-        self._tasks = 0
-        self._task_writers: list[ShardWriter] = []
-        self._unsaved = 0  # Bytes of this task that the journal does not cover.
+        self.checkpoints = _StoreCheckpoints(checkpoint, self) if checkpoint else None
+        self.on_copy: Callable[[], None] = lambda: None  # Called after each block that `place` copies.
+        self.unflushed: Counter[ShardWriter] = Counter()  # The bytes written since the last `flush`.
         (folder / _PARTS).mkdir(exist_ok=True)
 
     def __enter__(self) -> "StoreSink":
@@ -75,30 +78,8 @@ class StoreSink(Sink):
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
         return _PartBuffer(self, dtype, guess)
 
-    @contextmanager
-    def task(self, begin: Callable[[], T], *shared: object) -> Iterator[tuple[T, Callable[[], None]]]:
-        self._tasks += 1
-        self._task_writers, self._unsaved = [], 0
-        checkpoint, name, run = self._checkpoint, str(self._tasks), [self, *shared]
-        saved = checkpoint.load(name, run) if checkpoint else None
-        state, self._task_writers = saved or (begin(), self._task_writers)
-        for writer in self._task_writers if saved else ():
-            self._writers.append(writer)
-            writer.reopen(self.folder)
-
-        def save(least: int) -> None:
-            if checkpoint and self._unsaved >= least:
-                self._wait(0)
-                data = [path for writer in self._task_writers for path in writer.flush()]
-                checkpoint.save(name, (state, self._task_writers), run, data)
-                self._unsaved = 0
-
-        yield state, lambda: None if checkpoint and checkpoint.is_busy else save(self.sizes.shard // 4)
-        # Redoing less than this is quicker than waiting for the disk.
-        save(self.sizes.shard // 16)
-
     def place(self, array: Array, path: str) -> Geometry:
-        """Give an array its files: the ones it was streamed to if it lies there as it must, else a copy."""
+        """Assign data files to the array at `path`: its parts if their chunks suit its shape, else a copy."""
         geometry = geometry_of(array.shape, array.dtype.itemsize, self.sizes)
         if not array.size:
             return geometry
@@ -109,19 +90,27 @@ class StoreSink(Sink):
             if fitting:
                 geometry, names = fitting, [name for name, _ in streamed.files]
         if names is None:
-            with self.task(lambda: self.new_writer(geometry)) as (writer, reached):
-                for block in blocks(array, writer.taken // array.dtype.itemsize):
-                    self.write(writer, stored_bytes(block))
-                    reached()
-                    self.on_batch()
-            names = [name for name, _ in self.close(writer, geometry, array.dtype).files]
+            names = [name for name, _ in self._copy(array, geometry).files]
         for shard, name in enumerate(names):
             key = self._moves[name] = f"{path}/{geometry.key(shard)}"
             self.files[key] = self._checksums.pop(name)
         return geometry
 
+    def _copy(self, array: Array, geometry: Geometry) -> Shards:
+        checkpoints = self.checkpoints
+        saved = checkpoints.begin_step() if checkpoints else None
+        writer = self.restored_writer(saved) if saved else self.new_writer(geometry)
+        for block in blocks(array, writer.position // array.dtype.itemsize):
+            self.write(writer, stored_bytes(block))
+            if checkpoints:
+                checkpoints.save_if_due(writer.state)
+            self.on_copy()
+        if checkpoints:
+            checkpoints.save_if_due(writer.state, is_last=True)
+        return self.close(writer, geometry, array.dtype)
+
     def settle(self) -> None:
-        """Move the placed files. From here on a run cannot be resumed."""
+        """Rename the parts to their final paths. From here on the run cannot be resumed."""
         if self._checkpoint:
             self._checkpoint.remove()
         for name, key in self._moves.items():
@@ -137,14 +126,24 @@ class StoreSink(Sink):
     def new_writer(self, geometry: Geometry) -> ShardWriter:
         writer = ShardWriter(self.folder, f"{_PARTS}/{os.urandom(8).hex()}", geometry, self.zstd)
         self._writers.append(writer)
-        self._task_writers.append(writer)
         return writer
+
+    def restored_writer(self, state: State) -> ShardWriter:
+        self._writers.append(ShardWriter.from_state(state, self.folder, self.zstd))
+        return self._writers[-1]
+
+    def flush(self) -> list[Path]:
+        """Wait for the queued writes. Returns the files that have grown since the last call."""
+        self._wait(0)
+        paths = [path for writer in self.unflushed for path in writer.flush()]
+        self.unflushed.clear()
+        return paths
 
     def write(self, writer: ShardWriter, data: Bytes) -> None:
         self._queue.append((self._thread.submit(self._write, writer, data), len(data)))
         self._queued += len(data)
-        self._unsaved += len(data)
-        self._wait(_QUEUED)
+        self.unflushed[writer] += len(data)
+        self._wait(_MAX_QUEUED)
 
     def _write(self, writer: ShardWriter, data: Bytes) -> None:
         """Files stay open while the limit allows, since on NFS closing one waits for the server."""
@@ -161,15 +160,38 @@ class StoreSink(Sink):
         self._checksums |= writer.files
         return Shards(self._parts, writer.files, geometry, dtype, self.zstd)
 
-    def _wait(self, most: int) -> None:
-        while self._queue and (self._queued > most or self._queue[0][0].done() or not most):
+    def _wait(self, max_queued: int) -> None:
+        while self._queue and (self._queued > max_queued or self._queue[0][0].done() or not max_queued):
             job, size = self._queue.popleft()
             self._queued -= size
             job.result()
 
 
+class _StoreCheckpoints:
+    """Decides when a state is worth saving, and saves it together with the data that it describes."""
+
+    def __init__(self, checkpoint: Checkpoint, sink: StoreSink) -> None:
+        self._checkpoint = checkpoint
+        self._sink = sink
+        self._step = 0
+
+    def begin_step(self) -> State | None:
+        self._step += 1
+        # What an earlier step has not saved by now is redone on resuming, so it need not be synced.
+        self._sink.unflushed.clear()
+        return self._checkpoint.load(self._step)
+
+    def save_if_due(self, state: Callable[[], State], *, is_last: bool = False) -> None:
+        if self._checkpoint.is_busy and not is_last:
+            return
+        # Redoing less than this is quicker than waiting for the disk.
+        if self._sink.unflushed.total() >= self._sink.sizes.shard // (16 if is_last else 4):
+            data_files = self._sink.flush()
+            self._checkpoint.save(self._step, state(), data_files)
+
+
 def streaming_geometry(guess: Guess, itemsize: int, sizes: Sizes) -> Geometry:
-    """Cut chunks as a dense array would have them, so that rows of one shape become that by renaming."""
+    """The geometry for a growing array: that of a dense array, so that rows of one shape need no copy."""
     row, certain = guess
     if 0 not in row and ((geometry := geometry_of((_ENDLESS, *row), itemsize, sizes)).is_flat or certain):
         return geometry
@@ -177,7 +199,7 @@ def streaming_geometry(guess: Guess, itemsize: int, sizes: Sizes) -> Geometry:
 
 
 def ended_geometry(streaming: Geometry, length: int, sizes: Sizes) -> Geometry:
-    """That of a streamed array, once it is known to have `length` elements."""
+    """The geometry of a streamed array, once it is known to have `length` elements."""
     row = streaming.shape[1:]
     geometry = geometry_of((-(-length // math.prod(row)), *row), streaming.itemsize, sizes)
     if not geometry.is_flat:
@@ -194,20 +216,22 @@ def kept_geometry(streamed: Geometry, shape: Shape, sizes: Sizes) -> Geometry | 
     return geometry if geometry.has_files_of(streamed) else recut(streamed, shape)
 
 
-class _PartBuffer:
+class _PartBuffer(Buffer):
+    """Keeps up to a chunk in memory, and streams anything longer into parts."""
+
     def __init__(self, sink: StoreSink, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> None:
         self._sink = sink
         self._dtype = dtype
         self._guess = guess
-        self._held = bytearray()
+        self._pending = bytearray()
         self._length = 0
         self._writer: ShardWriter | None = None
 
     def append(self, values: NDArray[Any]) -> None:
         data, chunk = stored_bytes(values), self._sink.sizes.chunk
         self._length += values.size
-        if len(self._held) + len(data) <= chunk:
-            self._held += data.data
+        if len(self._pending) + len(data) <= chunk:
+            self._pending += data.data
             return
         self._writer = self._writer or self._sink.new_writer(
             streaming_geometry(self._guess(), self._dtype.itemsize, self._sink.sizes)
@@ -215,11 +239,22 @@ class _PartBuffer:
         self._flush(self._writer)
         self._sink.write(self._writer, data)
 
+    def state(self) -> State:
+        return {
+            "length": self._length,
+            "pending": np.frombuffer(bytes(self._pending), np.uint8),
+            "writer": self._writer.state() if self._writer else None,
+        }
+
+    def restore(self, state: State) -> None:
+        self._length, self._pending = state["length"], bytearray(state["pending"].data)
+        self._writer = self._sink.restored_writer(state["writer"]) if state["writer"] else None
+
     def finish(self) -> Array:
         if self._writer:
             geometry = ended_geometry(self._writer.geometry, self._length, self._sink.sizes)
-        elif len(self._held) <= _TINY:
-            return np.frombuffer(self._held, self._dtype)
+        elif len(self._pending) <= _TINY:
+            return np.frombuffer(self._pending, self._dtype)
         else:
             geometry = geometry_of((self._length,), self._dtype.itemsize, self._sink.sizes)
             self._writer = self._sink.new_writer(geometry)
@@ -227,6 +262,6 @@ class _PartBuffer:
         return LazyArray(self._sink.close(self._writer, geometry, self._dtype), (self._length,), self._dtype)
 
     def _flush(self, writer: ShardWriter) -> None:
-        if self._held:
-            self._sink.write(writer, np.frombuffer(self._held, np.uint8))
-            self._held = bytearray()
+        if self._pending:
+            self._sink.write(writer, np.frombuffer(self._pending, np.uint8))
+            self._pending = bytearray()

@@ -3,16 +3,17 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.build.states import State
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.io.files import WRITEBACK, parallel_for, start_writeback
-from reshape_store.io.publish import CannotResumeError
 from reshape_store.kernels.ranges import Bytes
+from reshape_store.store.checkpoint import cannot_resume
 from reshape_store.store.footer import footer_bytes
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
@@ -29,11 +30,11 @@ class ShardWriter:
         self._folder = folder
         self._stem = stem
         self._zstd = zstd
-        self.taken = 0  # Bytes of the array.
-        self._chunk: list[Bytes] = []  # The pieces of an unfinished chunk, if it is to be compressed.
+        self.position = 0  # In the array's bytes.
+        self._chunk: list[Bytes] = []  # The start of a chunk that will be compressed once it is whole.
         self._file: BinaryIO | None = None
         self._shard = -1
-        self._synced = 0  # The first shard that a flush has not seen finished.
+        self._synced = 0  # The first shard that may have grown since the last flush.
         self._size = self._flushed = self._checksum = 0
         self._starts: list[int] = []
         self._sums: list[int] = []  # The file's checksum so far, at the start of each chunk.
@@ -41,68 +42,98 @@ class ShardWriter:
     def write(self, data: Bytes) -> None:
         geometry, whole = self.geometry, []
         while len(data):
-            shard, _, within = geometry.locate(self.taken)
-            room = min(geometry.chunk_bytes - within, geometry.line_bytes - self.taken % geometry.line_bytes)
-            pieces, data = [data[:room]], data[room:]
-            self.taken += len(pieces[0])
-            ends_chunk = len(pieces[0]) == room
-            if ends_chunk and within + room < geometry.chunk_bytes:
-                pieces.append(np.zeros(geometry.chunk_bytes - within - room, np.uint8))
+            shard, _, within = geometry.locate(self.position)
+            space = min(
+                geometry.chunk_bytes - within, geometry.line_bytes - self.position % geometry.line_bytes
+            )
+            buffers, data = [data[:space]], data[space:]
+            self.position += len(buffers[0])
+            ends_chunk = len(buffers[0]) == space
+            if ends_chunk and within + space < geometry.chunk_bytes:
+                buffers.append(np.zeros(geometry.chunk_bytes - within - space, np.uint8))
             if not self._zstd:
-                self._emit(shard, pieces, starts_chunk=within == 0)
+                self._emit(shard, buffers, starts_chunk=within == 0)
                 continue
-            self._chunk += pieces
+            self._chunk += buffers
             if ends_chunk:
                 whole.append((shard, self._chunk))
                 self._chunk = []
-        parallel_for(_compress, (pieces for _, pieces in whole))
-        for shard, pieces in whole:
-            self._emit(shard, pieces, starts_chunk=True)
+        parallel_for(_compress, (buffers for _, buffers in whole))
+        for shard, buffers in whole:
+            self._emit(shard, buffers, starts_chunk=True)
 
     def finish(self, geometry: Geometry) -> None:
         """Pad the last chunk, and end the last shard as `geometry` needs it."""
-        if within := self.geometry.locate(self.taken)[2]:
+        if within := self.geometry.locate(self.position)[2]:
             self.write(np.zeros(self.geometry.chunk_bytes - within, np.uint8))
         self.geometry = geometry
         self._end_shard()
 
     def flush(self) -> list[Path]:
-        """Hand all that was written to the system. Returns the files that have grown since the last call."""
+        """Flush the open file. Returns the files that have grown since the last call."""
         if self._file:
             self._file.flush()
         first, self._synced = self._synced, max(0, self._shard)
         return [self._path(shard) for shard in range(first, self._shard + 1)]
 
     def close_file(self) -> None:
-        """The next write opens it again."""
+        """Close the current shard's file. The next write opens it again."""
         file, self._file = self._file, None
         if file:
             file.close()
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_file": None, "_folder": None}
+    def state(self) -> State:
+        """What `from_state` needs to continue. Call `flush` first."""
+        geometry = self.geometry
+        return {
+            "stem": self._stem,
+            "shape": list(geometry.shape),
+            "itemsize": geometry.itemsize,
+            "chunk_shape": list(geometry.chunk),
+            "shard_shape": list(geometry.shard or ()),
+            "position": self.position,
+            "finished_shards": [list(file) for file in self.files.values()],
+            "shard": self._shard,
+            "size": self._size,
+            "checksum": self._checksum,
+            "chunk_starts": list(self._starts),
+            "chunk_checksums": list(self._sums),
+            "partial_chunk": np.concatenate([np.empty(0, np.uint8), *self._chunk]),
+        }
 
-    def reopen(self, folder: Path) -> None:
-        """Go on from a saved state, dropping what was written after it."""
-        self._folder = folder
-        sizes = [each.size for each in self.files.values()] + [self._size] * (self._shard >= 0)
-        for path, size in zip(map(self._path, range(len(sizes))), sizes):
+    @classmethod
+    def from_state(cls, state: State, folder: Path, zstd: bool) -> Self:
+        """Continue from a state, and drop what was written after it."""
+        shape, chunk, shard = (tuple(state[key]) for key in ("shape", "chunk_shape", "shard_shape"))
+        writer = cls(folder, state["stem"], Geometry(shape, state["itemsize"], chunk, shard or None), zstd)
+        writer._restore(state)
+        return writer
+
+    def _restore(self, state: State) -> None:
+        self.position, self._shard, self._chunk = state["position"], state["shard"], [state["partial_chunk"]]
+        self._starts, self._sums = list(state["chunk_starts"]), list(state["chunk_checksums"])
+        self._size = self._flushed = state["size"]
+        self._checksum, self._synced = state["checksum"], max(0, self._shard)
+        for shard, file in enumerate(state["finished_shards"]):
+            self.files[f"{self._stem}.{shard}"] = DataFile(*file)
+        if self._shard < 0:
+            return
+        for shard, size in enumerate([*(file.size for file in self.files.values()), self._size]):
+            path = self._path(shard)
             if not path.exists() or path.stat().st_size < size:
-                raise CannotResumeError(
-                    f"cannot resume: {path} is missing or short; without --resume it starts afresh"
-                )
-        if self._shard >= 0:
-            os.truncate(self._path(self._shard), self._size)
+                raise cannot_resume("it is missing or short", path)
+        os.truncate(self._path(self._shard), self._size)
 
     def _path(self, shard: int) -> Path:
         return self._folder / f"{self._stem}.{shard}"
 
     def abandon(self) -> None:
+        """Close the open file after a failure, when an error from closing it no longer matters."""
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()
 
-    def _emit(self, shard: int, pieces: list[Bytes], starts_chunk: bool) -> None:
+    def _emit(self, shard: int, buffers: list[Bytes], starts_chunk: bool) -> None:
         if shard != self._shard:
             self._end_shard()
             self._shard, self._starts, self._sums = shard, [], []
@@ -111,8 +142,8 @@ class ShardWriter:
         if starts_chunk:
             self._starts.append(self._size)
             self._sums.append(self._checksum)
-        for piece in pieces:
-            self._put(piece)
+        for buffer in buffers:
+            self._put(buffer)
 
     def _put(self, data: Bytes) -> None:
         if not self._file:
@@ -135,12 +166,12 @@ class ShardWriter:
 
 
 def stored_bytes(values: NDArray[Any]) -> Bytes:
-    """NumPy takes any byte but 0 for True, and Zarr allows only 1."""
+    """An array's bytes as a store has them. NumPy takes any byte but 0 for True, and Zarr allows only 1."""
     data = as_bytes(values)
     return (data != 0).view(np.uint8) if values.dtype == bool else data
 
 
-def _compress(pieces: list[Bytes]) -> None:
+def _compress(buffers: list[Bytes]) -> None:
     from numcodecs import zstd
 
-    pieces[:] = [np.frombuffer(zstd.compress(np.concatenate(pieces), _ZSTD_LEVEL, True), np.uint8)]
+    buffers[:] = [np.frombuffer(zstd.compress(np.concatenate(buffers), _ZSTD_LEVEL, True), np.uint8)]

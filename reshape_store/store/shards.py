@@ -19,14 +19,14 @@ from reshape_store.store.manifest import DataFile
 _LOCAL_GAP = 4 << 10
 _GAP = 16 << 10
 _URL_GAP = 256 << 10
-_PIECE = 8 << 20
-# A range of this many chunks also checks the two that it reads in part, so that a pass in blocks checks all.
-_LONG = 4
+_MAX_READ = 8 << 20
+# A range of this many chunks also checks the partial ones at its ends, so reading in blocks checks all.
+_LONG_RANGE = 4
 _CHUNKS_KEPT = 4
 
 
-class _Piece(NamedTuple):
-    """Bytes of the array that lie together in one shard."""
+class _Segment(NamedTuple):
+    """Bytes of the array that are contiguous in one shard."""
 
     shard: int
     slot: int
@@ -79,11 +79,11 @@ class Shards(Reader):
     def gather(self, ranges: Ranges) -> NDArray[Any]:
         wanted = ranges.scaled(self._dtype.itemsize)
         widest = _LOCAL_GAP if self.folder.is_local else _URL_GAP if self.folder.path.is_remote else _GAP
-        cover, places = wanted.cover(widest)
+        cover, within = wanted.cover(widest)
         for gap in (_GAP, 0):
-            if gap < widest and cover.total > 2 * wanted.total + 8 * _PIECE:
-                cover, places = wanted.cover(gap)
-        return gather_bytes(self._read_all(cover), places).view(self._dtype)
+            if gap < widest and cover.total > 2 * wanted.total + 8 * _MAX_READ:
+                cover, within = wanted.cover(gap)
+        return gather_bytes(self._read_all(cover), within).view(self._dtype)
 
     def _file(self, shard: int) -> StoredFile:
         file = self._used.get(shard)
@@ -101,7 +101,7 @@ class Shards(Reader):
         )
 
     def _read_all(self, ranges: Ranges) -> Bytes:
-        """Sorted ranges of the array's bytes, end to end."""
+        """Read sorted ranges of the array's bytes, and concatenate them."""
         if self._is_plain and len(ranges) > 1 and self.folder.is_local:
             shards, offsets = np.divmod(ranges.starts, self._shard_bytes)
             is_inside = offsets + ranges.lengths <= self._shard_bytes
@@ -115,44 +115,44 @@ class Shards(Reader):
                 starts[order] = ranges[order].offsets[:-1]
                 return gather_bytes(parts, Ranges(starts, ranges.lengths))
         data = np.empty(ranges.total, np.uint8)
-        pieces: list[_Piece] = []
+        segments: list[_Segment] = []
         covered: list[int] = []
         for start, stop, done in zip(ranges.starts.tolist(), ranges.stops.tolist(), ranges.offsets.tolist()):
-            pieces += self._pieces(start, data[done : done + stop - start])
+            segments += self._segments(start, data[done : done + stop - start])
             covered += self._covered(start, stop)
         if self.zstd:
             # A compressed chunk is decoded once for all that it holds.
-            by_chunk: dict[tuple[int, int], list[_Piece]] = {}
-            for piece in pieces:
-                by_chunk.setdefault((piece.shard, piece.slot), []).append(piece)
+            by_chunk: dict[tuple[int, int], list[_Segment]] = {}
+            for segment in segments:
+                by_chunk.setdefault((segment.shard, segment.slot), []).append(segment)
             parallel_for(self._decode_into, by_chunk.values())
         else:
-            parallel_for(self._read_into, pieces)
-        self._check_shards(covered, pieces)
+            parallel_for(self._read_into, segments)
+        self._check_shards(covered, segments)
         return data
 
-    def _read_short(self, shards: NDArray[Any], places: Ranges) -> Bytes:
-        """From a local disk, where threads cost more than small reads do."""
+    def _read_short(self, shards: NDArray[Any], ranges: Ranges) -> Bytes:
+        """Read short ranges from a local disk without threads, which would cost more than the reads."""
         edges = [0, *(np.flatnonzero(np.diff(shards)) + 1).tolist(), len(shards)]
-        offsets, counts = places.starts.tolist(), places.lengths.tolist()
+        offsets, counts = ranges.starts.tolist(), ranges.lengths.tolist()
         parts = (self._file(int(shards[a])).read_each(offsets[a:b], counts[a:b]) for a, b in pairwise(edges))
         return np.frombuffer(bytearray().join(parts), np.uint8)
 
-    def _pieces(self, start: int, target: Bytes) -> list[_Piece]:
-        geometry, size, pieces = self.geometry, self.geometry.chunk_bytes, []
-        is_long = len(target) >= _LONG * size
+    def _segments(self, start: int, target: Bytes) -> list[_Segment]:
+        geometry, size, segments = self.geometry, self.geometry.chunk_bytes, []
+        is_long = len(target) >= _LONG_RANGE * size
         while len(target):
             shard, slot, within = geometry.locate(start)
-            slots = 1 if self.zstd else min(geometry.chunks_per_shard - slot, -(-_PIECE // size))
+            slots = 1 if self.zstd else min(geometry.chunks_per_shard - slot, -(-_MAX_READ // size))
             left_in_line = geometry.line_bytes - start % geometry.line_bytes
             count = min(len(target), slots * size - within, left_in_line)
             first = 0 if is_long or not within else 1
             last = (
                 -(-(within + count) // size) if is_long or count == left_in_line else (within + count) // size
             )
-            pieces.append(_Piece(shard, slot, within, target[:count], range(slot + first, slot + last)))
+            segments.append(_Segment(shard, slot, within, target[:count], range(slot + first, slot + last)))
             start, target = start + count, target[count:]
-        return pieces
+        return segments
 
     def _covered(self, start: int, stop: int) -> range:
         """The shards that lie wholly in a range of the array's bytes."""
@@ -162,31 +162,31 @@ class Shards(Reader):
         end = len(self.files) if stop == self.geometry.nbytes else self.geometry.locate(stop)[0]
         return range(shard + bool(slot or within), end)
 
-    def _check_shards(self, covered: list[int], pieces: list[_Piece]) -> None:
-        """A shard with no checksums for its chunks can be checked only if all of it was read."""
+    def _check_shards(self, covered: list[int], segments: list[_Segment]) -> None:
+        """Check the shards that were read whole and have no checksums for their chunks."""
         runs: dict[int, list[tuple[int, Bytes]]] = {
             shard: [] for shard in covered if not self._file(shard).has_chunk_checksums
         }
-        for piece in pieces if runs and not self.zstd else ():
-            if piece.shard in runs:
-                runs[piece.shard].append((self._offset(piece), piece.target))
+        for segment in segments if runs and not self.zstd else ():
+            if segment.shard in runs:
+                runs[segment.shard].append((self._offset(segment), segment.target))
         parallel_for(lambda shard: self._file(shard).check_whole(runs[shard]), runs)
 
-    def _offset(self, piece: _Piece) -> int:
-        return piece.slot * self.geometry.chunk_bytes + piece.within
+    def _offset(self, segment: _Segment) -> int:
+        return segment.slot * self.geometry.chunk_bytes + segment.within
 
-    def _read_into(self, piece: _Piece) -> None:
-        self._file(piece.shard).read_into(self._offset(piece), piece.target, piece.checked)
+    def _read_into(self, segment: _Segment) -> None:
+        self._file(segment.shard).read_into(self._offset(segment), segment.target, segment.checked)
 
-    def _decode_into(self, pieces: list[_Piece]) -> None:
-        place = pieces[0].shard, pieces[0].slot
-        chunk = self._chunks.get(place)
+    def _decode_into(self, segments: list[_Segment]) -> None:
+        key = segments[0].shard, segments[0].slot
+        chunk = self._chunks.get(key)
         if chunk is None:
             if len(self._chunks) >= _CHUNKS_KEPT:
                 self._chunks = {}
-            chunk = self._chunks[place] = self._decoded(*place)
-        for piece in pieces:
-            piece.target[:] = chunk[piece.within : piece.within + len(piece.target)]
+            chunk = self._chunks[key] = self._decoded(*key)
+        for segment in segments:
+            segment.target[:] = chunk[segment.within : segment.within + len(segment.target)]
 
     def _decoded(self, shard: int, slot: int) -> Bytes:
         from numcodecs import zstd
@@ -195,7 +195,7 @@ class Shards(Reader):
         try:
             chunk = np.frombuffer(zstd.decompress(file.read_chunk(slot)), np.uint8)
         except (RuntimeError, ValueError) as error:
-            raise Error(f"{file.path}: a chunk is damaged: {error}") from None
+            raise Error(f"a chunk is damaged: {error}", file=file.path) from None
         if len(chunk) != self.geometry.chunk_bytes:
-            raise Error(f"{file.path}: a chunk is damaged: it has the wrong size")
+            raise Error("a chunk is damaged: it has the wrong size", file=file.path)
         return chunk

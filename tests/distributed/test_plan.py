@@ -21,7 +21,7 @@ need(importlib.util.find_spec("distributed"), "dask.distributed")
 
 import distributed  # noqa: E402
 
-from reshape_store.distributed.spreading import Cluster  # noqa: E402
+from reshape_store.distributed.conversion import Cluster  # noqa: E402
 
 # Files with many kinds of rows.
 NAMES = (

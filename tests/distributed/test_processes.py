@@ -26,7 +26,7 @@ need(importlib.util.find_spec("distributed"), "dask.distributed")
 
 import distributed  # noqa: E402
 
-from reshape_store.distributed.spreading import Cluster  # noqa: E402
+from reshape_store.distributed.conversion import Cluster  # noqa: E402
 
 BULK = TWINS / "bulk.jld2"
 
@@ -66,7 +66,7 @@ def test_a_worker_is_killed_while_it_builds_and_another_while_it_writes_a_shard(
 
     def arm(name):
         """The worker gets SIGKILL with a file half written, the second time that it would sync one."""
-        from reshape_store.distributed import pieces, tasks
+        from reshape_store.distributed import tasks, temporary
 
         calls = []
 
@@ -76,7 +76,7 @@ def test_a_worker_is_killed_while_it_builds_and_another_while_it_writes_a_shard(
                 os.truncate(path, path.stat().st_size // 2)
                 os.kill(os.getpid(), 9)
 
-        {"build": pieces, "write": tasks}[name].sync = die
+        {"build": temporary, "write": tasks}[name].sync = die
 
     with distributed.Client(scheduler_file=str(cluster[0]), set_as_default=False) as client:
         for worker, name in zip(client.nthreads(), ("build", "write")):

@@ -142,7 +142,7 @@ def test_a_conversion_runs_under_a_limit_on_address_space(tmp_path):
 
 
 def test_memory_that_the_system_refuses_is_an_error():
-    with pytest.raises(rs.Error, match=r"holding .* of it fails"):
+    with pytest.raises(rs.Error, match=r"cannot allocate .* for it"):
         MemorySink().buffer(np.dtype("u1")).grow(1 << 60)
 
 

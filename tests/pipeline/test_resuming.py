@@ -1,4 +1,4 @@
-"""A killed conversion goes on from its journal, and gives the bytes of an unbroken run."""
+"""A killed conversion goes on from its checkpoint, and gives the bytes of an unbroken run."""
 
 import os
 import pickle
@@ -94,20 +94,20 @@ def test_another_file_of_the_same_size_and_time_is_not_joined_to_the_first(tmp_p
         np.save(tmp_path / name, np.arange(20_000) + number)
         os.utime(tmp_path / name, ns=(10**18, 10**18))
     cut_off(tmp_path / "a.npy", tmp_path / "out", 30)
-    assert list(tmp_path.glob(".out.partial/new.*/__journal/facts.json"))
+    assert list(tmp_path.glob(".out.partial/new.*/__checkpoint/facts.json"))
     (tmp_path / "b.npy").rename(tmp_path / "a.npy")
     convert(tmp_path / "a.npy", tmp_path / "out", resume=True)
     np.testing.assert_array_equal(np.asarray(rs.open(tmp_path / "out")["data"]), np.load(tmp_path / "a.npy"))
 
 
-def test_a_journal_runs_no_code_and_a_short_part_is_noticed(tmp_path):
+def test_a_checkpoint_runs_no_code_and_a_short_part_is_noticed(tmp_path):
     cut_off(BULK, tmp_path / "out", 20)
-    (state,) = tmp_path.glob(".out.partial/new.*/__journal/1")
+    (state,) = tmp_path.glob(".out.partial/new.*/__checkpoint/1")
     good, hostile = state.read_bytes(), pickle.dumps(os.system)
     state.write_bytes(google_crc32c.value(hostile).to_bytes(4, "little") + hostile)
-    with pytest.raises(rs.Error, match=r"names posix\.system"):
+    with pytest.raises(rs.Error, match="damaged: it is not JSON and arrays"):
         convert(BULK, tmp_path / "out", resume=True)
-    next(tmp_path.glob(".out.partial/new.*/__journal/1")).write_bytes(good)
+    next(tmp_path.glob(".out.partial/new.*/__checkpoint/1")).write_bytes(good)
     for part in tmp_path.glob(".out.partial/new.*/__parts/*.0"):
         os.truncate(part, 5)
     with pytest.raises(rs.Error, match="missing or short"):
@@ -129,7 +129,7 @@ def started(source, store):
         # A job that a shell started in the background ignores SIGINT.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    while not list(claims.work_folder(store).glob("new.*/__journal/facts.json")):
+    while not list(claims.work_folder(store).glob("new.*/__checkpoint/facts.json")):
         assert process.poll() is None
         time.sleep(0.001)
     process.send_signal(signal.SIGSTOP)

@@ -1,40 +1,26 @@
-"""The client's sink: it joins what workers built, and has them write the final shards."""
+"""The client's sink: its arrays refer to the workers' temporary files, and workers write the shards."""
 
 import contextlib
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from reshape_store.build.buffers import Buffer, Guess
 from reshape_store.columns.arrays import Array, LazyArray
-from reshape_store.columns.column import Column
-from reshape_store.columns.streams import Stream
 from reshape_store.distributed.cluster import Tasks, threads_of
-from reshape_store.distributed.joining import Builder, join
-from reshape_store.distributed.pieces import Joined, PieceBuffer, unique_name
 from reshape_store.distributed.tasks import Shard, write_shards
+from reshape_store.distributed.temporary import Concatenated, TemporaryBuffer, unique_name
 from reshape_store.io.files import parallel_for
 from reshape_store.io.removing import remove
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.parts import StoreSink, ended_geometry, kept_geometry, streaming_geometry
 
-T = TypeVar("T")
-
-# A small file takes about as long as this share of a shard.
+# Writing a small file takes about as long as writing this fraction of a shard.
 _MIN_SHARE = 1 / 256
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Prebuilt(Stream):
-    """Rows that workers have built."""
-
-    pieces: list[Builder]
 
 
 class ClusterSink(StoreSink):
@@ -42,32 +28,20 @@ class ClusterSink(StoreSink):
         super().__init__(folder, zstd, sizes)
         self.client = client
         # Beside the store, so that a task which outlives the run cannot leave a file in it.
-        self.pieces = (folder.parent / f"pieces.{unique_name()}").absolute()
-        self.pieces.mkdir()
+        self.temporary = (folder.parent / f"temporary.{unique_name()}").absolute()
+        self.temporary.mkdir()
         self.on_shards: Callable[[float], None] = lambda share: None
-        self._builder: Any = None
         self._shards: list[tuple[Shard, float]] = []
 
     def __exit__(self, kind: object, *details: object) -> None:
         super().__exit__(kind, *details)
-        # Under another name, tasks that still run can add nothing to it.
-        ended = self.pieces.with_name(f"{self.pieces.name}.ended")
+        # Rename it first, so that tasks that are still running cannot add files to it.
+        ended = self.temporary.with_name(f"{self.temporary.name}.ended")
         with contextlib.suppress(OSError):
-            remove(self.pieces.rename(ended))
+            remove(self.temporary.rename(ended))
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
-        return PieceBuffer(self.pieces, dtype, guess)
-
-    @contextmanager
-    def task(self, begin: Callable[[], T], *shared: object) -> Iterator[tuple[T, Callable[[], None]]]:
-        self._builder = state = begin()
-        yield state, lambda: None
-
-    def batches(self, stream: Stream) -> Iterator[tuple[int, Column]]:
-        if not isinstance(stream, Prebuilt):
-            return super().batches(stream)
-        join(self._builder, stream.pieces)
-        return iter(())
+        return TemporaryBuffer(self.temporary, dtype, guess)
 
     def place(self, array: Array, path: str) -> Geometry:
         import cloudpickle  # Padding and shifted offsets are closures.
@@ -75,8 +49,8 @@ class ClusterSink(StoreSink):
         itemsize = array.dtype.itemsize
         geometry = geometry_of(array.shape, itemsize, self.sizes)
         reader = array.reader if isinstance(array, LazyArray) else None
-        if isinstance(reader, Joined) and array.nbytes > self.sizes.chunk:
-            # A local run keeps the cut that it streamed with where it can, and these files must equal its.
+        if isinstance(reader, Concatenated) and array.nbytes > self.sizes.chunk:
+            # A local run keeps the geometry that it streamed with if it can, so do the same.
             streamed = ended_geometry(
                 streaming_geometry(reader.guess, itemsize, self.sizes), array.size, self.sizes
             )
@@ -90,25 +64,25 @@ class ClusterSink(StoreSink):
     def settle(self) -> None:
         total, done = sum(size for _, size in self._shards), 0.0
         written: dict[str, tuple[str, DataFile]] = {}
-        with Tasks(self.client, self.pieces) as tasks:
+        with Tasks(self.client, self.temporary) as tasks:
             for shards, size in self._bundles(min(self.sizes.shard / 4, total / threads_of(self.client) / 4)):
-                tasks.submit(size, write_shards, self.pieces, shards, self.zstd)
+                tasks.submit(size, write_shards, self.temporary, shards, self.zstd)
             for size, files in tasks.results():
                 written |= files
                 self.on_shards((done := done + size) / total)
         self.files |= {shard.key: written[shard.key][1] for shard, _ in self._shards}
         for parent in {(self.folder / key).parent for key in written}:
             parent.mkdir(parents=True, exist_ok=True)
-        parallel_for(lambda key: (self.pieces / written[key][0]).rename(self.folder / key), written)
+        parallel_for(lambda key: (self.temporary / written[key][0]).rename(self.folder / key), written)
         super().settle()
 
-    def _bundles(self, least: float) -> Iterator[tuple[list[Shard], float]]:
-        """Small shards share a task. Large ones come first, so that none is left to the end."""
-        bundle, held = [], 0.0
+    def _bundles(self, min_size: float) -> Iterator[tuple[list[Shard], float]]:
+        """Group the shards into tasks. Large ones come first, so that none of them delays the end."""
+        bundle, total = [], 0.0
         for shard, size in sorted(self._shards, key=lambda each: -each[1]):
             bundle.append(shard)
-            if (held := held + size) >= least:
-                yield bundle, held
-                bundle, held = [], 0
+            if (total := total + size) >= min_size:
+                yield bundle, total
+                bundle, total = [], 0
         if bundle:
-            yield bundle, held
+            yield bundle, total
