@@ -40,7 +40,7 @@ class Tracker:
             return self.watched(entry, self.positions) if isinstance(entry, Group) else entry
 
         bulk = _WatchedBulk(members.bulk, self, above) if members.bulk else None
-        return dataclasses.reposition(members, open=open_member, bulk=bulk)
+        return dataclasses.replace(members, open=open_member, bulk=bulk)
 
 
 @dataclasses.dataclass

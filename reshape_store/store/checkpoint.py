@@ -157,7 +157,7 @@ def serialize(state: State) -> bytes:
             return None
         return value
 
-    text = json.dumps(encode([without_arrays(state, ()), list(arrays)]))
+    text = json.dumps(encode({"state": without_arrays(state, ()), "arrays": list(arrays)}))
     stream = io.BytesIO()
     for array in (np.frombuffer(text.encode(), np.uint8), *arrays.values()):
         write_array(stream, array, allow_pickle=False)
@@ -166,8 +166,8 @@ def serialize(state: State) -> bytes:
 
 def deserialize(content: bytes) -> State:
     stream = io.BytesIO(content)
-    state: State
-    state, array_keys = decode(json.loads(read_array(stream, allow_pickle=False).tobytes()))
-    for *outer_keys, key in array_keys:
+    header = decode(json.loads(read_array(stream, allow_pickle=False).tobytes()))
+    state: State = header["state"]
+    for *outer_keys, key in header["arrays"]:
         functools.reduce(operator.getitem, outer_keys, state)[key] = read_array(stream, allow_pickle=False)
     return state
