@@ -15,6 +15,7 @@ from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
+from reshape_store.system.budget import Budget
 from tests.support import CORPUS, TWINS, data_files, need
 
 need(importlib.util.find_spec("distributed"), "dask.distributed")
@@ -42,7 +43,7 @@ SOURCES = [
     *CORPUS.glob("union*.jld2"),
     TWINS / "groups.jld2",
 ]
-SMALL = functools.partial(Session, batch=4096, gap=1024, held=1 << 16)
+SMALL = functools.partial(Session, Budget(batch=4096, gap=1024, work_memory=1 << 16))
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +185,11 @@ def test_one_variable_is_shared_out_and_read_about_once(client, tmp_path):
     source = write_rows(tmp_path / "in.jld2", np.arange(2000) % 200)
     with distributed.get_task_stream(client) as stream:
         summary = both(
-            client, source, tmp_path, (4096, 1 << 17), functools.partial(Session, batch=1 << 15, gap=1024)
+            client,
+            source,
+            tmp_path,
+            (4096, 1 << 17),
+            functools.partial(Session, Budget(batch=1 << 15, gap=1024)),
         )
     for kind in ("build_spans", "write_shards"):
         tasks = [task for task in stream.data if kind in task["key"]]
@@ -206,7 +211,7 @@ def test_rows_that_cannot_be_read_apart_are_not_shared_out(client, name, tmp_pat
             file.create_dataset("a", data=numbers, chunks=(1000, 4), compression="gzip")
     else:
         write_rows(source, np.full(2000, 100), random.permutation(2000))
-    session = functools.partial(Session, batch=1 << 16, gap=1 << 16, held=8 << 20)
+    session = functools.partial(Session, Budget(batch=1 << 16, gap=1 << 16, work_memory=8 << 20))
     summary = both(client, source, tmp_path, (1 << 14, 1 << 20), session)
     assert summary["bytes_read"] < 2.2 * source.stat().st_size
 

@@ -20,6 +20,7 @@ from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
+from reshape_store.system.budget import Budget
 from tests.support import ROOT, TWINS, data_files, need, run
 
 need(importlib.util.find_spec("distributed"), "dask.distributed")
@@ -61,7 +62,7 @@ def test_the_manual_with_a_scheduler_file(cluster, tmp_path):
 
 def test_a_worker_is_killed_while_it_builds_and_another_while_it_writes_a_shard(cluster, tmp_path):
     source, sizes = write_rows(tmp_path / "in.jld2", np.arange(30_000) % 200), Sizes(1 << 14, 1 << 20)
-    session = functools.partial(Session, batch=1 << 18)
+    session = functools.partial(Session, Budget(batch=1 << 18))
     convert_source(source, tmp_path / "local", Options(), session(), sizes=sizes)
 
     def arm(name):
