@@ -125,7 +125,7 @@ def test_the_caches_of_many_files_do_not_pile_up(tmp_path, monkeypatch, no_colle
             file["names"] = ["a", "bc"]
     sessions = []
 
-    def convert(source, store, progress):
+    def convert(source, store, *_):
         sessions.append(weakref.ref(session := Session()))
         return convert_source(source, store, Options(), session)
 
