@@ -1,47 +1,35 @@
-"""Let threads stop waiting for a server once the process is told to end.
+"""Cancel requests to servers when a signal ends the process.
 
-Only the main thread gets a signal, and it waits for the others before it cleans up.
+Only the main thread gets the signal, and it waits for the other threads before it cleans up. They would
+otherwise wait for a silent server until their timeouts, which is longer than a scheduler allows.
 """
 
-import functools
-import threading
-from collections.abc import Callable
-from typing import NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, NoReturn
 
-P = ParamSpec("P")
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
-_POLL_SECONDS = 0.05
+# The event loops on which requests have been made.
+event_loops: "set[AbstractEventLoop]" = set()
 _reasons: list[BaseException] = []
 
 
 def end(reason: BaseException) -> NoReturn:
-    """For a signal's handler: raise this here, and in every thread that is in an interruptible call."""
+    """For a signal handler: cancel the requests in progress, and raise `reason`."""
     _reasons.append(reason)
+    for loop in list(event_loops):
+        loop.call_soon_threadsafe(_cancel_tasks, loop)
     raise reason
 
 
-def interruptible(call: Callable[P, T]) -> Callable[P, T]:
-    """The call runs on a thread that the end of the process does not wait for."""
-
-    from concurrent.futures import Future, wait
-
-    @functools.wraps(call)
-    def waiting(*arguments: P.args, **options: P.kwargs) -> T:
-        if threading.current_thread() is threading.main_thread():
-            return call(*arguments, **options)
-        outcome: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(call(*arguments, **options))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, name="reshape-store-request", daemon=True).start()
-        while not _reasons:
-            if wait([outcome], _POLL_SECONDS).done:
-                return outcome.result()
+def raise_if_ending() -> None:
+    if _reasons:
         raise _reasons[0]
 
-    return waiting
+
+def _cancel_tasks(loop: "AbstractEventLoop") -> None:
+    import asyncio
+
+    for task in asyncio.all_tasks(loop):
+        # Deferred, since fsspec would wait for ever for a task that is cancelled before it has started.
+        loop.call_soon(task.cancel)

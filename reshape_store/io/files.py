@@ -1,6 +1,6 @@
-"""Positioned reads of a file, counted, and overlapped on threads.
+"""Read files at any offset, from several threads, and count the reads.
 
-There are no mappings and no locks here: both fail on real clusters.
+Memory maps and file locks are not used, since both are unreliable on cluster filesystems.
 """
 
 import contextlib
@@ -24,12 +24,12 @@ from reshape_store.io.location import LocalPath, Location, as_location
 
 # The threads mostly wait for round trips, so their number does not follow the CPUs.
 THREADS = 16
-# A large read is cut into pieces of at least this size, which travel at the same time.
+# A large read is split into parallel reads of this size.
 PIECE = 1 << 20
-# How much is written before the disk is told to start on it.
+# The bytes that are written between two calls of `start_writeback`.
 WRITEBACK = 8 << 20
-# Reads from the page cache are quicker in turn than on threads. Among this many, trying that costs little.
-_MANY = 64
+# Cached reads are quicker in sequence than on threads. With this many jobs, that is tried first.
+_MIN_JOBS_TO_PROBE = 64
 _CACHED_SECONDS = 50e-6
 _MAX_OPEN = 1024
 
@@ -46,10 +46,10 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def parallel_for(work: Callable[[T], object], jobs: Iterable[T]) -> None:
-    """Do every job, several at a time. A job must not call `overlap` itself."""
+    """Call `work` on every job, on a shared pool of threads. The first error is raised."""
     listed = list(jobs)
     remaining, started = iter(listed), time.perf_counter()
-    if len(listed) >= _MANY:
+    if len(listed) >= _MIN_JOBS_TO_PROBE:
         for done, job in enumerate(remaining, 1):
             work(job)
             if time.perf_counter() - started > done * _CACHED_SECONDS:
@@ -72,13 +72,13 @@ def parallel_for(work: Callable[[T], object], jobs: Iterable[T]) -> None:
 
 
 def pieces(offset: int, buffer: memoryview, piece: int = PIECE) -> list[tuple[int, memoryview]]:
-    """One read as several smaller ones."""
+    """Split a read into (offset, buffer) jobs of at most `piece` bytes."""
     return [(offset + at, buffer[at : at + piece]) for at in range(0, len(buffer), piece)]
 
 
 class Releasable(Protocol):
     def release(self) -> None:
-        """Let go of an open file."""
+        """Close the file until it is needed again."""
 
 
 _kept_open: deque[weakref.ref[Releasable]] = deque()
@@ -90,9 +90,9 @@ def most_open_files() -> int:
     return _MAX_OPEN if limit == resource.RLIM_INFINITY else min(_MAX_OPEN, limit // 4)
 
 
-def keep_open(holder: Releasable) -> None:
-    """Note that `holder` has opened a file. If the process holds too many, the earliest are released."""
-    _kept_open.append(weakref.ref(holder))
+def keep_open(owner: Releasable) -> None:
+    """Register that `owner` has opened a file. If too many are open, the earliest are released."""
+    _kept_open.append(weakref.ref(owner))
     # Another thread may empty the queue. A lock could be inherited, held, by a forked child.
     with contextlib.suppress(IndexError):
         while len(_kept_open) > most_open_files():
@@ -101,7 +101,7 @@ def keep_open(holder: Releasable) -> None:
 
 
 class Version(NamedTuple):
-    """Differs once a file has been written to or replaced."""
+    """What changes when an open file is written to or replaced."""
 
     size: int
     mtime_ns: int
@@ -112,7 +112,7 @@ class Version(NamedTuple):
 class File:
     """A regular file, open for reading from any thread."""
 
-    # Where its bytes lie on this machine, if they do.
+    # For bytes in a local file: its descriptor, and their offset in it.
     descriptor = -1
     start = 0
     # Whether a change since it was opened is certain to show, in `version` or as a failed read.
@@ -127,15 +127,14 @@ class File:
             self._closer = weakref.finalize(self, os.close, self.descriptor)
             status = os.fstat(self.descriptor)
         if not stat.S_ISREG(status.st_mode):
-            raise Error(
-                f"{path}: it is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not a regular file'}"
-            )
+            cause = "it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file"
+            raise Error(cause, file=path)
         os.set_blocking(self.descriptor, True)
         self.size = status.st_size
 
     @functools.cached_property
     def is_local(self) -> bool:
-        return self.path.mount().kind in ("local", "memory")
+        return self.path.mount().is_local
 
     def read_from(self, copy: Path) -> None:
         """From now on read a local copy instead, even if other threads are reading."""
@@ -155,7 +154,7 @@ class File:
             self._closer()
 
     def version(self) -> Version:
-        """As it is now."""
+        """The file's current version."""
         try:
             status = os.fstat(self.descriptor)
         except OSError as error:
@@ -163,7 +162,7 @@ class File:
         return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
     def read(self, offset: int, count: int) -> bytes:
-        """Up to `count` bytes; fewer only at the end of the file."""
+        """Read up to `count` bytes; fewer only at the end of the file."""
         count = max(0, min(count, self.size - offset))
         try:
             data = os.pread(self.descriptor, count, offset)
@@ -177,10 +176,10 @@ class File:
         return data + rest
 
     def read_each(self, offsets: list[int], counts: list[int]) -> bytes:
-        """Many small ranges of a local file, end to end."""
-        places = [self.start + offset for offset in offsets] if self.start else offsets
+        """Read many small ranges of a local file, and concatenate them."""
+        positions = [self.start + offset for offset in offsets] if self.start else offsets
         with os_errors(self.path, "read it"):
-            data = b"".join(map(os.pread, repeat(self.descriptor), counts, places))
+            data = b"".join(map(os.pread, repeat(self.descriptor), counts, positions))
         self._count(len(data), len(counts))
         # A read may come back short without an error.
         return data if len(data) == sum(counts) else b"".join(map(self.read, offsets, counts))
@@ -199,11 +198,11 @@ class File:
             buffer = buffer[count:]
 
     def read_all(self, jobs: Iterable[tuple[int, memoryview]]) -> None:
-        """Fill each buffer from its offset, with the reads overlapping."""
+        """Fill each buffer from its offset, in parallel."""
         parallel_for(lambda job: self.read_into(*job), jobs)
 
     def _cut_short(self, stop: int) -> Error:
-        return Error(f"{self.path}: it ends before byte {stop:,}; was it cut short?")
+        return Error(f"it ends before byte {stop:,}", file=self.path, hint="was it cut short?")
 
     def _count(self, count: int, reads: int = 1) -> None:
         with self._counting:
@@ -212,7 +211,7 @@ class File:
 
 
 def start_writeback(file: BinaryIO, start: int, stop: int) -> None:
-    """Else the disk idles until the final fsync, which Ctrl-C cannot cut short."""
+    """Start writing this range to the disk now, so that the final fsync is short."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
 

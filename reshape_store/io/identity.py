@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Identity(NamedTuple):
-    """The last two are 0 where they are not known, as for a URL."""
+    """What shows that a file has changed. `ctime_ns` and `inode` are 0 if unknown, as for a URL."""
 
     size: int
     mtime_ns: int
@@ -42,7 +42,7 @@ class Identity(NamedTuple):
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
     def without_inode(self) -> "Identity":
-        """What two machines agree on. FUSE may number the same file differently on each."""
+        """The part that is the same on every machine. FUSE may give a file another inode on each."""
         return self._replace(inode=0)
 
 
@@ -74,7 +74,7 @@ def identify(source: Location | Path, *, revalidate: bool = False) -> Identity:
 
 
 def identify_before_reading(source: Location | Path) -> Identity:
-    """An identity that is fit to be recorded, since any write from now on will change it."""
+    """An identity to record before a source is read. Any later write is certain to change it."""
     source = as_location(source)
     if not (path := source.local):
         return source.identity()
@@ -88,7 +88,7 @@ def identify_before_reading(source: Location | Path) -> Identity:
 
 
 def current_status(path: Path) -> os.stat_result:
-    """NFS answers stat from a cache for up to a minute, but asks the server when a file is opened."""
+    """`stat` that bypasses the attribute cache of NFS, which asks the server when a file is opened."""
     with os_errors(path, "open it"):
         if not stat.S_ISREG((status := path.stat()).st_mode):
             return status
@@ -132,17 +132,17 @@ def _members(folder: Path, revalidate: bool) -> dict[tuple[str, ...], Identity]:
     listing = list_folder(folder)
     members = {names: Identity(*facts, *listing.changes[names]) for names, facts in listing.members.items()}
 
-    def ask_again(names: tuple[str, ...]) -> None:
+    def refresh(names: tuple[str, ...]) -> None:
         with contextlib.suppress(Error):
             members[names] = Identity.of(current_status(folder.joinpath(*names)))
 
     if revalidate:
-        parallel_for(ask_again, list(members))
+        parallel_for(refresh, list(members))
     return members
 
 
 def _of_folder(members: Mapping[tuple[str, ...], Identity]) -> Identity:
-    """Each time is the newest member's second, with a digest of all the members as its fraction.
+    """Combine the members' identities. A time is the newest second, with a digest as its fraction.
 
     The newest time alone would miss a renamed member, or one that was replaced by an older file.
     """

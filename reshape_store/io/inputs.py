@@ -31,12 +31,12 @@ class Input(NamedTuple):
 
 
 def input_at(path: Path) -> Input:
-    """The record of a file that is about to be read."""
+    """Record a file that is about to be read."""
     return Input(quote(os.fsencode(path)), _version(path, identify_before_reading))
 
 
 def first_changed(inputs: Iterable[tuple[str, str]]) -> Path | None:
-    """A file that is not certain to be as it was."""
+    """The first recorded file that has changed, or may have."""
     records = (Input(*each) for each in sorted(inputs))
     return next((each.path for each in records if each.match() is not Match.SAME), None)
 

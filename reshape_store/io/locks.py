@@ -1,7 +1,7 @@
 """A hidden work folder beside a destination, which one process owns at a time.
 
 File locks fail on real clusters, so the owner is named by a file, and taking over is one rename of that.
-On its own machine an owner is asked whether it lives. From another, its file must be seen to be touched.
+An owner on this machine is looked up by its process id. One on another machine touches its file regularly.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from reshape_store.system import processes
 
 _OWNER = "owner."
 _NOBODY = f"{_OWNER}none"
-_BEAT = 2.0
-# An owner elsewhere is dead after this long without a beat; or at once, if the last is much older.
-_PATIENCE = 20.0
-_LONG_AGO = 600.0
+_HEARTBEAT_SECONDS = 2.0
+# An owner on another machine counts as dead if no heartbeat comes within the timeout, or its last is stale.
+_TIMEOUT_SECONDS = 20.0
+_STALE_SECONDS = 600.0
 
 
 class LockedError(Error):
@@ -43,21 +43,21 @@ class DestinationLock:
     def __init__(self, destination: Path) -> None:
         self.folder = work_folder(destination)
         self._destination = destination
-        self._mark = self.folder / ".".join(map(str, [_OWNER + _machine(), *processes.own()]))
+        self._owner_file = self.folder / ".".join(map(str, [_OWNER + _machine(), *processes.own()]))
         self._ended = threading.Event()
         with contextlib.suppress(FileExistsError):
             # What is written here gets its own mode only once it is whole.
             self.folder.mkdir(0o700)
         if self.folder.is_symlink() or self.folder.stat().st_uid != (probe := self._probe()).st_uid:
-            raise Error(f"{self.folder}: it is in the way, and belongs to another user")
+            raise Error("it is in the way, and belongs to another user", file=self.folder)
         close_to(self.folder, [PRIVATE])  # It may have been there before.
-        self._take(probe.st_mtime)
-        threading.Thread(target=self._beat, name="reshape-store-claim", daemon=True).start()
+        self._acquire(probe.st_mtime)
+        threading.Thread(target=self._heartbeat, name="reshape-store-heartbeat", daemon=True).start()
 
     def confirm(self) -> None:
-        """A process that was suspended for long may have been taken for dead."""
-        if not self._mark.exists():
-            raise Error(f"{self._destination}: another run has taken over writing it")
+        """Raise if another run has taken the lock, as it may while this process is suspended."""
+        if not self._owner_file.exists():
+            raise Error("another run has taken over writing it", file=self._destination)
 
     def release(self, keep: bool = False) -> None:
         """Remove the folder, or leave it for a later run."""
@@ -66,7 +66,7 @@ class DestinationLock:
             self.confirm()
             if not keep:
                 self.clear()
-            self._mark.rename(self.folder / _NOBODY)
+            self._owner_file.rename(self.folder / _NOBODY)
             # On NFS a file that is open elsewhere cannot be deleted yet. A later run tries again.
             if not keep and len(list(self.folder.iterdir())) == 1:
                 (self.folder / _NOBODY).unlink()
@@ -78,7 +78,7 @@ class DestinationLock:
                 remove(each)
 
     def _probe(self) -> os.stat_result:
-        """Our user and the time as the filesystem sees them. A server has users and a clock of its own."""
+        """Create an entry, to learn our user id and the time as the server sees them."""
         probe = self.folder / f"probe.{os.urandom(4).hex()}"
         probe.mkdir()
         try:
@@ -86,52 +86,52 @@ class DestinationLock:
         finally:
             probe.rmdir()
 
-    def _take(self, now: float) -> None:
-        busy = LockedError(f"{self._destination}: another run is writing it; wait for that to end")
+    def _acquire(self, now: float) -> None:
+        busy = LockedError("another run is writing it", file=self._destination, hint="wait for that to end")
         try:
-            if not (marks := self._marks()):
-                marks = [self.folder / _NOBODY]
-                marks[0].touch(exist_ok=False)
-            if any(_is_alive(mark, now) for mark in marks):
+            if not (owners := self._owner_files()):
+                owners = [self.folder / _NOBODY]
+                owners[0].touch(exist_ok=False)
+            if any(_is_alive(owner, now) for owner in owners):
                 raise busy
-            marks[0].rename(self._mark)
-            for each in marks[1:]:
+            owners[0].rename(self._owner_file)
+            for each in owners[1:]:
                 each.unlink()
-            os.utime(self._mark)
+            os.utime(self._owner_file)
         except (FileNotFoundError, FileExistsError):
             raise busy from None
-        if self._marks() != [self._mark]:
-            self._mark.unlink()
+        if self._owner_files() != [self._owner_file]:
+            self._owner_file.unlink()
             raise busy
 
-    def _marks(self) -> list[Path]:
+    def _owner_files(self) -> list[Path]:
         return sorted(self.folder.glob(f"{_OWNER}*"))
 
-    def _beat(self) -> None:
-        while not self._ended.wait(_BEAT):
+    def _heartbeat(self) -> None:
+        while not self._ended.wait(_HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
-                os.utime(self._mark)
+                os.utime(self._owner_file)
 
 
 def _machine() -> str:
     return f"{zlib.crc32(f'{socket.gethostname()} {processes.boot()} {processes.namespace()}'.encode()):08x}"
 
 
-def _is_alive(mark: Path, now: float) -> bool:
-    machine, *numbers = mark.name.removeprefix(_OWNER).split(".")
+def _is_alive(owner: Path, now: float) -> bool:
+    machine, *numbers = owner.name.removeprefix(_OWNER).split(".")
     if len(numbers) != 2 or not all(map(str.isdecimal, numbers)):
         return False
     if machine == _machine():
         return processes.is_running(processes.Process(*map(int, numbers)))
-    first, deadline = _last_beat(mark), time.monotonic() + _PATIENCE
-    while now - first < _LONG_AGO and time.monotonic() < deadline:
-        time.sleep(_BEAT / 4)
-        if _last_beat(mark) != first:
+    first, deadline = _last_heartbeat(owner), time.monotonic() + _TIMEOUT_SECONDS
+    while now - first < _STALE_SECONDS and time.monotonic() < deadline:
+        time.sleep(_HEARTBEAT_SECONDS / 4)
+        if _last_heartbeat(owner) != first:
             return True
     return False
 
 
-def _last_beat(mark: Path) -> float:
+def _last_heartbeat(owner: Path) -> float:
     # Opening makes NFS ask the server, where a stat may be answered from a cache.
-    with mark.open("rb") as file:
+    with owner.open("rb") as file:
         return os.fstat(file.fileno()).st_mtime

@@ -1,4 +1,4 @@
-"""Keep an output from being more open than what it was made from, as `cp` does."""
+"""Keep the permissions of an output within those of its source, as `cp` does."""
 
 import errno
 import os
@@ -21,14 +21,14 @@ class Access(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> "Access":
-        """Of something that is read. A folder can be read only by those who may both list and enter it."""
+        """Who may read a file, or both list and enter a folder."""
         mode = status.st_mode & _OTHERS
         readable = mode & 0o044 & (mode << 2 if stat.S_ISDIR(status.st_mode) else _OTHERS)
         return cls(status.st_gid, readable | readable >> 2 | mode & 0o022)
 
     @classmethod
     def through(cls, folder: Path) -> "Access":
-        """Of a folder on the way to what is read. It shuts out those who may not enter it."""
+        """Who may pass through a folder to the files below it."""
         with os_errors(folder, "open it"):
             status = folder.stat()
         return cls(status.st_gid, (status.st_mode & 0o011) * 0o7)
@@ -58,18 +58,18 @@ def excess(path: Path, limits: Collection[Access]) -> int:
 
 
 def close_to(path: Path, limits: Collection[Access]) -> None:
-    """Take from one file or folder what the limits do not allow. The owner keeps all."""
-    _take(path, excess(path, limits))
+    """Clear the mode bits of one file or folder that the limits do not allow. The owner's stay."""
+    _clear_bits(path, excess(path, limits))
 
 
 def restrict(path: Path, limits: Collection[Access]) -> None:
-    """Close a file, or a folder and all that it holds, to the limits."""
+    """Clear the mode bits that the limits do not allow, from a file or from a whole tree."""
     if bits := excess(path, limits):
-        _take(path, bits)
-        parallel_for(lambda each: _take(each, bits), path.rglob("*") if path.is_dir() else ())
+        _clear_bits(path, bits)
+        parallel_for(lambda each: _clear_bits(each, bits), path.rglob("*") if path.is_dir() else ())
 
 
-def _take(path: Path, bits: int) -> None:
+def _clear_bits(path: Path, bits: int) -> None:
     status = path.lstat()
     if status.st_mode & bits and not stat.S_ISLNK(status.st_mode):
         try:

@@ -15,11 +15,11 @@ _ZIP64_FIELD = 20
 # A large member starts on a page, so that shards can be mapped end to end. Apple's pages are the larger.
 _LARGE = 64 << 10
 _PAGE = 16 << 10
-_LINE = 64
+_CACHE_LINE = 64
 
 
 def pack(folder: Path, target: Path) -> None:
-    """Each file is removed once it is in, so the disk holds at most one of them twice."""
+    """Write the zip, and remove each file once it is added, so that only one is on the disk twice."""
     names = [each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file()]
     flushed = 0
     with target.open("wb") as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -30,8 +30,8 @@ def pack(folder: Path, target: Path) -> None:
             entry.external_attr = (stat.S_IFREG | status.st_mode & 0o644) << 16
             entry.extra = _padding(stream.tell(), name, status.st_size)
             with (folder / name).open("rb", 0) as file, archive.open(entry, "w", force_zip64=True) as member:
-                while piece := file.read(PIECE):
-                    member.write(piece)
+                while data := file.read(PIECE):
+                    member.write(data)
                     if stream.tell() - flushed >= WRITEBACK:
                         start_writeback(stream, flushed, flushed := stream.tell())
             entry.extra = b""  # The directory at the end would repeat it.
@@ -39,6 +39,6 @@ def pack(folder: Path, target: Path) -> None:
 
 
 def _padding(offset: int, name: str, size: int) -> bytes:
-    alignment = _PAGE if size >= _LARGE else _LINE
+    alignment = _PAGE if size >= _LARGE else _CACHE_LINE
     zeros = -(offset + HEADER.size + len(name.encode()) + _PADDING.size + _ZIP64_FIELD) % alignment
     return _PADDING.pack(_PADDING_TAG, 2 + zeros, alignment) + bytes(zeros)

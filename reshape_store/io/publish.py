@@ -16,7 +16,7 @@ from reshape_store.io.modes import Access, access_to, restrict
 
 
 class CannotResumeError(Error):
-    """What an earlier run left does not fit this one. It is kept for one that it does fit."""
+    """An earlier run's partial output does not match this run. It is kept for a run that does."""
 
 
 @contextmanager
@@ -36,16 +36,16 @@ def publishing(
     After an error nothing is left, unless the process was told to end and the folder `is_resumable`.
     """
     with os_errors(destination, "write it"):
-        claim, keep = DestinationLock(destination), False
+        lock, keep = DestinationLock(destination), False
         # A run that was taken for dead may wake up. It must not find its successor's files.
-        new, old = claim.folder / f"new.{os.urandom(4).hex()}", claim.folder / "old"
+        new, old = lock.folder / f"new.{os.urandom(4).hex()}", lock.folder / "old"
         try:
-            _put_back(old, destination)
+            _restore(old, destination)
             to_replace = _stamp(destination) if replace else None
-            if resume and (earlier := next(filter(is_resumable, claim.folder.glob("new.*")), None)):
+            if resume and (earlier := next(filter(is_resumable, lock.folder.glob("new.*")), None)):
                 earlier.rename(new)
             else:
-                claim.clear()
+                lock.clear()
                 new.mkdir()
             yield new
             limits = [*limits, *([access_to(destination)] if destination.exists() else [])]
@@ -53,14 +53,14 @@ def publishing(
             if is_zip_name(destination):
                 from reshape_store.io.packing import pack
 
-                pack(new, packed := new.with_name(f"{new.name}.zip"))
-                restrict(new := packed, limits)
+                pack(new, archive := new.with_name(f"{new.name}.zip"))
+                restrict(new := archive, limits)
             # A full disk or quota may show only here.
             parallel_for(sync, [new, *new.rglob("*")])
-            claim.confirm()
+            lock.confirm()
             if os.path.lexists(destination):
                 if _stamp(destination) != to_replace:
-                    raise Error(f"{destination}: something else created or changed it in the meantime")
+                    raise Error("something else created or changed it in the meantime", file=destination)
                 # One file replaces another in one step.
                 if destination.is_dir() or new.is_dir():
                     destination.rename(old)
@@ -71,14 +71,14 @@ def publishing(
             raise
         finally:
             try:
-                _put_back(old, destination)
+                _restore(old, destination)
             except OSError:
                 keep = True
-            claim.release(keep)
+            lock.release(keep)
 
 
 def recover(destination: Path) -> None:
-    """Put back what a run that died was replacing."""
+    """Restore the old destination, if a run was killed in the middle of replacing it."""
     destination = Path(os.path.realpath(destination))
     if (
         destination.name
@@ -86,11 +86,11 @@ def recover(destination: Path) -> None:
         and os.path.lexists(work_folder(destination) / "old")
     ):
         with contextlib.suppress(OSError, Error):
-            claim = DestinationLock(destination)
+            lock = DestinationLock(destination)
             try:
-                _put_back(claim.folder / "old", destination)
+                _restore(lock.folder / "old", destination)
             finally:
-                claim.release(keep=not destination.exists())
+                lock.release(keep=not destination.exists())
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -99,7 +99,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _put_back(old: Path, destination: Path) -> None:
+def _restore(old: Path, destination: Path) -> None:
     if old.exists() and not os.path.lexists(destination):
         old.rename(destination)
 

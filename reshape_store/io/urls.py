@@ -1,4 +1,4 @@
-"""A URL, which keeps its credentials to itself."""
+"""URLs as locations. Their credentials are sent to the server, but never shown or stored."""
 
 import os
 import re
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # fsspec chains protocols with "::", as in simplecache::s3://bucket/key.
 _START = r"(?i)(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://"
 _LINK = r"(?i)::(?=[a-z][a-z0-9+.-]+(?:://|::))"
-# Keys often hold a slash that was not escaped. A colon that starts no port number gives that away.
+# A password may hold an unescaped slash. It is recognized by a colon that no port number follows.
 _USER = r"(?<=://)(?:[^/?#:\[]*:(?!\d+(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@"
 _CACHES = ("simplecache", "filecache", "blockcache", "cached")
 # The protocols whose libraries log in with what a URL holds. Others would send it out as a bucket's name.
@@ -26,7 +26,7 @@ _LOGINS = ("http", "https", "ftp", "sftp", "ssh", "smb", "webhdfs")
 
 
 def located(given: str | os.PathLike[str] | Location) -> Location:
-    """A path or a URL, as it was typed."""
+    """Parse text as a URL or a path. A file:// URL is a path."""
     if isinstance(given, Location):
         return given
     text = os.fspath(given)
@@ -40,6 +40,8 @@ def located(given: str | os.PathLike[str] | Location) -> Location:
 
 
 class _Link(NamedTuple):
+    """One of the URLs that `::` chains together."""
+
     protocol: str
     login: str  # With its @.
     public: str
@@ -49,7 +51,7 @@ class _Link(NamedTuple):
 def _links(text: str) -> Iterator[_Link]:
     for link in re.split(_LINK, text):
         protocol, login = link.partition("://")[0].lower(), re.search(_USER, link)
-        # In a bucket, # is a letter of the key like any other.
+        # In a bucket, # is an ordinary character of the key.
         ends = "[?#]" if protocol in _LOGINS else "[?]"
         public, *query = re.split(ends, re.sub(_USER, "", link, count=1), maxsplit=1)
         yield _Link(protocol, login[0] if login else "", public, "".join(query))
@@ -123,17 +125,19 @@ class Url(Location):
         return RemoteFile(self).identity
 
     def check_login(self) -> None:
+        """Refuse credentials that would be sent to the wrong host, or as part of a path."""
         for link in _links(self.text):
             if link.protocol in _LOGINS and re.search("[/?#]", link.login):
-                raise Error(f"{self}: in a URL's password, write / as %2F, ? as %3F and # as %23")
+                raise Error("in a URL's password, write / as %2F, ? as %3F and # as %23", file=self)
             if link.protocol not in _LOGINS and ":" in link.login:
                 raise Error(
-                    f"{self}: {link.protocol} takes no credentials in a URL; "
-                    "put them in the environment or in fsspec's configuration"
+                    f"{link.protocol} takes no credentials in a URL",
+                    file=self,
+                    hint="put them in the environment or in fsspec's configuration",
                 )
 
     def scrubbed(self, message: str) -> str:
-        """A library's words, without our credentials or those of a URL that a redirect led to."""
+        """Remove from a library's message this URL's credentials, and those of any redirect."""
         from urllib.parse import unquote
 
         message = re.sub(r"\w+://[^\s'\"]+", lambda url: _public(url[0]), message)

@@ -32,8 +32,10 @@ def require_no_foreign_files(store: Path) -> None:
     if names := foreign_files(store):
         more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
         raise Error(
-            f"{store}: it is not replaced, since that would delete {display.counted(len(names), 'file')} "
-            f"that reshape-store did not write: {', '.join(names[:_MAX_NAMED])}{more}; move them out first"
+            f"it is not replaced, since that would delete {display.counted(len(names), 'file')} "
+            f"that reshape-store did not write: {', '.join(names[:_MAX_NAMED])}{more}",
+            file=store,
+            hint="move them out first",
         )
 
 

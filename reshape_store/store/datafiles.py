@@ -20,7 +20,7 @@ from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.footer import Footer, longest_footer, parse_footer
 from reshape_store.store.manifest import DataFile
 
-_PIECE = 4 << 20
+_READ_SIZE = 4 << 20
 
 # Bytes that were read, and their offset in the file.
 Run = tuple[int, Bytes]
@@ -46,10 +46,10 @@ class Folder:
 
     @functools.cached_property
     def is_local(self) -> bool:
-        return self.path.mount().kind in ("local", "memory")
+        return self.path.mount().is_local
 
     def file(self, name: str, listed: DataFile, slots: int) -> "StoredFile":
-        """`slots` is the number of chunks that a shard has room for, or 0 if the file is not a shard."""
+        """`slots` is the number of chunks that a shard can hold, or 0 if the file is not a shard."""
         return self._files.get(name) or self._files.setdefault(
             name, StoredFile(self.path / name, listed, slots, self._check_root, self._opened_ns)
         )
@@ -89,7 +89,7 @@ class StoredFile:
         return self._known_footer().sums is not None
 
     def read(self, offset: int, count: int) -> bytes:
-        """For less than a chunk, which has no checksum of its own."""
+        """Read less than a chunk. Such a range has no checksum, so only the version is checked."""
         file, matched = self._file, self._matched
         if file and matched and file.shows_changes:
             try:
@@ -103,14 +103,14 @@ class StoredFile:
         return buffer.tobytes()
 
     def read_each(self, offsets: list[int], counts: list[int]) -> bytes:
-        """Many small ranges of a local file, end to end."""
+        """Read many small ranges of a local file, and concatenate them."""
         return self._unchanged(lambda file: file.read_each(offsets, counts))
 
     def read_into(self, offset: int, buffer: Bytes, chunks: range = range(0)) -> None:
         """Fill a buffer, and check these chunks. Any part of them that lies outside it is read too."""
         if not self._slots and len(buffer) == self.size:
             file = self._open()
-            self._explained(lambda: file.read_into(0, buffer.data))
+            self._blaming_replacement(lambda: file.read_into(0, buffer.data))
             self._check_file(file, [(0, buffer)])
             return
 
@@ -126,19 +126,19 @@ class StoredFile:
                     self._check_root()
             if checked and sums is not None:
                 if checked.stop >= len(bounds):
-                    self._refuse("it lacks a chunk")
+                    self._raise_damaged("it lacks a chunk")
                 start, stop = int(bounds[checked.start]), int(bounds[checked.stop])
-                found = _extended(int(sums[checked.start]), file, start, stop, [(offset, buffer)])
+                found = _extend_checksum(int(sums[checked.start]), file, start, stop, [(offset, buffer)])
                 if found != sums[checked.stop]:
-                    self._refuse("a chunk does not match its checksum")
+                    self._raise_damaged("a chunk does not match its checksum")
 
         self._unchanged(read)
 
     def read_chunk(self, slot: int) -> Bytes:
-        """A chunk as it is stored, checked."""
+        """Read a chunk as it is stored, and verify its checksum."""
         bounds = self._known_footer().bounds
         if slot + 1 >= len(bounds):
-            self._refuse("it lacks a chunk")
+            self._raise_damaged("it lacks a chunk")
         chunk = np.empty(bounds[slot + 1] - bounds[slot], np.uint8)
         self.read_into(int(bounds[slot]), chunk, range(slot, slot + 1))
         return chunk
@@ -153,12 +153,12 @@ class StoredFile:
         return self._footer
 
     def _unchanged(self, read: Callable[[File], T]) -> T:
-        """The result of a read during which the file stayed the one that the root describes."""
+        """Repeat a read until the file has stayed the one that the root describes throughout."""
         file = self._open()
         matched = self._matched or self._match(file)
         while True:
-            result = self._explained(lambda: read(file))
-            if self._explained(file.version) == matched:
+            result = self._blaming_replacement(lambda: read(file))
+            if self._blaming_replacement(file.version) == matched:
                 return result
             matched = self._match(file)
 
@@ -169,7 +169,7 @@ class StoredFile:
         with self._lock():
             file = self._file
             if not file:
-                file = self._explained(lambda: open_file(self.path))
+                file = self._blaming_replacement(lambda: open_file(self.path))
                 self._check_size(file.size)
                 self._file = file
                 keep_open(self)
@@ -178,7 +178,7 @@ class StoredFile:
     def _match(self, file: File) -> Version:
         """Raise unless the file, as it is now, is the root's. Most often its footer can tell."""
         with self._lock():
-            version, before = self._explained(file.version), self._matched
+            version, before = self._blaming_replacement(file.version), self._matched
             if version == before:
                 return version
             self._check_size(version.size)
@@ -201,42 +201,42 @@ class StoredFile:
 
     def _read_footer(self, file: File) -> Footer:
         count = min(self.size, longest_footer(self._slots))
-        tail = self._explained(lambda: file.read(self.size - count, count))
+        tail = self._blaming_replacement(lambda: file.read(self.size - count, count))
         footer = parse_footer(tail, self._slots, self.size, self._checksum)
-        return footer or self._refuse("its index does not match its checksum")
+        return footer or self._raise_damaged("its index does not match its checksum")
 
     def _check_size(self, size: int) -> None:
         if size != self.size:
-            self._refuse(f"it has {size:,} bytes, not {self.size:,}")
+            self._raise_damaged(f"it has {size:,} bytes, not {self.size:,}")
 
     def _check_file(self, file: File, runs: Sequence[Run]) -> None:
-        if self._explained(lambda: _extended(0, file, 0, self.size, runs)) != self._checksum:
-            self._refuse("it does not match its checksum")
+        if self._blaming_replacement(lambda: _extend_checksum(0, file, 0, self.size, runs)) != self._checksum:
+            self._raise_damaged("it does not match its checksum")
 
-    def _explained(self, action: Callable[[], T]) -> T:
-        """If it fails because the store was replaced, say that."""
+    def _blaming_replacement(self, action: Callable[[], T]) -> T:
+        """Call `action`. If it fails and the store has been replaced, report the replacement."""
         try:
             return action()
         except Error:
             self._check_root()
             raise
 
-    def _refuse(self, cause: str) -> NoReturn:
+    def _raise_damaged(self, cause: str) -> NoReturn:
         self._check_root()
-        raise Error(f"{self.path}: {cause}, so the store is damaged or partly overwritten")
+        raise Error(f"{cause}, so the store is damaged or partly overwritten", file=self.path)
 
     def _lock(self) -> threading.RLock:
-        """One for each process, since a forked child may inherit a lock that is held."""
+        """This process's lock. Each has its own, since a forked child may inherit a lock that is available."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
 
-def _extended(checksum: int, file: File, start: int, stop: int, runs: Sequence[Run]) -> int:
-    """A checksum continued from `start` to `stop` of a file. Only what `runs` lack is read."""
+def _extend_checksum(checksum: int, file: File, start: int, stop: int, runs: Sequence[Run]) -> int:
+    """Continue a checksum over a range of a file, reading only the bytes that `runs` lack."""
     for offset, data in (*runs, (stop, np.empty(0, np.uint8))):
         while start < min(offset, stop):
-            gap = np.empty(min(_PIECE, min(offset, stop) - start), np.uint8)
+            gap = np.empty(min(_READ_SIZE, min(offset, stop) - start), np.uint8)
             file.read_into(start, gap.data)
             checksum, start = google_crc32c.extend(checksum, gap), start + len(gap)
-        held = data[start - offset : stop - offset] if start < stop else data[:0]
-        checksum, start = google_crc32c.extend(checksum, held), start + len(held)
+        available = data[start - offset : stop - offset] if start < stop else data[:0]
+        checksum, start = google_crc32c.extend(checksum, available), start + len(available)
     return checksum

@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.io.files import open_file
 from reshape_store.io.location import ZIP_START, Location, as_location, is_zip_name
 
 METADATA = "zarr.json"
 
 
 def root_of(path: Location | Path) -> Location:
-    """A zip is opened anew. Anything else comes back as it is."""
+    """The folder that holds a store's root: the top of a newly opened zip, or else `path` itself."""
     path = as_location(path)
     if path.archive:
         path = path.archive
@@ -32,17 +31,17 @@ def has_root(path: Location | Path) -> bool:
         return True
     try:
         # A server may refuse a name below a file's, or answer it with the file.
-        return open_file(path / METADATA).read(0, 1) == b"{"
+        return (path / METADATA).open().read(0, 1) == b"{"
     except Error:
         return False
 
 
 def _is_zip(path: Location) -> bool:
-    """By its name, or on a disk also by its first bytes, since sbcast may give it any name."""
+    """Recognize a zipped store by name, or a local one by its first bytes, as sbcast may rename it."""
     if not path.local:
         return is_zip_name(path)
     if not path.is_file():
         return False
     if is_zip_name(path):
         return True
-    return bool(ZIP_START.match(open_file(path).read(0, 64)))
+    return bool(ZIP_START.match(path.open().read(0, 64)))

@@ -49,7 +49,7 @@ class Manifest:
 
     @property
     def file_count(self) -> int:
-        """As a quota counts them."""
+        """The number of files on the disk, which is 1 for a zip."""
         return 1 if self.folder.archive else len(self.root["files"]) + len(self.nodes)
 
     @property
@@ -80,21 +80,26 @@ def read_manifest(folder: Location | Path) -> Manifest:
     folder = root_of(folder)
     path = folder / METADATA
     if path.local and not path.exists():
-        cause = f"it has no {METADATA}" if folder.is_dir() else "it is a file; convert it first"
-        raise Error(f"{folder}: not a store: {cause}" if folder.exists() else f"{folder}: no such store")
+        if folder.is_dir():
+            raise Error(f"not a store: it has no {METADATA}", file=folder)
+        if folder.exists():
+            raise Error("not a store: it is a file", file=folder, hint="convert it first")
+        raise Error("no such store", file=folder)
     try:
         identity = identify(path)
         document = _read_json(path)
     except NotFoundError:
-        raise Error(f"{folder}: no store is there: no {METADATA} lies at its top") from None
+        raise Error(f"no store is there: no {METADATA} lies at its top", file=folder) from None
     try:
         ours = document["attributes"][OURS]
         version = ours["version"]
     except (KeyError, TypeError):
-        raise Error(f"{folder}: not the root of a store that reshape-store wrote") from None
+        raise Error("not the root of a store that reshape-store wrote", file=folder) from None
     if version != VERSION:
         raise Error(
-            f"{folder}: its format is version {version}, and this release reads {VERSION}; upgrade it"
+            f"its format is version {version}, and this release reads {VERSION}",
+            file=folder,
+            hint="upgrade it",
         )
     try:
         children = document.pop("consolidated_metadata")["metadata"]
@@ -103,15 +108,15 @@ def read_manifest(folder: Location | Path) -> Manifest:
             key: node for key, node in children.items() if OURS in node.get("attributes", ())
         }
         if ours["checksum"] != _structure_checksum(nodes):
-            raise Error(f"{path}: the metadata is damaged: it does not match its checksum")
-        whole = not malformed(nodes, OURS)
+            raise Error("the metadata is damaged: it does not match its checksum", file=path)
+        is_valid = not malformed(nodes, OURS)
     except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
-        whole = False
-    if not whole:
-        raise Error(f"{path}: the metadata is damaged: a part is missing or of the wrong type")
+        is_valid = False
+    if not is_valid:
+        raise Error("the metadata is damaged: a part is missing or of the wrong type", file=path)
     for name in (*nodes, *ours["files"]):
         if "\0" in name or (name and {"", ".", ".."} & set(name.split("/"))):
-            raise Error(f"{path}: the metadata is damaged: {name!r} is not a place inside the store")
+            raise Error(f"the metadata is damaged: {name!r} is not a path inside the store", file=path)
     return Manifest(folder, nodes, identity)
 
 
@@ -123,7 +128,7 @@ def write_manifest(folder: Path, nodes: Mapping[str, Json], facts: Json) -> None
     ours["checksum"] = _structure_checksum({**nodes, "": root})
     # What no reader would open must not be published.
     if path := malformed({**nodes, "": root}, OURS):
-        raise ObjectError(f"{path}: it has a dimension or a whole number that is too large for a store")
+        raise ObjectError("it has a dimension or a whole number that is too large for a store", object=path)
     children = {key: node for key, node in nodes.items() if key}
     root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": children}
     write_metadata(folder, root)
@@ -166,4 +171,4 @@ def _read_json(path: Location | Path) -> Any:
     try:
         return json.loads(file.read(0, file.size))
     except (ValueError, RecursionError) as error:
-        raise Error(f"{path}: the metadata is damaged: {error}") from None
+        raise Error(f"the metadata is damaged: {error}", file=path) from None

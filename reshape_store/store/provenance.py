@@ -70,7 +70,7 @@ def provenance_of(manifest: Manifest) -> Provenance | None:
 
 
 def record_again(manifest: Manifest, source: Location, provenance: Provenance) -> None:
-    """Note that the store holds this source too. Where that cannot be written, it is left undone."""
+    """Record beside the store that it matches this source. A failure to write is ignored."""
     facts = source_facts(source, manifest.root["source"]["format"], provenance)
     if not (store := _store_path(manifest)):
         return
@@ -101,7 +101,7 @@ def _store_path(manifest: Manifest) -> Path | None:
 
 
 def _parsed(facts: Json) -> Provenance:
-    """A store may lack the real path, the change time and the inode, and then never matches for certain."""
+    """Parse a record. One without the real path, change time and inode never matches for certain."""
     source = facts["source"]
     numbers = (int(source.get(name, "0").removeprefix("$int:")) for name in Identity._fields[1:])
     if "real_path" in source:

@@ -14,10 +14,10 @@ _PREFIXES = "kmgt"
 
 
 def parse_size(text: str) -> int:
-    """`512MB` is decimal. `512MiB` and Slurm's `512M` are binary."""
+    """Parse a number of bytes. `512MB` is decimal. `512MiB` and Slurm's `512M` are binary."""
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmgt])(i?b|i)?|b)?", text.strip().lower(), re.ASCII)
     if not found:
-        raise Error(f"{text!r} is not a size; write it as 512MB or 4GiB")
+        raise Error(f"{text!r} is not a size", hint="write it as 512MB or 4GiB")
     number, prefix, suffix = found.groups()
     power = _PREFIXES.index(prefix) + 1 if prefix else 0
     return int(float(number) * (1000 if suffix == "b" else 1024) ** power)
@@ -28,19 +28,19 @@ def cpus() -> int:
 
 
 def memory_limit() -> int:
-    """The least of the machine's memory and the limits of the cgroup, Slurm and ulimit."""
+    """The smallest of the machine's memory and the limits of the cgroup, Slurm and ulimit."""
     return min([_resident_limit(), *_address_limits()])
 
 
 def memory_left(statm: Path = Path("/proc/self/statm")) -> int:
-    """What this process may still take."""
+    """The bytes that this process may still allocate."""
     pages = statm.read_text().split()[:2] if statm.exists() else ("0", "0")
     mapped, resident = (int(each) * os.sysconf("SC_PAGE_SIZE") for each in pages)
     return min([_resident_limit() - resident, *(limit - mapped for limit in _address_limits())])
 
 
 def spare_address_space() -> None:
-    """Under `ulimit -v`, each thread's stack and its own heap would take 72 MB that it never uses."""
+    """Under `ulimit -v`, shrink thread stacks and share one heap. Each thread would reserve 72 MB."""
     if _address_limits() and sys.platform == "linux":
         import ctypes
 
@@ -65,7 +65,7 @@ def _resident_limit() -> int:
 
 
 def _cgroup_limits(own: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
-    """A limit may be set on any group above ours: Slurm sets it on the job, and runs a task below that."""
+    """The memory limits of our cgroup and its ancestors. Slurm sets one on the job, above the task."""
     found = []
     for line in own.read_text().splitlines() if own.exists() else ():
         _, controllers, name = line.split(":", 2)

@@ -30,6 +30,11 @@ class Mount(NamedTuple):
         return self.kind == "network"
 
     @property
+    def is_local(self) -> bool:
+        """Whether it is known to be on a disk or in the memory of this machine."""
+        return self.kind in ("local", "memory")
+
+    @property
     def kind(self) -> Kind:
         return next((kind for kind, types in _KINDS.items() if re.fullmatch(types, self.type)), "unknown")
 

@@ -36,10 +36,10 @@ def is_running(process: Process) -> bool:
 
 
 def callers(*, readers: bool) -> list[Process]:
-    """This process, then its ancestors up to the first that is no mere go-between.
+    """This process, then its ancestors up to the first that is not a subshell or a wrapper.
 
     Subshells and wrappers such as `timeout` end with us, and the shell above them uses our answer.
-    With `readers`, a process that only passes our output on through a pipe is a go-between too.
+    With `readers`, a process that only passes our output on through a pipe counts as a wrapper too.
     """
     found: list[Process] = []
     status, output = _status(os.getpid()), _link("self/fd/1")

@@ -1,6 +1,5 @@
 import os
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -83,9 +82,7 @@ def test_a_destination_that_appears_meanwhile_is_kept(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
 
 
-@pytest.mark.parametrize("kind", ["local", "network"])
-def test_large_files_are_removed_after_ctrl_c_and_links_are_not_followed(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("reshape_store.io.removing.mount_of", lambda path: SimpleNamespace(kind=kind))
+def test_large_files_are_removed_after_ctrl_c_and_links_are_not_followed(tmp_path):
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs" / "large").write_bytes(bytes(9 << 20))
     with pytest.raises(KeyboardInterrupt), publishing(tmp_path / "out") as folder:

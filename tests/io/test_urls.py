@@ -14,6 +14,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from fsspec.spec import AbstractBufferedFile
 
 import reshape_store as rs
 from reshape_store.io.urls import located
@@ -262,3 +263,21 @@ def test_the_examples_of_the_manual_run(web, tmp_path):
             [*command, script], cwd=web.folder, env=environment, capture_output=True, text=True
         )
         assert script and done.returncode == 0, done.stderr
+
+
+def test_a_second_reader_of_an_s3_file_refuses_a_newer_version(s3, monkeypatch):
+    s3.client.pipe("bucket/versions", b"old")
+    file, read = located("s3://bucket/versions").open(), AbstractBufferedFile.read
+
+    def read_while_another_starts(opened, count):
+        monkeypatch.undo()
+        data = read(opened, count)
+        s3.client.pipe("bucket/versions", b"new")
+        with pytest.raises(rs.Error, match="changed"):
+            file.read(0, 3)
+        return data
+
+    monkeypatch.setattr(AbstractBufferedFile, "read", read_while_another_starts)
+    assert file.read(0, 3) == b"old"
+    with pytest.raises(rs.Error, match="changed"):
+        file.read(0, 3)
