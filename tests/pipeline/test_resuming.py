@@ -158,7 +158,7 @@ def test_signals_and_a_second_run(large, number, tmp_path):
 
 
 def test_an_owner_on_another_machine_is_known_by_its_beat(tmp_path, monkeypatch):
-    for name, seconds in (("_BEAT", 0.02), ("_PATIENCE", 1)):
+    for name, seconds in (("_HEARTBEAT_SECONDS", 0.02), ("_TIMEOUT_SECONDS", 1)):
         monkeypatch.setattr(claims, name, seconds)
     other = claims.DestinationLock(tmp_path / "out.zarr")
     monkeypatch.setattr(claims, "_machine", lambda: "elsewhere")
