@@ -27,7 +27,7 @@ def find_damage(
 
     With `only`, just those data files are checked, and no metadata.
     """
-    problems = []
+    problems: list[str] = []
     reporting = threading.Lock()
 
     def check(name: str) -> None:

@@ -226,7 +226,7 @@ class StoredFile:
         raise Error(f"{cause}, so the store is damaged or partly overwritten", file=self.path)
 
     def _lock(self) -> threading.RLock:
-        """This process's lock. Each has its own, since a forked child may inherit a lock that is available."""
+        """This process's lock. Each has its own, since a forked child may inherit a lock that is held."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
 
