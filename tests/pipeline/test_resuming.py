@@ -55,7 +55,8 @@ def cut_off(source, store, at, **options):
 @pytest.mark.parametrize("options", [{}, {"compress": "zstd"}, {"layout": "padded"}], ids=str)
 @pytest.mark.parametrize("source", [BULK, TWINS / "bulk_deflate.jld2"], ids=lambda path: path.stem)
 def test_resuming_anywhere_gives_the_same_files(source, options, tmp_path):
-    options |= {"exclude": ("long",)}
+    if source != BULK:
+        options = options | {"exclude": ("long",)}
     whole = convert(source, tmp_path / "whole", **options)
     for at in np.linspace(2, whole, 6).astype(int):
         store = tmp_path / str(at)
