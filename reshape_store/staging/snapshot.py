@@ -7,8 +7,9 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from reshape_store.errors import Error, os_errors
+from reshape_store.errors import Error
 from reshape_store.io.files import parallel_for
+from reshape_store.io.folders import walk
 from reshape_store.io.identity import Identity, current_status, settle
 from reshape_store.io.location import Location, as_location, is_zip_name
 from reshape_store.staging.scratch import StagingUnavailableError
@@ -74,41 +75,41 @@ def _of_url(url: Location) -> Snapshot:
 
 
 def _of_folder(root: Path) -> Snapshot:
-    """Walk one level at a time, in parallel, so that the round trips to a file server overlap."""
     files: dict[str, Identity] = {}
     folders: list[str] = []
-    pending: list[tuple[str, bool]] = []
+    paths: list[str] = []
 
-    def visit(member: tuple[str, bool]) -> None:
-        name, is_folder = member
-        if not is_folder:
-            files[name] = Identity.of(current_status(root / name))
-            return
-        folders.append(name)
-        with os_errors(root / name, "list it"), os.scandir(root / name) as entries:
-            for entry in entries:
-                # NFS gives such a name to a file that was deleted while open.
-                if not re.fullmatch(r"\.nfs[0-9a-f]{16,}", entry.name):
-                    pending.append((f"{name}/{entry.name}".lstrip("/"), _is_folder(entry, root, name)))
+    def identify(path: str) -> None:
+        files[path] = Identity.of(current_status(root / path))
 
-    visit(("", True))
     try:
-        while pending:
-            level, pending = pending, []
-            parallel_for(visit, level)
+        for names, entries in walk(root, enter=lambda _, entry: entry.is_dir()):
+            folders.append("/".join(names))
+            for name, entry in entries.items():
+                # NFS gives such a name to a file that was deleted while open.
+                if re.fullmatch(r"\.nfs[0-9a-f]{16,}", name):
+                    continue
+                if entry.is_file():
+                    paths.append("/".join((*names, name)))
+                else:
+                    _require_folder(entry, root, names)
+        # In parallel, so that the round trips to a file server overlap.
+        parallel_for(identify, paths)
     except Error as error:
+        if not folders or isinstance(error, StagingUnavailableError):
+            raise
         # The job may not need a member that is unreadable or has just been deleted, so let it fall back.
         raise StagingUnavailableError(error.message) from error
+    except OSError as error:
+        raise StagingUnavailableError(str(error.strerror), file=error.filename) from error
     return Snapshot(files, sorted(folders))
 
 
-def _is_folder(entry: os.DirEntry[str], root: Path, parent: str) -> bool:
-    if entry.is_file():
-        return False
+def _require_folder(entry: os.DirEntry[str], root: Path, parents: tuple[str, ...]) -> None:
+    """Raise unless an entry is a folder that can be copied."""
     if not entry.is_dir():
         raise StagingUnavailableError(f"{entry.path} is a broken link, a pipe or a device")
     if entry.is_symlink():
-        target = Path(entry.path).resolve()
-        if any((root / above).resolve().is_relative_to(target) for above in Path(parent, entry.name).parents):
+        target, ancestors = Path(entry.path).resolve(), Path(*parents, entry.name).parents
+        if any((root / each).resolve().is_relative_to(target) for each in ancestors):
             raise StagingUnavailableError(f"{entry.path} is a link that leads in a circle")
-    return True
