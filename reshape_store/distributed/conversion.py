@@ -77,6 +77,8 @@ class Cluster:
 
 @dataclass
 class _Variable:
+    """A column that workers build, and their results so far."""
+
     number: int
     path: Names
     route: Route
@@ -86,6 +88,7 @@ class _Variable:
     error: ObjectError | RecursionError | None = None
 
     def spans(self, count: int, start: int = 0, stop: int | None = None) -> list[Span]:
+        """Split rows start to stop into at most `count` equal spans."""
         rows = (self.length if stop is None else stop) - start
         count = max(1, min(count, rows)) if self.can_split else 1
         edges = [start + rows * at // count for at in range(count + 1)]
@@ -194,16 +197,22 @@ class _Conversion:
         if not variables:
             return
         shard = self._sink.sizes.shard
-        width = min(2 * threads_of(self._sink.client), math.ceil(32 * (self._run.identity.size + 1) / shard))
-        splits = min(width, 4 * width // len(variables))
+        # The number of tasks at the start: two for each thread, or fewer for a small source.
+        task_count = min(
+            2 * threads_of(self._sink.client), math.ceil(32 * (self._run.identity.size + 1) / shard)
+        )
+        splits = min(task_count, 4 * task_count // len(variables))
         with Tasks(self._sink.client, self._run.folder) as tasks:
-            self._submit(tasks, [span for each in variables for span in each.spans(splits)], width, shard)
+            self._submit(
+                tasks, [span for each in variables for span in each.spans(splits)], task_count, shard
+            )
             for spans, report in tasks.results():
-                self._submit(tasks, self._record(report), max(2, width), shard)
+                self._submit(tasks, self._record(report), max(2, task_count), shard)
                 self._split_rest(tasks, report.results[-1], spans[len(report.results) - 1])
-                self._submit(tasks, spans[len(report.results) :], max(2, width), shard)
+                self._submit(tasks, spans[len(report.results) :], max(2, task_count), shard)
 
     def _split_rest(self, tasks: Tasks, done: SpanResult, asked: Span) -> None:
+        """If a task stopped early, split its other rows by the size of those that it built."""
         variable, shard, reached = self._variables[asked.variable], self._sink.sizes.shard, done.span.stop
         if reached < asked.stop and variable.can_split and not variable.error:
             expected = done.size * (asked.stop - reached) / (reached - asked.start)
@@ -211,9 +220,9 @@ class _Conversion:
             rest = variable.spans(count, reached, asked.stop)
             self._submit(tasks, rest, len(rest), max(shard, 2 * expected / len(rest)))
 
-    def _submit(self, tasks: Tasks, spans: list[Span], width: int, max_bytes: float) -> None:
-        for first in range(min(width, len(spans))):
-            own = spans[first::width]
+    def _submit(self, tasks: Tasks, spans: list[Span], task_count: int, max_bytes: float) -> None:
+        for first in range(min(task_count, len(spans))):
+            own = spans[first::task_count]
             tasks.submit(own, build_spans, self._run, own, max_bytes)
 
     def _record(self, report: Report) -> list[Span]:
@@ -260,6 +269,7 @@ class _Conversion:
 
 
 def _is_matched(path: Names, patterns: tuple[str, ...]) -> bool:
+    """Whether a pattern selects the variable at `path`."""
     selection = Selection.of(patterns, ()) if patterns else None
     for name in path:
         selection = selection and selection.below(name, set())
@@ -267,6 +277,7 @@ def _is_matched(path: Names, patterns: tuple[str, ...]) -> bool:
 
 
 def _is_lazy(part: Any) -> bool:
+    """Whether any of the values have yet to be read from the source."""
     if isinstance(part, Mixed):
         return any(_is_lazy(column) for _, column in part.parts)
     if isinstance(part, Stream | LazyArray):

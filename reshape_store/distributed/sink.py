@@ -30,11 +30,11 @@ class ClusterSink(StoreSink):
         # Beside the store, so that a task which outlives the run cannot leave a file in it.
         self.temporary = (folder.parent / f"temporary.{unique_name()}").absolute()
         self.temporary.mkdir()
-        self.on_shards: Callable[[float], None] = lambda share: None
+        self.on_shards: Callable[[float], None] = lambda fraction: None  # Told the fraction that is written.
         self._shards: list[tuple[Shard, float]] = []
 
-    def __exit__(self, kind: object, *details: object) -> None:
-        super().__exit__(kind, *details)
+    def __exit__(self, *details: object) -> None:
+        super().__exit__(*details)
         # Rename it first, so that tasks that are still running cannot add files to it.
         ended = self.temporary.with_name(f"{self.temporary.name}.ended")
         with contextlib.suppress(OSError):

@@ -35,6 +35,8 @@ from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 
 
 class Run(NamedTuple):
+    """What a worker needs to know about a conversion."""
+
     source: Location
     identity: Identity
     options: Options
@@ -65,6 +67,8 @@ class SpanResult(NamedTuple):
 
 @dataclass
 class Report:
+    """What a `build_spans` task returns."""
+
     results: list[SpanResult] = field(default_factory=list)
     matched: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)

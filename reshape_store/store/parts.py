@@ -66,7 +66,7 @@ class StoreSink(Sink):
     def __enter__(self) -> "StoreSink":
         return self
 
-    def __exit__(self, kind: object, *details: object) -> None:
+    def __exit__(self, *details: object) -> None:
         self._thread.shutdown(cancel_futures=True)
         if self._checkpoint:
             self._checkpoint.close()
