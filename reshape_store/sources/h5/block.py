@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.kernels.ranges import Bytes, Indices
+from reshape_store.sources.h5.cursor import MalformedError
 
 H = TypeVar("H", bound=Hashable)
 
@@ -21,7 +22,7 @@ class Block:
         self._words = np.ndarray(len(self.data) - 7, "<i8", self.data, strides=(1,))
 
     def number(self, at: Indices, width: int | Indices) -> Indices:
-        found = self._words[at]
+        found = _take(self._words, at)
         if isinstance(width, int):
             return found if width >= 8 else found & (1 << 8 * width) - 1
         return np.where(width >= 8, found, found & (1 << 8 * width) - 1)
@@ -34,8 +35,8 @@ class Block:
     def rows(self, at: Indices, length: int) -> Bytes:
         if not length or not len(at):
             return np.empty((len(at), length), np.uint8)
-        cache = np.ndarray(max(0, len(self.data) - length + 1), f"V{length}", self.data, strides=(1,))
-        return cache[at].view(np.uint8).reshape(-1, length)
+        windows = np.ndarray(max(0, len(self.data) - length + 1), f"V{length}", self.data, strides=(1,))
+        return _take(windows, at).view(np.uint8).reshape(-1, length)
 
     def text(self, at: int, length: int) -> bytes:
         return self.data[at : at + length].tobytes()
@@ -60,6 +61,14 @@ class Block:
                 codes[rows] = len(found) + which
                 found += own
         return found, codes
+
+
+def _take(array: NDArray[Any], at: Indices) -> NDArray[Any]:
+    """The offsets come from the file, and NumPy's own bounds check is the quickest test of them."""
+    try:
+        return array[at]
+    except IndexError:
+        raise MalformedError("its metadata points outside itself, so the file is damaged") from None
 
 
 def numbered(values: Sequence[H]) -> tuple[list[H], Indices]:

@@ -1,8 +1,10 @@
 """Read the fields of one small structure in turn."""
 
+from reshape_store.errors import UnreadableError
 
-class MalformedError(Exception):
-    """A structure that breaks the format. Whoever knows its address reports it."""
+
+class MalformedError(UnreadableError):
+    """A structure in the file breaks the HDF5 format."""
 
 
 class Cursor:
@@ -19,6 +21,10 @@ class Cursor:
 
     def number(self, width: int) -> int:
         return int.from_bytes(self.take(width), "little")
+
+    def peek(self, at: int, width: int) -> int:
+        """The number at any offset in the data. The cursor stays where it is."""
+        return int.from_bytes(self.data[at : at + width], "little")
 
     def long(self) -> int:
         """An address or a size, signed as in the arrays that hold many. An undefined one is -1."""

@@ -9,7 +9,7 @@ import numpy as np
 from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.files import File
-from reshape_store.kernels.lookup3 import checksums
+from reshape_store.kernels.lookup3 import checksum, checksums
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 from reshape_store.sources.h5.block import Block, classes
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
@@ -24,13 +24,14 @@ _MANY = 1500
 _WRITING = 0b101
 # Up to so many zeros and line ends after a file's end are padding, which some tools add.
 _PADDING = 4096
+_MAX_SUPERBLOCK = 256
 _MISMATCH = "its metadata does not match its checksum, so the file is damaged"
 
 
-def check_size(file: File, end: int, session: Session) -> None:
-    """`end` is the size that the file's superblock records."""
+def _check_size(file: File, end: int, session: Session) -> None:
+    """Compare a file's size with the one that its superblock records."""
     if end > file.size:
-        raise Error(f"{file.path}: it is cut short: it has {file.size:,} of its {end:,} bytes")
+        raise Error(f"it is cut short: it has {file.size:,} of its {end:,} bytes", file=file.path)
     if end < file.size and (file.size - end > _PADDING or file.read(end, _PADDING).strip(b"\0\r\n")):
         extra = display.counted(file.size - end, "byte")
         session.diagnostics.omit(f"{file.path}: it has {extra} after its recorded end, which no store holds")
@@ -39,23 +40,30 @@ def check_size(file: File, end: int, session: Session) -> None:
 class H5File:
     """Addresses are as stored: they count from `base`, and an undefined one is -1."""
 
-    def __init__(self, file: File, base: int, session: Session) -> None:
+    def __init__(
+        self, file: File, start: bytes, base: int, session: Session, *, is_jld2: bool = False
+    ) -> None:
+        """`start` is the file's first bytes, if they have been read, and `base` the superblock's offset."""
         self.file = file
         self.base = base
         self.session = session
+        superblock = (
+            start[base:] if len(start) >= base + _MAX_SUPERBLOCK else file.read(base, _MAX_SUPERBLOCK)
+        )
         try:
-            end = self._superblock(Cursor(file.read(base, 256), len(SIGNATURE)))
+            end = self._superblock(Cursor(superblock, len(SIGNATURE)))
         except MalformedError as error:
-            raise Error(f"{file.path}: its HDF5 header is damaged or cut short: {error}") from None
+            raise Error(f"its HDF5 header is damaged or cut short: {error.cause}", file=file.path) from None
         if self._is_open:
             raise Error(
-                f"{file.path}: its writer has not closed it: it is still being written, or the program was "
-                "killed, and what was not flushed would read as zeros. To convert what is there, "
-                "run `h5clear --status --increment` on a copy"
+                "its writer has not closed it: it is still being written, or the program was killed, "
+                "and what was not flushed would read as zeros",
+                file=file.path,
+                hint="to convert what is there, run `h5clear --status --increment` on a copy",
             )
-        check_size(file, end, session)
+        _check_size(file, end, session)
         self.cache = ReadCache(file, session)
-        self._heaps = Heaps(self.cache, base, session, size_includes_header=True)
+        self.heaps = Heaps(self.cache, base, session, size_includes_header=not is_jld2)
 
     def _superblock(self, cursor: Cursor) -> int:
         version = cursor.number(1)
@@ -73,14 +81,14 @@ class H5File:
         if version < 2:
             if self.address(cursor) != -1:
                 raise Error(
-                    f"{self.file.path}: it is one part of a family or split HDF5 file; "
-                    "join the parts with h5repart or h5repack"
+                    "it is one part of a family or split HDF5 file",
+                    file=self.file.path,
+                    hint="join the parts with h5repart or h5repack",
                 )
             self.length(cursor)
         self.root = self.address(cursor)
-        if version >= 2:
-            cursor.take(4)
-            _verify_one(cursor.data[: cursor.at])
+        if version >= 2 and checksum(cursor.data[: cursor.at]) != cursor.number(4):
+            raise MalformedError(_MISMATCH)
         return end - stored_base + self.base
 
     def address(self, cursor: Cursor) -> int:
@@ -117,7 +125,7 @@ class H5File:
             wide = np.zeros((len(pointers), POINTER.itemsize), np.uint8)
             wide[:, : 4 + width], wide[:, 12:] = pointers[:, :-4], pointers[:, -4:]
             pointers = wide
-        return self._heaps.locate(pointers, itemsize, is_prefix)
+        return self.heaps.locate(pointers, itemsize, is_prefix)
 
 
 def verify(block: Block, at: Indices, lengths: Indices) -> None:

@@ -1,5 +1,6 @@
 """Parse one object header in full, and note which of its bytes may differ in a like object."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,11 +8,19 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.lookup3 import checksum
 from reshape_store.sources.h5.cursor import Cursor, MalformedError, text
 from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
+from reshape_store.sources.h5.fields import (
+    MAX_PREFIX,
+    SHARED,
+    Kind,
+    Symbolic,
+    header_prefix,
+    link_fields,
+    parse_dataspace,
+    parse_symbolic,
+)
+from reshape_store.sources.h5.filters import Filter, applied, parse_filters
 from reshape_store.sources.read_cache import ReadCache
 
-_SHARED = 2
-_MAX_RANK = 32
-_LONGEST_PREFIX = 34
 _POINTERS = {"reference": 8, "list": 16, "long text": 16}
 
 
@@ -19,12 +28,6 @@ class Attribute(NamedTuple):
     datatype: Datatype | int
     dims: tuple[int, ...] | None
     data: bytes
-
-
-class Filter(NamedTuple):
-    number: int
-    options: tuple[int, ...]
-    name: str = ""
 
 
 @dataclass
@@ -42,11 +45,10 @@ class Header:
     filters: tuple[Filter, ...] = ()
     attributes: dict[str, Attribute] = field(default_factory=dict)
     links: dict[str, int] = field(default_factory=dict)
-    # Soft and external links, each with the words for its target.
-    other_links: dict[str, str] = field(default_factory=dict)
+    symbolic_links: dict[str, Symbolic] = field(default_factory=dict)
 
     # Where the 8-byte fields that differ between like objects lie in the first chunk.
-    dims_at: list[int] = field(default_factory=list)
+    dims_at: Sequence[int] = ()
     links_at: list[int] = field(default_factory=list)
     data_address_at: int | None = None  # None if the data is in the header.
     data_size_at: int | None = None
@@ -58,7 +60,9 @@ def parse_header(cache: ReadCache, base: int, address: int) -> Header:
     try:
         return _Parser(cache, base, address).parse()
     except MalformedError as error:
-        raise UnreadableError(f"the object at byte {base + address:,} cannot be read: {error}") from None
+        raise UnreadableError(
+            f"the object at byte {base + address:,} cannot be read: {error.cause}"
+        ) from None
 
 
 class _Parser:
@@ -72,14 +76,14 @@ class _Parser:
 
     def parse(self) -> Header:
         header, start = self._header, self._base + self._header.address
-        prefix = Cursor(self._cache.read(start, max(1, min(_LONGEST_PREFIX, self._cache.size - start))))
+        prefix = Cursor(self._cache.read(start, max(1, min(MAX_PREFIX, self._cache.size - start))))
         if not prefix.data.startswith(b"OHDR\x02"):
             raise MalformedError("its header is zeros" if not any(prefix.data) else "no header starts there")
-        flags = prefix.take(6)[5]
-        prefix.take((16 if flags & 32 else 0) + (4 if flags & 16 else 0))
-        size = prefix.number(1 << (flags & 3))
+        size_at, width, head = header_prefix(prefix.peek(5, 1))
+        prefix.take(size_at)
+        size = prefix.number(width)
         header.first_chunk = self._checked(header.address, prefix.at + size + 4)
-        self._messages(header.first_chunk, prefix.at, flags)
+        self._messages(header.first_chunk, prefix.at, head)
         seen = set()
         for address, length in self._chunks:
             header.continued, self._chunk_address = True, address
@@ -87,12 +91,10 @@ class _Parser:
             if self._chunk_address in seen or not chunk.startswith(b"OCHK"):
                 raise MalformedError("a continuation of its header is out of place")
             seen.add(self._chunk_address)
-            self._messages(chunk, 4, flags)
+            self._messages(chunk, 4, head)
         if header.is_dataset and header.datatype is None:
             raise MalformedError("it has data but no datatype")
-        header.filters = tuple(
-            each for bit, each in enumerate(header.filters) if not self._skipped_filters >> bit & 1
-        )
+        header.filters = applied(header.filters, self._skipped_filters)
         return header
 
     def _checked(self, address: int, length: int) -> bytes:
@@ -101,31 +103,31 @@ class _Parser:
             raise MalformedError("its header does not match its checksum, so the file is damaged")
         return chunk
 
-    def _messages(self, chunk: bytes, start: int, flags: int) -> None:
-        header, cursor, head = self._header, Cursor(chunk, start, len(chunk) - 4), 6 if flags & 4 else 4
+    def _messages(self, chunk: bytes, start: int, head: int) -> None:
+        header, cursor = self._header, Cursor(chunk, start, len(chunk) - 4)
         while cursor.end - cursor.at >= head:
             number, low, high, marks = cursor.take(head)[:4]
             body = cursor.part(high << 8 | low)
             match number:
-                case 0:
+                case Kind.NIL:
                     header.loose.append((body.at, body.end))
-                case 1:
-                    header.dims, header.dims_at = _dataspace(body)
-                case 2:
+                case Kind.DATASPACE:
+                    header.dims, header.dims_at = parse_dataspace(body, 8)
+                case Kind.LINK_INFO:
                     self._link_info(body)
-                case 3:
-                    header.datatype = _datatype(body, marks & _SHARED)
-                case 6:
+                case Kind.DATATYPE:
+                    header.datatype = _datatype(body, marks & SHARED)
+                case Kind.LINK:
                     self._link(body)
-                case 8:
+                case Kind.LAYOUT:
                     self._layout(body)
-                case 11:
+                case Kind.FILTERS:
                     header.filters = parse_filters(body)
-                case 12:
+                case Kind.ATTRIBUTE:
                     self._attribute(body)
-                case 16:
+                case Kind.CONTINUATION:
                     self._chunks.append((body.long(), body.long()))
-                case 7 | 17:
+                case Kind.EXTERNAL | Kind.SYMBOL_TABLE:
                     raise MalformedError(
                         "it has external data or an old-style index, which JLD2 never writes"
                     )
@@ -137,14 +139,13 @@ class _Parser:
             raise MalformedError("its names are in an index, which JLD2 never writes")
 
     def _link(self, body: Cursor) -> None:
-        flags = body.take(2)[1]
-        kind = body.number(1) if flags & 8 else 0
-        body.take((8 if flags & 4 else 0) + (1 if flags & 16 else 0))
-        name = text(body.take(body.number(1 << (flags & 3))))
-        if name in self._header.links:
+        link_type, _, name_at, size = link_fields(body.peek, body.at)
+        body.take(name_at - body.at)
+        name = text(body.take(size))
+        if name in self._header.links or name in self._header.symbolic_links:
             raise MalformedError(f"it has two members named {name!r}")
-        if kind:
-            self._header.other_links[name] = text(body.take(body.number(2)).strip(b"\0").replace(b"\0", b":"))
+        if link_type:
+            self._header.symbolic_links[name] = parse_symbolic(link_type, body)
         else:
             self._header.links_at.append(body.at)
             self._header.links[name] = body.long()
@@ -184,7 +185,7 @@ class _Parser:
         body.take(version - 2)
         name, datatype, dataspace = map(body.part, sizes)
         attribute = Attribute(
-            _datatype(datatype, flags & 1), _dataspace(dataspace)[0], body.take(body.end - body.at)
+            _datatype(datatype, flags & 1), parse_dataspace(dataspace, 8)[0], body.take(body.end - body.at)
         )
         self._header.attributes[name.name()] = attribute
 
@@ -205,27 +206,3 @@ def _plain(datatype: Datatype) -> Datatype:
         raise MalformedError(f"its datatype ({family}, {size} bytes) is not one that JLD2 writes")
     members = tuple(each._replace(datatype=_plain(each.datatype)) for each in datatype.members)
     return Datatype(family, size, members)
-
-
-def _dataspace(body: Cursor) -> tuple[tuple[int, ...] | None, list[int]]:
-    version, rank, _, kind = body.take(4)
-    if version != 2 or rank > _MAX_RANK:
-        raise MalformedError(f"its shape is of version {version} and rank {rank}")
-    places = [body.at + 8 * axis for axis in range(rank)]
-    return None if kind == 2 else tuple(body.long() for _ in places), places
-
-
-def parse_filters(body: Cursor) -> tuple[Filter, ...]:
-    version, count = body.take(2)
-    if version not in (1, 2):
-        raise MalformedError(f"its filters are of the unknown version {version}")
-    body.take(6 if version == 1 else 0)
-    filters = []
-    for _ in range(count):
-        number = body.number(2)
-        name_size = body.number(2) if number >= 256 or version == 1 else 0
-        _, options = body.number(2), body.number(2)
-        name = text(body.take(name_size).partition(b"\0")[0])
-        filters.append(Filter(number, tuple(body.number(4) for _ in range(options)), name))
-        body.take(4 if version == 1 and options % 2 else 0)
-    return tuple(filters)

@@ -1,25 +1,16 @@
 """The members of many groups at once, from old symbol tables or new link messages."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from reshape_store.kernels.ranges import Indices, Ranges, gather_bytes
 from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.cursor import Cursor, MalformedError, text
+from reshape_store.sources.h5.fields import Kind, Symbolic, link_fields, parse_symbolic
 from reshape_store.sources.h5.file import H5File
-from reshape_store.sources.h5.messages import Kind, Messages
+from reshape_store.sources.h5.messages import Messages
 from reshape_store.sources.h5.trees import old_entries, places
-
-_SOFT, _EXTERNAL = 1, 64
-
-
-class Symbolic(NamedTuple):
-    """A link by name. One of a type that its writer defined has no path."""
-
-    path: str | None
-    file: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,8 +43,21 @@ def local_heaps(h5file: H5File, addresses: Indices) -> tuple[Block, Indices, Ind
 
 
 def terminated(block: Block, at: Indices) -> list[str]:
+    """The NUL-terminated names that start at these offsets."""
     ends = np.flatnonzero(block.data == 0)
+    if ((at < 0) | (at > ends[-1])).any():
+        raise MalformedError("a name lies outside its heap, so the file is damaged")
     return _names(block, at, ends[np.searchsorted(ends, at)] - at)
+
+
+def external_files(h5file: H5File, message: bytes) -> tuple[list[str], Ranges]:
+    """The files that an external data message lists, and the range of each that holds data."""
+    cursor = Cursor(message, 6)
+    count, heap = cursor.number(2), h5file.address(cursor)
+    fields = [min(h5file.length(cursor), 1 << 60) for _ in range(3 * count)]
+    names, starts, lengths = np.array(fields, np.int64).reshape(-1, 3).T
+    block, at, _ = local_heaps(h5file, np.array([heap]))
+    return terminated(block, at + names), Ranges(starts, lengths)
 
 
 def _names(block: Block, at: Indices, lengths: Indices) -> list[str]:
@@ -95,19 +99,15 @@ def _new_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, l
     block, found = messages.block, messages.all(Kind.LINK)
     if not len(found):
         return found.owners, [], found.owners
-    flags, stops = block.number(found.at + 1, 1), found.at + found.sizes
-    kinds = np.where(flags & 8, block.number(found.at + 2, 1), 0)
-    at = found.at + 2 + (flags >> 3 & 1)
-    created = np.where(flags & 4, block.number(at, 8), 0)
-    at, width = at + 2 * (flags & 4) + (flags >> 4 & 1), 1 << (flags & 3)
-    at, lengths = at + width, block.number(at, width)
+    link_types, created, at, lengths = link_fields(block.number, found.at)
+    stops = found.at + found.sizes
     if ((lengths < 0) | (lengths > stops - at)).any():
         raise MalformedError("a name runs past the end of its message, so the file is damaged")
     names, at = _names(block, at, lengths), at + lengths
     addresses = _hard(block.address(at, messages.h5file.address_width))
-    for row in np.flatnonzero(kinds).tolist():
+    for row in np.flatnonzero(link_types).tolist():
         body = Cursor(block.text(at[row], stops[row] - at[row]))
-        symbolic.append(_symbolic(kinds[row], body.part(body.number(2))))
+        symbolic.append(parse_symbolic(link_types[row], body))
         addresses[row] = -len(symbolic)
     order = np.array(sorted(range(len(names)), key=names.__getitem__))
     order = order[np.lexsort([created[order], found.owners[order]])]
@@ -117,13 +117,3 @@ def _new_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, l
 def _hard(addresses: Indices) -> Indices:
     """A damaged address must pass neither for a link by name nor for a null reference."""
     return np.where(addresses > 0, addresses, 1 << 61)
-
-
-def _symbolic(kind: int, body: Cursor) -> Symbolic:
-    if kind == _SOFT:
-        return Symbolic(text(body.take(body.end - body.at)))
-    if kind != _EXTERNAL:
-        return Symbolic(None)
-    body.take(1)
-    file = body.name()
-    return Symbolic(body.name(), file)

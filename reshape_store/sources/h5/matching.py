@@ -1,6 +1,6 @@
 """Read many object headers at once: parse one in full, then match the others against its bytes."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +111,7 @@ class Matcher:
             same[0] = True  # Whatever a changing file does, each round must take at least this one.
             others, rows, own, texts = rows[~same], rows[same], own[same], texts[same]
 
-        def fields(places: list[int]) -> Indices:
+        def fields(places: Sequence[int]) -> Indices:
             found = np.empty((len(rows), len(places)), np.int64)
             for column, at in enumerate(places):
                 found[:, column] = _field(texts, at, "<i8")

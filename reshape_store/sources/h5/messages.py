@@ -5,39 +5,18 @@ do: in their attributes, their times, the data that they hold, and where they ar
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.h5.block import Block, classes
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
+from reshape_store.sources.h5.fields import MAX_PREFIX, SHARED, Kind, header_prefix
 from reshape_store.sources.h5.file import H5File, verify
 from reshape_store.sources.h5.fractal import FractalHeap
 from reshape_store.sources.h5.trees import new_records
 
-
-class Kind(IntEnum):
-    DATASPACE = 1
-    LINK_INFO = 2
-    DATATYPE = 3
-    OLD_FILL = 4
-    FILL = 5
-    LINK = 6
-    EXTERNAL = 7
-    LAYOUT = 8
-    FILTERS = 11
-    ATTRIBUTE = 12
-    COMMENT = 13
-    SHARED_TABLE = 15
-    CONTINUATION = 16
-    SYMBOL_TABLE = 17
-    ATTRIBUTE_INFO = 21
-
-
-_SHARED = 2
 _NEW, _CONTINUED = (int.from_bytes(each, "little") for each in (b"OHDR\x02", b"OCHK"))
-_LONGEST_PREFIX = 34
 # What starts a message in an old header. In a new one it is 4 or 6 bytes.
 _OLD_HEAD = 8
 # Few headers are continued more often, so only then is it worth looking for a circle.
@@ -126,7 +105,7 @@ class Messages:
     def _first_chunks(self, addresses: Indices) -> tuple[Ranges, Indices, Indices]:
         """Each header's first chunk, the bytes before its first message, and the size of a message's head."""
         cache, starts = self.h5file.cache, self.h5file.ranges(addresses, 0).starts
-        prefixes = Ranges(starts, np.clip(cache.size - starts, 1, _LONGEST_PREFIX))
+        prefixes = Ranges(starts, np.clip(cache.size - starts, 1, MAX_PREFIX))
         # The last object is about as long as the others, and its data is wanted next.
         typical = (int(starts.max()) - int(starts.min())) // len(starts)
         cache.view(prefixes, 4096 + (2 * typical if typical <= self.h5file.session.budget.gap else 0))
@@ -134,11 +113,11 @@ class Messages:
         is_new, flags = block.number(at, 5) == _NEW, block.number(at + 5, 1)
         if (wrong := ~is_new & (block.number(at, 2) != 1)).any():
             raise MalformedError(f"no header starts at byte {starts[wrong][0]:,}, so the file is damaged")
-        size_at = np.where(is_new, 6 + (flags & 32) // 2 + (flags & 16) // 4, 8)
-        width = np.where(is_new, 1 << (flags & 3), 4)
+        size_at, width, head = header_prefix(flags)
+        size_at, width = np.where(is_new, size_at, 8), np.where(is_new, width, 4)
         skips = np.where(is_new, size_at + width, 16)
         chunks = Ranges(starts, skips + block.number(at + size_at, width) + 4 * is_new)
-        return chunks, skips, np.where(is_new, 4 + (flags & 4) // 2, _OLD_HEAD)
+        return chunks, skips, np.where(is_new, head, _OLD_HEAD)
 
     def _add(self, data: Bytes) -> int:
         """Returns where it will lie in the block."""
@@ -160,7 +139,7 @@ class Messages:
         for row in np.flatnonzero(heaps != -1).tolist():
             records, at, _ = new_records(h5file, int(trees[row]))
             flags = np.zeros_like(at) if kind == Kind.LINK else records.number(at + 8, 1)
-            own, shared = np.flatnonzero(flags & _SHARED == 0), at[flags & _SHARED != 0]
+            own, shared = np.flatnonzero(flags & SHARED == 0), at[flags & SHARED != 0]
             ids = at[own] + (4 if kind == Kind.LINK else 0)
             data, sizes = FractalHeap(h5file, int(heaps[row])).objects(records, ids)
             self._append(int(found.owners[row]), kind, data, sizes)
@@ -176,7 +155,7 @@ class Messages:
         self._parts.append((*same, offsets_of(sizes)[:-1] + self._add(data), sizes))
 
     def _read_shared(self) -> None:
-        shared = np.flatnonzero(self._flags & _SHARED)
+        shared = np.flatnonzero(self._flags & SHARED)
         if not len(shared):
             return
         pointers, codes = self.block.distinct(self._at[shared], self._sizes[shared])

@@ -1,9 +1,10 @@
 """Attributes as plain values: of one object, or of all the members that become one column."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,10 @@ from reshape_store.columns.streams import mixed
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import OBJECT_COST
+from reshape_store.sources.h5.paths import Target, by_outcome
 from reshape_store.sources.hdf5 import pytables
-from reshape_store.sources.hdf5.cells import Cells
-from reshape_store.sources.hdf5.objects import Scan, damage
-from reshape_store.sources.hdf5.paths import Target, by_outcome
-
-if TYPE_CHECKING:
-    from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.objects import Scan
 
 # The bytes of numbers that take as long to convert as one Python list does.
 _LIST_COST = 2048
@@ -34,7 +32,7 @@ class _References(Text):
 
 
 def values(
-    decoder: "Decoder", scan: Scan, names: Collection[str] | None = None
+    decoder: Decoder, scan: Scan, names: Collection[str] | None = None
 ) -> Iterator[tuple[str, int, Any]]:
     """Each attribute's name, its owner's place in the scan, and its value. A reference becomes a path."""
 
@@ -50,7 +48,8 @@ def values(
         ]
         return mixed(len(addresses), parts)
 
-    cells, session = Cells(decoder, paths, marked, tallied=()), decoder.session
+    cells = dataclasses.replace(decoder.cells, follow=paths, paths=marked, tallied=())
+    session = decoder.session
     for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
         if datatype.holds("bits") and decoder.is_pytables:
             datatype = pytables.with_booleans(datatype)
@@ -65,11 +64,11 @@ def values(
         yield from ((name, owner, value) for owner, value in zip(owners.tolist(), found))
 
 
-def of_one(decoder: "Decoder", scan: Scan) -> dict[str, Any]:
+def of_one(decoder: Decoder, scan: Scan) -> dict[str, Any]:
     return {name: value for name, _, value in sorted(values(decoder, scan), key=lambda each: each[0])}
 
 
-def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, Any]:
+def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any]:
     """A list has one entry for each row. Any other value is shared by all the rows.
 
     An attribute of an object inside the rows is named by its path, as in `signal/unit`.
@@ -77,7 +76,7 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
     found: dict[tuple[str, str], list[Any]] = {}
     count = len(addresses)
 
-    def visit(decoder: "Decoder", addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
+    def visit(decoder: Decoder, addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
         wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
         decoder.session.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
@@ -104,13 +103,16 @@ def of_rows(decoder: "Decoder", addresses: Indices, trail: Trail) -> dict[str, A
                         if target is None:
                             visit(decoder, links[at], owners[at], inner[at], below[at])
                         elif isinstance(target, Target):
-                            away = decoder.abroad(below[at], target.decoder)
+                            away = decoder.abroad(below[at], decoder.decoder_of(target))
                             visit(
-                                target.decoder, np.full(len(at), target.address), owners[at], inner[at], away
+                                decoder.decoder_of(target),
+                                np.full(len(at), target.address),
+                                owners[at],
+                                inner[at],
+                                away,
                             )
 
-    with damage():
-        visit(decoder, addresses, np.arange(count), np.full(count, "", object), trail)
+    visit(decoder, addresses, np.arange(count), np.full(count, "", object), trail)
     named: dict[str, Any] = {}
     for (path, name), each in sorted(found.items(), reverse=True):
         while path + name in named:  # A name may have a slash too.

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,11 +18,10 @@ from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import Contents, Follow, elements, in_batches, runs
 from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype, Family
 from reshape_store.sources.h5.extents import Extents
+from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.hdf5 import pytables
+from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.numbers import native, numbers
-
-if TYPE_CHECKING:
-    from reshape_store.sources.hdf5.decoder import Decoder
 
 POINTERS: tuple[Family, ...] = ("reference", "region", "list", "long text")
 LONGEST_TYPE = 300
@@ -41,7 +39,9 @@ _HEAP_COST = 24
 class Cells:
     """Decodes elements. `follow` says what a reference becomes, and `paths` does for a region's target."""
 
-    decoder: "Decoder"
+    h5file: H5File
+    library: Library
+    is_pytables: Callable[[], bool]
     follow: Follow
     paths: Callable[[Indices], Column]
     # The values in heaps that count as objects, and so as a cause of slowness.
@@ -54,7 +54,7 @@ class Cells:
         def decode(raw: Bytes, trail: Trail) -> Column:
             return self.column(datatype, raw, trail)
 
-        session, has_references = self.decoder.session, datatype.holds("reference")
+        session, has_references = self.h5file.session, datatype.holds("reference")
         return elements(contents, counts, datatype.size, trail, session, decode, has_references)
 
     def column(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
@@ -81,7 +81,7 @@ class Cells:
             case "reference":
                 return self.follow(self.addresses(raw), trail)
             case "region":
-                return self.decoder.library.regions(raw, self.paths)
+                return self.library.regions(raw, self.paths)
             case "list" | "long text":
                 return self._lists(datatype, raw, trail)
         return numbers(datatype, raw)
@@ -89,7 +89,7 @@ class Cells:
     def addresses(self, raw: Bytes) -> Indices:
         """A null reference is 0."""
         # The library can write these at the wrong stride, which would pass for nulls between true references.
-        if self.decoder.h5file.address_width != 8 or raw.shape[1] != 8:
+        if self.h5file.address_width != 8 or raw.shape[1] != 8:
             raise UnreadableError("its references are not 8 bytes wide, and such ones are not read")
         found = native(raw, "<i8")
         return np.where(found == -1, 0, found)
@@ -101,7 +101,7 @@ class Cells:
         lengths = np.where(is_used.any(axis=1), width - is_used[:, ::-1].argmax(axis=1), 0)
         # C leaves anything after a terminator. PyTables names this padding too, but keeps inner NULs.
         has_inner_nul = datatype.padding == "terminator" and np.count_nonzero(is_used) < lengths.sum()
-        if has_inner_nul and not self.decoder.is_pytables:
+        if has_inner_nul and not self.is_pytables():
             lengths = np.where(is_used.all(axis=1), width, is_used.argmin(axis=1))
         used = Ranges(np.arange(len(raw)) * width, lengths)
         data = gather_bytes(np.ascontiguousarray(raw).reshape(-1), used)
@@ -131,7 +131,7 @@ class Cells:
 
     def _lists(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
         """A batch's heaps are indexed and then gathered from, so it must fit in the window that was read."""
-        h5file, session = self.decoder.h5file, self.decoder.session
+        h5file, session = self.h5file, self.h5file.session
         element = datatype.element if datatype.members else _BYTE
         counts = native(raw[:, :4], "<u4").astype(np.int64)
 

@@ -19,7 +19,8 @@ from reshape_store.sources.batching import prefetch
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5.cursor import Cursor
-from reshape_store.sources.h5.headers import parse_filters
+from reshape_store.sources.h5.fields import Kind
+from reshape_store.sources.h5.filters import Data, FilterError, applied, decode_chunk, parse_filters
 from reshape_store.sources.h5.layouts import (
     ADDRESS,
     GRID,
@@ -29,9 +30,7 @@ from reshape_store.sources.h5.layouts import (
     chunk_table,
     parse_chunking,
 )
-from reshape_store.sources.h5.messages import Kind
 from reshape_store.sources.hdf5.cells import POINTERS
-from reshape_store.sources.hdf5.filters import Data, applied, are_common, unpack
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects
 from reshape_store.sources.hdf5.storage import Assembled, fill_values, part
@@ -182,8 +181,11 @@ class Chunks(Assembled):
         for entry, at in zip(table.tolist(), places.tolist()):
             row, filters = entry[OWNER], applied(self._filters, entry[MASK])
             packed, chunking = data.data[at : at + entry[SIZE]], self.chunkings[row]
-            if are_common(filters):
-                yield entry, unpack(packed, filters, chunking.nbytes)
+            if all(each.is_supported for each in filters):
+                try:
+                    yield entry, decode_chunk(packed, filters, chunking.nbytes)
+                except FilterError as error:
+                    raise UnreadableError(f"one of its chunks is damaged: {error.cause}") from None
                 continue
             address, datatype = (
                 int(self._objects.scan.addresses[self._objects.rows[row]]),

@@ -1,10 +1,11 @@
 """Decode the objects of an HDF5 file a column at a time."""
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Hashable
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,20 +21,17 @@ from reshape_store.sources.expansion import FILL_DISCOUNT
 from reshape_store.sources.following import Contents, TooLargeError, group_rows, referenced
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
+from reshape_store.sources.h5.fields import NO_DATA, Kind, Symbolic
 from reshape_store.sources.h5.file import H5File
-from reshape_store.sources.h5.links import Symbolic
-from reshape_store.sources.h5.messages import Kind
-from reshape_store.sources.hdf5 import entries, pytables
+from reshape_store.sources.h5.paths import BrokenLinkError, Outcome, Paths, Target, by_outcome
+from reshape_store.sources.hdf5 import pytables
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE, POINTERS, Cells, row_type
 from reshape_store.sources.hdf5.chunks import Chunks
+from reshape_store.sources.hdf5.files import Files
 from reshape_store.sources.hdf5.library import Library
-from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan, Storage, damage
-from reshape_store.sources.hdf5.paths import BrokenLinkError, Outcome, Paths, Target, by_outcome
-from reshape_store.sources.hdf5.searching import virtual_source
+from reshape_store.sources.hdf5.objects import Objects, Scan, Storage
+from reshape_store.sources.hdf5.searching import link_target, virtual_source
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
-
-if TYPE_CHECKING:
-    from reshape_store.sources.hdf5.source import Files
 
 # The headers that are kept of lone objects which many paths lead to.
 _MAX_SHARED = 64
@@ -49,27 +47,24 @@ class Decoder:
     marks: ClassVar[tuple[str, ...]] = ()
     own_attributes: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, h5file: H5File, files: "Files", origin: int) -> None:
-        self._origin = origin  # Where it would start if all the files of a source lay end to end.
+    def __init__(self, h5file: H5File, files: "Files[Decoder]", origin: int) -> None:
+        self.origin = origin  # Where it would start if all the files of a source lay end to end.
         self.h5file = h5file
         self.session = h5file.session
         self.files = files
-        self.paths = Paths(self)
+        self.paths = Paths(h5file, self.hidden, lambda name: files.linked(h5file, name, link_target).paths)
         self.library = Library(h5file)
-        self.cells = Cells(self, self.references, self.paths.column)
+        self.cells = Cells(h5file, self.library, lambda: self.is_pytables, self.references, self.paths.column)
         self._checked: set[int] = set()
         self.scan_shared = lru_cache(_MAX_SHARED)(lambda address: self.scan(np.array([address])))
 
-    def warn(self, cause: str) -> None:
-        if (note := f"{self.h5file.file.path}: {cause}") not in self.session.diagnostics.notes:
-            self.session.diagnostics.notes.append(note)
+    def decoder_of(self, target: Target) -> "Decoder":
+        """The decoder of the file that a link leads to."""
+        return self.files.decoders[target.paths.h5file]
 
     @cached_property
     def is_pytables(self) -> bool:
-        with damage():
-            return any(
-                Scan(self.h5file, np.array([self.h5file.root])).attributes(["PYTABLES_FORMAT_VERSION"])
-            )
+        return any(Scan(self.h5file, np.array([self.h5file.root])).attributes(["PYTABLES_FORMAT_VERSION"]))
 
     def scan(self, addresses: Indices) -> list[Objects]:
         scan = Scan(self.h5file, addresses)
@@ -86,29 +81,28 @@ class Decoder:
         return referenced(addresses, trail, self.session, partial(self._targets, by_name=True))
 
     def _targets(self, addresses: Indices, trail: Trail, by_name: bool) -> list[Part]:
-        with damage():
-            found, sizes = self.scan(addresses), np.zeros(len(addresses), np.int64)
-            scan = found[0].scan
-            is_related = np.zeros(len(addresses), bool) if by_name else scan.is_relation()
-            parts = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
-            if is_related.any():
-                found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
-            for objects in found:
-                sizes[objects.rows] = objects.counts * objects.datatype.size
-            if len(addresses) > 1 and sizes.sum() > 4 * self.session.budget.batch:
-                raise TooLargeError(sizes)
-            self.session.diagnostics.objects += len(addresses) - int(is_related.sum())
-            self.session.diagnostics.overhead += 8 * len(addresses) + scan.overhead
-            return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
+        found, sizes = self.scan(addresses), np.zeros(len(addresses), np.int64)
+        scan = found[0].scan
+        is_related = np.zeros(len(addresses), bool) if by_name else scan.is_relation()
+        parts = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
+        if is_related.any():
+            found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
+        for objects in found:
+            sizes[objects.rows] = objects.counts * objects.datatype.size
+        if len(addresses) > 1 and sizes.sum() > 4 * self.session.budget.batch:
+            raise TooLargeError(sizes)
+        self.session.diagnostics.objects += len(addresses) - int(is_related.sum())
+        self.session.diagnostics.overhead += 8 * len(addresses) + scan.overhead
+        return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
 
     def signature(self, objects: Objects) -> Hashable:
         """Of datasets. Text of any length is alike."""
         datatype = self.datatype(objects)
         return "text" if datatype.family in ("text", "long text") else datatype, objects.rank
 
-    def entry(self, objects: Objects, trail: Trail) -> Entry:
-        """One object, with its parts left unread."""
-        return entries.plain(self, objects, trail)
+    def entry(self, objects: Objects, trail: Trail) -> Entry | None:
+        """One object as the format interprets it, with its parts left unread; or None if it is plain HDF5."""
+        return None
 
     def rows(self, objects: Objects, trail: Trail) -> Column:
         """One row for each object."""
@@ -138,10 +132,10 @@ class Decoder:
                 if isinstance(target, UnreadableError):
                     raise target
                 if isinstance(target, str):
-                    parts.append((rows, self.dead_links(target, len(rows))))
+                    parts.append((rows, self.paths.broken_links(target, len(rows))))
                 elif target:
-                    away = target.decoder.members(
-                        np.full(len(rows), target.address), self.abroad(trail[rows], target.decoder)
+                    away = self.decoder_of(target).members(
+                        np.full(len(rows), target.address), self.abroad(trail[rows], self.decoder_of(target))
                     )
                     parts.append((rows, away))
                 else:
@@ -160,7 +154,7 @@ class Decoder:
         links, groups = links[first], addresses.tolist()
         for row, column in np.argwhere(links < 0).tolist():
             target = self.paths.resolve(groups[row], objects.scan.links.symbolic[-1 - links[row, column]])
-            if isinstance(target, Target) and target.decoder is self:
+            if isinstance(target, Target) and target.paths is self.paths:
                 links[row, column] = target.address
             else:
                 links[row, column] = -1 - others.setdefault(target, len(others))
@@ -168,12 +162,8 @@ class Decoder:
 
     def abroad(self, trail: Trail, other: "Decoder") -> Trail:
         """The trail as another file sees it, in which the objects of this file lie outside its own."""
-        sharing = dataclasses.replace(trail.sharing, origin=other._origin)
-        return Trail(trail.ancestors + (self._origin - other._origin), trail.allowance, sharing)
-
-    def dead_links(self, description: str, count: int) -> Column:
-        self.warn("some of its links lead to nothing that can be read, and are kept as descriptions")
-        return text_column([description] * count, "description", "link")
+        sharing = dataclasses.replace(trail.sharing, origin=other.origin)
+        return Trail(trail.ancestors + (self.origin - other.origin), trail.allowance, sharing)
 
     def datatype(self, objects: Objects) -> Datatype:
         if objects.datatype.holds("bits") and (self.is_pytables or pytables.are_leaves(objects)):
@@ -196,7 +186,7 @@ class Decoder:
             case Storage.UNWRITTEN:
                 return unwritten(objects)
             case Storage.EXTERNAL:
-                return external(objects, lambda name: self.files.data(self, name))
+                return external(objects, lambda name: self.files.data(self.h5file, name))
             case Storage.VIRTUAL:
                 return self._virtual(objects)
         stored = scan.sizes[objects.rows]
@@ -211,7 +201,7 @@ class Decoder:
             )
         addresses, dims, size = objects.addresses.tolist(), objects.dims.tolist(), objects.datatype.size
         for address in addresses:
-            self._check_sources(address, ())
+            self.check_sources(address, ())
         contents = Ranged(
             objects,
             lambda row, a, b: self.library.virtual(addresses[row], tuple(dims[row]), a // size, b // size),
@@ -220,25 +210,25 @@ class Decoder:
         contents.cost //= FILL_DISCOUNT
         return contents
 
-    def _check_sources(self, address: int, above: tuple[Target, ...]) -> None:
+    def check_sources(self, address: int, above: tuple[Target, ...]) -> None:
         """The library would read a source anywhere, fill in for a missing one, and read past a short one."""
-        if Target(self, address) in above:
+        if Target(self.paths, address) in above:
             raise UnreadableError("it is a virtual dataset that is made of itself")
         if address in self._checked:
             return
         for file, path, reach in dict.fromkeys(self.library.virtual_sources(address)):
             file, path = ("" if file == "." else file.replace("%%", "%")), path.replace("%%", "%")
             try:
-                decoder, source = self.paths.follow(
-                    self.h5file.root, Symbolic(path, file), [0], virtual_source
-                )
+                owner = self.files.linked(self.h5file, file, virtual_source) if file else self
+                target = owner.paths.follow(owner.h5file.root, Symbolic(path), itertools.count(1))
             except BrokenLinkError as cause:
                 raise UnreadableError(
                     f"it is a virtual dataset, and its source {file}:{path} {cause}"
                 ) from None
+            decoder, source = self.decoder_of(target), target.address
             (objects,) = decoder.scan(np.array([source]))
             if objects.storage == Storage.VIRTUAL:
-                decoder._check_sources(source, (*above, Target(self, address)))
+                decoder.check_sources(source, (*above, Target(self.paths, address)))
             elif objects.storage == Storage.EXTERNAL or objects.what != "dataset":
                 raise UnreadableError(
                     f"it is a virtual dataset, and its source {file}:{path} is no plain dataset"
@@ -257,6 +247,6 @@ def _describe(datatype: Datatype) -> str:
     family = datatype.family
     if family in ("int", "uint", "float", "bits", "time"):
         return f"{family}{8 * datatype.size}"
-    inner = [f"{each.name}: " * bool(each.name) + _describe(each.datatype) for each in datatype.members]
+    inner = [(f"{each.name}: " if each.name else "") + _describe(each.datatype) for each in datatype.members]
     inner += [*map(str, datatype.dims), *(f"{name}={value}" for name, value in datatype.labels)]
     return f"{family}({', '.join(inner)})" if inner else family

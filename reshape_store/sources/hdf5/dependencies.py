@@ -8,12 +8,12 @@ import numpy as np
 
 from reshape_store.io.files import File
 from reshape_store.sources.batching import address_batches
-from reshape_store.sources.h5.cursor import Cursor
+from reshape_store.sources.h5.fields import Kind
 from reshape_store.sources.h5.file import H5File
-from reshape_store.sources.h5.links import local_heaps, read_links, terminated
-from reshape_store.sources.h5.messages import Kind, Messages
+from reshape_store.sources.h5.links import external_files, read_links
+from reshape_store.sources.h5.messages import Messages
 from reshape_store.sources.hdf5.library import Library
-from reshape_store.sources.hdf5.objects import Storage, damage
+from reshape_store.sources.hdf5.objects import Storage
 from reshape_store.sources.session import Session
 
 
@@ -31,20 +31,19 @@ def dependencies(file: File, base: int) -> set[Dependency]:
     """Those of every object that has a name. Raises Error if the metadata cannot be read."""
     session, found = Session(), set[Dependency]()
     try:
-        h5file = H5File(file, base, session)
+        h5file = H5File(file, b"", base, session)
         library, level, seen = Library(h5file), {h5file.root}, set[int]()
         while level:
             seen |= level
             addresses, level = np.array(sorted(level)), set()
             for start, stop in address_batches(addresses, session):
-                with damage():
-                    messages = Messages(h5file, addresses[start:stop])
-                    links = read_links(messages)
-                    found.update(Dependency((link.file,)) for link in links.symbolic if link.file)
-                    found.update(Dependency((name,)) for name in _external_files(messages))
-                    for address in addresses[start:stop][_virtual_rows(messages)].tolist():
-                        names = {name for name, _, _ in library.virtual_sources(address)}
-                        found.update(map(_from_pattern, names - {"."}))
+                messages = Messages(h5file, addresses[start:stop])
+                links = read_links(messages)
+                found.update(Dependency((link.file,)) for link in links.symbolic if link.file)
+                found.update(Dependency((name,)) for name in _external_files(messages))
+                for address in addresses[start:stop][_virtual_rows(messages)].tolist():
+                    names = {name for name, _, _ in library.virtual_sources(address)}
+                    found.update(map(_from_pattern, names - {"."}))
                 level.update(links.addresses[links.addresses > 0].tolist())
             level -= seen
     finally:
@@ -55,12 +54,7 @@ def dependencies(file: File, base: int) -> set[Dependency]:
 def _external_files(messages: Messages) -> Iterator[str]:
     h5file, found = messages.h5file, messages.all(Kind.EXTERNAL)
     for message in messages.block.texts(found.at, found.sizes):
-        cursor = Cursor(message, 6)
-        count, heap = cursor.number(2), h5file.address(cursor)
-        # Each file has the offset of its name, then where its data starts and how long that is.
-        offsets = [h5file.length(cursor) for _ in range(3 * count)][::3]
-        block, at, _ = local_heaps(h5file, np.array([heap]))
-        yield from terminated(block, at + np.array(offsets, np.int64))
+        yield from external_files(h5file, message)[0]
 
 
 def _virtual_rows(messages: Messages) -> list[int]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,29 +19,28 @@ from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE, enum_name, is_complex
 from reshape_store.sources.hdf5.chunks import Chunks
-from reshape_store.sources.hdf5.objects import Objects, Scan, damage
-
-if TYPE_CHECKING:
-    from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.objects import Objects, Scan
 
 # HDF5 keeps this much of a dataset's chunks. Where those of one row fit, the next rows cost nothing more.
 _CHUNK_CACHE = 1 << 20
 
 
-def open_object(decoder: "Decoder", address: int, trail: Trail) -> Entry:
+def open_object(decoder: Decoder, address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
     decoder.session.spend(0, steps=1, sharing=trail.sharing)
     if len(trail.closes_cycle(addresses)):
         return trail.cycles(addresses).evolve(source_shape=())
-    with damage():
-        (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
-        decoder.session.diagnostics.objects += 1
-        decoder.session.diagnostics.overhead += objects.scan.overhead
-        entry, attrs = decoder.entry(objects, trail), attributes.of_one(decoder, objects.scan)
+    (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
+    decoder.session.diagnostics.objects += 1
+    decoder.session.diagnostics.overhead += objects.scan.overhead
+    if (entry := decoder.entry(objects, trail)) is None:
+        entry = plain(decoder, objects, trail)
+    attrs = attributes.of_one(decoder, objects.scan)
     return dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs)
 
 
-def plain(decoder: "Decoder", objects: Objects, trail: Trail) -> Entry:
+def plain(decoder: Decoder, objects: Objects, trail: Trail) -> Entry:
     if objects.what == "group":
         return group(decoder, objects, trail)
     if objects.rank > 0:
@@ -53,7 +52,7 @@ def plain(decoder: "Decoder", objects: Objects, trail: Trail) -> Entry:
     return _value(decoder, decoder.datatype(objects), raw, trail.into(objects.addresses))
 
 
-def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
+def array(decoder: Decoder, objects: Objects, trail: Trail) -> Column:
     datatype, dims, contents = decoder.datatype(objects), objects.dims[0].tolist(), decoder.contents(objects)
     items = decoder.items(objects, trail.lazily(), contents)
     if datatype.family == "array":
@@ -72,7 +71,7 @@ def array(decoder: "Decoder", objects: Objects, trail: Trail) -> Column:
     )
 
 
-def _note_stride(decoder: "Decoder", cause: str, stride: int, waste: int) -> None:
+def _note_stride(decoder: Decoder, cause: str, stride: int, waste: int) -> None:
     decoder.session.diagnostics.hints["strided"] = {
         "cause": cause,
         "stride_bytes": stride,
@@ -80,7 +79,7 @@ def _note_stride(decoder: "Decoder", cause: str, stride: int, waste: int) -> Non
     }
 
 
-def _value(decoder: "Decoder", datatype: Datatype, raw: Bytes, trail: Trail) -> Entry:
+def _value(decoder: Decoder, datatype: Datatype, raw: Bytes, trail: Trail) -> Entry:
     if datatype.family == "compound" and not is_complex(datatype) and datatype.members:
 
         def field(place: int) -> Entry:
@@ -88,12 +87,11 @@ def _value(decoder: "Decoder", datatype: Datatype, raw: Bytes, trail: Trail) -> 
             return _value(decoder, inner, raw[:, offset : offset + inner.size], trail)
 
         return Group("struct", [each.name for each in datatype.members], field, source_type=datatype.name)
-    with damage():
-        if datatype.family == "reference":
-            addresses = decoder.cells.addresses(raw)
-            if addresses[0] and not Scan(decoder.h5file, addresses).is_relation()[0]:
-                return open_object(decoder, int(addresses[0]), trail)
-        return only_row(decoder.cells.column(datatype, raw, trail))
+    if datatype.family == "reference":
+        addresses = decoder.cells.addresses(raw)
+        if addresses[0] and not Scan(decoder.h5file, addresses).is_relation()[0]:
+            return open_object(decoder, int(addresses[0]), trail)
+    return only_row(decoder.cells.column(datatype, raw, trail))
 
 
 def only_row(column: Column) -> Column:
@@ -110,10 +108,10 @@ def only_row(column: Column) -> Column:
     return as_stream(row.items).evolve(source_shape=shape, source_type=row.source_type)
 
 
-def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Group:
+def group(decoder: Decoder, objects: Objects, trail: Trail) -> Group:
     ((_, names, links),) = objects.families()
-    if objects.addresses[0] == decoder.h5file.root and decoder.hidden:
-        kept = [place for place, name in enumerate(names) if name not in decoder.hidden]
+    if objects.addresses[0] == decoder.h5file.root and decoder.paths.hidden:
+        kept = [place for place, name in enumerate(names) if name not in decoder.paths.hidden]
         names, links = [names[place] for place in kept], links[:, kept]
     (addresses,), others = decoder.resolved(objects, links)
     trail = trail.into(objects.addresses)
@@ -124,14 +122,15 @@ def group(decoder: "Decoder", objects: Objects, trail: Trail) -> Group:
         if isinstance(target := others[-1 - address], UnreadableError):
             raise target
         if isinstance(target, str):
-            return decoder.dead_links(target, 1).evolve(source_shape=())
-        return open_object(*target, decoder.abroad(trail, target.decoder))
+            return decoder.paths.broken_links(target, 1).evolve(source_shape=())
+        other = decoder.decoder_of(target)
+        return open_object(other, target.address, decoder.abroad(trail, other))
 
     return Group("group", names, member, _Bulk(decoder, addresses, trail))
 
 
 class _Bulk:
-    def __init__(self, decoder: "Decoder", addresses: Indices, trail: Trail) -> None:
+    def __init__(self, decoder: Decoder, addresses: Indices, trail: Trail) -> None:
         self._decoder = decoder
         self._addresses = addresses
         self._trail = trail
@@ -145,19 +144,18 @@ class _Bulk:
         rows = np.flatnonzero((addresses > 0) & ~np.isin(addresses, self._trail.ancestors))
         rows = rows[np.argsort(addresses[rows], kind="stable")]
         numbers: dict[Hashable, int] = {}
-        with damage():
-            for start, stop in address_batches(addresses[rows], decoder.session) if len(rows) else ():
-                batch = rows[start:stop]
-                classes = decoder.scan(addresses[batch])
-                is_bare = not any(classes[0].scan.attributes(but=decoder.own_attributes))
-                for objects in classes:
-                    own = batch[objects.rows]
-                    if objects.what == "dataset":
-                        found[own] = numbers.setdefault(decoder.signature(objects), len(numbers))
-                        self._is_bare[places[own]] = is_bare
-                    for family, names, _ in objects.families() if objects.what == "group" else ():
-                        key = frozenset(objects.marks.items()), frozenset(names)
-                        found[own[family]] = numbers.setdefault(key, len(numbers))
+        for start, stop in address_batches(addresses[rows], decoder.session) if len(rows) else ():
+            batch = rows[start:stop]
+            classes = decoder.scan(addresses[batch])
+            is_bare = not any(classes[0].scan.attributes(but=decoder.own_attributes))
+            for objects in classes:
+                own = batch[objects.rows]
+                if objects.what == "dataset":
+                    found[own] = numbers.setdefault(decoder.signature(objects), len(numbers))
+                    self._is_bare[places[own]] = is_bare
+                for family, names, _ in objects.families() if objects.what == "group" else ():
+                    key = frozenset(objects.marks.items()), frozenset(names)
+                    found[own[family]] = numbers.setdefault(key, len(numbers))
         return list(found.tolist())
 
     def column(self, places: Indices) -> Column:

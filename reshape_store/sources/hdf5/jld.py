@@ -11,10 +11,11 @@ from reshape_store.columns.column import Column
 from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype, Member
-from reshape_store.sources.hdf5 import attributes
+from reshape_store.sources.h5.fields import NO_DATA
+from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
-from reshape_store.sources.hdf5.objects import NO_DATA, Objects, Scan
+from reshape_store.sources.hdf5.objects import Objects, Scan
 
 _TYPE = "julia type"
 
@@ -42,7 +43,7 @@ class JldDecoder(Decoder):
         return super().signature(_vectors(objects))
 
     def entry(self, objects: Objects, trail: Trail) -> Entry:
-        return super().entry(_vectors(objects), trail)
+        return entries.plain(self, _vectors(objects), trail)
 
     def rows(self, objects: Objects, trail: Trail) -> Column:
         return super().rows(_vectors(objects), trail)

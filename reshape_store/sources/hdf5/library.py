@@ -23,8 +23,7 @@ from reshape_store.io.files import Seekable
 from reshape_store.kernels.ranges import Bytes, Indices, offsets_of
 from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.file import H5File
-from reshape_store.sources.h5.headers import Filter
-from reshape_store.sources.hdf5.filters import Data
+from reshape_store.sources.h5.filters import Data, Filter
 
 # The name under which the summary counts the objects that needed the library.
 USES = "h5py_fallbacks"
@@ -124,10 +123,9 @@ class Library:
 
         for each in filters:
             if not h5py.h5z.filter_avail(each.number):
-                name = f" ({each.name})" if each.name else ""
                 raise UnreadableError(
-                    f"it is packed with filter {each.number}{name}, which neither h5py nor hdf5plugin has; "
-                    "put the plugin's folder in HDF5_PLUGIN_PATH"
+                    f"it is compressed with filter {each.label}, which neither h5py nor hdf5plugin has",
+                    hint="put the plugin's folder in HDF5_PLUGIN_PATH",
                 )
         with self._lock:
             self._h5file.session.diagnostics.counts[USES] += address not in self._used
@@ -135,8 +133,10 @@ class Library:
             try:
                 yield h5py
             except (OSError, KeyError, ValueError, RuntimeError) as error:
-                advice = "; this process has it open in h5py, so close it" * ("locking flag" in str(error))
-                raise UnreadableError(f"the HDF5 library cannot read it: {error}{advice}") from error
+                hint = (
+                    "this process has it open in h5py, so close it" if "locking flag" in str(error) else None
+                )
+                raise UnreadableError(f"the HDF5 library cannot read it: {error}", hint=hint) from error
 
     def _open(self, address: int, by_name: bool) -> Any:
         import h5py

@@ -41,10 +41,10 @@ class MatlabDecoder(Decoder):
     def signature(self, objects: Objects) -> Hashable:
         return _class(objects) or super().signature(objects)
 
-    def entry(self, objects: Objects, trail: Trail) -> Entry:
+    def entry(self, objects: Objects, trail: Trail) -> Entry | None:
         name = _class(objects)
         if not name:
-            return super().entry(objects, trail)
+            return None
         if objects.what == "group":
             return self._group(objects, trail)
         if name not in _NUMBERS or objects.marks.get(_EMPTY) or objects.rank < 1:

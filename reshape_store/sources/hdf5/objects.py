@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal, NamedTuple
@@ -18,13 +17,10 @@ from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.h5.block import Block, classes, numbered
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
 from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
+from reshape_store.sources.h5.fields import MAX_RANK, NO_DATA, Kind, dataspace_fields, parse_dataspace
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.links import Links, read_links
-from reshape_store.sources.h5.messages import Kind, Messages, shared_message
-
-_MAX_RANK = 32
-# The rank of a dataspace that has no elements at all.
-NO_DATA = -1
+from reshape_store.sources.h5.messages import Messages, shared_message
 
 
 class Storage(IntEnum):
@@ -33,17 +29,6 @@ class Storage(IntEnum):
     VIRTUAL = 3
     EXTERNAL = 4
     UNWRITTEN = 5
-
-
-@contextmanager
-def damage() -> Iterator[None]:
-    """Bulk reading has no test for each field: one that lies outside its block fails as an index."""
-    try:
-        yield
-    except MalformedError as error:
-        raise UnreadableError(str(error)) from None
-    except (IndexError, OverflowError) as error:
-        raise UnreadableError("its metadata points outside itself, so the file is damaged") from error
 
 
 @functools.lru_cache(1024)
@@ -153,11 +138,12 @@ class Scan:
                 for body, kind, is_shared in parts
             )
             try:
-                datatype, dims = datatype_of(datatype_message), _shape(space, self.h5file.length_width)
+                datatype = datatype_of(datatype_message)
+                dims, _ = parse_dataspace(Cursor(space), self.h5file.length_width)
             except MalformedError as error:
-                raise MalformedError(f"its attribute {name!r} cannot be read: {error}") from None
+                raise MalformedError(f"its attribute {name!r} cannot be read: {error.cause}") from None
             size = 0 if dims is None else math.prod(dims) * datatype.size
-            if size > room:
+            if size > room or min(dims or (0,)) < 0:
                 raise MalformedError(f"its attribute {name!r} has the wrong size for its shape")
             yield Attribute(name, datatype, dims, owners, self.block.rows(at, size))
 
@@ -205,12 +191,11 @@ _NO_TYPE = Datatype("opaque", 0)
 
 def _dataspaces(block: Block, at: Indices, is_dataset: NDArray[np.bool_]) -> tuple[Indices, Indices]:
     """Each object's rank, and where its dims are."""
-    word, (ranks, dims_at) = block.number(at, 4), np.zeros((2, len(is_dataset)), np.int64)
-    is_old = word & 0xFF == 1
-    ranks[is_dataset] = np.where(~is_old & (word >> 24 == 2), NO_DATA, word >> 8 & 0xFF)
-    dims_at[is_dataset] = at + np.where(is_old, 8, 4)
-    if (ranks > _MAX_RANK).any():
-        raise MalformedError(f"it has more than {_MAX_RANK} dimensions")
+    ranks, dims_at = np.zeros((2, len(is_dataset)), np.int64)
+    ranks[is_dataset], offsets = dataspace_fields(block.number(at, 4))
+    dims_at[is_dataset] = at + offsets
+    if (ranks > MAX_RANK).any():
+        raise MalformedError(f"it has more than {MAX_RANK} dimensions")
     return ranks, dims_at
 
 
@@ -219,12 +204,6 @@ def check_shapes(dims: Indices, itemsize: int) -> None:
     most = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
     if most > 2**55 or most * itemsize > 2**61:
         raise UnreadableError("it claims a shape that no array can have")
-
-
-def _shape(message: bytes, width: int) -> Shape | None:
-    cursor = Cursor(message)
-    version, rank, _, kind = cursor.take(8 if message[0] == 1 else 4)[:4]
-    return None if version > 1 and kind == 2 else tuple(cursor.number(width) for _ in range(rank))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from reshape_store.kernels.ranges import Bytes, Ranges, offsets_of
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5.cursor import Cursor
-from reshape_store.sources.h5.links import local_heaps, terminated
-from reshape_store.sources.h5.messages import Kind
+from reshape_store.sources.h5.fields import Kind
+from reshape_store.sources.h5.links import external_files
 from reshape_store.sources.hdf5.objects import Objects
 
 _NEVER = 1  # As the time at which a fill value is written.
@@ -99,16 +99,12 @@ def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
     """Data in parts of other files. One that ends early is refused, where HDF5 would make up zeros."""
     h5file, listed = objects.scan.h5file, []
     for message, size in zip(objects.messages(Kind.EXTERNAL), objects.counts * objects.datatype.size):
-        cursor = Cursor(message, 6)
-        count, heap = cursor.number(2), h5file.address(cursor)
-        fields = [min(h5file.length(cursor), 1 << 60) for _ in range(3 * count)]
-        names, starts, lengths = np.array(fields, np.int64).reshape(-1, 3).T
-        places = Ranges(starts, np.minimum(lengths, size))
+        names, listed_ranges = external_files(h5file, message)
+        places = Ranges(listed_ranges.starts, np.minimum(listed_ranges.lengths, size))
         if places.total < size:
             raise UnreadableError("its external files hold less than its shape says")
-        block, at, _ = local_heaps(h5file, np.array([heap]))
         which, used = places.cut(0, size)
-        files = list(map(open_file, terminated(block, at + names[: which.stop])))
+        files = list(map(open_file, names[: which.stop]))
         for file, stop in zip(files[which], used.stops):
             if file.size < stop:
                 raise UnreadableError(

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.h5.cursor import text
 from reshape_store.sources.h5.datatypes import Datatype
+from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.headers import Header
 from reshape_store.sources.h5.heaps import POINTER, Heaps
-from reshape_store.sources.h5.matching import Matcher
-from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Field, JuliaType, Kind
+from reshape_store.sources.h5.matching import Matcher, Objects
+from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Field, Form, JuliaType, Kind
 from reshape_store.sources.read_cache import ReadCache
 
 # The types whose values are types.
@@ -44,6 +46,24 @@ class Catalog:
                 )
                 self._kinds[datatype] = found
             return self._kinds[datatype]
+
+    def form(self, header: Header) -> Hashable:
+        """A dataset's Form, a group's names, or a committed datatype's type."""
+        if header.datatype is None:
+            return (*header.links, *header.symbolic_links.items())
+        if not header.is_dataset:
+            return self.type_at(header.address)
+        datatype, attributes, dims = header.datatype, header.attributes, None
+        if isinstance(datatype, Datatype) and datatype.family == "text" and header.dims == ():
+            datatype = datatype._replace(size=0)  # Strings of any length go together.
+        kind = self.kind(datatype)
+        element = kind.julia
+        if "julia_type" in attributes and kind is REFERENCE:
+            element = self.type_at(int.from_bytes(attributes["julia_type"].data[:8], "little", signed=True))
+        if "dimensions" in attributes:
+            data = attributes["dimensions"].data
+            dims = tuple(np.frombuffer(data, "<i8", min(len(data) // 8, 32)).tolist())
+        return Form(kind, element, len(header.dims or () if dims is None else dims), dims)
 
     def kind_of(self, julia: JuliaType) -> Kind | None:
         """How a type's values would lie, if the file says so."""
@@ -193,3 +213,22 @@ class Catalog:
                     member.offset, kind if kind.size == member.datatype.size else self.kind(member.datatype)
                 )
         return fields
+
+
+def layout(cache: ReadCache, objects: Objects, form: Form) -> tuple[Indices, Indices, Extents]:
+    """Each dataset's shape and number of elements, and the bytes of them all."""
+    dims = (
+        objects.dims if form.dims is None else np.tile(np.array(form.dims, np.int64), (len(objects.rows), 1))
+    )
+    most = np.maximum(dims.view(np.uint64).max(axis=0), 1).prod(dtype=float)
+    if most * max(1, form.kind.size) * len(dims) > 2**62:
+        raise UnreadableError(
+            f"the data at byte {objects.data.starts[0]:,} claims a shape that no array can have"
+        )
+    counts = dims[:, 0] if form.rank == 1 else dims.prod(axis=1)
+    stored = objects.data if form.kind.size else Ranges.each(objects.data.starts, 0)
+    return (
+        dims,
+        counts,
+        Extents(cache, stored, counts * form.kind.size, objects.header.filters, objects.packed),
+    )

@@ -9,37 +9,37 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part
+from reshape_store.columns.streams import Part, mixed
 from reshape_store.errors import UnreadableError
-from reshape_store.io.files import File
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.following import elements, group_rows, referenced
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
+from reshape_store.sources.h5.fields import Symbolic
+from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.headers import Header
-from reshape_store.sources.h5.heaps import POINTER, Heaps
+from reshape_store.sources.h5.heaps import POINTER
 from reshape_store.sources.h5.matching import Matcher, Objects
+from reshape_store.sources.h5.paths import Outcome, Paths, Target, by_outcome
 from reshape_store.sources.jld2.adapters import column_adapter
 from reshape_store.sources.jld2.buffers import Buffers
-from reshape_store.sources.jld2.catalog import Catalog
+from reshape_store.sources.jld2.catalog import Catalog, layout
 from reshape_store.sources.jld2.cells import Cells, Decode, UnexpectedLayoutError, named, split
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
 from reshape_store.sources.jld2.values import FIELD_STEP, Values, user_attributes
-from reshape_store.sources.read_cache import ReadCache
-from reshape_store.sources.session import Session
 
 
 class Decoder:
-    def __init__(self, file: File, base: int, session: Session) -> None:
-        self.session = session
-        self._path = file.path
-        self.cache = ReadCache(file, session)
-        self.matcher = Matcher(self.cache, base, session)
-        self.heaps = Heaps(self.cache, base, session, size_includes_header=False)
-        self.catalog = Catalog(self.cache, base, self.matcher, self.heaps)
+    def __init__(self, h5file: H5File) -> None:
+        self.h5file = h5file
+        self.session, self.cache, self.heaps = h5file.session, h5file.cache, h5file.heaps
+        # JLD2 stores an array once however many variables hold it, but they are still separate variables.
+        self.paths = Paths(h5file, ("_types",), _refuse_external, has_aliases=False)
+        self.matcher = Matcher(self.cache, h5file.base, self.session)
+        self.catalog = Catalog(self.cache, h5file.base, self.matcher, self.heaps)
         self.values = Values(self)
-        self.buffers = Buffers(self)
+        self.buffers = Buffers(self.h5file, self.matcher, self.catalog)
         self._byte = self.catalog.kind(Datatype("uint", 1))
 
     def column(self, cells: Cells) -> Column:
@@ -104,43 +104,23 @@ class Decoder:
         for objects in self.matcher.objects(addresses, self._form_and_attributes):
             for name in user_attributes(objects.header):
                 self.session.diagnostics.omit(
-                    f"{self._path}: the attribute {name!r} of an object in a row is left out"
+                    f"{self.h5file.file.path}: the attribute {name!r} of an object in a row is left out"
                 )
             which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
             yield objects.rows, self.rows_of(objects, addresses[which], trail[which])
 
     def _form_and_attributes(self, header: Header) -> Hashable:
-        return self.form(header), *user_attributes(header)
-
-    def form(self, header: Header) -> Hashable:
-        """A dataset's Form, a group's names, or a committed datatype's type."""
-        if header.datatype is None:
-            return (*header.links, *header.other_links.items())
-        if not header.is_dataset:
-            return self.catalog.type_at(header.address)
-        datatype, attributes, dims = header.datatype, header.attributes, None
-        if isinstance(datatype, Datatype) and datatype.family == "text" and header.dims == ():
-            datatype = datatype._replace(size=0)  # Strings of any length go together.
-        kind = self.catalog.kind(datatype)
-        element = kind.julia
-        if "julia_type" in attributes and kind is REFERENCE:
-            element = self.catalog.type_at(
-                int.from_bytes(attributes["julia_type"].data[:8], "little", signed=True)
-            )
-        if "dimensions" in attributes:
-            data = attributes["dimensions"].data
-            dims = tuple(np.frombuffer(data, "<i8", min(len(data) // 8, 32)).tolist())
-        return Form(kind, element, len(header.dims or () if dims is None else dims), dims)
+        return self.catalog.form(header), *user_attributes(header)
 
     def rows_of(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
-        form, count = self.form(objects.header), len(addresses)
+        form, count = self.catalog.form(objects.header), len(addresses)
         if isinstance(form, JuliaType):
             return text_column([form.text] * count, "description", "DataType")
         if not isinstance(form, Form):
-            return self._groups(objects, trail.into(addresses))
+            return self._groups(objects, addresses, trail.into(addresses))
         if form.kind.datatype == Datatype("text", 0):
             return self.text(objects.data, trail, "string", "String")
-        dims, counts, extents = self.layout(objects, form)
+        dims, counts, extents = layout(self.cache, objects, form)
         items = self.items(
             form.kind, extents, counts, trail.into(addresses) if form.kind.has_references else trail
         )
@@ -150,30 +130,47 @@ class Decoder:
         items = items if len(items) else self.empty(form.element, items)
         return Ragged(offsets_of(counts), items, dims if form.rank > 1 else None, source_type=name)
 
-    def _groups(self, objects: Objects, trail: Trail) -> Column:
-        for name, target in objects.header.other_links.items():
-            raise UnreadableError(f"its member {name!r} is a link to {target!r}, which is not followed")
-        return group_rows(list(objects.header.links), objects.links, trail, self.references)
+    def _groups(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
+        header = objects.header
+        if not header.symbolic_links:
+            return group_rows(list(header.links), objects.links, trail, self.references)
+        outcomes: dict[Outcome, int] = {}
 
-    def layout(self, objects: Objects, form: Form) -> tuple[Indices, Indices, Extents]:
-        """Each dataset's shape and number of elements, and the bytes of them all."""
-        dims = (
-            objects.dims
-            if form.dims is None
-            else np.tile(np.array(form.dims, np.int64), (len(objects.rows), 1))
-        )
-        most = np.maximum(dims.view(np.uint64).max(axis=0), 1).prod(dtype=float)
-        if most * max(1, form.kind.size) * len(dims) > 2**62:
-            raise UnreadableError(
-                f"the data at byte {objects.data.starts[0]:,} claims a shape that no array can have"
-            )
-        counts = dims[:, 0] if form.rank == 1 else dims.prod(axis=1)
-        stored = objects.data if form.kind.size else Ranges.each(objects.data.starts, 0)
-        return (
-            dims,
-            counts,
-            Extents(self.cache, stored, counts * form.kind.size, objects.header.filters, objects.packed),
-        )
+        def resolved(group: int, link: Symbolic) -> int:
+            target = self.resolve(group, link)
+            return target if isinstance(target, int) else -1 - outcomes.setdefault(target, len(outcomes))
+
+        def follow(links: Indices, trail: Trail) -> Column:
+            parts = [
+                (
+                    rows,
+                    self.references(links[rows], trail[rows])
+                    if why is None
+                    else self.unfollowed(why, len(rows)),
+                )
+                for rows, why in by_outcome(links, list(outcomes))
+            ]
+            return mixed(len(links), parts)
+
+        groups, uses = np.unique(addresses, return_inverse=True)
+        soft = [
+            [resolved(group, link) for link in header.symbolic_links.values()] for group in groups.tolist()
+        ]
+        links = np.hstack([objects.links, np.array(soft)[uses]])
+        return group_rows([*header.links, *header.symbolic_links], links, trail, follow)
+
+    def resolve(self, group: int, link: Symbolic) -> int | Outcome:
+        """The address that a soft link leads to; or, if it is not to be followed, an outcome for `unfollowed`."""
+        target = self.paths.resolve(group, link)
+        return target.address if isinstance(target, Target) and target.address != self.h5file.root else target
+
+    def unfollowed(self, outcome: Outcome, count: int) -> Column:
+        """The rows that describe links which lead nowhere, or back to the root."""
+        if isinstance(outcome, UnreadableError):
+            raise outcome
+        if isinstance(outcome, str):
+            return self.paths.broken_links(outcome, count)
+        return text_column(["a cycle: a link to the root group"] * count, "description")
 
     def items(
         self, kind: Kind, extents: Extents, counts: Indices, trail: Trail, decode: Decode | None = None
@@ -185,7 +182,7 @@ class Decoder:
         if is_plain and kind.dtype is not None and extents.are_long and trail.allowance.take(extents.total):
             self.session.spend(extents.cost, 0, trail.sharing)
             return Dense(extents.long_runs(kind.dtype), source_type=kind.julia.text)
-        self.session.require(extents.held_whole, "undoing its shuffle filter")
+        self.session.require(extents.working_memory, "undoing its shuffle filter or block compression")
         return elements(extents, counts, kind.size, trail, self.session, column, kind.has_references)
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
@@ -208,6 +205,10 @@ class Decoder:
         if (kind := self.catalog.kind_of(julia)) is not None:
             return self.column(Cells(self, kind, np.empty((0, kind.size), np.uint8), Trail.start()[:0]))
         return Table({}, 0, source_type=name)
+
+
+def _refuse_external(name: str) -> Paths:
+    raise UnreadableError(f"it leads to the file {name!r}, and external links are not read in JLD2")
 
 
 def _undefined(cells: Cells) -> Column:

@@ -1,23 +1,22 @@
 """Open a JLD2 file, and check that it is whole."""
 
+import dataclasses
 import re
-import struct
 
 from reshape_store.errors import Error, UnreadableError
 from reshape_store.io.files import File
-from reshape_store.kernels.lookup3 import checksum
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5.file import check_size
+from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.signature import SIGNATURE
 from reshape_store.sources.jld2.decoder import Decoder
 from reshape_store.sources.session import Session
 
 SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2.0")
 
 _BASE = 512
-# The signature with the version and the widths of numbers; the end of the file; the root; the checksum.
-_SUPERBLOCK = struct.Struct("<11s17xqqI")
-_START = b"\x89HDF\r\n\x1a\n\x02\x08\x08"
+_SUPERBLOCK_SIZE = 48
+_SUPERBLOCK_START = SIGNATURE + b"\x02\x08\x08"  # Version 2, with 8-byte addresses and lengths.
 # JLD2 writes the header when it closes a file. Until then there are zeros, and objects after them.
 _UNCLOSED = re.compile(rb"\0{560,576}(OHDR|GCOL)")
 NEVER_CLOSED = (
@@ -35,22 +34,26 @@ class Jld2Source:
     format = "jld2"
 
     def __init__(self, file: File, start: bytes, session: Session) -> None:
-        block = start[_BASE:][: _SUPERBLOCK.size]
-        if len(block) < _SUPERBLOCK.size:
-            raise Error(f"{file.path}: it is cut short: it ends after {file.size:,} bytes, within its header")
-        signature, end, self._root, stored = _SUPERBLOCK.unpack(block)
-        if not any(block) or self._root == -1:
-            raise Error(f"{file.path}: {NEVER_CLOSED}")
-        if signature != _START or checksum(block[:-4]) != stored:
-            raise Error(f"{file.path}: its header is damaged")
-        check_size(file, end, session)
-        self._path = file.path
-        self._decoder = Decoder(file, _BASE, session)
+        block = start[_BASE:][:_SUPERBLOCK_SIZE]
+        if len(block) < _SUPERBLOCK_SIZE:
+            raise Error(
+                f"it is cut short: it ends after {file.size:,} bytes, within its header", file=file.path
+            )
+        if not any(block):
+            raise Error(NEVER_CLOSED, file=file.path)
+        if not block.startswith(_SUPERBLOCK_START):
+            raise Error("its header is damaged", file=file.path)
+        self._h5file = H5File(file, start, _BASE, session, is_jld2=True)
+        if self._h5file.root == -1:
+            raise Error(NEVER_CLOSED, file=file.path)
+        self._decoder = Decoder(self._h5file)
 
     def root(self) -> Group:
+        decoder = self._decoder
         try:
-            return self._decoder.values.group(
-                self._decoder.matcher.header(self._root), Trail.start(), "_types"
-            )
+            root = decoder.values.group(decoder.matcher.header(self._h5file.root), Trail.start())
         except UnreadableError as error:
-            raise Error(f"{self._path}: its list of variables is lost: {error.args[0]}") from None
+            raise Error(
+                f"its list of variables is lost: {error.cause}", file=self._h5file.file.path
+            ) from None
+        return dataclasses.replace(root, link_graph=decoder.paths.link_graph)

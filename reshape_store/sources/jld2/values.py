@@ -22,6 +22,7 @@ from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.h5.headers import Attribute, Header
 from reshape_store.sources.h5.matching import Objects
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
+from reshape_store.sources.jld2.catalog import layout
 from reshape_store.sources.jld2.cells import Cells, Decode, UnexpectedLayoutError, expect
 from reshape_store.sources.jld2.julia import REFERENCE, Form
 
@@ -64,20 +65,25 @@ class Values:
             )
         return self._decoder.as_stored(cells).evolve(source_shape=())
 
-    def group(self, header: Header, trail: Trail, hidden: str | None = None) -> Group:
-        links = {name: address for name, address in header.links.items() if name != hidden}
+    def group(self, header: Header, trail: Trail) -> Group:
+        decoder = self._decoder
+        hidden = decoder.paths.hidden if header.address == decoder.h5file.root else ()
+        links = {name: address for name, address in header.links.items() if name not in hidden}
+        unfollowed = {}
+        for name, link in header.symbolic_links.items():
+            if isinstance(target := decoder.resolve(header.address, link), int):
+                links[name] = target
+            else:
+                unfollowed[name] = target
+        names = [*links, *unfollowed]
         cells = self._references(np.array(list(links.values()), np.int64), trail.repeat(len(links)))
-        targets = list(header.other_links.values())
 
-        def member(place: int) -> Entry:
-            if place >= len(links):
-                raise UnreadableError(
-                    f"it is a link to {targets[place - len(links)]!r}, which is not followed"
-                )
-            return cells[place].value()
+        def member(index: int) -> Entry:
+            if index < len(links):
+                return cells[index].value()
+            return decoder.unfollowed(unfollowed[names[index]], 1).evolve(source_shape=())
 
-        attrs = self._attributes(header)
-        return Group("group", [*links, *header.other_links], member, self.bulk(cells), attrs=attrs)
+        return Group("group", names, member, self.bulk(cells), attrs=self._attributes(header))
 
     def bulk(self, cells: Cells) -> "_Bulk":
         return _Bulk(cells)
@@ -110,14 +116,14 @@ class Values:
         expect(cells.kind.datatype.family == "reference")
         addresses = cells.view("<i8")
         expect(addresses.all() and not len(cells.trail.closes_cycle(addresses)))
-        objects, *others = self._decoder.matcher.objects(addresses, self._decoder.form)
-        form = self._decoder.form(objects.header)
+        objects, *others = self._decoder.matcher.objects(addresses, self._decoder.catalog.form)
+        form = self._decoder.catalog.form(objects.header)
         if others or not isinstance(form, Form) or form.kind.datatype.family == "text":
             raise UnexpectedLayoutError
         return objects, form, cells.trail.into(addresses)
 
     def _cells(self, objects: Objects, form: Form, trail: Trail) -> Cells:
-        _, counts, extents = self._decoder.layout(objects, form)
+        _, counts, extents = layout(self._decoder.cache, objects, form)
         total = int(counts.sum())
         self._decoder.session.spend(max(extents.total, 8 * total), 0, trail.sharing)
         self._decoder.session.require(3 * extents.total, "sorting its entries")
@@ -132,8 +138,12 @@ class Values:
         decoder, addresses = self._decoder, cells.view("<i8")
         if not addresses[0] or len(cells.trail.closes_cycle(addresses)):
             return self._only_row(self._references(addresses, cells.trail))
-        (objects,) = decoder.matcher.objects(addresses, decoder.form)
-        header, form, trail = objects.header, decoder.form(objects.header), cells.trail.into(addresses)
+        (objects,) = decoder.matcher.objects(addresses, decoder.catalog.form)
+        header, form, trail = (
+            objects.header,
+            decoder.catalog.form(objects.header),
+            cells.trail.into(addresses),
+        )
         if header.datatype is None:
             return self.group(header, trail)
         entry: Entry
@@ -148,7 +158,7 @@ class Values:
 
     def _array(self, objects: Objects, form: Form, trail: Trail, decode: Decode | None) -> Column:
         decoder = self._decoder
-        dims, counts, extents = decoder.layout(objects, form)
+        dims, counts, extents = layout(decoder.cache, objects, form)
         items = decoder.items(form.kind, extents, counts, trail.lazily(), decode)
         return as_stream(items if len(items) else decoder.empty(form.element, items)).evolve(
             source_shape=tuple(dims[0].tolist()) if form.rank > 1 else None,
@@ -214,8 +224,8 @@ class _Bulk:
 
     def _key(self, header: Header) -> tuple[Hashable, Hashable]:
         """The form, and the likeness. A column has no place for a row's attributes, so those stay apart."""
-        form = self._cells.decoder.form(header)
-        if user_attributes(header) or header.other_links:
+        form = self._cells.decoder.catalog.form(header)
+        if user_attributes(header) or header.symbolic_links:
             return form, None
         return form, (form.element, form.rank) if isinstance(form, Form) else ("group", *sorted(header.links))
 

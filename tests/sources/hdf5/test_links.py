@@ -230,7 +230,7 @@ def test_a_missing_filter_is_named(path):
         dataset.id.write_direct_chunk((0,), b"abcd")
     result = run("convert", path)
     assert result.returncode == 1
-    assert "x: it is packed with filter 40000" in result.stderr
+    assert "x: it is compressed with filter 40000" in result.stderr
     assert os.listdir(path.parent) == [path.name]  # noqa: PTH208
 
 

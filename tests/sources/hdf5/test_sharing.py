@@ -10,8 +10,8 @@ import pytest
 import reshape_store as rs
 from benchmarks.hdf5_tangles import TANGLES, write_tangle
 from reshape_store.sources.batching import Trail
+from reshape_store.sources.h5.paths import Paths
 from reshape_store.sources.hdf5.objects import Scan
-from reshape_store.sources.hdf5.paths import Paths
 
 
 @pytest.fixture
