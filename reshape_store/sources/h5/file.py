@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import cast
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -40,6 +40,8 @@ def _check_size(file: File, end: int, session: Session) -> None:
 class H5File:
     """Addresses are as stored: they count from `base`, and an undefined one is -1."""
 
+    cache_class: ClassVar[type[ReadCache]] = ReadCache
+
     def __init__(
         self, file: File, start: bytes, base: int, session: Session, *, is_jld2: bool = False
     ) -> None:
@@ -62,7 +64,7 @@ class H5File:
                 hint="to convert what is there, run `h5clear --status --increment` on a copy",
             )
         _check_size(file, end, session)
-        self.cache = ReadCache(file, session)
+        self.cache = self.cache_class(file, session)
         self.heaps = Heaps(self.cache, base, session, size_includes_header=not is_jld2)
 
     def _superblock(self, cursor: Cursor) -> int:

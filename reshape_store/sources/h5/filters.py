@@ -36,6 +36,11 @@ class Filter(NamedTuple):
         return f"{self.number} ({self.name})" if self.name else str(self.number)
 
     @property
+    def is_standard(self) -> bool:
+        """Whether it is deflate, shuffle or Fletcher32, which HDF5 has without any plugin."""
+        return self.number in (_DEFLATE, _SHUFFLE, _FLETCHER32)
+
+    @property
     def is_supported(self) -> bool:
         """Whether this module can reverse it. The Blosc in numcodecs is built without Snappy."""
         if self.number == _BLOSC and self.options[6:7] == (_BLOSC_SNAPPY,):
@@ -70,13 +75,10 @@ def applied(filters: tuple[Filter, ...], mask: int) -> tuple[Filter, ...]:
 
 
 def decode_chunk(data: Data, filters: tuple[Filter, ...], size: int) -> Data:
-    """Reverse supported filters on a chunk that had `size` bytes before them."""
+    """Reverse standard filters on a chunk that had `size` bytes before them."""
     limit = _size_limit(size)
     for each in reversed(filters):
-        if each.number in _CHUNK_DECODERS:
-            data = _CHUNK_DECODERS[each.number](data, each, limit)
-        else:
-            data = _read_all(_STREAM_DECODERS[each.number](io.BytesIO(data)), limit)
+        data = _CHUNK_DECODERS[each.number](data, each, limit)
     if len(data) != size:
         raise FilterError(_WRONG_SIZE)
     return data

@@ -80,7 +80,7 @@ class Paths:
         try:
             return self.follow(group, link, itertools.count(1))
         except Error as error:
-            return UnreadableError(f"it is a link that cannot be followed: {error}")
+            return UnreadableError(f"it is a link that cannot be followed: {error.message}")
         except BrokenLinkError as cause:
             return f"a link to {link.file}{':' if link.file else ''}{link.path}, which {cause}"
 

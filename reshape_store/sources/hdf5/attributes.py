@@ -27,8 +27,8 @@ _LIST_COST = 2048
 
 
 class _References(Text):
-    def _decode(self, data: bytes) -> Reference:
-        return Reference(super()._decode(data))
+    def decode(self, data: bytes) -> Reference:
+        return Reference(super().decode(data))
 
 
 def values(

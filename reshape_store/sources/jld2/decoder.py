@@ -60,8 +60,6 @@ class Decoder:
         if kind.dtype is not None:
             return Dense(cells.numbers(), source_type=name)
         if family == "reference":
-            if self.session.on_objects:
-                self.session.on_objects(cells.view("<i8"), cells.trail.ancestors)
             column = self.references(cells.view("<i8"), cells.trail)
             return column if kind is REFERENCE else named(column, name)
         if family == "long text":
@@ -160,7 +158,7 @@ class Decoder:
         return group_rows([*header.links, *header.symbolic_links], links, trail, follow)
 
     def resolve(self, group: int, link: Symbolic) -> int | Outcome:
-        """The address that a soft link leads to; or, if it is not to be followed, an outcome for `unfollowed`."""
+        """The address that a soft link leads to, or else an outcome for `unfollowed`."""
         target = self.paths.resolve(group, link)
         return target.address if isinstance(target, Target) and target.address != self.h5file.root else target
 

@@ -32,6 +32,9 @@ def is_unclosed(file: File, start: bytes) -> bool:
 
 class Jld2Source:
     format = "jld2"
+    # A subclass may replace these to observe what is read.
+    file_class = H5File
+    decoder_class = Decoder
 
     def __init__(self, file: File, start: bytes, session: Session) -> None:
         block = start[_BASE:][:_SUPERBLOCK_SIZE]
@@ -43,10 +46,10 @@ class Jld2Source:
             raise Error(NEVER_CLOSED, file=file.path)
         if not block.startswith(_SUPERBLOCK_START):
             raise Error("its header is damaged", file=file.path)
-        self._h5file = H5File(file, start, _BASE, session, is_jld2=True)
+        self._h5file = self.file_class(file, start, _BASE, session, is_jld2=True)
         if self._h5file.root == -1:
             raise Error(NEVER_CLOSED, file=file.path)
-        self._decoder = Decoder(self._h5file)
+        self._decoder = self.decoder_class(self._h5file)
 
     def root(self) -> Group:
         decoder = self._decoder
