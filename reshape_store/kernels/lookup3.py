@@ -23,8 +23,8 @@ def checksum(data: bytes) -> int:
         return int(jenkins_lookup3(data))
     padded = data + bytes(-len(data) % 12)
     state = _absorb(struct.unpack(f"<{len(padded) // 4}I", padded), len(data))
-    for x, y, turn in _FINAL:
-        state[x] = ((state[x] ^ state[y]) - (state[y] << turn | state[y] >> 32 - turn)) & _MASK
+    for x, y, shift in _FINAL:
+        state[x] = ((state[x] ^ state[y]) - (state[y] << shift | state[y] >> 32 - shift)) & _MASK
     return state[2]
 
 
@@ -37,36 +37,36 @@ def checksums(words: Sequence[int | Words], length: int, count: int) -> Words:
     state = [np.full(count, word, np.uint32) for word in start]
     left, right = np.empty(count, np.uint32), np.empty(count, np.uint32)
 
-    def rotated(word: Words, turn: int) -> Words:
-        np.left_shift(word, _SHIFTS[turn], left)
-        np.right_shift(word, _SHIFTS[32 - turn], right)
+    def rotated(word: Words, shift: int) -> Words:
+        np.left_shift(word, _SHIFTS[shift], left)
+        np.right_shift(word, _SHIFTS[32 - shift], right)
         return np.bitwise_or(left, right, left)
 
     for at in range(done, len(words), 3):
-        for x, y, turn, z in _MIX if at > done else ():
+        for x, y, shift, z in _MIX if at > done else ():
             state[x] -= state[y]
-            state[x] ^= rotated(state[y], turn)
+            state[x] ^= rotated(state[y], shift)
             state[y] += state[z]
         for target, word in zip(state, words[at : at + 3]):
             if not isinstance(word, int) or word:
                 target += word
-    for x, y, turn in _FINAL:
+    for x, y, shift in _FINAL:
         state[x] ^= state[y]
-        state[x] -= rotated(state[y], turn)
+        state[x] -= rotated(state[y], shift)
     return state[2]
 
 
 # NumPy converts a Python number anew for each operation.
-_SHIFTS = [np.array(turn, np.uint32) for turn in range(32)]
+_SHIFTS = [np.array(shift, np.uint32) for shift in range(32)]
 
 
 def _absorb(words: Sequence[int], length: int) -> list[int]:
     """The state after adding each three words, with a mix before all but the first three."""
     state = [(0xDEADBEEF + length) & _MASK] * 3
     for at in range(0, len(words), 3):
-        for x, y, turn, z in _MIX if at else ():
+        for x, y, shift, z in _MIX if at else ():
             other = state[y]
-            state[x] = ((state[x] - other) ^ (other << turn | other >> 32 - turn)) & _MASK
+            state[x] = ((state[x] - other) ^ (other << shift | other >> 32 - shift)) & _MASK
             state[y] = (other + state[z]) & _MASK
         state = [
             (state[0] + words[at]) & _MASK,

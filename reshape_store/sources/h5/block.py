@@ -17,8 +17,8 @@ _FEW = 16
 
 
 class Block:
-    def __init__(self, *pieces: Bytes) -> None:
-        self.data = np.concatenate([*pieces, _SLACK])
+    def __init__(self, *buffers: Bytes) -> None:
+        self.data = np.concatenate([*buffers, _SLACK])
         self._words = np.ndarray(len(self.data) - 7, "<i8", self.data, strides=(1,))
 
     def number(self, at: Indices, width: int | Indices) -> Indices:

@@ -86,8 +86,8 @@ def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
                 return Datatype(family, size, (), bool(flags & 1), None if bits.length == 8 * size else bits)
         case 1 if not flags & 64:
             exponent_start, exponent_length, start, length = cursor.take(8)[4:]
-            place = exponent_start, exponent_length, cursor.number(4), flags >> 8 & 0xFF
-            bits = Bits(start, length, *place, flags >> 4 & 3 == 2)
+            exponent = exponent_start, exponent_length, cursor.number(4), flags >> 8 & 0xFF
+            bits = Bits(start, length, *exponent, flags >> 4 & 3 == 2)
             if max(start + length, exponent_start + exponent_length, bits.sign + 1) <= 8 * size:
                 return Datatype("float", size, (), bool(flags & 1), None if bits == _IEEE.get(size) else bits)
         case 2 if size:

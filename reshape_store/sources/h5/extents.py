@@ -17,7 +17,7 @@ from reshape_store.sources.read_cache import ReadCache
 
 # No filter here packs tighter, except bzip2 on megabytes of one byte.
 _MAX_RATIO = 50_000
-_LONG = 4 << 10
+_MIN_RUN = 4 << 10
 
 
 class Extents:
@@ -27,18 +27,18 @@ class Extents:
         stored: Ranges,
         sizes: Indices,
         filters: tuple[Filter, ...] = (),
-        packed: NDArray[np.bool_] | None = None,
+        compressed: NDArray[np.bool_] | None = None,
     ) -> None:
         """`sizes` are the lengths once unpacked. Only `packed` objects went through the filters."""
-        self._packed = np.full(len(sizes), bool(filters)) if packed is None else packed
-        filters = filters if self._packed.any() else ()
+        self._compressed = np.full(len(sizes), bool(filters)) if compressed is None else compressed
+        filters = filters if self._compressed.any() else ()
         for each in filters:
             if not each.is_supported:
                 raise UnreadableError(f"it is compressed with filter {each.label}, which is not read in JLD2")
         wrong = sizes != stored.lengths
         if filters:
-            wrong &= ~self._packed
-            if (vast := self._packed & (sizes // _MAX_RATIO > stored.lengths)).any():
+            wrong &= ~self._compressed
+            if (vast := self._compressed & (sizes // _MAX_RATIO > stored.lengths)).any():
                 raise UnreadableError(
                     f"the data at byte {stored.starts[vast][0]:,} claims to be packed over {_MAX_RATIO:,} "
                     "to 1, which is the limit"
@@ -63,14 +63,18 @@ class Extents:
     def long_runs(self, dtype: np.dtype[Any]) -> LazyArray:
         """As `read`, but left where they lie in their window. Only if they `are_long`."""
         stored = self._stored[self._stored.lengths > 0]
-        data, places = self._cache.view(stored)
+        data, starts = self._cache.view(stored)
         return LazyArray(
-            Scattered(data, Ranges(places, stored.lengths), dtype), (self.total // dtype.itemsize,), dtype
+            Scattered(data, Ranges(starts, stored.lengths), dtype), (self.total // dtype.itemsize,), dtype
         )
 
+    def is_splittable(self, batch: int) -> bool:
+        """Whether a range of one dataset is cheap to read. A compressed stream is read from its start."""
+        return not self._filters or self.total <= batch
+
     @property
-    def are_long(self) -> bool:
-        return not self._filters and 1 < len(self._stored) <= self.total // _LONG
+    def has_long_runs(self) -> bool:
+        return not self._filters and 1 < len(self._stored) <= self.total // _MIN_RUN
 
     def pieces(self, start: int, stop: int, step: int) -> Iterator[tuple[int, int, Callable[[], Bytes]]]:
         """Bytes `start` to `stop` in pieces of about `step`: each one's bounds, and a job that gives it."""
@@ -86,7 +90,7 @@ class Extents:
             if low < high:
                 yield low, high, functools.partial(self._read, low, high)
             if long and start < offsets[last] and offsets[last - 1] < stop:
-                yield from self._long(last - 1, start, stop, step)
+                yield from self._streamed(last - 1, start, stop, step)
 
     def _read(self, start: int, stop: int) -> Bytes:
         which, wanted = (
@@ -95,27 +99,26 @@ class Extents:
         if not self._filters or start == stop:
             return self._cache.gather(wanted)
         stored, sizes = self._stored[which], self._sizes[which]
-        packed, bounds = self._cache.gather(stored).data, stored.offsets.tolist()
-        whole, is_packed = np.empty(sizes.total, np.uint8), self._packed[which]
+        compressed, bounds = self._cache.gather(stored).data, stored.offsets.tolist()
+        whole, is_compressed = np.empty(sizes.total, np.uint8), self._compressed[which]
         for row, (a, b) in enumerate(zip(sizes.offsets.tolist(), sizes.offsets[1:].tolist())):
-            with _unpacking(int(stored.starts[row])):
-                stream = io.BytesIO(packed[bounds[row] : bounds[row + 1]])
+            with _decompressing(int(stored.starts[row])):
+                stream = io.BytesIO(compressed[bounds[row] : bounds[row + 1]])
                 _fill(
-                    decode_stream(stream, self._filters, b - a) if is_packed[row] else stream,
+                    decode_stream(stream, self._filters, b - a) if is_compressed[row] else stream,
                     whole[a:b],
                     is_last=True,
                 )
         return gather_bytes(whole, Ranges(sizes.offsets[:-1] + wanted.starts - sizes.starts, wanted.lengths))
 
-    def _long(
+    def _streamed(
         self, row: int, start: int, stop: int, step: int
     ) -> Iterator[tuple[int, int, Callable[[], Bytes]]]:
         first, last = self._sizes.offsets[row : row + 2].tolist()
         address = int(self._stored.starts[row])
-        self._cache.on_detour(max(0, start - first))
-        with _unpacking(address):
-            stream = _Stored(self._cache, address, int(self._stored.stops[row]))
-            stream = decode_stream(stream, self._filters, last - first) if self._packed[row] else stream
+        with _decompressing(address):
+            stream = _RangeReader(self._cache, address, int(self._stored.stops[row]))
+            stream = decode_stream(stream, self._filters, last - first) if self._compressed[row] else stream
             for at in range(first, min(last, stop), step):
                 piece = np.empty(min(step, last - at), np.uint8)
                 _fill(stream, piece, is_last=at + step >= last)
@@ -125,7 +128,7 @@ class Extents:
 
 
 @contextmanager
-def _unpacking(address: int) -> Iterator[None]:
+def _decompressing(address: int) -> Iterator[None]:
     try:
         yield
     except FilterError as error:
@@ -144,7 +147,7 @@ def _fill(stream: Any, target: Bytes, is_last: bool) -> None:
         raise FilterError("it is longer than its shape says")
 
 
-class _Stored:
+class _RangeReader:
     def __init__(self, cache: ReadCache, start: int, stop: int) -> None:
         self._cache = cache
         self._at = start

@@ -23,7 +23,7 @@ NO_DATA = -1
 _SOFT, _EXTERNAL = 1, 64
 
 
-class Kind(IntEnum):
+class MessageType(IntEnum):
     NIL = 0
     DATASPACE = 1
     LINK_INFO = 2

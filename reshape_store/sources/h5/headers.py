@@ -11,7 +11,7 @@ from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
 from reshape_store.sources.h5.fields import (
     MAX_PREFIX,
     SHARED,
-    Kind,
+    MessageType,
     Symbolic,
     header_prefix,
     link_fields,
@@ -53,7 +53,7 @@ class Header:
     data_address_at: int | None = None  # None if the data is in the header.
     data_size_at: int | None = None
     # Other bytes that may differ, as (start, stop).
-    loose: list[tuple[int, int]] = field(default_factory=list)
+    ignored: list[tuple[int, int]] = field(default_factory=list)
 
 
 def parse_header(cache: ReadCache, base: int, address: int) -> Header:
@@ -106,28 +106,28 @@ class _Parser:
     def _messages(self, chunk: bytes, start: int, head: int) -> None:
         header, cursor = self._header, Cursor(chunk, start, len(chunk) - 4)
         while cursor.end - cursor.at >= head:
-            number, low, high, marks = cursor.take(head)[:4]
+            number, low, high, message_flags = cursor.take(head)[:4]
             body = cursor.part(high << 8 | low)
             match number:
-                case Kind.NIL:
-                    header.loose.append((body.at, body.end))
-                case Kind.DATASPACE:
+                case MessageType.NIL:
+                    header.ignored.append((body.at, body.end))
+                case MessageType.DATASPACE:
                     header.dims, header.dims_at = parse_dataspace(body, 8)
-                case Kind.LINK_INFO:
+                case MessageType.LINK_INFO:
                     self._link_info(body)
-                case Kind.DATATYPE:
-                    header.datatype = _datatype(body, marks & SHARED)
-                case Kind.LINK:
+                case MessageType.DATATYPE:
+                    header.datatype = _datatype(body, message_flags & SHARED)
+                case MessageType.LINK:
                     self._link(body)
-                case Kind.LAYOUT:
+                case MessageType.LAYOUT:
                     self._layout(body)
-                case Kind.FILTERS:
+                case MessageType.FILTERS:
                     header.filters = parse_filters(body)
-                case Kind.ATTRIBUTE:
+                case MessageType.ATTRIBUTE:
                     self._attribute(body)
-                case Kind.CONTINUATION:
+                case MessageType.CONTINUATION:
                     self._chunks.append((body.long(), body.long()))
-                case Kind.EXTERNAL | Kind.SYMBOL_TABLE:
+                case MessageType.EXTERNAL | MessageType.SYMBOL_TABLE:
                     raise MalformedError(
                         "it has external data or an old-style index, which JLD2 never writes"
                     )
@@ -151,23 +151,23 @@ class _Parser:
             self._header.links[name] = body.long()
 
     def _layout(self, body: Cursor) -> None:
-        header, (version, kind) = self._header, body.take(2)
+        header, (version, layout_class) = self._header, body.take(2)
         header.is_dataset = True
-        if version in (3, 4) and kind == 0:
+        if version in (3, 4) and layout_class == 0:
             header.data_size = body.number(2)
             header.data_address = self._chunk_address + body.at
             data = body.part(header.data_size)
-            header.loose.append((data.at, data.end))
+            header.ignored.append((data.at, data.end))
             return
-        if version in (3, 4) and kind == 1:
+        if version in (3, 4) and layout_class == 1:
             header.data_address_at, header.data_size_at = body.at, body.at + 8
             header.data_address, header.data_size = body.long(), body.long()
             return
-        if (version, kind) == (4, 2):
+        if (version, layout_class) == (4, 2):
             flags, rank, width = body.take(3)
             edges = body.part(rank * width)
             if flags & 2 and body.number(1) == 1:
-                header.loose.append((edges.at, edges.end))
+                header.ignored.append((edges.at, edges.end))
                 header.data_size_at, header.data_address_at = body.at, body.at + 12
                 header.data_size, self._skipped_filters, header.data_address = (
                     body.long(),

@@ -45,12 +45,12 @@ class Heaps:
         which = which[np.cumsum(is_head) - 1]
         index = self._one(int(heaps[0])) if len(heaps) == 1 else self._index(heaps)
         keys = which << 32 | pointers["index"][used]
-        places = np.searchsorted(index.keys[:-1], keys)
-        spare = index.data.lengths[places] - sizes[used]
-        wrong = (index.keys[places] != keys) | (spare < 0 if is_prefix else spare != 0)
+        indices = np.searchsorted(index.keys[:-1], keys)
+        spare = index.data.lengths[indices] - sizes[used]
+        wrong = (index.keys[indices] != keys) | (spare < 0 if is_prefix else spare != 0)
         if wrong.any():
             raise _damaged(addresses[wrong][0])
-        starts[used] = index.data.starts[places]
+        starts[used] = index.data.starts[indices]
         return Ranges(starts, sizes)
 
     def read(self, pointer: bytes, itemsize: int) -> bytes:
@@ -59,49 +59,51 @@ class Heaps:
         if not count:
             return b""
         index = self._one(self._base + heap)
-        place = index.keys.searchsorted(number)
-        if index.keys[place] != number or index.data.lengths[place] != count * itemsize:
+        position = index.keys.searchsorted(number)
+        if index.keys[position] != number or index.data.lengths[position] != count * itemsize:
             raise _damaged(self._base + heap)
-        return self._cache.read(int(index.data.starts[place]), count * itemsize)
+        return self._cache.read(int(index.data.starts[position]), count * itemsize)
 
     def _index_one(self, address: int) -> _Index:
         return self._index(np.array([min(address, self._cache.size)]))
 
     def _index(self, heaps: Indices) -> _Index:
-        data, places = self._cache.view(Ranges.each(heaps, _HEADER), _USUAL_SIZE)
-        heads = gather_bytes(data, Ranges.each(places, _HEADER)).view("<i8").reshape(-1, 2)
+        data, indices = self._cache.view(Ranges.each(heaps, _HEADER), _USUAL_SIZE)
+        heads = gather_bytes(data, Ranges.each(indices, _HEADER)).view("<i8").reshape(-1, 2)
         wrong = (heads[:, 0] & 0xFFFFFFFFFF != _SIGNATURE) | (heads[:, 1] < _HEADER)
         if wrong.any():
             raise _damaged(heaps[wrong][0])
         # Heaps do not overlap, and the last may be cut off where its free space begins.
-        room = np.diff(heaps, append=self._cache.size)
-        sizes = np.minimum(np.minimum(heads[:, 1], room) + self._extra, room)
-        whole, most = Ranges(heaps, np.maximum(sizes, _HEADER) // 8 * 8), 2 * self._session.budget.batch
-        large = np.flatnonzero(whole.lengths > most)
-        found = [self._walk(int(heaps[place]), int(sizes[place]), int(place)) for place in large]
-        small = np.flatnonzero(whole.lengths <= most)
+        available = np.diff(heaps, append=self._cache.size)
+        sizes = np.minimum(np.minimum(heads[:, 1], available) + self._extra, available)
+        whole, max_bytes = Ranges(heaps, np.maximum(sizes, _HEADER) // 8 * 8), 2 * self._session.budget.batch
+        large = np.flatnonzero(whole.lengths > max_bytes)
+        found = [self._walk(int(heaps[position]), int(sizes[position]), int(position)) for position in large]
+        small = np.flatnonzero(whole.lengths <= max_bytes)
         if len(small):
             found += [
-                self._follow(whole[small[a:b]], small[a:b]) for a, b in cuts(whole[small].offsets, most)
+                self._follow(whole[small[a:b]], small[a:b]) for a, b in cuts(whole[small].offsets, max_bytes)
             ]
         table = np.concatenate([*found, [[2**62], [0], [0]]], axis=1)
         keys, starts, lengths = table[:, np.argsort(table[0], kind="stable")]
         return _Index(keys, Ranges(starts, lengths))
 
-    def _follow(self, heaps: Ranges, places: Indices) -> Indices:
+    def _follow(self, heaps: Ranges, indices: Indices) -> Indices:
         """Each object's key, start and size. An object's size leads to the next, so this is a chain.
 
         Every word that could start an object is given its successor; then the jumps are doubled until all
         that can be reached from the heaps' starts has been.
         """
         words, bounds = self._cache.gather(heaps).view("<u8"), heaps.offsets // 8
-        could = np.flatnonzero((words[1:] <= int(heaps.lengths.max())) & (words[:-1].astype(np.uint16) != 0))
-        heap = np.searchsorted(bounds, could, "right") - 1
-        sizes = words[could + 1].view(np.int64)
-        following = could + 2 + (sizes + 7 >> 3)
-        end = len(could)
+        candidates = np.flatnonzero(
+            (words[1:] <= int(heaps.lengths.max())) & (words[:-1].astype(np.uint16) != 0)
+        )
+        heap = np.searchsorted(bounds, candidates, "right") - 1
+        sizes = words[candidates + 1].view(np.int64)
+        following = candidates + 2 + (sizes + 7 >> 3)
+        end = len(candidates)
         number = np.full(len(words) + 3, end)
-        number[could] = np.where(following <= bounds[heap + 1], np.arange(end), end)
+        number[candidates] = np.where(following <= bounds[heap + 1], np.arange(end), end)
         jump = np.append(number[np.where(following < bounds[heap + 1], following, -1)], end)
         fresh = number[np.where(heaps.lengths > _HEADER, bounds[:-1] + 2, -1)]
         reached = fresh[:0]
@@ -109,11 +111,11 @@ class Heaps:
             reached = np.concatenate([reached, fresh])
             fresh, jump = jump[reached], jump[jump]
         reached.sort()
-        heap, at = heap[reached], could[reached]
-        keys = places[heap] << 32 | words[at].astype(np.uint16)
+        heap, at = heap[reached], candidates[reached]
+        keys = indices[heap] << 32 | words[at].astype(np.uint16)
         return np.stack([keys, heaps.starts[heap] + (at - bounds[heap]) * 8 + _HEADER, sizes[reached]])
 
-    def _walk(self, start: int, size: int, place: int) -> Indices:
+    def _walk(self, start: int, size: int, position: int) -> Indices:
         """The same for a heap that is too large to hold."""
         found: list[tuple[int, int, int]] = []
         at, stop = start + _HEADER, start + size
@@ -121,7 +123,7 @@ class Heaps:
             number, length = struct.unpack("<H6xQ", self._cache.read(at, _HEADER))
             if not number or at + _HEADER + length > stop:
                 break
-            found.append((place << 32 | number, at + _HEADER, length))
+            found.append((position << 32 | number, at + _HEADER, length))
             at += _HEADER + (length + 7) // 8 * 8
         return np.array(found, np.int64).reshape(-1, 3).T
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from reshape_store.kernels.ranges import Indices, Ranges, gather_bytes
 from reshape_store.sources.h5.block import Block
+from reshape_store.sources.h5.btrees import entry_offsets, v1_entries
 from reshape_store.sources.h5.cursor import Cursor, MalformedError, text
-from reshape_store.sources.h5.fields import Kind, Symbolic, link_fields, parse_symbolic
+from reshape_store.sources.h5.fields import MessageType, Symbolic, link_fields, parse_symbolic
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.messages import Messages
-from reshape_store.sources.h5.trees import old_entries, places
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def local_heaps(h5file: H5File, addresses: Indices) -> tuple[Block, Indices, Ind
     return *h5file.block(heads.address(at + 8 + 2 * lengths, h5file.address_width), sizes, b""), sizes
 
 
-def terminated(block: Block, at: Indices) -> list[str]:
+def terminated_names(block: Block, at: Indices) -> list[str]:
     """The NUL-terminated names that start at these offsets."""
     ends = np.flatnonzero(block.data == 0)
     if ((at < 0) | (at > ends[-1])).any():
@@ -57,7 +57,7 @@ def external_files(h5file: H5File, message: bytes) -> tuple[list[str], Ranges]:
     fields = [min(h5file.length(cursor), 1 << 60) for _ in range(3 * count)]
     names, starts, lengths = np.array(fields, np.int64).reshape(-1, 3).T
     block, at, _ = local_heaps(h5file, np.array([heap]))
-    return terminated(block, at + names), Ranges(starts, lengths)
+    return terminated_names(block, at + names), Ranges(starts, lengths)
 
 
 def _names(block: Block, at: Indices, lengths: Indices) -> list[str]:
@@ -71,22 +71,22 @@ def _names(block: Block, at: Indices, lengths: Indices) -> list[str]:
 
 
 def _old_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, list[str], Indices]:
-    h5file, tables = messages.h5file, messages.all(Kind.SYMBOL_TABLE)
+    h5file, tables = messages.h5file, messages.all(MessageType.SYMBOL_TABLE)
     if not len(tables):
         return tables.owners, [], tables.owners
     width, key = h5file.address_width, h5file.length_width
-    owners, entries = old_entries(h5file, messages.block.address(tables.at, width), key)
+    owners, entries = v1_entries(h5file, messages.block.address(tables.at, width), key)
     nodes = Block(entries.reshape(-1)).address(np.arange(len(entries)) * (key + width) + key, width)
     block, at = h5file.block(nodes, 8, b"SNOD")
     counts, size = block.number(at + 6, 2), key + width + 24
     block, at = h5file.block(nodes, 8 + counts * size, b"SNOD")
-    at, owners = places(at + 8, counts, size), owners.repeat(counts)
+    at, owners = entry_offsets(at + 8, counts, size), owners.repeat(counts)
     heaps, starts, sizes = local_heaps(h5file, messages.block.address(tables.at + width, width))
 
     def texts(offsets: Indices, owners: Indices) -> list[str]:
         if ((offsets < 0) | (offsets >= sizes[owners])).any():
             raise MalformedError("a name lies outside its heap, so the file is damaged")
-        return terminated(heaps, starts[owners] + offsets)
+        return terminated_names(heaps, starts[owners] + offsets)
 
     addresses = _hard(block.address(at + key, width))
     if len(soft := np.flatnonzero(block.number(at + key + width, 4) == 2)):
@@ -96,7 +96,7 @@ def _old_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, l
 
 
 def _new_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, list[str], Indices]:
-    block, found = messages.block, messages.all(Kind.LINK)
+    block, found = messages.block, messages.all(MessageType.LINK)
     if not len(found):
         return found.owners, [], found.owners
     link_types, created, at, lengths = link_fields(block.number, found.at)

@@ -19,7 +19,7 @@ _PREFIX = 8
 _FEW = 6
 # After this many headers that matched hardly any other, the rest are parsed one by one.
 _MAX_MISSES = 16
-_LONGEST = 16 << 10
+_MAX_LENGTH = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Objects:
     rows: Indices  # Their places among the addresses that were asked for, rising.
     dims: Indices  # Rows by rank.
     data: Ranges  # In the file.
-    packed: NDArray[np.bool_]  # Whether the data went through the header's filters.
+    compressed: NDArray[np.bool_]  # Whether the data went through the header's filters.
     links: Indices  # Rows by names.
 
 
@@ -62,7 +62,7 @@ class Matcher:
 
     def _matched(self, addresses: Indices) -> list[Objects]:
         if len(addresses) == 1:
-            return [self._alone(addresses, 0)]
+            return [self._parse_one(addresses, 0)]
         starts = addresses + self._base
         # The last object is about as long as the others, and its data is wanted next.
         typical = (int(starts.max()) - int(starts.min())) // len(starts)
@@ -76,15 +76,15 @@ class Matcher:
             while len(rows) >= _FEW and misses < _MAX_MISSES:
                 header = self.header(int(addresses[rows[0]]))
                 length = _padded(header)
-                if header.continued or length > min(_LONGEST, self._cache.size - starts[rows[0]]):
+                if header.continued or length > min(_MAX_LENGTH, self._cache.size - starts[rows[0]]):
                     break
                 alike, rows = self._match(header, starts, rows)
                 found.append(alike)
                 misses += len(alike.rows) < _FEW
-            found += [self._alone(addresses, row) for row in rows.tolist()]
+            found += [self._parse_one(addresses, row) for row in rows.tolist()]
         return found
 
-    def _alone(self, addresses: Indices, row: int) -> Objects:
+    def _parse_one(self, addresses: Indices, row: int) -> Objects:
         header = self.header(int(addresses[row]))
         numbers = [row, header.data_address, header.data_size, *(header.dims or ()), *header.links.values()]
         array, rank = np.array(numbers, np.int64), len(header.dims or ())
@@ -111,9 +111,9 @@ class Matcher:
             same[0] = True  # Whatever a changing file does, each round must take at least this one.
             others, rows, own, texts = rows[~same], rows[same], own[same], texts[same]
 
-        def fields(places: Sequence[int]) -> Indices:
-            found = np.empty((len(rows), len(places)), np.int64)
-            for column, at in enumerate(places):
+        def fields(offsets: Sequence[int]) -> Indices:
+            found = np.empty((len(rows), len(offsets)), np.int64)
+            for column, at in enumerate(offsets):
                 found[:, column] = _field(texts, at, "<i8")
             return found
 
@@ -139,9 +139,9 @@ def _header_bytes(header: Header) -> int:
     return len(header.first_chunk) - (header.data_size if inside else 0)
 
 
-def _rows_at(data: Bytes, places: Indices, length: int) -> Bytes:
+def _rows_at(data: Bytes, offsets: Indices, length: int) -> Bytes:
     cache = np.ndarray(len(data) - length + 1, f"V{length}", data, strides=(1,))
-    return cache[places].view(np.uint8).reshape(-1, length)
+    return cache[offsets].view(np.uint8).reshape(-1, length)
 
 
 def _field(texts: Bytes, at: int, dtype: str) -> NDArray[Any]:
@@ -167,7 +167,7 @@ def _same(header: Header, texts: Bytes) -> NDArray[np.bool_]:
     length = len(header.first_chunk) - 4
     fixed = bytearray(b"\xff" * length + bytes(8))
     varying = [*header.dims_at, *header.links_at, header.data_address_at, header.data_size_at]
-    for start, stop in header.loose + [(at, at + 8) for at in varying if at is not None]:
+    for start, stop in header.ignored + [(at, at + 8) for at in varying if at is not None]:
         fixed[start:stop] = bytes(stop - start)
     model = header.first_chunk
 
@@ -215,4 +215,4 @@ def _merged(parts: list[Objects]) -> Objects:
     data = Ranges(joined([part.data.starts for part in parts]), joined([part.data.lengths for part in parts]))
     dims, links = joined([part.dims for part in parts]), joined([part.links for part in parts])
     header = next((part.header for part in parts if part.header.filters), parts[0].header)
-    return Objects(header, rows[order], dims, data, joined([part.packed for part in parts]), links)
+    return Objects(header, rows[order], dims, data, joined([part.compressed for part in parts]), links)

@@ -10,11 +10,11 @@ import numpy as np
 
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.h5.block import Block, classes
+from reshape_store.sources.h5.btrees import v2_records
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
-from reshape_store.sources.h5.fields import MAX_PREFIX, SHARED, Kind, header_prefix
+from reshape_store.sources.h5.fields import MAX_PREFIX, SHARED, MessageType, header_prefix
 from reshape_store.sources.h5.file import H5File, verify
 from reshape_store.sources.h5.fractal import FractalHeap
-from reshape_store.sources.h5.trees import new_records
 
 _NEW, _CONTINUED = (int.from_bytes(each, "little") for each in (b"OHDR\x02", b"OCHK"))
 # What starts a message in an old header. In a new one it is 4 or 6 bytes.
@@ -24,7 +24,7 @@ _USUAL_ROUNDS = 4
 
 
 @dataclass(frozen=True)
-class Found:
+class MessageBodies:
     """Some messages: whose each is, and where its body lies in the block."""
 
     owners: Indices
@@ -43,31 +43,35 @@ class Messages:
         self.count = len(addresses)
         # The address of each object's datatype, where that is an object of its own.
         self.committed = np.zeros(self.count, np.int64)
-        self._pieces: list[Bytes] = []
+        self._buffers: list[Bytes] = []
         self._used = 0
         self._parts: list[tuple[Indices, ...]] = []  # Owners, kinds, flags, places and sizes.
         self._origins: list[tuple[Indices, Indices]] = []  # Where chunks lie in the block and in the file.
         self._read_headers(addresses)
         self.header_bytes = self._used
         self._join()
-        self._read_heaps(Kind.LINK_INFO, Kind.LINK)
-        self._read_heaps(Kind.ATTRIBUTE_INFO, Kind.ATTRIBUTE)
+        self._read_heaps(MessageType.LINK_INFO, MessageType.LINK)
+        self._read_heaps(MessageType.ATTRIBUTE_INFO, MessageType.ATTRIBUTE)
         self._read_shared()
 
-    def all(self, kind: int) -> Found:
-        rows = np.flatnonzero(self._kinds == kind)
-        return Found(self._owners[rows], self._at[rows], self._sizes[rows])
+    def all(self, message_type: int) -> MessageBodies:
+        rows = np.flatnonzero(self._types == message_type)
+        return MessageBodies(self._owners[rows], self._at[rows], self._sizes[rows])
 
-    def one(self, kind: Kind) -> Found:
+    def one(self, message_type: MessageType) -> MessageBodies:
         """Each object's message of this kind. It has no size where there is none."""
-        found, at, sizes = self.all(kind), np.zeros(self.count, np.int64), np.zeros(self.count, np.int64)
+        found, at, sizes = (
+            self.all(message_type),
+            np.zeros(self.count, np.int64),
+            np.zeros(self.count, np.int64),
+        )
         at[found.owners], sizes[found.owners] = found.at, found.sizes
-        return Found(np.arange(self.count), at, sizes)
+        return MessageBodies(np.arange(self.count), at, sizes)
 
     def in_file(self, at: Indices) -> Indices:
         """Where these places of the block came from."""
-        places, starts = map(np.concatenate, zip(*self._origins))
-        return np.asarray(at + (starts - places)[np.searchsorted(places, at, "right") - 1])
+        offsets, starts = map(np.concatenate, zip(*self._origins))
+        return np.asarray(at + (starts - offsets)[np.searchsorted(offsets, at, "right") - 1])
 
     def _read_headers(self, addresses: Indices) -> None:
         h5file, owners = self.h5file, np.arange(self.count)
@@ -88,10 +92,10 @@ class Messages:
                 )
             ]
             self._origins.append((at + self._used, chunks.starts))
-            owners, kinds, flags, at, sizes = map(np.concatenate, zip(*steps))
-            self._parts.append((owners, kinds, flags, at + self._add(data), sizes))
+            owners, message_types, flags, at, sizes = map(np.concatenate, zip(*steps))
+            self._parts.append((owners, message_types, flags, at + self._add(data), sizes))
 
-            more = np.flatnonzero(kinds == Kind.CONTINUATION)
+            more = np.flatnonzero(message_types == MessageType.CONTINUATION)
             owners, at = owners[more], at[more]
             lengths = block.number(at + h5file.address_width, h5file.length_width)
             chunks = h5file.ranges(block.address(at, h5file.address_width), lengths)
@@ -121,37 +125,43 @@ class Messages:
 
     def _add(self, data: Bytes) -> int:
         """Returns where it will lie in the block."""
-        self._pieces.append(data)
+        self._buffers.append(data)
         self._used += len(data)
         return self._used - len(data)
 
     def _join(self) -> None:
-        self.block = Block(*self._pieces)
+        self.block = Block(*self._buffers)
         self._parts = [tuple(map(np.concatenate, zip(*self._parts)))]
-        self._owners, self._kinds, self._flags, self._at, self._sizes = self._parts[0]
+        self._owners, self._types, self._flags, self._at, self._sizes = self._parts[0]
 
-    def _read_heaps(self, info: Kind, kind: Kind) -> None:
+    def _read_heaps(self, info: MessageType, message_type: MessageType) -> None:
         h5file, block, found = self.h5file, self.block, self.all(info)
         if not len(found):
             return
-        at = found.at + 2 + (block.number(found.at + 1, 1) & 1) * (8 if kind == Kind.LINK else 2)
+        at = (
+            found.at
+            + 2
+            + (block.number(found.at + 1, 1) & 1) * (8 if message_type == MessageType.LINK else 2)
+        )
         heaps, trees = (block.address(each, h5file.address_width) for each in (at, at + h5file.address_width))
         for row in np.flatnonzero(heaps != -1).tolist():
-            records, at, _ = new_records(h5file, int(trees[row]))
-            flags = np.zeros_like(at) if kind == Kind.LINK else records.number(at + 8, 1)
+            records, at, _ = v2_records(h5file, int(trees[row]))
+            flags = np.zeros_like(at) if message_type == MessageType.LINK else records.number(at + 8, 1)
             own, shared = np.flatnonzero(flags & SHARED == 0), at[flags & SHARED != 0]
-            ids = at[own] + (4 if kind == Kind.LINK else 0)
+            ids = at[own] + (4 if message_type == MessageType.LINK else 0)
             data, sizes = FractalHeap(h5file, int(heaps[row])).objects(records, ids)
-            self._append(int(found.owners[row]), kind, data, sizes)
+            self._append(int(found.owners[row]), message_type, data, sizes)
             if len(shared):
                 self._append(
-                    int(found.owners[row]), kind, *_shared_heap(h5file, kind).objects(records, shared)
+                    int(found.owners[row]),
+                    message_type,
+                    *_shared_heap(h5file, message_type).objects(records, shared),
                 )
         if len(self._parts) > 1:
             self._join()
 
-    def _append(self, owner: int, kind: Kind, data: Bytes, sizes: Indices) -> None:
-        same = (np.full(len(sizes), each, np.int64) for each in (owner, kind, 0))
+    def _append(self, owner: int, message_type: MessageType, data: Bytes, sizes: Indices) -> None:
+        same = (np.full(len(sizes), each, np.int64) for each in (owner, message_type, 0))
         self._parts.append((*same, offsets_of(sizes)[:-1] + self._add(data), sizes))
 
     def _read_shared(self) -> None:
@@ -159,11 +169,11 @@ class Messages:
         if not len(shared):
             return
         pointers, codes = self.block.distinct(self._at[shared], self._sizes[shared])
-        for own in classes(codes, self._kinds[shared]):
-            rows, kind = shared[own], int(self._kinds[shared[own[0]]])
-            body, address = shared_message(self.h5file, kind, pointers[codes[own[0]]])
+        for own in classes(codes, self._types[shared]):
+            rows, message_type = shared[own], int(self._types[shared[own[0]]])
+            body, address = shared_message(self.h5file, message_type, pointers[codes[own[0]]])
             self._at[rows], self._sizes[rows] = self._add(np.frombuffer(body, np.uint8)), len(body)
-            if kind == Kind.DATATYPE:
+            if message_type == MessageType.DATATYPE:
                 self.committed[self._owners[rows]] = address
         self._join()
 
@@ -182,38 +192,38 @@ def _steps(
         if not len(at):
             return steps
         word, at = block.number(at, 8), at + head
-        kinds, sizes = word & (1 << shift) - 1, word >> shift & 0xFFFF
-        if kinds.any():
-            steps.append((owners, kinds, word >> shift + 16 & 0xFF, at, sizes))
+        message_types, sizes = word & (1 << shift) - 1, word >> shift & 0xFFFF
+        if message_types.any():
+            steps.append((owners, message_types, word >> shift + 16 & 0xFF, at, sizes))
         at = at + sizes
 
 
-def shared_message(h5file: H5File, kind: int, pointer: bytes) -> tuple[bytes, int]:
+def shared_message(h5file: H5File, message_type: int, pointer: bytes) -> tuple[bytes, int]:
     """The message that a pointer stands for, and the address of the header that has it, or 0."""
     cursor = Cursor(pointer)
-    version, place = cursor.take(2)
-    if version == 3 and place == 1:
+    version, location = cursor.take(2)
+    if version == 3 and location == 1:
         identifier = Block(np.frombuffer(cursor.take(8), np.uint8))
-        return _shared_heap(h5file, kind).objects(identifier, np.zeros(1, np.int64))[0].tobytes(), 0
+        return _shared_heap(h5file, message_type).objects(identifier, np.zeros(1, np.int64))[0].tobytes(), 0
     cursor.take(6 + h5file.length_width if version == 1 else 0)
     address = h5file.address(cursor)
-    return _only(h5file, address, kind), address
+    return _only(h5file, address, message_type), address
 
 
-def _only(h5file: H5File, address: int, kind: int) -> bytes:
+def _only(h5file: H5File, address: int, message_type: int) -> bytes:
     messages = Messages(h5file, np.array([address]))
-    if not len(found := messages.all(kind)):
+    if not len(found := messages.all(message_type)):
         raise MalformedError("a message that it shares is missing, so the file is damaged")
     return messages.block.text(found.at[0], found.sizes[0])
 
 
-def _shared_heap(h5file: H5File, kind: int) -> FractalHeap:
-    pointer = Cursor(_only(h5file, h5file.extension, Kind.SHARED_TABLE), 1)
+def _shared_heap(h5file: H5File, message_type: int) -> FractalHeap:
+    pointer = Cursor(_only(h5file, h5file.extension, MessageType.SHARED_TABLE), 1)
     address, count = h5file.address(pointer), pointer.number(1)
     table = h5file.checked(address, 4 + count * (14 + 2 * h5file.address_width), b"SMTB")
     while True:
-        kinds = table.number(4) >> 16
+        message_types = table.number(4) >> 16
         table.take(10 + h5file.address_width)
         heap = h5file.address(table)
-        if kinds >> kind & 1:
+        if message_types >> message_type & 1:
             return FractalHeap(h5file, heap)

@@ -48,7 +48,7 @@ def values(
         ]
         return mixed(len(addresses), parts)
 
-    cells = dataclasses.replace(decoder.cells, follow=paths, paths=marked, tallied=())
+    elements = dataclasses.replace(decoder.elements, follow=paths, paths=marked, counted=())
     session = decoder.session
     for name, datatype, dims, owners, raw in scan.attributes(names, () if names else decoder.own_attributes):
         if datatype.holds("bits") and decoder.is_pytables:
@@ -59,7 +59,7 @@ def values(
             if not count:  # Its empty rows take no room in the file, but each becomes a list.
                 session.spend(_LIST_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
             trail = Trail.start().repeat(count).anew(session)
-            column = collect(cells.column(datatype, raw.reshape(count, datatype.size), trail))
+            column = collect(elements.column(datatype, raw.reshape(count, datatype.size), trail))
             found = to_attribute(column.evolve(source_shape=(len(owners), *dims)))
         yield from ((name, owner, value) for owner, value in zip(owners.tolist(), found))
 
@@ -82,14 +82,18 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
         decoder.session.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
         for start, stop in address_batches(addresses[wanted], decoder.session) if len(wanted) else ():
             own = wanted[start:stop]
-            classes, places, paths = decoder.scan(addresses[own]), rows[own].tolist(), prefixes[own].tolist()
+            classes, positions, paths = (
+                decoder.scan(addresses[own]),
+                rows[own].tolist(),
+                prefixes[own].tolist(),
+            )
             for name, owner, value in values(decoder, classes[0].scan):
                 if (key := (paths[owner], name)) not in found:
                     decoder.session.spend(8 * count)
                     found[key] = [None] * count
-                found[key][places[owner]] = value
+                found[key][positions[owner]] = value
             for objects in (each for each in classes if each.what == "group"):
-                for family, names, links in objects.families():
+                for family, names, links in objects.by_names():
                     groups = own[objects.rows[family]]
                     inner = prefixes[groups, None] + np.array([f"{name}/" for name in names], object)
                     below = trail[groups].into(addresses[groups]).repeat(np.full(len(groups), len(names)))
@@ -103,13 +107,13 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
                         if target is None:
                             visit(decoder, links[at], owners[at], inner[at], below[at])
                         elif isinstance(target, Target):
-                            away = decoder.abroad(below[at], decoder.decoder_of(target))
+                            other_trail = decoder.trail_in(below[at], decoder.decoder_of(target))
                             visit(
                                 decoder.decoder_of(target),
                                 np.full(len(at), target.address),
                                 owners[at],
                                 inner[at],
-                                away,
+                                other_trail,
                             )
 
     visit(decoder, addresses, np.arange(count), np.full(count, "", object), trail)

@@ -19,7 +19,7 @@ from reshape_store.sources.batching import prefetch
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5.cursor import Cursor
-from reshape_store.sources.h5.fields import Kind
+from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.filters import Data, FilterError, applied, decode_chunk, parse_filters
 from reshape_store.sources.h5.layouts import (
     ADDRESS,
@@ -30,7 +30,7 @@ from reshape_store.sources.h5.layouts import (
     chunk_table,
     parse_chunking,
 )
-from reshape_store.sources.hdf5.cells import POINTERS
+from reshape_store.sources.hdf5.elements import POINTERS
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects
 from reshape_store.sources.hdf5.storage import Assembled, fill_values, part
@@ -38,6 +38,9 @@ from reshape_store.sources.session import Session
 
 # Part of a dataset that is contiguous in C order: the first corner, and the shape (1, ..., 1, k, all, ...).
 Box = tuple[Shape, Shape]
+
+# A band is all the chunks that share some rows. With fewer, workers would mostly decompress the same ones.
+_MIN_BANDS = 8
 
 
 class Chunks(Assembled):
@@ -47,10 +50,12 @@ class Chunks(Assembled):
         self._h5file = h5file = objects.scan.h5file
         self._session = h5file.session
         self._element = np.dtype(f"V{objects.datatype.size}")
-        message = objects[np.zeros(1, np.int64)].messages(Kind.FILTERS)[0]
+        message = objects[np.zeros(1, np.int64)].messages(MessageType.FILTERS)[0]
         self._filters = parse_filters(Cursor(message)) if message else ()
         self._fills = fill_values(objects)
-        self.chunkings = [parse_chunking(h5file, Cursor(each)) for each in objects.messages(Kind.LAYOUT)]
+        self.chunkings = [
+            parse_chunking(h5file, Cursor(each)) for each in objects.messages(MessageType.LAYOUT)
+        ]
         size, rank = objects.datatype.size, objects.rank
         if any(
             len(each.edges) != rank or each.nbytes != size * math.prod(each.edges) for each in self.chunkings
@@ -72,6 +77,11 @@ class Chunks(Assembled):
         written = min(self.total, int(self._nbytes[self._table[:, OWNER]].sum()))
         self.cost = fill_cost(self.total - written) + written // 64
 
+    def is_splittable(self, batch: int) -> bool:
+        """Whether a range of one dataset's rows is cheap to read. A filtered chunk is read whole."""
+        bands = -(-int(self._objects.dims[0, 0]) // self.chunkings[0].edges[0])
+        return not self._filters or bands >= _MIN_BANDS or self.total // bands <= batch
+
     def whole(self, first: int, last: int) -> Bytes:
         offsets = (self.offsets[first : last + 1] - self.offsets[first]).tolist()
         data, targets = np.empty(offsets[-1], np.uint8), {}
@@ -81,9 +91,9 @@ class Chunks(Assembled):
             self._fill(row, targets[row], count, (0,) * len(dims))
         table = self._table[self._bounds[first] : self._bounds[last]]
         for group in self._groups(table):
-            for entry, chunk in self._unpacked(group):
+            for entry, chunk in self._decompressed(group):
                 edges = self.chunkings[entry[OWNER]].edges
-                corner = tuple(place * edge for place, edge in zip(entry[GRID:], edges))
+                corner = tuple(position * edge for position, edge in zip(entry[GRID:], edges))
                 _paste(np.ndarray(edges, self._element, chunk), corner, targets[entry[OWNER]])
         return data
 
@@ -92,14 +102,10 @@ class Chunks(Assembled):
         table = self._table[self._bounds[row] : self._bounds[row + 1]]
         grid = [-(-size // edge) for size, edge in zip(dims, edges)]
         numbers = np.ravel_multi_index(tuple(table[:, GRID:].T), grid)
-        room = max(step, self._session.budget.held // 3)
-        axis, height, revisits = _slicing(dims, edges, self._element.itemsize, step, room)
+        max_bytes = max(step, self._session.budget.held // 3)
+        axis, height, revisits = _slicing(dims, edges, self._element.itemsize, step, max_bytes)
         unit = math.prod(dims[axis + 1 :]) * self._element.itemsize
-        if self._filters:
-            line = math.prod(dims[1:]) * self._element.itemsize
-            band = edges[0] * line
-            self._session.on_detour(start % band + min(-stop % band, dims[0] * line - stop))
-        spill, at = _Band(self._session), start
+        spill, at = _BandSpill(self._session), start
         try:
             while at < stop:
                 corner = tuple(map(int, np.unravel_index(at // self._element.itemsize, dims)[: axis + 1]))
@@ -127,7 +133,7 @@ class Chunks(Assembled):
             spill.close()
 
     def _box(
-        self, row: int, box: Box, axis: int, table: Indices, spill: "_Band | None", threads: int
+        self, row: int, box: Box, axis: int, table: Indices, spill: "_BandSpill | None", threads: int
     ) -> Bytes:
         (origin, shape), edges = box, self.chunkings[row].edges
         target = np.empty(shape, self._element)
@@ -149,7 +155,7 @@ class Chunks(Assembled):
             pass
         return target.reshape(-1).view(np.uint8)
 
-    def _parts(self, table: Indices, wanted: Ranges, spill: "_Band | None") -> Iterator[Data]:
+    def _parts(self, table: Indices, wanted: Ranges, spill: "_BandSpill | None") -> Iterator[Data]:
         """One range of the bytes of each chunk."""
         bounds = zip(wanted.starts.tolist(), wanted.stops.tolist())
         addresses = table[:, ADDRESS].tolist()
@@ -163,7 +169,7 @@ class Chunks(Assembled):
         elif spill and all(address in spill for address in addresses):
             yield from (spill.read(address, *each) for address, each in zip(addresses, bounds))
         else:
-            for (entry, chunk), (start, stop) in zip(self._unpacked(table), bounds):
+            for (entry, chunk), (start, stop) in zip(self._decompressed(table), bounds):
                 if spill and self._filters:
                     spill.write(entry[ADDRESS], chunk)
                 yield memoryview(chunk)[start:stop]
@@ -175,15 +181,15 @@ class Chunks(Assembled):
     def _stored(self, table: Indices) -> Ranges:
         return self._h5file.ranges(table[:, ADDRESS], table[:, SIZE].copy())
 
-    def _unpacked(self, table: Indices) -> Iterator[tuple[list[int], Data]]:
+    def _decompressed(self, table: Indices) -> Iterator[tuple[list[int], Data]]:
         stored = self._stored(table)
-        data, places = self._h5file.cache.view(stored)
-        for entry, at in zip(table.tolist(), places.tolist()):
+        data, starts = self._h5file.cache.view(stored)
+        for entry, at in zip(table.tolist(), starts.tolist()):
             row, filters = entry[OWNER], applied(self._filters, entry[MASK])
-            packed, chunking = data.data[at : at + entry[SIZE]], self.chunkings[row]
+            compressed, chunking = data.data[at : at + entry[SIZE]], self.chunkings[row]
             if all(each.is_standard for each in filters):
                 try:
-                    yield entry, decode_chunk(packed, filters, chunking.nbytes)
+                    yield entry, decode_chunk(compressed, filters, chunking.nbytes)
                 except FilterError as error:
                     raise UnreadableError(f"one of its chunks is damaged: {error.cause}") from None
                 continue
@@ -192,7 +198,7 @@ class Chunks(Assembled):
                 self._objects.datatype,
             )
             if datatype.holds(*POINTERS):
-                yield entry, self._library.unpack(address, packed, filters, chunking.edges, datatype.size)
+                yield entry, self._library.unpack(address, compressed, filters, chunking.edges, datatype.size)
             else:
                 yield entry, self._library.chunk(address, filters, entry[GRID:], chunking.edges)
 
@@ -205,28 +211,28 @@ class Chunks(Assembled):
 
 def _paste(chunk: NDArray[Any], corner: Sequence[int], target: NDArray[Any]) -> None:
     """A chunk may reach past the target's far edges."""
-    place = target[tuple(slice(low, low + size) for low, size in zip(corner, chunk.shape))]
-    place[...] = chunk if place.shape == chunk.shape else chunk[tuple(map(slice, place.shape))]
+    position = target[tuple(slice(low, low + size) for low, size in zip(corner, chunk.shape))]
+    position[...] = chunk if position.shape == chunk.shape else chunk[tuple(map(slice, position.shape))]
 
 
-def _slicing(dims: Shape, edges: Shape, itemsize: int, step: int, room: int) -> tuple[int, int, bool]:
+def _slicing(dims: Shape, edges: Shape, itemsize: int, step: int, max_bytes: int) -> tuple[int, int, bool]:
     """The axis along which boxes advance, their length on it, and whether several boxes need one chunk."""
     revisits = False
     for axis, edge in enumerate(map(min, dims, edges)):
         unit = math.prod(dims[axis + 1 :]) * itemsize
-        revisits = revisits or (edge * unit > room and edge > 1)
-        if unit <= (room if edge > 1 or revisits else step):
+        revisits = revisits or (edge * unit > max_bytes and edge > 1)
+        if unit <= (max_bytes if edge > 1 or revisits else step):
             break
-    return axis, max(1, room // unit) if revisits else max(1, step // (edge * unit)) * edge, revisits
+    return axis, max(1, max_bytes // unit) if revisits else max(1, step // (edge * unit)) * edge, revisits
 
 
-class _Band:
+class _BandSpill:
     """Unpacked chunks that later boxes need too, where one band of chunks does not fit in memory."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._file = Spill(session)
-        self._places: dict[int, int] = {}
+        self._offsets: dict[int, int] = {}
         self._band, self._keep = -1, False
         self._lock = threading.Lock()
 
@@ -236,15 +242,15 @@ class _Band:
         self._band, self._keep = band, keep
 
     def __contains__(self, address: int) -> bool:
-        return address in self._places
+        return address in self._offsets
 
     def write(self, address: int, chunk: Data) -> None:
-        if self._keep and address not in self._places:
+        if self._keep and address not in self._offsets:
             with self._lock:
-                self._places[address] = self._file.append(np.frombuffer(chunk, np.uint8))
+                self._offsets[address] = self._file.append(np.frombuffer(chunk, np.uint8))
 
     def read(self, address: int, start: int, stop: int) -> Data:
-        return self._file.read(self._places[address] + start, stop - start, np.dtype(np.uint8)).data
+        return self._file.read(self._offsets[address] + start, stop - start, np.dtype(np.uint8)).data
 
     def close(self) -> None:
-        self._file, self._places = Spill(self._session), {}
+        self._file, self._offsets = Spill(self._session), {}

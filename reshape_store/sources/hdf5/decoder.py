@@ -21,16 +21,16 @@ from reshape_store.sources.expansion import FILL_DISCOUNT
 from reshape_store.sources.following import Contents, TooLargeError, group_rows, referenced
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
-from reshape_store.sources.h5.fields import NO_DATA, Kind, Symbolic
+from reshape_store.sources.h5.fields import NO_DATA, MessageType, Symbolic
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.paths import BrokenLinkError, Outcome, Paths, Target, by_outcome
 from reshape_store.sources.hdf5 import pytables
-from reshape_store.sources.hdf5.cells import LONGEST_TYPE, POINTERS, Cells, row_type
 from reshape_store.sources.hdf5.chunks import Chunks
+from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH, POINTERS, ElementDecoder, row_type
+from reshape_store.sources.hdf5.file_search import link_target, virtual_source
 from reshape_store.sources.hdf5.files import Files
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects, Scan, Storage
-from reshape_store.sources.hdf5.searching import link_target, virtual_source
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
 
 # The headers that are kept of lone objects which many paths lead to.
@@ -44,7 +44,7 @@ class Decoder:
     # Groups in the root that only hold what references lead to.
     hidden: ClassVar[tuple[str, ...]] = ()
     # The attributes that say what an object is, and all those that are the format's own and not carried over.
-    marks: ClassVar[tuple[str, ...]] = ()
+    class_attrs: ClassVar[tuple[str, ...]] = ()
     own_attributes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, h5file: H5File, files: "Files[Decoder]", origin: int) -> None:
@@ -54,7 +54,9 @@ class Decoder:
         self.files = files
         self.paths = Paths(h5file, self.hidden, lambda name: files.linked(h5file, name, link_target).paths)
         self.library = Library(h5file)
-        self.cells = Cells(h5file, self.library, lambda: self.is_pytables, self.references, self.paths.column)
+        self.elements = ElementDecoder(
+            h5file, self.library, lambda: self.is_pytables, self.references, self.paths.column
+        )
         self._checked: set[int] = set()
         self.scan_shared = lru_cache(_MAX_SHARED)(lambda address: self.scan(np.array([address])))
 
@@ -68,11 +70,11 @@ class Decoder:
 
     def scan(self, addresses: Indices) -> list[Objects]:
         scan = Scan(self.h5file, addresses)
-        if len(scan.messages.all(Kind.COMMENT)):
+        if len(scan.messages.all(MessageType.COMMENT)):
             self.session.diagnostics.omit(
                 f"{self.h5file.file.path}: the comments on its objects are left out"
             )
-        return scan.classes(self.marks)
+        return scan.classes(self.class_attrs)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
         return referenced(addresses, trail, self.session, partial(self._targets, by_name=False))
@@ -108,14 +110,14 @@ class Decoder:
         """One row for each object."""
         if objects.what == "group":
             trail, parts = trail.into(objects.addresses), []
-            for own, names, links in objects.families():
+            for own, names, links in objects.by_names():
                 parts.append((own, self.groups(objects[own], names, links, trail[own])))
             return mixed(len(objects), parts)
         if objects.what == "datatype":
             description = f"a named datatype: {_describe(objects.datatype)}"
             return text_column([description] * len(objects), "description", "datatype")
         if objects.rank == NO_DATA:
-            return absent(len(objects), Absence.NOTHING, _describe(objects.datatype)[:LONGEST_TYPE])
+            return absent(len(objects), Absence.NOTHING, _describe(objects.datatype)[:MAX_TYPE_LENGTH])
         items = self.items(objects, trail)
         if not objects.rank:
             return items
@@ -134,10 +136,11 @@ class Decoder:
                 if isinstance(target, str):
                     parts.append((rows, self.paths.broken_links(target, len(rows))))
                 elif target:
-                    away = self.decoder_of(target).members(
-                        np.full(len(rows), target.address), self.abroad(trail[rows], self.decoder_of(target))
+                    column = self.decoder_of(target).members(
+                        np.full(len(rows), target.address),
+                        self.trail_in(trail[rows], self.decoder_of(target)),
                     )
-                    parts.append((rows, away))
+                    parts.append((rows, column))
                 else:
                     parts.append((rows, self.members(addresses[rows], trail[rows])))
             return mixed(len(addresses), parts)
@@ -160,7 +163,7 @@ class Decoder:
                 links[row, column] = -1 - others.setdefault(target, len(others))
         return links[uses], list(others)
 
-    def abroad(self, trail: Trail, other: "Decoder") -> Trail:
+    def trail_in(self, trail: Trail, other: "Decoder") -> Trail:
         """The trail as another file sees it, in which the objects of this file lie outside its own."""
         sharing = dataclasses.replace(trail.sharing, origin=other.origin)
         return Trail(trail.ancestors + (self.origin - other.origin), trail.allowance, sharing)
@@ -174,7 +177,7 @@ class Decoder:
         """The elements of datasets, end to end."""
         datatype = self.datatype(objects)
         trail = trail.into(objects.addresses) if datatype.holds("reference") else trail
-        return self.cells.items(datatype, contents or self.contents(objects), objects.counts, trail)
+        return self.elements.items(datatype, contents or self.contents(objects), objects.counts, trail)
 
     def contents(self, objects: Objects) -> Contents:
         scan, sizes = objects.scan, objects.counts * objects.datatype.size
@@ -190,9 +193,9 @@ class Decoder:
             case Storage.VIRTUAL:
                 return self._virtual(objects)
         stored = scan.sizes[objects.rows]
-        places = Ranges(scan.starts[objects.rows], np.where(stored == -1, sizes, np.minimum(stored, sizes)))
-        self.h5file.cache.check(places)
-        return Extents(self.h5file.cache, places, sizes)
+        ranges = Ranges(scan.starts[objects.rows], np.where(stored == -1, sizes, np.minimum(stored, sizes)))
+        self.h5file.cache.check(ranges)
+        return Extents(self.h5file.cache, ranges, sizes)
 
     def _virtual(self, objects: Objects) -> Contents:
         if objects.datatype.holds(*POINTERS):
@@ -216,7 +219,7 @@ class Decoder:
             raise UnreadableError("it is a virtual dataset that is made of itself")
         if address in self._checked:
             return
-        for file, path, reach in dict.fromkeys(self.library.virtual_sources(address)):
+        for file, path, min_shape in dict.fromkeys(self.library.virtual_sources(address)):
             file, path = ("" if file == "." else file.replace("%%", "%")), path.replace("%%", "%")
             try:
                 owner = self.files.linked(self.h5file, file, virtual_source) if file else self
@@ -234,10 +237,10 @@ class Decoder:
                     f"it is a virtual dataset, and its source {file}:{path} is no plain dataset"
                 )
             dims = objects.dims[0].tolist()
-            if reach and (len(reach) != len(dims) or any(map(operator.gt, reach, dims))):
+            if min_shape and (len(min_shape) != len(dims) or any(map(operator.gt, min_shape, dims))):
                 raise UnreadableError(
                     f"it is a virtual dataset, and its source {file}:{path} has the shape {tuple(dims)}, "
-                    f"where it needs at least {reach}"
+                    f"where it needs at least {min_shape}"
                 )
             decoder.library.check_source(source)
         self._checked.add(address)

@@ -8,7 +8,7 @@ import numpy as np
 
 from reshape_store.io.files import File
 from reshape_store.sources.batching import address_batches
-from reshape_store.sources.h5.fields import Kind
+from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.links import external_files, read_links
 from reshape_store.sources.h5.messages import Messages
@@ -52,16 +52,16 @@ def dependencies(file: File, base: int) -> set[Dependency]:
 
 
 def _external_files(messages: Messages) -> Iterator[str]:
-    h5file, found = messages.h5file, messages.all(Kind.EXTERNAL)
+    h5file, found = messages.h5file, messages.all(MessageType.EXTERNAL)
     for message in messages.block.texts(found.at, found.sizes):
         yield from external_files(h5file, message)[0]
 
 
 def _virtual_rows(messages: Messages) -> list[int]:
     """A layout message of version 4 or later starts with that version and the kind of storage."""
-    layouts = messages.all(Kind.LAYOUT)
-    versions, kinds = (messages.block.number(layouts.at + offset, 1) for offset in (0, 1))
-    return list(layouts.owners[(versions >= 4) & (kinds == Storage.VIRTUAL)])
+    layouts = messages.all(MessageType.LAYOUT)
+    versions, layout_classes = (messages.block.number(layouts.at + offset, 1) for offset in (0, 1))
+    return list(layouts.owners[(versions >= 4) & (layout_classes == Storage.VIRTUAL)])
 
 
 def _from_pattern(pattern: str) -> Dependency:

@@ -10,16 +10,16 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, unstacked
-from reshape_store.columns.streams import as_stream, take_apart, transformed
+from reshape_store.columns.streams import as_stream, flagged, take_apart, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
-from reshape_store.sources.hdf5.cells import LONGEST_TYPE, enum_name, is_complex
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH, enum_name, is_complex
 from reshape_store.sources.hdf5.objects import Objects, Scan
 
 # HDF5 keeps this much of a dataset's chunks. Where those of one row fit, the next rows cost nothing more.
@@ -60,11 +60,13 @@ def array(decoder: Decoder, objects: Objects, trail: Trail) -> Column:
     if datatype.family == "compound" and len(datatype.members) > 1 and not is_complex(datatype):
         _note_stride(decoder, "structured", datatype.size, len(datatype.members))
     if isinstance(contents, Chunks):
+        if not contents.is_splittable(decoder.session.budget.batch):
+            items = flagged(as_stream(items), splittable=False)
         height, *edges = map(min, contents.chunkings[0].edges, dims)
         is_cached = contents.total // dims[0] * height <= min(_CHUNK_CACHE, contents.total // 4)
         if height > 1 and edges != dims[1:] and not is_cached:
             _note_stride(decoder, "chunks", contents.chunkings[0].nbytes, height)
-    is_long = datatype.family == "enum" and len(enum_name(datatype)) > LONGEST_TYPE
+    is_long = datatype.family == "enum" and len(enum_name(datatype)) > MAX_TYPE_LENGTH
     return as_stream(items).evolve(
         source_shape=tuple(dims) if len(dims) > 1 else None,
         attrs={"enum": dict(datatype.labels)} if is_long else {},
@@ -82,16 +84,16 @@ def _note_stride(decoder: Decoder, cause: str, stride: int, waste: int) -> None:
 def _value(decoder: Decoder, datatype: Datatype, raw: Bytes, trail: Trail) -> Entry:
     if datatype.family == "compound" and not is_complex(datatype) and datatype.members:
 
-        def field(place: int) -> Entry:
-            _, offset, inner = datatype.members[place]
+        def field(index: int) -> Entry:
+            _, offset, inner = datatype.members[index]
             return _value(decoder, inner, raw[:, offset : offset + inner.size], trail)
 
         return Group("struct", [each.name for each in datatype.members], field, source_type=datatype.name)
     if datatype.family == "reference":
-        addresses = decoder.cells.addresses(raw)
+        addresses = decoder.elements.addresses(raw)
         if addresses[0] and not Scan(decoder.h5file, addresses).is_relation()[0]:
             return open_object(decoder, int(addresses[0]), trail)
-    return only_row(decoder.cells.column(datatype, raw, trail))
+    return only_row(decoder.elements.column(datatype, raw, trail))
 
 
 def only_row(column: Column) -> Column:
@@ -109,22 +111,22 @@ def only_row(column: Column) -> Column:
 
 
 def group(decoder: Decoder, objects: Objects, trail: Trail) -> Group:
-    ((_, names, links),) = objects.families()
+    ((_, names, links),) = objects.by_names()
     if objects.addresses[0] == decoder.h5file.root and decoder.paths.hidden:
-        kept = [place for place, name in enumerate(names) if name not in decoder.paths.hidden]
-        names, links = [names[place] for place in kept], links[:, kept]
+        kept = [index for index, name in enumerate(names) if name not in decoder.paths.hidden]
+        names, links = [names[index] for index in kept], links[:, kept]
     (addresses,), others = decoder.resolved(objects, links)
     trail = trail.into(objects.addresses)
 
-    def member(place: int) -> Entry:
-        if (address := int(addresses[place])) > 0:
+    def member(index: int) -> Entry:
+        if (address := int(addresses[index])) > 0:
             return open_object(decoder, address, trail)
         if isinstance(target := others[-1 - address], UnreadableError):
             raise target
         if isinstance(target, str):
             return decoder.paths.broken_links(target, 1).evolve(source_shape=())
         other = decoder.decoder_of(target)
-        return open_object(other, target.address, decoder.abroad(trail, other))
+        return open_object(other, target.address, decoder.trail_in(trail, other))
 
     return Group("group", names, member, _Bulk(decoder, addresses, trail))
 
@@ -137,10 +139,10 @@ class _Bulk:
         # The members that are known to have no attributes, inside them or of their own.
         self._is_bare = np.zeros(len(addresses), bool)
 
-    def signature(self, places: Indices) -> Sequence[Hashable]:
+    def signature(self, indices: Indices) -> Sequence[Hashable]:
         """Links that leave the file are like nothing else."""
-        decoder, addresses = self._decoder, self._addresses[places]
-        found: Any = np.full(len(places), None)
+        decoder, addresses = self._decoder, self._addresses[indices]
+        found: Any = np.full(len(indices), None)
         rows = np.flatnonzero((addresses > 0) & ~np.isin(addresses, self._trail.ancestors))
         rows = rows[np.argsort(addresses[rows], kind="stable")]
         numbers: dict[Hashable, int] = {}
@@ -152,13 +154,13 @@ class _Bulk:
                 own = batch[objects.rows]
                 if objects.what == "dataset":
                     found[own] = numbers.setdefault(decoder.signature(objects), len(numbers))
-                    self._is_bare[places[own]] = is_bare
-                for family, names, _ in objects.families() if objects.what == "group" else ():
-                    key = frozenset(objects.marks.items()), frozenset(names)
+                    self._is_bare[indices[own]] = is_bare
+                for family, names, _ in objects.by_names() if objects.what == "group" else ():
+                    key = frozenset(objects.class_attrs.items()), frozenset(names)
                     found[own[family]] = numbers.setdefault(key, len(numbers))
         return list(found.tolist())
 
-    def column(self, places: Indices) -> Column:
-        addresses, trail = self._addresses[places], self._trail.repeat(len(places))
-        attrs = {} if self._is_bare[places].all() else attributes.of_rows(self._decoder, addresses, trail)
+    def column(self, indices: Indices) -> Column:
+        addresses, trail = self._addresses[indices], self._trail.repeat(len(indices))
+        attrs = {} if self._is_bare[indices].all() else attributes.of_rows(self._decoder, addresses, trail)
         return as_stream(self._decoder.members(addresses, trail)).evolve(attrs=attrs)

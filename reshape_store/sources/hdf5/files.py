@@ -14,7 +14,7 @@ from reshape_store.io.location import LocalPath, Location
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.paths import BrokenLinkError
 from reshape_store.sources.h5.signature import find_superblock
-from reshape_store.sources.hdf5.searching import Search, raw_data, require_trusted, trusted_folders
+from reshape_store.sources.hdf5.file_search import Search, raw_data, require_trusted, trusted_folders
 from reshape_store.sources.session import Session
 
 D = TypeVar("D")
@@ -85,12 +85,12 @@ class Files(Generic[D]):
 
     def _open(self, path: Path) -> File:
         if path not in self._files:
-            file, most = self._session.open(LocalPath(path)), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            file, limit = self._session.open(LocalPath(path)), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             # A file gets the lowest descriptor that is free, so this one tells how many are in use.
-            if 0 <= most < file.descriptor + _SPARE_DESCRIPTORS:
+            if 0 <= limit < file.descriptor + _SPARE_DESCRIPTORS:
                 file.close()
                 raise UnreadableError(
-                    f"it leads to more files than the {most:,} that may be open at once; raise `ulimit -n`"
+                    f"it leads to more files than the {limit:,} that may be open at once; raise `ulimit -n`"
                 )
             self._files[path] = file
         return self._files[path]

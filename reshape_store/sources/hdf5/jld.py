@@ -13,8 +13,8 @@ from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype, Member
 from reshape_store.sources.h5.fields import NO_DATA
 from reshape_store.sources.hdf5 import attributes, entries
-from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
 from reshape_store.sources.hdf5.objects import Objects, Scan
 
 _TYPE = "julia type"
@@ -37,7 +37,7 @@ class JldDecoder(Decoder):
 
     def _read_name(self, address: int) -> str:
         found = attributes.values(self, Scan(self.h5file, np.array([address])), [_TYPE])
-        return next((str(value)[:LONGEST_TYPE] for _, _, value in found), "")
+        return next((str(value)[:MAX_TYPE_LENGTH] for _, _, value in found), "")
 
     def signature(self, objects: Objects) -> Hashable:
         return super().signature(_vectors(objects))

@@ -38,15 +38,15 @@ class Library:
         self._used: set[int] = set()
         self._dataset = functools.lru_cache(8)(self._open)
 
-    def chunk(self, address: int, filters: tuple[Filter, ...], place: Sequence[int], edges: Shape) -> Data:
+    def chunk(self, address: int, filters: tuple[Filter, ...], position: Sequence[int], edges: Shape) -> Data:
         with self._use(address, filters):
             dataset = self._dataset(address, False)
-            corner = tuple(each * edge for each, edge in zip(place, edges))
+            corner = tuple(each * edge for each, edge in zip(position, edges))
             shape = tuple(min(edge, size - low) for edge, size, low in zip(edges, dataset.shape, corner))
             return _read(dataset, corner, shape, edges).data
 
     def unpack(
-        self, address: int, packed: Data, filters: tuple[Filter, ...], edges: Shape, size: int
+        self, address: int, compressed: Data, filters: tuple[Filter, ...], edges: Shape, size: int
     ) -> Data:
         """A chunk of pointers. The library would follow them, so it gets the chunk as that of plain bytes."""
         with self._use(address, filters) as h5py, h5py.File(io.BytesIO(), "w") as file:
@@ -55,9 +55,11 @@ class Library:
             for each in filters:
                 own = each.options[_BITSHUFFLE_ADDS:] if each.number == _BITSHUFFLE else each.options
                 options.set_filter(each.number, h5py.h5z.FLAG_OPTIONAL, own)
-            kind, space = h5py.h5t.create(h5py.h5t.OPAQUE, size), h5py.h5s.create_simple(edges)
+            datatype, space = h5py.h5t.create(h5py.h5t.OPAQUE, size), h5py.h5s.create_simple(edges)
             origin = (0,) * len(edges)
-            h5py.h5d.create(file.id, b"chunk", kind, space, options).write_direct_chunk(origin, bytes(packed))
+            h5py.h5d.create(file.id, b"chunk", datatype, space, options).write_direct_chunk(
+                origin, bytes(compressed)
+            )
             return _read(h5py.h5d.open(file.id, b"chunk"), origin, edges, edges).data
 
     def virtual_sources(self, address: int) -> list[tuple[str, str, Shape]]:
@@ -68,7 +70,7 @@ class Library:
                 (
                     options.get_virtual_filename(at),
                     options.get_virtual_dsetname(at),
-                    _reach(h5py, options.get_virtual_srcspace(at)),
+                    _min_shape(h5py, options.get_virtual_srcspace(at)),
                 )
                 for at in range(options.get_virtual_count())
             ]
@@ -113,8 +115,8 @@ class Library:
         """A region lies in a heap, and starts with its dataset's address."""
         width, counted = self._h5file.address_width, np.zeros((len(pointers), 4), np.uint8)
         counted[:, 0] = width
-        places = self._h5file.locate(np.hstack([counted, pointers]), 1, is_prefix=True)
-        return Block(self._h5file.cache.gather(places)).address(places.offsets[:-1], width)
+        ranges = self._h5file.locate(np.hstack([counted, pointers]), 1, is_prefix=True)
+        return Block(self._h5file.cache.gather(ranges)).address(ranges.offsets[:-1], width)
 
     @contextlib.contextmanager
     def _use(self, address: int, filters: tuple[Filter, ...] = ()) -> Iterator[Any]:
@@ -178,16 +180,20 @@ def _references(h5py: Any, raw: Bytes, dtype: Any) -> Any:
         return dataset[:]
 
 
-def _read(dataset: Any, corner: Shape, shape: Shape, room: Shape) -> Bytes:
+def _read(dataset: Any, corner: Shape, shape: Shape, padded_shape: Shape) -> Bytes:
     """A box's bytes as they are stored, at the start of an array of the shape `room`."""
     import h5py
 
-    kind, theirs, ours = dataset.get_type(), dataset.get_space(), h5py.h5s.create_simple(room)
+    datatype, file_space, memory_space = (
+        dataset.get_type(),
+        dataset.get_space(),
+        h5py.h5s.create_simple(padded_shape),
+    )
     if shape:
-        theirs.select_hyperslab(corner, shape)
-        ours.select_hyperslab((0,) * len(room), shape)
-    data = np.zeros(math.prod(room) * kind.get_size(), np.uint8)
-    dataset.read(ours, theirs, data, kind)
+        file_space.select_hyperslab(corner, shape)
+        memory_space.select_hyperslab((0,) * len(padded_shape), shape)
+    data = np.zeros(math.prod(padded_shape) * datatype.get_size(), np.uint8)
+    dataset.read(memory_space, file_space, data, datatype)
     return data
 
 
@@ -205,7 +211,7 @@ def _boxes(dims: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
                 break
 
 
-def _reach(h5py: Any, space: Any) -> Shape:
+def _min_shape(h5py: Any, space: Any) -> Shape:
     """The least shape that holds a selection; or none, for one that follows its dataset's shape."""
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
         return ()
@@ -218,10 +224,10 @@ def _reach(h5py: Any, space: Any) -> Shape:
 
 def _corners(h5py: Any, space: Any) -> Any:
     """Blocks by 2 by rank."""
-    kind, rank = space.get_select_type(), len(space.shape)
-    if kind == h5py.h5s.SEL_HYPERSLABS:
+    datatype, rank = space.get_select_type(), len(space.shape)
+    if datatype == h5py.h5s.SEL_HYPERSLABS:
         return space.get_select_hyper_blocklist()
-    if kind == h5py.h5s.SEL_POINTS:
+    if datatype == h5py.h5s.SEL_POINTS:
         return np.stack([space.get_select_elem_pointlist()] * 2, axis=1)
     whole = np.array([[[0] * rank, [size - 1 for size in space.shape]]])
-    return whole if kind == h5py.h5s.SEL_ALL else whole[:0]
+    return whole if datatype == h5py.h5s.SEL_ALL else whole[:0]

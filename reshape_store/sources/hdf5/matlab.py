@@ -21,8 +21,8 @@ from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.block import classes, numbered
 from reshape_store.sources.hdf5 import attributes, entries
-from reshape_store.sources.hdf5.cells import LONGEST_TYPE
 from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
 from reshape_store.sources.hdf5.objects import Objects, check_shapes
 
 _CLASS, _EMPTY, _OBJECT = "MATLAB_class", "MATLAB_empty", "MATLAB_object_decode"
@@ -35,8 +35,8 @@ _NUMBERS = {"double": "f8", "single": "f4", "logical": "?"} | {
 class MatlabDecoder(Decoder):
     format = "mat73"
     hidden = ("#refs#",)
-    marks = (_CLASS, _EMPTY, _OBJECT)
-    own_attributes = (*marks, _FIELDS, _SPARSE, "MATLAB_int_decode", "H5PATH")
+    class_attrs = (_CLASS, _EMPTY, _OBJECT)
+    own_attributes = (*class_attrs, _FIELDS, _SPARSE, "MATLAB_int_decode", "H5PATH")
 
     def signature(self, objects: Objects) -> Hashable:
         return _class(objects) or super().signature(objects)
@@ -47,17 +47,17 @@ class MatlabDecoder(Decoder):
             return None
         if objects.what == "group":
             return self._group(objects, trail)
-        if name not in _NUMBERS or objects.marks.get(_EMPTY) or objects.rank < 1:
+        if name not in _NUMBERS or objects.class_attrs.get(_EMPTY) or objects.rank < 1:
             return entries.only_row(self.rows(objects, trail.lazily()))
         value = _numbers(objects, entries.array(self, objects, trail)).evolve(source_type=_type(objects))
         return collect(value).evolve(source_shape=()) if value.source_shape == (1, 1) else value
 
     def _group(self, objects: Objects, trail: Trail) -> Entry:
-        members, ((_, names, links),) = entries.group(self, objects, trail), objects.families()
+        members, ((_, names, links),) = entries.group(self, objects, trail), objects.by_names()
         is_sparse = self._values(objects, _SPARSE)[0] is not None
         if not is_sparse and not self._is_array(links)[0]:
             order = [names.index(each) for each in _ordered(names, self._values(objects, _FIELDS)[0])]
-            own = [names[place] for place in order]
+            own = [names[index] for index in order]
             return Group("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
         row = entries.only_row(self.rows(objects, trail))
         if not is_sparse:
@@ -72,12 +72,12 @@ class MatlabDecoder(Decoder):
         name = _class(objects)
         if not name or objects.what != "dataset" or objects.rank < 1:
             return super().rows(objects, trail)
-        if objects.marks.get(_EMPTY):
+        if objects.class_attrs.get(_EMPTY):
             return self._empties(objects, trail)
-        if objects.marks.get(_OBJECT) and objects.datatype.family == "uint":
+        if objects.class_attrs.get(_OBJECT) and objects.datatype.family == "uint":
             return self._handles(objects, trail)
         if name == "char":
-            return self._chars(objects.dims, self._held(objects, trail))
+            return self._chars(objects.dims, self._load_integers(objects, trail))
         if objects.datatype.family == "reference":
             return _lists(objects.dims, name, lambda own: self.items(objects[own], trail[own]))
         items, shapes = (
@@ -86,7 +86,7 @@ class MatlabDecoder(Decoder):
         )
         return Ragged(offsets_of(objects.counts), items, shapes, source_type=_type(objects))
 
-    def _held(self, objects: Objects, trail: Trail) -> NDArray[Any]:
+    def _load_integers(self, objects: Objects, trail: Trail) -> NDArray[Any]:
         """The integers of some datasets, in memory."""
         self.session.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text")
         return _integers(self.items(objects, trail))
@@ -99,7 +99,7 @@ class MatlabDecoder(Decoder):
 
     def _empties(self, objects: Objects, trail: Trail) -> Column:
         """An empty array stores its size in place of its data."""
-        name, sizes, parts = _class(objects), self._held(objects, trail).astype(np.int64), []
+        name, sizes, parts = _class(objects), self._load_integers(objects, trail).astype(np.int64), []
         starts, fields = offsets_of(objects.counts), self._values(objects, _FIELDS)
         for own in classes(objects.counts, numbered(fields)[1]):
             dims = sizes[starts[own, None] + np.arange(objects.counts[own[0]])][:, ::-1]
@@ -116,12 +116,12 @@ class MatlabDecoder(Decoder):
                 parts.append((own, Ragged(np.zeros(len(own) + 1, np.int64), items, shapes, source_type=name)))
             else:
                 self.session.spend(int(dims.prod(axis=1, dtype=float).sum()))
-                parts.append((own, _hollow(dims, name, fields[own[0]] or ())))
+                parts.append((own, _without_data(dims, name, fields[own[0]] or ())))
         return mixed(len(objects), parts)
 
     def _handles(self, objects: Objects, trail: Trail) -> Column:
         """Such an object is only some numbers, which lead into a part of the file that is not documented."""
-        name, numbers = _class(objects), self._held(objects, trail).tolist()
+        name, numbers = _class(objects), self._load_integers(objects, trail).tolist()
         texts = [
             f"a MATLAB {name}, stored in #subsystem# under the handle {numbers[a:b]}"
             for a, b in pairwise(offsets_of(objects.counts).tolist())
@@ -170,12 +170,14 @@ class MatlabDecoder(Decoder):
 
     def _struct_arrays(self, name: str, fields: dict[str, Indices], trail: Trail) -> Column:
         scans = [self.scan(each) for each in fields.values()]
-        parts, kinds = [], np.empty((len(scans), len(trail.ancestors)), np.int64)
-        for kind, scan in zip(kinds, scans):
-            for place, each in enumerate(scan):
-                kind[each.rows] = place
-        for own in classes(*kinds):
-            alike = [dataclasses.replace(scan[kind[own[0]]], rows=own) for kind, scan in zip(kinds, scans)]
+        parts, class_codes = [], np.empty((len(scans), len(trail.ancestors)), np.int64)
+        for codes, scan in zip(class_codes, scans):
+            for index, each in enumerate(scan):
+                codes[each.rows] = index
+        for own in classes(*class_codes):
+            alike = [
+                dataclasses.replace(scan[codes[own[0]]], rows=own) for codes, scan in zip(class_codes, scans)
+            ]
             if any(each.what != "dataset" or not np.array_equal(each.dims, alike[0].dims) for each in alike):
                 raise UnreadableError("the fields of a struct array differ in size")
 
@@ -184,7 +186,7 @@ class MatlabDecoder(Decoder):
                 return Table(dict(zip(fields, columns)), len(columns[0]), source_type=name)
 
             parts.append((own, _lists(alike[0].dims, name, table)))
-        return mixed(len(kinds[0]), parts)
+        return mixed(len(class_codes[0]), parts)
 
     def _sparse(self, name: str, heights: list[Any], fields: dict[str, Indices], trail: Trail) -> Column:
         """Compressed columns are the compressed rows of the transpose, which is what reversed dims mean."""
@@ -218,7 +220,7 @@ class MatlabDecoder(Decoder):
 
 
 def _class(objects: Objects) -> str:
-    name = objects.marks.get(_CLASS, b"").decode(errors="surrogateescape")[:LONGEST_TYPE]
+    name = objects.class_attrs.get(_CLASS, b"").decode(errors="surrogateescape")[:MAX_TYPE_LENGTH]
     return "double" if name == "canonical empty" else name
 
 
@@ -240,10 +242,10 @@ def _ordered(names: list[str], listed: tuple[str, ...] | None) -> list[str]:
 
 
 def _integers(column: Column) -> NDArray[Any]:
-    held = collect(column)
-    if not isinstance(held, Dense) or held.block.ndim != 1 or held.dtype.kind not in "biu":
+    loaded = collect(column)
+    if not isinstance(loaded, Dense) or loaded.block.ndim != 1 or loaded.dtype.kind not in "biu":
         raise UnreadableError("it does not hold the integers that its MATLAB class needs")
-    return np.asarray(held)
+    return np.asarray(loaded)
 
 
 def _logical(column: Column) -> Column:
@@ -268,7 +270,7 @@ def _lists(dims: Indices, name: str, items: Callable[[Indices], Column]) -> Colu
     return mixed(len(dims), parts)
 
 
-def _hollow(dims: Indices, name: str, fields: tuple[str, ...]) -> Column:
+def _without_data(dims: Indices, name: str, fields: tuple[str, ...]) -> Column:
     """Cell or struct arrays with no elements, or structs with no fields."""
 
     def items(rows: Indices) -> Column:

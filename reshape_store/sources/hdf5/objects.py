@@ -17,7 +17,7 @@ from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.h5.block import Block, classes, numbered
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
 from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
-from reshape_store.sources.h5.fields import MAX_RANK, NO_DATA, Kind, dataspace_fields, parse_dataspace
+from reshape_store.sources.h5.fields import MAX_RANK, NO_DATA, MessageType, dataspace_fields, parse_dataspace
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.links import Links, read_links
 from reshape_store.sources.h5.messages import Messages, shared_message
@@ -54,23 +54,28 @@ class Scan:
         self.addresses = addresses
         self.messages = Messages(h5file, addresses)
         self.block = self.messages.block
-        self.spaces, self.layouts = self.messages.one(Kind.DATASPACE), self.messages.one(Kind.LAYOUT)
-        self._inside = 0
+        self.spaces, self.layouts = (
+            self.messages.one(MessageType.DATASPACE),
+            self.messages.one(MessageType.LAYOUT),
+        )
+        self._compact_bytes = 0
 
-    def classes(self, marks: Collection[str] = ()) -> list["Objects"]:
-        """`marks` are the attributes in which the objects of a class must agree. Their values are plain."""
+    def classes(self, class_attrs: Collection[str] = ()) -> list["Objects"]:
+        """Group the objects that can be one column. They must also agree in the attributes `class_attrs`."""
         block, messages = self.block, self.messages
-        coded = [messages.one(kind) for kind in (Kind.DATATYPE, Kind.FILTERS)]
+        coded = [messages.one(kind) for kind in (MessageType.DATATYPE, MessageType.FILTERS)]
         (datatypes, typed), (_, filtered) = (block.distinct(each.at, each.sizes) for each in coded)
         is_dataset = self.layouts.sizes > 0
         if (is_dataset & ((self.spaces.sizes == 0) | (coded[0].sizes == 0))).any():
             raise MalformedError("it has data but no shape or no datatype, so the file is damaged")
-        is_group = (messages.one(Kind.SYMBOL_TABLE).sizes > 0) | (messages.one(Kind.LINK_INFO).sizes > 0)
+        is_group = (messages.one(MessageType.SYMBOL_TABLE).sizes > 0) | (
+            messages.one(MessageType.LINK_INFO).sizes > 0
+        )
         if (~is_group & (coded[0].sizes == 0)).any():
             raise MalformedError("it is neither a dataset nor a group, so the file is damaged")
         ranks, self.dims_at = _dataspaces(block, self.spaces.at[is_dataset], is_dataset)
         storage = np.where(is_dataset, self._storage(is_dataset), 0)
-        values, marked = self._marks(marks)
+        values, marked = self._class_attrs(class_attrs)
         found = []
         for rows in classes(typed, filtered, ranks, storage, messages.committed, *marked.values()):
             first = rows[0]
@@ -92,36 +97,38 @@ class Scan:
         block, at, h5file = self.block, self.layouts.at, self.h5file
         word = block.number(at, 4)
         versions, is_old = word & 0xFF, word & 0xFF < 3
-        kinds = np.where(is_old, word >> 16, word >> 8) & 0xFF
-        if (is_dataset & ((versions > 5) | (kinds > 3))).any():
+        layout_classes = np.where(is_old, word >> 16, word >> 8) & 0xFF
+        if (is_dataset & ((versions > 5) | (layout_classes > 3))).any():
             raise MalformedError("its layout is of an unknown kind")
         addresses = block.address(np.where(is_old, at + 8, at + 2), h5file.address_width)
         self.starts = h5file.ranges(addresses, 0).starts
         self.sizes = np.where(is_old, -1, block.number(at + 2 + h5file.address_width, h5file.length_width))
-        storage = np.where((kinds == 1) & (addresses == -1), Storage.UNWRITTEN, np.maximum(kinds, 1))
-        if len(inside := np.flatnonzero(is_dataset & (kinds == 0))):
+        storage = np.where(
+            (layout_classes == 1) & (addresses == -1), Storage.UNWRITTEN, np.maximum(layout_classes, 1)
+        )
+        if len(inside := np.flatnonzero(is_dataset & (layout_classes == 0))):
             word, old = word[inside], is_old[inside]
             skip = np.where(old, 12 + 4 * (word >> 8 & 0xFF), 4)
             self.sizes[inside] = np.where(old, block.number(at[inside] + skip - 4, 4), word >> 16)
             if (skip + self.sizes[inside] > self.layouts.sizes[inside]).any():
                 raise MalformedError("its data runs past the end of its header, so the file is damaged")
             self.starts[inside] = self.messages.in_file(at[inside]) + skip
-            self._inside = int(self.sizes[inside].sum())
-        storage[self.messages.all(Kind.EXTERNAL).owners] = Storage.EXTERNAL
+            self._compact_bytes = int(self.sizes[inside].sum())
+        storage[self.messages.all(MessageType.EXTERNAL).owners] = Storage.EXTERNAL
         return storage
 
-    def _marks(self, marks: Collection[str]) -> tuple[list[bytes], dict[str, Indices]]:
+    def _class_attrs(self, class_attrs: Collection[str]) -> tuple[list[bytes], dict[str, Indices]]:
         numbers: dict[bytes, int] = {}
         marked: dict[str, Indices] = {}
-        for each in self.attributes(marks) if marks else ():
+        for each in self.attributes(class_attrs) if class_attrs else ():
             size, count = each.raw.shape[1], len(each.owners)
             values, codes = Block(each.raw.reshape(-1)).distinct(
                 np.arange(count) * size, np.full(count, size)
             )
             if each.datatype.family == "long text":
                 pointers = np.frombuffer(b"".join(values), np.uint8).reshape(len(values), size)
-                places = self.h5file.locate(pointers[:, : each.datatype.size], 1)
-                values = Block(self.h5file.cache.gather(places)).texts(places.offsets[:-1], places.lengths)
+                ranges = self.h5file.locate(pointers[:, : each.datatype.size], 1)
+                values = Block(self.h5file.cache.gather(ranges)).texts(ranges.offsets[:-1], ranges.lengths)
             known = np.array([numbers.setdefault(value.strip(b"\0"), len(numbers)) for value in values])
             marked.setdefault(each.name, np.full(len(self.addresses), -1))[each.owners] = known[codes]
         return list(numbers), marked
@@ -129,10 +136,10 @@ class Scan:
     def attributes(
         self, names: Collection[str] | None = None, but: Collection[str] = ()
     ) -> Iterator[Attribute]:
-        for name, bodies, flags, owners, at, room in self._attribute_heads:
+        for name, bodies, flags, owners, at, available in self._attribute_heads:
             if name in but or (names is not None and name not in names):
                 continue
-            parts = zip(bodies, (Kind.DATATYPE, Kind.DATASPACE), (flags & 1, flags & 2))
+            parts = zip(bodies, (MessageType.DATATYPE, MessageType.DATASPACE), (flags & 1, flags & 2))
             datatype_message, space = (
                 shared_message(self.h5file, kind, body)[0] if is_shared else body
                 for body, kind, is_shared in parts
@@ -143,14 +150,14 @@ class Scan:
             except MalformedError as error:
                 raise MalformedError(f"its attribute {name!r} cannot be read: {error.cause}") from None
             size = 0 if dims is None else math.prod(dims) * datatype.size
-            if size > room or min(dims or (0,)) < 0:
+            if size > available or min(dims or (0,)) < 0:
                 raise MalformedError(f"its attribute {name!r} has the wrong size for its shape")
             yield Attribute(name, datatype, dims, owners, self.block.rows(at, size))
 
     @functools.cached_property
     def _attribute_heads(self) -> list[tuple[str, list[bytes], int, Indices, Indices, int]]:
         """Each name with its type and shape; and whose it is, where its data is, and the room for that."""
-        block, found = self.block, self.messages.all(Kind.ATTRIBUTE)
+        block, found = self.block, self.messages.all(MessageType.ATTRIBUTE)
         if not len(found):
             return []
         word = block.number(found.at, 8)
@@ -165,8 +172,12 @@ class Scan:
             text = texts[codes[rows[0]]]
             cursor = Cursor(text, 9 if text[0] == 3 else 8)
             name, *parts = (cursor.take(int(each[rows[0]])) for each in sizes)
-            place = found.owners[rows], found.at[rows] + len(text), int(found.sizes[rows].min()) - len(text)
-            heads.append((Cursor(name).name(), parts, text[1] if text[0] > 1 else 0, *place))
+            location = (
+                found.owners[rows],
+                found.at[rows] + len(text),
+                int(found.sizes[rows].min()) - len(text),
+            )
+            heads.append((Cursor(name).name(), parts, text[1] if text[0] > 1 else 0, *location))
         return heads
 
     def is_relation(self) -> NDArray[np.bool_]:
@@ -179,7 +190,7 @@ class Scan:
     @property
     def overhead(self) -> int:
         """The bytes of the headers, without the data that is in them."""
-        return self.messages.header_bytes - self._inside
+        return self.messages.header_bytes - self._compact_bytes
 
     @functools.cached_property
     def links(self) -> Links:
@@ -201,8 +212,8 @@ def _dataspaces(block: Block, at: Indices, is_dataset: NDArray[np.bool_]) -> tup
 
 def check_shapes(dims: Indices, itemsize: int) -> None:
     """Those of empty arrays too, whose other dimensions must still fit in a store."""
-    most = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
-    if most > 2**55 or most * itemsize > 2**61:
+    elements = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
+    if elements > 2**55 or elements * itemsize > 2**61:
         raise UnreadableError("it claims a shape that no array can have")
 
 
@@ -216,7 +227,7 @@ class Objects:
     datatype: Datatype
     rank: int
     storage: int
-    marks: dict[str, bytes]
+    class_attrs: dict[str, bytes]
     is_empty: bool = False  # Whether the dims are all 0, whatever is stored.
 
     def __len__(self) -> int:
@@ -256,11 +267,11 @@ class Objects:
     def counts(self) -> Indices:
         return np.asarray(self.dims.prod(axis=1) * (self.rank != NO_DATA))
 
-    def messages(self, kind: Kind) -> list[bytes]:
+    def messages(self, kind: MessageType) -> list[bytes]:
         found = self.scan.messages.one(kind)
         return self.scan.block.texts(found.at[self.rows], found.sizes[self.rows])
 
-    def families(self) -> Iterator[tuple[Indices, list[str], Indices]]:
+    def by_names(self) -> Iterator[tuple[Indices, list[str], Indices]]:
         """The groups that have the same names: their places here, the names, and groups by links."""
         links = self.scan.links
         starts, stops = (np.searchsorted(links.owners, self.rows, side) for side in ("left", "right"))

@@ -8,7 +8,7 @@ from reshape_store.errors import Error, UnreadableError
 from reshape_store.io.files import File
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5.fields import Kind
+from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.messages import Messages
 from reshape_store.sources.hdf5.decoder import Decoder
@@ -48,7 +48,7 @@ class Hdf5Source:
         if not isinstance(root, Group):
             raise Error("its root is not a group, so the file is damaged", file=h5file.file.path)
         if root.attrs.keys() & _FLAT_FORMATS:
-            self._decoder.cells = dataclasses.replace(self._decoder.cells, tallied=("list",))
+            self._decoder.elements = dataclasses.replace(self._decoder.elements, counted=("list",))
         return dataclasses.replace(root, link_graph=self._decoder.paths.link_graph)
 
 
@@ -69,7 +69,7 @@ def _refuse_cache_image(h5file: H5File) -> None:
     if h5file.extension == -1:
         return
     try:
-        found = Messages(h5file, np.array([h5file.extension])).all(Kind.CACHE_IMAGE)
+        found = Messages(h5file, np.array([h5file.extension])).all(MessageType.CACHE_IMAGE)
     except UnreadableError as error:
         raise Error(f"its HDF5 header cannot be read: {error.cause}", file=h5file.file.path) from None
     if len(found):

@@ -12,7 +12,7 @@ from reshape_store.kernels.ranges import Bytes, Ranges, offsets_of
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5.cursor import Cursor
-from reshape_store.sources.h5.fields import Kind
+from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.links import external_files
 from reshape_store.sources.hdf5.objects import Objects
 
@@ -85,7 +85,7 @@ def fill_values(objects: Objects) -> list[Bytes]:
         return np.frombuffer(data, np.uint8) if data else np.broadcast_to(np.uint8(0), size)
 
     size = objects.datatype.size
-    return list(map(value, objects.messages(Kind.FILL), objects.messages(Kind.OLD_FILL)))
+    return list(map(value, objects.messages(MessageType.FILL), objects.messages(MessageType.OLD_FILL)))
 
 
 def unwritten(objects: Objects) -> Ranged:
@@ -98,12 +98,12 @@ def unwritten(objects: Objects) -> Ranged:
 def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
     """Data in parts of other files. One that ends early is refused, where HDF5 would make up zeros."""
     h5file, listed = objects.scan.h5file, []
-    for message, size in zip(objects.messages(Kind.EXTERNAL), objects.counts * objects.datatype.size):
+    for message, size in zip(objects.messages(MessageType.EXTERNAL), objects.counts * objects.datatype.size):
         names, listed_ranges = external_files(h5file, message)
-        places = Ranges(listed_ranges.starts, np.minimum(listed_ranges.lengths, size))
-        if places.total < size:
+        ranges = Ranges(listed_ranges.starts, np.minimum(listed_ranges.lengths, size))
+        if ranges.total < size:
             raise UnreadableError("its external files hold less than its shape says")
-        which, used = places.cut(0, size)
+        which, used = ranges.cut(0, size)
         files = list(map(open_file, names[: which.stop]))
         for file, stop in zip(files[which], used.stops):
             if file.size < stop:
@@ -111,11 +111,11 @@ def external(objects: Objects, open_file: Callable[[str], File]) -> Ranged:
                     f"its external file {file.path.name!r} is cut short: it has {file.size:,} of {stop:,} "
                     f"bytes. If the rest is meant to be zeros, extend it with `truncate -s {stop}`"
                 )
-        listed.append((files, places))
+        listed.append((files, ranges))
 
     def read(row: int, start: int, stop: int) -> Bytes:
-        (files, places), data = listed[row], np.zeros(stop - start, np.uint8)
-        which, wanted = places.cut(start, stop)
+        (files, ranges), data = listed[row], np.zeros(stop - start, np.uint8)
+        which, wanted = ranges.cut(start, stop)
         for file, begin, length, at in zip(files[which], wanted.starts, wanted.lengths, wanted.offsets):
             file.read_all(pieces(int(begin), data[at:][:length].data))
         return data

@@ -22,7 +22,7 @@ def older_format(start: bytes) -> str | None:
 def _is_mat_4(start: bytes) -> bool:
     """It has no signature, and starts with its first matrix's type, size and name."""
     for order in "<>" if len(start) > 20 else "":
-        kind, _, _, is_complex, length = struct.unpack_from(f"{order}5I", start)
-        if kind < 5000 and is_complex < 2 and re.fullmatch(rb"[A-Za-z]\w*\0", start[20:][:length]):
+        type_code, _, _, is_complex, length = struct.unpack_from(f"{order}5I", start)
+        if type_code < 5000 and is_complex < 2 and re.fullmatch(rb"[A-Za-z]\w*\0", start[20:][:length]):
             return True
     return False

@@ -11,7 +11,7 @@ from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.matching import Matcher, Objects
 from reshape_store.sources.jld2.catalog import Catalog, layout
-from reshape_store.sources.jld2.julia import Form
+from reshape_store.sources.jld2.julia import Schema
 
 
 class Buffers:
@@ -27,28 +27,28 @@ class Buffers:
         """One range of the buffer at each address: bytes that hold them all, and where each starts."""
         distinct, which = np.unique(addresses, return_inverse=True)
         parts: list[Bytes] = []
-        places = np.empty(len(addresses), np.int64)
+        starts = np.empty(len(addresses), np.int64)
         for start, stop in address_batches(distinct, self._session):
-            for objects in self._matcher.objects(distinct[start:stop], self._catalog.form):
+            for objects in self._matcher.objects(distinct[start:stop], self._catalog.schema):
                 rows = np.flatnonzero(np.isin(which, start + objects.rows))
                 owners, own = np.searchsorted(start + objects.rows, which[rows]), wanted[rows]
-                places[rows] = sum(map(len, parts)) + own.offsets[:-1]
+                starts[rows] = sum(map(len, parts)) + own.offsets[:-1]
                 parts.append(self._gather(objects, owners, own))
-        return np.concatenate(parts), places
+        return np.concatenate(parts), starts
 
     def _gather(self, objects: Objects, owners: Indices, wanted: Ranges) -> Bytes:
-        form = self._catalog.form(objects.header)
-        if not isinstance(form, Form) or form.rank != 1 or form.kind.size != 1:
+        schema = self._catalog.schema(objects.header)
+        if not isinstance(schema, Schema) or schema.rank != 1 or schema.encoding.size != 1:
             raise UnreadableError("the buffer of one of its strings is not a vector of bytes")
-        _, sizes, extents = layout(self._cache, objects, form)
+        _, sizes, extents = layout(self._cache, objects, schema)
         if ((wanted.starts < 0) | (wanted.stops > sizes[owners])).any():
             raise UnreadableError("one of its strings lies outside its buffer, so the file is damaged")
-        if not objects.packed.any():
+        if not objects.compressed.any():
             return self._cache.gather(Ranges(objects.data.starts[owners] + wanted.starts, wanted.lengths))
-        data = self._unpacked(objects.data.starts.tobytes(), extents)
+        data = self._decompressed(objects.data.starts.tobytes(), extents)
         return gather_bytes(data, Ranges(offsets_of(sizes)[owners] + wanted.starts, wanted.lengths))
 
-    def _unpacked(self, key: bytes, extents: Extents) -> Bytes:
+    def _decompressed(self, key: bytes, extents: Extents) -> Bytes:
         session = self._session
         with self._lock:
             if key not in self._kept:

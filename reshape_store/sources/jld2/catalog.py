@@ -14,7 +14,7 @@ from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.headers import Header
 from reshape_store.sources.h5.heaps import POINTER, Heaps
 from reshape_store.sources.h5.matching import Matcher, Objects
-from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Field, Form, JuliaType, Kind
+from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Encoding, Field, JuliaType, Schema
 from reshape_store.sources.read_cache import ReadCache
 
 # The types whose values are types.
@@ -33,21 +33,23 @@ class Catalog:
         # Two threads must not make two objects for one type.
         self._lock = threading.RLock()
         self._types: dict[tuple[Any, ...], JuliaType] = {(ANY.name, (), None, type(None)): ANY}
-        self._kinds: dict[Hashable, Kind] = {REFERENCE.datatype: REFERENCE}
+        self._encodings: dict[Hashable, Encoding] = {REFERENCE.datatype: REFERENCE}
         self._type_at: dict[int, JuliaType] = {}
         self._committed: dict[JuliaType, int] = {}
 
-    def kind(self, datatype: Datatype | int) -> Kind:
+    def encoding(self, datatype: Datatype | int) -> Encoding:
         """For a dataset's datatype, or the address of a committed one."""
         with self._lock:
-            if datatype not in self._kinds:
+            if datatype not in self._encodings:
                 found = (
-                    self._committed_kind(datatype) if isinstance(datatype, int) else self._bare_kind(datatype)
+                    self._committed_encoding(datatype)
+                    if isinstance(datatype, int)
+                    else self._bare_encoding(datatype)
                 )
-                self._kinds[datatype] = found
-            return self._kinds[datatype]
+                self._encodings[datatype] = found
+            return self._encodings[datatype]
 
-    def form(self, header: Header) -> Hashable:
+    def schema(self, header: Header) -> Hashable:
         """A dataset's Form, a group's names, or a committed datatype's type."""
         if header.datatype is None:
             return (*header.links, *header.symbolic_links.items())
@@ -56,18 +58,18 @@ class Catalog:
         datatype, attributes, dims = header.datatype, header.attributes, None
         if isinstance(datatype, Datatype) and datatype.family == "text" and header.dims == ():
             datatype = datatype._replace(size=0)  # Strings of any length go together.
-        kind = self.kind(datatype)
-        element = kind.julia
-        if "julia_type" in attributes and kind is REFERENCE:
+        encoding = self.encoding(datatype)
+        element = encoding.julia
+        if "julia_type" in attributes and encoding is REFERENCE:
             element = self.type_at(int.from_bytes(attributes["julia_type"].data[:8], "little", signed=True))
         if "dimensions" in attributes:
             data = attributes["dimensions"].data
             dims = tuple(np.frombuffer(data, "<i8", min(len(data) // 8, 32)).tolist())
-        return Form(kind, element, len(header.dims or () if dims is None else dims), dims)
+        return Schema(encoding, element, len(header.dims or () if dims is None else dims), dims)
 
-    def kind_of(self, julia: JuliaType) -> Kind | None:
+    def encoding_of(self, julia: JuliaType) -> Encoding | None:
         """How a type's values would lie, if the file says so."""
-        return self.kind(self._committed[julia]) if julia in self._committed else None
+        return self.encoding(self._committed[julia]) if julia in self._committed else None
 
     def type_at(self, address: int) -> JuliaType:
         """What a type's parameter points to: a committed datatype, a type or a constant."""
@@ -79,19 +81,20 @@ class Catalog:
     def array_type(self, element: JuliaType, rank: int) -> JuliaType:
         return self._type("Core.Array", (element, self._type("", value=rank)))
 
-    def constant(self, kind: Kind, raw: bytes) -> JuliaType:
+    def constant(self, encoding: Encoding, raw: bytes) -> JuliaType:
         """One stored type, or one value that is a type's parameter."""
         parts = {
-            name: (each.kind, raw[each.offset :][: each.kind.size]) for name, each in kind.fields.items()
+            name: (each.encoding, raw[each.offset :][: each.encoding.size])
+            for name, each in encoding.fields.items()
         }
-        family = kind.datatype.family
-        if kind.dtype is not None:
-            return self._type("", value=np.frombuffer(raw, kind.dtype)[0].item())
+        family = encoding.datatype.family
+        if encoding.dtype is not None:
+            return self._type("", value=np.frombuffer(raw, encoding.dtype)[0].item())
         if family == "reference":
             return self.type_at(int.from_bytes(raw, "little", signed=True))
         if family == "long text":
             return self._type("", value=text(self._listed(raw, 1)))
-        match kind.written.name, list(parts):
+        match encoding.written.name, list(parts):
             case "Core.DataType", ["name", "parameters"]:
                 return self._record(raw)
             case "Core.Union", ["description", *lists]:
@@ -105,11 +108,11 @@ class Catalog:
             case "Core.TypeVar", ["name", *_]:
                 return self._type(f".{self.constant(*parts['name']).value}")
         inner = tuple(self.constant(*part) for part in parts.values())
-        if kind.written.name == "Core.UnionAll":
+        if encoding.written.name == "Core.UnionAll":
             return self._type("Core.UnionAll", inner)
-        if kind.role == "tuple":
+        if encoding.role == "tuple":
             return self._type("()", inner)
-        return self._type(kind.julia.name, inner, raw if not inner else None)
+        return self._type(encoding.julia.name, inner, raw if not inner else None)
 
     def _type(self, name: str, parameters: tuple[JuliaType, ...] = (), value: Any = None) -> JuliaType:
         return self._types.setdefault(
@@ -121,13 +124,15 @@ class Catalog:
             julia = self._named(header, "julia_type")
             self._committed.setdefault(julia, header.address)
             return julia
-        kind = self.kind(header.datatype)
-        if header.filters or (kind.size and (not header.data_size or header.data_size % kind.size)):
+        encoding = self.encoding(header.datatype)
+        if header.filters or (encoding.size and (not header.data_size or header.data_size % encoding.size)):
             return ANY
-        raw = self._cache.read(self._base + header.data_address, header.data_size) if kind.size else b""
-        if not (header.dims and kind.size):
-            return self.constant(kind, raw[: kind.size])
-        items = (self.constant(kind, raw[at : at + kind.size]) for at in range(0, len(raw), kind.size))
+        raw = self._cache.read(self._base + header.data_address, header.data_size) if encoding.size else b""
+        if not (header.dims and encoding.size):
+            return self.constant(encoding, raw[: encoding.size])
+        items = (
+            self.constant(encoding, raw[at : at + encoding.size]) for at in range(0, len(raw), encoding.size)
+        )
         return self._type("()", tuple(items))
 
     def _named(self, header: Header, attribute: str) -> JuliaType:
@@ -150,38 +155,40 @@ class Catalog:
             raise UnreadableError("a type's record is too short")
         return self._heaps.read(pointer[: POINTER.itemsize], itemsize)
 
-    def _bare_kind(self, datatype: Datatype) -> Kind:
+    def _bare_encoding(self, datatype: Datatype) -> Encoding:
         family = datatype.family
         name = f"Core.{_NUMBER_NAMES[family]}{8 * datatype.size}" if family in _NUMBER_NAMES else "."
         if family in ("text", "long text", "bits"):
             name = "Core.Bool" if family == "bits" else "Core.String"
         fields = {
-            each.name: Field(each.offset, self.kind(each.datatype)) for each in datatype.members if each.name
+            each.name: Field(each.offset, self.encoding(each.datatype))
+            for each in datatype.members
+            if each.name
         }
-        return Kind(self._type(name), self._type(name), datatype, fields)
+        return Encoding(self._type(name), self._type(name), datatype, fields)
 
-    def _committed_kind(self, address: int) -> Kind:
+    def _committed_encoding(self, address: int) -> Encoding:
         header, julia = self._matcher.header(address), self.type_at(address)
         written = self._named(header, "written_type") if "written_type" in header.attributes else julia
         if header.is_dataset or not isinstance(header.datatype, Datatype):
             raise UnreadableError(f"the object at byte {self._base + address:,} should be a type, but is not")
         datatype = SINGLETON if "empty" in header.attributes else header.datatype
-        return self._kind(julia, written, datatype, self._fields(header, datatype))
+        return self._encoding(julia, written, datatype, self._fields(header, datatype))
 
-    def _kind(
+    def _encoding(
         self, julia: JuliaType, written: JuliaType, datatype: Datatype, fields: dict[str, Field]
-    ) -> Kind:
+    ) -> Encoding:
         declared = written.declared_fields()
         if datatype.family in ("compound", "opaque") and declared.keys() > fields.keys():
             fields = {
                 name: fields.get(name) or Field(0, self._singleton(each)) for name, each in declared.items()
             }
         key = (julia, written, datatype, tuple(fields.items()))
-        return self._kinds.setdefault(key, Kind(julia, written, datatype, fields))
+        return self._encodings.setdefault(key, Encoding(julia, written, datatype, fields))
 
-    def _singleton(self, julia: JuliaType) -> Kind:
-        return self._kinds.get((julia,)) or self._kinds.setdefault(
-            (julia,), self._kind(julia, julia, SINGLETON, {})
+    def _singleton(self, julia: JuliaType) -> Encoding:
+        return self._encodings.get((julia,)) or self._encodings.setdefault(
+            (julia,), self._encoding(julia, julia, SINGLETON, {})
         )
 
     def _fields(self, header: Header, datatype: Datatype) -> dict[str, Field]:
@@ -191,8 +198,8 @@ class Catalog:
             header.attributes.get("field_types") or header.attributes.get("field_datatypes"),
         )
         if listed := header.attributes.get("field_names"):
-            places = range(0, len(listed.data), POINTER.itemsize)
-            names = [text(self._listed(listed.data[at:], 1)) for at in places]
+            offsets = range(0, len(listed.data), POINTER.itemsize)
+            names = [text(self._listed(listed.data[at:], 1)) for at in offsets]
         data = types.data if types else bytes(8 * len(names))
         if (
             len(data) != 8 * len(names)
@@ -205,30 +212,33 @@ class Catalog:
         fields = {}
         for name, address in zip(names, np.frombuffer(data, "<i8").tolist()):
             member = members.get(name)
-            kind = self.kind(address or (member.datatype if member else SINGLETON))
+            encoding = self.encoding(address or (member.datatype if member else SINGLETON))
             if member is None:
-                fields[name] = Field(0, kind if not kind.size else self._singleton(kind.julia))
+                fields[name] = Field(0, encoding if not encoding.size else self._singleton(encoding.julia))
             else:
                 fields[name] = Field(
-                    member.offset, kind if kind.size == member.datatype.size else self.kind(member.datatype)
+                    member.offset,
+                    encoding if encoding.size == member.datatype.size else self.encoding(member.datatype),
                 )
         return fields
 
 
-def layout(cache: ReadCache, objects: Objects, form: Form) -> tuple[Indices, Indices, Extents]:
+def layout(cache: ReadCache, objects: Objects, schema: Schema) -> tuple[Indices, Indices, Extents]:
     """Each dataset's shape and number of elements, and the bytes of them all."""
     dims = (
-        objects.dims if form.dims is None else np.tile(np.array(form.dims, np.int64), (len(objects.rows), 1))
+        objects.dims
+        if schema.dims is None
+        else np.tile(np.array(schema.dims, np.int64), (len(objects.rows), 1))
     )
-    most = np.maximum(dims.view(np.uint64).max(axis=0), 1).prod(dtype=float)
-    if most * max(1, form.kind.size) * len(dims) > 2**62:
+    max_elements = np.maximum(dims.view(np.uint64).max(axis=0), 1).prod(dtype=float)
+    if max_elements * max(1, schema.encoding.size) * len(dims) > 2**62:
         raise UnreadableError(
             f"the data at byte {objects.data.starts[0]:,} claims a shape that no array can have"
         )
-    counts = dims[:, 0] if form.rank == 1 else dims.prod(axis=1)
-    stored = objects.data if form.kind.size else Ranges.each(objects.data.starts, 0)
+    counts = dims[:, 0] if schema.rank == 1 else dims.prod(axis=1)
+    stored = objects.data if schema.encoding.size else Ranges.each(objects.data.starts, 0)
     return (
         dims,
         counts,
-        Extents(cache, stored, counts * form.kind.size, objects.header.filters, objects.packed),
+        Extents(cache, stored, counts * schema.encoding.size, objects.header.filters, objects.compressed),
     )

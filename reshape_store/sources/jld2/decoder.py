@@ -25,8 +25,8 @@ from reshape_store.sources.h5.paths import Outcome, Paths, Target, by_outcome
 from reshape_store.sources.jld2.adapters import column_adapter
 from reshape_store.sources.jld2.buffers import Buffers
 from reshape_store.sources.jld2.catalog import Catalog, layout
-from reshape_store.sources.jld2.cells import Cells, Decode, UnexpectedLayoutError, named, split
-from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Form, JuliaType, Kind
+from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, named, split
+from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Encoding, JuliaType, Schema
 from reshape_store.sources.jld2.values import FIELD_STEP, Values, user_attributes
 
 
@@ -40,58 +40,60 @@ class Decoder:
         self.catalog = Catalog(self.cache, h5file.base, self.matcher, self.heaps)
         self.values = Values(self)
         self.buffers = Buffers(self.h5file, self.matcher, self.catalog)
-        self._byte = self.catalog.kind(Datatype("uint", 1))
+        self._byte = self.catalog.encoding(Datatype("uint", 1))
 
-    def column(self, cells: Cells) -> Column:
-        self.session.spend(0, FIELD_STEP, cells.trail.sharing)
-        adapter = column_adapter(cells.kind)
+    def column(self, encoded: Encoded) -> Column:
+        self.session.spend(0, FIELD_STEP, encoded.trail.sharing)
+        adapter = column_adapter(encoded.encoding)
         try:
-            return adapter(cells) if adapter else self.as_stored(cells)
-        except UnexpectedLayoutError as unfamiliar:
-            odd = unfamiliar.rows
-            if odd is None or len(odd) != len(cells) or odd.all():
-                return self.as_stored(cells)
-            return split(cells, odd, self.as_stored, self.column)
+            return adapter(encoded) if adapter else self.as_stored(encoded)
+        except UnexpectedLayoutError:
+            unexpected = error.rows
+            if unexpected is None or len(unexpected) != len(encoded) or unexpected.all():
+                return self.as_stored(encoded)
+            return split(encoded, unexpected, self.as_stored, self.column)
 
-    def as_stored(self, cells: Cells) -> Column:
+    def as_stored(self, encoded: Encoded) -> Column:
         """By what the file says alone."""
-        kind, count = cells.kind, len(cells)
-        name, family = kind.julia.text, kind.datatype.family
-        if kind.dtype is not None:
-            return Dense(cells.numbers(), source_type=name)
+        encoding, count = encoded.encoding, len(encoded)
+        name, family = encoding.julia.text, encoding.datatype.family
+        if encoding.dtype is not None:
+            return Dense(encoded.numbers(), source_type=name)
         if family == "reference":
-            column = self.references(cells.view("<i8"), cells.trail)
-            return column if kind is REFERENCE else named(column, name)
+            column = self.references(encoded.view("<i8"), encoded.trail)
+            return column if encoding is REFERENCE else named(column, name)
         if family == "long text":
-            return self.heap_text(cells, "string")
-        if kind.fields or not kind.size or family == "compound":
-            fields = dict(zip(kind.fields, map(self.column, cells.fields())))
-            return Table(fields, count, kind.role, source_type=name)
+            return self.heap_text(encoded, "string")
+        if encoding.fields or not encoding.size or family == "compound":
+            fields = dict(zip(encoding.fields, map(self.column, encoded.fields())))
+            return Table(fields, count, encoding.role, source_type=name)
         if family == "list":
             raise UnreadableError("it holds a variable-length list, which JLD2 writes only for types")
-        if family in ("int", "uint") and kind.size == 16:
-            block = np.ascontiguousarray(cells.raw).view("<u8")
+        if family in ("int", "uint") and encoding.size == 16:
+            block = np.ascontiguousarray(encoded.raw).view("<u8")
             return Dense(block, meaning="int128" if family == "int" else "uint128", source_type=name)
-        if family != "text" and kind.size in (1, 2, 4, 8):
+        if family != "text" and encoding.size in (1, 2, 4, 8):
             # An enum's sign is not stored. It is Int32 unless declared, and narrow ones are mostly unsigned.
-            numbers = cells.view(f"<{'u' if kind.size < 4 else 'i'}{kind.size}")
+            numbers = encoded.view(f"<{'u' if encoding.size < 4 else 'i'}{encoding.size}")
             note = f"the file does not say whether {name} is signed; its bits are kept as {numbers.dtype}"
-            if (cells.raw[:, -1] >= 128).any() and note not in self.session.diagnostics.notes:
+            if (encoded.raw[:, -1] >= 128).any() and note not in self.session.diagnostics.notes:
                 self.session.diagnostics.notes.append(note)
             return Dense(numbers, source_type=name)
-        data = Dense(np.ascontiguousarray(cells.raw).reshape(-1))
-        return Text(np.arange(count + 1) * kind.size, data, kind="bytes", source_type=name)
+        data = Dense(np.ascontiguousarray(encoded.raw).reshape(-1))
+        return Text(np.arange(count + 1) * encoding.size, data, kind="bytes", source_type=name)
 
-    def heap_text(self, cells: Cells, kind: TextKind) -> Column:
-        def defined(cells: Cells) -> Column:
-            return self.text(self.heaps.locate(cells.raw, 1), cells.trail, kind, cells.kind.julia.text)
+    def heap_text(self, encoded: Encoded, kind: TextKind) -> Column:
+        def defined(encoded: Encoded) -> Column:
+            return self.text(
+                self.heaps.locate(encoded.raw, 1), encoded.trail, kind, encoded.encoding.julia.text
+            )
 
-        return split(cells, cells.view(POINTER)["heap"] == 0, _undefined, defined)
+        return split(encoded, encoded.view(POINTER)["heap"] == 0, _undefined, defined)
 
     def text(self, data: Ranges, trail: Trail, kind: TextKind, source_type: str) -> Text:
         extents = Extents(self.cache, data, data.lengths)
         items = self.items(
-            self._byte, extents, data.lengths, trail, lambda cells: Dense(cells.raw.reshape(-1))
+            self._byte, extents, data.lengths, trail, lambda encoded: Dense(encoded.raw.reshape(-1))
         )
         return Text(data.offsets, items, kind=kind, source_type=source_type)
 
@@ -99,7 +101,7 @@ class Decoder:
         return referenced(addresses, trail, self.session, self._targets)
 
     def _targets(self, addresses: Indices, trail: Trail) -> Iterator[Part]:
-        for objects in self.matcher.objects(addresses, self._form_and_attributes):
+        for objects in self.matcher.objects(addresses, self._schema_and_attributes):
             for name in user_attributes(objects.header):
                 self.session.diagnostics.omit(
                     f"{self.h5file.file.path}: the attribute {name!r} of an object in a row is left out"
@@ -107,26 +109,29 @@ class Decoder:
             which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
             yield objects.rows, self.rows_of(objects, addresses[which], trail[which])
 
-    def _form_and_attributes(self, header: Header) -> Hashable:
-        return self.catalog.form(header), *user_attributes(header)
+    def _schema_and_attributes(self, header: Header) -> Hashable:
+        return self.catalog.schema(header), *user_attributes(header)
 
     def rows_of(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
-        form, count = self.catalog.form(objects.header), len(addresses)
-        if isinstance(form, JuliaType):
-            return text_column([form.text] * count, "description", "DataType")
-        if not isinstance(form, Form):
+        schema, count = self.catalog.schema(objects.header), len(addresses)
+        if isinstance(schema, JuliaType):
+            return text_column([schema.text] * count, "description", "DataType")
+        if not isinstance(schema, Schema):
             return self._groups(objects, addresses, trail.into(addresses))
-        if form.kind.datatype == Datatype("text", 0):
+        if schema.encoding.datatype == Datatype("text", 0):
             return self.text(objects.data, trail, "string", "String")
-        dims, counts, extents = layout(self.cache, objects, form)
+        dims, counts, extents = layout(self.cache, objects, schema)
         items = self.items(
-            form.kind, extents, counts, trail.into(addresses) if form.kind.has_references else trail
+            schema.encoding,
+            extents,
+            counts,
+            trail.into(addresses) if schema.encoding.has_references else trail,
         )
-        if not form.rank:
+        if not schema.rank:
             return items
-        name = self.catalog.array_type(form.element, form.rank).text
-        items = items if len(items) else self.empty(form.element, items)
-        return Ragged(offsets_of(counts), items, dims if form.rank > 1 else None, source_type=name)
+        name = self.catalog.array_type(schema.element, schema.rank).text
+        items = items if len(items) else self.empty(schema.element, items)
+        return Ragged(offsets_of(counts), items, dims if schema.rank > 1 else None, source_type=name)
 
     def _groups(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
         header = objects.header
@@ -171,17 +176,27 @@ class Decoder:
         return text_column(["a cycle: a link to the root group"] * count, "description")
 
     def items(
-        self, kind: Kind, extents: Extents, counts: Indices, trail: Trail, decode: Decode | None = None
+        self,
+        encoding: Encoding,
+        extents: Extents,
+        counts: Indices,
+        trail: Trail,
+        decode: Decode | None = None,
     ) -> Column:
         def column(raw: Bytes, trail: Trail) -> Column:
-            return (decode or self.column)(Cells(self, kind, raw, trail))
+            return (decode or self.column)(Encoded(self, encoding, raw, trail))
 
-        is_plain = decode is None and kind.julia.name in NUMBERS and kind.julia.name != "Core.Bool"
-        if is_plain and kind.dtype is not None and extents.are_long and trail.allowance.take(extents.total):
+        is_plain = decode is None and encoding.julia.name in NUMBERS and encoding.julia.name != "Core.Bool"
+        if (
+            is_plain
+            and encoding.dtype is not None
+            and extents.has_long_runs
+            and trail.allowance.take(extents.total)
+        ):
             self.session.spend(extents.cost, 0, trail.sharing)
-            return Dense(extents.long_runs(kind.dtype), source_type=kind.julia.text)
+            return Dense(extents.long_runs(encoding.dtype), source_type=encoding.julia.text)
         self.session.require(extents.working_memory, "undoing its shuffle filter or block compression")
-        return elements(extents, counts, kind.size, trail, self.session, column, kind.has_references)
+        return elements(extents, counts, encoding.size, trail, self.session, column, encoding.has_references)
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
         """No rows of a type. Where references led nowhere, the type's name is all there is to go by."""
@@ -200,8 +215,10 @@ class Decoder:
                 np.empty((0, rank), np.int64) if rank > 1 else None,
                 source_type=name,
             )
-        if (kind := self.catalog.kind_of(julia)) is not None:
-            return self.column(Cells(self, kind, np.empty((0, kind.size), np.uint8), Trail.start()[:0]))
+        if (encoding := self.catalog.encoding_of(julia)) is not None:
+            return self.column(
+                Encoded(self, encoding, np.empty((0, encoding.size), np.uint8), Trail.start()[:0])
+            )
         return Table({}, 0, source_type=name)
 
 
@@ -209,5 +226,5 @@ def _refuse_external(name: str) -> Paths:
     raise UnreadableError(f"it leads to the file {name!r}, and external links are not read in JLD2")
 
 
-def _undefined(cells: Cells) -> Column:
-    return absent(len(cells), Absence.UNDEFINED)
+def _undefined(encoded: Encoded) -> Column:
+    return absent(len(encoded), Absence.UNDEFINED)

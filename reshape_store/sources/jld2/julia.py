@@ -9,7 +9,7 @@ import numpy as np
 
 from reshape_store.sources.h5.datatypes import Datatype
 
-LONGEST_TEXT = 300
+MAX_TEXT_LENGTH = 300
 
 NUMBERS: dict[str, np.dtype[Any]] = {
     f"Core.{name}": np.dtype(name.lower())
@@ -30,17 +30,17 @@ class JuliaType:
     def text(self) -> str:
         """As Julia would print it, without modules."""
         text = self._spelled()
-        return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 1]}…"
+        return text if len(text) <= MAX_TEXT_LENGTH else f"{text[: MAX_TEXT_LENGTH - 1]}…"
 
     @property
     def is_function(self) -> bool:
         return self.name.partition(".")[2].startswith("#")
 
-    def parameter(self, place: int) -> "JuliaType":
-        return self.parameters[place] if place < len(self.parameters) else ANY
+    def parameter(self, index: int) -> "JuliaType":
+        return self.parameters[index] if index < len(self.parameters) else ANY
 
     def _spelled(self) -> str:
-        name, inner = self.name.partition(".")[2], [each.text for each in self.parameters[:LONGEST_TEXT]]
+        name, inner = self.name.partition(".")[2], [each.text for each in self.parameters[:MAX_TEXT_LENGTH]]
         match self.name:
             case "":
                 return f":{self.value}" if isinstance(self.value, str) else str(self.value).lower()
@@ -62,7 +62,7 @@ class JuliaType:
         """The fields that the parameters tell. Old files leave singletons out of a struct's datatype."""
         match self.name:
             case "Core.Tuple":
-                return {str(place): each for place, each in enumerate(self.parameters, 1)}
+                return {str(index): each for index, each in enumerate(self.parameters, 1)}
             case "Core.NTuple" if self.parameter(0).value in range(1 << 10):
                 return dict.fromkeys(map(str, range(1, self.parameter(0).value + 1)), self.parameter(1))
             case "Core.NamedTuple":
@@ -81,11 +81,11 @@ ANY = JuliaType("Core.Any")
 
 class Field(NamedTuple):
     offset: int
-    kind: "Kind"
+    encoding: "Encoding"
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class Encoding:
     """How the values of a type lie in a file. A file has one object for each."""
 
     julia: JuliaType
@@ -106,7 +106,7 @@ class Kind:
     @cached_property
     def has_references(self) -> bool:
         return self.datatype.family == "reference" or any(
-            each.kind.has_references for each in self.fields.values()
+            each.encoding.has_references for each in self.fields.values()
         )
 
     @cached_property
@@ -116,10 +116,10 @@ class Kind:
         return dtype if dtype is not None and dtype.itemsize == self.size else None
 
 
-class Form(NamedTuple):
+class Schema(NamedTuple):
     """What datasets must share to be decoded together."""
 
-    kind: Kind
+    encoding: Encoding
     element: JuliaType
     rank: int  # 0 for a single value.
     # An array of singletons has no data, and its shape is in an attribute.
@@ -127,4 +127,4 @@ class Form(NamedTuple):
 
 
 SINGLETON = Datatype("opaque", 0)
-REFERENCE = Kind(ANY, ANY, Datatype("reference", 8), {})
+REFERENCE = Encoding(ANY, ANY, Datatype("reference", 8), {})

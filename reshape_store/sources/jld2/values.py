@@ -14,7 +14,7 @@ from reshape_store.columns.python import to_attribute
 from reshape_store.columns.ragged import Ragged, unstacked
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import as_stream, take_apart
+from reshape_store.columns.streams import as_stream, flagged, take_apart
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Entry, Group
@@ -23,8 +23,8 @@ from reshape_store.sources.h5.headers import Attribute, Header
 from reshape_store.sources.h5.matching import Objects
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
 from reshape_store.sources.jld2.catalog import layout
-from reshape_store.sources.jld2.cells import Cells, Decode, UnexpectedLayoutError, expect
-from reshape_store.sources.jld2.julia import REFERENCE, Form
+from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, expect
+from reshape_store.sources.jld2.julia import REFERENCE, Schema
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
@@ -45,25 +45,32 @@ class Values:
     def __init__(self, decoder: "Decoder") -> None:
         self._decoder = decoder
 
-    def entry(self, cells: Cells) -> Entry:
-        kind = cells.kind
-        self._decoder.session.spend(0, 1 if kind.has_references else FIELD_STEP, cells.trail.sharing)
+    def entry(self, encoded: Encoded) -> Entry:
+        encoding = encoded.encoding
+        self._decoder.session.spend(0, 1 if encoding.has_references else FIELD_STEP, encoded.trail.sharing)
         try:
-            if adapter := value_adapter(kind):
-                return dataclasses.replace(adapter(cells), source_type=kind.julia.text)
-            if column_adapter(kind):
-                return self._only_row(cells)
+            if adapter := value_adapter(encoding):
+                return dataclasses.replace(adapter(encoded), source_type=encoding.julia.text)
+            if column_adapter(encoding):
+                return self._single_row(encoded)
         except UnexpectedLayoutError:
             pass
-        if kind.datatype.family == "reference":
-            entry = self._object(cells)
-            return entry if kind is REFERENCE else dataclasses.replace(entry, source_type=kind.julia.text)
-        if kind.fields or not kind.size:
-            names = list(kind.fields)
-            return Group(
-                kind.role, names, lambda at: cells.field(names[at]).value(), source_type=kind.julia.text
+        if encoding.datatype.family == "reference":
+            entry = self._object(encoded)
+            return (
+                entry
+                if encoding is REFERENCE
+                else dataclasses.replace(entry, source_type=encoding.julia.text)
             )
-        return self._decoder.as_stored(cells).evolve(source_shape=())
+        if encoding.fields or not encoding.size:
+            names = list(encoding.fields)
+            return Group(
+                encoding.role,
+                names,
+                lambda at: encoded.field(names[at]).value(),
+                source_type=encoding.julia.text,
+            )
+        return self._decoder.as_stored(encoded).evolve(source_shape=())
 
     def group(self, header: Header, trail: Trail) -> Group:
         decoder = self._decoder
@@ -76,99 +83,104 @@ class Values:
             else:
                 unfollowed[name] = target
         names = [*links, *unfollowed]
-        cells = self._references(np.array(list(links.values()), np.int64), trail.repeat(len(links)))
+        encoded = self._references(np.array(list(links.values()), np.int64), trail.repeat(len(links)))
 
         def member(index: int) -> Entry:
             if index < len(links):
-                return cells[index].value()
+                return encoded[index].value()
             return decoder.unfollowed(unfollowed[names[index]], 1).evolve(source_shape=())
 
-        return Group("group", names, member, self.bulk(cells), attrs=self._attributes(header))
+        return Group("group", names, member, self.bulk(encoded), attrs=self._attributes(header))
 
-    def bulk(self, cells: Cells) -> "_Bulk":
-        return _Bulk(cells)
+    def bulk(self, encoded: Encoded) -> "_Bulk":
+        return _Bulk(encoded)
 
-    def array(self, cells: Cells, decode: Decode | None = None) -> Column:
+    def array(self, encoded: Encoded, decode: Decode | None = None) -> Column:
         """The one array that a reference leads to."""
-        objects, form, trail = self._dataset(cells)
-        expect(form.rank > 0)
-        return self._array(objects, form, trail, decode)
+        objects, schema, trail = self._dataset(encoded)
+        expect(schema.rank > 0)
+        return self._array(objects, schema, trail, decode)
 
-    def elements(self, cells: Cells) -> Cells:
+    def elements(self, encoded: Encoded) -> Encoded:
         """The same array's elements, in memory."""
-        objects, form, trail = self._dataset(cells)
-        expect(form.rank > 0)
-        return self._cells(objects, form, trail)
+        objects, schema, trail = self._dataset(encoded)
+        expect(schema.rank > 0)
+        return self._encoded(objects, schema, trail)
 
-    def targets(self, cells: Cells) -> Cells:
+    def targets(self, encoded: Encoded) -> Encoded:
         """The structs that references lead to, which must be of one type."""
         parts = []
-        for start, stop in address_batches(cells.view("<i8"), self._decoder.session):
-            objects, form, trail = self._dataset(cells[start:stop])
-            expect(form.rank == 0)
-            parts.append(self._cells(objects, form, trail))
-        expect(all(part.kind is parts[0].kind for part in parts))
+        for start, stop in address_batches(encoded.view("<i8"), self._decoder.session):
+            objects, schema, trail = self._dataset(encoded[start:stop])
+            expect(schema.rank == 0)
+            parts.append(self._encoded(objects, schema, trail))
+        expect(all(part.encoding is parts[0].encoding for part in parts))
         ancestors = np.concatenate([part.trail.ancestors for part in parts])
         raw = np.concatenate([part.raw for part in parts])
-        return Cells(self._decoder, parts[0].kind, raw, parts[0].trail.of(ancestors))
+        return Encoded(self._decoder, parts[0].encoding, raw, parts[0].trail.of(ancestors))
 
-    def _dataset(self, cells: Cells) -> tuple[Objects, Form, Trail]:
-        expect(cells.kind.datatype.family == "reference")
-        addresses = cells.view("<i8")
-        expect(addresses.all() and not len(cells.trail.closes_cycle(addresses)))
-        objects, *others = self._decoder.matcher.objects(addresses, self._decoder.catalog.form)
-        form = self._decoder.catalog.form(objects.header)
-        if others or not isinstance(form, Form) or form.kind.datatype.family == "text":
+    def _dataset(self, encoded: Encoded) -> tuple[Objects, Schema, Trail]:
+        expect(encoded.encoding.datatype.family == "reference")
+        addresses = encoded.view("<i8")
+        expect(addresses.all() and not len(encoded.trail.closes_cycle(addresses)))
+        objects, *others = self._decoder.matcher.objects(addresses, self._decoder.catalog.schema)
+        schema = self._decoder.catalog.schema(objects.header)
+        if others or not isinstance(schema, Schema) or schema.encoding.datatype.family == "text":
             raise UnexpectedLayoutError
-        return objects, form, cells.trail.into(addresses)
+        return objects, schema, encoded.trail.into(addresses)
 
-    def _cells(self, objects: Objects, form: Form, trail: Trail) -> Cells:
-        _, counts, extents = layout(self._decoder.cache, objects, form)
+    def _encoded(self, objects: Objects, schema: Schema, trail: Trail) -> Encoded:
+        _, counts, extents = layout(self._decoder.cache, objects, schema)
         total = int(counts.sum())
         self._decoder.session.spend(max(extents.total, 8 * total), 0, trail.sharing)
         self._decoder.session.require(3 * extents.total, "sorting its entries")
-        return Cells(
-            self._decoder, form.kind, extents.read().reshape(total, form.kind.size), trail.repeat(counts)
+        return Encoded(
+            self._decoder,
+            schema.encoding,
+            extents.read().reshape(total, schema.encoding.size),
+            trail.repeat(counts),
         )
 
-    def _references(self, addresses: Indices, trail: Trail) -> Cells:
-        return Cells(self._decoder, REFERENCE, addresses.view(np.uint8).reshape(-1, 8), trail)
+    def _references(self, addresses: Indices, trail: Trail) -> Encoded:
+        return Encoded(self._decoder, REFERENCE, addresses.view(np.uint8).reshape(-1, 8), trail)
 
-    def _object(self, cells: Cells) -> Entry:
-        decoder, addresses = self._decoder, cells.view("<i8")
-        if not addresses[0] or len(cells.trail.closes_cycle(addresses)):
-            return self._only_row(self._references(addresses, cells.trail))
-        (objects,) = decoder.matcher.objects(addresses, decoder.catalog.form)
-        header, form, trail = (
+    def _object(self, encoded: Encoded) -> Entry:
+        decoder, addresses = self._decoder, encoded.view("<i8")
+        if not addresses[0] or len(encoded.trail.closes_cycle(addresses)):
+            return self._single_row(self._references(addresses, encoded.trail))
+        (objects,) = decoder.matcher.objects(addresses, decoder.catalog.schema)
+        header, schema, trail = (
             objects.header,
-            decoder.catalog.form(objects.header),
-            cells.trail.into(addresses),
+            decoder.catalog.schema(objects.header),
+            encoded.trail.into(addresses),
         )
         if header.datatype is None:
             return self.group(header, trail)
         entry: Entry
-        if isinstance(form, Form) and form.rank:
-            entry = self._array(objects, form, trail, None)
-        elif isinstance(form, Form) and form.kind.datatype.family != "text":
-            entry = self._cells(objects, form, trail).value()
+        if isinstance(schema, Schema) and schema.rank:
+            entry = self._array(objects, schema, trail, None)
+        elif isinstance(schema, Schema) and schema.encoding.datatype.family != "text":
+            entry = self._encoded(objects, schema, trail).value()
         else:
-            entry = decoder.rows_of(objects, addresses, cells.trail).evolve(source_shape=())
+            entry = decoder.rows_of(objects, addresses, encoded.trail).evolve(source_shape=())
         attrs = self._attributes(header) if header.is_dataset else {}
         return dataclasses.replace(entry, attrs=attrs | dict(entry.attrs)) if attrs else entry
 
-    def _array(self, objects: Objects, form: Form, trail: Trail, decode: Decode | None) -> Column:
+    def _array(self, objects: Objects, schema: Schema, trail: Trail, decode: Decode | None) -> Column:
         decoder = self._decoder
-        dims, counts, extents = layout(decoder.cache, objects, form)
-        items = decoder.items(form.kind, extents, counts, trail.lazily(), decode)
-        return as_stream(items if len(items) else decoder.empty(form.element, items)).evolve(
-            source_shape=tuple(dims[0].tolist()) if form.rank > 1 else None,
-            source_type=decoder.catalog.array_type(form.element, form.rank).text,
+        dims, counts, extents = layout(decoder.cache, objects, schema)
+        items = decoder.items(schema.encoding, extents, counts, trail.lazily(), decode)
+        if not extents.is_splittable(decoder.session.budget.batch):
+            items = flagged(as_stream(items), splittable=False)
+        return as_stream(items if len(items) else decoder.empty(schema.element, items)).evolve(
+            source_shape=tuple(dims[0].tolist()) if schema.rank > 1 else None,
+            source_type=decoder.catalog.array_type(schema.element, schema.rank).text,
         )
 
-    def _only_row(self, cells: Cells) -> Entry:
+    def _single_row(self, encoded: Encoded) -> Entry:
         """A value that is decoded as a column of one row: an array becomes its items."""
-        mask, parts = take_apart(dataclasses.replace(cells, is_alone=True).column())
-        name = "" if cells.kind is REFERENCE else cells.kind.julia.text
+        mask, parts = take_apart(dataclasses.replace(encoded, is_alone=True).column())
+        name = "" if encoded.encoding is REFERENCE else encoded.encoding.julia.text
         if mask is not None:
             return absent(1, Absence(mask[0]), name).evolve(source_shape=())
         row = parts[0][1]
@@ -191,30 +203,30 @@ class Values:
         return {name: self._attribute(header.attributes[name]) for name in user_attributes(header)}
 
     def _attribute(self, attribute: Attribute) -> Any:
-        kind, data = self._decoder.catalog.kind(attribute.datatype), attribute.data
-        if kind.datatype.family == "text" and not attribute.dims:
-            return data[: kind.size].decode(errors="surrogateescape")
-        count = len(data) // kind.size if kind.size else 1
+        encoding, data = self._decoder.catalog.encoding(attribute.datatype), attribute.data
+        if encoding.datatype.family == "text" and not attribute.dims:
+            return data[: encoding.size].decode(errors="surrogateescape")
+        count = len(data) // encoding.size if encoding.size else 1
         if count != np.prod(attribute.dims or (), dtype=float):
             raise UnreadableError("one of its attributes has the wrong size for its shape")
-        raw = np.frombuffer(data, np.uint8, count * kind.size).reshape(count, kind.size)
-        column = Cells(self._decoder, kind, raw, Trail.start().repeat(count)).column()
+        raw = np.frombuffer(data, np.uint8, count * encoding.size).reshape(count, encoding.size)
+        column = Encoded(self._decoder, encoding, raw, Trail.start().repeat(count)).column()
         return to_attribute(collect(column).evolve(source_shape=attribute.dims or ()))
 
 
 class _Bulk:
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
+    def __init__(self, encoded: Encoded) -> None:
+        self._encoded = encoded
 
-    def signature(self, places: Indices) -> Sequence[Hashable]:
+    def signature(self, indices: Indices) -> Sequence[Hashable]:
         """Places past the cells are links that lead nowhere."""
-        cells, decoder = self._cells, self._cells.decoder
-        found = np.full(len(places), None if cells.kind is REFERENCE else cells.kind)
-        if cells.kind is not REFERENCE:
+        encoded, decoder = self._encoded, self._encoded.decoder
+        found = np.full(len(indices), None if encoded.encoding is REFERENCE else encoded.encoding)
+        if encoded.encoding is not REFERENCE:
             return list(found)
-        rows = np.flatnonzero(places < len(cells))
-        rows = rows[cells.view("<i8")[places[rows]] != 0]
-        addresses = cells.view("<i8")[places[rows]]
+        rows = np.flatnonzero(indices < len(encoded))
+        rows = rows[encoded.view("<i8")[indices[rows]] != 0]
+        addresses = encoded.view("<i8")[indices[rows]]
         numbers: dict[Hashable, int] = {}
         for start, stop in address_batches(addresses, decoder.session) if len(rows) else ():
             for objects in decoder.matcher.objects(addresses[start:stop], self._key, counted=False):
@@ -224,10 +236,13 @@ class _Bulk:
 
     def _key(self, header: Header) -> tuple[Hashable, Hashable]:
         """The form, and the likeness. A column has no place for a row's attributes, so those stay apart."""
-        form = self._cells.decoder.catalog.form(header)
+        schema = self._encoded.decoder.catalog.schema(header)
         if user_attributes(header) or header.symbolic_links:
-            return form, None
-        return form, (form.element, form.rank) if isinstance(form, Form) else ("group", *sorted(header.links))
+            return schema, None
+        return schema, (schema.element, schema.rank) if isinstance(schema, Schema) else (
+            "group",
+            *sorted(header.links),
+        )
 
-    def column(self, places: Indices) -> Column:
-        return self._cells[places].column()
+    def column(self, indices: Indices) -> Column:
+        return self._encoded[indices].column()

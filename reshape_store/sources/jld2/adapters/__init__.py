@@ -6,8 +6,8 @@ from reshape_store.columns.column import Column
 from reshape_store.sources.base import Entry
 from reshape_store.sources.jld2.adapters import arrays, containers, scalars, strings, tables, views
 from reshape_store.sources.jld2.catalog import TYPES
-from reshape_store.sources.jld2.cells import Cells, Decode
-from reshape_store.sources.jld2.julia import Kind
+from reshape_store.sources.jld2.encoded import Decode, Encoded
+from reshape_store.sources.jld2.julia import Encoding
 
 _WIDTHS = (1, 3, 7, 15, 31, 63, 127, 255)
 
@@ -41,7 +41,7 @@ _COLUMNS: dict[str, Decode] = {
     **dict.fromkeys(arrays.RANGES, arrays.ranges),
     "Base.BitArray": arrays.bits,
     "LinearAlgebra.Diagonal": arrays.diagonals,
-    **{f"StaticArrays{core}.{kind}Array": arrays.static for core in ("", "Core") for kind in "SM"},
+    **{f"StaticArrays{core}.{encoding}Array": arrays.static for core in ("", "Core") for encoding in "SM"},
     "SparseArrays.SparseMatrixCSC": arrays.sparse,
     "SparseArrays.SparseVector": arrays.sparse,
     "Base.SubArray": views.subarrays,
@@ -56,7 +56,7 @@ _COLUMNS: dict[str, Decode] = {
 }
 
 # These open one value. As rows of a column, they are opened one by one unless they are also above.
-_VALUES: dict[str, Callable[[Cells], Entry]] = {
+_VALUES: dict[str, Callable[[Encoded], Entry]] = {
     **dict.fromkeys((*containers.DICTS, *containers.ORDERED_DICTS), containers.dictionary),
     **dict.fromkeys(containers.SETS, containers.set_of),
     "DataFrames.DataFrame": tables.data_frame,
@@ -70,19 +70,19 @@ _VALUES: dict[str, Callable[[Cells], Entry]] = {
 }
 
 
-def value_adapter(kind: Kind) -> Callable[[Cells], Entry] | None:
-    return _VALUES.get(kind.julia.name) or _VALUES.get(kind.written.name)
+def value_adapter(encoding: Encoding) -> Callable[[Encoded], Entry] | None:
+    return _VALUES.get(encoding.julia.name) or _VALUES.get(encoding.written.name)
 
 
-def column_adapter(kind: Kind) -> Decode | None:
-    if found := _COLUMNS.get(kind.julia.name) or _COLUMNS.get(kind.written.name):
+def column_adapter(encoding: Encoding) -> Decode | None:
+    if found := _COLUMNS.get(encoding.julia.name) or _COLUMNS.get(encoding.written.name):
         return found
-    if kind.julia.is_function and not kind.size:
+    if encoding.julia.is_function and not encoding.size:
         return scalars.functions
-    return _one_by_one if value_adapter(kind) else None
+    return _one_by_one if value_adapter(encoding) else None
 
 
-def _one_by_one(cells: Cells) -> Column:
-    adapter = value_adapter(cells.kind)
+def _one_by_one(encoded: Encoded) -> Column:
+    adapter = value_adapter(encoded.encoding)
     assert adapter
-    return containers.each_as_row(cells, adapter)
+    return containers.each_as_row(encoded, adapter)

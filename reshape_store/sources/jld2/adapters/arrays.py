@@ -15,7 +15,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import check_offsets
 from reshape_store.columns.streams import stepwise, transformed
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
-from reshape_store.sources.jld2.cells import Cells, UnexpectedLayoutError, expect, julia_dims
+from reshape_store.sources.jld2.encoded import Encoded, UnexpectedLayoutError, expect, julia_dims
 from reshape_store.sources.jld2.julia import NUMBERS
 
 RANGES = (
@@ -33,92 +33,98 @@ _STEP = 1 << 17
 Elements = Callable[[Indices, Indices], NDArray[Any]]
 
 
-def arrays_of(cells: Cells, dims: Indices, items: Column) -> Ragged:
+def arrays_of(encoded: Encoded, dims: Indices, items: Column) -> Ragged:
     """One array for each cell. `dims` are in Julia's order."""
     shapes = dims[:, ::-1] if dims.shape[1] > 1 else None
-    return Ragged(offsets_of(dims.prod(axis=1)), items, shapes, source_type=cells.kind.julia.text)
+    return Ragged(offsets_of(dims.prod(axis=1)), items, shapes, source_type=encoded.encoding.julia.text)
 
 
-def computed(cells: Cells, dims: Indices, make: Callable[[Indices, Indices], Column]) -> Ragged:
+def computed(encoded: Encoded, dims: Indices, make: Callable[[Indices, Indices], Column]) -> Ragged:
     """Arrays whose elements are worked out as they are read."""
-    cells.decoder.session.spend(int(8 * dims.prod(axis=1, dtype=float).sum()))
+    encoded.decoder.session.spend(int(8 * dims.prod(axis=1, dtype=float).sum()))
     whole = Ranges(np.zeros(len(dims), np.int64), dims.prod(axis=1))
 
-    def piece(start: int, stop: int) -> Column:
+    def batch(start: int, stop: int) -> Column:
         which, own = whole.cut(start, stop)
         return make(np.repeat(np.arange(which.start, which.stop), own.lengths), own.indices())
 
-    return arrays_of(cells, dims, stepwise(whole.total, _STEP, piece))
+    return arrays_of(encoded, dims, stepwise(whole.total, _STEP, batch))
 
 
 def numbers_in(column: Column) -> NDArray[Any]:
-    held = collect(column)
-    if not isinstance(held, Dense) or held.block.ndim != 1 or held.dtype.kind not in "biufc":
+    loaded = collect(column)
+    if not isinstance(loaded, Dense) or loaded.block.ndim != 1 or loaded.dtype.kind not in "biufc":
         raise UnexpectedLayoutError
-    return np.asarray(held)
+    return np.asarray(loaded)
 
 
-def tuple_of_integers(cells: Cells) -> Indices:
-    expect(len(cells.kind.fields) > 0)
-    return np.column_stack([each.integers() for each in cells.fields()])
+def tuple_of_integers(encoded: Encoded) -> Indices:
+    expect(len(encoded.encoding.fields) > 0)
+    return np.column_stack([each.integers() for each in encoded.fields()])
 
 
-def _most_computed(cells: Cells) -> int:
+def _max_computed(encoded: Encoded) -> int:
     """A range or a diagonal matrix with more elements stays the few numbers that define it."""
-    return 1 << 24 if cells.is_alone else 1 << 16
+    return 1 << 24 if encoded.is_alone else 1 << 16
 
 
-def ranges(cells: Cells) -> Column:
-    lengths, elements = range_elements(cells)
-    expect(lengths <= _most_computed(cells))
-    return computed(cells, lengths[:, None], lambda rows, places: Dense(elements(rows, places)))
+def ranges(encoded: Encoded) -> Column:
+    lengths, elements = range_elements(encoded)
+    expect(lengths <= _max_computed(encoded))
+    return computed(encoded, lengths[:, None], lambda rows, indices: Dense(elements(rows, indices)))
 
 
-def range_elements(cells: Cells) -> tuple[Indices, Elements]:
+def range_elements(encoded: Encoded) -> tuple[Indices, Elements]:
     """Each range's length, and its elements to the last bit as Julia works them out."""
-    fields = cells.kind.fields
+    fields = encoded.encoding.fields
     if "indices" in fields:
-        return range_elements(cells.field("indices"))
+        return range_elements(encoded.field("indices"))
     if "len" not in fields:
-        ones = np.ones(len(cells), np.int64)
-        start, step = (cells.field(name).integers() if name in fields else ones for name in ("start", "step"))
-        stop = cells.field("stop")
+        ones = np.ones(len(encoded), np.int64)
+        start, step = (
+            encoded.field(name).integers() if name in fields else ones for name in ("start", "step")
+        )
+        stop = encoded.field("stop")
         expect(step != 0)
         lengths = np.maximum(0, (stop.integers() - start) // step + 1)
-        return lengths, lambda rows, places: (start[rows] + places * step[rows]).astype(stop.kind.dtype)
-    lengths, element = cells.field("len").integers(), cells.kind.written.parameter(0).name
+        return lengths, lambda rows, indices: (start[rows] + indices * step[rows]).astype(stop.encoding.dtype)
+    lengths, element = encoded.field("len").integers(), encoded.encoding.written.parameter(0).name
     expect(element in NUMBERS)
     expect(lengths >= 0)
-    exact = _interpolated(cells) if "lendiv" in fields else _stepped(cells)
-    return lengths, lambda rows, places: exact(rows, places).astype(NUMBERS[element])
+    exact = _interpolated(encoded) if "lendiv" in fields else _stepped(encoded)
+    return lengths, lambda rows, indices: exact(rows, indices).astype(NUMBERS[element])
 
 
-def _interpolated(cells: Cells) -> Elements:
-    start, stop, parts = (cells.field(name).numbers() for name in ("start", "stop", "lendiv"))
+def _interpolated(encoded: Encoded) -> Elements:
+    start, stop, parts = (encoded.field(name).numbers() for name in ("start", "stop", "lendiv"))
     expect(start.dtype.kind == "f")
     expect(parts > 0)
 
-    def elements(rows: Indices, places: Indices) -> NDArray[Any]:
-        share = places / parts[rows]
+    def elements(rows: Indices, indices: Indices) -> NDArray[Any]:
+        share = indices / parts[rows]
         return np.asarray((1 - share) * start[rows] + share * stop[rows])
 
     return elements
 
 
-def _stepped(cells: Cells) -> Elements:
-    reference, step, shift = cells.field("ref"), cells.field("step"), 1 - cells.field("offset").integers()
-    if not reference.kind.fields:
+def _stepped(encoded: Encoded) -> Elements:
+    reference, step, shift = (
+        encoded.field("ref"),
+        encoded.field("step"),
+        1 - encoded.field("offset").integers(),
+    )
+    if not reference.encoding.fields:
         first, size = reference.numbers(), step.numbers()
         dtype = size.dtype if size.dtype.kind == "f" else np.dtype(np.int64)
         expect(first.dtype == size.dtype or first.dtype.kind == size.dtype.kind == "i")
-        return lambda rows, places: first[rows] + (places + shift[rows]).astype(dtype) * size[rows]
+        return lambda rows, indices: first[rows] + (indices + shift[rows]).astype(dtype) * size[rows]
     high, low, step_high, step_low = (
         each.field(part).numbers() for each in (reference, step) for part in ("hi", "lo")
     )
     expect(high.dtype == np.float64)
 
-    def elements(rows: Indices, places: Indices) -> NDArray[Any]:
-        steps = places + shift[rows]
+    def elements(rows: Indices, indices: Indices) -> NDArray[Any]:
+        steps = indices + shift[rows]
         a, b = high[rows], steps * step_high[rows]
         total = a + b
         error = np.where(np.abs(b) > np.abs(a), (b - total) + a, (a - total) + b)
@@ -127,11 +133,11 @@ def _stepped(cells: Cells) -> Elements:
     return elements
 
 
-def bits(cells: Cells) -> Column:
-    chunks, lengths = cells.field("chunks").held_arrays(), cells.field("len").integers()
+def bits(encoded: Encoded) -> Column:
+    chunks, lengths = encoded.field("chunks").loaded_arrays(), encoded.field("len").integers()
     # A BitVector's `dims` is uninitialised memory.
-    is_vector = len(cells.field("dims").kind.fields) == 1
-    dims = lengths[:, None] if is_vector else tuple_of_integers(cells.field("dims"))
+    is_vector = len(encoded.field("dims").encoding.fields) == 1
+    dims = lengths[:, None] if is_vector else tuple_of_integers(encoded.field("dims"))
     words = numbers_in(chunks.items)
     expect(words.dtype == np.uint64)
     expect(
@@ -141,67 +147,74 @@ def bits(cells: Cells) -> Column:
     )
     data, starts = words.view(np.uint8), 8 * np.asarray(chunks.offsets)
 
-    def make(rows: Indices, places: Indices) -> Column:
-        return Dense((data[starts[rows] + (places >> 3)] >> (places & 7).astype(np.uint8) & 1).view(bool))
+    def make(rows: Indices, indices: Indices) -> Column:
+        return Dense((data[starts[rows] + (indices >> 3)] >> (indices & 7).astype(np.uint8) & 1).view(bool))
 
-    return computed(cells, dims, make)
+    return computed(encoded, dims, make)
 
 
-def diagonals(cells: Cells) -> Column:
-    diagonal = cells.field("diag").held_arrays()
+def diagonals(encoded: Encoded) -> Column:
+    diagonal = encoded.field("diag").loaded_arrays()
     values, sizes, starts = numbers_in(diagonal.items), julia_dims(diagonal), np.asarray(diagonal.offsets)
     expect(sizes.shape[1] == 1)
-    expect(sizes[:, 0] ** 2 <= _most_computed(cells))
+    expect(sizes[:, 0] ** 2 <= _max_computed(encoded))
 
-    def make(rows: Indices, places: Indices) -> Column:
-        place, off = np.divmod(places, sizes[rows, 0] + 1)
-        return Dense(np.where(off == 0, values[starts[rows] + place], values.dtype.type(0)))
+    def make(rows: Indices, indices: Indices) -> Column:
+        index, off = np.divmod(indices, sizes[rows, 0] + 1)
+        return Dense(np.where(off == 0, values[starts[rows] + index], values.dtype.type(0)))
 
-    return computed(cells, np.repeat(sizes, 2, axis=1), make)
+    return computed(encoded, np.repeat(sizes, 2, axis=1), make)
 
 
-def static(cells: Cells) -> Column:
+def static(encoded: Encoded) -> Column:
     """The shape is only in the type. The data is a tuple, or a reference if that would be long."""
     data, shape = (
-        cells.field("data"),
-        [each.value for each in cells.kind.written.parameter(0).declared_fields().values()],
+        encoded.field("data"),
+        [each.value for each in encoded.encoding.written.parameter(0).declared_fields().values()],
     )
     expect(bool(shape) and all(type(size) is int and 0 < size < 1 << 20 for size in shape))
-    size, dims = math.prod(shape), np.broadcast_to(np.array(shape), (len(cells), len(shape)))
-    if data.kind.datatype.family == "reference":
+    size, dims = math.prod(shape), np.broadcast_to(np.array(shape), (len(encoded), len(shape)))
+    if data.encoding.datatype.family == "reference":
         stored = data.arrays()
         expect(stored.lengths == size)
-        return arrays_of(cells, dims, stored.items)
-    kinds = [each.kind for each in data.kind.fields.values()]
-    expect(len(kinds) == size and len(set(kinds)) == 1 and size * kinds[0].size == data.kind.size)
-    raw = np.ascontiguousarray(data.raw).reshape(len(cells) * size, kinds[0].size)
-    items = Cells(cells.decoder, kinds[0], raw, data.trail.repeat(np.full(len(cells), size))).column()
-    if kinds[0].has_references or not isinstance(items, Dense):
-        return arrays_of(cells, dims, items)
-    block = items.block.reshape((len(cells), *shape[::-1], *items.shape[1:]))
-    return Dense(block, (len(shape), *items.stacked), items.meaning, source_type=cells.kind.julia.text)
+        return arrays_of(encoded, dims, stored.items)
+    encodings = [each.encoding for each in data.encoding.fields.values()]
+    expect(
+        len(encodings) == size and len(set(encodings)) == 1 and size * encodings[0].size == data.encoding.size
+    )
+    raw = np.ascontiguousarray(data.raw).reshape(len(encoded) * size, encodings[0].size)
+    items = Encoded(
+        encoded.decoder, encodings[0], raw, data.trail.repeat(np.full(len(encoded), size))
+    ).column()
+    if encodings[0].has_references or not isinstance(items, Dense):
+        return arrays_of(encoded, dims, items)
+    block = items.block.reshape((len(encoded), *shape[::-1], *items.shape[1:]))
+    return Dense(block, (len(shape), *items.stacked), items.meaning, source_type=encoded.encoding.julia.text)
 
 
-def sparse(cells: Cells) -> Column:
+def sparse(encoded: Encoded) -> Column:
     """Compressed columns are the compressed rows of the transpose, which is what reversed dimensions mean."""
-    element, index = cells.kind.written.parameter(0), cells.kind.written.parameter(1).name
+    element, index = encoded.encoding.written.parameter(0), encoded.encoding.written.parameter(1).name
     is_complex = element.name == "Base.Complex" and element.parameter(0).name in (
         "Core.Float32",
         "Core.Float64",
     )
     expect((element.name in NUMBERS or is_complex) and index in NUMBERS and NUMBERS[index].kind in "iu")
-    is_matrix = "colptr" in cells.kind.fields
-    data, indices = cells.field("nzval").arrays(), cells.field("rowval" if is_matrix else "nzind").arrays()
-    dims = np.column_stack([cells.field(name).integers() for name in ("nm" if is_matrix else "n")])
+    is_matrix = "colptr" in encoded.encoding.fields
+    data, indices = (
+        encoded.field("nzval").arrays(),
+        encoded.field("rowval" if is_matrix else "nzind").arrays(),
+    )
+    dims = np.column_stack([encoded.field(name).integers() for name in ("nm" if is_matrix else "n")])
     if is_matrix:
-        pointers = cells.field("colptr").held_arrays()
+        pointers = encoded.field("colptr").loaded_arrays()
         expect((pointers.lengths == dims[:, 0] + 1) & (dims >= 0).all(axis=1))
         indptr, offsets = numbers_in(pointers.items).astype(np.int64) - 1, np.asarray(pointers.offsets)
         # Old versions of Julia may keep spare room after the last entry.
         counts = indptr[offsets[1:] - 1]
         expect(check_offsets(indptr, offsets))
     else:
-        counts, offsets = data.lengths, 2 * np.arange(len(cells) + 1)
+        counts, offsets = data.lengths, 2 * np.arange(len(encoded) + 1)
         indptr = np.column_stack([np.zeros_like(counts), counts]).reshape(-1)
     expect((data.lengths == counts) & (indices.lengths == counts))
     fields = {
@@ -210,4 +223,4 @@ def sparse(cells: Cells) -> Column:
         "indices": indices.evolve(items=transformed(indices.items, lambda part: Dense(numbers_in(part) - 1))),
         "indptr": Ragged(offsets, Dense(indptr)),
     }
-    return Table(fields, len(cells), "sparse", source_type=cells.kind.julia.text)
+    return Table(fields, len(encoded), "sparse", source_type=encoded.encoding.julia.text)

@@ -13,36 +13,36 @@ from reshape_store.columns.ragged import Text, TextKind
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
 from reshape_store.sources.following import in_batches, runs
-from reshape_store.sources.jld2.cells import Cells, expect, split
+from reshape_store.sources.jld2.encoded import Encoded, expect, split
 
 # A DataStrings payload is an Arrow string view. A short string lies in the place of the last three fields.
 _PAYLOAD = np.dtype([("length", "<i4"), ("prefix", "u1", 4), ("buffer", "<i4"), ("offset", "<i4")])
-_LONGEST_INLINE = 12
+_MAX_INLINE_LENGTH = 12
 _MISSING = -1
 # The memory that copying one string takes, beside its bytes.
 _STRING_COST = 64
 
 
-def inline_strings(cells: Cells) -> Column:
+def inline_strings(encoded: Encoded) -> Column:
     """InlineStrings 1 stores the length, zeros, and the text reversed.
 
     InlineStrings 2 stores the text, zeros, and the number of those zeros.
     """
-    raw, capacity = cells.raw, cells.kind.size - 1
+    raw, capacity = encoded.raw, encoded.encoding.size - 1
     expect(capacity >= 0)
     if not capacity:  # The earliest String1 had no length.
-        return _inline_text(cells, raw, np.ones(len(raw), np.int64))
+        return _inline_text(encoded, raw, np.ones(len(raw), np.int64))
     text, lengths = raw[:, :0:-1], raw[:, 0]
     if (is_second := _is_version_2(raw)).any():
         text = np.where(is_second[:, None], raw[:, :-1], text)
         lengths = np.where(is_second, capacity - raw[:, -1], lengths)
     expect(lengths <= capacity)
-    return _inline_text(cells, text, lengths)
+    return _inline_text(encoded, text, lengths)
 
 
-def _inline_text(cells: Cells, text: Bytes, lengths: NDArray[Any]) -> Text:
+def _inline_text(encoded: Encoded, text: Bytes, lengths: NDArray[Any]) -> Text:
     data = text[np.arange(text.shape[1]) < lengths[:, None]]
-    return Text(offsets_of(lengths), Dense(data), source_type=cells.kind.julia.text)
+    return Text(offsets_of(lengths), Dense(data), source_type=encoded.encoding.julia.text)
 
 
 def _is_version_2(raw: Bytes) -> NDArray[np.bool_]:
@@ -60,7 +60,7 @@ def _is_version_2(raw: Bytes) -> NDArray[np.bool_]:
     if lead:
         found[rows[fits_both]] = lead > 0
     else:
-        found[rows[fits_both]] = (_oddness(*second) < _oddness(*first))[fits_both]
+        found[rows[fits_both]] = (_count_non_text(*second) < _count_non_text(*first))[fits_both]
     return found
 
 
@@ -69,24 +69,24 @@ def _is_padded(text: Bytes, lengths: Indices) -> NDArray[np.bool_]:
     return np.asarray((lengths <= text.shape[1]) & ~(is_padding & (text != 0)).any(axis=1))
 
 
-def _oddness(text: Bytes, lengths: Indices) -> Indices:
+def _count_non_text(text: Bytes, lengths: Indices) -> Indices:
     """Counts control characters, and twice the bytes that UTF-8 never has."""
     weights = (text < ord(" ")) + 2 * (text > 0xF4)
     return np.asarray(weights.sum(axis=1, where=np.arange(text.shape[1]) < lengths[:, None]))
 
 
-def data_strings(cells: Cells) -> Column:
+def data_strings(encoded: Encoded) -> Column:
     """Each DataString has a payload, and a reference to the buffer that holds a long string."""
-    payloads, buffers = cells.field("p").view(_PAYLOAD), cells.field("data").view("<i8")
-    return _viewed_text(cells, payloads, lambda rows: buffers[rows], cells.kind.julia.text)
+    payloads, buffers = encoded.field("p").view(_PAYLOAD), encoded.field("data").view("<i8")
+    return _viewed_text(encoded, payloads, lambda rows: buffers[rows], encoded.encoding.julia.text)
 
 
-def string_vector(cells: Cells) -> Column:
+def string_vector(encoded: Encoded) -> Column:
     """A StringVector has payloads, and a list of the buffers that they number."""
-    values = cells.decoder.values
-    buffers = values.elements(cells.field("buffers")).view("<i8")
+    values = encoded.decoder.values
+    buffers = values.elements(encoded.field("buffers")).view("<i8")
 
-    def present(items: Cells) -> Column:
+    def present(items: Encoded) -> Column:
         payloads = items.view(_PAYLOAD)
 
         def buffers_of(rows: Indices) -> Indices:
@@ -95,43 +95,45 @@ def string_vector(cells: Cells) -> Column:
                 raise UnreadableError("one of its strings lies in a buffer that it does not have")
             return np.asarray(buffers[numbers])
 
-        return _viewed_text(cells, payloads, buffers_of, "DataBytes" if _is_binary(cells) else "DataString")
+        return _viewed_text(
+            encoded, payloads, buffers_of, "DataBytes" if _is_binary(encoded) else "DataString"
+        )
 
-    def decode(items: Cells) -> Column:
-        if items.kind.size != _PAYLOAD.itemsize:
+    def decode(items: Encoded) -> Column:
+        if items.encoding.size != _PAYLOAD.itemsize:
             raise UnreadableError(f"its payloads are not {_PAYLOAD.itemsize} bytes each, as in DataStrings")
         is_missing = items.view(_PAYLOAD)["length"] == _MISSING
         return split(items, is_missing, lambda part: absent(len(part), Absence.MISSING), present)
 
-    return values.array(cells.field("payloads"), decode)
+    return values.array(encoded.field("payloads"), decode)
 
 
-def _is_binary(cells: Cells) -> bool:
-    return cells.kind.julia.name in ("DataStrings.DataBytes", "DataStrings.BytesVector")
+def _is_binary(encoded: Encoded) -> bool:
+    return encoded.encoding.julia.name in ("DataStrings.DataBytes", "DataStrings.BytesVector")
 
 
 def _viewed_text(
-    cells: Cells, payloads: NDArray[Any], buffers_of: Callable[[Indices], Indices], source_type: str
+    encoded: Encoded, payloads: NDArray[Any], buffers_of: Callable[[Indices], Indices], source_type: str
 ) -> Column:
     """`buffers_of` gives the addresses of some rows' buffers. Only the bytes that rows use are copied."""
-    session, lengths = cells.decoder.session, payloads["length"].astype(np.int64)
+    session, lengths = encoded.decoder.session, payloads["length"].astype(np.int64)
     if (lengths < 0).any():
         raise UnreadableError("one of its strings has a negative length, so the file is damaged")
-    session.spend(int(lengths.sum()), 0, cells.trail.sharing)
+    session.spend(int(lengths.sum()), 0, encoded.trail.sharing)
 
     def batch(start: int, stop: int) -> Text:
         own, sizes = payloads[start:stop], lengths[start:stop]
         data, starts = own.view(np.uint8), np.arange(len(own)) * _PAYLOAD.itemsize + 4
-        if len(long := np.flatnonzero(sizes > _LONGEST_INLINE)):
+        if len(long := np.flatnonzero(sizes > _MAX_INLINE_LENGTH)):
             session.require(3 * int(sizes.max()), "one of its strings")
             wanted = Ranges(own["offset"][long].astype(np.int64), sizes[long])
-            found, places = cells.decoder.buffers.read(buffers_of(start + long), wanted)
-            if (found[places[:, None] + np.arange(4)] != own["prefix"][long]).any():
+            found, offsets = encoded.decoder.buffers.read(buffers_of(start + long), wanted)
+            if (found[offsets[:, None] + np.arange(4)] != own["prefix"][long]).any():
                 raise UnreadableError("one of its strings differs from its prefix, so the file is damaged")
-            starts[long] = len(data) + places
+            starts[long] = len(data) + offsets
             data = np.concatenate([data, found])
         items = Dense(gather_bytes(data, Ranges(starts, sizes)))
-        kind: TextKind = "bytes" if _is_binary(cells) else "string"
+        kind: TextKind = "bytes" if _is_binary(encoded) else "string"
         return Text(offsets_of(sizes), items, kind=kind, source_type=source_type)
 
     costs = lengths + _STRING_COST

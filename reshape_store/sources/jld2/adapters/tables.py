@@ -15,16 +15,16 @@ from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.jld2.adapters.arrays import numbers_in
 from reshape_store.sources.jld2.adapters.containers import vector
-from reshape_store.sources.jld2.cells import Cells, expect, split
+from reshape_store.sources.jld2.encoded import Encoded, expect, split
 
 
-def data_frame(cells: Cells) -> Group:
-    columns = cells.decoder.values.elements(cells.field("columns"))
-    names = cells.field("colindex").field("names").names()
+def data_frame(encoded: Encoded) -> Group:
+    columns = encoded.decoder.values.elements(encoded.field("columns"))
+    names = encoded.field("colindex").field("names").names()
     expect(len(set(names)) == len(names) == len(columns))
     attrs: dict[str, Any] = {}
-    for key in cells.kind.fields.keys() & {"metadata", "colmetadata"}:
-        if notes := to_attribute(collect(cells.field(key).column()))[0]:
+    for key in encoded.encoding.fields.keys() & {"metadata", "colmetadata"}:
+        if notes := to_attribute(collect(encoded.field(key).column()))[0]:
             attrs[key] = notes
     if isinstance(notes := attrs.get("colmetadata"), dict):
         # Julia files these under each column's number.
@@ -35,42 +35,42 @@ def data_frame(cells: Cells) -> Group:
     )
 
 
-def frame_view(cells: Cells) -> Group:
-    parent, index = data_frame(cells.field("parent").target()), cells.field("colindex").target()
-    rows = numbers_in(cells.field("rows").arrays().items).astype(np.int64) - 1
-    places = np.arange(len(parent.names))
-    if "cols" in index.kind.fields:
-        places = numbers_in(index.field("cols").arrays().items).astype(np.int64) - 1
-    expect(((places >= 0) & (places < len(parent.names))).all() and len(set(places)) == len(places))
-    columns = [vector(parent.open(place)) for place in places.tolist()]
+def frame_view(encoded: Encoded) -> Group:
+    parent, index = data_frame(encoded.field("parent").target()), encoded.field("colindex").target()
+    rows = numbers_in(encoded.field("rows").arrays().items).astype(np.int64) - 1
+    indices = np.arange(len(parent.names))
+    if "cols" in index.encoding.fields:
+        indices = numbers_in(index.field("cols").arrays().items).astype(np.int64) - 1
+    expect(((indices >= 0) & (indices < len(parent.names))).all() and len(set(indices)) == len(indices))
+    columns = [vector(parent.open(at)) for at in indices.tolist()]
     expect(all(((rows >= 0) & (rows < len(column))).all() for column in columns))
 
     def column(at: int) -> Entry:
-        return as_stream(cells.held(columns[at]).gather(Ranges.each(rows))).evolve(
+        return as_stream(encoded.load(columns[at]).gather(Ranges.each(rows))).evolve(
             source_type=columns[at].source_type
         )
 
     return Group(
-        "frame", [parent.names[at] for at in places.tolist()], column, ordered=True, attrs=parent.attrs
+        "frame", [parent.names[at] for at in indices.tolist()], column, ordered=True, attrs=parent.attrs
     )
 
 
-def pooled(cells: Cells) -> Column:
-    return _coded(cells, cells.field("pool"), False, Absence.UNDEFINED)
+def pooled(encoded: Encoded) -> Column:
+    return _coded(encoded, encoded.field("pool"), False, Absence.UNDEFINED)
 
 
-def categorical(cells: Cells) -> Column:
-    pool = cells.field("pool").target()
+def categorical(encoded: Encoded) -> Column:
+    pool = encoded.field("pool").target()
     # Up to CategoricalArrays 0.7 the codes did not count the levels.
-    expect("order" not in pool.kind.fields)
-    return _coded(cells, pool.field("levels"), bool(pool.field("ordered").numbers()[0]), Absence.MISSING)
+    expect("order" not in pool.encoding.fields)
+    return _coded(encoded, pool.field("levels"), bool(pool.field("ordered").numbers()[0]), Absence.MISSING)
 
 
-def _coded(cells: Cells, levels: Cells, ordered: bool, zero_means: Absence) -> Column:
-    categories = levels.held_arrays().items
+def _coded(encoded: Encoded, levels: Encoded, ordered: bool, zero_means: Absence) -> Column:
+    categories = levels.loaded_arrays().items
 
-    def present(refs: Cells) -> Column:
-        codes = refs.kind.dtype is not None and refs.numbers()
+    def present(refs: Encoded) -> Column:
+        codes = refs.encoding.dtype is not None and refs.numbers()
         if (
             isinstance(codes, bool)
             or codes.dtype.kind not in "iu"
@@ -79,37 +79,37 @@ def _coded(cells: Cells, levels: Cells, ordered: bool, zero_means: Absence) -> C
             raise UnreadableError("it has a code for which there is no category")
         return Categorical(codes - 1, categories, ordered)
 
-    return cells.decoder.values.array(
-        cells.field("refs"),
+    return encoded.decoder.values.array(
+        encoded.field("refs"),
         lambda refs: split(refs, np.logical_not(refs.raw.any(axis=1)), _absent(zero_means), present),
     )
 
 
-def with_sentinel(cells: Cells) -> Column:
+def with_sentinel(encoded: Encoded) -> Column:
     """The sentinel is compared by bits, since a float's is a NaN. That of objects is an unset reference."""
-    sentinel = cells.field("sentinel").raw[0]
+    sentinel = encoded.field("sentinel").raw[0]
     stands_for = {"Base.Missing": Absence.MISSING, "Core.Nothing": Absence.NOTHING}.get(
-        cells.kind.written.parameter(3).name
+        encoded.encoding.written.parameter(3).name
     )
     expect(stands_for is not None)
 
-    def decode(items: Cells) -> Column:
-        if len(sentinel) not in (0, items.kind.size) or stands_for is None:
+    def decode(items: Encoded) -> Column:
+        if len(sentinel) not in (0, items.encoding.size) or stands_for is None:
             raise UnreadableError("its sentinel is not of the type of its elements")
         return split(
             items,
             (items.raw == (sentinel if len(sentinel) else 0)).all(axis=1),
             _absent(stands_for),
-            Cells.column,
+            Encoded.column,
         )
 
-    return cells.decoder.values.array(cells.field("data"), decode)
+    return encoded.decoder.values.array(encoded.field("data"), decode)
 
 
-def chained_vector(cells: Cells) -> Column:
-    arrays = cells.decoder.values.elements(cells.field("arrays"))
+def chained_vector(encoded: Encoded) -> Column:
+    arrays = encoded.decoder.values.elements(encoded.field("arrays"))
     return chained([vector(arrays[at].value()) for at in range(len(arrays))])
 
 
-def _absent(why: Absence) -> Callable[[Cells], Column]:
-    return lambda cells: absent(len(cells), why)
+def _absent(why: Absence) -> Callable[[Encoded], Column]:
+    return lambda encoded: absent(len(encoded), why)

@@ -19,7 +19,7 @@ from reshape_store.sources.jld2.adapters.arrays import (
     range_elements,
     tuple_of_integers,
 )
-from reshape_store.sources.jld2.cells import Cells, distinct, expect, julia_dims
+from reshape_store.sources.jld2.encoded import Encoded, distinct, expect, julia_dims
 
 
 class _Axis(NamedTuple):
@@ -32,9 +32,9 @@ class _Axis(NamedTuple):
 
 
 class _Parents:
-    def __init__(self, cells: Cells, rank: int = 0) -> None:
-        once, which = distinct(cells.field("parent"))
-        arrays = once.held_arrays()
+    def __init__(self, encoded: Encoded, rank: int = 0) -> None:
+        once, which = distinct(encoded.field("parent"))
+        arrays = once.loaded_arrays()
         self.items = arrays.items
         self.starts = np.asarray(arrays.offsets)[which]
         dims = julia_dims(arrays)[which]
@@ -42,18 +42,18 @@ class _Parents:
         self.dims = np.pad(dims, ((0, 0), (0, max(0, rank - dims.shape[1]))), constant_values=1)
 
     def whole(self, axis: int) -> _Axis:
-        return _Axis(axis, self.dims[:, axis], lambda rows, places: places)
+        return _Axis(axis, self.dims[:, axis], lambda rows, indices: indices)
 
-    def rearranged(self, cells: Cells, axes: Sequence[_Axis]) -> Ragged:
+    def rearranged(self, encoded: Encoded, axes: Sequence[_Axis]) -> Ragged:
         expect(sorted(axis.parent for axis in axes) == list(range(self.dims.shape[1])))
         expect(any(axis.is_kept for axis in axes))
-        strides = np.cumprod(np.column_stack([np.ones(len(cells), np.int64), self.dims]), axis=1)
+        strides = np.cumprod(np.column_stack([np.ones(len(encoded), np.int64), self.dims]), axis=1)
 
-        def positions(rows: Indices, places: Indices) -> Indices:
+        def positions(rows: Indices, indices: Indices) -> Indices:
             found = self.starts[rows]
             for axis in axes:
-                places, place = np.divmod(places, axis.lengths[rows])
-                index = axis.indices(rows, place).astype(np.int64, copy=False)
+                indices, position = np.divmod(indices, axis.lengths[rows])
+                index = axis.indices(rows, position).astype(np.int64, copy=False)
                 if (index < 0).any() or (index >= self.dims[rows, axis.parent]).any():
                     raise UnreadableError("it is a view that points outside its parent")
                 found += index * strides[rows, axis.parent]
@@ -61,79 +61,84 @@ class _Parents:
 
         dims = np.column_stack([axis.lengths for axis in axes if axis.is_kept])
         views = computed(
-            cells, dims, lambda rows, places: self.items.gather(Ranges.each(positions(rows, places)))
+            encoded, dims, lambda rows, indices: self.items.gather(Ranges.each(positions(rows, indices)))
         )
         longest = int(np.argmax(views.lengths))
         if views.lengths[longest] > 1:
-            self._hint(cells, int(np.ptp(positions(np.full(2, longest), np.arange(2)))), len(views.items))
+            self._hint(encoded, int(np.ptp(positions(np.full(2, longest), np.arange(2)))), len(views.items))
         return views
 
-    def _hint(self, cells: Cells, stride: int, useful: int) -> None:
+    def _hint(self, encoded: Encoded, stride: int, useful: int) -> None:
         if stride > 1 or len(self.items) >= 2 * useful:
-            cells.decoder.session.diagnostics.hints["strided"] = {
+            encoded.decoder.session.diagnostics.hints["strided"] = {
                 "cause": "view",
                 "stride_bytes": stride * (self.items.nbytes // len(self.items)),
                 "read_per_useful_byte": max(1.0, round(len(self.items) / useful, 1)),
             }
 
 
-def subarrays(cells: Cells) -> Column:
-    axes = [_index(axis, index) for axis, index in enumerate(cells.field("indices").fields())]
-    return _Parents(cells, len(axes)).rearranged(cells, axes)
+def subarrays(encoded: Encoded) -> Column:
+    axes = [_index(axis, index) for axis, index in enumerate(encoded.field("indices").fields())]
+    return _Parents(encoded, len(axes)).rearranged(encoded, axes)
 
 
-def _index(axis: int, index: Cells) -> _Axis:
-    if index.kind.dtype is not None:
+def _index(axis: int, index: Encoded) -> _Axis:
+    if index.encoding.dtype is not None:
         chosen = index.integers() - 1
-        return _Axis(axis, np.ones(len(index), np.int64), lambda rows, places: chosen[rows], is_kept=False)
-    if index.kind.julia.name in RANGES:
+        return _Axis(axis, np.ones(len(index), np.int64), lambda rows, indices: chosen[rows], is_kept=False)
+    if index.encoding.julia.name in RANGES:
         lengths, elements = range_elements(index)
-        return _Axis(axis, lengths, lambda rows, places: elements(rows, places) - 1)
-    lists = index.held_arrays()
+        return _Axis(axis, lengths, lambda rows, indices: elements(rows, indices) - 1)
+    lists = index.loaded_arrays()
     listed, starts = numbers_in(lists.items), np.asarray(lists.offsets)
     expect(lists.shapes is None and listed.dtype.kind in "iu")
-    return _Axis(axis, lists.lengths, lambda rows, places: listed[starts[rows] + places] - 1)
+    return _Axis(axis, lists.lengths, lambda rows, indices: listed[starts[rows] + indices] - 1)
 
 
-def transposed(cells: Cells) -> Column:
-    parents = _Parents(cells, 2)
+def transposed(encoded: Encoded) -> Column:
+    parents = _Parents(encoded, 2)
     # Both apply to each element as well, which only numbers make simple.
     numbers = numbers_in(parents.items)
-    if cells.kind.julia.name == "LinearAlgebra.Adjoint" and numbers.dtype.kind == "c":
+    if encoded.encoding.julia.name == "LinearAlgebra.Adjoint" and numbers.dtype.kind == "c":
         parents.items = Dense(numbers.conj(), source_type=parents.items.source_type)
-    return parents.rearranged(cells, [parents.whole(1), parents.whole(0)])
+    return parents.rearranged(encoded, [parents.whole(1), parents.whole(0)])
 
 
-def permuted(cells: Cells) -> Column:
-    parents, order = _Parents(cells), [each.value for each in cells.kind.written.parameter(2).parameters]
+def permuted(encoded: Encoded) -> Column:
+    parents, order = (
+        _Parents(encoded),
+        [each.value for each in encoded.encoding.written.parameter(2).parameters],
+    )
     expect(set(order) == set(range(1, parents.dims.shape[1] + 1)))
-    return parents.rearranged(cells, [parents.whole(int(axis) - 1) for axis in order])
+    return parents.rearranged(encoded, [parents.whole(int(axis) - 1) for axis in order])
 
 
-def reshaped(cells: Cells) -> Column:
-    parents, dims = cells.field("parent").arrays(), tuple_of_integers(cells.field("dims"))
+def reshaped(encoded: Encoded) -> Column:
+    parents, dims = encoded.field("parent").arrays(), tuple_of_integers(encoded.field("dims"))
     expect((dims >= 0).all(axis=1) & (dims.prod(axis=1, dtype=float) == parents.lengths))
-    return arrays_of(cells, dims, parents.items)
+    return arrays_of(encoded, dims, parents.items)
 
 
-def slices(cells: Cells) -> Column:
+def slices(encoded: Encoded) -> Column:
     """What eachcol, eachrow and eachslice give. The map has a colon for each dimension that a slice keeps."""
-    marks = cells.field("slicemap").fields()
-    inner = [axis for axis, mark in enumerate(marks) if not mark.kind.size]
-    places = {axis: mark.integers() for axis, mark in enumerate(marks) if mark.kind.size}
-    expect(bool(inner) and len(cells) > 0 and 0 < len(places) == len(cells.field("axes").kind.fields))
-    expect(all((place == place[0]).all() for place in places.values()))
-    outer = sorted(places, key=lambda axis: places[axis][0])
+    marks = encoded.field("slicemap").fields()
+    inner = [axis for axis, mark in enumerate(marks) if not mark.encoding.size]
+    indices = {axis: mark.integers() for axis, mark in enumerate(marks) if mark.encoding.size}
+    expect(
+        bool(inner) and len(encoded) > 0 and 0 < len(indices) == len(encoded.field("axes").encoding.fields)
+    )
+    expect(all((position == position[0]).all() for position in indices.values()))
+    outer = sorted(indices, key=lambda axis: indices[axis][0])
     if inner + outer == sorted(inner + outer):
-        flat = cells.field("parent").arrays()
+        flat = encoded.field("parent").arrays()
     else:
-        parents = _Parents(cells)
+        parents = _Parents(encoded)
         expect(parents.dims.shape[1] == len(marks))
-        flat = parents.rearranged(cells, [parents.whole(axis) for axis in inner + outer])
+        flat = parents.rearranged(encoded, [parents.whole(axis) for axis in inner + outer])
     dims = julia_dims(flat)
     expect(dims.shape[1] == len(marks))
     counts = dims[:, len(inner) :].prod(axis=1)
-    cells.decoder.session.spend(8 * int(counts.sum()))
+    encoded.decoder.session.spend(8 * int(counts.sum()))
     each = np.repeat(dims[:, : len(inner)], counts, axis=0)
     rows = Ragged(offsets_of(each.prod(axis=1)), flat.items, each[:, ::-1] if len(inner) > 1 else None)
-    return arrays_of(cells, dims[:, len(inner) :], rows)
+    return arrays_of(encoded, dims[:, len(inner) :], rows)

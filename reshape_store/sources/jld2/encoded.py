@@ -16,7 +16,7 @@ from reshape_store.columns.streams import mixed, take_apart, transformed
 from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.jld2.julia import REFERENCE, Kind
+from reshape_store.sources.jld2.julia import REFERENCE, Encoding
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
@@ -35,9 +35,9 @@ def expect(condition: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Cells:
+class Encoded:
     decoder: "Decoder"
-    kind: Kind
+    encoding: Encoding
     raw: Bytes  # One row of bytes for each value.
     trail: Trail
     is_alone: bool = False  # A value of its own, not a row of a column.
@@ -45,9 +45,9 @@ class Cells:
     def __len__(self) -> int:
         return len(self.raw)
 
-    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Cells":
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Encoded":
         rows = slice(rows, rows + 1) if isinstance(rows, int) else rows
-        return Cells(self.decoder, self.kind, self.raw[rows], self.trail[rows], self.is_alone)
+        return Encoded(self.decoder, self.encoding, self.raw[rows], self.trail[rows], self.is_alone)
 
     def column(self) -> Column:
         return self.decoder.column(self)
@@ -56,31 +56,39 @@ class Cells:
         """The one value that these cells hold, with its parts left unread."""
         return self.decoder.values.entry(self)
 
-    def target(self) -> "Cells":
+    def target(self) -> "Encoded":
         """The structs that references lead to; or these cells, if they are no references."""
-        return self.decoder.values.targets(self) if self.kind is REFERENCE and len(self) else self
+        return self.decoder.values.targets(self) if self.encoding is REFERENCE and len(self) else self
 
-    def field(self, name: str) -> "Cells":
-        cells = self.target()
-        if cells.kind is REFERENCE and not len(cells):
-            return cells
-        expect(name in cells.kind.fields)
-        offset, kind = cells.kind.fields[name]
-        return Cells(
-            self.decoder, kind, cells.raw[:, offset : offset + kind.size], cells.trail, self.is_alone
+    def field(self, name: str) -> "Encoded":
+        encoded = self.target()
+        if encoded.encoding is REFERENCE and not len(encoded):
+            return encoded
+        expect(name in encoded.encoding.fields)
+        offset, encoding = encoded.encoding.fields[name]
+        return Encoded(
+            self.decoder,
+            encoding,
+            encoded.raw[:, offset : offset + encoding.size],
+            encoded.trail,
+            self.is_alone,
         )
 
-    def fields(self) -> list["Cells"]:
-        return [self.field(name) for name in self.kind.fields]
+    def fields(self) -> list["Encoded"]:
+        return [self.field(name) for name in self.encoding.fields]
 
     def view(self, dtype: Any) -> NDArray[Any]:
         """Each value's bytes as one number."""
-        expect(np.dtype(dtype).itemsize == self.kind.size)
+        expect(np.dtype(dtype).itemsize == self.encoding.size)
         return np.ascontiguousarray(self.raw.view(dtype)[:, 0]) if len(self) else np.empty(0, dtype)
 
     def numbers(self) -> NDArray[Any]:
-        expect(self.kind.dtype is not None)
-        return (self.view(np.uint8) & 1).view(bool) if self.kind.dtype == bool else self.view(self.kind.dtype)
+        expect(self.encoding.dtype is not None)
+        return (
+            (self.view(np.uint8) & 1).view(bool)
+            if self.encoding.dtype == bool
+            else self.view(self.encoding.dtype)
+        )
 
     def integers(self) -> Indices:
         """Small enough that a sum of two cannot overflow."""
@@ -95,11 +103,11 @@ class Cells:
         expect(mask is None and len(parts) > 0)
         return as_arrays(parts[0][1] if len(parts) == 1 else collect(self.column()))
 
-    def held_arrays(self) -> Ragged:
+    def loaded_arrays(self) -> Ragged:
         """The same in memory."""
-        return as_arrays(self.held(self.arrays()))
+        return as_arrays(self.load(self.arrays()))
 
-    def held(self, column: Column) -> Column:
+    def load(self, column: Column) -> Column:
         """Some part of these values in memory, if it fits."""
         session = self.decoder.session
         sink = MemorySink(lambda used: session.require(used, "rearranging it"))
@@ -107,7 +115,7 @@ class Cells:
 
     def names(self) -> list[str]:
         """The one vector of strings or symbols that these cells hold."""
-        items = self.held_arrays().items
+        items = self.loaded_arrays().items
         expect(isinstance(items, Text) or not len(items))
         return list(items)
 
@@ -125,23 +133,27 @@ def julia_dims(arrays: Ragged) -> Indices:
     return arrays.lengths[:, None] if arrays.shapes is None else np.asarray(arrays.shapes)[:, ::-1]
 
 
-Decode = Callable[[Cells], Column]
+Decode = Callable[[Encoded], Column]
 
 
-def split(cells: Cells, chosen: NDArray[np.bool_], decode_chosen: Decode, decode_others: Decode) -> Column:
+def split(
+    encoded: Encoded, chosen: NDArray[np.bool_], decode_chosen: Decode, decode_others: Decode
+) -> Column:
     if not chosen.any():
-        return decode_others(cells)
+        return decode_others(encoded)
     ways = (np.flatnonzero(chosen), decode_chosen), (np.flatnonzero(~chosen), decode_others)
-    return mixed(len(cells), [(rows, decode(cells[rows])) for rows, decode in ways if len(rows)])
+    return mixed(len(encoded), [(rows, decode(encoded[rows])) for rows, decode in ways if len(rows)])
 
 
 def named(column: Column, source_type: str) -> Column:
     return transformed(column, lambda part: part.evolve(source_type=source_type))
 
 
-def distinct(cells: Cells) -> tuple[Cells, Indices]:
+def distinct(encoded: Encoded) -> tuple[Encoded, Indices]:
     """Each value once, and which of those each row is. Many views may share one large parent."""
-    expect(cells.kind.size > 0)
-    _, firsts, which = np.unique(cells.view(f"V{cells.kind.size}"), return_index=True, return_inverse=True)
+    expect(encoded.encoding.size > 0)
+    _, firsts, which = np.unique(
+        encoded.view(f"V{encoded.encoding.size}"), return_index=True, return_inverse=True
+    )
     order = np.argsort(firsts)
-    return cells[firsts[order]], np.argsort(order)[which]
+    return encoded[firsts[order]], np.argsort(order)[which]

@@ -12,12 +12,12 @@ _MAX_LEVELS = 32
 _HEAD, _FRAME = 6, 10
 
 
-def places(starts: Indices, counts: Indices, size: int) -> Indices:
+def entry_offsets(starts: Indices, counts: Indices, size: int) -> Indices:
     """Where each entry lies, in runs of entries of one size."""
     return np.repeat(starts, counts) + size * Ranges(np.zeros_like(counts), counts).indices()
 
 
-def old_entries(h5file: H5File, roots: Indices, key_size: int) -> tuple[Indices, Bytes]:
+def v1_entries(h5file: H5File, roots: Indices, key_size: int) -> tuple[Indices, Bytes]:
     """The entries in the leaves of many trees: each one's tree, and its key and address. In order."""
     head, size = 8 + 2 * h5file.address_width, key_size + h5file.address_width
     owners = np.flatnonzero(roots != -1)
@@ -30,7 +30,11 @@ def old_entries(h5file: H5File, roots: Indices, key_size: int) -> tuple[Indices,
             raise MalformedError("its index leads in a circle, so the file is damaged")
         h5file.session.spend(int(counts.sum()) * size)
         block, at = h5file.block(nodes, head + counts * size, b"TREE")
-        at, owners, levels = places(at + head, counts, size), owners.repeat(counts), levels.repeat(counts)
+        at, owners, levels = (
+            entry_offsets(at + head, counts, size),
+            owners.repeat(counts),
+            levels.repeat(counts),
+        )
         is_leaf = levels == 0
         found.append((owners[is_leaf], block.rows(at[is_leaf], size)))
         nodes = block.address(at[~is_leaf] + key_size, h5file.address_width)
@@ -40,7 +44,7 @@ def old_entries(h5file: H5File, roots: Indices, key_size: int) -> tuple[Indices,
     return owners[order], entries[order]
 
 
-def new_records(h5file: H5File, address: int) -> tuple[Block, Indices, int]:
+def v2_records(h5file: H5File, address: int) -> tuple[Block, Indices, int]:
     """All records of one tree, in no order: where each lies in a block, and their size."""
     width = h5file.address_width
     header = h5file.checked(address, 18 + width + h5file.length_width, b"BTHD")
@@ -56,8 +60,8 @@ def new_records(h5file: H5File, address: int) -> tuple[Block, Indices, int]:
     count_width, pointers = width_of(below), [0]
     for level in range(depth):
         pointers.append(width + count_width + (width_of(below) if level else 0))
-        most = (node_size - _FRAME - pointers[-1]) // (size + pointers[-1])
-        below = (most + 1) * below + most
+        maximum = (node_size - _FRAME - pointers[-1]) // (size + pointers[-1])
+        below = (maximum + 1) * below + maximum
 
     found = []
     for pointer in reversed(pointers if nodes[0] != -1 else []):
@@ -67,11 +71,11 @@ def new_records(h5file: H5File, address: int) -> tuple[Block, Indices, int]:
         verify(block, at, lengths)
         found.append(gather_bytes(block.data, Ranges(at + _HEAD, counts * size)))
         if pointer:
-            at = places(at + _HEAD + counts * size, counts + 1, pointer)
+            at = entry_offsets(at + _HEAD + counts * size, counts + 1, pointer)
             nodes, counts = block.address(at, width), block.number(at + width, count_width)
     return Block(*found), np.arange(0, sum(map(len, found)), size), size
 
 
-def width_of(most: int) -> int:
+def width_of(maximum: int) -> int:
     """The bytes that HDF5 gives to a number with this limit."""
-    return max(1, (most.bit_length() + 7) // 8)
+    return max(1, (maximum.bit_length() + 7) // 8)

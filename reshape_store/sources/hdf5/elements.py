@@ -24,7 +24,7 @@ from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.numbers import native, numbers
 
 POINTERS: tuple[Family, ...] = ("reference", "region", "list", "long text")
-LONGEST_TYPE = 300
+MAX_TYPE_LENGTH = 300
 
 _BYTE = Datatype("uint", 1)
 _COMPLEX = (["r", "i"], ["real", "imag"], ["re", "im"])
@@ -36,7 +36,7 @@ _HEAP_COST = 24
 
 
 @dataclass(frozen=True)
-class Cells:
+class ElementDecoder:
     """Decodes elements. `follow` says what a reference becomes, and `paths` does for a region's target."""
 
     h5file: H5File
@@ -45,7 +45,7 @@ class Cells:
     follow: Follow
     paths: Callable[[Indices], Column]
     # The values in heaps that count as objects, and so as a cause of slowness.
-    tallied: tuple[Family, ...] = ("list", "long text")
+    counted: tuple[Family, ...] = ("list", "long text")
 
     def items(self, datatype: Datatype, contents: Contents, counts: Indices, trail: Trail) -> Column:
         """The elements of some datasets or heap objects, end to end."""
@@ -67,7 +67,7 @@ class Cells:
                 if (time := _NUMPY_TIME.fullmatch(datatype.name)) and datatype.size == 8:
                     return Dense(native(raw, time[1]))
                 data = Dense(np.ascontiguousarray(raw).reshape(-1))
-                name = datatype.name[:LONGEST_TYPE] or "opaque"
+                name = datatype.name[:MAX_TYPE_LENGTH] or "opaque"
                 return Text(np.arange(len(raw) + 1) * datatype.size, data, kind="bytes", source_type=name)
             case "time":
                 times = native(raw, ">i8" if datatype.big_endian else "<i8")
@@ -136,9 +136,9 @@ class Cells:
         counts = native(raw[:, :4], "<u4").astype(np.int64)
 
         def rows(start: int, stop: int, trail: Trail) -> Column:
-            places = h5file.locate(raw[start:stop], element.size)
-            session.diagnostics.objects += (stop - start) * (datatype.family in self.tallied)
-            contents = Extents(h5file.cache, places, places.lengths)
+            ranges = h5file.locate(raw[start:stop], element.size)
+            session.diagnostics.objects += (stop - start) * (datatype.family in self.counted)
+            contents = Extents(h5file.cache, ranges, ranges.lengths)
             items, offsets = (
                 self.items(element, contents, counts[start:stop], trail),
                 offsets_of(counts[start:stop]),

@@ -16,7 +16,7 @@ Search = Callable[[Path, str], Path]
 
 
 def link_target(origin: Path, name: str) -> Path:
-    return _first(_places(origin, name, _listed("HDF5_EXT_PREFIX")))
+    return _first(_candidates(origin, name, _listed("HDF5_EXT_PREFIX")))
 
 
 def virtual_source(origin: Path, name: str) -> Path:
@@ -24,21 +24,21 @@ def virtual_source(origin: Path, name: str) -> Path:
     prefixes = _listed("HDF5_VDS_PREFIX")
     if (whole := os.environ.get("HDF5_VDS_PREFIX", "")).startswith(_ORIGIN):
         prefixes.append(_expanded(whole, origin))
-    return _first(_places(origin, name, prefixes))
+    return _first(_candidates(origin, name, prefixes))
 
 
 def raw_data(origin: Path, name: str) -> Path:
     """Without a prefix, the library looks only in the working folder. Most writers mean the file's own."""
     if prefix := os.environ.get("HDF5_EXTFILE_PREFIX"):
         return _first([Path(_expanded(prefix, origin), name)])
-    places = _places(origin, name, [])
-    found = [each for each in places if os.path.isfile(each)]  # noqa: PTH113
+    candidates = _candidates(origin, name, [])
+    found = [each for each in candidates if os.path.isfile(each)]  # noqa: PTH113
     if others := [each for each in found if not each.samefile(found[0])]:
         raise UnreadableError(
             f"its data is in the external file {name!r}, which could be {found[0].absolute()} or "
             f"{others[0].absolute()}; set HDF5_EXTFILE_PREFIX to the folder that it is relative to"
         )
-    return _first(places)
+    return _first(candidates)
 
 
 def trusted_folders(source: Path) -> list[Path]:
@@ -55,7 +55,7 @@ def require_trusted(path: Path, name: str, folders: list[Path]) -> None:
         )
 
 
-def _places(origin: Path, name: str, prefixes: list[str]) -> list[Path]:
+def _candidates(origin: Path, name: str, prefixes: list[str]) -> list[Path]:
     """In the library's order."""
     if Path(name).is_absolute():
         if os.path.lexists(name):
@@ -65,9 +65,9 @@ def _places(origin: Path, name: str, prefixes: list[str]) -> list[Path]:
     return [folder / name for folder in folders]
 
 
-def _first(places: list[Path]) -> Path:
+def _first(candidates: list[Path]) -> Path:
     # Path's own test raises for a name that is too long.
-    return Path(os.path.realpath(next(filter(os.path.exists, places), places[0])))
+    return Path(os.path.realpath(next(filter(os.path.exists, candidates), candidates[0])))
 
 
 def _listed(variable: str) -> list[str]:
