@@ -29,7 +29,7 @@ def checksum(data: bytes) -> int:
 
 
 def checksums(words: Sequence[int | Words], length: int, count: int) -> Words:
-    """Of `count` texts of one length. Each word is an array, or a number where all the texts share it."""
+    """The checksums of `count` texts of one length. A word is an array, or a number if all share it."""
     words = [*words, *[0] * (-len(words) % 3)]
     shared = next((at for at, word in enumerate(words) if not isinstance(word, int)), len(words))
     done = min(shared // 3 * 3, len(words) - 3)

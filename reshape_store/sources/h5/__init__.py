@@ -1,1 +1,1 @@
-"""The structures of HDF5 that hold small objects, decoded many at a time. JLD2 is made of these."""
+"""The on-disk structures of HDF5, decoded many at a time. The HDF5 and JLD2 sources both build on these."""

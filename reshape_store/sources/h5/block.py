@@ -11,12 +11,14 @@ from reshape_store.sources.h5.cursor import MalformedError
 
 H = TypeVar("H", bound=Hashable)
 
-# A field may be looked at before it is known whether a structure is long enough to have it.
+# Zeros after the data, since a field may be read before its structure is known to be long enough to have it.
 _SLACK = np.zeros(64, np.uint8)
 _FEW = 16
 
 
 class Block:
+    """Bytes in memory, from which fields are read at arrays of offsets."""
+
     def __init__(self, *buffers: Bytes) -> None:
         self.data = np.concatenate([*buffers, _SLACK])
         self._words = np.ndarray(len(self.data) - 7, "<i8", self.data, strides=(1,))
@@ -28,7 +30,7 @@ class Block:
         return np.where(width >= 8, found, found & (1 << 8 * width) - 1)
 
     def address(self, at: Indices, width: int) -> Indices:
-        """The same, but -1 where all bits are set, which marks it as undefined."""
+        """The addresses at these offsets. An undefined one, which has all its bits set, becomes -1."""
         found = self.number(at, width)
         return found if width == 8 else np.where(found == (1 << 8 * width) - 1, -1, found)
 
@@ -46,7 +48,7 @@ class Block:
         return [bytes(data[a:b]) for a, b in zip(at.tolist(), (at + lengths).tolist())]
 
     def distinct(self, at: Indices, lengths: Indices) -> tuple[list[bytes], Indices]:
-        """Each different text once, and which of those each row has."""
+        """The distinct byte strings among these ranges, and each range's index in that list."""
         if len(at) < _FEW:
             return numbered(self.texts(at, lengths))
         found: list[bytes] = []
@@ -72,13 +74,13 @@ def _take(array: NDArray[Any], at: Indices) -> NDArray[Any]:
 
 
 def numbered(values: Sequence[H]) -> tuple[list[H], Indices]:
-    """Each different value once, and which of those each is."""
+    """The distinct values, and each value's index in that list."""
     numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
     return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
 
 
 def classes(*keys: NDArray[Any]) -> list[Indices]:
-    """The rows that agree in every key, each class in rising order."""
+    """Group the row indices by equal values in every key. Each group is in ascending order."""
     count = len(keys[0])
     varying = [key for key in keys if count > 1 and (key != key[0]).any()]
     if not varying:

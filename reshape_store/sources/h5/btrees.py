@@ -1,4 +1,4 @@
-"""HDF5's two kinds of B-tree, each read a level at a time."""
+"""HDF5's two versions of B-tree, each read a level at a time."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from reshape_store.sources.h5.cursor import MalformedError
 from reshape_store.sources.h5.file import H5File, verify
 
 _MAX_LEVELS = 32
-# A new node's signature, version and type; and those with its checksum.
+# The bytes of a version 2 node's signature, version and type; and the same plus its checksum.
 _HEAD, _FRAME = 6, 10
 
 

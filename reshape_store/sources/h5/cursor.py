@@ -27,11 +27,11 @@ class Cursor:
         return int.from_bytes(self.data[at : at + width], "little")
 
     def long(self) -> int:
-        """An address or a size, signed as in the arrays that hold many. An undefined one is -1."""
+        """An 8-byte address or size. It is signed so that it fits in int64, and an undefined one is -1."""
         return int.from_bytes(self.take(8), "little", signed=True)
 
     def part(self, count: int) -> "Cursor":
-        """The next bytes, as a structure of their own."""
+        """Take the next bytes, and return a cursor over them alone."""
         start = self.at
         self.take(count)
         return Cursor(self.data, start, self.at)

@@ -42,7 +42,7 @@ _PADDINGS: dict[int, Padding] = {0: "terminator", 2: "spaces"}
 
 
 class Datatype(NamedTuple):
-    """`text` has a fixed length. A `list` and a `long text` lie in a heap. A `time` has 64 bits."""
+    """An HDF5 datatype. `list` and `long text` are its variable-length types; `text` has a fixed length."""
 
     family: Family
     size: int
@@ -120,9 +120,7 @@ def parse_datatype(cursor: Cursor, depth: int = 0) -> Datatype:
         case 11 if not flags & 6:
             part = parse_datatype(cursor, depth + 1)
             return Datatype("compound", 2 * part.size, (Member("r", 0, part), Member("i", part.size, part)))
-    raise MalformedError(
-        f"its datatype (class {number}, version {version}, {size} bytes) is of no known kind"
-    )
+    raise MalformedError(f"its datatype (class {number}, version {version}, {size} bytes) is not a known one")
 
 
 def _array(element: Datatype, dims: tuple[int, ...]) -> Datatype:

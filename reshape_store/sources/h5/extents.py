@@ -15,12 +15,14 @@ from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, gather_by
 from reshape_store.sources.h5.filters import READ_SIZE, Filter, FilterError, decode_stream
 from reshape_store.sources.read_cache import ReadCache
 
-# No filter here packs tighter, except bzip2 on megabytes of one byte.
+# No supported filter compresses better than this, except bzip2 on megabytes of one byte.
 _MAX_RATIO = 50_000
 _MIN_RUN = 4 << 10
 
 
 class Extents:
+    """The data of some datasets, each of which is one range of the file."""
+
     def __init__(
         self,
         cache: ReadCache,
@@ -29,7 +31,7 @@ class Extents:
         filters: tuple[Filter, ...] = (),
         compressed: NDArray[np.bool_] | None = None,
     ) -> None:
-        """`sizes` are the lengths once unpacked. Only `packed` objects went through the filters."""
+        """`sizes` are the decompressed lengths. `compressed` marks the objects that were filtered."""
         self._compressed = np.full(len(sizes), bool(filters)) if compressed is None else compressed
         filters = filters if self._compressed.any() else ()
         for each in filters:
@@ -40,8 +42,8 @@ class Extents:
             wrong &= ~self._compressed
             if (vast := self._compressed & (sizes // _MAX_RATIO > stored.lengths)).any():
                 raise UnreadableError(
-                    f"the data at byte {stored.starts[vast][0]:,} claims to be packed over {_MAX_RATIO:,} "
-                    "to 1, which is the limit"
+                    f"the data at byte {stored.starts[vast][0]:,} claims to be compressed "
+                    f"over {_MAX_RATIO:,} to 1, which is the limit"
                 )
         if wrong.any():
             raise UnreadableError(
@@ -54,14 +56,14 @@ class Extents:
         self._filters = filters
         # A filter that is not streamed has its input and its output in memory at once.
         self.working_memory = 0 if all(each.is_streamed for each in filters) else 2 * int(sizes.max())
-        # Against the limit on expansion. Compression has a limit of its own, so it counts for little.
+        # What this counts against the limit on expansion. Compression is discounted: it has its own limit.
         self.cost = max(stored.total, self.total // 64)
 
     def read(self) -> Bytes:
         return self._read(0, self.total)
 
     def long_runs(self, dtype: np.dtype[Any]) -> LazyArray:
-        """As `read`, but left where they lie in their window. Only if they `are_long`."""
+        """The same elements as `read`, as a view of the read cache with no copy. Needs `has_long_runs`."""
         stored = self._stored[self._stored.lengths > 0]
         data, starts = self._cache.view(stored)
         return LazyArray(
@@ -82,11 +84,12 @@ class Extents:
             for at in range(start, stop, step):
                 yield at, min(at + step, stop), functools.partial(self._read, at, min(at + step, stop))
             return
-        # A piece must not cut a chunk, or that would be unpacked twice; a long one is unpacked as it goes.
+        # A chunk that is split would be decompressed twice, so only long ones are, and those are streamed.
         offsets = self._sizes.offsets
         for first, last in cuts(offsets, step):
             long = offsets[last] - offsets[last - 1] > step
-            low, high = max(start, int(offsets[first])), min(stop, int(offsets[last - long]))
+            end_of_short = offsets[last - 1] if long else offsets[last]
+            low, high = max(start, int(offsets[first])), min(stop, int(end_of_short))
             if low < high:
                 yield low, high, functools.partial(self._read, low, high)
             if long and start < offsets[last] and offsets[last - 1] < stop:
@@ -142,7 +145,7 @@ def _fill(stream: Any, target: Bytes, is_last: bool) -> None:
             raise FilterError("it is shorter than its shape says")
         target[: len(data)] = np.frombuffer(data, np.uint8)
         target = target[len(data) :]
-    # Reading on to the end also has the stream's own checksum tested.
+    # Reading to the end also makes the decompressor test its checksum.
     if is_last and stream.read(1):
         raise FilterError("it is longer than its shape says")
 

@@ -22,7 +22,7 @@ from reshape_store.sources.session import Session
 _MANY = 1500
 # The flags that are set while a file is open for writing, alone or with readers (SWMR).
 _WRITING = 0b101
-# Up to so many zeros and line ends after a file's end are padding, which some tools add.
+# Some tools pad a file with zeros or line ends. Up to this many bytes of them are ignored.
 _PADDING = 4096
 _MAX_SUPERBLOCK = 256
 _MISMATCH = "its metadata does not match its checksum, so the file is damaged"
@@ -101,12 +101,12 @@ class H5File:
         return cursor.number(self.length_width)
 
     def ranges(self, addresses: Indices, lengths: Indices | int) -> Ranges:
-        """As places in the file."""
+        """Convert stored addresses to byte ranges of the file."""
         starts = np.where(addresses < 0, -1, addresses + self.base)
         return Ranges.each(starts, lengths) if isinstance(lengths, int) else Ranges(starts, lengths)
 
     def block(self, addresses: Indices, lengths: Indices | int, signature: bytes) -> tuple[Block, Indices]:
-        """Structures that start with a signature, and where each lies in the block."""
+        """Read structures that start with a signature. Returns their bytes, and the offset of each."""
         ranges = self.ranges(addresses, lengths)
         block, at = Block(self.cache.gather(ranges)), ranges.offsets[:-1]
         if (block.number(at, len(signature)) != int.from_bytes(signature, "little")).any():
@@ -114,7 +114,7 @@ class H5File:
         return block, at
 
     def checked(self, address: int, length: int, signature: bytes = b"") -> Cursor:
-        """What follows the signature of a structure that has a checksum after `length` bytes."""
+        """Read `length` bytes and test the checksum that follows. The cursor starts after the signature."""
         data = self.cache.read(self.base + address, length + 4) if address >= 0 else b""
         if not data or not data.startswith(signature):
             raise MalformedError(f"its {signature.decode()} block is missing, so the file is damaged")
@@ -131,7 +131,7 @@ class H5File:
 
 
 def verify(block: Block, at: Indices, lengths: Indices) -> None:
-    """Structures that each end with their checksum."""
+    """Raise unless each of these structures ends with its own checksum."""
     for rows in classes(lengths):
         length = int(lengths[rows[0]]) - 4
         if len(rows) < _MANY or length < 1:

@@ -92,7 +92,7 @@ class FractalHeap:
                 offset += size
 
     def _huge(self, ids: Block, at: Indices) -> tuple[Bytes, Ranges]:
-        """These lie outside the heap. An identifier that is too short for their place is a key to it."""
+        """Huge objects lie outside the heap. An identifier too short for an address is a B-tree key."""
         h5file, at = self._h5file, at + 1
         addresses, lengths = h5file.address_width, h5file.length_width
         if self._id_size <= addresses + lengths:
@@ -107,7 +107,7 @@ class FractalHeap:
 
 
 def _tiny(ids: Block, at: Indices) -> tuple[Bytes, Ranges]:
-    """These lie in their identifiers."""
+    """Tiny objects are stored in their own identifiers."""
     return ids.data, Ranges(at + 1, (ids.number(at, 1) & 15) + 1)
 
 

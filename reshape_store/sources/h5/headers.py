@@ -1,4 +1,4 @@
-"""Parse one object header in full, and note which of its bytes may differ in a like object."""
+"""Parse one JLD2 object header in full, and note which of its bytes may differ in similar objects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Attribute(NamedTuple):
 
 @dataclass
 class Header:
-    """Addresses are as stored: they count from the file's base."""
+    """The contents of an object header. Its addresses count from the file's base, as stored."""
 
     address: int
     first_chunk: bytes = b""
@@ -47,12 +47,12 @@ class Header:
     links: dict[str, int] = field(default_factory=dict)
     symbolic_links: dict[str, Symbolic] = field(default_factory=dict)
 
-    # Where the 8-byte fields that differ between like objects lie in the first chunk.
+    # Where the 8-byte fields that differ between similar objects lie in the first chunk.
     dims_at: Sequence[int] = ()
     links_at: list[int] = field(default_factory=list)
     data_address_at: int | None = None  # None if the data is in the header.
     data_size_at: int | None = None
-    # Other bytes that may differ, as (start, stop).
+    # Other bytes that matching ignores, as (start, stop).
     ignored: list[tuple[int, int]] = field(default_factory=list)
 
 
@@ -198,7 +198,7 @@ def _datatype(body: Cursor, shared: int) -> Datatype | int:
 
 
 def _plain(datatype: Datatype) -> Datatype:
-    """Only what JLD2 goes by, so that types that differ in nothing else are equal."""
+    """Drop the details of a datatype that JLD2 ignores, so that equivalent types compare equal."""
     family, size = datatype.family, datatype.size
     if datatype.big_endian or datatype.bits:
         raise MalformedError("its numbers are big-endian or do not fill their bytes")

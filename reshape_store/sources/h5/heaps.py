@@ -19,7 +19,7 @@ _HEADER = 16  # Of a heap, and of each object in it.
 
 
 class _Index(NamedTuple):
-    keys: Indices  # A heap's place times 2^32, plus an object's number; sorted.
+    keys: Indices  # A heap's index times 2^32, plus an object's number; sorted.
     data: Ranges
 
 
@@ -32,11 +32,11 @@ class Heaps:
         self._one = functools.lru_cache(16)(self._index_one)
 
     def locate(self, raw: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
-        """Where the items of these pointers lie in the file. A prefix may leave the rest of its object."""
+        """The byte range that each pointer leads to. With `is_prefix`, its heap object may be longer."""
         pointers = np.ascontiguousarray(raw).reshape(-1).view(POINTER)
         sizes = pointers["count"].astype(np.int64) * itemsize
         starts, used = np.zeros(len(sizes), np.int64), np.flatnonzero(sizes)
-        self._session.diagnostics.overhead += len(sizes) * POINTER.itemsize + len(used) * _HEADER
+        self._session.diagnostics.count_objects(0, len(sizes) * POINTER.itemsize + len(used) * _HEADER)
         if not len(used):
             return Ranges(starts, sizes)
         addresses = pointers["heap"][used] + self._base
@@ -76,7 +76,7 @@ class Heaps:
         # Heaps do not overlap, and the last may be cut off where its free space begins.
         available = np.diff(heaps, append=self._cache.size)
         sizes = np.minimum(np.minimum(heads[:, 1], available) + self._extra, available)
-        whole, max_bytes = Ranges(heaps, np.maximum(sizes, _HEADER) // 8 * 8), 2 * self._session.budget.batch
+        whole, max_bytes = Ranges(heaps, np.maximum(sizes, _HEADER) // 8 * 8), self._session.budget.max_batch
         large = np.flatnonzero(whole.lengths > max_bytes)
         found = [self._walk(int(heaps[position]), int(sizes[position]), int(position)) for position in large]
         small = np.flatnonzero(whole.lengths <= max_bytes)
@@ -116,7 +116,7 @@ class Heaps:
         return np.stack([keys, heaps.starts[heap] + (at - bounds[heap]) * 8 + _HEADER, sizes[reached]])
 
     def _walk(self, start: int, size: int, position: int) -> Indices:
-        """The same for a heap that is too large to hold."""
+        """Each object's key, start and size, read one at a time from a heap that is too large for a batch."""
         found: list[tuple[int, int, int]] = []
         at, stop = start + _HEADER, start + size
         while at + _HEADER <= stop and len(found) < 0xFFFF:

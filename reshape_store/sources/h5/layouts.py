@@ -1,4 +1,4 @@
-"""Where the chunks of a dataset lie: the layout message, and each kind of index that it can name."""
+"""Where the chunks of a dataset lie: the layout message, and each type of index that it can name."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from reshape_store.sources.h5.file import H5File
 _BTREE_V1, _SINGLE, _IMPLICIT, _FIXED, _EXTENSIBLE, _BTREE_V2 = range(6)
 _PARAMETERS = {_FIXED: 1, _EXTENSIBLE: 5, _BTREE_V2: 6}
 
-# A table of chunks has these columns, and then each chunk's place in the grid of chunks.
+# A table of chunks has these columns, and then each chunk's position in the grid of chunks.
 # A bit of MASK is set for each filter that the chunk did not go through.
 OWNER, ADDRESS, SIZE, MASK, GRID = range(5)
 UNFILTERED = 0xFFFFFFFF
@@ -24,11 +24,11 @@ UNFILTERED = 0xFFFFFFFF
 
 class Chunking(NamedTuple):
     edges: Shape
-    nbytes: int  # Of one chunk, unpacked.
+    nbytes: int  # Of one chunk, decompressed.
     index_type: int
     address: int
     filters_edges: bool = True  # Whether chunks that cross the dataset's edge are filtered too.
-    single: tuple[int, int] | None = None  # The size and mask of an only chunk that is filtered.
+    single: tuple[int, int] | None = None  # The size and mask, if there is one filtered chunk.
 
 
 def parse_chunking(h5file: H5File, body: Cursor) -> Chunking:
@@ -50,7 +50,7 @@ def parse_chunking(h5file: H5File, body: Cursor) -> Chunking:
 
 
 def chunk_table(h5file: H5File, chunkings: list[Chunking], dims: Indices, limits: Indices) -> Indices:
-    """The chunks of datasets of one rank, in C order. `limits` are the most that dims may become, or -1."""
+    """The chunks of datasets of one rank, in C order. `limits` are the maximum dims, or -1."""
     rank = dims.shape[1]
     edges = np.array([each.edges for each in chunkings])
     roots = np.array([each.address if each.index_type == _BTREE_V1 else -1 for each in chunkings])
@@ -138,7 +138,7 @@ def _fixed(h5file: H5File, address: int) -> tuple[int, list[Page]]:
 
 
 def _extensible(h5file: H5File, address: int) -> tuple[int, list[Page]]:
-    """The first entries are in the index. The others are in tiers of blocks, each twice the last in all."""
+    """Read an extensible array: some entries in its index block, the rest in tiers that double in size."""
     width = h5file.address_width
     header = h5file.checked(address, 12 + 6 * h5file.length_width + width, b"EAHD")
     _, _, size, bits, first, min_entries, min_blocks, page_bits = header.take(8)

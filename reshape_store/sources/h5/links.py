@@ -19,7 +19,7 @@ class Links:
 
     owners: Indices
     names: list[str]
-    addresses: Indices  # Of a link by name, -1 minus its place in `symbolic`.
+    addresses: Indices  # For a symbolic link, -1 minus its index in `symbolic`.
     symbolic: list[Symbolic]
 
 
@@ -61,7 +61,7 @@ def external_files(h5file: H5File, message: bytes) -> tuple[list[str], Ranges]:
 
 
 def _names(block: Block, at: Indices, lengths: Indices) -> list[str]:
-    """Decoded as one text, with a NUL after each."""
+    """Decode many names in one call, by joining them with NULs and splitting the result."""
     ranges = Ranges(at, lengths + 1)
     joined = gather_bytes(block.data, ranges).copy()
     joined[ranges.offsets[1:] - 1] = 0
@@ -115,5 +115,5 @@ def _new_links(messages: Messages, symbolic: list[Symbolic]) -> tuple[Indices, l
 
 
 def _hard(addresses: Indices) -> Indices:
-    """A damaged address must pass neither for a link by name nor for a null reference."""
+    """Move damaged addresses past the file's end, so that none passes for a symbolic link or a null."""
     return np.where(addresses > 0, addresses, 1 << 61)

@@ -27,7 +27,7 @@ class Objects:
     """Objects that differ only in their shapes, their data and the targets of their links."""
 
     header: Header  # One of them.
-    rows: Indices  # Their places among the addresses that were asked for, rising.
+    rows: Indices  # Their indices among the addresses that were asked for, ascending.
     dims: Indices  # Rows by rank.
     data: Ranges  # In the file.
     compressed: NDArray[np.bool_]  # Whether the data went through the header's filters.
@@ -54,10 +54,8 @@ class Matcher:
         for each in matched:
             gathered.setdefault((key(each.header), each.header.filters or usual), []).append(each)
         if counted:
-            self._session.diagnostics.objects += len(addresses)
-            self._session.diagnostics.overhead += sum(
-                len(each.rows) * (8 + _header_bytes(each.header)) for each in matched
-            )
+            overhead = sum(len(each.rows) * (8 + _header_bytes(each.header)) for each in matched)
+            self._session.diagnostics.count_objects(len(addresses), overhead)
         return [_merged(parts) for parts in gathered.values()]
 
     def _matched(self, addresses: Indices) -> list[Objects]:
@@ -99,9 +97,9 @@ class Matcher:
         )
 
     def _match(self, header: Header, starts: Indices, rows: Indices) -> tuple[Objects, Indices]:
-        """The rows that are like the header, which is the first one's; and the others."""
+        """Split the rows into those that match `header`, which is the first row's, and the rest."""
         length = _padded(header)
-        # One that would cross the end of the file is looked at too early, and is left for the parser.
+        # A header that would cross the end of the file is read from an earlier offset, and never matches.
         wanted = starts if len(rows) == len(starts) else starts[rows]
         own = np.minimum(wanted, self._cache.size - length)
         texts = _rows_at(*self._cache.view(Ranges.each(own, length)), length)
@@ -130,7 +128,7 @@ class Matcher:
 
 
 def _padded(header: Header) -> int:
-    """Aligned words are quicker to read."""
+    """The header's length rounded up to 8 bytes, since aligned words are quicker to read."""
     return (len(header.first_chunk) + 7) // 8 * 8
 
 

@@ -19,13 +19,13 @@ from reshape_store.sources.h5.fractal import FractalHeap
 _NEW, _CONTINUED = (int.from_bytes(each, "little") for each in (b"OHDR\x02", b"OCHK"))
 # What starts a message in an old header. In a new one it is 4 or 6 bytes.
 _OLD_HEAD = 8
-# Few headers are continued more often, so only then is it worth looking for a circle.
+# Few headers are continued more often, so only then is it worth looking for a cycle.
 _USUAL_ROUNDS = 4
 
 
 @dataclass(frozen=True)
 class MessageBodies:
-    """Some messages: whose each is, and where its body lies in the block."""
+    """Some messages: the index of each one's object, and the offset and size of its body in the block."""
 
     owners: Indices
     at: Indices
@@ -36,7 +36,7 @@ class MessageBodies:
 
 
 class Messages:
-    """Those that are shared, or kept in a heap, appear as if they were in the header."""
+    """The messages of many headers. That includes shared ones, and those that are kept in a heap."""
 
     def __init__(self, h5file: H5File, addresses: Indices) -> None:
         self.h5file = h5file
@@ -45,7 +45,7 @@ class Messages:
         self.committed = np.zeros(self.count, np.int64)
         self._buffers: list[Bytes] = []
         self._used = 0
-        self._parts: list[tuple[Indices, ...]] = []  # Owners, kinds, flags, places and sizes.
+        self._parts: list[tuple[Indices, ...]] = []  # Owners, types, flags, offsets and sizes.
         self._origins: list[tuple[Indices, Indices]] = []  # Where chunks lie in the block and in the file.
         self._read_headers(addresses)
         self.header_bytes = self._used
@@ -59,7 +59,7 @@ class Messages:
         return MessageBodies(self._owners[rows], self._at[rows], self._sizes[rows])
 
     def one(self, message_type: MessageType) -> MessageBodies:
-        """Each object's message of this kind. It has no size where there is none."""
+        """Each object's message of this type. Its size is 0 where the object has none."""
         found, at, sizes = (
             self.all(message_type),
             np.zeros(self.count, np.int64),
@@ -69,7 +69,7 @@ class Messages:
         return MessageBodies(np.arange(self.count), at, sizes)
 
     def in_file(self, at: Indices) -> Indices:
-        """Where these places of the block came from."""
+        """Convert offsets in the block to offsets in the file."""
         offsets, starts = map(np.concatenate, zip(*self._origins))
         return np.asarray(at + (starts - offsets)[np.searchsorted(offsets, at, "right") - 1])
 
@@ -124,7 +124,7 @@ class Messages:
         return chunks, skips, np.where(is_new, head, _OLD_HEAD)
 
     def _add(self, data: Bytes) -> int:
-        """Returns where it will lie in the block."""
+        """Append bytes to the block, and return their offset in it."""
         self._buffers.append(data)
         self._used += len(data)
         return self._used - len(data)

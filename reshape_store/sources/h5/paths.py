@@ -114,8 +114,7 @@ class Paths:
     def broken_links(self, description: str, count: int) -> Text:
         """The rows that stand for links which lead nowhere. This also warns of them."""
         cause = "some of its links lead to nothing that can be read, and are kept as descriptions"
-        if (note := f"{self.h5file.file.path}: {cause}") not in self.h5file.session.diagnostics.notes:
-            self.h5file.session.diagnostics.notes.append(note)
+        self.h5file.session.diagnostics.warn(f"{self.h5file.file.path}: {cause}")
         return text_column([description] * count, "description", "link")
 
     def column(self, addresses: Indices) -> Text:

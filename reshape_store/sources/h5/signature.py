@@ -6,7 +6,7 @@ SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def find_superblock(file: File, start: bytes) -> int | None:
-    """It follows a user block of 0, 512, 1,024, ... bytes. `start` is the file's first bytes."""
+    """The superblock's offset, which is 0, 512, 1,024, ..., or None. `start` is the file's first bytes."""
     at = 0
     while at < file.size:
         if (start[at : at + 8] if at + 8 <= len(start) else file.read(at, 8)) == SIGNATURE:

@@ -34,7 +34,7 @@ class _References(Text):
 def values(
     decoder: Decoder, scan: Scan, names: Collection[str] | None = None
 ) -> Iterator[tuple[str, int, Any]]:
-    """Each attribute's name, its owner's place in the scan, and its value. A reference becomes a path."""
+    """Each attribute's name, its owner's index in the scan, and its value. A reference becomes a path."""
 
     def marked(addresses: Indices) -> Column:
         text = decoder.paths.column(addresses)
@@ -56,7 +56,7 @@ def values(
         found = [None] * len(owners)
         if dims is not None and datatype.size:
             count = len(owners) * math.prod(dims)
-            if not count:  # Its empty rows take no room in the file, but each becomes a list.
+            if not count:  # Its empty rows take no space in the file, but each becomes a list.
                 session.spend(_LIST_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
             trail = Trail.start().repeat(count).anew(session)
             column = collect(elements.column(datatype, raw.reshape(count, datatype.size), trail))
@@ -69,7 +69,7 @@ def of_one(decoder: Decoder, scan: Scan) -> dict[str, Any]:
 
 
 def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any]:
-    """A list has one entry for each row. Any other value is shared by all the rows.
+    """The attributes of objects that become rows: a list with one entry per row, or one shared value.
 
     An attribute of an object inside the rows is named by its path, as in `signal/unit`.
     """
@@ -126,7 +126,7 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
 
 
 def _is_shared(values: list[Any]) -> bool:
-    """Equal is not enough: 1, 1.0 and True are, and so are the two zeros."""
+    """Whether all the values are identical. Equality would confuse 1, 1.0 and True, or 0.0 and -0.0."""
     first, text = values[0], repr(values[0])
     return not isinstance(first, list) and all(
         type(each) is type(first) and repr(each) == text for each in values

@@ -1,4 +1,4 @@
-"""Chunked datasets as bytes in C order. Each chunk is read and unpacked once, whatever its shape."""
+"""Chunked datasets as bytes in C order. Each chunk is read and decompressed once, whatever its shape."""
 
 import functools
 import math
@@ -15,7 +15,6 @@ from reshape_store.columns.arrays import Shape
 from reshape_store.errors import UnreadableError
 from reshape_store.external.spill import Spill
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
-from reshape_store.sources.batching import prefetch
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.following import Piece, runs
 from reshape_store.sources.h5.cursor import Cursor
@@ -35,6 +34,7 @@ from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects
 from reshape_store.sources.hdf5.storage import Assembled, fill_values, part
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import prefetch
 
 # Part of a dataset that is contiguous in C order: the first corner, and the shape (1, ..., 1, k, all, ...).
 Box = tuple[Shape, Shape]
@@ -64,7 +64,7 @@ class Chunks(Assembled):
         self._nbytes = np.array([each.nbytes for each in self.chunkings])
         self._table = chunk_table(h5file, self.chunkings, objects.dims, objects.limits)
         h5file.cache.check(self._stored(self._table))
-        # Chunks are counted to see whether they cover a box, so a double would leave part of it unset.
+        # Chunks are counted to see whether they cover a box, so a duplicate would leave part of it unset.
         is_same = self._table[1:] == self._table[:-1]
         if (is_same[:, OWNER] & is_same[:, GRID:].all(axis=1)).any():
             raise UnreadableError("two of its chunks are in one place, so the file is damaged")
@@ -102,7 +102,7 @@ class Chunks(Assembled):
         table = self._table[self._bounds[row] : self._bounds[row + 1]]
         grid = [-(-size // edge) for size, edge in zip(dims, edges)]
         numbers = np.ravel_multi_index(tuple(table[:, GRID:].T), grid)
-        max_bytes = max(step, self._session.budget.held // 3)
+        max_bytes = max(step, self._session.budget.chunk_band)
         axis, height, revisits = _slicing(dims, edges, self._element.itemsize, step, max_bytes)
         unit = math.prod(dims[axis + 1 :]) * self._element.itemsize
         spill, at = _BandSpill(self._session), start
@@ -141,7 +141,7 @@ class Chunks(Assembled):
         unit = math.prod(edges[axis + 1 :]) * self._element.itemsize
 
         def paste(group: Indices) -> None:
-            """The part of a chunk that lies in a box is contiguous in the chunk too."""
+            """Copy these chunks into the box. The part of each that lies in it is contiguous in the chunk."""
             corners = group[:, GRID:] * edges - origin
             skipped = np.maximum(-corners, 0)
             heights = np.minimum(edges[axis], shape[axis] - corners[:, axis]) - skipped[:, axis]
@@ -198,19 +198,22 @@ class Chunks(Assembled):
                 self._objects.datatype,
             )
             if datatype.holds(*POINTERS):
-                yield entry, self._library.unpack(address, compressed, filters, chunking.edges, datatype.size)
+                yield (
+                    entry,
+                    self._library.decompress(address, compressed, filters, chunking.edges, datatype.size),
+                )
             else:
                 yield entry, self._library.chunk(address, filters, entry[GRID:], chunking.edges)
 
     def _fill(self, row: int, target: NDArray[Any], chunks: int, origin: Shape) -> None:
-        """Unless so many chunks will cover it."""
+        """Set `target` to the fill value, unless this many chunks are enough to cover it."""
         spans = zip(origin, target.shape, self.chunkings[row].edges)
         if chunks < math.prod((low + size - 1) // edge - low // edge + 1 for low, size, edge in spans):
             target.reshape(-1).view(np.uint8).reshape(-1, self._element.itemsize)[:] = self._fills[row]
 
 
 def _paste(chunk: NDArray[Any], corner: Sequence[int], target: NDArray[Any]) -> None:
-    """A chunk may reach past the target's far edges."""
+    """Copy a chunk into `target` at a corner, clipping what reaches past the far edges."""
     position = target[tuple(slice(low, low + size) for low, size in zip(corner, chunk.shape))]
     position[...] = chunk if position.shape == chunk.shape else chunk[tuple(map(slice, position.shape))]
 
@@ -227,7 +230,7 @@ def _slicing(dims: Shape, edges: Shape, itemsize: int, step: int, max_bytes: int
 
 
 class _BandSpill:
-    """Unpacked chunks that later boxes need too, where one band of chunks does not fit in memory."""
+    """Spills the decompressed chunks that later boxes need, when a band of chunks does not fit in memory."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

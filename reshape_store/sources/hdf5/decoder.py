@@ -33,7 +33,7 @@ from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects, Scan, Storage
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
 
-# The headers that are kept of lone objects which many paths lead to.
+# How many parsed headers to cache for single objects that many paths lead to.
 _MAX_SHARED = 64
 
 
@@ -91,14 +91,15 @@ class Decoder:
             found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
         for objects in found:
             sizes[objects.rows] = objects.counts * objects.datatype.size
-        if len(addresses) > 1 and sizes.sum() > 4 * self.session.budget.batch:
+        if len(addresses) > 1 and sizes.sum() > self.session.budget.recut_batch:
             raise TooLargeError(sizes)
-        self.session.diagnostics.objects += len(addresses) - int(is_related.sum())
-        self.session.diagnostics.overhead += 8 * len(addresses) + scan.overhead
+        self.session.diagnostics.count_objects(
+            len(addresses) - int(is_related.sum()), 8 * len(addresses) + scan.overhead
+        )
         return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
 
     def signature(self, objects: Objects) -> Hashable:
-        """Of datasets. Text of any length is alike."""
+        """A key that is equal for datasets which can be rows of one column. Text lengths do not count."""
         datatype = self.datatype(objects)
         return "text" if datatype.family in ("text", "long text") else datatype, objects.rank
 
@@ -125,7 +126,7 @@ class Decoder:
         return Ragged(offsets_of(objects.counts), items, shapes, source_type=row_type(objects.datatype))
 
     def groups(self, objects: Objects, names: list[str], links: Indices, trail: Trail) -> Column:
-        """Groups that have the same names."""
+        """One row for each of these groups, which have the same member names."""
         links, others = self.resolved(objects, links)
 
         def follow(addresses: Indices, trail: Trail) -> Column:
@@ -148,7 +149,7 @@ class Decoder:
         return group_rows(names, links, trail, follow if others else self.members)
 
     def resolved(self, objects: Objects, links: Indices) -> tuple[Indices, list[Outcome]]:
-        """Links by name as addresses. One that ends outside this file is -1 minus its place in the list."""
+        """Replace symbolic links by addresses. One with no target here is -1 minus its index in the list."""
         if not (links < 0).any():
             return links, []
         others: dict[Outcome, int] = {}
@@ -164,7 +165,7 @@ class Decoder:
         return links[uses], list(others)
 
     def trail_in(self, trail: Trail, other: "Decoder") -> Trail:
-        """The trail as another file sees it, in which the objects of this file lie outside its own."""
+        """Shift a trail into another file's addresses, so that objects of the two files stay distinct."""
         sharing = dataclasses.replace(trail.sharing, origin=other.origin)
         return Trail(trail.ancestors + (self.origin - other.origin), trail.allowance, sharing)
 
@@ -200,7 +201,7 @@ class Decoder:
     def _virtual(self, objects: Objects) -> Contents:
         if objects.datatype.holds(*POINTERS):
             raise UnreadableError(
-                "it is a virtual dataset of pointers, which is not read; convert its sources"
+                "it is a virtual dataset of pointers, which is not read", hint="convert its sources"
             )
         addresses, dims, size = objects.addresses.tolist(), objects.dims.tolist(), objects.datatype.size
         for address in addresses:
@@ -214,7 +215,7 @@ class Decoder:
         return contents
 
     def check_sources(self, address: int, above: tuple[Target, ...]) -> None:
-        """The library would read a source anywhere, fill in for a missing one, and read past a short one."""
+        """Refuse a virtual dataset with an untrusted, missing or short source, all of which HDF5 accepts."""
         if Target(self.paths, address) in above:
             raise UnreadableError("it is a virtual dataset that is made of itself")
         if address in self._checked:

@@ -28,9 +28,9 @@ class Dependency(NamedTuple):
 
 
 def dependencies(file: File, base: int) -> set[Dependency]:
-    """Those of every object that has a name. Raises Error if the metadata cannot be read."""
-    session, found = Session(), set[Dependency]()
-    try:
+    """The files that the named objects of a file need. Raises Error if its metadata cannot be read."""
+    found = set[Dependency]()
+    with Session() as session:
         h5file = H5File(file, b"", base, session)
         library, level, seen = Library(h5file), {h5file.root}, set[int]()
         while level:
@@ -46,8 +46,6 @@ def dependencies(file: File, base: int) -> set[Dependency]:
                     found.update(map(_from_pattern, names - {"."}))
                 level.update(links.addresses[links.addresses > 0].tolist())
             level -= seen
-    finally:
-        session.close()
     return found
 
 
@@ -58,7 +56,7 @@ def _external_files(messages: Messages) -> Iterator[str]:
 
 
 def _virtual_rows(messages: Messages) -> list[int]:
-    """A layout message of version 4 or later starts with that version and the kind of storage."""
+    """The indices of the virtual datasets. A layout message starts with its version and its class."""
     layouts = messages.all(MessageType.LAYOUT)
     versions, layout_classes = (messages.block.number(layouts.at + offset, 1) for offset in (0, 1))
     return list(layouts.owners[(versions >= 4) & (layout_classes == Storage.VIRTUAL)])

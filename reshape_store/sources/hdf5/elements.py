@@ -37,7 +37,7 @@ _HEAP_COST = 24
 
 @dataclass(frozen=True)
 class ElementDecoder:
-    """Decodes elements. `follow` says what a reference becomes, and `paths` does for a region's target."""
+    """Decodes stored elements. `follow` decodes references, and `paths` names the targets of regions."""
 
     h5file: H5File
     library: Library
@@ -58,7 +58,7 @@ class ElementDecoder:
         return elements(contents, counts, datatype.size, trail, session, decode, has_references)
 
     def column(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
-        """`raw` has one row of bytes for each element."""
+        """Decode elements, of which `raw` has one in each row of bytes."""
         _check_size(datatype)
         match datatype.family:
             case "text":
@@ -87,7 +87,7 @@ class ElementDecoder:
         return numbers(datatype, raw)
 
     def addresses(self, raw: Bytes) -> Indices:
-        """A null reference is 0."""
+        """The addresses that object references hold, with 0 for a null reference."""
         # The library can write these at the wrong stride, which would pass for nulls between true references.
         if self.h5file.address_width != 8 or raw.shape[1] != 8:
             raise UnreadableError("its references are not 8 bytes wide, and such ones are not read")
@@ -95,7 +95,7 @@ class ElementDecoder:
         return np.where(found == -1, 0, found)
 
     def _fixed_text(self, datatype: Datatype, raw: Bytes) -> Text:
-        """Without its padding."""
+        """Fixed-length strings, without their padding."""
         width = datatype.size
         is_used = (raw != 0) & (raw != ord(" ")) if datatype.padding == "spaces" else raw != 0
         lengths = np.where(is_used.any(axis=1), width - is_used[:, ::-1].argmax(axis=1), 0)
@@ -130,14 +130,15 @@ class ElementDecoder:
         return Ragged(np.arange(count + 1) * size, items, shapes)
 
     def _lists(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
-        """A batch's heaps are indexed and then gathered from, so it must fit in the window that was read."""
+        """Variable-length values, in batches small enough for their heaps to stay in the read cache."""
         h5file, session = self.h5file, self.h5file.session
         element = datatype.element if datatype.members else _BYTE
         counts = native(raw[:, :4], "<u4").astype(np.int64)
 
         def rows(start: int, stop: int, trail: Trail) -> Column:
             ranges = h5file.locate(raw[start:stop], element.size)
-            session.diagnostics.objects += (stop - start) * (datatype.family in self.counted)
+            if datatype.family in self.counted:
+                session.diagnostics.count_objects(stop - start)
             contents = Extents(h5file.cache, ranges, ranges.lengths)
             items, offsets = (
                 self.items(element, contents, counts[start:stop], trail),
@@ -148,7 +149,7 @@ class ElementDecoder:
             return Text(offsets, items, source_type="string")
 
         costs = counts * element.size + _HEAP_COST
-        if costs.sum() <= 2 * session.budget.batch:
+        if costs.sum() <= session.budget.max_batch:
             return rows(0, len(raw), trail)
         return in_batches(
             runs(costs, session.budget.batch),

@@ -1,4 +1,4 @@
-"""Single objects, opened one level at a time: a file's variables, and the fields of a lone struct."""
+"""Single objects, opened one level at a time: a file's variables, and the fields of a single struct."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -15,6 +15,7 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
+from reshape_store.sources.diagnostics import Strided
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.chunks import Chunks
@@ -32,8 +33,7 @@ def open_object(decoder: Decoder, address: int, trail: Trail) -> Entry:
     if len(trail.closes_cycle(addresses)):
         return trail.cycles(addresses).evolve(source_shape=())
     (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
-    decoder.session.diagnostics.objects += 1
-    decoder.session.diagnostics.overhead += objects.scan.overhead
+    decoder.session.diagnostics.count_objects(1, objects.scan.overhead)
     if (entry := decoder.entry(objects, trail)) is None:
         entry = plain(decoder, objects, trail)
     attrs = attributes.of_one(decoder, objects.scan)
@@ -58,27 +58,23 @@ def array(decoder: Decoder, objects: Objects, trail: Trail) -> Column:
     if datatype.family == "array":
         items = transformed(items, lambda part: part.evolve(stacked=()) if isinstance(part, Dense) else part)
     if datatype.family == "compound" and len(datatype.members) > 1 and not is_complex(datatype):
-        _note_stride(decoder, "structured", datatype.size, len(datatype.members))
+        decoder.session.diagnostics.record_slowdown(
+            Strided("structured", datatype.size, len(datatype.members))
+        )
     if isinstance(contents, Chunks):
         if not contents.is_splittable(decoder.session.budget.batch):
             items = flagged(as_stream(items), splittable=False)
         height, *edges = map(min, contents.chunkings[0].edges, dims)
         is_cached = contents.total // dims[0] * height <= min(_CHUNK_CACHE, contents.total // 4)
         if height > 1 and edges != dims[1:] and not is_cached:
-            _note_stride(decoder, "chunks", contents.chunkings[0].nbytes, height)
+            decoder.session.diagnostics.record_slowdown(
+                Strided("chunks", contents.chunkings[0].nbytes, height)
+            )
     is_long = datatype.family == "enum" and len(enum_name(datatype)) > MAX_TYPE_LENGTH
     return as_stream(items).evolve(
         source_shape=tuple(dims) if len(dims) > 1 else None,
         attrs={"enum": dict(datatype.labels)} if is_long else {},
     )
-
-
-def _note_stride(decoder: Decoder, cause: str, stride: int, waste: int) -> None:
-    decoder.session.diagnostics.hints["strided"] = {
-        "cause": cause,
-        "stride_bytes": stride,
-        "read_per_useful_byte": waste,
-    }
 
 
 def _value(decoder: Decoder, datatype: Datatype, raw: Bytes, trail: Trail) -> Entry:
@@ -140,7 +136,7 @@ class _Bulk:
         self._is_bare = np.zeros(len(addresses), bool)
 
     def signature(self, indices: Indices) -> Sequence[Hashable]:
-        """Links that leave the file are like nothing else."""
+        """A key for each member that is equal for similar ones. A link that leaves the file gets None."""
         decoder, addresses = self._decoder, self._addresses[indices]
         found: Any = np.full(len(indices), None)
         rows = np.flatnonzero((addresses > 0) & ~np.isin(addresses, self._trail.ancestors))

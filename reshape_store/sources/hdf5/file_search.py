@@ -20,7 +20,7 @@ def link_target(origin: Path, name: str) -> Path:
 
 
 def virtual_source(origin: Path, name: str) -> Path:
-    """The library reads a virtual dataset itself, so this must be the very file that it finds."""
+    """Find a virtual dataset's source. HDF5 reads it itself, so this must be the file that HDF5 finds."""
     prefixes = _listed("HDF5_VDS_PREFIX")
     if (whole := os.environ.get("HDF5_VDS_PREFIX", "")).startswith(_ORIGIN):
         prefixes.append(_expanded(whole, origin))
@@ -28,7 +28,7 @@ def virtual_source(origin: Path, name: str) -> Path:
 
 
 def raw_data(origin: Path, name: str) -> Path:
-    """Without a prefix, the library looks only in the working folder. Most writers mean the file's own."""
+    """Find a file of external data. HDF5 looks only in the working folder, but writers mean the file's."""
     if prefix := os.environ.get("HDF5_EXTFILE_PREFIX"):
         return _first([Path(_expanded(prefix, origin), name)])
     candidates = _candidates(origin, name, [])
@@ -36,7 +36,8 @@ def raw_data(origin: Path, name: str) -> Path:
     if others := [each for each in found if not each.samefile(found[0])]:
         raise UnreadableError(
             f"its data is in the external file {name!r}, which could be {found[0].absolute()} or "
-            f"{others[0].absolute()}; set HDF5_EXTFILE_PREFIX to the folder that it is relative to"
+            f"{others[0].absolute()}",
+            hint="set HDF5_EXTFILE_PREFIX to the folder that it is relative to",
         )
     return _first(candidates)
 
@@ -47,16 +48,16 @@ def trusted_folders(source: Path) -> list[Path]:
 
 
 def require_trusted(path: Path, name: str, folders: list[Path]) -> None:
-    """Else a file from someone else could pull any of the user's files into a store."""
+    """Refuse a file outside the trusted folders, or a source could pull any of the user's into a store."""
     if os.path.lexists(path) and not any(map(path.is_relative_to, folders)):
         raise UnreadableError(
-            f"it needs the file {name!r}, which lies outside the source's folder; to allow that, set "
-            f"{_TRUSTED_FOLDERS}={display.shell_word(str(path.parent))}"
+            f"it needs the file {name!r}, which lies outside the source's folder",
+            hint=f"to allow that, set {_TRUSTED_FOLDERS}={display.shell_word(str(path.parent))}",
         )
 
 
 def _candidates(origin: Path, name: str, prefixes: list[str]) -> list[Path]:
-    """In the library's order."""
+    """The paths that the HDF5 library tries for a name, in its order."""
     if Path(name).is_absolute():
         if os.path.lexists(name):
             return [Path(name)]

@@ -19,7 +19,7 @@ from reshape_store.sources.session import Session
 
 D = TypeVar("D")
 
-# Left for the store, and for the library, which takes a file that it cannot open for a missing one.
+# File descriptors to leave for the store, and for HDF5, which takes a file it cannot open for a missing one.
 _SPARE_DESCRIPTORS = 100
 
 
@@ -69,7 +69,7 @@ class Files(Generic[D]):
     def _find(self, origin: H5File, name: str, search: Search) -> Path:
         if not (local := origin.file.path.local):
             raise UnreadableError(
-                f"it needs the file {name!r}, which is not fetched from a URL; copy both to a disk"
+                f"it needs the file {name!r}, which is not fetched from a URL", hint="copy both to a disk"
             )
         path = search(local, name)
         require_trusted(path, name, self._folders)
@@ -90,7 +90,8 @@ class Files(Generic[D]):
             if 0 <= limit < file.descriptor + _SPARE_DESCRIPTORS:
                 file.close()
                 raise UnreadableError(
-                    f"it leads to more files than the {limit:,} that may be open at once; raise `ulimit -n`"
+                    f"it leads to more files than the {limit:,} that may be open at once",
+                    hint="raise `ulimit -n`",
                 )
             self._files[path] = file
         return self._files[path]

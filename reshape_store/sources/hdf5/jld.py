@@ -50,7 +50,7 @@ class JldDecoder(Decoder):
 
 
 def _vectors(objects: Objects) -> Objects:
-    """An empty array is stored with no dataspace."""
+    """Treat datasets with a null dataspace as empty vectors, which is how JLD stores those."""
     return dataclasses.replace(objects, rank=1, is_empty=True) if objects.rank == NO_DATA else objects
 
 

@@ -45,10 +45,10 @@ class Library:
             shape = tuple(min(edge, size - low) for edge, size, low in zip(edges, dataset.shape, corner))
             return _read(dataset, corner, shape, edges).data
 
-    def unpack(
+    def decompress(
         self, address: int, compressed: Data, filters: tuple[Filter, ...], edges: Shape, size: int
     ) -> Data:
-        """A chunk of pointers. The library would follow them, so it gets the chunk as that of plain bytes."""
+        """Decompress a chunk of pointers. It goes through an opaque dataset, or HDF5 would follow them."""
         with self._use(address, filters) as h5py, h5py.File(io.BytesIO(), "w") as file:
             options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             options.set_chunk(edges)
@@ -76,7 +76,7 @@ class Library:
             ]
 
     def check_source(self, address: int) -> None:
-        """The library may take a source that it cannot open, such as a locked one, for a missing one."""
+        """Raise unless HDF5 can open a virtual dataset's source. It would take a locked one for missing."""
         with self._use(address):
             self._dataset(address, True)
 
@@ -92,7 +92,7 @@ class Library:
             return np.concatenate(found) if found else np.empty(0, np.uint8)
 
     def regions(self, raw: Bytes, paths: Callable[[Indices], Column]) -> Column:
-        """Each as its dataset's path, and the first and last corner of every block or point in it."""
+        """Decode region references: each dataset's path, and the corners of each block or point selected."""
         is_null = ~raw.any(axis=1)
         rows, blocks = np.flatnonzero(~is_null), []
         if not len(rows):
@@ -112,7 +112,7 @@ class Library:
         return mixed(len(raw), [nulls, (rows, Table(fields, len(rows), source_type="region"))])
 
     def _region_targets(self, pointers: Bytes) -> Indices:
-        """A region lies in a heap, and starts with its dataset's address."""
+        """The addresses of the datasets of regions. Each is the start of the region's heap object."""
         width, counted = self._h5file.address_width, np.zeros((len(pointers), 4), np.uint8)
         counted[:, 0] = width
         ranges = self._h5file.locate(np.hstack([counted, pointers]), 1, is_prefix=True)
@@ -130,7 +130,7 @@ class Library:
                     hint="put the plugin's folder in HDF5_PLUGIN_PATH",
                 )
         with self._lock:
-            self._h5file.session.diagnostics.counts[USES] += address not in self._used
+            self._h5file.session.diagnostics.add_counts({USES: int(address not in self._used)})
             self._used.add(address)
             try:
                 yield h5py
@@ -151,15 +151,15 @@ class Library:
 
     @functools.cached_property
     def _counted_file(self) -> Any:
-        """Through our descriptor, which takes no lock whatever the environment says."""
+        """The file in h5py, read through our descriptor so that it is counted and never locked."""
         return self._opened(Seekable(self._h5file.file))
 
     @functools.cached_property
     def _named_file(self) -> Any:
-        """The library finds the sources of a virtual dataset from its file's name."""
+        """The file in h5py, opened by name, which HDF5 needs to find the sources of a virtual dataset."""
         if not (path := self._h5file.file.path.local):
             raise UnreadableError(
-                "it is a virtual dataset, which cannot be read from a URL; copy the file to a disk"
+                "it is a virtual dataset, which cannot be read from a URL", hint="copy the file to a disk"
             )
         return self._opened(path)
 
@@ -168,7 +168,7 @@ class Library:
 
         file = h5py.File(source, "r", locking=False)
         # Left open, the library would call into Python after that has shut down.
-        self._h5file.session.closers.append(weakref.finalize(self, file.close))
+        self._h5file.session.on_close(weakref.finalize(self, file.close))
         return file
 
 
@@ -181,7 +181,7 @@ def _references(h5py: Any, raw: Bytes, dtype: Any) -> Any:
 
 
 def _read(dataset: Any, corner: Shape, shape: Shape, padded_shape: Shape) -> Bytes:
-    """A box's bytes as they are stored, at the start of an array of the shape `room`."""
+    """A box's bytes as they are stored, at the start of an array of `padded_shape`."""
     import h5py
 
     datatype, file_space, memory_space = (
@@ -212,7 +212,7 @@ def _boxes(dims: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
 
 
 def _min_shape(h5py: Any, space: Any) -> Shape:
-    """The least shape that holds a selection; or none, for one that follows its dataset's shape."""
+    """The smallest shape that holds a selection; or (), for one that follows its dataset's shape."""
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
         return ()
     if space.is_regular_hyperslab() and any(
@@ -223,7 +223,7 @@ def _min_shape(h5py: Any, space: Any) -> Shape:
 
 
 def _corners(h5py: Any, space: Any) -> Any:
-    """Blocks by 2 by rank."""
+    """The first and last corner of each selected block, with the shape (blocks, 2, rank)."""
     datatype, rank = space.get_select_type(), len(space.shape)
     if datatype == h5py.h5s.SEL_HYPERSLABS:
         return space.get_select_hyper_blocklist()

@@ -92,13 +92,13 @@ class MatlabDecoder(Decoder):
         return _integers(self.items(objects, trail))
 
     def _chars(self, dims: Indices, codes: NDArray[Any]) -> Column:
-        """Rows with no characters take no room in the file, but each is a string."""
+        """Decode char arrays. Empty rows count as expansion: they take no space but become strings."""
         if dims.shape[1] > 1:
             self.session.spend(8 * int(np.delete(dims, -2, axis=1).prod(axis=1).sum()))
         return _strings(dims, codes)
 
     def _empties(self, objects: Objects, trail: Trail) -> Column:
-        """An empty array stores its size in place of its data."""
+        """Decode empty arrays, which store their size instead of their data."""
         name, sizes, parts = _class(objects), self._load_integers(objects, trail).astype(np.int64), []
         starts, fields = offsets_of(objects.counts), self._values(objects, _FIELDS)
         for own in classes(objects.counts, numbered(fields)[1]):
@@ -120,7 +120,7 @@ class MatlabDecoder(Decoder):
         return mixed(len(objects), parts)
 
     def _handles(self, objects: Objects, trail: Trail) -> Column:
-        """Such an object is only some numbers, which lead into a part of the file that is not documented."""
+        """Describe objects of MATLAB classes. Each is a handle into an undocumented part of the file."""
         name, numbers = _class(objects), self._load_integers(objects, trail).tolist()
         texts = [
             f"a MATLAB {name}, stored in #subsystem# under the handle {numbers[a:b]}"
@@ -162,7 +162,7 @@ class MatlabDecoder(Decoder):
         return values
 
     def _is_array(self, links: Indices) -> NDArray[np.bool_]:
-        """The fields of a struct array are arrays of references that have no class."""
+        """Which groups are struct arrays, whose fields are arrays of references with no class."""
         found = np.zeros(len(links), bool)
         for each in self.scan(links[:, 0].copy()) if links.size else ():
             found[each.rows] = each.datatype.family == "reference" and not _class(each) and each.rank > 0
@@ -189,7 +189,7 @@ class MatlabDecoder(Decoder):
         return mixed(len(class_codes[0]), parts)
 
     def _sparse(self, name: str, heights: list[Any], fields: dict[str, Indices], trail: Trail) -> Column:
-        """Compressed columns are the compressed rows of the transpose, which is what reversed dims mean."""
+        """Decode CSC matrices. With their dimensions reversed, the same arrays are CSR."""
         count = len(heights)
         has_heights = all(isinstance(each, int) and 0 <= each < 2**55 for each in heights)
         if "jc" not in fields or name not in _NUMBERS or not has_heights:
@@ -201,7 +201,7 @@ class MatlabDecoder(Decoder):
         counts = indptr[offsets[1:] - 1]
 
         def part(key: str, dtype: str, change: Any) -> Column:
-            """With no entries, MATLAB leaves these out."""
+            """The values or the row indices. MATLAB leaves both out of a matrix with no entries."""
             rows = Ragged(np.zeros(count + 1, np.int64), Dense(np.empty(0, dtype)))
             rows = _vectors(self.members(fields[key], trail)) if key in fields else rows
             if count == 1 and counts[0] < len(rows.items):
@@ -237,7 +237,7 @@ def _field_name(value: Any) -> str:
 
 
 def _ordered(names: list[str], listed: tuple[str, ...] | None) -> list[str]:
-    """HDF5 sorts a struct's fields, so MATLAB lists them in their own order."""
+    """A struct's fields in their original order, which MATLAB lists because HDF5 sorts them."""
     return list(listed) if listed and sorted(listed) == sorted(names) else names
 
 

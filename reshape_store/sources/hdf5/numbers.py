@@ -14,12 +14,12 @@ from reshape_store.kernels.ranges import Bytes
 from reshape_store.sources.h5.datatypes import Bits, Datatype
 
 _CODES = {"int": "i", "uint": "u", "bits": "u", "float": "f"}
-# That of quadruple precision. The exact digits of a float grow with its exponent.
+# As in quadruple precision. There must be a limit, since a float's exact digits grow with its exponent.
 _MAX_EXPONENT_BITS = 15
 
 
 def numbers(datatype: Datatype, raw: Bytes) -> Column:
-    """`raw` has one row of bytes for each."""
+    """Decode integers or floats, of which `raw` has one in each row of bytes."""
     size, code = datatype.size, _CODES[datatype.family]
     if not datatype.bits and size in (1, 2, 4, 8):
         return Dense(
@@ -69,7 +69,7 @@ def _fits(bits: Bits, wider: "np.finfo[Any]") -> bool:
 
 
 def _narrow_floats(words: NDArray[np.uint64], bits: Bits) -> NDArray[Any]:
-    """Such as bfloat16. They are widened to the first IEEE type that holds them all."""
+    """Widen non-IEEE floats, such as bfloat16, to the first IEEE type that holds them exactly."""
     mantissas = _field(words, bits.start, bits.length).astype(float)
     exponents = _field(words, bits.exponent_start, bits.exponent_length).astype(np.int64)
     whole = mantissas + (exponents > 0) * float(bits.has_hidden_one << bits.length)
@@ -82,7 +82,7 @@ def _narrow_floats(words: NDArray[np.uint64], bits: Bits) -> NDArray[Any]:
 
 
 def _wide_floats(raw: Bytes, bits: Bits) -> Column:
-    """Zarr has no long double, so these keep their exact decimal digits."""
+    """Floats wider than float64, as their exact decimal digits, since Zarr has no long double."""
     if bits.exponent_length > _MAX_EXPONENT_BITS or bits.bias >> _MAX_EXPONENT_BITS or not bits.length:
         raise UnreadableError("its floats have a range wider than quadruple precision")
     fraction = bits.length - (not bits.has_hidden_one)

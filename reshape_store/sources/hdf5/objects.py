@@ -93,13 +93,13 @@ class Scan:
         return found
 
     def _storage(self, is_dataset: NDArray[np.bool_]) -> Indices:
-        """Also notes where plain data lies. The oldest layouts give no size for it, which is noted as -1."""
+        """Each object's Storage. Also sets `starts` and `sizes` of plain data; old layouts give size -1."""
         block, at, h5file = self.block, self.layouts.at, self.h5file
         word = block.number(at, 4)
         versions, is_old = word & 0xFF, word & 0xFF < 3
         layout_classes = np.where(is_old, word >> 16, word >> 8) & 0xFF
         if (is_dataset & ((versions > 5) | (layout_classes > 3))).any():
-            raise MalformedError("its layout is of an unknown kind")
+            raise MalformedError("its layout is of an unknown version or class")
         addresses = block.address(np.where(is_old, at + 8, at + 2), h5file.address_width)
         self.starts = h5file.ranges(addresses, 0).starts
         self.sizes = np.where(is_old, -1, block.number(at + 2 + h5file.address_width, h5file.length_width))
@@ -156,7 +156,7 @@ class Scan:
 
     @functools.cached_property
     def _attribute_heads(self) -> list[tuple[str, list[bytes], int, Indices, Indices, int]]:
-        """Each name with its type and shape; and whose it is, where its data is, and the room for that."""
+        """Each name with its type and shape; and whose it is, where its data is, and the bytes available."""
         block, found = self.block, self.messages.all(MessageType.ATTRIBUTE)
         if not len(found):
             return []
@@ -181,7 +181,7 @@ class Scan:
         return heads
 
     def is_relation(self) -> NDArray[np.bool_]:
-        """NWB refers to whole time series and devices to say what a row belongs to, not to hold them."""
+        """Which objects have an NWB type. A reference to one says what a row belongs to, and stays a path."""
         found = np.zeros(len(self.addresses), bool)
         for each in self.attributes(["neurodata_type"]):
             found[each.owners] = True
@@ -211,7 +211,7 @@ def _dataspaces(block: Block, at: Indices, is_dataset: NDArray[np.bool_]) -> tup
 
 
 def check_shapes(dims: Indices, itemsize: int) -> None:
-    """Those of empty arrays too, whose other dimensions must still fit in a store."""
+    """Refuse impossibly large shapes. An empty array's other dimensions must fit in a store too."""
     elements = np.maximum(dims.view(np.uint64), 1).prod(axis=1, dtype=float).sum()
     if elements > 2**55 or elements * itemsize > 2**61:
         raise UnreadableError("it claims a shape that no array can have")
@@ -222,7 +222,7 @@ class Objects:
     """Datasets that differ only in their shapes and their data; or groups; or named datatypes."""
 
     scan: Scan
-    rows: Indices  # Their places in the scan, rising.
+    rows: Indices  # Their indices in the scan, ascending.
     what: Literal["dataset", "group", "datatype"]
     datatype: Datatype
     rank: int
@@ -242,7 +242,7 @@ class Objects:
 
     @functools.cached_property
     def dims(self) -> Indices:
-        """Objects by rank."""
+        """The shapes, with one row for each object."""
         if self.is_empty:
             return np.zeros((len(self), self.rank), np.int64)
         dims = self.scan.block.number(self._dims_at, self.scan.h5file.length_width)
@@ -254,7 +254,7 @@ class Objects:
 
     @property
     def limits(self) -> Indices:
-        """The most that each dimension may become, or -1."""
+        """The maximum of each dimension, or -1 where it is unlimited."""
         block, width = self.scan.block, self.scan.h5file.length_width
         has_limits = block.number(self.scan.spaces.at[self.rows] + 2, 1) & 1
         return block.address(self._dims_at + (has_limits * width * self.rank)[:, None], width)
@@ -272,7 +272,7 @@ class Objects:
         return self.scan.block.texts(found.at[self.rows], found.sizes[self.rows])
 
     def by_names(self) -> Iterator[tuple[Indices, list[str], Indices]]:
-        """The groups that have the same names: their places here, the names, and groups by links."""
+        """Split groups by member names. Yields their indices, the names, and a row of links for each."""
         links = self.scan.links
         starts, stops = (np.searchsorted(links.owners, self.rows, side) for side in ("left", "right"))
         families, codes = numbered([tuple(links.names[a:b]) for a, b in zip(starts.tolist(), stops.tolist())])

@@ -31,7 +31,7 @@ _FLAT_FORMATS = {"encoding-type", "nwb_version"}
 
 class Hdf5Source:
     def __init__(self, file: File, start: bytes, base: int, session: Session) -> None:
-        session.diagnostics.counts[USES] += 0
+        session.diagnostics.add_counts({USES: 0})
         self._decoder = Files(file.path, session, _new_decoder).add(file, start, base)
         self.format = self._decoder.format
         if self.format == Decoder.format and _has_user_data(file, start, base, session.budget.batch):
@@ -65,7 +65,7 @@ def _has_user_data(file: File, start: bytes, base: int, step: int) -> bool:
 
 
 def _refuse_cache_image(h5file: H5File) -> None:
-    """The newest metadata is then in the image, and what lies at its own address may be outdated."""
+    """Refuse a file with a metadata cache image, since the metadata outside the image may be outdated."""
     if h5file.extension == -1:
         return
     try:

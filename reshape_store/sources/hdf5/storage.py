@@ -33,7 +33,7 @@ class Assembled(ABC):
 
     @abstractmethod
     def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
-        """Bounds count from the start of this dataset."""
+        """Split a byte range of one large dataset into reads. Bounds count from that dataset's start."""
 
     def read(self) -> Bytes:
         return self.whole(0, len(self.sizes))
@@ -54,10 +54,10 @@ def part(job: Callable[[], Bytes], start: int, stop: int) -> Callable[[], Bytes]
 
 
 class Ranged(Assembled):
-    """Any range of a dataset is as quick to read as any other."""
+    """Datasets in which any byte range can be read directly."""
 
     def __init__(self, objects: Objects, read: Callable[[int, int, int], Bytes]) -> None:
-        """`read` takes a dataset's place, and the bounds of the bytes."""
+        """`read` takes a dataset's index, and the bounds of the bytes."""
         super().__init__(objects)
         self._range = read
 
@@ -70,14 +70,14 @@ class Ranged(Assembled):
 
 
 def fill_values(objects: Objects) -> list[Bytes]:
-    """The element that stands where nothing was written."""
+    """Each dataset's fill value, which is the element wherever nothing was written."""
 
     @functools.cache
     def value(new: bytes, old: bytes) -> Bytes:
         cursor, is_defined = Cursor(new or old), bool(old)
         if new:
             is_defined = bool(cursor.take(4)[3] if new[0] < 3 else cursor.take(2)[1] & 32)
-            # A fill value that is never written stands nowhere.
+            # With a fill time of "never", HDF5 ignores the fill value.
             is_defined &= (new[2] if new[0] < 3 else new[1] >> 2 & 3) != _NEVER
         data = cursor.take(cursor.number(4) % 0xFFFFFFFF) if is_defined else b""
         if len(data) not in (0, size):

@@ -7,7 +7,7 @@ _OLD_MAT = "it is a MAT file older than v7.3; load it in MATLAB and save it agai
 
 
 def older_format(start: bytes) -> str | None:
-    """What a file with these first bytes is, and the way out."""
+    """If these first bytes are those of an unsupported format, say which it is and how to convert it."""
     if start[124:128] in (b"\0\1IM", b"\1\0MI") or _is_mat_4(start):
         return _OLD_MAT
     if start.startswith((b"CDF\1", b"CDF\2", b"CDF\5")):
@@ -20,7 +20,7 @@ def older_format(start: bytes) -> str | None:
 
 
 def _is_mat_4(start: bytes) -> bool:
-    """It has no signature, and starts with its first matrix's type, size and name."""
+    """Recognize a v4 MAT file. It has no signature, and starts with a matrix's type, size and name."""
     for order in "<>" if len(start) > 20 else "":
         type_code, _, _, is_complex, length = struct.unpack_from(f"{order}5I", start)
         if type_code < 5000 and is_complex < 2 and re.fullmatch(rb"[A-Za-z]\w*\0", start[20:][:length]):

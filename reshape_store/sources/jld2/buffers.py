@@ -19,9 +19,9 @@ class Buffers:
         self._session, self._cache = h5file.session, h5file.cache
         self._matcher, self._catalog = matcher, catalog
         self._lock = threading.Lock()
-        # The compressed buffers that were unpacked last, by their places. The next rows mostly use them too.
+        # The compressed buffers that were read last, by their offsets. The next rows mostly use them too.
         self._kept: dict[bytes, Bytes] = {}
-        self._session.closers.append(self._kept.clear)
+        self._session.on_close(self._kept.clear)
 
     def read(self, addresses: Indices, wanted: Ranges) -> tuple[Bytes, Indices]:
         """One range of the buffer at each address: bytes that hold them all, and where each starts."""

@@ -38,7 +38,7 @@ class Catalog:
         self._committed: dict[JuliaType, int] = {}
 
     def encoding(self, datatype: Datatype | int) -> Encoding:
-        """For a dataset's datatype, or the address of a committed one."""
+        """The encoding of a dataset's datatype, or of the committed datatype at an address."""
         with self._lock:
             if datatype not in self._encodings:
                 found = (
@@ -50,7 +50,7 @@ class Catalog:
             return self._encodings[datatype]
 
     def schema(self, header: Header) -> Hashable:
-        """A dataset's Form, a group's names, or a committed datatype's type."""
+        """A dataset's Schema, a group's names, or a committed datatype's type."""
         if header.datatype is None:
             return (*header.links, *header.symbolic_links.items())
         if not header.is_dataset:
@@ -68,7 +68,7 @@ class Catalog:
         return Schema(encoding, element, len(header.dims or () if dims is None else dims), dims)
 
     def encoding_of(self, julia: JuliaType) -> Encoding | None:
-        """How a type's values would lie, if the file says so."""
+        """The encoding of a type, if the file has a committed datatype for it."""
         return self.encoding(self._committed[julia]) if julia in self._committed else None
 
     def type_at(self, address: int) -> JuliaType:
@@ -204,7 +204,7 @@ class Catalog:
         if (
             len(data) != 8 * len(names)
             or members.keys() - set(names)
-            or len(members) < len(datatype.members) > 1
+            or (len(datatype.members) > 1 and len(members) < len(datatype.members))
         ):
             raise UnreadableError(
                 f"the type at byte {self._base + header.address:,} disagrees about its own fields"

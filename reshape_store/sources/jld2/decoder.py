@@ -47,14 +47,14 @@ class Decoder:
         adapter = column_adapter(encoded.encoding)
         try:
             return adapter(encoded) if adapter else self.as_stored(encoded)
-        except UnexpectedLayoutError:
+        except UnexpectedLayoutError as error:
             unexpected = error.rows
             if unexpected is None or len(unexpected) != len(encoded) or unexpected.all():
                 return self.as_stored(encoded)
             return split(encoded, unexpected, self.as_stored, self.column)
 
     def as_stored(self, encoded: Encoded) -> Column:
-        """By what the file says alone."""
+        """Decode values by their stored datatype alone, with no adapter."""
         encoding, count = encoded.encoding, len(encoded)
         name, family = encoding.julia.text, encoding.datatype.family
         if encoding.dtype is not None:
@@ -76,8 +76,8 @@ class Decoder:
             # An enum's sign is not stored. It is Int32 unless declared, and narrow ones are mostly unsigned.
             numbers = encoded.view(f"<{'u' if encoding.size < 4 else 'i'}{encoding.size}")
             note = f"the file does not say whether {name} is signed; its bits are kept as {numbers.dtype}"
-            if (encoded.raw[:, -1] >= 128).any() and note not in self.session.diagnostics.notes:
-                self.session.diagnostics.notes.append(note)
+            if (encoded.raw[:, -1] >= 128).any():
+                self.session.diagnostics.warn(note)
             return Dense(numbers, source_type=name)
         data = Dense(np.ascontiguousarray(encoded.raw).reshape(-1))
         return Text(np.arange(count + 1) * encoding.size, data, kind="bytes", source_type=name)
@@ -199,7 +199,7 @@ class Decoder:
         return elements(extents, counts, encoding.size, trail, self.session, column, encoding.has_references)
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
-        """No rows of a type. Where references led nowhere, the type's name is all there is to go by."""
+        """An empty column of a Julia type. An empty array of references gives only the name of that type."""
         if not isinstance(otherwise, Table) or otherwise.source_type:
             return otherwise
         rank, name = julia.parameter(1).value, julia.text

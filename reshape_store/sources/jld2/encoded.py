@@ -26,16 +26,19 @@ class UnexpectedLayoutError(Exception):
     """The values are not as their adapter expects, so they stay records of what was stored."""
 
     def __init__(self, rows: NDArray[np.bool_] | None = None) -> None:
-        self.rows = rows  # If only some are unfamiliar.
+        self.rows = rows  # Which rows are unexpected, if only some are.
 
 
 def expect(condition: Any) -> None:
+    """Raise UnexpectedLayoutError unless the condition holds. An array has one entry for each row."""
     if not np.all(condition):
         raise UnexpectedLayoutError(~condition if np.ndim(condition) else None)
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """Some values of one Julia type, as the bytes that the file stores."""
+
     decoder: "Decoder"
     encoding: Encoding
     raw: Bytes  # One row of bytes for each value.
@@ -53,11 +56,11 @@ class Encoded:
         return self.decoder.column(self)
 
     def value(self) -> Entry:
-        """The one value that these cells hold, with its parts left unread."""
+        """Open a single value, and leave its parts unread."""
         return self.decoder.values.entry(self)
 
     def target(self) -> "Encoded":
-        """The structs that references lead to; or these cells, if they are no references."""
+        """The structs that references lead to; or these values, if they are not references."""
         return self.decoder.values.targets(self) if self.encoding is REFERENCE and len(self) else self
 
     def field(self, name: str) -> "Encoded":
@@ -91,7 +94,7 @@ class Encoded:
         )
 
     def integers(self) -> Indices:
-        """Small enough that a sum of two cannot overflow."""
+        """The values as int64. They must be small enough that a sum of two cannot overflow."""
         numbers = self.numbers()
         expect(numbers.dtype.kind in "iu")
         expect(np.abs(numbers.astype(float)) < 2**61)
@@ -104,17 +107,17 @@ class Encoded:
         return as_arrays(parts[0][1] if len(parts) == 1 else collect(self.column()))
 
     def loaded_arrays(self) -> Ragged:
-        """The same in memory."""
+        """Values that are all arrays of one rank, loaded into memory."""
         return as_arrays(self.load(self.arrays()))
 
     def load(self, column: Column) -> Column:
-        """Some part of these values in memory, if it fits."""
+        """Load a column into memory, or raise if it does not fit in the budget."""
         session = self.decoder.session
         sink = MemorySink(lambda used: session.require(used, "rearranging it"))
         return build(column, Building(sink, "flat"))
 
     def names(self) -> list[str]:
-        """The one vector of strings or symbols that these cells hold."""
+        """The items of a single vector of strings or symbols."""
         items = self.loaded_arrays().items
         expect(isinstance(items, Text) or not len(items))
         return list(items)
@@ -150,7 +153,7 @@ def named(column: Column, source_type: str) -> Column:
 
 
 def distinct(encoded: Encoded) -> tuple[Encoded, Indices]:
-    """Each value once, and which of those each row is. Many views may share one large parent."""
+    """The distinct values, and each row's index among them. Many views may share one large parent."""
     expect(encoded.encoding.size > 0)
     _, firsts, which = np.unique(
         encoded.view(f"V{encoded.encoding.size}"), return_index=True, return_inverse=True

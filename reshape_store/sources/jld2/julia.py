@@ -1,4 +1,4 @@
-"""Julia's types as a file names them, and how the values of one lie in it."""
+"""Julia's types as a file names them, and how their values are encoded in it."""
 
 import itertools
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ NUMBERS: dict[str, np.dtype[Any]] = {
 
 @dataclass(frozen=True, eq=False)
 class JuliaType:
-    """Or a constant that is a type's parameter. A file has one object for each, so `is` compares them."""
+    """A type, or a constant that is a type's parameter. Each exists once per file, so `is` compares them."""
 
     # With its innermost module, as in `Dates.Date`. It is "" for a constant, and "()" for a tuple of them.
     name: str
@@ -45,7 +45,7 @@ class JuliaType:
             case "":
                 return f":{self.value}" if isinstance(self.value, str) else str(self.value).lower()
             case "()":
-                return f"({', '.join(inner)}{',' * (len(inner) == 1)})"
+                return f"({inner[0]},)" if len(inner) == 1 else f"({', '.join(inner)})"
             case "Core.Array" if self.parameter(1).value in (1, 2):
                 return f"{'Vector' if self.parameter(1).value == 1 else 'Matrix'}{{{inner[0]}}}"
             case "Core.NamedTuple" if fields := self.declared_fields():
@@ -86,7 +86,7 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """How the values of a type lie in a file. A file has one object for each."""
+    """How the values of a type are stored. Each exists once per file, so `is` compares them."""
 
     julia: JuliaType
     # Another type where custom serialization stored a stand-in.
@@ -111,7 +111,7 @@ class Encoding:
 
     @cached_property
     def dtype(self) -> np.dtype[Any] | None:
-        """If the values are plain numbers."""
+        """The NumPy dtype, if the values are plain numbers."""
         dtype = NUMBERS.get(self.written.name)
         return dtype if dtype is not None and dtype.itemsize == self.size else None
 

@@ -26,7 +26,7 @@ NEVER_CLOSED = (
 
 
 def is_unclosed(file: File, start: bytes) -> bool:
-    """`start` is the file's first bytes. Where they hold no object, only the suffix tells."""
+    """Whether a file's first bytes are those of an unclosed JLD2 file. If all are zero, its suffix tells."""
     return bool(_UNCLOSED.match(start)) or (file.path.suffix.lower() == ".jld2" and not any(start))
 
 

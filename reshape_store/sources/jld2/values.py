@@ -1,4 +1,4 @@
-"""Single values, opened one level at a time: a file's variables, and the fields of a lone struct."""
+"""Single values, opened one level at a time: a file's variables, and the fields of a single struct."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -102,7 +102,7 @@ class Values:
         return self._array(objects, schema, trail, decode)
 
     def elements(self, encoded: Encoded) -> Encoded:
-        """The same array's elements, in memory."""
+        """The elements of the one array that a reference leads to, in memory."""
         objects, schema, trail = self._dataset(encoded)
         expect(schema.rank > 0)
         return self._encoded(objects, schema, trail)
@@ -219,7 +219,7 @@ class _Bulk:
         self._encoded = encoded
 
     def signature(self, indices: Indices) -> Sequence[Hashable]:
-        """Places past the cells are links that lead nowhere."""
+        """A key for each member that is equal for similar ones. Links that are not followed get None."""
         encoded, decoder = self._encoded, self._encoded.decoder
         found = np.full(len(indices), None if encoded.encoding is REFERENCE else encoded.encoding)
         if encoded.encoding is not REFERENCE:
@@ -235,7 +235,7 @@ class _Bulk:
         return list(found)
 
     def _key(self, header: Header) -> tuple[Hashable, Hashable]:
-        """The form, and the likeness. A column has no place for a row's attributes, so those stay apart."""
+        """An object's schema and signature. One with attributes has no signature: a row cannot keep them."""
         schema = self._encoded.decoder.catalog.schema(header)
         if user_attributes(header) or header.symbolic_links:
             return schema, None

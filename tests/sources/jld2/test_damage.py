@@ -161,7 +161,7 @@ def test_a_big_number_that_is_not_one_is_an_error(tmp_path):
 
 def test_a_claim_of_vast_compression_names_the_limit(monkeypatch):
     monkeypatch.setattr("reshape_store.sources.h5.extents._MAX_RATIO", 1)
-    with pytest.raises(rs.Error, match=r"rows: the data at byte [\d,]+ claims to be packed over 1 to 1"):
+    with pytest.raises(rs.Error, match=r"rows: the data at byte [\d,]+ claims to be compressed over 1 to 1"):
         rs.load(CORPUS / "compress_deflate.jld2")
 
 

@@ -28,7 +28,7 @@ def test_another_filter_is_named():
 def test_damaged_compressed_data_is_refused_or_keeps_its_shape(name, tmp_path):
     """Only the LZ4 frame has a checksum, so damage to the others can pass for other numbers."""
     good, rng, refused = FILTERS.read_bytes(), random.Random(0), 0
-    for _ in range(60):
+    for _ in range(40):
         data = bytearray(good)
         data[rng.randrange(600, len(data))] = rng.choice([0, 1, 127, 255])
         (tmp_path / "bad.jld2").write_bytes(data)

@@ -55,7 +55,7 @@ def test_an_external_link_is_refused_by_name(tmp_path):
 
 def test_an_exclusion_holds_through_soft_links(tmp_path):
     path = with_links(tmp_path, {"same": "/a/b/c", "inside": "/a/b/c/d/name", "above": "/a/b"})
-    with pytest.warns(UserWarning, match="same"):
+    with pytest.warns(UserWarning, match="2 other links to excluded data"):
         found = loaded(path, exclude="a/b/c")
     assert list(found) == ["top", "a", "other", "above"]
     assert found["above"] == found["a"]["b"] == {"rows": loaded(NESTED)["a"]["b"]["rows"]}

@@ -29,12 +29,12 @@ RANGES = (
 
 _STEP = 1 << 17
 
-# Gives elements from their arrays' rows and their places in those, both from 0.
+# Gives elements from their arrays' row numbers and their indices in those arrays, both from 0.
 Elements = Callable[[Indices, Indices], NDArray[Any]]
 
 
 def arrays_of(encoded: Encoded, dims: Indices, items: Column) -> Ragged:
-    """One array for each cell. `dims` are in Julia's order."""
+    """One array for each value. `dims` are in Julia's order."""
     shapes = dims[:, ::-1] if dims.shape[1] > 1 else None
     return Ragged(offsets_of(dims.prod(axis=1)), items, shapes, source_type=encoded.encoding.julia.text)
 
@@ -64,7 +64,7 @@ def tuple_of_integers(encoded: Encoded) -> Indices:
 
 
 def _max_computed(encoded: Encoded) -> int:
-    """A range or a diagonal matrix with more elements stays the few numbers that define it."""
+    """The most elements to compute. A larger range or diagonal matrix stays the numbers that define it."""
     return 1 << 24 if encoded.is_alone else 1 << 16
 
 
@@ -167,7 +167,7 @@ def diagonals(encoded: Encoded) -> Column:
 
 
 def static(encoded: Encoded) -> Column:
-    """The shape is only in the type. The data is a tuple, or a reference if that would be long."""
+    """Decode static arrays. The shape is in the type, and the data is a tuple, or a reference if long."""
     data, shape = (
         encoded.field("data"),
         [each.value for each in encoded.encoding.written.parameter(0).declared_fields().values()],
@@ -193,7 +193,7 @@ def static(encoded: Encoded) -> Column:
 
 
 def sparse(encoded: Encoded) -> Column:
-    """Compressed columns are the compressed rows of the transpose, which is what reversed dimensions mean."""
+    """Decode CSC matrices and sparse vectors. With their dimensions reversed, the same arrays are CSR."""
     element, index = encoded.encoding.written.parameter(0), encoded.encoding.written.parameter(1).name
     is_complex = element.name == "Base.Complex" and element.parameter(0).name in (
         "Core.Float32",
@@ -210,7 +210,7 @@ def sparse(encoded: Encoded) -> Column:
         pointers = encoded.field("colptr").loaded_arrays()
         expect((pointers.lengths == dims[:, 0] + 1) & (dims >= 0).all(axis=1))
         indptr, offsets = numbers_in(pointers.items).astype(np.int64) - 1, np.asarray(pointers.offsets)
-        # Old versions of Julia may keep spare room after the last entry.
+        # Old versions of Julia may keep spare capacity after the last entry.
         counts = indptr[offsets[1:] - 1]
         expect(check_offsets(indptr, offsets))
     else:

@@ -142,7 +142,7 @@ def each_as_row(encoded: Encoded, adapter: Callable[[Encoded], Entry]) -> Column
 
 
 def _as_row(encoded: Encoded, entry: Entry) -> Ragged:
-    """A row has no place for attributes, so a container that has some stays a record."""
+    """Turn one container into a row. A row cannot keep attributes, so one that has some stays a record."""
     expect(not entry.attrs)
     if isinstance(entry, Keyed) and entry.rows is None:
         return Ragged(np.array([0, len(entry.key_column)]), entry.key_column, role="set")

@@ -94,7 +94,7 @@ def _respelled(encoded: Encoded, kind: TextKind, spell: Callable[[str], str]) ->
 
 
 def _in_decimal(text: str) -> str:
-    """From base 62. Halving keeps a million digits quick, where Python's int would refuse them."""
+    """Convert from base 62. Splitting in halves is quick for a million digits, which int would refuse."""
 
     def number(digits: str) -> decimal.Decimal:
         if len(digits) == 1:
@@ -159,7 +159,7 @@ def types(encoded: Encoded) -> Column:
 
 
 def expressions(encoded: Encoded) -> Column:
-    """As an S-expression. The ones inside it have been through here already."""
+    """Describe each Expr as an S-expression. Those nested in it have been converted already."""
     heads, arguments = (to_python(collect(encoded.field(name).column())) for name in ("head", "args"))
     expect(all(isinstance(each, list) for each in arguments))
     texts = [

@@ -15,7 +15,7 @@ from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, o
 from reshape_store.sources.following import in_batches, runs
 from reshape_store.sources.jld2.encoded import Encoded, expect, split
 
-# A DataStrings payload is an Arrow string view. A short string lies in the place of the last three fields.
+# A DataStrings payload is an Arrow string view. A short string is stored instead of the last three fields.
 _PAYLOAD = np.dtype([("length", "<i4"), ("prefix", "u1", 4), ("buffer", "<i4"), ("offset", "<i4")])
 _MAX_INLINE_LENGTH = 12
 _MISSING = -1

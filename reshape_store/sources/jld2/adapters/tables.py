@@ -1,4 +1,4 @@
-"""DataFrames, and the kinds of column that they hold."""
+"""DataFrames, and the types of column that they hold."""
 
 from collections.abc import Callable
 from typing import Any
@@ -86,7 +86,7 @@ def _coded(encoded: Encoded, levels: Encoded, ordered: bool, zero_means: Absence
 
 
 def with_sentinel(encoded: Encoded) -> Column:
-    """The sentinel is compared by bits, since a float's is a NaN. That of objects is an unset reference."""
+    """Decode a SentinelArray. Sentinels are compared by bits: a NaN for floats, a null for references."""
     sentinel = encoded.field("sentinel").raw[0]
     stands_for = {"Base.Missing": Absence.MISSING, "Core.Nothing": Absence.NOTHING}.get(
         encoded.encoding.written.parameter(3).name

@@ -10,6 +10,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.sources.diagnostics import Strided
 from reshape_store.sources.jld2.adapters.arrays import (
     RANGES,
     Elements,
@@ -65,16 +66,16 @@ class _Parents:
         )
         longest = int(np.argmax(views.lengths))
         if views.lengths[longest] > 1:
-            self._hint(encoded, int(np.ptp(positions(np.full(2, longest), np.arange(2)))), len(views.items))
+            self._record_stride(
+                encoded, int(np.ptp(positions(np.full(2, longest), np.arange(2)))), len(views.items)
+            )
         return views
 
-    def _hint(self, encoded: Encoded, stride: int, useful: int) -> None:
+    def _record_stride(self, encoded: Encoded, stride: int, useful: int) -> None:
         if stride > 1 or len(self.items) >= 2 * useful:
-            encoded.decoder.session.diagnostics.hints["strided"] = {
-                "cause": "view",
-                "stride_bytes": stride * (self.items.nbytes // len(self.items)),
-                "read_per_useful_byte": max(1.0, round(len(self.items) / useful, 1)),
-            }
+            stride_bytes = stride * (self.items.nbytes // len(self.items))
+            amplification = max(1.0, round(len(self.items) / useful, 1))
+            encoded.decoder.session.diagnostics.record_slowdown(Strided("view", stride_bytes, amplification))
 
 
 def subarrays(encoded: Encoded) -> Column:
