@@ -11,63 +11,21 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from reshape_store.benchmark.copies import joined
 from reshape_store.benchmark.readers import Job, column_check
 from reshape_store.benchmark.sample import Sample
+from reshape_store.benchmark.tracing import HEADER_BYTES, Trace
 from reshape_store.build.buffers import DiscardingSink, MemorySink
 from reshape_store.build.builders import Building, build
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.files import File
-from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.base import Entry
 from reshape_store.sources.session import Session
 from reshape_store.system.budget import Budget
 
-# Addresses count from the superblock, which ends within the first kilobyte.
-_BASE = 512
-_START = Ranges.span(0, 1024)
-
 # The start offsets and the stop offsets of a series of accesses.
 _Accesses = tuple[list[int], list[int]]
-
-
-class _Trace:
-    """Takes notes for a Reading."""
-
-    def __init__(self) -> None:
-        self._ranges: list[Ranges] = []
-        self._objects: list[tuple[Indices, Indices]] = []
-
-    def on_bytes(self, ranges: Ranges) -> None:
-        self._ranges.append(ranges)
-
-    def on_objects(self, addresses: Indices, ancestors: Indices) -> None:
-        self._objects.append((addresses, ancestors))
-
-    def take(self) -> Ranges:
-        """Return the accesses since the last call, row by row, and in file order within a row."""
-        ranges, objects = joined([Ranges.span(0, 0), *self._ranges]), self._objects
-        self._ranges, self._objects = [], []
-        # A header's first bytes are looked at before the whole of it.
-        ranges = ranges[ranges.lengths > 0]
-        ranges = ranges[np.lexsort((-ranges.lengths, ranges.starts))]
-        ranges = ranges[np.diff(ranges.starts, prepend=-1) != 0]
-        return ranges[np.argsort(_rows_of(ranges.starts, objects), kind="stable")] if objects else ranges
-
-
-def _rows_of(starts: Indices, objects: list[tuple[Indices, Indices]]) -> Indices:
-    """For each access, the first row that leads to the object before it; -1 if there is none."""
-    top = min(ancestors.shape[1] for _, ancestors in objects)
-    rows, firsts = np.unique(
-        np.concatenate([own for own, ancestors in objects if ancestors.shape[1] == top]), return_index=True
-    )
-    owners = np.concatenate([own if above.shape[1] == top else above[:, top] for own, above in objects])
-    ranks = firsts[np.minimum(np.searchsorted(rows, owners), len(rows) - 1)]
-    addresses, which = np.unique(np.concatenate([own for own, _ in objects]), return_index=True)
-    found: Indices = np.append(ranks[which], -1)[np.searchsorted(addresses + _BASE, starts, "right") - 1]
-    return found
 
 
 class Replay:
@@ -116,7 +74,7 @@ class Replay:
         with self._traced() as (entry, trace):
             opening = trace.take()
             self._read(entry, 0, count)
-            ranges = joined([_START, opening, trace.take()])
+            ranges = joined([Ranges.span(0, HEADER_BYTES), opening, trace.take()])
         accesses, known = _accesses(ranges), list[list[bytes]]()
 
         def is_right(read: list[bytes]) -> bool:
@@ -142,11 +100,10 @@ class Replay:
         return column_check(self._sample, count)(values)
 
     @contextmanager
-    def _traced(self) -> Iterator[tuple[Entry, _Trace]]:
-        trace = _Trace()
-        session = Session(Budget(threads=0), on_bytes=trace.on_bytes, on_objects=trace.on_objects)
-        with self._sample.variable.opened(self._sample.file, session) as entry:
-            yield entry, trace
+    def _traced(self) -> Iterator[tuple[Entry, Trace]]:
+        trace, variable = Trace(), self._sample.variable
+        with Session(Budget(threads=0)) as session, variable.naming_errors(self._sample.file):
+            yield variable.find(trace.open(self._sample.file, session)), trace
 
     def _read(self, entry: Entry, start: int, stop: int) -> None:
         build(self._sample.variable.rows(entry, start, stop), Building(DiscardingSink()))

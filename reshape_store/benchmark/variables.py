@@ -76,9 +76,14 @@ class Variable:
 
     @contextmanager
     def opened(self, file: Path, session: Session) -> Iterator[Entry]:
+        with self.naming_errors(file), opened(LocalPath(file), session, Options()) as (source, _):
+            yield self.find(source.root())
+
+    @contextmanager
+    def naming_errors(self, file: Path) -> Iterator[None]:
+        """Add the file and this variable to an error about an object."""
         try:
-            with opened(LocalPath(file), session, Options()) as (source, _):
-                yield self.find(source.root())
+            yield
         except ObjectError as error:
             raise Error(error.cause, file=file, object=self.path, hint=error.hint) from error
 

@@ -138,13 +138,10 @@ class Text(Ragged, Dimensions):
     def decode_all(self) -> list[Any]:
         """Return the Python value of every row."""
         data, bounds = np.asarray(self.items).tobytes(), np.asarray(self.offsets).tolist()
-        return [self._decode(data[a:b]) for a, b in pairwise(bounds)]
+        return [self.decode(data[a:b]) for a, b in pairwise(bounds)]
 
     def row(self, index: int) -> Any:
-        return self._decode(super().row(index).tobytes())
-
-    def _decode(self, data: bytes) -> Any:
-        return self.decode(data)
+        return self.decode(super().row(index).tobytes())
 
     def decode(self, data: bytes) -> Any:
         """Return the Python value of one row's bytes."""

@@ -127,8 +127,6 @@ class Table(Column):
         """The role and field names. Tables can be concatenated if their signatures are equal."""
         return self.role, *(sorted(self.fields) if self.role == "group" else self.fields)
 
-    _signature = signature
-
     def keys(self) -> list[str]:
         """The columns' names."""
         return list(self.fields)
