@@ -1,4 +1,4 @@
-"""From what a sample showed to findings. One needs a count as well as a ratio."""
+"""Turn a plan into findings. Small objects count as slow only if there are also many of them."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +24,7 @@ _BYTES = {"high": 1 << 30, "warning": 1 << 20, "info": 0}
 
 
 def findings_of(plan: Plan, path: Location) -> list[Finding]:
-    """Worst first."""
+    """The findings for one source, worst first."""
     found = [finding for variable in plan.variables for finding in _of_variable(variable)]
     named = {each["path"] for each in found if each["level"] != "info"}
     small = [each for each in plan.variables if ("/".join(each.path) or "/") not in named]
@@ -42,10 +42,10 @@ def findings_of(plan: Plan, path: Location) -> list[Finding]:
             "command": command("convert", path, *plan.flags, *flags),
             "next_time": next_time(each, plan.format),
         }
-    return sorted(found, key=badness, reverse=True)
+    return sorted(found, key=severity, reverse=True)
 
 
-def badness(finding: Finding) -> tuple[int, int]:
+def severity(finding: Finding) -> tuple[int, int]:
     return LEVELS.index(finding["level"]), finding.get("objects", 0)
 
 
@@ -69,7 +69,7 @@ def _of_variable(variable: Variable) -> list[Finding]:
 
 def _level(objects: int, payload: int) -> str | None:
     return next(
-        (level for level, (fewest, most) in _OBJECTS.items() if fewest <= objects >= payload / most), None
+        (level for level, (count, size) in _OBJECTS.items() if objects >= max(count, payload / size)), None
     )
 
 
@@ -79,7 +79,8 @@ def _code(variable: Variable) -> str:
         return "many-datasets"
     inner, count = innermost(variable)
     # With an object for each of the innermost elements, those are the trouble and not the rows around them.
-    if isinstance(column, Table) or (count and variable.objects >= (variable.rows or 0) + 0.9 * count > 2):
+    if_boxed = (variable.rows or 0) + 0.9 * count
+    if isinstance(column, Table) or (count and if_boxed > 2 and variable.objects >= if_boxed):
         return "records" if isinstance(inner, Table) else "boxed"
     spread = lengths(variable)
     if spread is None or isinstance(column, Text):

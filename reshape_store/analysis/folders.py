@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store.analysis.advice import why
-from reshape_store.analysis.findings import LEVELS, Finding, badness, command
+from reshape_store.analysis.findings import LEVELS, Finding, command, severity
 
 MAX_EXAMINED = 200
 _MANY_FILES = {"high": 100_000, "warning": 1_000}
@@ -27,7 +27,7 @@ def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, A
             by_code.setdefault(finding["code"], {})[source["path"]] = finding
     findings = []
     for code, worst in by_code.items():
-        paths = sorted(worst, key=lambda path: badness(worst[path]), reverse=True)
+        paths = sorted(worst, key=lambda path: severity(worst[path]), reverse=True)
         total = sum(
             each.get("objects", 0)
             for source in readable
@@ -49,7 +49,7 @@ def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, A
         "path": str(folder),
         "format": "folder",
         **counts,
-        "findings": sorted(findings, key=badness, reverse=True),
+        "findings": sorted(findings, key=severity, reverse=True),
         "plan": plan,
     }
 

@@ -16,7 +16,7 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.streams import Stream
 from reshape_store.io.location import Location
-from reshape_store.pipeline.convert import opened
+from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.diagnostics import Slowdown
@@ -45,6 +45,7 @@ class Variable:
     slowdowns: dict[str, Slowdown]
     is_estimate: bool
     memory: int
+    scatter: int  # The widest span of the source over which rows lay out of order.
 
     @property
     def column(self) -> Node:
@@ -65,11 +66,11 @@ class Plan:
     tree: Record | Keyed
     variables: list[Variable]
     skipped: list[dict[str, str]]
-    flags: list[str]  # That describe the source, and that a command on it needs again.
+    flags: list[str]  # The format options, which any command on this source needs too.
 
 
 def plan_of(path: Location, options: Options, real: Session) -> Plan:
-    """`real` is how a conversion would read."""
+    """Plan a conversion that would run with the budget of the session `real`."""
     session = Session(real.budget.for_sampling(), planning=True)
     # Transposing changes no size, and even a sample of it would read the whole matrix.
     options = replace(options, transpose=())
@@ -101,6 +102,7 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
                     learned.slowdowns,
                     is_estimate,
                     memory,
+                    learned.scatter,
                 )
             )
             return node
@@ -145,7 +147,7 @@ def lengths(variable: Variable) -> dict[str, float] | None:
 
 
 def innermost(variable: Variable) -> tuple[Node, float]:
-    """What the variable's nested arrays hold in the end, and about how many of those."""
+    """The innermost elements of the variable's nested arrays, and about how many there are."""
     inner, count = variable.column, float(variable.rows or 0)
     while type(inner) is Ragged and (offsets := weighed(inner.offsets)):
         inner, count = inner.items, offsets.mean_step * (offsets.full_length - 1)
@@ -191,7 +193,7 @@ def _output(tree: Node) -> tuple[int, int]:
 
 
 def _padded_scales(tree: Node) -> dict[int, float]:
-    """A padded block grows with the number of rows, not with their values."""
+    """The factor from sampled to full size for each padded block, which follows its number of rows."""
     blocks = (each for each in summary.descendants(tree) if isinstance(each, Padded))
     return {id(each.padded.block): _full_bytes(each.extents) / max(1, each.extents.nbytes) for each in blocks}
 
@@ -218,7 +220,7 @@ def _full_bytes(array: Array) -> float:
 
 
 def _memory(real: Session, payload: int, objects: int, overhead: int, scatter: int, needed: int) -> int:
-    """Each decoder holds its window of the source and a batch; more batches wait for the writer."""
+    """Estimate the peak: each decoder holds a read cache and a batch, and more wait for the writer."""
     size = payload + overhead
     decoders = min(real.budget.threads + 1, size / real.budget.batch)
     useful = payload / max(1, size)

@@ -1,4 +1,4 @@
-"""Arguments that several functions take."""
+"""Check and convert the arguments that several functions take."""
 
 import os
 from collections.abc import Iterable
@@ -12,18 +12,20 @@ from reshape_store.system.limits import parse_size
 
 PathLike = str | os.PathLike[str] | Location
 
-_LONGEST_NAME = 255
+_MAX_NAME_BYTES = 255
 
 
 def as_path(path: PathLike) -> Path:
     location = parse_location(path)
     if not location.local:
-        raise Error(f"{location}: this must be a path; only a source file or a store to read may be a URL")
+        raise Error(
+            "this must be a path", file=location, hint="only a source file or a store to read may be a URL"
+        )
     return location.local
 
 
 def parse_location(given: PathLike) -> Location:
-    """Something that is only read, and so may be a URL."""
+    """The location of something that is only read, which may be a URL."""
     if isinstance(given, Location):
         return given
     text = os.fspath(given)
@@ -33,9 +35,9 @@ def parse_location(given: PathLike) -> Location:
     if not (path := location.local):
         return location
     if "\0" in str(path):
-        raise Error(f"{path}: a path cannot hold a NUL character")
-    if any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.parts):
-        raise Error(f"{path}: a name in this path is longer than {_LONGEST_NAME} bytes")
+        raise Error("a path cannot hold a NUL character", file=path)
+    if any(len(os.fsencode(name)) > _MAX_NAME_BYTES for name in path.parts):
+        raise Error(f"a name in this path is longer than {_MAX_NAME_BYTES} bytes", file=path)
     expanded = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own fails on a name such as ~draft.jld2)
     if expanded == path:
         return LocalPath(path if path.is_absolute() else _in_working_folder(path))
@@ -50,7 +52,7 @@ def _in_working_folder(path: Path) -> Path:
     try:
         Path.cwd()
     except FileNotFoundError:
-        raise Error(f"{path}: the working folder has been deleted; change to another") from None
+        raise Error("the working folder has been deleted", file=path, hint="change to another") from None
     return path
 
 
@@ -63,6 +65,6 @@ def as_size(size: int | str | None) -> int | None:
 
 
 def store_beside(location: Location | Path) -> Path:
-    """That of a URL goes in the working folder."""
+    """The default destination: the source with the suffix .zarr, or in the working folder for a URL."""
     source = as_location(location).local or Path(location.name)
     return store_path(source if source.name not in ("", "..") else Path(os.path.realpath(source), "data"))

@@ -14,11 +14,9 @@ from reshape_store.benchmark.workspace import remove
 from reshape_store.build.builders import Building
 from reshape_store.columns.records import Record
 from reshape_store.errors import os_errors
-from reshape_store.io.publish import publishing
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.store.geometry import Sizes
+from reshape_store.pipeline.writing import Contents, write_new_store
 from reshape_store.store.parts import StoreSink
-from reshape_store.store.writer import write_store
 
 STORE = "store"
 
@@ -82,9 +80,11 @@ class Costs:
 
     def _convert(self, count: int, store: Path) -> None:
         """Convert the first `count` rows to a store."""
-        with publishing(store) as folder, StoreSink(folder, False, Sizes()) as sink:
-            rows = self._sample.variable.read(self._source, count, Building(sink))
-            write_store(Record({STORED: rows}), sink, {"source": None, "options": {}, "skipped": []})
+
+        def read(sink: StoreSink) -> Contents:
+            return Contents(Record({STORED: self._sample.variable.read(self._source, count, Building(sink))}))
+
+        write_new_store(store, read)
 
     def _time_cold(self, path: Path, extents: Ranges | None, work: Callable[[], None]) -> float:
         with cache_of(path, extents, self._settling) as cache:

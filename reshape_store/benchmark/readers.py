@@ -19,7 +19,6 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Record, Table
 from reshape_store.columns.summary import descendants
-from reshape_store.io.location import LocalPath
 from reshape_store.pipeline.load import load_store
 from reshape_store.pipeline.options import Options
 from reshape_store.store.manifest import read_manifest
@@ -61,7 +60,7 @@ class StoreReader:
 
     def first(self, path: Path, count: int) -> Job:
         def load() -> Any:
-            return load_store(LocalPath(path), open_store(read_manifest(path)), Options())[STORED]
+            return load_store(path, Options())[STORED]
 
         def index() -> list[Any]:
             rows = open_store(read_manifest(path))[STORED]

@@ -20,8 +20,8 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
 from reshape_store.errors import Error, ObjectError, suggestion
 from reshape_store.io.location import LocalPath
-from reshape_store.pipeline.convert import opened
-from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_places
+from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_indices
+from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import Selection
 from reshape_store.sources.base import Entry, Group
@@ -176,7 +176,7 @@ class _Search:
         if not members.bulk or known < MIN_NUMBERED:
             return {}
         try:
-            indices = keyed_places(names[:known], members.bulk.signature(np.arange(known)), True)
+            indices = keyed_indices(names[:known], members.bulk.signature(np.arange(known)), True)
         except ObjectError:
             return {}  # Opened one by one, the member at fault is named.
         return {index: names[index] for index in [*indices, *range(known, len(names))]} if indices else {}

@@ -30,7 +30,7 @@ def convert_each(
 ) -> None:
     if destination is None:
         raise click.UsageError("--each needs a DESTINATION, which may be the source's own folder")
-    from reshape_store.api import sweeping
+    from reshape_store.api import converting
 
     next_collection = 0.0
 
@@ -45,7 +45,7 @@ def convert_each(
             show_progress(done, total)
 
     with progress_bar(source.name, unit="file") as show_progress:
-        result = sweeping.convert_each(source, destination, part=part, progress=progress, **options)
+        result = converting.convert_each(source, destination, part=part, progress=progress, **options)
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
     for each in result["orphaned"]:

@@ -25,7 +25,7 @@ from reshape_store.io.identity import Identity
 from reshape_store.io.inputs import Input
 from reshape_store.io.location import Location
 from reshape_store.io.publish import sync
-from reshape_store.pipeline.convert import opened
+from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
 from reshape_store.spelling import spelled_for

@@ -1,11 +1,13 @@
 """Compare a source's batches with a store, value by value, with no help from the builder or the writer."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from reshape_store.columns import summary
 from reshape_store.columns.arrays import BLOCK, Array, as_bytes, pick, pick_bounds
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column, Node
@@ -15,10 +17,20 @@ from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Stream, take_apart
-from reshape_store.errors import ObjectError
+from reshape_store.errors import Error, ObjectError
+from reshape_store.io.identity import Identity
+from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.pipeline.walk import Names
-from reshape_store.store.values import encode
+from reshape_store.pipeline.omissions import unread
+from reshape_store.pipeline.opening import opened
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.selection import OptionalPattern
+from reshape_store.pipeline.walk import Names, Walk
+from reshape_store.sources.session import Session
+from reshape_store.store.manifest import Manifest
+from reshape_store.store.provenance import Provenance
+from reshape_store.store.reader import open_store
+from reshape_store.store.values import decode, encode
 
 
 class MismatchError(ObjectError):
@@ -56,14 +68,14 @@ class Comparison:
         self._rows(column, stored, Ranges.span(0, len(stored)))
 
     def _rows(self, batch: Column, stored: Column, rows: Ranges) -> None:
-        """A batch against as many rows of a stored column."""
+        """Compare a batch with as many rows of a stored column."""
         if not len(batch):
             return
         if isinstance(batch, Stream):
             done = 0
-            for piece in batch.read(0, len(batch)):
-                self._rows(piece, stored, rows.cut(done, done + len(piece))[1])
-                done += len(piece)
+            for part in batch.read(0, len(batch)):
+                self._rows(part, stored, rows.cut(done, done + len(part))[1])
+                done += len(part)
                 self._on_batch()
         elif isinstance(batch, Mixed | Nullable | Union):
             mask, parts = take_apart(batch)
@@ -71,9 +83,9 @@ class Comparison:
                 _require(
                     isinstance(stored, Nullable) and _equal(mask, pick(stored.mask, rows)), "what is absent"
                 )
-            places = rows.indices()
+            indices = rows.indices()
             for own, part in parts:
-                self._rows(part, stored, Ranges.each(places[own]).joined())
+                self._rows(part, stored, Ranges.each(indices[own]).joined())
         elif isinstance(stored, Nullable):
             _require(not pick(stored.mask, rows).any(), "what is absent")
             self._rows(batch, stored.slots, rows)
@@ -113,7 +125,7 @@ class Comparison:
             stored = stored.as_ragged()
         assert isinstance(stored, Ragged)
         _require(batch.role == stored.role, "a row's type")
-        lengths, held = pick_bounds(stored.offsets, rows)
+        lengths, entries = pick_bounds(stored.offsets, rows)
         shapes, items = lengths[:, None] if stored.shapes is None else pick(stored.shapes, rows), stored.items
         wanted = batch.lengths[:, None] if batch.shapes is None else np.asarray(batch.shapes)
         # Dimensions that all rows share have moved to the values.
@@ -121,13 +133,50 @@ class Comparison:
             shared = items.shape[1 : 1 + moved]
             shapes = np.column_stack([shapes, np.tile(shared, (len(shapes), 1))])
             block = items.block.reshape((len(items) * math.prod(shared), *items.shape[1 + moved :]))
-            items, held = items.evolve(block=block), held.scaled(math.prod(shared))
-        _require(np.array_equal(wanted, shapes) and held.total == len(batch.items), "a row's length")
-        self._rows(batch.items, items, held)
+            items, entries = items.evolve(block=block), entries.scaled(math.prod(shared))
+        _require(np.array_equal(wanted, shapes) and entries.total == len(batch.items), "a row's length")
+        self._rows(batch.items, items, entries)
+
+
+def compare_with_source(
+    manifest: Manifest, path: Location, on_share: Callable[[float], None], identity: Identity | None = None
+) -> tuple[dict[str, Any], Provenance]:
+    """Raise unless the store's values equal the source's, read with the options that the store records.
+
+    Returns what the store lacks, since the source may be about to be deleted, and the source's record.
+    `on_share` is told the fraction of the source that has been read.
+    """
+    store, session, skipped = open_store(manifest), Session(), decode(manifest.root["skipped"])
+    recorded = Options.from_json(manifest.root["options"])
+    exclude = tuple(map(OptionalPattern, recorded.exclude))
+    options = dataclasses.replace(recorded, exclude=exclude, skip_unreadable=False)
+    causes = {each["path"]: each["cause"] for each in skipped}
+    walk = Walk(path, options, causes, can_skip=False)
+    session.expansion.starts += len(skipped)
+    with opened(path, session, options, identity) as (source, found):
+        comparison = Comparison(store, lambda: on_share(min(1, session.bytes_read / found.size)))
+        tree = walk.tree(source.root(), comparison.visit)
+        omitted = [*session.diagnostics.omissions, *unread(path, source.format, options.format_options)]
+    try:
+        compare_structure(tree, store)
+    except MismatchError as error:
+        raise Error(error.cause, file=path) from None
+    described = summary.described(store)
+    left_out = [
+        *(
+            f"{each}: {causes.get(each, 'it is excluded or not selected')}"
+            for each in sorted(walk.passed_over)
+        ),
+        *(f"{each or '/'}: some or all of it is kept only as a description" for each in described),
+        *omitted,
+    ]
+    chosen = {"select": list(recorded.select), "exclude": list(recorded.exclude)}
+    report = chosen | {"skipped": skipped, "described": described, "left_out": left_out}
+    return report, Provenance.of(path, found, session.inputs)
 
 
 def compare_structure(tree: Node, stored: Node, path: Names = ()) -> None:
-    """Names, their order and attributes. `tree` is what a walk with `Comparison.visit` gave."""
+    """Compare names, their order and attributes. `tree` is the result of a walk with `Comparison.visit`."""
     where = "/".join(path) or "the root"
     _require(encode(dict(tree.attrs)) == encode(dict(stored.attrs)), f"the attributes of {where}")
     if isinstance(tree, Keyed) and isinstance(stored, Keyed):
@@ -144,10 +193,10 @@ def compare_structure(tree: Node, stored: Node, path: Names = ()) -> None:
 def _numbers(values: Array, stored: Array, rows: Ranges) -> None:
     _require(values.dtype == stored.dtype, "its type of number")
     width = math.prod(values.shape[1:])
-    flat, theirs, places = values.reshape((values.size,)), stored.reshape((stored.size,)), rows.scaled(width)
+    flat, theirs, indices = values.reshape((values.size,)), stored.reshape((stored.size,)), rows.scaled(width)
     step = BLOCK // values.dtype.itemsize
     for start in range(0, values.size, step):
-        own = places.cut(start, min(start + step, values.size))[1]
+        own = indices.cut(start, min(start + step, values.size))[1]
         ours, found = flat[start : start + step], pick(theirs, own)
         if not _equal(ours, found):
             at = int(np.argmax(as_bytes(ours) != as_bytes(found))) // values.dtype.itemsize
@@ -155,7 +204,7 @@ def _numbers(values: Array, stored: Array, rows: Ranges) -> None:
 
 
 def _equal(ours: Any, theirs: Any) -> bool:
-    """To the bit, so that NaNs and the two zeros are told apart."""
+    """Whether they are equal to the bit, so that NaNs and the two zeros are told apart."""
     if ours.dtype == bool:
         # Any byte but 0 is true, and is stored as 1.
         return np.array_equal(as_bytes(ours) != 0, as_bytes(theirs) != 0)

@@ -6,29 +6,27 @@ from collections.abc import Iterable
 
 from reshape_store.errors import Error
 from reshape_store.io.location import Location
-from reshape_store.pipeline.convert import opened
+from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.selection import OptionalPattern, no_match
-from reshape_store.pipeline.walk import Walk
+from reshape_store.pipeline.search import Search
+from reshape_store.pipeline.selection import OptionalPattern
 from reshape_store.sources.session import Session
 
 
 def shared_exclusions(where: Location, sources: Iterable[Location], options: Options) -> tuple[str, ...]:
     """Raise Error unless each exclusion matches in some source. Returns them as optional for each source."""
     missing, is_any_read = list(options.exclude), False
-    seen: list[str] = []
+    search = Search(where)
     for path in sources:
         if not missing:
             break
-        session, walk = Session(), Walk(path, options)
-        session.planning = True
+        session = Session(planning=True)
         # A source that cannot be read is reported when its turn comes.
         with (
             contextlib.suppress(Error),
             opened(path, session, dataclasses.replace(options, transpose=())) as (source, _),
         ):
-            missing = walk.unmatched(source.root(), missing, in_rows=True)
-            seen, is_any_read = seen or walk.seen, True
-    if missing and is_any_read:
-        raise no_match(where, missing[0], seen, "exclude")
+            missing, is_any_read = search.unmatched(source.root(), missing, "read"), True
+    if is_any_read:
+        search.refuse(missing, "nothing to exclude")
     return tuple(options.exclude if missing else map(OptionalPattern, options.exclude))

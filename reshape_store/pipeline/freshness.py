@@ -1,14 +1,18 @@
 """Decide how a source relates to a store that may have been made from it."""
 
-import dataclasses
 import enum
+import logging
 from collections.abc import Callable
+from pathlib import Path
 
 from reshape_store.errors import Error
-from reshape_store.io.identity import Identity, Match, identify, identify_before_reading
-from reshape_store.io.location import Location
+from reshape_store.io.identity import Identity, Match
+from reshape_store.io.location import LocalPath, Location
+from reshape_store.pipeline.identity import identify_source, identify_source_before_reading
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.provenance import Provenance, provenance_of, real_path, record_again
+
+_log = logging.getLogger(__name__)
 
 
 class Relation(enum.Enum):
@@ -30,7 +34,7 @@ def relation_of(
     recorded = provenance_of(manifest)
     if recorded is None:
         return Relation.OTHER
-    identity = identify(source, revalidate=True)
+    identity = identify_source(source, revalidate=True)
 
     def is_same_by_contents() -> Provenance | None:
         # What could not be read then may be readable now, and the store has nothing to compare it with.
@@ -55,33 +59,37 @@ def confirm(
     # In tmpfs, a write through a memory map may never change a file's times.
     if found is Match.SAME and source.mount().kind != "memory":
         return recorded._replace(path=path)
-    # A copy in another place has a modification time of its own, and its linked files have moved too.
+    # A copy at another path has a modification time of its own, and its linked files have moved too.
     is_changed = found is Match.CHANGED and (path == recorded.path or identity.size != recorded.identity.size)
     return None if is_changed else compare()
 
 
 def _compared(path: Location, manifest: Manifest, on_batch: Callable[[], None]) -> Provenance | None:
     """The source's record if its values are those of the store."""
-    # These load NumPy, which staging a fresh store must not wait for.
-    from reshape_store.pipeline.compare import Comparison, compare_structure
-    from reshape_store.pipeline.convert import opened
-    from reshape_store.pipeline.options import Options
-    from reshape_store.pipeline.selection import OptionalPattern
-    from reshape_store.pipeline.walk import Walk
-    from reshape_store.sources.session import Session
-    from reshape_store.store.reader import open_store
+    # It loads NumPy, which staging a fresh store must not wait for.
+    from reshape_store.pipeline.compare import compare_with_source
 
-    had = Options.from_json(manifest.root["options"])
-    options = dataclasses.replace(
-        had, exclude=tuple(map(OptionalPattern, had.exclude)), skip_unreadable=False
-    )
-    session = Session()
+    _log.info("%s: comparing its values with %s, since its times do not decide", path, manifest.folder)
     try:
-        store = open_store(manifest)
-        with opened(path, session, options, identify_before_reading(path)) as (source, identity):
-            tree = Walk(path, options).tree(source.root(), Comparison(store, on_batch).visit)
-        compare_structure(tree, store)
+        return compare_with_source(
+            manifest, path, lambda _: on_batch(), identify_source_before_reading(path)
+        )[1]
     except Error:
         # If the source is at fault, converting it will say why.
         return None
-    return Provenance.of(path, identity, session.inputs)
+
+
+def has_source_changed(manifest: Manifest) -> bool | None:
+    """None if the source is gone, if only reading it could tell, or if it is at a URL.
+
+    A store must not make us contact a server.
+    """
+    recorded = provenance_of(manifest)
+    if recorded is None or not recorded.path.startswith("/") or "\0" in recorded.path:
+        return None
+    source = LocalPath(Path(recorded.path))
+    try:
+        found = recorded.match(source, identify_source(source, revalidate=True))
+    except (Error, OSError):
+        return None
+    return None if found is Match.UNDECIDED else found is Match.CHANGED

@@ -1,82 +1,82 @@
-"""Read the selected variables of a store into memory, each array with a few large reads."""
+"""Read the selected variables of a source or a store into memory."""
 
-import contextlib
 import dataclasses
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reshape_store.columns import summary
+from reshape_store.build.buffers import MemorySink
+from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import LazyArray, read_only
-from reshape_store.columns.column import Column, Node
-from reshape_store.columns.ragged import Text
-from reshape_store.columns.records import Keyed, Record, Table
-from reshape_store.errors import Error, ObjectError, too_large
-from reshape_store.io.location import Location
-from reshape_store.kernels.ranges import Ranges
+from reshape_store.columns.column import Node
+from reshape_store.columns.records import Keyed, Record
+from reshape_store.errors import Error, too_large
+from reshape_store.io.location import Location, as_location
+from reshape_store.io.publish import recover
+from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.selection import Selection, has_fields, no_match
-from reshape_store.pipeline.transpose import transposed_tree
+from reshape_store.pipeline.selection import is_built
+from reshape_store.pipeline.transpose import transposing
+from reshape_store.pipeline.walk import Walk, built
+from reshape_store.sources.session import Session
+from reshape_store.sources.store import StoreSource
+from reshape_store.store.locating import has_root
+from reshape_store.store.manifest import read_manifest
 from reshape_store.system.limits import memory_left
 
 
-def load_store(path: Location, store: Record | Keyed, options: Options) -> Record | Keyed:
-    chosen = select_from(path, store, options)
-    if chosen.nbytes > (room := memory_left()):
-        raise Error(f"{path}: {too_large(chosen.nbytes, room, 'rs.open reads it piece by piece').args[0]}")
-    loaded: Record | Keyed = _in_memory(chosen)
-    return transposed_tree(loaded, options.transpose, path)
+def load(path: Location, options: Options) -> Record | Keyed:
+    if path.local:
+        recover(path.local)
+    return load_store(path, options) if has_root(path) else load_source(path, options, Session())
 
 
-def select_from(path: Location, store: Record | Keyed, options: Options) -> Record | Keyed:
-    matched = {"/"}
+def load_source(source: Location | Path, options: Options, session: Session) -> Record | Keyed:
+    # The result is in memory anyway, and with larger batches the threads contend less.
+    if session.budget.memory >= 1 << 31:
+        session.budget = dataclasses.replace(session.budget, batch=2 * session.budget.batch)
+    path = as_location(source)
+    how = _into_memory(options, session, "convert it, and rs.open reads the store piece by piece")
+    walk = Walk(path, options, can_skip=False)
+    with opened(path, session, options) as (opened_source, _):
+        tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how))
+    for warning in walk.warnings + session.diagnostics.notes:
+        warnings.warn(warning, stacklevel=4)
+    return tree
+
+
+def load_store(store: Location | Path, options: Options) -> Record | Keyed:
+    """Load a store in the layout that it has, so that each array takes only a few large reads."""
+    path, session, hint = as_location(store), Session(), "rs.open reads it piece by piece"
+    options.format_options.check("a store", f"{path}: ")
+    if options.layout != "auto":
+        raise Error("a store keeps the layout that it was written with", file=path, hint="convert it again")
+    manifest = read_manifest(path)
+    how = _into_memory(Options.from_json(manifest.root["options"]), session, hint)
     try:
-        chosen = _selected(store, Selection.of(options.select, options.exclude), matched)
-    except ObjectError as error:
-        raise Error(f"{path}: {error.args[0]}") from None
-    for pattern in set(options.exclude) - matched:
-        # It may name something in a part that was not selected.
-        with contextlib.suppress(ObjectError):
-            _selected(store, Selection.of([pattern], ()), matched)
-    for verb, patterns in (("select", options.select), ("exclude", options.exclude)):
-        for pattern in patterns:
-            if pattern not in matched:
-                raise no_match(path, pattern, (each["path"] for each in summary.variables(store)), verb)
-    return chosen if isinstance(chosen, Record | Keyed) else Record({})
-
-
-def _selected(node: Node, selection: Selection | None, matched: set[str]) -> Node | None:
-    if selection is None or selection.takes_all:
-        return None if selection is None else node
-    if isinstance(node, Record) or (isinstance(node, Table) and node.role == "frame"):
-        selection = selection.among(node.fields)
-        below = {
-            name: _selected(each, selection.below(name, matched), matched)
-            for name, each in node.fields.items()
-        }
-        fields = {name: each for name, each in below.items() if each is not None}
-        return node.evolve(fields=fields) if fields or selection.is_selected else None
-    if isinstance(node, Keyed) and isinstance(node.key_column, Text) and node.rows is not None:
-        keys = list(node.key_column)
-        selection = selection.among({*keys, *(() if node.rest is None else node.rest.fields)})
-        rest = None if node.rest is None else _selected(node.rest, selection, matched)
-        states = {at: each for at, key in enumerate(keys) if (each := selection.below(key, matched))}
-        places = Ranges.each(np.array(list(states), np.int64))
-        rows: Node | None = node.rows.gather(places)
-        if len(set(states.values())) > 1:
-            raise ObjectError(
-                "its like members are one column, so the same fields must be chosen of all that are taken"
-            )
-        if rows is not None and states:
-            rows = _selected(rows, next(iter(states.values())), matched)
-        return (
-            node.evolve(key_column=node.key_column.gather(places), rows=rows, rest=rest)
-            if states and rows is not None
-            else rest
+        source = transposing(StoreSource(manifest, session, "load"), options.transpose, path, session)
+        tree = Walk(path, options, can_skip=False).tree(
+            source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how)
         )
-    if isinstance(node, Column) and node.source_shape != ():
-        node = selection.of_fields(node, matched)
-    return node if selection.is_selected or has_fields(node) else None
+    finally:
+        session.close()
+    if tree.nbytes > (free := memory_left()):
+        raise Error(too_large(tree.nbytes, free, hint).cause, file=path, hint=hint)
+    loaded: Record | Keyed = _in_memory(tree)
+    return loaded
+
+
+def _into_memory(options: Options, session: Session, hint: str) -> Building:
+    """Build in memory, and raise an error with this hint before the memory runs out."""
+    free = memory_left() - 24 * session.budget.batch
+
+    def check(used: int) -> None:
+        if used > max(free, session.budget.batch):
+            raise too_large(used, free, hint)
+
+    return Building(MemorySink(check), options.layout, options.fill)
 
 
 def _in_memory(part: Any) -> Any:

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import gc
 import os
 import threading
-import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -17,13 +15,14 @@ from reshape_store.errors import Error, UnknownFormatError, os_errors
 from reshape_store.io.folders import access_to_source
 from reshape_store.io.location import LocalPath
 from reshape_store.io.modes import Access, access_to, close_to, restrict
-from reshape_store.pipeline.convert import Approve, Progress
+from reshape_store.pipeline.convert import Progress
 from reshape_store.pipeline.exclusions import shared_exclusions
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.updating import existing_store
+from reshape_store.pipeline.writing import Approve
 from reshape_store.sources.detect import SUFFIXES
 from reshape_store.sources.listing import files_in, zarr_folders_in
-from reshape_store.store.manifest import read_manifest
+from reshape_store.store.manifest import is_store, read_manifest
 from reshape_store.store.provenance import provenance_of
 
 # Converts a source to a store, calling a function as it goes, and returns the summary. It is also given the
@@ -55,13 +54,16 @@ def sweep(
     redo: bool,
     progress: Progress | None,
 ) -> dict[str, Any]:
-    """A file's part follows from its name, so tasks agree even while new files appear."""
+    """Convert the new and changed files below `folder`, and return them listed by their outcome.
+
+    `part` is (number, count). A file's part follows from its name, so jobs agree even while new files appear.
+    """
     number, parts = part
     result: dict[str, list[Any]] = {
         key: [] for key in ("converted", "fresh", "failed", "ignored", "orphaned", "warnings")
     }
 
-    def is_ours(name: Path) -> bool:
+    def is_in_part(name: Path) -> bool:
         return zlib.crc32(os.fsencode(name)) % parts == number % parts
 
     def not_searched(below: Path, error: Error) -> None:
@@ -71,18 +73,26 @@ def sweep(
     every_store = stores_for(files_in(folder, not_searched), folder, target)
     exclude = shared_exclusions(LocalPath(folder), map(LocalPath, every_store), options)
     options = dataclasses.replace(options, exclude=exclude)
-    stores = {source: store for source, store in every_store.items() if is_ours(source.relative_to(folder))}
-    ending: list[BaseException] = []
-    making, collect_at = threading.Lock(), 0.0
+    stores = {
+        source: store for source, store in every_store.items() if is_in_part(source.relative_to(folder))
+    }
+    fatal: list[BaseException] = []
+    creating_folders = threading.Lock()
 
-    def go_on(done: int, total: int) -> None:
-        if ending:
-            raise ending[0]
+    def stop_if_failed(done: int, total: int) -> None:
+        if fatal:
+            raise fatal[0]
 
-    def one(source: Path, store: Path) -> tuple[str, dict[str, Any]]:
+    def update(source: Path, store: Path) -> tuple[str, dict[str, Any]]:
         entry: dict[str, Any] = {"source": str(source), "store": str(store)}
         try:
-            found = None if redo else existing_store(LocalPath(source), store, options, lambda: go_on(0, 0))
+            if is_store(LocalPath(source)):  # A zipped store, perhaps from an earlier run.
+                return "ignored", {"source": str(source)}
+            found = (
+                None
+                if redo
+                else existing_store(LocalPath(source), store, options, lambda: stop_if_failed(0, 0))
+            )
             parents = source.relative_to(folder).parents
             limits = {Access.through(folder / each) for each in parents}
             if found and found.is_up_to_date:
@@ -91,9 +101,9 @@ def sweep(
                     restrict(store.resolve(), limits | access_to_source(LocalPath(source)))
                 return "fresh", entry
             approve = found.replacing() if found else None
-            with making, os_errors(store.parent, "create it"):
+            with creating_folders, os_errors(store.parent, "create it"):
                 _mirror_folders(folder, target, parents[0])
-            summary = convert(source, store, options, go_on, approve, limits)
+            summary = convert(source, store, options, stop_if_failed, approve, limits)
         except (Error, OSError, MemoryError) as error:
             if isinstance(error, UnknownFormatError) and source.suffix.lower() not in SUFFIXES:
                 return "ignored", {"source": str(source)}
@@ -103,18 +113,18 @@ def sweep(
 
     with ThreadPoolExecutor(jobs, "reshape-store-sweep") as pool:
         try:
-            for done, job in enumerate(as_completed([pool.submit(one, *pair) for pair in stores.items()]), 1):
+            for done, job in enumerate(
+                as_completed([pool.submit(update, *pair) for pair in stores.items()]), 1
+            ):
                 outcome, entry = job.result()
                 result[outcome].append(entry)
-                if time.monotonic() >= collect_at:
-                    collect_at = _collect()
                 if progress:
                     progress(done, len(stores))
         except BaseException as error:
-            ending.append(error)
+            fatal.append(error)
             pool.shutdown(cancel_futures=True)
             raise
-    result["orphaned"] += _orphans(target, every_store, is_ours)
+    result["orphaned"] += _orphans(target, every_store, is_in_part)
     return {key: sorted(entries, key=str) for key, entries in result.items()}
 
 
@@ -129,7 +139,7 @@ def _mirror_folders(folder: Path, target: Path, name: Path) -> None:
 
 
 def _orphans(
-    target: Path, stores: dict[Path, Path], is_ours: Callable[[Path], bool]
+    target: Path, stores: dict[Path, Path], is_in_part: Callable[[Path], bool]
 ) -> Iterator[dict[str, str]]:
     """The stores in the target that no run will update, since their source is gone or has another store."""
     expected = set(stores.values())
@@ -140,7 +150,7 @@ def _orphans(
         for name in (source.name, source.stem)
     }
     for store in zarr_folders_in(target, lambda *fault: None) if os.access(target, os.R_OK) else ():
-        if store in expected or not is_ours(store.relative_to(target)):
+        if store in expected or not is_in_part(store.relative_to(target)):
             continue
         with contextlib.suppress(Error, OSError):  # It is no store of ours.
             recorded = provenance_of(read_manifest(store))
@@ -150,13 +160,3 @@ def _orphans(
                 yield {"source": str(source), "store": str(store), "cause": "is gone"}
             elif store in other_names:
                 yield {"source": str(source), "store": str(store), "cause": "now has a store of another name"}
-
-
-def _collect() -> float:
-    """Free the caches of closed sources: they lie in cycles, and are too few objects to start the collector.
-
-    Returns when to do so again, so that it takes a fiftieth of the time.
-    """
-    started = time.monotonic()
-    gc.collect()
-    return started + 50 * (time.monotonic() - started)

@@ -1,4 +1,4 @@
-"""Content of a source that no reader looks at, so that `verify` can name it."""
+"""Name the content that a store lacks though its walk left nothing out."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,11 @@ from pathlib import Path
 from reshape_store.errors import failed
 from reshape_store.io.folders import list_folder
 from reshape_store.io.location import Location
+from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
+from reshape_store.store.contents import foreign_files
+from reshape_store.store.manifest import Manifest
+from reshape_store.store.values import decode
 
 # XGBoost and LightGBM load these with the data file whose name they extend.
 _SIDE_FILES = (".group", ".query", ".weight", ".base_margin", ".init", ".position")
@@ -15,7 +19,10 @@ _SIDE_FILES = (".group", ".query", ".weight", ".base_margin", ".init", ".positio
 
 def unread(source: Location, format: str, format_options: FormatOptions) -> Iterator[str]:
     """One line for each part of the source that a store of it cannot hold."""
-    if source.local and source.is_dir():
+    if format == "store":
+        names = foreign_files(source.local) if source.local else []
+        yield from (f"{name}: this file is no part of the store, and is not converted" for name in names)
+    elif source.local and source.is_dir():
         yield from (
             f"{name}: this file of the folder is not converted" for name in _other_files(source.local)
         )
@@ -28,8 +35,20 @@ def unread(source: Location, format: str, format_options: FormatOptions) -> Iter
             yield f"{source.name}{suffix}: this side file is not converted"
 
 
+def inherited_omissions(manifest: Manifest) -> list[dict[str, str]]:
+    """What a store lacks of its own source, as the `skipped` entries of any store that is made from it."""
+    options = Options.from_json(manifest.root["options"])
+    entries: list[dict[str, str]] = decode(manifest.root["skipped"])
+    parts = [f"{each!r} was selected" for each in options.select if "/" not in options.select]
+    parts += [f"{each!r} was excluded" for each in options.exclude]
+    if parts:
+        cause = f"{manifest.folder.name} holds only a part of its own source: {', '.join(parts)}"
+        entries.append({"path": "/", "cause": cause})
+    return entries
+
+
 def _other_files(folder: Path) -> list[str]:
-    """All that removing the folder would remove beside its members: hidden files, stores and links too."""
+    """The files of a folder that are not its members, including hidden files, stores and links."""
 
     def refuse(error: OSError) -> None:
         raise failed(error.filename, "list it", error)

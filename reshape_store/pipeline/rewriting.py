@@ -1,55 +1,62 @@
-"""Write a store from another: only some of its variables, or uncompressed."""
+"""Copy a part of a store, or decompress it. The copy keeps the layout, and names the same source."""
 
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
+from reshape_store.build.buffers import DiscardingSink, Sink
+from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import Array, LazyArray
 from reshape_store.columns.column import Node
 from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
-from reshape_store.pipeline.load import select_from
+from reshape_store.io.location import Location
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.selection import Selection
-from reshape_store.staging.copying import Progress, Transfer, copy_files
-from reshape_store.staging.scratch_cache import on_disk
+from reshape_store.pipeline.selection import is_built
+from reshape_store.pipeline.walk import Walk, built
+from reshape_store.pipeline.writing import Contents, fill_folder
+from reshape_store.sources.session import Session
+from reshape_store.sources.store import StoreSource
 from reshape_store.store.geometry import Geometry, Sizes
-from reshape_store.store.manifest import Manifest
+from reshape_store.store.manifest import Json, Manifest
 from reshape_store.store.parts import StoreSink
-from reshape_store.store.reader import open_store
 from reshape_store.store.shards import Shards
-from reshape_store.store.writer import lay_out, write_store
+from reshape_store.store.values import decode
+
+# A data file to copy: from where, to where, its size and its CRC32C.
+FileCopy = tuple[Location, Path, int, int]
 
 
 class _CopyingSink(StoreSink):
-    """Files that can stay as they are get copied. Compressed chunks carry checksums of their own."""
+    """Lists the data files that need no change in `transfers`, and writes only the others."""
 
     def __init__(self, folder: Path, zstd: bool, origin: Manifest) -> None:
         super().__init__(folder, zstd, Sizes())
-        self.transfers: list[Transfer] = []
+        self.transfers: list[FileCopy] = []
         self._origin = origin.folder
-        self._checksums_of_origin = origin.files
+        self._origin_files = origin.files
 
     def place(self, array: Array, path: str) -> Geometry:
-        shards = self.same_files(array)
+        shards = self._unchanged_shards(array)
         if shards is None:
             return super().place(array, path)
         for number, (name, _) in enumerate(shards.files):
             key = f"{path}/{shards.geometry.key(number)}"
             (self.folder / key).parent.mkdir(parents=True, exist_ok=True)
-            self.files[key] = self._checksums_of_origin[name]
-            self.transfers.append(Transfer(self._origin / name, self.folder / key, *self.files[key]))
+            self.files[key] = self._origin_files[name]
+            self.transfers.append((self._origin / name, self.folder / key, *self.files[key]))
         return shards.geometry
 
-    def same_files(self, array: Array) -> Shards | None:
-        shards = array.reader if isinstance(array, LazyArray) else None
-        if isinstance(shards, Shards) and shards.zstd == self.zstd and shards.geometry.shape == array.shape:
-            return shards
-        return None
+    def file_sizes(self, array: Array) -> list[int]:
+        shards = self._unchanged_shards(array)
+        return [size for _, size in shards.files] if shards else [array.nbytes]
 
-    def size_of(self, array: Array) -> int:
-        shards = self.same_files(array)
-        return sum(on_disk(size) for _, size in shards.files) if shards else on_disk(array.nbytes)
+    def _unchanged_shards(self, array: Array) -> Shards | None:
+        shards = array.reader if isinstance(array, LazyArray) else None
+        if not isinstance(shards, Shards) or any(name not in self._origin_files for name, _ in shards.files):
+            return None
+        return shards if shards.zstd == self.zstd and shards.geometry.shape == array.shape else None
 
 
 def rewrite_store(
@@ -58,55 +65,45 @@ def rewrite_store(
     select: tuple[str, ...],
     *,
     decompress: bool,
-    claim: Callable[[int], None],
-    progress: Progress | None,
-) -> None:
-    """Fill an empty folder. `claim` is told the size before anything large is written."""
-    tree, had = _selected(manifest, select), Options.from_json(manifest.root["options"])
+    reserve: Callable[[list[int]], None],
+) -> list[FileCopy]:
+    """Write the copy into an empty folder, except for the unchanged data files, which are returned.
+
+    `reserve` is told the sizes of the data before anything large is written.
+    """
+    source, recorded = StoreSource(manifest, Session(), "copy"), Options.from_json(manifest.root["options"])
     options = dataclasses.replace(
-        had, select=select or had.select, compress="none" if decompress else had.compress
+        recorded, select=select or recorded.select, compress="none" if decompress else recorded.compress
     )
-    # A choice from a choice may be less than the same choice from the source, and must not pass for that.
-    is_described = not had.select or set(select) <= set(had.select)
-    facts = {
-        "source": manifest.root["source"] if is_described else None,
-        "options": options.to_json(),
-    } | {key: manifest.root[key] for key in ("skipped", "inputs") if key in manifest.root}
+    provenance: Json = {key: manifest.root[key] for key in ("source", "inputs") if key in manifest.root}
+    # A selection from a partial store may lack variables, so drop the source to keep it out of the cache.
+    if recorded.select and not set(select) <= set(recorded.select):
+        provenance["source"] = None
     sink = _CopyingSink(folder, options.compress == "zstd", manifest)
-    with sink:
-        claim(sum(sink.size_of(array) for _, array in lay_out(tree).values() if array is not None))
-        write_store(tree, sink, facts)
-    copy_files(sink.transfers, progress)
+
+    def read(_: StoreSink) -> Contents:
+        parts = descendants(_selected(source, select, DiscardingSink()))
+        reserve([size for each in parts if not isinstance(each, Node) for size in sink.file_sizes(each)])
+        tree = _selected(source, select, sink)
+        source.check_streamed_files()
+        return Contents(tree, options, provenance, decode(manifest.root["skipped"]))
+
+    fill_folder(sink, read, manifest.folder)
+    return sink.transfers
 
 
 def can_select(manifest: Manifest, select: tuple[str, ...]) -> bool:
-    """If not, only the source can give the selection, or say what is wrong with it."""
+    """Whether every pattern matches in the store. If not, only its source can say what is wrong."""
     try:
-        _selected(manifest, select)
+        _selected(StoreSource(manifest, Session(), "copy"), select, DiscardingSink())
     except Error:
         return False
     return True
 
 
-def _selected(manifest: Manifest, select: tuple[str, ...]) -> Record | Keyed:
-    store, selection = open_store(manifest), Selection.of(select, ())
-    if (divided := _divided(store, selection, "")) is not None:
-        raise Error(
-            f"{manifest.folder}: {divided or '/'}: its members are stored as one column; "
-            "select all of it, or select from the source with --convert"
-        )
-    return select_from(manifest.folder, store, Options(select=select))
-
-
-def _divided(node: Node, selection: Selection, path: str) -> str | None:
-    """The path of a keyed node that the selection leads into. Its rows would have to pass through memory."""
-    if isinstance(node, Keyed):
-        return path if selection.select else None
-    if not isinstance(node, Record):
-        return None
-    here = selection.among(node.fields)
-    for name, child in node.fields.items():
-        below = here.below(name, set())
-        if below and (found := _divided(child, below, f"{path}/{name}".lstrip("/"))) is not None:
-            return found
-    return None
+def _selected(source: StoreSource, select: tuple[str, ...], sink: Sink) -> Record | Keyed:
+    """Whole variables stay in the store. Members picked from a keyed column are built into `sink`."""
+    recorded = Options.from_json(source.manifest.root["options"])
+    how = Building(sink, recorded.layout, recorded.fill)
+    walk = Walk(source.manifest.folder, Options(select=select), can_skip=False)
+    return walk.tree(source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how))

@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from reshape_store.build.builders import collect
+from reshape_store.build.buffers import DiscardingSink
+from reshape_store.build.builders import Building, build, collect
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Stream, transformed
+from reshape_store.columns.records import Keyed, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import Mixed, Stream, sliced, transformed
 from reshape_store.columns.summary import descendants
-from reshape_store.errors import Error, ObjectError, suggestion
-from reshape_store.io.location import Location
+from reshape_store.errors import ObjectError
 from reshape_store.pipeline.aliases import Aliases, find_aliases
 from reshape_store.pipeline.patterns import Patterns, among, patterns_of, step
 from reshape_store.sources.base import Group
@@ -24,7 +25,7 @@ class OptionalPattern(str):
 
 @dataclass(frozen=True)
 class Selection:
-    """The state at one place in the source."""
+    """The patterns that still apply at one object of the source."""
 
     is_selected: bool
     select: Patterns
@@ -36,8 +37,13 @@ class Selection:
         chosen = patterns_of(each for each in select if each != "/")
         return cls(not chosen or "/" in select, chosen, patterns_of(exclude))
 
+    @classmethod
+    def matching(cls, patterns: Iterable[str]) -> "Selection":
+        """Only what the patterns name, and so nothing if there are none."""
+        return cls(False, patterns_of(patterns), frozenset())
+
     def through_links(self, root: Group) -> tuple["Selection", list[str]]:
-        """The root's state such that excluded objects go under all their names; and those other names."""
+        """Extend the exclusions to every name of the excluded objects. Also returns the added names."""
         if not (self.exclude and root.link_graph):
             return self, []
         aliases, others = find_aliases(root.link_graph(), (each.given for each in self.exclude))
@@ -48,13 +54,13 @@ class Selection:
         return self.is_selected and not self.select and not self.exclude and not self.aliases
 
     def among(self, names: Collection[str]) -> "Selection":
-        """The state to call `below` on for these members, so that an exact name comes before a pattern."""
+        """Prepare for `below` on these members, so that an exact name is not taken as a wildcard."""
         return Selection(
             self.is_selected, among(self.select, names), among(self.exclude, names), self.aliases
         )
 
     def below(self, name: str, matched: set[str]) -> "Selection | None":
-        """The state at a member, or None if it is left out. Patterns that end at it go into `matched`."""
+        """The selection in a member, or None if it is left out. Patterns that end at it go into `matched`."""
         if self.takes_all:
             return self
         (selecting, select), (excluding, exclude) = step(self.select, name), step(self.exclude, name)
@@ -84,7 +90,7 @@ class Selection:
                 return part
             here = self.among(part.fields)
             fields = {name: each for name in part.fields if (each := field(here, part, name)) is not None}
-            # A tuple with gaps no longer has its places.
+            # A tuple with gaps no longer has its positions.
             role = "struct" if part.role == "tuple" and len(fields) < len(part.fields) else part.role
             return part.evolve(fields=fields, role=role)
 
@@ -120,14 +126,32 @@ class Selection:
                 if not below or (not below.takes_all and has_fields(collect(entries.fields["values"]))):
                     raise ObjectError(
                         f"{name!r} is a key of dictionaries that are rows, from which nothing can be "
-                        "excluded; exclude the dictionaries whole"
+                        "excluded",
+                        hint="exclude the dictionaries whole",
                     )
 
 
 def has_fields(node: Node) -> bool:
-    """Whether anything is left of a built column whose fields were chosen among."""
+    """Whether a built column has a field at any depth."""
     return any(isinstance(part, Table) and part.fields for part in descendants(node))
 
 
-def no_match(file: Location, pattern: str, known: Iterable[str], verb: str = "select") -> Error:
-    return Error(f"{file}: nothing to {verb} matches {pattern!r}. {suggestion(pattern, known)}")
+def may_have_fields(entry: Column | Keyed) -> bool:
+    """Whether a path can lead into a variable's rows, going by the first few."""
+    if isinstance(entry, Keyed | Sparse) or entry.source_shape == ():
+        return False
+    return has_fields(first_rows(entry))
+
+
+def first_rows(column: Column) -> Column:
+    """A column with the structure of the first few rows. Its values cannot be read."""
+    if is_built(column):
+        return column
+    return build(sliced(column, 0, min(len(column), 64)), Building(DiscardingSink(), "flat"))
+
+
+def is_built(node: Node) -> bool:
+    """Whether it holds only finished columns, and no batches that a builder must read first."""
+    if isinstance(node, Stream | Mixed):
+        return False
+    return all(is_built(child) for child in node.children().values() if isinstance(child, Node))

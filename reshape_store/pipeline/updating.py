@@ -1,4 +1,4 @@
-"""Decide whether a store that is there may be kept or replaced, when the user has not said `--overwrite`.
+"""Decide whether an existing store may be kept or replaced, when the user has not said `--overwrite`.
 
 A store may be the only copy of its data. So it is replaced only by a store from the same path, with the same
 selection, that has all of its variables.
@@ -11,10 +11,11 @@ from pathlib import Path
 from reshape_store.errors import Error
 from reshape_store.io.location import Location
 from reshape_store.io.publish import recover
-from reshape_store.pipeline.convert import Approve
 from reshape_store.pipeline.freshness import Relation, relation_of
 from reshape_store.pipeline.losses import first_lost
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.writing import Approve
+from reshape_store.spelling import option
 from reshape_store.store.contents import is_complete
 from reshape_store.store.manifest import is_store, read_manifest
 from reshape_store.store.provenance import provenance_of
@@ -30,8 +31,9 @@ class Existing:
         try:
             self.manifest = read_manifest(store)
         except Error as error:
-            raise Error(f"{error.args[0]}; --overwrite replaces the store") from error
-        self._had = Options.from_json(self.manifest.root["options"])
+            hint = "; ".join(filter(None, (error.hint, f"{option('overwrite', True)} replaces the store")))
+            raise Error(error.cause, file=error.file, object=error.object, hint=hint) from error
+        self._recorded = Options.from_json(self.manifest.root["options"])
         self._relation = relation_of(source, self.manifest, on_batch)
 
     @property
@@ -39,7 +41,7 @@ class Existing:
         """Whether converting would give the store that is there."""
         return (
             self._relation is Relation.SAME
-            and self._had.to_json() == self._options.to_json()
+            and self._recorded.to_json() == self._options.to_json()
             and is_complete(self.manifest)
         )
 
@@ -47,28 +49,29 @@ class Existing:
         """Raise if the store must be kept. Otherwise return the check of the store that is to replace it."""
         if self._relation is Relation.OTHER:
             recorded = provenance_of(self.manifest)
-            raise self._kept(
+            raise self._refusal(
                 f"it was made from {recorded.path}" if recorded else "it was not made from a file"
             )
-        if _selection(self._had) != _selection(self._options):
-            raise self._kept("it was made with another --select or --exclude")
+        if _selection(self._recorded) != _selection(self._options):
+            raise self._refusal(f"it was made with another {option('select')} or {option('exclude')}")
         return self._approve
 
     def _approve(self, new: Path) -> None:
         if read_manifest(self._store).root["checksum"] != self.manifest.root["checksum"]:
-            raise self._kept("another run has replaced it in the meantime")
+            raise self._refusal("another run has replaced it in the meantime")
         # A damaged store may not open, and can lose nothing to one from the very same source.
         if self._relation is Relation.SAME and provenance_of(self.manifest) == provenance_of(
             read_manifest(new)
         ):
             return
         if lost := first_lost(self._store, new):
-            raise self._kept(f"it holds {lost!r}, which the new store would lack or have empty")
+            raise self._refusal(f"it holds {lost!r}, which the new store would lack or have empty")
 
-    def _kept(self, reason: str) -> Error:
+    def _refusal(self, reason: str) -> Error:
         return Error(
-            f"{self._store}: it is not replaced from {self._source}, since {reason}; "
-            "move it away, or replace it with --overwrite"
+            f"it is not replaced from {self._source}, since {reason}",
+            file=self._store,
+            hint=f"move it away, or replace it with {option('overwrite', True)}",
         )
 
 

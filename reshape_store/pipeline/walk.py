@@ -1,6 +1,7 @@
-"""Walk a source from its root, and hand each selected variable to a function.
+"""Walk a source from its root, and pass each selected variable to a function.
 
-Converting, loading, analysing and verifying all go this way, so they agree on what a source becomes.
+Converting, saving, loading, staging, analysing and verifying all use this walk, so they agree on what a
+source becomes.
 """
 
 import dataclasses
@@ -18,230 +19,210 @@ from reshape_store.columns.numbering import name_order
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import sliced
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableError
 from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices
-from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_places
+from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_indices
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.patterns import patterns_of
-from reshape_store.pipeline.selection import OptionalPattern, Selection, has_fields, no_match
-from reshape_store.sources.base import Entry, Group
+from reshape_store.pipeline.search import Search
+from reshape_store.pipeline.selection import OptionalPattern, Selection, first_rows, may_have_fields
+from reshape_store.sources.base import Bulk, Entry, Group
 from reshape_store.sources.session import MAX_DEPTH
+from reshape_store.sources.store import KeyedMembers
+from reshape_store.spelling import option
 
 Names = tuple[str, ...]
-# Takes a variable's path and its batches, and gives what is to stand in the tree.
+# Takes a variable's path and its batches, and returns the node that stands for it in the tree.
 Visit = Callable[[Names, Column | Keyed], Node]
+
+NESTED_TOO_DEEPLY = (
+    f"its types are nested too deeply; the limit is about {MAX_DEPTH} levels, or fewer in a Python program "
+    "that has not raised sys.setrecursionlimit to 2500"
+)
 
 
 class Walk:
-    def __init__(self, file: Location, options: Options, left_out: Collection[str] = ()) -> None:
-        """`left_out` has the paths that an earlier walk could not read."""
+    def __init__(
+        self, file: Location, options: Options, left_out: Collection[str] = (), *, can_skip: bool = True
+    ) -> None:
+        """`left_out` has the paths that an earlier walk could not read.
+
+        `can_skip` is whether the caller has the option `skip_unreadable`, which errors then suggest.
+        """
+        self.file = file
+        self.options = options
+        # The patterns that have matched so far.
+        self.matched = {"/"}
+        # The path and the cause of each unreadable object that was skipped.
         self.skipped: list[dict[str, str]] = []
-        # The paths that were met and not taken, for the selection or for being in `left_out`.
+        # The paths that were not taken, because of the selection or because they are in `left_out`.
         self.passed_over: set[str] = set()
         self.warnings: list[str] = []
-        self.seen: list[str] = []  # For suggestions.
-        self._file = file
-        self._options = options
         self._left_out = set(left_out)
-        self._matched = {"/"}
+        self._can_skip = can_skip
 
-    def tree(self, root: Group, visit: Visit) -> Record | Keyed:
-        options = self._options
-        required = [each for each in options.exclude if not isinstance(each, OptionalPattern)]
-        # A mistyped path is found before the work, as far as that needs no rows.
-        missing = self.unmatched(root, [each for each in options.select if each != "/"])
-        self._require(set(options.select).difference(missing))
-        self._require_exclusions(self.unmatched(root, required))
-        with self._at(()):
-            selection, aliases = Selection.of(options.select, options.exclude).through_links(root)
-            tree = self._members(root, (), selection, visit)
-        self._require(self._matched)
-        self._check_exclusions(root, required)
+    def tree(self, root: Group, visit: Visit, *, require_matches: bool = True) -> Record | Keyed:
+        """Visit the selected variables in order, and return the results in the shape of the source.
+
+        A pattern that matches nothing is an error. Without `require_matches`, one that may yet match a
+        field of some row is not, for a caller whose `visit` reads no rows.
+        """
+        search, select = Search(self.file), [each for each in self.options.select if each != "/"]
+        exclude = [each for each in self.options.exclude if not isinstance(each, OptionalPattern)]
+        if not self._left_out:
+            search.refuse(search.unmatched(root, select, "assume"), "nothing to select")
+        search.refuse(search.unmatched(root, exclude, "assume"), "nothing to exclude")
+        with self.reporting(()):
+            selection, aliases = Selection.of(self.options.select, self.options.exclude).through_links(root)
+            tree = self._group(root, (), selection, visit)
+        if require_matches and not (self.skipped or self._left_out):
+            search.refuse((each for each in select if each not in self.matched), "nothing to select")
+        # An exclusion that the walk did not meet may name something in a part that was not selected.
+        unmet = [each for each in exclude if each not in self.matched]
+        search.refuse(search.unmatched(root, unmet, "read"), "nothing to exclude")
         if aliases:
             self.warnings.append(
-                f"{self._file}: {display.counted(len(aliases), 'other link')} to excluded data "
+                f"{self.file}: {display.counted(len(aliases), 'other link')} to excluded data "
                 f"left out too, such as {aliases[0]!r}"
             )
         return Record({"data": tree}) if isinstance(tree, Table) else tree
 
-    def unmatched(self, root: Group, patterns: Collection[str], in_rows: bool = False) -> list[str]:
-        """The patterns that name nothing in the source, whatever is selected.
-
-        One that leads into a variable is taken to match, unless `in_rows` has its first rows read to see.
-        """
-        found: set[str] = set()
-
-        def search(members: Group, path: Names, selection: Selection) -> None:
-            self.seen += ["/".join((*path, name)) for name in members.names[: 10_000 - len(self.seen)]]
-            selection = selection.among(members.names)
-            for place, name in enumerate(members.names):
-                if all(each.given in found for each in selection.select):
-                    return
-                below = selection.below(name, found)
-                if below and (pending := {each.given for each in below.select} - found):
-                    try:
-                        with self._at((*path, name), only_errors=True):
-                            enter(members.open(place), (*path, name), below, pending)
-                    except (UnreadableError, ExpansionError):
-                        # Nothing is written of it, but a wildcard that reaches it may still be mistyped.
-                        prefix = "/".join((*path, name, ""))
-                        found.update(
-                            each for each in pending if not in_rows or each.lstrip("/").startswith(prefix)
-                        )
-
-        def enter(entry: Entry, path: Names, selection: Selection, pending: set[str]) -> None:
-            if isinstance(entry, Group):
-                search(entry, path, selection)
-            elif not in_rows:
-                found.update(pending)
-            elif isinstance(entry, Column) and entry.source_shape != () and not isinstance(entry, Sparse):
-                _first_rows(selection.of_fields(entry, found))
-
-        if patterns:
-            search(root, (), Selection(False, patterns_of(patterns), frozenset()))
-        return [each for each in patterns if each not in found]
-
-    def _require(self, matched: set[str]) -> None:
-        for pattern in self._options.select:
-            if pattern not in matched and not self.skipped and not self._left_out:
-                raise no_match(self._file, pattern, self.seen)
-
-    def _check_exclusions(self, root: Group, required: list[str]) -> None:
-        """One that the walk did not meet may name something in a part that was not taken."""
-        unmet = [each for each in required if each not in self._matched]
-        self._require_exclusions(self.unmatched(root, unmet, in_rows=True))
-
-    def _require_exclusions(self, unmatched: list[str]) -> None:
-        if unmatched:
-            raise no_match(self._file, unmatched[0], self.seen, "exclude")
-
-    def _narrowed(self, column: Column, path: Names, selection: Selection) -> Column:
-        return selection.of_fields(
-            column, self._matched, lambda field: self.passed_over.add("/".join((*path, field)))
-        )
-
     @contextmanager
-    def _at(self, path: Names, only_errors: bool = False) -> Iterator[None]:
-        """Name the file and the object in a refusal; or note it and go on, if that was asked for."""
-        name = "/".join(path)
+    def reporting(self, path: Names) -> Iterator[None]:
+        """Add the file and the object to an error in the block, or record it as skipped if allowed."""
         try:
             try:
                 yield
             except RecursionError:
-                raise UnreadableError(
-                    f"its types are nested too deeply; the limit is about {MAX_DEPTH} levels"
-                ) from None
-        except (UnreadableError, ExpansionError) as error:
-            if only_errors or (isinstance(error, ExpansionError) and len(path) > 1):
-                raise
-            if not (self._options.skip_unreadable and path):
-                advice = "; --skip-unreadable leaves it out" if path else ""
-                raise Error(f"{self._file}: {_shown(path)}: {error.args[0]}{advice}") from error
-            self.skipped.append({"path": name, "cause": error.args[0]})
+                raise UnreadableError(NESTED_TOO_DEEPLY) from None
         except ObjectError as error:
-            raise Error(f"{self._file}: {_shown(path)}: {error.args[0]}") from error
+            # No single object is at fault for an expansion, so it is charged to the top-level variable.
+            if isinstance(error, ExpansionError) and len(path) > 1:
+                raise
+            is_skippable = bool(path) and isinstance(error, UnreadableError | ExpansionError)
+            if is_skippable and self.options.skip_unreadable:
+                self.skipped.append({"path": "/".join(path), "cause": error.message})
+                return
+            hints = [error.hint] if error.hint else []
+            if is_skippable and self._can_skip:
+                hints.append(f"{option('skip_unreadable', True)} leaves it out")
+            cause = ": ".join(filter(None, (error.file, error.object, error.cause)))
+            raise Error(cause, file=self.file, object=_shown(path), hint="; ".join(hints) or None) from error
+
+    def _selected_fields(self, column: Column, path: Names, selection: Selection) -> Column:
+        return selection.of_fields(
+            column, self.matched, lambda field: self.passed_over.add("/".join((*path, field)))
+        )
 
     def _entry(self, entry: Entry, path: Names, selection: Selection, visit: Visit) -> Node | None:
         if isinstance(entry, Group):
-            node = self._members(entry, path, selection, visit)
+            node = self._group(entry, path, selection, visit)
             return node if selection.is_selected or isinstance(node, Keyed) or node.fields else None
         if isinstance(entry, Column) and entry.source_shape != ():
-            entry = self._narrowed(entry, path, selection)
-        return visit(path, entry) if selection.is_selected or _may_have_fields(entry) else None
+            entry = self._selected_fields(entry, path, selection)
+        return visit(path, entry) if selection.is_selected or may_have_fields(entry) else None
 
-    def _members(
-        self, members: Group, path: Names, selection: Selection, visit: Visit
-    ) -> Record | Table | Keyed:
-        names = members.names
-        chosen = dict.fromkeys(range(len(names)), selection)
-        if not selection.takes_all or self._left_out:
-            selection = selection.among(names)
-            below = ((place, selection.below(names[place], self._matched)) for place in chosen)
-            chosen = {
-                at: each for at, each in below if each and "/".join((*path, names[at])) not in self._left_out
-            }
-            self.passed_over.update(
-                "/".join((*path, name)) for at, name in enumerate(names) if at not in chosen
+    def _group(self, group: Group, path: Names, selection: Selection, visit: Visit) -> Record | Table | Keyed:
+        common = {"source_type": group.source_type, "attrs": group.attrs}
+        if isinstance(stored := group.bulk, KeyedMembers) and selection.takes_all and not self._left_out:
+            # A store has grouped these members already, so their names need not be read.
+            whole = visit(path, stored.whole())
+            assert isinstance(whole, Keyed)
+            return whole.evolve(
+                rest=stored.rest and self._group(stored.rest, path, selection, visit), **common
             )
-        common = {"source_type": members.source_type, "attrs": members.attrs}
-        keyed = self._keyed(members, path, chosen, visit)
-        places = list(chosen)
-        if members.role in ("dict", "symbol_dict") and not members.ordered:
-            places.sort(key=lambda place: name_order(names[place]))
+        names, chosen = group.names, self._chosen(group, path, selection)
+        keyed = self._keyed(group, path, chosen, visit)
+        indices = list(chosen)
+        if group.role in ("dict", "symbol_dict") and not group.ordered:
+            indices.sort(key=lambda index: name_order(names[index]))
         fields = {}
-        for place in places:
-            with self._at((*path, names[place])):
-                node = self._entry(members.open(place), (*path, names[place]), chosen[place], visit)
-                if node is not None:
-                    fields[names[place]] = node
+        for index in indices:
+            member = (*path, names[index])
+            with self.reporting(member):
+                node = self._entry(group.open(index), member, chosen[index], visit)
+                if node is None:
+                    self.passed_over.add("/".join(member))
                 else:
-                    self.passed_over.add("/".join((*path, names[place])))
+                    fields[names[index]] = node
         if keyed is not None:
-            return keyed.evolve(rest=Record(fields, members.role) if fields else None, **common)
-        if members.role == "frame" and (table := _as_table(fields)) is not None:
+            return keyed.evolve(rest=Record(fields, group.role) if fields else None, **common)
+        if group.role == "frame" and (table := _as_table(fields)) is not None:
             return table.evolve(**common)
-        is_plain = members.role == "frame" or (members.role == "tuple" and len(fields) < len(names))
-        return Record(fields, "struct" if is_plain else members.role).evolve(**common)
+        is_struct = group.role == "frame" or (group.role == "tuple" and len(fields) < len(names))
+        return Record(fields, "struct" if is_struct else group.role).evolve(**common)
 
-    def _keyed(self, members: Group, path: Names, chosen: dict[int, Selection], visit: Visit) -> Keyed | None:
-        """Visit the like members as one column, and take them out of `chosen`."""
-        while members.bulk and len(chosen) >= MIN_NUMBERED:
-            places = np.array(list(chosen))
+    def _chosen(self, group: Group, path: Names, selection: Selection) -> dict[int, Selection]:
+        """The selection within each member that is not left out, by the member's index."""
+        if selection.takes_all and not self._left_out:
+            return dict.fromkeys(range(len(group.names)), selection)
+        chosen, selection = {}, selection.among(group.names)
+        for index, name in enumerate(group.names):
+            below, member = selection.below(name, self.matched), "/".join((*path, name))
+            if below and member not in self._left_out:
+                chosen[index] = below
+            else:
+                self.passed_over.add(member)
+        return chosen
+
+    def _keyed(self, group: Group, path: Names, chosen: dict[int, Selection], visit: Visit) -> Keyed | None:
+        """Visit the members that are alike as one column, and remove them from `chosen`."""
+        while group.bulk and len(chosen) >= (1 if _stays_keyed(group) else MIN_NUMBERED):
+            indices = np.array(list(chosen))
             try:
-                return self._visit_keyed(members, path, chosen, visit)
+                return self._visit_keyed(group, path, chosen, visit)
             except UnreadableError:
-                if not (faults := list(_faults(members, places))):
+                if not (faults := list(_unreadable_members(group.bulk, indices))):
                     raise
-            for place, fault in faults:
-                with self._at((*path, members.names[place])):
-                    del chosen[place]
+            for index, fault in faults:
+                with self.reporting((*path, group.names[index])):
+                    del chosen[index]
                     raise fault
         return None
 
     def _visit_keyed(
-        self, members: Group, path: Names, chosen: dict[int, Selection], visit: Visit
+        self, group: Group, path: Names, chosen: dict[int, Selection], visit: Visit
     ) -> Keyed | None:
-        assert members.bulk
-        places, names = list(chosen), [members.names[place] for place in chosen]
-        signature = members.bulk.signature(np.array(places))
-        # Members of which other fields are chosen than of most, are not alike.
-        selection = chosen[places[0]]
+        assert group.bulk
+        indices, names = list(chosen), [group.names[index] for index in chosen]
+        signatures = group.bulk.signature(np.array(indices))
+        # A column has the same fields in every row, so members with an unusual selection stay apart.
+        selection = chosen[indices[0]]
         if any(each is not selection for each in chosen.values()):
             selection = Counter(chosen.values()).most_common(1)[0][0]
-            signature = [
-                like if each == selection else None for like, each in zip(signature, chosen.values())
+            signatures = [
+                signature if own == selection else None for signature, own in zip(signatures, chosen.values())
             ]
-        order = keyed_places(names, signature, members.ordered)
+        if _stays_keyed(group):
+            order = [at for at, signature in enumerate(signatures) if signature is not None]
+        else:
+            order = keyed_indices(names, signatures, group.ordered)
         if not order:
             return None
-        kept = [places[at] for at in order]
-        keys = text_column(
-            [names[at] for at in order], "symbol" if members.role == "symbol_dict" else "string"
-        )
-        rows = members.bulk.column(np.array(kept))
+        kept = [indices[at] for at in order]
+        keys = text_column([names[at] for at in order], "symbol" if group.role == "symbol_dict" else "string")
+        rows = group.bulk.column(np.array(kept))
         # Dictionaries as rows have no columns to choose among, so then each member is opened.
         if not selection.takes_all and _has_dictionaries(rows, selection):
             return None
-        rows = self._narrowed(rows, (*path, "*"), selection)
+        rows = self._selected_fields(rows, (*path, "*"), selection)
         # The attributes of objects inside the rows are named by their paths, as in `signal/unit`.
         attrs = {
             name: each for name, each in rows.attrs.items() if not selection.excludes(name.split("/")[:-1])
         }
         rows = rows.evolve(attrs=attrs)
-        if not selection.is_selected and not _may_have_fields(rows):
+        if not selection.is_selected and not may_have_fields(rows):
             return None
-        node = visit(path, Keyed(keys, rows, "group" if members.role == "group" else "dict"))
+        node = visit(path, Keyed(keys, rows, "group" if group.role == "group" else "dict"))
         assert isinstance(node, Keyed)
-        for place in kept:
-            del chosen[place]
+        for index in kept:
+            del chosen[index]
         return node
 
 
 def built(entry: Column | Keyed, how: Building) -> Node:
-    """A variable, read to its end."""
+    """Read a variable to its end, and return it as finished columns."""
     if isinstance(entry, Column):
         return build(entry, how)
     keys = build(entry.key_column, dataclasses.replace(how, layout="auto"))
@@ -252,49 +233,38 @@ def _shown(path: Names) -> str:
     return "/".join(path if len(path) <= 12 else (*path[:6], "...", *path[-3:])) or "/"
 
 
-def _faults(members: Group, places: Indices) -> Iterator[tuple[int, UnreadableError]]:
-    """The members that cannot be read, found by halving."""
-    assert members.bulk
+def _stays_keyed(group: Group) -> bool:
+    return isinstance(group.bulk, KeyedMembers) and group.bulk.stays_keyed
+
+
+def _unreadable_members(bulk: Bulk, indices: Indices) -> Iterator[tuple[int, UnreadableError]]:
+    """The members that cannot be read, found by bisection."""
     try:
-        signature = members.bulk.signature(places)
-        readable = places[[like is not None for like in signature]]
-        build(members.bulk.column(readable), Building(DiscardingSink(), "flat"))
+        alike = indices[[signature is not None for signature in bulk.signature(indices)]]
+        build(bulk.column(alike), Building(DiscardingSink(), "flat"))
     except UnreadableError as error:
-        if len(places) == 1:
-            yield int(places[0]), error
+        if len(indices) == 1:
+            yield int(indices[0]), error
             return
-        for half in np.array_split(places, 2):
-            yield from _faults(members, half)
-
-
-def _may_have_fields(entry: Column | Keyed) -> bool:
-    """Whether a path can lead into a variable's rows, going by the first few."""
-    if isinstance(entry, Keyed) or entry.source_shape == () or isinstance(entry, Sparse):
-        return False
-    return has_fields(_first_rows(entry))
+        for half in np.array_split(indices, 2):
+            yield from _unreadable_members(bulk, half)
 
 
 def _has_dictionaries(rows: Column, selection: Selection) -> bool:
     """Whether the first few rows are dictionaries, or hold some that an exclusion may lead into."""
-    first = _first_rows(rows)
+    first = first_rows(rows)
     parts = descendants(first) if selection.exclude or selection.aliases else [first]
     return any(getattr(part, "role", None) == "dict" for part in parts)
 
 
-def _first_rows(entry: Column) -> Column:
-    return build(sliced(entry, 0, min(len(entry), 64)), Building(DiscardingSink(), "flat"))
-
-
 def _as_table(fields: dict[str, Node]) -> Table | None:
-    """A frame with a column of some unknown array type stays a record."""
+    """The columns of a data frame as a table, or None if they are not all vectors of one length."""
     columns = {
         name: each
         for name, each in fields.items()
         if isinstance(each, Column) and not isinstance(each, Sparse) and each.source_shape is None
     }
     lengths = set(map(len, columns.values()))
-    return (
-        Table(columns, max(lengths, default=0), "frame")
-        if len(columns) == len(fields) and len(lengths) < 2
-        else None
-    )
+    if len(columns) < len(fields) or len(lengths) > 1:
+        return None
+    return Table(columns, max(lengths, default=0), "frame")

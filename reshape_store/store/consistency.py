@@ -13,8 +13,8 @@ from reshape_store.columns.records import Keyed, Record, Role, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.store.geometry import Geometry
 
-_LARGEST_CHUNK = 1 << 30
-# zstd packs no tighter.
+_MAX_CHUNK_BYTES = 1 << 30
+# The highest ratio that zstd reaches.
 _MAX_RATIO = 50_000
 
 
@@ -28,21 +28,19 @@ def is_consistent(node: Node) -> bool:
     )
 
 
-def holds(geometry: Geometry, sizes: list[int], zstd: bool) -> bool:
-    """Whether files of these sizes can be an array's."""
+def is_valid(geometry: Geometry) -> bool:
+    """Whether the chunks have the array's rank and a sane size, and a shard is a whole number of them."""
     shard = geometry.shard or geometry.chunk
-    if not (len(geometry.shape) == len(geometry.chunk) == len(shard) > 0 and min(geometry.chunk) > 0):
+    if not geometry.shape or not len(geometry.shape) == len(geometry.chunk) == len(shard):
         return False
-    whole = all(
-        type(edge) is type(step) is int and edge > 0 and not edge % step
-        for edge, step in zip(shard, geometry.chunk)
-    )
-    stored = sum(sizes) * (_MAX_RATIO if zstd else 1)
-    return (
-        whole
-        and (geometry.chunk_bytes <= _LARGEST_CHUNK or 0 in geometry.shape)
-        and geometry.nbytes <= stored
-    )
+    if not all(step > 0 and edge > 0 and edge % step == 0 for edge, step in zip(shard, geometry.chunk)):
+        return False
+    return geometry.chunk_bytes <= _MAX_CHUNK_BYTES or 0 in geometry.shape
+
+
+def can_hold(geometry: Geometry, sizes: list[int], zstd: bool) -> bool:
+    """Whether files of these sizes are large enough for the array."""
+    return geometry.nbytes <= sum(sizes) * (_MAX_RATIO if zstd else 1)
 
 
 def _parts_fit(node: Node) -> bool:
@@ -59,11 +57,11 @@ def _parts_fit(node: Node) -> bool:
             is_bytes = (
                 isinstance(node.items, Dense) and node.items.dtype == "u1" and node.items.block.ndim == 1
             )
-            return _integers(node.offsets, least=1) and is_bytes and node.kind in get_args(TextKind)
+            return _integers(node.offsets, min_length=1) and is_bytes and node.kind in get_args(TextKind)
         case Ragged():
             is_dict = isinstance(node.items, Table) and list(node.items.fields) == ["keys", "values"]
             return (
-                _integers(node.offsets, least=1)
+                _integers(node.offsets, min_length=1)
                 and (node.role in (None, "set") or (node.role == "dict" and is_dict))
                 and (
                     node.shapes is None or (_integers(node.shapes, rank=2) and len(node.shapes) == len(node))
@@ -103,5 +101,5 @@ def _parts_fit(node: Node) -> bool:
     return False
 
 
-def _integers(array: Array, rank: int = 1, least: int = 0) -> bool:
-    return array.dtype.kind in "iu" and array.ndim == rank and len(array) >= least
+def _integers(array: Array, rank: int = 1, min_length: int = 0) -> bool:
+    return array.dtype.kind in "iu" and array.ndim == rank and len(array) >= min_length

@@ -1,6 +1,8 @@
 """Turn a store's metadata into lazy columns. No data file is touched until it is needed."""
 
+import re
 import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,16 +15,23 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity, identify
 from reshape_store.io.location import Location
-from reshape_store.store.consistency import holds, is_consistent
+from reshape_store.store.consistency import can_hold, is_consistent, is_valid
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, Manifest, read_manifest, written_attributes
+from reshape_store.store.schema import has_valid_tags
 from reshape_store.store.shards import Shards
 from reshape_store.store.values import decode, decode_number
 
+_DTYPE = re.compile(
+    r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)"
+    r"|[Mm]8\[(generic|([1-9]\d{0,8})?([YMWDhms]|[munpfa]s))\]",
+    re.ASCII,
+)
 _SPARSE_ATTRIBUTES = ("encoding-type", "encoding-version", "shape")
 
 
@@ -32,10 +41,33 @@ def open_store(manifest: Manifest) -> Record | Keyed:
     try:
         root = _Opener(manifest, folder).node("")
         if not isinstance(root, Record | Keyed):
-            raise TypeError("the root has no names")
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise Error(f"{manifest.folder / METADATA}: the metadata is damaged: {error!r}") from error
+            raise _MetadataError("the root has no names")
+    except _MetadataError as error:
+        raise Error(f"the metadata is damaged: {error}", file=manifest.folder / METADATA) from error
+    except RecursionError:
+        raise Error(
+            "its nodes are nested more deeply than Python's recursion limit allows",
+            file=manifest.folder,
+            hint="sys.setrecursionlimit raises it",
+        ) from None
     return root
+
+
+def data_files(node: Node) -> Iterator[str]:
+    """The names of the files that hold an opened node's arrays."""
+    for part in descendants(node):
+        if isinstance(part, LazyArray) and isinstance(part.reader, Shards):
+            yield from (name for name, _ in part.reader.files)
+
+
+class _MetadataError(Exception):
+    """The metadata has the right types, but does not describe a valid node."""
+
+
+def _get(metadata: Mapping[str, Any], key: str) -> Any:
+    if key not in metadata:
+        raise _MetadataError(f"{key!r} is missing")
+    return metadata[key]
 
 
 class _Unchanged:
@@ -49,7 +81,7 @@ class _Unchanged:
     def __call__(self) -> None:
         now = identify(self._folder / METADATA)
         if now != self._seen and read_manifest(self._folder).root["checksum"] != self._checksum:
-            raise Error(f"{self._folder}: the store was replaced after it was opened; open it again")
+            raise Error("the store was replaced after it was opened", file=self._folder, hint="open it again")
         self._seen = now
 
 
@@ -60,14 +92,14 @@ class _Opener:
         self._folder = folder
 
     def node(self, path: str) -> Node:
-        metadata = self._nodes[path]
+        metadata = _get(self._nodes, path)
         ours = metadata["attributes"][OURS]
         attrs = written_attributes(metadata)
         if ours["layout"] == "sparse":
             attrs = {name: value for name, value in attrs.items() if name not in _SPARSE_ATTRIBUTES}
         common = {
             "source_type": decode(ours.get("type", "")),
-            "attrs": decode(attrs | ours.get("shadowed", {})),
+            "attrs": _attributes(attrs | ours.get("shadowed", {})),
         }
         if "shape" in ours:
             common["source_shape"] = tuple(ours["shape"])
@@ -76,13 +108,13 @@ class _Opener:
     def _layout(self, path: str, ours: Json) -> Node:
         prefix = f"{path}/" if path else ""
 
-        def child(name: str, kind: Any = Column) -> Any:
-            if not isinstance(found := self.node(prefix + name), kind):
-                raise TypeError(f"{prefix}{name} has the wrong layout")
+        def child(name: str, layout: Any = Column) -> Any:
+            if not isinstance(found := self.node(prefix + name), layout):
+                raise _MetadataError(f"{prefix}{name} has the wrong layout")
             return found
 
-        def optional(name: str, kind: Any = Column) -> Any:
-            return child(name, kind) if prefix + name in self._nodes else None
+        def optional(name: str, layout: Any = Column) -> Any:
+            return child(name, layout) if prefix + name in self._nodes else None
 
         def array(name: str) -> Array:
             block: Array = child(name, Dense).block
@@ -99,38 +131,40 @@ class _Opener:
             case "csr":
                 return Ragged(array("offsets"), child("values"), shapes, ours.get("role"))
             case "text":
-                return Text(array("offsets"), child("values", Dense), kind=ours["kind"])
+                return Text(array("offsets"), child("values", Dense), kind=_get(ours, "kind"))
             case "padded":
                 values = child("values", Dense)
-                fill = decode_number(ours["fill"], values.dtype)[()]
+                fill = _number(_get(ours, "fill"), values.dtype)[()]
                 return Padded(values, array("lengths") if shapes is None else shapes, fill)
             case "record":
                 fields: dict[str, Any] = {
                     decode(field["name"]): child(field["key"], Node)
                     if "key" in field
-                    else _inline(field["inline"])
-                    for field in ours["fields"]
+                    else _inline(_get(field, "inline"))
+                    for field in _get(ours, "fields")
                 }
                 return (
-                    Table(fields, ours["rows"], ours["role"])
+                    Table(fields, ours["rows"], _get(ours, "role"))
                     if "rows" in ours
-                    else Record(fields, ours["role"])
+                    else Record(fields, _get(ours, "role"))
                 )
             case "nullable":
                 return Nullable(array("mask"), child("values"))
             case "union":
                 return Union(
-                    array("tags"), array("index"), tuple(child(str(tag)) for tag in range(ours["variants"]))
+                    array("tags"),
+                    array("index"),
+                    tuple(child(str(tag)) for tag in range(_get(ours, "variants"))),
                 )
             case "categorical":
                 return Categorical(array("codes"), child("categories"), ours.get("ordered", False))
             case "keyed":
-                return Keyed(child("keys"), optional("values"), ours["role"], optional("rest", Record))
+                return Keyed(child("keys"), optional("values"), _get(ours, "role"), optional("rest", Record))
             case "sparse":
                 return Sparse(
-                    array("indptr"), child("indices", Dense), child("data", Dense), tuple(ours["dims"])
+                    array("indptr"), child("indices", Dense), child("data", Dense), tuple(_get(ours, "dims"))
                 )
-        raise ValueError(f"{path} has the unknown layout {ours['layout']!r}")
+        raise _MetadataError(f"{path} has the unknown layout {ours['layout']!r}")
 
     def _array(self, path: str, ours: Json) -> LazyArray:
         metadata = self._nodes[path]
@@ -140,30 +174,46 @@ class _Opener:
             None,
             metadata["codecs"],
         )
-        if codecs[0]["name"] == "sharding_indexed":
-            inner = codecs[0]["configuration"]
-            chunk, shard, codecs = tuple(inner["chunk_shape"]), chunk, inner["codecs"]
+        if codecs and codecs[0]["name"] == "sharding_indexed":
+            inner = _get(codecs[0], "configuration")
+            chunk, shard, codecs = tuple(_get(inner, "chunk_shape")), chunk, _get(inner, "codecs")
         geometry = Geometry(shape, dtype.itemsize, chunk, shard)
+        if not (codecs and is_valid(geometry)):
+            raise _MetadataError(f"the chunks of {path} do not fit it")
         names = (f"{path}/{geometry.key(number)}" for number in range(geometry.shard_count))
-        files = {name: self._files[name] for name in names}
+        files = {name: _get(self._files, name) for name in names}
         zstd = codecs[-1]["name"] == "zstd"
-        if not holds(geometry, [file.size for file in files.values()], zstd):
-            raise ValueError(f"the files of {path} cannot hold it")
+        if not can_hold(geometry, [file.size for file in files.values()], zstd):
+            raise _MetadataError(f"the files of {path} cannot hold it")
         return LazyArray(Shards(self._folder, files, geometry, dtype, zstd), shape, dtype)
 
 
 def _checked(node: Node, path: str) -> Node:
     if not is_consistent(node):
-        raise ValueError(f"the parts of {path or 'the root'} do not fit together")
+        raise _MetadataError(f"the parts of {path or 'the root'} do not fit together")
     return node
 
 
 def _dtype(name: str, ours: Json) -> np.dtype[Any]:
     if "unit" in ours:
-        return np.dtype(f"{'M' if ours['meaning'] == 'datetime' else 'm'}8[{ours['unit']}]")
-    if (dtype := np.dtype(name)).kind not in "biufc":
-        raise TypeError(f"{name} is not a numeric type")
-    return dtype
+        name = f"{'M' if _get(ours, 'meaning') == 'datetime' else 'm'}8[{ours['unit']}]"
+    if not _DTYPE.fullmatch(name):
+        raise _MetadataError(f"{name} is not a numeric type")
+    return np.dtype(name)
+
+
+def _number(value: Any, dtype: np.dtype[Any]) -> Any:
+    try:
+        return decode_number(value, dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise _MetadataError(f"{value!r} is not a number of the type {dtype}") from None
+
+
+def _attributes(encoded: Json) -> Any:
+    """Decode the source's attributes, which the schema does not cover."""
+    if not has_valid_tags(encoded):
+        raise _MetadataError("an attribute has a malformed tag")
+    return decode(encoded)
 
 
 def _dense(block: Array, ours: Json) -> Dense:
@@ -176,15 +226,21 @@ def _dense(block: Array, ours: Json) -> Dense:
 def _inline(ours: Json) -> Node:
     common = {"source_type": decode(ours.get("type", "")), "attrs": decode(ours.get("attrs", {}))}
     if ours["layout"] == "record":
-        fields = {decode(field["name"]): _inline(field["inline"]) for field in ours["fields"]}
-        return Record(fields, ours["role"], **common)
+        fields = {decode(field["name"]): _inline(_get(field, "inline")) for field in _get(ours, "fields")}
+        return Record(fields, _get(ours, "role"), **common)
     column: Column
     if ours["layout"] == "opaque":
-        column = text_column([decode(ours["description"])], "description")
+        column = text_column([decode(_get(ours, "description"))], "description")
     elif "mask" in ours:
+        if ours["mask"] not in list(Absence):
+            raise _MetadataError(f"{ours['mask']} is not a mask value")
         column = absent(1, Absence(ours["mask"]))
     elif "kind" in ours:
-        column = text_column([decode(ours["value"])], ours["kind"])
+        if not isinstance(text := decode(_get(ours, "value")), str | bytes):
+            raise _MetadataError(f"{text!r} is not text")
+        column = text_column([text], ours["kind"])  # type: ignore[arg-type]
     else:
-        column = _dense(read_only(decode_number(ours["value"], _dtype(ours["dtype"], ours))[None]), ours)
+        column = _dense(
+            read_only(_number(_get(ours, "value"), _dtype(_get(ours, "dtype"), ours))[None]), ours
+        )
     return _checked(column.evolve(source_shape=(), **common), "a single value")

@@ -1,4 +1,4 @@
-"""The types in a store's metadata. A checksum finds accidents; this finds what another writer got wrong."""
+"""Check the types in a store's metadata. Checksums find damage, and this finds another writer's mistakes."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ _BAD_TAG = re.compile(
     r"|(bytes|text):(?!([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z))",
     re.ASCII,
 )
-# Once it is decoded, too.
+# A string that is still text once it is decoded.
 _TEXT = re.compile(r"(?!\$(int|float|bytes):)")
 
 
@@ -27,7 +27,13 @@ _NODE: dict[str, Any] = {
     "ordered?": bool,
 }
 _NODE["fields?"] = ({"name": _TEXT, "key?": str, "inline?": _NODE},)
-_ARRAY = {"shape": (_Count,), "data_type": str, "chunk_grid": {"configuration": {"chunk_shape": (_Count,)}}}
+_CODEC = {"name": str, "configuration?": {"chunk_shape?": (_Count,), "codecs?": ({"name": str},)}}
+_ARRAY = {
+    "shape": (_Count,),
+    "data_type": str,
+    "chunk_grid": {"configuration": {"chunk_shape": (_Count,)}},
+    "codecs": (_CODEC,),
+}
 _ROOT = {
     "source": {
         **dict.fromkeys(["path", "format", "real_path?"], str),
@@ -54,35 +60,39 @@ def malformed(nodes: dict[str, Any], ours: str) -> str | None:
     for path, node in nodes.items():
         own = node["attributes"][ours]
         if not (
-            _fits(own, _NODE) and _has_good_tags(own) and (own["layout"] != "dense" or _fits(node, _ARRAY))
+            _fits(own, _NODE) and has_valid_tags(own) and (own["layout"] != "dense" or _fits(node, _ARRAY))
         ):
             return path or "/"
     return None
 
 
-def _fits(value: Any, kind: Any) -> bool:
+def _fits(value: Any, expected: Any) -> bool:
     """A tuple stands for a list of any length, and a list for one of its own length."""
-    if kind is _Count:
+    if expected is _Count:
         return type(value) is int and 0 <= value < 1 << 56
-    if isinstance(kind, type):
-        return isinstance(value, kind)
-    if isinstance(kind, re.Pattern):
-        return isinstance(value, str) and bool(kind.match(value))
-    if isinstance(kind, tuple):
-        return isinstance(value, list | tuple) and all(_fits(each, kind[0]) for each in value)
-    if isinstance(kind, list):
-        return isinstance(value, list | tuple) and len(value) == len(kind) and all(map(_fits, value, kind))
+    if isinstance(expected, type):
+        return isinstance(value, expected)
+    if isinstance(expected, re.Pattern):
+        return isinstance(value, str) and bool(expected.match(value))
+    if isinstance(expected, tuple):
+        return isinstance(value, list | tuple) and all(_fits(each, expected[0]) for each in value)
+    if isinstance(expected, list):
+        return (
+            isinstance(value, list | tuple)
+            and len(value) == len(expected)
+            and all(map(_fits, value, expected))
+        )
     if not isinstance(value, dict):
         return False
-    if "*" in kind:
-        return all(_fits(each, kind["*"]) for each in value.values())
-    known = ((each, kind.get(key) or kind.get(f"{key}?", object)) for key, each in value.items())
-    return all(key in value for key in kind if key[-1] != "?") and all(_fits(*pair) for pair in known)
+    if "*" in expected:
+        return all(_fits(each, expected["*"]) for each in value.values())
+    known = ((each, expected.get(key) or expected.get(f"{key}?", object)) for key, each in value.items())
+    return all(key in value for key in expected if key[-1] != "?") and all(_fits(*pair) for pair in known)
 
 
-def _has_good_tags(value: Any) -> bool:
+def has_valid_tags(value: Any) -> bool:
     if isinstance(value, dict):
-        return all(map(_has_good_tags, value.values())) and all(map(_has_good_tags, value))
+        return all(map(has_valid_tags, value.values())) and all(map(has_valid_tags, value))
     if isinstance(value, list):
-        return all(map(_has_good_tags, value))
+        return all(map(has_valid_tags, value))
     return not (isinstance(value, str) and _BAD_TAG.match(value))

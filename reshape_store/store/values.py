@@ -64,7 +64,7 @@ def decode(value: Any) -> Any:
 
 
 def decode_number(value: Any, dtype: np.dtype[Any]) -> Any:
-    """What `encode` made of one number of this dtype, as an array."""
+    """Decode one number of this dtype, as an array of no dimensions."""
     if dtype.kind == "c":
         return np.array(decode(value), np.finfo(dtype).dtype).view(dtype).reshape(())
     return (

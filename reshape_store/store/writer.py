@@ -17,6 +17,7 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import ObjectError
+from reshape_store.spelling import option
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, write_manifest, write_metadata
 from reshape_store.store.parts import StoreSink
@@ -25,12 +26,12 @@ from reshape_store.store.values import encode
 MAX_NODES = 100_000
 _INLINE_TEXT = 1 << 10
 _INLINE_NODE = 64 << 10
-_LONGEST_NAME = 100
+_MAX_NAME_BYTES = 100
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
 def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
-    """Put arrays in place and write the metadata, with `facts` in the root. Returns the number of nodes."""
+    """Write the arrays and the metadata, with `facts` in the root. Returns the number of nodes."""
     nodes: dict[str, Json] = {}
     for path, (node, array) in lay_out(root).items():
         nodes[path] = (
@@ -45,7 +46,7 @@ def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
 
 
 def lay_out(root: Node) -> dict[str, tuple[Json, Array | None]]:
-    """Every node by its path: its metadata but for an array's own, and its array if it is one."""
+    """Every node's metadata and array, by its path. An array's shape and codecs are added later."""
     nodes: dict[str, tuple[Json, Array | None]] = {}
 
     def add(node: Node | Array, path: str) -> None:
@@ -57,7 +58,8 @@ def lay_out(root: Node) -> dict[str, tuple[Json, Array | None]]:
         nodes[path] = metadata, node.block if isinstance(node, Dense) else None
         if len(nodes) > MAX_NODES:
             raise ObjectError(
-                f"the store would have over {MAX_NODES:,} nodes; take a part of it with --select"
+                f"the store would have over {MAX_NODES:,} nodes",
+                hint=f"take a part of it with {option('select')}",
             )
         for key, child in () if isinstance(node, Dense) else children.items():
             add(child, f"{path}/{key}" if path else key)
@@ -121,12 +123,12 @@ def _attributes(node: Node, ours: Json) -> Json:
 
 def _fields(record: Record | Table) -> tuple[list[Json], dict[str, Any]]:
     """The list of fields, and the children that are not inline."""
-    fields, children, room = [], {}, _INLINE_NODE
+    fields, children, free = [], {}, _INLINE_NODE
     for (name, child), key in zip(record.fields.items(), _keys(record.fields)):
         inline = _inline(child) if isinstance(record, Record) else None
-        if inline and (size := len(json.dumps(inline)) + len(name)) <= room:
+        if inline and (size := len(json.dumps(inline)) + len(name)) <= free:
             fields.append({"name": encode(name), "inline": inline})
-            room -= size
+            free -= size
         else:
             fields.append({"name": encode(name), "key": key})
             children[key] = child
@@ -166,15 +168,15 @@ def _inline(node: Node) -> Json | None:
 def _keys(names: Iterable[str]) -> list[str]:
     """A folder name for each name: the same, if Zarr and every filesystem allow it."""
     keys, taken = [], {METADATA}
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         # TensorStore keeps names that end in .__lock for itself.
         key = re.sub(
             r"[/\\\x00-\x1f\x7f\ud800-\udfff]|^_(?=_)|^\.(?=\.*$|z|nfs)|\.(?=__lock\Z)", _percent, name
         )
-        if not key or len(key.encode()) > 2 * _LONGEST_NAME:
-            key = f"{key.encode()[:_LONGEST_NAME].decode(errors='ignore')}~{place}"
+        if not key or len(key.encode()) > 2 * _MAX_NAME_BYTES:
+            key = f"{key.encode()[:_MAX_NAME_BYTES].decode(errors='ignore')}~{index}"
         while (folded := unicodedata.normalize("NFD", key).casefold()) in taken:
-            key = f"{key}~{place}"
+            key = f"{key}~{index}"
         taken.add(folded)
         keys.append(key)
     return keys

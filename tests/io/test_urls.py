@@ -132,7 +132,7 @@ def test_reads_are_ranged_merged_and_concurrent(web, source, rows):
 
 def test_without_ranges_a_file_is_fetched_once(web, source, tmp_path, monkeypatch):
     web.ranges = False
-    monkeypatch.setattr("reshape_store.pipeline.preflight._AMPLE", 10**15)  # A plan is made first.
+    monkeypatch.setattr("reshape_store.analysis.preflight._AMPLE", 10**15)  # A plan is made first.
     rs.convert(f"{web.url}/rows.h5", tmp_path / "a.zarr")
     assert [span for _, span in web.requests if span != "bytes=0-0"] == [None]
 

@@ -70,9 +70,8 @@ def test_the_commands_take_it_under_any_name(packed, source, rows, tmp_path):
     assert (shown["store"], shown["files"], shown["source_changed"]) == (str(renamed), 1, False)
     assert run("verify", renamed, "--source", source).returncode == 0
     assert same_rows(rs.load(renamed, select="rows")["rows"], rows)
-    for call in (rs.convert, rs.analyze):
-        with pytest.raises(rs.Error, match="a store already"):
-            call(renamed)
+    assert rs.analyze(renamed)["sources"][0]["format"] == "store"
+    assert same_rows(rs.open(rs.convert(renamed, tmp_path / "unpacked.zarr")["store"])["rows"], rows)
 
 
 def test_overwriting(packed, source, rows):

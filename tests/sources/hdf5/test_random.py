@@ -7,7 +7,7 @@ import pytest
 import reshape_store as rs
 from reshape_store.build.builders import collect
 from reshape_store.columns.streams import sliced
-from reshape_store.pipeline.convert import load_source
+from reshape_store.pipeline.load import load_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.detect import open_source
 from reshape_store.sources.session import Session

@@ -12,7 +12,7 @@ import reshape_store as rs
 from reshape_store.build.builders import collect
 from reshape_store.columns.streams import sliced
 from reshape_store.kernels.numerals import LONGEST, floats
-from reshape_store.pipeline.convert import load_source
+from reshape_store.pipeline.load import load_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.detect import open_source
 from reshape_store.sources.format_options import FormatOptions

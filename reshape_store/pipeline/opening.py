@@ -1,0 +1,51 @@
+"""Open a file, a folder or a store as a source, for one pass."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reshape_store.errors import CHANGED, Error
+from reshape_store.io.identity import Identity
+from reshape_store.io.inputs import first_changed
+from reshape_store.io.location import Location
+from reshape_store.pipeline.identity import identify_source, is_store_source
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.transpose import transposing
+from reshape_store.sources.base import Source
+from reshape_store.sources.session import Session
+from reshape_store.sources.store import StoreSource
+from reshape_store.store.manifest import read_manifest
+
+
+@contextmanager
+def opened(
+    path: Location,
+    session: Session,
+    options: Options,
+    identity: Identity | None = None,
+    *,
+    check_store: bool = False,
+) -> Iterator[tuple[Source, Identity]]:
+    """Yield a source and its identity. Raises on leaving if it has changed, since the data may be a mix.
+
+    With `check_store`, it also raises if the source is a store and a file that was read is damaged.
+    """
+    identity = identity or identify_source(path)
+    try:
+        source = _open(path, session, options)
+        yield transposing(source, options.transpose, path, session), identity
+        if check_store and isinstance(source, StoreSource):
+            source.check_streamed_files()
+    finally:
+        session.close()
+        is_same = identify_source(path).without_inode() == identity.without_inode()
+        if changed := first_changed(session.inputs) if is_same else path:
+            raise Error(CHANGED, file=changed)
+
+
+def _open(path: Location, session: Session, options: Options) -> Source:
+    if is_store_source(path):
+        options.format_options.check("a store", f"{path}: ")
+        return StoreSource(read_manifest(path), session)
+    from reshape_store.sources.detect import open_source  # Reading a store needs no decoder.
+
+    return open_source(path, session, options.format_options)

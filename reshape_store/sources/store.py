@@ -1,0 +1,213 @@
+"""A store as a source, so that it can be converted, loaded, analysed and compared like any file."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from reshape_store import display
+from reshape_store.columns.choices import Nullable, Union
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Keyed, Record, Role, Table
+from reshape_store.errors import Error
+from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.session import Session
+from reshape_store.sources.stored_rows import RowReader
+from reshape_store.store.checking import find_damage
+from reshape_store.store.manifest import Manifest
+from reshape_store.store.reader import data_files, open_store
+
+# To "convert", every variable comes as batches, from which any layout can be built. To "copy" or "load", a
+# whole variable comes as the lazy column that is stored. To "load", any part of a keyed node stays keyed.
+Purpose = Literal["convert", "copy", "load"]
+
+
+class StoreSource:
+    format = "store"
+
+    def __init__(self, manifest: Manifest, session: Session, purpose: Purpose = "convert") -> None:
+        self.manifest = manifest
+        self.purpose = purpose
+        self._tree = open_store(manifest)
+        self._reader = RowReader(session, may_be_stacked=manifest.root["options"].get("layout") == "auto")
+        self._streamed_files: set[str] = set()
+
+    def root(self) -> Group:
+        if not isinstance(root := self._entry(self._tree), Group):
+            raise Error("its root has no named members", file=self.manifest.folder)
+        return root
+
+    def check_streamed_files(self) -> None:
+        """Raise if a file that batches came from is damaged. Reads of less than a chunk are not checked."""
+        if problems := find_damage(self.manifest, lambda count: None, self._streamed_files):
+            count = display.counted(len(problems), "damaged file")
+            raise Error(f"{count}, such as {problems[0]}", file=self.manifest.folder)
+
+    def variable(self, column: Column) -> Column:
+        """All the rows of a stored column."""
+        if self.purpose != "convert":
+            return column
+        self.note_streamed(column)
+        return self._reader.variable(column)
+
+    def rows(self, column: Column, rows: Ranges) -> Column:
+        """Some rows of a stored column."""
+        return column.gather(rows) if self.purpose == "load" else self._reader.stream(column, rows)
+
+    def note_streamed(self, column: Column) -> None:
+        self._streamed_files.update(data_files(column))
+
+    def member(self, column: Column, row: int, attrs: Mapping[str, Any]) -> Entry:
+        """One row of a keyed column, as the variable or group that it was in the original source."""
+        own = {name: value for name, value in attrs.items() if "/" not in name}
+        match column:
+            case Nullable() if not column.mask[row]:
+                return self.member(column.slots, row, attrs)
+            case Union():
+                return self.member(column.variants[column.tags[row]], int(column.index[row]), attrs)
+            case Table(role="sparse"):
+                matrix = self._reader.variable(column.row(row))
+                return matrix.evolve(source_type=column.source_type, attrs=own)
+            case Table():
+                names = list(column.fields)
+
+                def open_field(index: int) -> Entry:
+                    return self.member(column.fields[names[index]], row, _below(attrs, names[index]))
+
+                return Group(column.role, names, open_field, None, True, column.source_type, own)
+            case Ragged(role="dict" | "set"):
+                return self._collection(column, row, own)
+        return self._reader.row(column, row).evolve(attrs=own)
+
+    def _collection(self, column: Ragged, row: int, attrs: Mapping[str, Any]) -> Entry:
+        """The dictionary or set that is one row of a column."""
+        start, stop = column.offsets[row : row + 2].tolist()
+        entries, source_type = Ranges.span(start, stop), column.source_type
+        if column.role == "set":
+            elements = self._reader.stream(column.items, entries)
+            return Keyed(elements, None, "set", source_type=source_type, attrs=attrs)
+        assert isinstance(column.items, Table)
+        keys, values = column.items.fields["keys"], column.items.fields["values"]
+        if not _are_names(keys):
+            keys, values = self._reader.stream(keys, entries), self._reader.stream(values, entries)
+            return Keyed(keys, values, "dict", source_type=source_type, attrs=attrs)
+        node = Keyed(keys.gather(entries), values.gather(entries), "dict")
+        members = KeyedMembers(self, node, None)
+        # Unlike the rows of a keyed node, these values need not be alike.
+        return Group(members.role, members, members.open, _Alike(members), True, source_type, attrs)
+
+    def _entry(self, node: Node) -> Entry:
+        if isinstance(node, Record) or _is_frame(node):
+            assert isinstance(node, Record | Table)
+            names, fields = list(node.fields), list(node.fields.values())
+
+            def open_field(index: int) -> Entry:
+                return self._entry(fields[index])
+
+            return Group(node.role, names, open_field, None, True, node.source_type, node.attrs)
+        if isinstance(node, Column):
+            return self.variable(node)
+        assert isinstance(node, Keyed)
+        if node.rows is None or not _are_names(node.key_column):
+            rows = None if node.rows is None else self.variable(node.rows)
+            return node.evolve(key_column=self.variable(node.key_column), rows=rows)
+        rest = None if node.rest is None else self._entry(node.rest)
+        assert rest is None or isinstance(rest, Group)
+        members = KeyedMembers(self, node, rest)
+        return Group(members.role, members, members.open, members, True, node.source_type, node.attrs)
+
+
+class KeyedMembers(Sequence[str]):
+    """The names of a keyed node's members, and their bulk reader. The keys are read on first use."""
+
+    def __init__(self, source: StoreSource, node: Keyed, rest: Group | None) -> None:
+        assert node.rows is not None and isinstance(node.key_column, Text)
+        self.rest = rest
+        self.stays_keyed = source.purpose == "load"
+        is_symbols = node.key_column.kind == "symbol"
+        self.role: Role = "group" if node.role == "group" else "symbol_dict" if is_symbols else "dict"
+        self._source = source
+        self._node = node
+        self._rows = node.rows
+        self._count = len(node.rows)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        self._source.note_streamed(self._node.key_column)
+        self._source.note_streamed(self._rows)
+        return [*self._node.key_column.to_numpy(), *(self.rest.names if self.rest else ())]
+
+    def __len__(self) -> int:
+        return len(self._node)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._names[index]
+
+    def whole(self) -> Keyed:
+        """All the keyed members, without the `rest`."""
+        keys, rows = self._source.variable(self._node.key_column), self._source.variable(self._rows)
+        return Keyed(keys, rows, self._node.role)
+
+    def open(self, index: int) -> Entry:
+        if index >= self._count:
+            assert self.rest
+            return self.rest.open(index - self._count)
+        return self._source.member(self._rows, index, self._attrs(np.array([index]), as_rows=False))
+
+    def signature(self, indices: Indices) -> Sequence[Hashable]:
+        is_row = indices < self._count
+        if is_row.sum() == self._count or self.stays_keyed:
+            return [0 if each else None for each in is_row.tolist()]
+        return self.variants(indices)
+
+    def variants(self, indices: Indices) -> Sequence[Hashable]:
+        """The variant of each member's row, where the rows are a union. None for a member of the `rest`."""
+        rows = self._rows.slots if isinstance(self._rows, Nullable) else self._rows
+        tags = np.asarray(rows.tags) if isinstance(rows, Union) else np.zeros(self._count, np.int8)
+        return [int(tags[index]) if index < self._count else None for index in indices.tolist()]
+
+    def column(self, indices: Indices) -> Column:
+        if np.array_equal(indices, np.arange(self._count)):
+            return self._source.variable(self._rows)
+        rows = self._source.rows(self._rows, Ranges.each(indices).joined())
+        return rows.evolve(source_type=self._rows.source_type, attrs=self._attrs(indices, as_rows=True))
+
+    def _attrs(self, indices: Indices, as_rows: bool) -> dict[str, Any]:
+        """The attributes of some members. A stored list has one entry for each row, and None for no value."""
+        attrs = {}
+        for name, value in self._rows.attrs.items():
+            if not (isinstance(value, list) and len(value) == self._count):
+                attrs[name] = value
+                continue
+            values = [value[index] for index in indices.tolist()]
+            is_shared = len(set(map(repr, values))) == 1 and not (as_rows and isinstance(values[0], list))
+            if any(each is not None for each in values):
+                attrs[name] = values[0] if is_shared else values
+        return attrs
+
+
+class _Alike:
+    """Reads the values of a dictionary in bulk, and tells them apart by their variants."""
+
+    def __init__(self, members: KeyedMembers) -> None:
+        self.signature = members.variants
+        self.column = members.column
+
+
+def _is_frame(node: Node) -> bool:
+    return (
+        isinstance(node, Table) and node.role == "frame" and node.source_shape is None and bool(node.fields)
+    )
+
+
+def _are_names(keys: Column) -> bool:
+    return isinstance(keys, Text) and keys.kind in ("string", "symbol")
+
+
+def _below(attrs: Mapping[str, Any], field: str) -> dict[str, Any]:
+    """The attributes of one field of a row, which are stored under paths such as `signal/unit`."""
+    prefix = f"{field}/"
+    return {name.removeprefix(prefix): value for name, value in attrs.items() if name.startswith(prefix)}

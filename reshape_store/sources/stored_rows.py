@@ -1,0 +1,143 @@
+"""Read stored columns back as the batches that a source yields, undoing the layout that was built."""
+
+import math
+
+import numpy as np
+
+from reshape_store.columns.arrays import pick, pick_bounds
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text, unstacked
+from reshape_store.columns.records import Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import Part, Stream, as_stream, mixed, stepwise
+from reshape_store.kernels.ranges import Ranges, offsets_of
+from reshape_store.sources.session import Session
+
+# What a batch's indices take in memory for each row, however small the row is.
+_MIN_ROW_BYTES = 8
+
+
+class RowReader:
+    def __init__(self, session: Session, may_be_stacked: bool) -> None:
+        """`may_be_stacked` is whether the store's layout made one block of rows that had equal lengths."""
+        self._session = session
+        self._may_be_stacked = may_be_stacked
+
+    def variable(self, column: Column) -> Column:
+        """A whole column, with its type, shape and attributes."""
+        shape = column.source_shape
+        if isinstance(column, Dense) and not column.stacked and self._step(column) == 1 and not shape:
+            # One row may not fit in memory, so the array is read element by element.
+            shape = column.shape[: 1 + _array_rank(column)]
+            column = column.evolve(block=column.block.reshape((-1, *column.shape[len(shape) :])))
+            shape = shape if len(shape) > 1 else column.source_shape
+        rows = Ranges.span(0, len(column))
+        entry = self._batch(column, rows, False) if shape == () else self.stream(column, rows)
+        return entry.evolve(source_type=column.source_type, source_shape=shape, attrs=column.attrs)
+
+    def row(self, column: Column, index: int) -> Column:
+        """One row as a variable of its own: an array, or a single value."""
+        if isinstance(column, Dense) and column.stacked:
+            column = _unstacked(column)
+        batch = self._batch(column, Ranges.span(index, index + 1), False)
+        if type(batch) is not Ragged:
+            return batch.evolve(source_shape=())
+        shape = None if batch.shapes is None else tuple(batch.shapes[0].tolist())
+        return as_stream(batch.items).evolve(source_type=column.source_type, source_shape=shape)
+
+    def stream(self, column: Column, rows: Ranges, has_absent: bool = False) -> Stream:
+        """Ranges of rows, end to end. `has_absent` is whether the column has slots for absent rows."""
+
+        def batch(start: int, stop: int) -> Column:
+            return self._batch(column, rows.cut(start, stop)[1], has_absent)
+
+        return stepwise(rows.total, self._step(column), batch)
+
+    def _step(self, column: Column) -> int:
+        """The number of rows in a batch."""
+        return max(1, self._session.budget.batch // max(_MIN_ROW_BYTES, column.nbytes // max(1, len(column))))
+
+    def _items(self, column: Column, rows: Ranges) -> Column:
+        """The contents of some rows: at once if they are few, and otherwise as a stream."""
+        is_small = rows.total <= 2 * self._step(column)
+        return self._batch(column, rows, False) if is_small else self.stream(column, rows)
+
+    def _batch(self, column: Column, rows: Ranges, has_absent: bool) -> Column:
+        match column:
+            # Rows that have absent ones among them are stacked only if their type has a fixed size.
+            case Dense() if column.stacked and self._may_be_stacked and len(column) and not has_absent:
+                ragged = _unstacked(column)
+                size = len(ragged.items) // len(column)
+                shapes = None if ragged.shapes is None else ragged.shapes[: rows.total]
+                items = self._items(ragged.items, rows.scaled(size))
+                return ragged.evolve(offsets=np.arange(rows.total + 1) * size, items=items, shapes=shapes)
+            case Dense():
+                batch = column.gather(rows)
+                self._session.other_read += batch.nbytes
+                return batch
+            case Padded():
+                ragged = column.gather(rows).as_ragged().evolve(source_type=column.source_type)
+                return self._ragged(ragged, Ranges.span(0, rows.total))
+            case Ragged():
+                return self._ragged(column, rows)
+            case Table():
+                fields = {name: self._batch(each, rows, has_absent) for name, each in column.fields.items()}
+                return column.evolve_rows(fields=fields, length=rows.total)
+            case Nullable():
+                mask = pick(column.mask, rows)
+                absent, present = np.flatnonzero(mask), np.flatnonzero(mask == 0)
+                slots = self._batch(column.slots, Ranges.each(rows.indices()[present]).joined(), True)
+                gaps = Nullable(mask[absent], Table({}, len(absent)))
+                return mixed(rows.total, [(absent, gaps), (present, slots)])
+            case Union():
+                tags, index = pick(column.tags, rows), pick(column.index, rows)
+                parts: list[Part] = []
+                for tag in np.unique(tags).tolist():
+                    own = np.flatnonzero(tags == tag)
+                    chosen = Ranges.each(index[own]).joined()
+                    parts.append((own, self._batch(column.variants[tag], chosen, has_absent and tag == 0)))
+                return mixed(rows.total, parts)
+            case Categorical():
+                stored = column.categories
+                categories = self._batch(stored, Ranges.span(0, len(stored)), False)
+                categories = categories.evolve(source_type=stored.source_type, attrs=stored.attrs)
+                return column.evolve_rows(codes=pick(column.codes, rows), categories=categories)
+        assert isinstance(column, Sparse)
+        lengths, entries = pick_bounds(column.indptr, rows)
+        return column.evolve_rows(
+            indptr=offsets_of(lengths),
+            indices=self._items(column.indices, entries),
+            data=self._items(column.data, entries),
+            shape=column.shape if len(column.shape) == 1 else (rows.total, column.shape[1]),
+        )
+
+    def _ragged(self, column: Ragged, rows: Ranges) -> Ragged:
+        lengths, entries = pick_bounds(column.offsets, rows)
+        self._session.other_read += lengths.nbytes
+        items, shapes = column.items, None if column.shapes is None else pick(column.shapes, rows)
+        if isinstance(items, Dense) and shapes is None and not (isinstance(column, Text) or column.role):
+            # Dimensions that all rows share are stored as trailing dimensions of the values.
+            shared = items.shape[1 : 1 + _array_rank(items)]
+            if shared and (size := math.prod(shared)):
+                shapes = np.column_stack([lengths, np.tile(shared, (len(lengths), 1))])
+                block = items.block.reshape((len(items) * size, *items.shape[1 + len(shared) :]))
+                items, lengths, entries = items.evolve(block=block), lengths * size, entries.scaled(size)
+        items = self._items(items, entries)
+        return column.evolve_rows(offsets=offsets_of(lengths), items=items, shapes=shapes)
+
+
+def _array_rank(numbers: Dense) -> int:
+    """The number of axes after the first that belong to the array itself, and not to its elements."""
+    halves = 1 if numbers.meaning in ("int128", "uint128") else 0
+    return numbers.block.ndim - 1 - sum(numbers.stacked) - halves
+
+
+def _unstacked(rows: Dense) -> Ragged:
+    ragged = unstacked(rows)
+    if rows.dtype.kind != "M" or not rows.source_type.startswith("datetime64["):
+        return ragged
+    # Only the type's name records a time zone, and stacking has moved it from the items to the rows.
+    return ragged.evolve(items=ragged.items.evolve(source_type=rows.source_type))
