@@ -67,11 +67,11 @@ class Cluster:
         self, walk: Walk, format: str, root: Group, how: Building, session: Session, identity: Identity
     ) -> Record | Keyed:
         """Build the tree that a local walk would, with its values in temporary files."""
-        check_format(walk._file, format)
+        check_format(walk.file, format)
         assert isinstance(how.sink, ClusterSink)
         size = identity.size
         how.sink.on_shards = lambda share: self.progress(min(size, round(size * (1 + share) / 2)), size)
-        run = Run(walk._file.absolute(), identity, walk._options, how.sink.temporary, self.new_session)
+        run = Run(walk.file.absolute(), identity, walk.options, how.sink.temporary, self.new_session)
         return _Conversion(self, run, walk, replace(how, on_batch=lambda: None), how.sink, session).tree(root)
 
 
@@ -95,12 +95,6 @@ class _Variable:
         return [Span(self.number, self.route, a, b, self.can_split) for a, b in pairwise(edges)]
 
 
-class _Listing(Walk):
-    def _require(self, matched: set[str]) -> None:
-        if matched is not self._matched:
-            super()._require(matched)
-
-
 class _Conversion:
     def __init__(
         self, cluster: Cluster, run: Run, walk: Walk, how: Building, sink: ClusterSink, session: Session
@@ -119,7 +113,7 @@ class _Conversion:
         root, session = self._tracker.watched(root), self._session
         before = copy.copy(session.expansion.cost)
         # A pattern may yet match a field of rows that only the workers read.
-        _Listing(self._walk._file, self._run.options).tree(root, self._list)
+        Walk(self._walk.file, self._run.options).tree(root, self._list, require_matches=False)
         session.expansion.cost = before
         self._build(self._variables)
         return self._walk.tree(root, self._finish)
@@ -228,7 +222,7 @@ class _Conversion:
     def _record(self, report: Report) -> list[Span]:
         """Record a task's results. Returns a span for each variable that has to be built again, unsplit."""
         again = []
-        self._walk._matched |= report.matched
+        self._walk.matched |= report.matched
         self._session.diagnostics.add_counts(report.counts)
         for note in report.notes:
             self._session.diagnostics.warn(note)
@@ -264,7 +258,7 @@ class _Conversion:
             error, UnreadableError | ExpansionError | RecursionError
         ):
             return
-        with self._walk._at(variable.path[:1]), self._walk._at(variable.path):
+        with self._walk.reporting(variable.path[:1]), self._walk.reporting(variable.path):
             raise error
 
 
