@@ -157,5 +157,5 @@ def _size_notes(written: Written, source_bytes: int) -> list[str]:
 def _resuming_facts(options: Options, sizes: Sizes) -> dict[str, Any]:
     """What must be equal for a run to be resumed, under the message that is shown if it is not."""
     return {
-        "the options differ from those of the run that was cut off": [options.to_json(), sizes],
+        "the options differ from those of the interrupted run": [options.to_json(), sizes],
     }

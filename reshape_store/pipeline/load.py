@@ -34,9 +34,7 @@ def load(path: Location, options: Options) -> Record | Keyed:
 
 
 def load_source(source: Location | Path, options: Options, session: Session) -> Record | Keyed:
-    # The result is in memory anyway, and with larger batches the threads contend less.
-    if session.budget.memory >= 1 << 31:
-        session.budget = dataclasses.replace(session.budget, batch=2 * session.budget.batch)
+    session.budget = session.budget.for_loading()
     path = as_location(source)
     how = _into_memory(options, session, "convert it, and rs.open reads the store piece by piece")
     walk = Walk(path, options, can_skip=False)
@@ -55,13 +53,11 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
         raise Error("a store keeps the layout that it was written with", file=path, hint="convert it again")
     manifest = read_manifest(path)
     how = _into_memory(Options.from_json(manifest.root["options"]), session, hint)
-    try:
+    with session:
         source = transposing(StoreSource(manifest, session, "load"), options.transpose, path, session)
         tree = Walk(path, options, can_skip=False).tree(
             source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how)
         )
-    finally:
-        session.close()
     if tree.nbytes > (free := memory_left()):
         raise Error(too_large(tree.nbytes, free, hint).cause, file=path, hint=hint)
     loaded: Record | Keyed = _in_memory(tree)
@@ -70,7 +66,7 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
 
 def _into_memory(options: Options, session: Session, hint: str) -> Building:
     """Build in memory, and raise an error with this hint before the memory runs out."""
-    free = memory_left() - 24 * session.budget.batch
+    free = memory_left() - session.budget.load_reserve
 
     def check(used: int) -> None:
         if used > max(free, session.budget.batch):

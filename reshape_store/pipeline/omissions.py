@@ -2,10 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
-from reshape_store.errors import failed
-from reshape_store.io.folders import list_folder
+from reshape_store.io.folders import all_files, list_folder
 from reshape_store.io.location import Location
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
@@ -23,9 +21,8 @@ def unread(source: Location, format: str, format_options: FormatOptions) -> Iter
         names = foreign_files(source.local) if source.local else []
         yield from (f"{name}: this file is no part of the store, and is not converted" for name in names)
     elif source.local and source.is_dir():
-        yield from (
-            f"{name}: this file of the folder is not converted" for name in _other_files(source.local)
-        )
+        others = set(all_files(source.local)) - set(map("/".join, list_folder(source.local).members))
+        yield from (f"{name}: this file of the folder is not converted" for name in sorted(others))
     if format != "libsvm":
         return
     if format_options.given.get("dtype") == "float32":
@@ -45,17 +42,3 @@ def inherited_omissions(manifest: Manifest) -> list[dict[str, str]]:
         cause = f"{manifest.folder.name} holds only a part of its own source: {', '.join(parts)}"
         entries.append({"path": "/", "cause": cause})
     return entries
-
-
-def _other_files(folder: Path) -> list[str]:
-    """The files of a folder that are not its members, including hidden files, stores and links."""
-
-    def refuse(error: OSError) -> None:
-        raise failed(error.filename, "list it", error)
-
-    members, found = list_folder(folder).members, []
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        above = Path(parent).relative_to(folder).parts
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        found += ["/".join((*above, name)) for name in files + links if (*above, name) not in members]
-    return sorted(found)

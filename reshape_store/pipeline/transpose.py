@@ -196,7 +196,8 @@ def _swapped(cells: Column, height: int, width: int, session: Session) -> Stream
         if fallback:
             yield from fallback[0].read(done, stop)
 
-    return Stream(len(cells), read)
+    # Any part of the result takes reading the whole matrix.
+    return Stream(len(cells), read, splittable=False)
 
 
 class _MixedCellsError(Exception):

@@ -76,7 +76,7 @@ class RowReader:
                 return ragged.evolve(offsets=np.arange(rows.total + 1) * size, items=items, shapes=shapes)
             case Dense():
                 batch = column.gather(rows)
-                self._session.other_read += batch.nbytes
+                self._session.count_read(batch.nbytes)
                 return batch
             case Padded():
                 ragged = column.gather(rows).as_ragged().evolve(source_type=column.source_type)
@@ -116,7 +116,7 @@ class RowReader:
 
     def _ragged(self, column: Ragged, rows: Ranges) -> Ragged:
         lengths, entries = pick_bounds(column.offsets, rows)
-        self._session.other_read += lengths.nbytes
+        self._session.count_read(lengths.nbytes)
         items, shapes = column.items, None if column.shapes is None else pick(column.shapes, rows)
         if isinstance(items, Dense) and shapes is None and not (isinstance(column, Text) or column.role):
             # Dimensions that all rows share are stored as trailing dimensions of the values.

@@ -140,12 +140,12 @@ def _rewrite(
     compressed = target.with_name("compressed")
 
     def rewrite(store: Manifest, folder: Path, select: tuple[str, ...], *, decompress: bool) -> None:
-        def reserve(total: int) -> None:
-            reservation.reserve(total + disk_usage(compressed))
+        def reserve(sizes: list[int]) -> None:
+            reservation.reserve(sum(map(on_disk, sizes)) + disk_usage(compressed))
 
         folder.mkdir()
-        progress = None if decompress else request.listener.progress
-        rewrite_store(store, folder, select, decompress=decompress, claim=reserve, progress=progress)
+        unchanged = rewrite_store(store, folder, select, decompress=decompress, reserve=reserve)
+        copy_files([Transfer(*each) for each in unchanged], None if decompress else request.listener.progress)
 
     if not (request.convert and is_compressed(manifest)):
         rewrite(manifest, target, select, decompress=False)

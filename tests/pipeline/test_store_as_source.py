@@ -132,12 +132,13 @@ def test_a_store_of_a_partial_store_does_not_pass_as_whole(source, tmp_path):
     assert "'secret' was excluded" in skipped["cause"]
     with pytest.raises(rs.Error, match="differs from the source"):
         rs.verify(source.with_suffix(".zarr"), source)
-    assert "secret" in rs.open(rs.stage(source, convert=True, scratch=tmp_path / "scratch"))
+    with rs.stage(source, convert=True, scratch=tmp_path / "scratch") as copy:
+        assert "secret" in rs.open(copy)
 
 
 def test_damage_is_not_passed_on_under_new_checksums(store, tmp_path):
     (store / "runs/values/seed/c/0").write_bytes(bytes(8 * len(ROWS)))
-    with pytest.raises(rs.Error, match="damaged|checksum"):
+    with pytest.raises(rs.Error, match=r"damaged|checksum"):
         rs.convert(store, tmp_path / "b.zarr", select="runs/run_3")
     assert not (tmp_path / "b.zarr").exists()
 
@@ -164,10 +165,11 @@ def test_analyze_plans_what_convert_writes(store, tmp_path):
 
 @pytest.mark.parametrize(("select", "numbers"), [("run_7", [7]), ("run_1*", [1, *range(10, 20)])])
 def test_stage_chooses_among_keyed_members(store, tmp_path, select, numbers):
-    runs = rs.open(rs.stage(store, select=f"runs/{select}", scratch=tmp_path / "scratch"))["runs"]
-    assert list(runs) == [f"run_{number}" for number in numbers]
-    for number in numbers:
-        np.testing.assert_array_equal(runs[f"run_{number}"]["signal"], ROWS[number])
+    with rs.stage(store, select=f"runs/{select}", scratch=tmp_path / "scratch") as copy:
+        runs = rs.open(copy)["runs"]
+        assert list(runs) == [f"run_{number}" for number in numbers]
+        for number in numbers:
+            np.testing.assert_array_equal(runs[f"run_{number}"]["signal"], ROWS[number])
 
 
 def test_dask_gives_the_same_store(store, tmp_path):
