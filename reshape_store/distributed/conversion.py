@@ -227,7 +227,7 @@ class _Conversion:
         for note in report.notes:
             self._session.diagnostics.warn(note)
         self._session.inputs |= report.inputs
-        self._session.other_read += report.bytes_read
+        self._session.count_read(report.bytes_read)
         for result in report.results:
             variable = self._variables[result.span.variable]
             if variable.error or (result.span.can_split and not variable.can_split):
