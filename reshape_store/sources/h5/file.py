@@ -98,7 +98,8 @@ class H5File:
         return -1 if found == (1 << 8 * self.address_width) - 1 or found >> 62 else found
 
     def length(self, cursor: Cursor) -> int:
-        return cursor.number(self.length_width)
+        """A size or a count. A damaged one is capped, so that it still fits in int64."""
+        return min(cursor.number(self.length_width), 1 << 62)
 
     def ranges(self, addresses: Indices, lengths: Indices | int) -> Ranges:
         """Convert stored addresses to byte ranges of the file."""

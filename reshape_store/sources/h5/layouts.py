@@ -44,7 +44,7 @@ def parse_chunking(h5file: H5File, body: Cursor) -> Chunking:
             single = h5file.length(body), body.number(4)
         body.take(_PARAMETERS.get(index_type, 0))
         address = h5file.address(body)
-    if not 0 < math.prod(edges) < 1 << 48 or index_type > _BTREE_V2:
+    if rank < 2 or not 0 < math.prod(edges) < 1 << 48 or index_type > _BTREE_V2:
         raise MalformedError("the description of its chunks is damaged")
     return Chunking(tuple(edges[:-1]), math.prod(edges), index_type, address, not flags & 1, single)
 
@@ -100,6 +100,8 @@ def _new_index(h5file: H5File, chunking: Chunking, limits: list[int]) -> list[In
         columns = [chunking.address + numbers * chunking.nbytes, *same]
     else:
         size, pages = (_fixed if chunking.index_type == _FIXED else _extensible)(h5file, chunking.address)
+        if not size or any(first >> 62 for first, _ in pages):
+            raise MalformedError("the index of its chunks is damaged")
         spans = np.array([(first, len(data) // size) for first, data in pages], np.int64).reshape(-1, 2)
         numbers = Ranges(*spans.T).indices()
         block = Block(*(np.frombuffer(data, np.uint8) for _, data in pages))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.kernels.lookup3 import checksums
-from reshape_store.kernels.ranges import Bytes, Indices, Ranges
+from reshape_store.kernels.matching import equal_rows, field, matches, rows_at
+from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.h5.headers import Header, parse_header
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
@@ -65,11 +65,11 @@ class Matcher:
         # The last object is about as long as the others, and its data is wanted next.
         typical = (int(starts.max()) - int(starts.min())) // len(starts)
         prefetch = 1024 + (2 * typical if typical <= self._session.budget.gap else 0)
-        prefixes = _rows_at(*self._cache.view(Ranges.each(starts, _PREFIX), prefetch), _PREFIX).view(
+        prefixes = rows_at(*self._cache.view(Ranges.each(starts, _PREFIX), prefetch), _PREFIX).view(
             np.uint64
         )[:, 0]
         found: list[Objects] = []
-        for rows in _equal_rows(prefixes):
+        for rows in equal_rows(prefixes):
             misses = 0
             while len(rows) >= _FEW and misses < _MAX_MISSES:
                 header = self.header(int(addresses[rows[0]]))
@@ -102,8 +102,8 @@ class Matcher:
         # A header that would cross the end of the file is read from an earlier offset, and never matches.
         wanted = starts if len(rows) == len(starts) else starts[rows]
         own = np.minimum(wanted, self._cache.size - length)
-        texts = _rows_at(*self._cache.view(Ranges.each(own, length)), length)
-        same = _same(header, texts) & (own == wanted)
+        texts = rows_at(*self._cache.view(Ranges.each(own, length)), length)
+        same = matches(texts, header.first_chunk, _varying(header)) & (own == wanted)
         others = rows[:0]
         if not same.all():
             same[0] = True  # Whatever a changing file does, each round must take at least this one.
@@ -112,14 +112,14 @@ class Matcher:
         def fields(offsets: Sequence[int]) -> Indices:
             found = np.empty((len(rows), len(offsets)), np.int64)
             for column, at in enumerate(offsets):
-                found[:, column] = _field(texts, at, "<i8")
+                found[:, column] = field(texts, at, "<i8")
             return found
 
         if header.data_address_at is None or header.data_size_at is None:
             data = Ranges.each(own + (header.data_address - header.address), header.data_size)
         else:
             data = Ranges(
-                _field(texts, header.data_address_at, "<i8") + self._base, fields([header.data_size_at])[:, 0]
+                field(texts, header.data_address_at, "<i8") + self._base, fields([header.data_size_at])[:, 0]
             )
         dims = fields(header.dims_at if header.dims else [])
         return Objects(
@@ -137,68 +137,10 @@ def _header_bytes(header: Header) -> int:
     return len(header.first_chunk) - (header.data_size if inside else 0)
 
 
-def _rows_at(data: Bytes, offsets: Indices, length: int) -> Bytes:
-    cache = np.ndarray(len(data) - length + 1, f"V{length}", data, strides=(1,))
-    return cache[offsets].view(np.uint8).reshape(-1, length)
-
-
-def _field(texts: Bytes, at: int, dtype: str) -> NDArray[Any]:
-    return np.ndarray(len(texts), dtype, texts, at, texts.strides[:1])
-
-
-def _equal_rows(values: NDArray[np.uint64]) -> list[Indices]:
-    """The places of each distinct value. There are mostly one or two, for which sorting is too slow."""
-    groups: list[Indices] = []
-    left = np.arange(len(values))
-    while len(left) and len(groups) < 4:
-        same = values == values[0]
-        if same.all():
-            return [*groups, left]
-        groups.append(left[same])
-        left, values = left[~same], values[~same]
-    order = np.argsort(values, kind="stable")
-    return groups + np.split(left[order], np.flatnonzero(np.diff(values[order])) + 1)
-
-
-def _same(header: Header, texts: Bytes) -> NDArray[np.bool_]:
-    """Which texts equal the header wherever like objects do, and match their own checksums."""
-    length = len(header.first_chunk) - 4
-    fixed = bytearray(b"\xff" * length + bytes(8))
-    varying = [*header.dims_at, *header.links_at, header.data_address_at, header.data_size_at]
-    for start, stop in header.ignored + [(at, at + 8) for at in varying if at is not None]:
-        fixed[start:stop] = bytes(stop - start)
-    model = header.first_chunk
-
-    mask, expected = np.frombuffer(fixed, np.uint8, length), np.frombuffer(model, np.uint8, length)
-    same = np.ones(len(texts), bool)
-    # Mostly all are alike, and that is much quicker to see than which.
-    seen = (_reduced(np.bitwise_or, texts)[:length] ^ expected) | (
-        _reduced(np.bitwise_and, texts)[:length] ^ expected
-    )
-    for at in np.flatnonzero(seen & mask).tolist():
-        same &= texts[:, at] == expected[at]
-
-    words = []
-    for at in range(0, length, 4):
-        used = (1 << 8 * min(4, length - at)) - 1
-        is_fixed = _number(fixed, at, 4) == used
-        words.append(_number(model, at, 4) & used if is_fixed else _field(texts, at, "<u4") & used)
-    same &= checksums(words, length, len(texts)) == _field(texts, length, "<u4")
-    return same
-
-
-def _reduced(operation: np.ufunc, texts: Bytes) -> Bytes:
-    """Over all rows. Taking many as one makes NumPy's inner loop long enough to be fast."""
-    whole, length = len(texts) // 32 * 32, texts.shape[1]
-    if whole:
-        folded = operation.reduce(texts[:whole].reshape(-1, 32 * length)).reshape(32, length)
-        texts = np.concatenate([folded, texts[whole:]])
-    reduced: Bytes = operation.reduce(texts)
-    return reduced
-
-
-def _number(data: bytes | bytearray, at: int, width: int) -> int:
-    return int.from_bytes(data[at : at + width], "little")
+def _varying(header: Header) -> list[tuple[int, int]]:
+    """The spans of a header's bytes in which similar objects may differ."""
+    fields = [*header.dims_at, *header.links_at, header.data_address_at, header.data_size_at]
+    return header.ignored + [(at, at + 8) for at in fields if at is not None]
 
 
 def _merged(parts: list[Objects]) -> Objects:

@@ -150,7 +150,9 @@ class Scan:
             except MalformedError as error:
                 raise MalformedError(f"its attribute {name!r} cannot be read: {error.cause}") from None
             size = 0 if dims is None else math.prod(dims) * datatype.size
-            if size > available or min(dims or (0,)) < 0:
+            if dims and min(dims) <= 0:
+                check_shapes(np.array([dims]), datatype.size)
+            if size > available:
                 raise MalformedError(f"its attribute {name!r} has the wrong size for its shape")
             yield Attribute(name, datatype, dims, owners, self.block.rows(at, size))
 
