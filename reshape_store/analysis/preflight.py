@@ -10,7 +10,7 @@ from reshape_store.errors import Error
 from reshape_store.io.location import Location
 from reshape_store.pipeline.identity import identify_source, is_store_source
 from reshape_store.pipeline.options import Options
-from reshape_store.sources.headerless import is_headerless
+from reshape_store.sources.detect import is_headerless
 from reshape_store.sources.session import Session
 from reshape_store.spelling import option
 

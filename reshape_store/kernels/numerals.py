@@ -10,8 +10,8 @@ from reshape_store.kernels.ranges import Bytes, Indices
 Flags = NDArray[np.bool_]
 
 # The longest number that is read, and so the margin that the text needs before its first one.
-LONGEST = 128
-# So many digits always fit in a uint64.
+MAX_LENGTH = 128
+# This many digits always fit in a uint64.
 _DIGITS = 19
 _POWERS = np.array([float(10**power) for power in range(_DIGITS + 1)])
 _ALLOWED = np.isin(np.arange(256), list(b" 0123456789+-.eEnNaAiIfFtTyY"))
@@ -25,14 +25,14 @@ class _Digits(NamedTuple):
 
 
 def integers(text: Bytes, starts: Indices, stops: Indices) -> tuple[Indices, Flags]:
-    """Whole numbers with no sign, and which of the texts are such."""
+    """Parse unsigned whole numbers. Also return which of the texts are valid."""
     digits = _digits(text, stops, stops - starts)
     numbers = digits.number.view(np.int64)
     return numbers, digits.valid & (digits.points == 0) & (numbers >= 0)
 
 
 def floats(text: Bytes, starts: Indices, stops: Indices) -> tuple[NDArray[np.float64], Flags]:
-    """The nearest float64 to each text, and which of them are numbers within its range."""
+    """Parse each text to the nearest float64. Also return which are numbers within its range."""
     signs = text.take(starts)
     negative = signs == ord("-")
     digits = _digits(text, stops, stops - starts - (negative | (signs == ord("+"))))
@@ -46,12 +46,12 @@ def floats(text: Bytes, starts: Indices, stops: Indices) -> tuple[NDArray[np.flo
 
 
 def _ending_at(text: Bytes, stops: Indices, width: int) -> Bytes:
-    cache = np.ndarray(len(text) - width + 1, f"V{width}", text, strides=(1,))
-    return cache[stops - width].view(np.uint8).reshape(-1, width)
+    windows = np.ndarray(len(text) - width + 1, f"V{width}", text, strides=(1,))
+    return windows[stops - width].view(np.uint8).reshape(-1, width)
 
 
 def _digits(text: Bytes, stops: Indices, lengths: Indices) -> _Digits:
-    """All numbers are lined up by their ends, and read a character position at a time."""
+    """Parse digits by aligning all numbers at their ends, and reading one character position at a time."""
     width = int(np.clip(lengths.max(initial=0), 1, _DIGITS))
     short = np.minimum(lengths, width + 1).astype(np.uint8)
     characters = np.ascontiguousarray(_ending_at(text, stops, width).T)
@@ -71,11 +71,11 @@ def _digits(text: Bytes, stops: Indices, lengths: Indices) -> _Digits:
 
 
 def _any_floats(text: Bytes, stops: Indices, lengths: Indices) -> tuple[NDArray[Any], Flags]:
-    """Exponents, many digits, NaN and infinity are left to NumPy."""
-    width = int(np.clip(lengths.max(), 1, LONGEST))
+    """Parse with NumPy what `_digits` cannot: exponents, many digits, NaN and infinity."""
+    width = int(np.clip(lengths.max(), 1, MAX_LENGTH))
     characters = _ending_at(text, stops, width)
     characters[np.arange(width)[::-1] >= lengths[:, None]] = ord(" ")
-    valid = lengths <= LONGEST
+    valid = lengths <= MAX_LENGTH
     if not (allowed := _ALLOWED.take(characters)).all():
         valid &= allowed.all(axis=1)
     words = characters.view(f"S{width}")[:, 0]

@@ -1,21 +1,101 @@
-"""Tell a source's format by its content."""
+"""Open a source, by recognizing its format from its content.
 
+To add a format, write a `Source` (see base.py) and add a row to `FORMATS`.
+"""
+
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from reshape_store.errors import Error, UnknownFormatError
 from reshape_store.io.files import File
 from reshape_store.io.location import ZIP_START, Location, as_location
-from reshape_store.sources import headerless
 from reshape_store.sources.base import Source
-from reshape_store.sources.format_options import HEADERLESS_ADVICE, FormatOptions
+from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.sources.hdf5.unsupported_formats import older_format
 from reshape_store.sources.jld2.source import NEVER_CLOSED, SIGNATURES, Jld2Source, is_unclosed
 from reshape_store.sources.session import Session
-from reshape_store.sources.signatures import is_gzip, is_text
+from reshape_store.sources.signatures import NUMPY_SIGNATURES, is_gzip, is_text, unsupported_format
+from reshape_store.spelling import command, option
 
-# Only to tell a damaged source from a file that never was one.
-SUFFIXES = {".jld2", ".jld", ".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".npy", ".npz"}
+
+class Probe(NamedTuple):
+    """An open file whose format is being decided."""
+
+    file: File
+    # Its first 1024 bytes, or all of a shorter file.
+    start: bytes
+    session: Session
+    options: FormatOptions
+
+
+class Format(NamedTuple):
+    name: str
+    # Whether a file is of this format. None for one that is read only if the user names it.
+    matches: Callable[[Probe], bool] | None
+    # It imports the format's code itself, so that reading one format does not load all.
+    open: Callable[[Probe], Source]
+    # The usual suffixes. In a folder, such a file that matches no format is reported as damaged, not skipped.
+    suffixes: tuple[str, ...] = ()
+
+
+def _open_jld2(probe: Probe) -> Source:
+    return Jld2Source(probe.file, probe.start, probe.session)
+
+
+def _open_numpy(probe: Probe) -> Source:
+    from reshape_store.sources.numpy.source import NumpySource
+
+    return NumpySource(probe.file, probe.start, probe.session)
+
+
+def _is_hdf5(probe: Probe) -> bool:
+    return find_superblock(probe.file, probe.start) is not None
+
+
+def _open_hdf5(probe: Probe) -> Source:
+    from reshape_store.sources.hdf5.source import Hdf5Source
+
+    base = find_superblock(probe.file, probe.start)
+    assert base is not None
+    return Hdf5Source(probe.file, probe.start, base, probe.session)
+
+
+def _is_libsvm(probe: Probe) -> bool:
+    from reshape_store.sources.libsvm.source import looks_like_libsvm
+
+    return not unsupported_format(probe.file) and looks_like_libsvm(probe.file)
+
+
+def _open_libsvm(probe: Probe) -> Source:
+    from reshape_store.sources.libsvm.source import LibsvmSource
+
+    return LibsvmSource(probe.file, probe.options, probe.session)
+
+
+def _open_raw(probe: Probe) -> Source:
+    from reshape_store.sources.raw import RawSource
+
+    return RawSource(probe.file, probe.options, probe.session)
+
+
+def _open_edges(probe: Probe) -> Source:
+    from reshape_store.sources.edges.source import EdgeSource
+
+    return EdgeSource(probe.file, probe.options, probe.session)
+
+
+# The first that matches is used. JLD2 precedes HDF5, of which it is a dialect.
+FORMATS = [
+    Format("jld2", lambda probe: probe.start.startswith(SIGNATURES), _open_jld2, (".jld2",)),
+    Format("numpy", lambda probe: probe.start.startswith(NUMPY_SIGNATURES), _open_numpy, (".npy", ".npz")),
+    Format("hdf5", _is_hdf5, _open_hdf5, (".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".jld")),
+    Format("libsvm", _is_libsvm, _open_libsvm),
+    Format("raw", None, _open_raw),
+    Format("edges", None, _open_edges),
+]
+SUFFIXES = {suffix for each in FORMATS for suffix in each.suffixes}
 
 
 def open_source(
@@ -23,59 +103,77 @@ def open_source(
     session: Session,
     format_options: FormatOptions = FormatOptions(),  # noqa: B008
 ) -> Source:
+    """Open a file of any format in `FORMATS`, or a folder of NumPy files."""
     path = as_location(path)
-    if format_options.format:
-        return headerless.open_stated(session.open(path), format_options, session)
-    source = _by_content(path, session, format_options)
-    format_options.check(source.format, f"{path}: ")
+    if not format_options.format and path.local and path.is_dir():
+        from reshape_store.sources.numpy.source import FolderSource
+
+        source: Source = FolderSource(path.local, session)
+    else:
+        file = session.open(path)
+        probe = Probe(file, file.read(0, 1024), session, format_options)
+        source = _format_of(probe).open(probe)
+    format_options.check(source.format, path)
     return source
 
 
-def _by_content(path: Location, session: Session, format_options: FormatOptions) -> Source:
-    if path.local and path.is_dir():
-        from reshape_store.sources.numpy.source import FolderSource
+def is_headerless(path: Location, format_options: FormatOptions) -> bool:
+    """Whether a source is raw numbers, edges or LibSVM. Even a plan of such a source may read all of it."""
+    from reshape_store.sources.libsvm.source import looks_like_libsvm
 
-        return FolderSource(path.local, session)
-    file = session.open(path)
-    start = file.read(0, 1024)
+    return bool(format_options.format) or (path.is_file() and looks_like_libsvm(path.open()))
+
+
+def _format_of(probe: Probe) -> Format:
+    file, start = probe.file, probe.start
     if not start:
-        raise Error(f"{path}: the file is empty")
+        raise Error("the file is empty", file=file.path)
+    if probe.options.format:
+        if error := unsupported_format(file):
+            raise error
+        return next(each for each in FORMATS if each.name == probe.options.format)
     if ZIP_START.match(start):
-        raise UnknownFormatError(f"{path}: it is a store already; `info` shows what it holds")
-    if path.is_remote and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise UnknownFormatError(
+            "it is a store already", file=file.path, hint=f"`{command('info')}` shows what it holds"
+        )
+    if file.path.is_remote and start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise Error(
-            f"{path}: it is a web page, such as a login or a folder's list, and not data; "
-            "only a file or a store can be read from a URL"
+            "it is a web page, such as a login or a folder's list, and not data",
+            file=file.path,
+            hint="only a file or a store can be read from a URL",
         )
-    if start.startswith(SIGNATURES):
-        return Jld2Source(file, start, session)
-    if start.startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")):
-        from reshape_store.sources.numpy.source import NumpySource
+    for each in FORMATS:
+        if each.matches and each.matches(probe):
+            return each
+    raise _unrecognized(file, start)
 
-        return NumpySource(file, start, session)
-    if (base := find_superblock(file, start)) is not None:
-        from reshape_store.sources.hdf5.source import Hdf5Source
 
-        return Hdf5Source(file, start, base, session)
+def _unrecognized(file: File, start: bytes) -> Error:
+    """The error for a file that matches no format, with the best guess at what it is."""
     if is_unclosed(file, start):
-        raise Error(f"{path}: {NEVER_CLOSED}")
+        return Error(NEVER_CLOSED, file=file.path)
     if cause := older_format(start):
-        raise Error(f"{path}: {cause}")
+        return Error(cause, file=file.path)
     if start.startswith(b"version https://git-lfs"):
-        raise Error(f"{path}: it is a Git LFS pointer, not the data; run `git lfs pull`")
-    if text := headerless.open_if_libsvm(file, format_options, session):
-        return text
-    raise UnknownFormatError(
-        f"{path}: not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}. {_advice(file)}"
-    )
-
-
-def _advice(file: File) -> str:
+        return Error("it is a Git LFS pointer, not the data", file=file.path, hint="run `git lfs pull`")
+    if error := unsupported_format(file):
+        return error
+    cause = f"not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}"
     if is_gzip(file):
-        return "It is gzipped; unpack it first"
+        return UnknownFormatError(f"{cause}. It is gzipped", file=file.path, hint="unpack it first")
     if is_text(file):
-        return (
-            "It is text, of which only LibSVM in UTF-8 is read (`--from libsvm`); "
-            "load a table such as CSV with pandas, and pass it to `rs.save`"
+        return UnknownFormatError(
+            f"{cause}. It is text, of which only LibSVM in UTF-8 is read (`{option('format', 'libsvm')}`)",
+            file=file.path,
+            hint="load a table such as CSV with pandas, and pass it to `rs.save`",
         )
-    return HEADERLESS_ADVICE
+    raw = f"{option('format', 'raw')} {option('dtype', 'float32')} [{option('columns', 100)}]"
+    edges = (
+        f"{option('format', 'edges')} {option('dtype', 'int32')} "
+        f"[{option('nodes', 1000)}] [{option('one_based', True)}]"
+    )
+    return UnknownFormatError(
+        cause,
+        file=file.path,
+        hint=f"if it has no header, say what it holds: `{raw}` for numbers, or `{edges}` for a graph",
+    )

@@ -1,4 +1,4 @@
-"""What a user states about a source that does not describe itself."""
+"""The options that describe a source which has no header."""
 
 import operator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from reshape_store import display
 from reshape_store.errors import Error
+from reshape_store.spelling import option
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMBERS = [*_INTEGERS, "float16", "float32", "float64", "complex64", "complex128"]
@@ -17,11 +18,6 @@ _OPTIONS = {
     "edges": ("dtype", "nodes", "one_based"),
     "libsvm": ("dtype", "columns", "one_based", "weighted"),
 }
-
-HEADERLESS_ADVICE = (
-    "If it has no header, say what it holds: `--from raw --dtype float32 [--columns 100]` for numbers, "
-    "or `--from edges --dtype int32 [--nodes N] [--one-based]` for a graph"
-)
 
 
 @dataclass(frozen=True)
@@ -37,13 +33,15 @@ class FormatOptions:
         for name in ("columns", "nodes"):
             if (count := getattr(self, name)) is not None:
                 if not isinstance(count, int | np.integer) or not 0 < count < 2**63:
-                    raise Error(f"--{name} is {count!r}, and must be a whole number from 1 to 2^63 - 1")
+                    raise Error(f"{option(name)} is {count!r}, and must be a whole number from 1 to 2^63 - 1")
                 object.__setattr__(self, name, operator.index(count))
         if self.dtype is not None:
             object.__setattr__(self, "dtype", _dtype_name(self.dtype))
         if self.format is not None:
             if self.format not in _OPTIONS:
-                raise Error(f"--from is {self.format!r}, and must be one of {', '.join(_OPTIONS)}")
+                raise Error(
+                    f"{option('format')} is {self.format!r}, and must be one of {', '.join(_OPTIONS)}"
+                )
             self.check(self.format)
 
     @property
@@ -52,22 +50,29 @@ class FormatOptions:
 
     @property
     def flags(self) -> list[str]:
-        """As words for a shell."""
+        """The given options as words of a command line."""
         words = []
         for name, value in self.given.items():
             words += [_flag(name)] if value is True else [_flag(name), display.shell_word(str(value))]
         return words
 
-    def check(self, format: str, where: str = "") -> None:
-        """An option that would have no effect is a mistake, so it is refused."""
+    def check(self, format: str, file: object = None) -> None:
+        """Raise if an option that this format needs is missing, or if a given one would have no effect."""
         for name in self.given:
             if name != "format" and name not in _OPTIONS.get(format, ()):
-                takers = " or ".join(each for each, names in _OPTIONS.items() if name in names)
-                raise Error(f"{where}{_flag(name)} applies to --from {takers}, not to {format}")
+                first, *others = (each for each, names in _OPTIONS.items() if name in names)
+                formats = " or ".join([option("format", first), *others])
+                raise Error(f"{option(name)} applies to {formats}, not to {format}", file=file)
         if self.dtype is None and format in ("raw", "edges"):
-            raise Error(f"{where}--from {format} needs --dtype, such as --dtype int32")
+            raise Error(
+                f"{option('format', format)} needs {option('dtype')}, such as {option('dtype', 'int32')}",
+                file=file,
+            )
         if self.dtype is not None and np.dtype(self.dtype).name not in _DTYPES[format]:
-            raise Error(f"{where}--dtype is {self.dtype}, and {format} takes {', '.join(_DTYPES[format])}")
+            raise Error(
+                f"{option('dtype')} is {self.dtype}, and {format} takes {', '.join(_DTYPES[format])}",
+                file=file,
+            )
 
 
 def _flag(name: str) -> str:
@@ -75,7 +80,7 @@ def _flag(name: str) -> str:
 
 
 def _dtype_name(given: Any) -> str:
-    """Only names with a width are taken: `float` is 32 bits in C, and 64 in NumPy."""
+    """The canonical name of a dtype. A name needs a width, since `float` differs in C and NumPy."""
     dtypes = [np.dtype(order + np.dtype(name).str[1:]) for name in _NUMBERS for order in "<>"]
     known = {each.str: each for each in dtypes} | {each.str[1:]: each for each in dtypes[::2]}
     known |= dict(zip(_NUMBERS, dtypes[::2]))
@@ -83,6 +88,7 @@ def _dtype_name(given: Any) -> str:
     found = known.get(np.dtype(given).str if is_numpy else str(given).strip().lower())
     if found is None:
         raise Error(
-            f"--dtype is {given!r}, and must be one of {', '.join(_NUMBERS)}, or big-endian as in '>f4'"
+            f"{option('dtype')} is {given!r}, and must be one of {', '.join(_NUMBERS)}, "
+            "or big-endian as in '>f4'"
         )
     return found.str if found.str[0] == ">" else found.name

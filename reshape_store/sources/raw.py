@@ -1,5 +1,6 @@
 """Files of numbers with no header."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,19 +18,13 @@ from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.sources.jld2.source import NEVER_CLOSED, is_unclosed
 from reshape_store.sources.session import Session
-from reshape_store.sources.signatures import is_gzip, is_text
+from reshape_store.sources.signatures import NUMPY_SIGNATURES, is_gzip, is_text
+from reshape_store.spelling import option
 from reshape_store.system.threads import prefetch
 
-_HEADERS: tuple[bytes, ...] = (
-    b"\x93NUMPY",
-    b"PK\x03\x04",
-    b"PK\x05\x06",
-    b"HDF5-based Julia",
-    b"Julia data file",
-    b"MATLAB ",
-)
-# Those of classic netCDF and HDF4, for which the way out is given once --from is left out.
-_HEADERS += (b"CDF\1", b"CDF\2", b"CDF\5", b"\x0e\x03\x13\x01")
+_HEADERS = (*NUMPY_SIGNATURES, b"HDF5-based Julia", b"Julia data file", b"MATLAB ")
+# Classic netCDF and HDF4 are not read, but get advice once the format options are left out.
+_OLD_HEADERS = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x0e\x03\x13\x01")
 
 
 class Numbers:
@@ -39,34 +34,38 @@ class Numbers:
         self.file = file
         self._written = np.dtype(dtype)
         self.dtype = self._written.newbyteorder("=")
-        # The bytes of a text are data in their own right, as for a language model, but they are never edges.
+        # Text may be wanted as bytes, as for a language model, but never as edges.
         self._check_start(file.read(0, 1024), may_be_text=self.dtype.itemsize == 1 and row_name != "edge")
         row_bytes = width * self.dtype.itemsize
         self.rows, remainder = divmod(file.size, row_bytes)
         if remainder:
             raise Error(
-                f"{file.path}: its {file.size:,} bytes are {display.counted(self.rows, row_name)} of "
-                f"{row_bytes:,} bytes, with a remainder of {display.counted(remainder, 'byte')}; "
-                "it is cut short, has a header, or is not what the options say"
+                f"its {file.size:,} bytes are {display.counted(self.rows, row_name)} of "
+                f"{row_bytes:,} bytes, with a remainder of {display.counted(remainder, 'byte')}",
+                file=file.path,
+                hint="it is cut short, has a header, or is not what the options say",
             )
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        """By the numbers' flat places."""
+        """Read the numbers from start to stop, counting along the rows."""
         numbers = np.empty(stop - start, self._written)
         self.file.read_all(pieces(start * self.dtype.itemsize, as_bytes(numbers).data))
         return numbers.astype(self.dtype, copy=False)
 
     def _check_start(self, start: bytes, may_be_text: bool) -> None:
-        """Any bytes read as some numbers, so the usual mistakes would otherwise pass in silence."""
+        """Refuse a file that is plainly something else, since any bytes can be read as numbers."""
         file, path = self.file, self.file.path
-        if start.startswith(_HEADERS) or find_superblock(file, start) is not None:
-            raise Error(f"{path}: it has a header that says what it holds; leave out --from and its options")
+        if start.startswith(_HEADERS + _OLD_HEADERS) or find_superblock(file, start) is not None:
+            hint = f"leave out {option('format')} and its options"
+            raise Error("it has a header that says what it holds", file=path, hint=hint)
         if is_unclosed(file, start):
-            raise Error(f"{path}: {NEVER_CLOSED}")
+            raise Error(NEVER_CLOSED, file=path)
         if is_gzip(file):
-            raise Error(f"{path}: it is gzipped, and binary numbers are read by position; unpack it first")
+            raise Error(
+                "it is gzipped, and binary numbers are read by position", file=path, hint="unpack it first"
+            )
         if not may_be_text and is_text(file):
-            raise Error(f"{path}: it is text, not binary {self.dtype}: it starts with {start[:16]!r}")
+            raise Error(f"it is text, not binary {self.dtype}: it starts with {start[:16]!r}", file=path)
 
 
 class RawSource:
@@ -88,7 +87,7 @@ class RawSource:
     def _data(self) -> Stream:
         numbers, step = self._numbers, max(1, self._session.budget.batch // self._numbers.dtype.itemsize)
 
-        def read(start: int, stop: int) -> "map[Dense]":
+        def read(start: int, stop: int) -> Iterator[Dense]:
             starts = range(start, max(stop, start + 1), step)
             jobs = (partial(numbers.read, at, min(at + step, stop)) for at in starts)
             return map(Dense, prefetch(jobs, self._session.budget.threads))

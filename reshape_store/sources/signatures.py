@@ -1,10 +1,15 @@
-"""Recognise files that are not bare numbers. Any bytes read as some numbers, so nothing else would tell."""
+"""Recognize files by their first bytes, so that a known format or a text is never read as raw numbers."""
 
 import codecs
 import re
 import zlib
 
+from reshape_store.errors import UnknownFormatError
 from reshape_store.io.files import File
+
+NPY_SIGNATURE = b"\x93NUMPY"
+ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+NUMPY_SIGNATURES = (NPY_SIGNATURE, *ZIP_SIGNATURES)
 
 _SNIFFED = 4096
 _PICKLE = "a Python pickle"
@@ -49,20 +54,22 @@ _FIELDS = re.compile(rb"[0-9\"][,;\t\r\n ]|[,;\t ][0-9\"]|[a-z]{2}[,;\t ][A-Za-z
 _MIN_CHARACTERS = 9
 
 
-def unread_format(file: File) -> str | None:
-    """If the file is of a known format that is never read: what it is, and the way out."""
+def unsupported_format(file: File) -> UnknownFormatError | None:
+    """If the file is of a known format that is not read, an error that names it and says what to do."""
     start = file.read(0, _SNIFFED)
     for name, signature in _COMPRESSED.items():
         if re.match(signature, start, re.DOTALL):
-            return f"it is {'archived' if name == 'tar' else 'compressed'} with {name}; unpack it first"
+            cause = f"it is {'archived' if name == 'tar' else 'compressed'} with {name}"
+            return UnknownFormatError(cause, file=file.path, hint="unpack it first")
     for name, signature, endings in _OTHERS:
         if re.match(signature, start, re.DOTALL) and file.read(max(0, file.size - 8), 8).endswith(endings):
-            return f"it is {name}, which is not read; {'if you trust it, ' * (name == _PICKLE)}{_LOAD_IT}"
+            hint = f"if you trust it, {_LOAD_IT}" if name == _PICKLE else _LOAD_IT
+            return UnknownFormatError(f"it is {name}, which is not read", file=file.path, hint=hint)
     return None
 
 
 def is_gzip(file: File) -> bool:
-    """Its signature is short enough for numbers to have, so the stream's start must unpack too."""
+    """Whether the file is gzipped. Numbers can match the short signature, so its start must inflate too."""
     start = file.read(0, _SNIFFED)
     try:
         return start.startswith(b"\x1f\x8b\x08") and bool(zlib.decompressobj(31).decompress(start, _SNIFFED))
@@ -71,7 +78,7 @@ def is_gzip(file: File) -> bool:
 
 
 def is_text(file: File) -> bool:
-    """In UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or in a code page such as Latin-1 or GBK."""
+    """Whether the file is text: UTF-8, UTF-16 or UTF-32 with a byte-order mark, or a code page like GBK."""
     start = file.read(0, _SNIFFED)
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         start = start.decode("utf-32", "replace").encode()
@@ -83,4 +90,6 @@ def is_text(file: File) -> bool:
         return False
     is_utf8 = "\ufffd" not in start.decode(errors="replace")[:-1]
     has_lines, fields = b"\n" in start or b"\r" in start, len(_FIELDS.findall(start))
-    return has_lines or fields > 1 if is_utf8 else has_lines and fields > 1
+    if is_utf8:
+        return has_lines or fields > 1
+    return has_lines and fields > 1

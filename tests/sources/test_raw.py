@@ -75,14 +75,14 @@ def test_a_headerless_file_is_shown_the_options(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"format": "raw"}, "needs --dtype"),
+        ({"format": "raw"}, "needs dtype="),
         ({"format": "csv"}, "one of raw, edges, libsvm"),
         ({"format": "raw", "dtype": "float"}, "float32"),
         ({"format": "raw", "dtype": object}, "float32"),
         ({"format": "edges", "dtype": "float32"}, "edges takes int8"),
-        ({"format": "raw", "dtype": "int32", "nodes": 3}, "--nodes applies to --from edges"),
+        ({"format": "raw", "dtype": "int32", "nodes": 3}, "nodes= applies to format='edges'"),
         ({"format": "raw", "dtype": "int32", "columns": 0}, "whole number from 1"),
-        ({"one_based": True}, "--one-based applies to --from edges or libsvm, not to jld2"),
+        ({"one_based": True}, "one_based= applies to format='edges' or libsvm, not to jld2"),
         ({"format": "raw", "dtype": "uint8"}, "it has a header"),
     ],
 )
@@ -165,7 +165,7 @@ def assert_refused(path, message):
     for format_options in ({"format": "raw", "dtype": "float16"}, {"format": "edges", "dtype": "uint8"}, {}):
         with pytest.raises(rs.Error, match=message) as refusal:
             rs.load(path, **format_options)
-        assert "--from raw" not in str(refusal.value)
+        assert "format='raw'" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("name", TEXTS)

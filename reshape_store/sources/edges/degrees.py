@@ -23,10 +23,10 @@ class Degrees:
         self._one = np.ones((), np.int32 if numbers.rows < 2**31 else np.int64)
         # Each pass over the file counts this many nodes.
         self._window = max(1, session.budget.degree_counts // self._one.itemsize)
-        self._kept: dict[int, NDArray[Any]] = {}
+        self._cached: dict[int, NDArray[Any]] = {}
 
     def rows(self, dtype: np.dtype[Any], start: int, stop: int) -> Iterator[Ragged]:
-        """Rows of their true lengths, with zeros for values."""
+        """Yield rows of the true lengths, with zeros for values."""
         while start < stop:
             window, within = divmod(start, self._window)
             offsets = offsets_of(self._counts(window)[within:][: min(_STEP, stop - start)])
@@ -34,14 +34,14 @@ class Degrees:
             start += len(offsets) - 1
 
     def _counts(self, window: int) -> NDArray[Any]:
-        if window not in self._kept:
+        if window not in self._cached:
             first, edges = window * self._window, self._numbers.rows
-            self._kept.clear()
-            self._kept[window] = counts = np.zeros(min(self._window, self._nodes - first), self._one.dtype)
+            self._cached.clear()
+            self._cached[window] = counts = np.zeros(min(self._window, self._nodes - first), self._one.dtype)
             for at in range(0, edges, _STEP):
                 sources = self._numbers.read(2 * at, 2 * min(at + _STEP, edges))[0::2].astype(np.int64)
                 sources -= first + self._base
                 if len(counts) < self._nodes:
                     sources = sources[(sources >= 0) & (sources < len(counts))]
                 np.add.at(counts, sources, self._one)
-        return self._kept[window]
+        return self._cached[window]

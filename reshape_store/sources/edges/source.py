@@ -1,4 +1,4 @@
-"""Check every id of an edge file, and offer the graph as rows."""
+"""Read a file of edges as a graph with one row for each node, after checking every id."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,6 +19,7 @@ from reshape_store.sources.expansion import MAX_EXPANSION
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.raw import Numbers
 from reshape_store.sources.session import Session
+from reshape_store.spelling import option
 from reshape_store.system.threads import prefetch
 
 # Every node costs an offset in each of the two variables, whether or not it has an edge.
@@ -30,9 +31,9 @@ _INT32_MAX = 2**31 - 1
 _SOURCES, _TARGETS, _EDGE_IDS = range(3)
 
 
-class _Survey(NamedTuple):
-    least: int
-    most: int
+class _IdStats(NamedTuple):
+    smallest: int
+    largest: int
     bad: int
     first_bad: int
     # Whether any id is not 0 where the high half of an id of twice the width would lie.
@@ -43,20 +44,21 @@ class EdgeSource:
     format = "edges"
 
     def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
-        self._stated = format_options
+        self._options = format_options
         self._session = session
         self._numbers = Numbers(file, format_options.dtype, 2, "edge")
         self._base = int(format_options.one_based)
         self._high_half = 0 if format_options.dtype.startswith(">") else 1
         self._ids = self._checked_ids()
-        self._nodes = format_options.nodes or self._ids.most + 1 - self._base
+        self._nodes = format_options.nodes or self._ids.largest + 1 - self._base
         free = _FREE_STATED_NODES if format_options.nodes else _FREE_NODES
-        most = min(MAX_KEYS, free + MAX_EXPANSION * file.size // _NODE_BYTES)
-        if self._nodes > most:
+        limit = min(MAX_KEYS, free + MAX_EXPANSION * file.size // _NODE_BYTES)
+        if self._nodes > limit:
             raise Error(
-                f"{file.path}: {self._nodes:,} nodes for {display.counted(self._numbers.rows, 'edge')} "
-                f"is past the limit of {most:,}; the largest id is {self._ids.most:,}. Check --dtype, "
-                "and state --nodes or number the nodes without gaps"
+                f"{self._nodes:,} nodes for {display.counted(self._numbers.rows, 'edge')} "
+                f"is past the limit of {limit:,}; the largest id is {self._ids.largest:,}",
+                file=file.path,
+                hint=f"check {option('dtype')}, and state {option('nodes')} or number the nodes without gaps",
             )
         edges, id_dtype = self._numbers.rows, self._numbers.dtype
         self._sort_dtype = np.dtype(np.int32 if max(self._nodes, edges) < 2**31 else np.int64)
@@ -78,8 +80,8 @@ class EdgeSource:
                     stride_bytes=2 * self._numbers.dtype.itemsize,
                     read_per_useful_byte=2,
                     edges=self._numbers.rows,
-                    least_id=self._ids.least,
-                    largest_id=self._ids.most,
+                    least_id=self._ids.smallest,
+                    largest_id=self._ids.largest,
                     overflows_int32=self._numbers.rows > _INT32_MAX,
                 )
             )
@@ -96,53 +98,59 @@ class EdgeSource:
             for field in fields
         ]
 
-    def _checked_ids(self) -> _Survey:
+    def _checked_ids(self) -> _IdStats:
         edges, step = (
             self._numbers.rows,
             max(1, self._session.budget.batch // (2 * self._numbers.dtype.itemsize)),
         )
-        jobs = (partial(self._survey, at, min(at + step, edges)) for at in range(0, edges, step))
-        least, most, bad, first_bad, has_high_half = zip(*prefetch(jobs, self._session.budget.threads))
-        whole = _Survey(min(least), max(most), sum(bad), min(first_bad), any(has_high_half))
+        jobs = (partial(self._id_stats, at, min(at + step, edges)) for at in range(0, edges, step))
+        smallest, largest, bad, first_bad, has_high_half = zip(*prefetch(jobs, self._session.budget.threads))
+        whole = _IdStats(min(smallest), max(largest), sum(bad), min(first_bad), any(has_high_half))
         self._check_width(whole)
         if whole.bad:
-            raise Error(f"{self._numbers.file.path}: {self._fault(whole)}")
+            raise self._bad_id_error(whole)
         return whole
 
-    def _check_width(self, ids: _Survey) -> None:
-        """Read at half its width, each id is an edge between itself and node 0."""
+    def _check_width(self, ids: _IdStats) -> None:
+        """Refuse ids that seem twice as wide as stated: each would read as an edge to or from node 0."""
         numbers, bits = self._numbers, 8 * self._numbers.dtype.itemsize
-        if ids.has_high_half or bits == 64 or numbers.rows % 2 or ids.least == ids.most:
+        if ids.has_high_half or bits == 64 or numbers.rows % 2 or ids.smallest == ids.largest:
             return
         raise Error(
-            f"{numbers.file.path}: as {numbers.dtype}, all its {numbers.rows:,} edges "
+            f"as {numbers.dtype}, all its {numbers.rows:,} edges "
             f"{'start' if self._high_half == 0 else 'end'} at node 0, so its ids seem to have "
-            f"{2 * bits} bits; check --dtype. If the graph is such a star, write its ids as int64"
+            f"{2 * bits} bits",
+            file=numbers.file.path,
+            hint=f"check {option('dtype')}. If the graph is such a star, write its ids as int64",
         )
 
-    def _survey(self, start: int, stop: int) -> _Survey:
+    def _id_stats(self, start: int, stop: int) -> _IdStats:
         ids = self._numbers.read(2 * start, 2 * stop)
-        least, most = int(ids.min()), int(ids.max())
+        smallest, largest = int(ids.min()), int(ids.max())
         has_high_half = bool(ids[self._high_half :: 2].any())
-        end = self._base + self._stated.nodes if self._stated.nodes else most + 1
-        if self._base <= least and most < end:
-            return _Survey(least, most, 0, self._numbers.rows, has_high_half)
+        end = self._base + self._options.nodes if self._options.nodes else largest + 1
+        if self._base <= smallest and largest < end:
+            return _IdStats(smallest, largest, 0, self._numbers.rows, has_high_half)
         outside = (ids < self._base) | (ids >= end)
         bad = outside[0::2] | outside[1::2]
-        return _Survey(least, most, int(np.count_nonzero(bad)), start + int(bad.argmax()), has_high_half)
+        return _IdStats(
+            smallest, largest, int(np.count_nonzero(bad)), start + int(bad.argmax()), has_high_half
+        )
 
-    def _fault(self, ids: _Survey) -> str:
-        nodes, at = self._stated.nodes, ids.first_bad
+    def _bad_id_error(self, ids: _IdStats) -> Error:
+        nodes, at = self._options.nodes, ids.first_bad
         source, target = self._numbers.read(2 * at, 2 * at + 2).tolist()
         wrong = f"outside {self._base} to {nodes - 1 + self._base:,}" if nodes else f"below {self._base}"
-        advice = ""
-        if not self._base and ids.least >= 1 and ids.most == nodes:
-            advice = "; if they count from 1, add --one-based"
-        elif self._base and ids.least == 0:
-            advice = "; if they count from 0, leave out --one-based"
-        return (
+        hint = None
+        if not self._base and ids.smallest >= 1 and ids.largest == nodes:
+            hint = f"if they count from 1, add {option('one_based', True)}"
+        elif self._base and ids.smallest == 0:
+            hint = f"if they count from 0, leave out {option('one_based', True)}"
+        return Error(
             f"{ids.bad:,} of its {display.counted(self._numbers.rows, 'edge')} "
             f"{'has' if ids.bad == 1 else 'have'} an id {wrong}. The first is edge {at:,} "
             f"(from 0; at byte {2 * at * self._numbers.dtype.itemsize:,}): {source} -> {target}. "
-            f"Its ids run from {ids.least:,} to {ids.most:,}{advice}"
+            f"Its ids run from {ids.smallest:,} to {ids.largest:,}",
+            file=self._numbers.file.path,
+            hint=hint,
         )

@@ -9,16 +9,26 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
-from reshape_store.kernels.numerals import LONGEST, Flags, floats, integers
+from reshape_store.kernels.numerals import MAX_LENGTH, Flags, floats, integers
 from reshape_store.kernels.ranges import Indices, offsets_of
+from reshape_store.spelling import option
 
 _COMMENT = re.compile(rb"#[^\n]*")
-_MARGIN = b" " * LONGEST
+_MARGIN = b" " * MAX_LENGTH
 _SHOWN = 40
 
 
 class BadTokenError(Exception):
-    """Has the line's number within its block, from 0, and the cause."""
+    """A token is not valid LibSVM. `line` counts from 0 within the block."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(line, cause)
+        self.line = line
+        self.cause = cause
+
+    def describe(self, first_line: int) -> str:
+        """The cause with the line's number in the file, given that of the block's first line."""
+        return f"line {first_line + self.line}: {self.cause}"
 
 
 def cleaned(text: bytes) -> bytes:
@@ -55,8 +65,8 @@ class Lines:
     def line_feeds(self) -> int:
         return len(self._line_ends) - 1
 
-    def heads(self) -> dict[str, NDArray[Any]]:
-        """The labels; and the weights and query ids, if the first row has them."""
+    def row_fields(self) -> dict[str, NDArray[Any]]:
+        """Parse the labels, and also the weights and query ids if the first row has them."""
         tokens = self._labels
         starts, colons, stops = self._split(tokens)
         labels, valid = floats(self._text, starts, colons)
@@ -66,7 +76,7 @@ class Lines:
         found: dict[str, NDArray[Any]] = {"labels": labels}
         weighted = colons < stops
         for name, has in (("a weight", weighted), ("a qid", self._has_qid)):
-            self._require(has == has[:1], tokens, unlike_cause(name, not has[:1].all()))
+            self._require(has == has[:1], tokens, inconsistent_row_cause(name, not has[:1].all()))
         if weighted.any():
             found["weights"], valid = floats(self._text, colons + 1, stops)
             self._require(valid, tokens, "has a weight that is not a number")
@@ -88,8 +98,8 @@ class Lines:
         numbers, valid = integers(self._text, self._starts[tokens], self._stops[tokens])
         return int(numbers[0]) if valid[0] and self._counts[row] == 1 else None
 
-    def fault_in_row(self, row: int, cause: str) -> BadTokenError:
-        return self._fault(self._labels[row], cause)
+    def error_in_row(self, row: int, cause: str) -> BadTokenError:
+        return self._error(self._labels[row], cause)
 
     def largest_last_index(self) -> int:
         """The largest index of all, if each row's are in order."""
@@ -98,7 +108,7 @@ class Lines:
         return int(indices[valid].max(initial=-1))
 
     def features(self, base: int, width: int, fixed: bool, dtype: np.dtype[Any]) -> Sparse:
-        """At least `width` columns, and no more if that is `fixed`."""
+        """Parse the entries into a matrix of at least `width` columns, or exactly that many if `fixed`."""
         is_entry = np.ones(len(self._starts), bool)
         is_entry[self._labels] = is_entry[self._labels[self._has_qid] + 1] = False
         tokens = np.flatnonzero(is_entry)
@@ -108,11 +118,11 @@ class Lines:
         values, are_numbers = floats(self._text, np.minimum(colons + 1, stops), stops)
         self._require(valid & are_numbers, tokens, "is not `index:value`, a whole number from 0 and a number")
         if base:
-            self._require(indices > 0, tokens, "has the index 0; leave out --one-based")
+            self._require(indices > 0, tokens, f"has the index 0; leave out {option('one_based', True)}")
             indices -= 1
-        index_dtype, most = (np.int32, 2**31 - 1) if width < 2**31 else (np.int64, 2**63 - 1)
-        most = width if fixed else most
-        self._require(indices < most, tokens, lambda at: _too_wide(int(indices[at]), most, base, fixed))
+        index_dtype, limit = (np.int32, 2**31 - 1) if width < 2**31 else (np.int64, 2**63 - 1)
+        limit = width if fixed else limit
+        self._require(indices < limit, tokens, lambda at: _too_wide(int(indices[at]), limit, base, fixed))
         if values.dtype != dtype:
             with np.errstate(over="ignore"):
                 values, exact = values.astype(dtype), values
@@ -131,7 +141,7 @@ class Lines:
         return starts, np.minimum(self._colons[np.searchsorted(self._colons, starts)], stops), stops
 
     def _split_entries(self, tokens: Indices) -> tuple[Indices, Indices, Indices]:
-        """The same with no search, as long as each has one colon."""
+        """Like `_split`, but faster if each token has exactly one colon."""
         heads = np.concatenate([self._labels, self._labels[self._has_qid] + 1])
         _, in_heads, ends = self._split(heads)
         taken = np.searchsorted(self._colons, in_heads[in_heads < ends])
@@ -143,18 +153,18 @@ class Lines:
     def _require(self, valid: Flags, tokens: Indices, cause: str | Callable[[int], str]) -> None:
         if not valid.all():
             at = int(valid.argmin())
-            raise self._fault(tokens[at], cause if isinstance(cause, str) else cause(at))
+            raise self._error(tokens[at], cause if isinstance(cause, str) else cause(at))
 
-    def _fault(self, token: int, cause: str) -> BadTokenError:
+    def _error(self, token: int, cause: str) -> BadTokenError:
         start, stop = self._starts[token], self._stops[token]
         word = self._text[start : min(stop, start + _SHOWN)].tobytes().decode(errors="backslashreplace")
-        if stop - start > LONGEST:
-            cause += f" (a number has at most {LONGEST} characters)"
-        shown = f"{word!r}{'...' * int(stop - start > _SHOWN)}"
+        if stop - start > MAX_LENGTH:
+            cause += f" (a number has at limit {MAX_LENGTH} characters)"
+        shown = f"{word!r}..." if stop - start > _SHOWN else repr(word)
         return BadTokenError(int(np.searchsorted(self._line_ends, start)), f"{shown} {cause}")
 
 
-def unlike_cause(name: str, has_it: bool) -> str:
+def inconsistent_row_cause(name: str, has_it: bool) -> str:
     return (
         f"starts a row {'with' if has_it else 'without'} {name}, unlike the rows before it; "
         f"{name} must be on all rows or none, and every row needs a label"
@@ -169,8 +179,11 @@ def _rising(indices: Indices, indptr: Indices) -> Flags:
     return rising[:-1]
 
 
-def _too_wide(index: int, most: int, base: int, fixed: bool) -> str:
+def _too_wide(index: int, limit: int, base: int, fixed: bool) -> str:
+    columns = option("columns")
     if not fixed:
-        return "has an index that needs wider integers than the ends of the rows do; state --columns"
-    advice = "; if indices count from 1, add --one-based" if index == most and not base else ""
-    return f"has an index past the {most:,} columns that --columns states{advice}"
+        return f"has an index that needs wider integers than the ends of the rows do; state {columns}"
+    cause = f"has an index past the {limit:,} columns that {columns} states"
+    if index == limit and not base:
+        cause += f"; if indices count from 1, add {option('one_based', True)}"
+    return cause

@@ -20,20 +20,22 @@ from reshape_store.io.files import File
 from reshape_store.sources.base import Group
 from reshape_store.sources.diagnostics import NumbersAsText
 from reshape_store.sources.format_options import FormatOptions
-from reshape_store.sources.libsvm.lines import BadTokenError, Lines, cleaned, unlike_cause
+from reshape_store.sources.libsvm.lines import BadTokenError, Lines, cleaned, inconsistent_row_cause
 from reshape_store.sources.libsvm.text import Text
 from reshape_store.sources.session import Session
+from reshape_store.spelling import option
 from reshape_store.system.threads import prefetch
 
 _ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
 _SNIFFED = 64 << 10
 # Larger blocks are slower: their arrays leave the processor's cache.
 _BLOCK = 512 << 10
-_HEADS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
+# The fields that come before the features on a line.
+_ROW_FIELDS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
 
 
-def looks_like_libsvm(file: File, session: Session) -> bool:
-    start = Text(file, session).read(0, _SNIFFED)
+def looks_like_libsvm(file: File) -> bool:
+    start = Text(file, _SNIFFED).read(0, _SNIFFED)
     return b"\0" not in start[:1024] and _ROW.search(cleaned(start)) is not None
 
 
@@ -48,11 +50,12 @@ class LibsvmSource:
     format = "libsvm"
 
     def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
-        self._text = Text(file, session)
-        self._stated = format_options
+        format_options.check(self.format, file.path)
+        self._text = Text(file, session.budget.batch)
+        self._options = format_options
         self._session = session
         self._blocks: list[_Block] = []
-        self._heads: dict[str, Spill] = {}
+        self._row_fields: dict[str, Spill] = {}
         self._block_size = min(_BLOCK, session.budget.batch)
         self._rows = 0
         self._largest = -1
@@ -61,29 +64,31 @@ class LibsvmSource:
         self._lone_integers: list[int | None] = []
         self._top_labels = np.empty(0)
         if self._text.read(0, 2) in (b"\xff\xfe", b"\xfe\xff"):
-            raise Error(f"{file.path}: it is UTF-16 text; save it as UTF-8")
+            raise Error("it is UTF-16 text", file=file.path, hint="save it as UTF-8")
         try:
             self._find_rows()
         except ObjectError as error:
-            raise Error(f"{file.path}: {error.args[0]}") from None
+            raise Error(error.cause, file=file.path, hint=error.hint) from None
         if not self._rows:
-            raise Error(f"{file.path}: it has no rows, only blank lines and comments")
+            raise Error("it has no rows, only blank lines and comments", file=file.path)
         self._check_weights()
         self._refuse_count(self._blocks[0], 0)
         self._refuse_count(self._blocks[-1], -1)
 
     def _check_weights(self) -> None:
-        path = self._text.path
-        if self._stated.weighted and "weights" not in self._heads:
-            raise Error(f"{path}: its rows do not start with label:weight; leave out --weighted")
-        if self._may_lack_labels and not self._stated.weighted:
+        path, weighted = self._text.path, option("weighted", True)
+        if self._options.weighted and "weights" not in self._row_fields:
+            raise Error("its rows do not start with label:weight", file=path, hint=f"leave out {weighted}")
+        if self._may_lack_labels and not self._options.weighted:
             raise Error(
-                f"{path}: its rows seem to have no labels, since each starts with `a:b`. If that is "
-                "index:value, put a label such as 0 before each row; if it is label:weight, add --weighted"
+                "its rows seem to have no labels, since each starts with `a:b`",
+                file=path,
+                hint="if that is index:value, put a label such as 0 before each row; "
+                f"if it is label:weight, add {weighted}",
             )
 
     def _refuse_count(self, block: _Block, row: int) -> None:
-        """A first or last line that counts the rows or columns would pass as a label with no features."""
+        """Refuse a first or last line that counts the rows or columns, which would pass for a label."""
         if (count := self._lone_integers[row]) is None or count < 2 or self._largest < 0:
             return
         if count == self._rows - 1:
@@ -93,36 +98,38 @@ class LibsvmSource:
         else:
             return
         cause = f"is the number of {what}; remove the line or, if it is a label, write it as {count}.0"
-        line, cause = Lines(self._text.read(block.offset, block.size)).fault_in_row(row, cause).args
-        raise Error(f"{self._text.path}: line {block.first_line + line}: {cause}")
+        bad = Lines(self._text.read(block.offset, block.size)).error_in_row(row, cause)
+        raise Error(bad.describe(block.first_line), file=self._text.path)
 
     def root(self) -> Group:
-        names = ["features", *self._heads]
+        names = ["features", *self._row_fields]
         return Group(
             "group",
             names,
-            lambda at: self._head(names[at]) if at else Stream(self._rows, self._features, splittable=False),
+            lambda at: (
+                self._row_field(names[at]) if at else Stream(self._rows, self._features, splittable=False)
+            ),
         )
 
     def _find_rows(self) -> None:
         line = 1
-        surveys = self._in_order((len(text), partial(_survey, at, text)) for at, text in self._texts())
+        scans = self._in_order((len(text), partial(_scan, at, text)) for at, text in self._texts())
         try:
-            for survey in surveys:
-                if survey.rows:
-                    self._add_heads(survey)
-                    self._note_labels(survey)
-                    self._blocks.append(_Block(survey.offset, survey.size, line, self._rows))
-                if survey.fault:
-                    raise survey.fault
-                self._rows += survey.rows
-                self._largest = max(self._largest, survey.largest)
-                line += survey.line_feeds
+            for scan in scans:
+                if scan.rows:
+                    self._add_row_fields(scan)
+                    self._note_labels(scan)
+                    self._blocks.append(_Block(scan.offset, scan.size, line, self._rows))
+                if scan.error:
+                    raise scan.error
+                self._rows += scan.rows
+                self._largest = max(self._largest, scan.largest)
+                line += scan.line_feeds
         except BadTokenError as bad:
-            raise ObjectError(f"line {line + bad.args[0]}: {bad.args[1]}") from None
+            raise ObjectError(bad.describe(line)) from None
 
     def _texts(self) -> Iterator[tuple[int, bytes]]:
-        for offset, text in self._text.blocks(self._block_size):
+        for offset, text in self._text.blocks(self._block_size, self._session):
             if b"#" in text:
                 self._session.diagnostics.omit(
                     f"{self._text.path}: its comments, which start with #, are left out"
@@ -130,33 +137,33 @@ class LibsvmSource:
             yield offset, text
 
     def _in_order(self, jobs: Iterator[tuple[int, Any]]) -> Iterator[Any]:
-        """The results of jobs that come with their sizes. Long lines are parsed singly, to fit in memory."""
+        """Run (size, job) pairs and yield the results. Long lines are parsed singly, to fit in memory."""
         for is_long, alike in groupby(jobs, lambda job: job[0] > 2 * self._block_size):
             yield from prefetch((job for _, job in alike), 0 if is_long else self._session.budget.threads)
 
-    def _add_heads(self, survey: "_Survey") -> None:
-        if not self._heads:
-            self._heads = {
-                name: Spill(self._session, self._session.budget.spill_buffer) for name in survey.heads
+    def _add_row_fields(self, scan: "_BlockScan") -> None:
+        if not self._row_fields:
+            self._row_fields = {
+                name: Spill(self._session, self._session.budget.spill_buffer) for name in scan.row_fields
             }
         for name, called in (("weights", "a weight"), ("qid", "a qid")):
-            if (name in survey.heads) != (name in self._heads):
-                lines = Lines(self._text.read(survey.offset, survey.size))
-                raise lines.fault_in_row(0, unlike_cause(called, name in survey.heads))
+            if (name in scan.row_fields) != (name in self._row_fields):
+                lines = Lines(self._text.read(scan.offset, scan.size))
+                raise lines.error_in_row(0, inconsistent_row_cause(called, name in scan.row_fields))
         if not self._session.planning:
-            for name, values in survey.heads.items():
-                self._heads[name].append(values)
+            for name, values in scan.row_fields.items():
+                self._row_fields[name].append(values)
 
-    def _note_labels(self, survey: "_Survey") -> None:
-        self._may_lack_labels &= survey.may_lack_labels
-        self._lone_integers = [(self._lone_integers or survey.lone_integers)[0], survey.lone_integers[1]]
-        self._top_labels = np.sort(np.append(self._top_labels, survey.heads["labels"]))[-2:]
+    def _note_labels(self, scan: "_BlockScan") -> None:
+        self._may_lack_labels &= scan.may_lack_labels
+        self._lone_integers = [(self._lone_integers or scan.lone_integers)[0], scan.lone_integers[1]]
+        self._top_labels = np.sort(np.append(self._top_labels, scan.row_fields["labels"]))[-2:]
 
-    def _head(self, name: str) -> Stream:
+    def _row_field(self, name: str) -> Stream:
         def read(start: int, stop: int) -> Dense:
-            values = np.zeros(stop - start, _HEADS[name])
+            values = np.zeros(stop - start, _ROW_FIELDS[name])
             if len(values) and not self._session.planning:
-                self._heads[name].read_into(start * values.itemsize, values)
+                self._row_fields[name].read_into(start * values.itemsize, values)
             return Dense(values)
 
         return stepwise(self._rows, max(1, self._session.budget.batch // 8), read)
@@ -173,39 +180,39 @@ class LibsvmSource:
         )
 
     def _parsed(self, block: _Block, text: bytes, start: int, stop: int) -> Column:
-        format_options, base = self._stated, int(self._stated.one_based)
+        format_options, base = self._options, int(self._options.one_based)
         width = format_options.columns or min(max(0, self._largest + 1 - base), 2**63 - 1)
         try:
             rows = Lines(text).features(
                 base, width, bool(format_options.columns), np.dtype(np.dtype(format_options.dtype).name)
             )
         except BadTokenError as bad:
-            # Not Unreadable: the features are the point of the file, and are never skipped.
-            raise ObjectError(f"line {block.first_line + bad.args[0]}: {bad.args[1]}") from None
+            # Not an UnreadableError: the features are the point of the file, and are never skipped.
+            raise ObjectError(bad.describe(block.first_line)) from None
         return sliced(rows, max(0, start - block.first_row), min(len(rows), stop - block.first_row))
 
 
-class _Survey(NamedTuple):
+class _BlockScan(NamedTuple):
     offset: int
     size: int
     line_feeds: int
     rows: int
     largest: int
-    heads: dict[str, NDArray[Any]]
+    row_fields: dict[str, NDArray[Any]]
     may_lack_labels: bool = False
     lone_integers: tuple[int | None, int | None] = (None, None)
-    fault: BadTokenError | None = None
+    error: BadTokenError | None = None
 
 
-def _survey(offset: int, text: bytes) -> _Survey:
+def _scan(offset: int, text: bytes) -> _BlockScan:
     lines = Lines(text)
     try:
         counts = lines.line_feeds, len(lines), lines.largest_last_index()
         ends = (lines.lone_integer(0), lines.lone_integer(-1)) if len(lines) else (None, None)
-        return _Survey(offset, len(text), *counts, lines.heads(), lines.may_lack_labels(), ends)
-    except BadTokenError as fault:
-        # Its rows were judged by its first, which may itself be the one that is unlike those before.
+        return _BlockScan(offset, len(text), *counts, lines.row_fields(), lines.may_lack_labels(), ends)
+    except BadTokenError as error:
+        # Rows are compared with the block's first, so return that too: it may differ from earlier blocks.
         first = next(filter(len, map(Lines, text.splitlines(keepends=True))))
         with contextlib.suppress(BadTokenError):
-            return _Survey(offset, len(text), 0, 1, -1, first.heads(), fault=fault)
+            return _BlockScan(offset, len(text), 0, 1, -1, first.row_fields(), error=error)
         raise

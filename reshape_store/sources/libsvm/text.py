@@ -5,10 +5,9 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 from reshape_store.errors import Error
-from reshape_store.io.files import File
+from reshape_store.io.files import File, Seekable
 from reshape_store.sources.session import Session
 
 _GZIP = b"\x1f\x8b"
@@ -16,48 +15,31 @@ _GZIP = b"\x1f\x8b"
 _PARSING_COST = 40
 
 
-class _Sequential(io.RawIOBase):
-    """A File as the standard library reads one."""
-
-    def __init__(self, file: File) -> None:
-        self._file = file
-        self._at = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(self._at, len(buffer))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
-
-
 class Text:
-    def __init__(self, file: File, session: Session) -> None:
+    def __init__(self, file: File, buffer_size: int) -> None:
         self.path = file.path
         self._file = file
-        self._session = session
-        self._is_packed = file.read(0, 2) == _GZIP
-        self._unpacked: gzip.GzipFile | None = None
+        self._buffer_size = buffer_size
+        self._is_gzipped = file.read(0, 2) == _GZIP
+        self._gzip: gzip.GzipFile | None = None
 
     def read(self, offset: int, count: int) -> bytes:
-        """Gzipped text is quick to read only in rising order, and from one thread."""
-        if not self._is_packed:
+        """Read some of the text. If it is gzipped, use one thread, and go forwards to be quick."""
+        if not self._is_gzipped:
             return self._file.read(offset, count)
         try:
-            if self._unpacked is None or offset < self._unpacked.tell():
-                packed = io.BufferedReader(_Sequential(self._file), self._session.budget.batch)
-                self._unpacked = gzip.GzipFile(fileobj=packed)
-            self._unpacked.seek(offset)
-            return self._unpacked.read(count)
+            if self._gzip is None or offset < self._gzip.tell():
+                compressed = io.BufferedReader(Seekable(self._file), self._buffer_size)
+                self._gzip = gzip.GzipFile(fileobj=compressed)
+            self._gzip.seek(offset)
+            return self._gzip.read(count)
         except EOFError:
-            raise Error(f"{self.path}: it is cut short: its gzip stream has no end") from None
+            raise Error("it is cut short: its gzip stream has no end", file=self.path) from None
         except (gzip.BadGzipFile, zlib.error) as error:
-            raise Error(f"{self.path}: its gzip stream is damaged: {error}") from None
+            raise Error(f"its gzip stream is damaged: {error}", file=self.path) from None
 
-    def blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
-        """Each with its offset. A block is longer than `size` where a line is."""
+    def blocks(self, size: int, session: Session) -> Iterator[tuple[int, bytes]]:
+        """Yield blocks of whole lines, each after its offset. A long line makes a block exceed `size`."""
         waiting: list[bytes] = []
         offset = done = 0
         while chunk := self.read(done, max(size, len(codecs.BOM_UTF8))):
@@ -70,7 +52,7 @@ class Text:
                 yield offset, block
                 offset += len(block)
             waiting.append(chunk[end:])
-            self._session.require(
+            session.require(
                 (done - offset) * _PARSING_COST, f"the line at byte {offset:,}, which is read whole,"
             )
         if done > offset:

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
 from reshape_store.kernels.ranges import Indices, Ranges, gather_bytes
-from reshape_store.sources.numpy.constructors import Span, bytes_of, dtype_of, require
+from reshape_store.sources.numpy.constructors import Span, bytes_of, construct, dtype_of, require
 from reshape_store.sources.numpy.headers import checked_shape
 from reshape_store.sources.numpy.regions import SMALL, Region
 from reshape_store.sources.numpy.stored import Stored
-from reshape_store.sources.python.placeholders import Masked, Objects, Shelved, Structs
+from reshape_store.sources.python.placeholders import ArrayRef, Masked, Objects, Structs
 from reshape_store.sources.session import Session
 
-_MAX_SHELVES = 64
+_MAX_TABLES = 64
 # The Python types in which NumPy lists the fields of a structured array, by the kind of their dtype.
 _LISTED: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {float}, "c": {complex}}
 
@@ -28,48 +28,48 @@ class ArrayTable:
     def __init__(self, region: Region, dtype: np.dtype[Any], rank: int, session: Session) -> None:
         self.dtype = dtype
         self.rank = rank
-        self.numbered: type[Shelved] = type("Shelved", (Shelved,), {"__slots__": (), "shelf": self})
+        self.numbered: type[ArrayRef] = type("ArrayRef", (ArrayRef,), {"__slots__": (), "table": self})
         self._region = region
         self._session = session
-        self._facts = array.array("q")  # For each array its offset, and then its shape.
+        self._records = array.array("q")  # For each array its offset, and then its shape.
 
     def __len__(self) -> int:
-        return len(self._facts) // (1 + self.rank)
+        return len(self._records) // (1 + self.rank)
 
-    def add(self, offset: int, shape: Shape) -> Shelved:
-        self._facts.extend((offset, *shape))
+    def add(self, offset: int, shape: Shape) -> ArrayRef:
+        self._records.extend((offset, *shape))
         return self.numbered(len(self) - 1)
 
-    def add_all(self, facts: Indices) -> range:
+    def add_all(self, records: Indices) -> range:
         first = len(self)
-        self._facts.frombytes(facts.tobytes())
+        self._records.frombytes(records.tobytes())
         return range(first, len(self))
 
     def array(self, number: int) -> Stored:
-        offset, *shape = self._facts[number * (1 + self.rank) : (number + 1) * (1 + self.rank)]
+        offset, *shape = self._records[number * (1 + self.rank) : (number + 1) * (1 + self.rank)]
         return Stored(self._region, offset, self.dtype, tuple(shape), False, self._session)
 
     def shapes(self, numbers: Indices) -> Indices:
-        return self._table()[numbers, 1:]
+        return self._as_matrix()[numbers, 1:]
 
     def gather(self, numbers: Indices, elements: Ranges) -> NDArray[Any]:
         size = self.dtype.itemsize
-        wanted = Ranges(self._table()[numbers, 0] + elements.starts * size, elements.lengths * size)
+        wanted = Ranges(self._as_matrix()[numbers, 0] + elements.starts * size, elements.lengths * size)
         return self._gathered(wanted[wanted.lengths > 0]).view(self.dtype)
 
     def _gathered(self, wanted: Ranges) -> NDArray[np.uint8]:
         if not len(wanted):
             return np.empty(0, np.uint8)
-        cover, places = wanted.cover(self._session.budget.gap)
+        cover, in_cover = wanted.cover(self._session.budget.gap)
         if cover.total > self._session.budget.max_batch and len(wanted) > 1:
             # Other things lie between these arrays.
             half = len(wanted) // 2
             return np.concatenate([self._gathered(wanted[:half]), self._gathered(wanted[half:])])
         parts = list(map(self._region.read, cover.starts.tolist(), cover.lengths.tolist()))
-        return gather_bytes(parts[0] if len(parts) == 1 else np.concatenate(parts), places)
+        return gather_bytes(parts[0] if len(parts) == 1 else np.concatenate(parts), in_cover)
 
-    def _table(self) -> Indices:
-        return np.frombuffer(self._facts, np.int64).reshape(-1, 1 + self.rank)
+    def _as_matrix(self) -> Indices:
+        return np.frombuffer(self._records, np.int64).reshape(-1, 1 + self.rank)
 
 
 class Arrays:
@@ -79,11 +79,11 @@ class Arrays:
         self._region = region
         self._session = session
         self._charge = charge
-        self._shelves: dict[tuple[np.dtype[Any], int], ArrayTable] = {}
+        self._tables: dict[tuple[np.dtype[Any], int], ArrayTable] = {}
 
     def build(self, state: Any, offset: int | None) -> Any:
-        """`offset` is where the state's bytes lie in the file, if they lie there as they are."""
-        require(type(state) is tuple)
+        """Make an array. `offset` is that of its elements in the file, if they are stored there unchanged."""
+        require(type(state) is tuple and len(state) >= 4)
         shape, given, is_fortran, data = state[-4:]
         shape, dtype = checked_shape(shape), dtype_of(given)
         require(type(is_fortran) in (bool, int) and not dtype.subdtype)
@@ -100,7 +100,7 @@ class Arrays:
         if offset is None and size:
             self._charge(size)
             return np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C")
-        # A shelf pays only where arrays are many.
+        # A table pays off only in a pickle with many arrays.
         if (
             shape
             and dtype.kind in "biufcmM"
@@ -108,19 +108,21 @@ class Arrays:
             and not (is_fortran and len(shape) > 1)
         ):
             key = dtype, len(shape)
-            if key not in self._shelves and len(self._shelves) < _MAX_SHELVES:
-                self._shelves[key] = ArrayTable(self._region, *key, self._session)
-            if key in self._shelves:
-                return self._shelves[key].add(offset or 0, shape)
+            if key not in self._tables and len(self._tables) < _MAX_TABLES:
+                self._tables[key] = ArrayTable(self._region, *key, self._session)
+            if key in self._tables:
+                return self._tables[key].add(offset or 0, shape)
         return Stored(self._region, offset or 0, dtype, shape, bool(is_fortran), self._session)
 
     def masked(self, state: Any) -> Masked:
+        require(len(state) == 7)
         _, shape, given, is_fortran, data, mask, _ = state
         dtype = dtype_of(given)
-        values = _unshelved(self.build((shape, given, is_fortran, data), None))
+        values = _resolved(self.build((shape, given, is_fortran, data), None))
         if dtype.hasobject or dtype.names is not None:
             return Masked(values, None)
         flags = np.frombuffer(bytes_of(mask), np.uint8) != 0
+        require(len(flags) == math.prod(shape))
         self._charge(len(flags))
         return Masked(values, flags.reshape(shape, order="F" if is_fortran else "C"))
 
@@ -134,17 +136,17 @@ class Arrays:
         )
 
     def _field(self, dtype: np.dtype[Any], values: list[Any]) -> Any:
-        """NumPy lists a field as Python values, which gives up its dtype."""
+        """Restore the dtype of a field, which NumPy pickles as a list of Python values."""
         if dtype.names is not None:
             return self._structs((len(values),), dtype, values)
-        kinds = set(map(type, values))
+        types = set(map(type, values))
         is_time = dtype.kind in "mM" and all(
-            kind.__module__ == "datetime" or kind in (int, type(None)) for kind in kinds
+            each.__module__ == "datetime" or each in (int, type(None)) for each in types
         )
-        if is_time or (dtype.kind in _LISTED and kinds <= _LISTED[dtype.kind]):
-            return np.array(values, dtype)
+        if is_time or (dtype.kind in _LISTED and types <= _LISTED[dtype.kind]):
+            return construct(np.array, values, dtype)
         return Objects((len(values),), values)
 
 
-def _unshelved(value: Any) -> Any:
-    return value.shelf.array(value) if isinstance(value, Shelved) else value
+def _resolved(value: Any) -> Any:
+    return value.table.array(value) if isinstance(value, ArrayRef) else value

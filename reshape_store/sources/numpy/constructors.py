@@ -6,17 +6,21 @@ arrays and dtypes are put together here from parts that have been checked.
 
 import datetime
 import decimal
+import functools
+import inspect
 import math
 import re
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from reshape_store.errors import UnreadableError
-from reshape_store.sources.numpy.headers import checked_shape
+from reshape_store.sources.numpy.headers import MalformedError, checked_shape
 from reshape_store.sources.numpy.regions import Region
-from reshape_store.sources.python.placeholders import Bag, Deferred, Pairs, SparseParts, Structs
+from reshape_store.sources.python.placeholders import Deferred, Pairs, SetItems, SparseParts, Structs
+
+T = TypeVar("T")
 
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _SPARSE = re.compile(r"scipy\.sparse\.(?:\w+\.)?(csr|csc|coo|bsr|dia)_(?:matrix|array)")
@@ -33,7 +37,7 @@ class Name(Deferred):
     def __init__(self, module: str, name: str) -> None:
         module = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
         self.text = f"{module}.{name}"
-        if not (self.text in _CALLS or self.text in _MENTIONED or _SPARSE.fullmatch(self.text)):
+        if not (self.text in _CALLS or self.text in _ARGUMENTS or _SPARSE.fullmatch(self.text)):
             self.load()
 
     def load(self) -> NoReturn:
@@ -59,12 +63,12 @@ class Span(Deferred):
 
 
 class Unbuilt(Deferred):
-    """An object that waits for its state. Whatever took hold of it before then is part of a cycle."""
+    """An object that waits for its state. Anything that refers to it before then is in a cycle."""
 
-    __slots__ = ("kind", "slot")
+    __slots__ = ("slot", "type_name")
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, type_name: str) -> None:
+        self.type_name = type_name
         self.slot = -1  # In the memo.
 
     def load(self) -> NoReturn:
@@ -72,7 +76,7 @@ class Unbuilt(Deferred):
 
 
 class Dtype(Deferred):
-    __slots__ = ("code", "dtype", "packed", "parts")
+    __slots__ = ("code", "dtype", "parts", "unshared_size")
 
     def __init__(self, code: Any, *_: Any) -> None:
         # The dtype of a record array is made from a class.
@@ -81,26 +85,29 @@ class Dtype(Deferred):
             raise UnreadableError("its pickle has a dtype that is not one of NumPy's own")
         self.code = code
         self.dtype: np.dtype[Any] | None = None
-        self.packed = 0  # The size of a struct, or an array of them, if fields that overlap lay end to end.
+        self.unshared_size = 0  # The size that a struct would have if no fields overlapped.
         self.parts = 1
 
     def load(self) -> str:
         return str(dtype_of(self))
 
     def build(self, state: tuple[Any, ...]) -> None:
+        require(is_sequence(state, 6))
         _, order, subarray, names, fields, size, *rest = state
         require(self.dtype is None and type(order) is str and order in ("<", ">", "|", "="))
         kind = self.code[0]
         if subarray is not None:
+            require(is_sequence(subarray, 2) and len(subarray) == 2)
             base, shape = subarray
+            require(dtype_of(base).itemsize)  # Otherwise a few bytes could claim any number of elements.
             self._include([base])
-            require(dtype_of(base).itemsize)  # Else a few bytes could claim any number of elements.
-            self.dtype = np.dtype((dtype_of(base), checked_shape(shape)))
-            self.packed = base.packed * math.prod(self.dtype.shape)
+            self.dtype = construct(np.dtype, (dtype_of(base), checked_shape(shape)))
+            self.unshared_size = base.unshared_size * math.prod(self.dtype.shape)
         elif names is not None:
             require(type(names) is tuple and type(fields) is Pairs and type(size) is int)
             require(all(type(each) is str for each in (*names, *fields[::2])))
             by_name = dict(zip(fields[::2], fields[1::2]))
+            require(all(is_sequence(by_name.get(name), 2) for name in names))
             formats, offsets = ([by_name[name][at] for name in names] for at in range(2))
             # NumPy's own check overflows, and then it reads outside the array.
             require(size < 1 << 31)
@@ -113,23 +120,26 @@ class Dtype(Deferred):
                 "offsets": offsets,
                 "itemsize": size,
             }
-            self.dtype = np.dtype(layout)
-            self.packed = sum(each.packed or dtype_of(each).itemsize for each in formats)
+            self.dtype = construct(np.dtype, layout)
+            self.unshared_size = sum(each.unshared_size or dtype_of(each).itemsize for each in formats)
         elif kind in "Mm":
+            require(len(rest) > 2 and is_sequence(rest[2], 2) and is_sequence(rest[2][1], 2))
             unit, count, *_ = rest[2][1]
             unit = bytes_of(unit).decode()
             require(unit.isalpha() and type(count) is int and 0 < count < 1 << 31)
-            self.dtype = np.dtype(f"{order}{kind}8" + ("" if unit == "generic" else f"[{count}{unit}]"))
+            self.dtype = construct(
+                np.dtype, f"{order}{kind}8" + ("" if unit == "generic" else f"[{count}{unit}]")
+            )
         else:
-            self.dtype = np.dtype("O" if kind == "O" else order + self.code)
+            self.dtype = construct(np.dtype, "O" if kind == "O" else order + self.code)
         require(self.dtype.itemsize >= 0)
-        if self.packed > min(_MAX_OVERLAP * self.dtype.itemsize, (1 << 31) - 1):
+        if self.unshared_size > min(_MAX_OVERLAP * self.dtype.itemsize, (1 << 31) - 1):
             raise UnreadableError(
                 f"its pickle has a dtype whose fields overlap more than {_MAX_OVERLAP} times"
             )
 
     def _include(self, inner: list[Any]) -> None:
-        """NumPy walks a dtype by recursion, and a pickle can nest and share dtypes at no cost."""
+        """Count nested dtypes against a limit: NumPy recurses into them, and a pickle shares them freely."""
         self.parts = (
             1
             + sum(each.parts + 1 for each in inner)
@@ -139,42 +149,62 @@ class Dtype(Deferred):
             raise UnreadableError("its pickle has a dtype with too many fields, or levels of them")
 
 
-def require(condition: Any) -> None:
+def require(condition: object) -> None:
     if not condition:
-        raise ValueError("its parts do not fit together")
+        raise MalformedError
+
+
+def construct(make: Callable[..., T], *arguments: Any) -> T:
+    """Call a constructor of NumPy or the standard library on values from a pickle, which it may reject."""
+    try:
+        return make(*arguments)
+    except (ValueError, TypeError, ArithmeticError):
+        raise MalformedError from None
+
+
+def is_sequence(given: Any, min_length: int) -> bool:
+    return isinstance(given, tuple | list) and len(given) >= min_length
 
 
 def dtype_of(given: Any) -> np.dtype[Any]:
     if type(given) is not Dtype or given.dtype is None:
-        raise ValueError("not a dtype")
+        raise MalformedError
     return given.dtype
 
 
 def bytes_of(given: Any) -> bytes:
-    """Python 2 has one type for bytes and text."""
+    """A value that must be bytes. It may have been decoded, since Python 2 has one type for both."""
     given = given.load() if type(given) is Span else given
     data = given.encode(errors="surrogateescape") if type(given) is str else given
     if type(data) is not bytes:
-        raise ValueError("not bytes")
+        raise MalformedError
     return data
 
 
 def call(name: Any, arguments: Any, charge: Callable[[int], None]) -> Any:
-    """`charge` is told of copies, since a pickle can ask for any number of them."""
+    """Call an allowed name. `charge` gets the bytes copied, since a pickle can ask for many copies."""
     require(type(name) is Name and type(arguments) is tuple and len(arguments) <= 8)
-    charge(
-        sum(
-            8 * len(each)
-            if isinstance(each, list | tuple)
-            else len(each)
-            if type(each) in (str, bytes)
-            else 0
-            for each in arguments
-        )
-    )
+    size = 0
+    for each in arguments:
+        if isinstance(each, list | tuple):
+            size += 8 * len(each)
+        elif type(each) in (str, bytes):
+            size += len(each)
+    charge(size)
     if name.text not in _CALLS:
         name.load()
+    require(_accepts(name.text, len(arguments)))
     return _CALLS[name.text](*arguments)
+
+
+@functools.cache
+def _accepts(name: str, count: int) -> bool:
+    """Whether the function for a name takes this many arguments."""
+    try:
+        inspect.signature(_CALLS[name]).bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def instance(name: Any, *_: Any) -> Unbuilt:
@@ -184,13 +214,13 @@ def instance(name: Any, *_: Any) -> Unbuilt:
     return Unbuilt(name.text.rpartition(".")[2])
 
 
-def sparse(kind: str, state: Any) -> SparseParts:
+def sparse(type_name: str, state: Any) -> SparseParts:
     require(type(state) is Pairs and all(type(key) is str for key in state[::2]))
     parts = dict(zip(state[::2], state[1::2]))
     if "coords" in parts:
-        require(type(parts["coords"]) is tuple)
+        require(type(parts["coords"]) is tuple and parts["coords"])
         parts |= {"row": parts["coords"][0], "col": parts["coords"][-1]}
-    return SparseParts(kind[:3], parts.get("_shape", parts.get("shape")), parts, kind)
+    return SparseParts(type_name[:3], parts.get("_shape", parts.get("shape")), parts, type_name)
 
 
 def _array(subtype: Any, *_: Any) -> Unbuilt:
@@ -219,11 +249,11 @@ def _from_buffer(data: Any, given: Any, shape: Any, order: Any) -> Any:
     dtype, data = dtype_of(given), bytes_of(data)
     require(not dtype.hasobject and not dtype.subdtype and type(order) is str and order in ("C", "F"))
     require(len(data) == math.prod(checked_shape(shape)) * dtype.itemsize)
-    return np.frombuffer(data, dtype).reshape(shape, order=order)
+    return construct(lambda: np.frombuffer(data, dtype).reshape(shape, order=order))
 
 
 def _string_dtype(*_: Any) -> Dtype:
-    """Its array's state lists the strings, as that of an object array does."""
+    """Treat StringDType as the object dtype, since its arrays list their strings in the same way."""
     made = Dtype("O8")
     made.dtype = np.dtype(object)
     return made
@@ -250,10 +280,10 @@ def _pairs(items: Any = ()) -> Pairs:
     return Pairs(each for pair in items for each in pair)
 
 
-def _numbers(make: Callable[..., Any], *kinds: type) -> Callable[..., Any]:
+def _with_types(make: Callable[..., Any], *types: type) -> Callable[..., Any]:
     def made(*arguments: Any) -> Any:
-        require(all(type(each) in kinds for each in arguments))
-        return make(*arguments)
+        require(all(type(each) in types for each in arguments))
+        return construct(make, *arguments)
 
     return made
 
@@ -267,23 +297,24 @@ def _range(*bounds: int) -> Any:
 
 def _decimal(text: Any) -> decimal.Decimal:
     require(type(text) is str)
-    return decimal.Decimal(text)
+    return construct(decimal.Decimal, text)
 
 
 def _date(state: Any) -> datetime.date:
-    high, low, month, day = bytes_of(state)
-    return datetime.date(high << 8 | low, month, day)
+    require(len(data := bytes_of(state)) == 4)
+    high, low, month, day = data
+    return construct(datetime.date, high << 8 | low, month, day)
 
 
 def _time(state: Any, zone: Any = None) -> datetime.time:
-    """The constructors that take this state do not check it."""
+    """Decode the state by hand, since the constructor that takes it does not check it."""
     data = bytes_of(state)
     require(len(data) == 6 and (zone is None or type(zone) is datetime.timezone))
-    return datetime.time(data[0] & 0x7F, data[1], data[2], int.from_bytes(data[3:]), zone)
+    return construct(datetime.time, data[0] & 0x7F, data[1], data[2], int.from_bytes(data[3:]), zone)
 
 
 def _datetime(state: Any, zone: Any = None) -> datetime.datetime:
-    data = bytes_of(state)
+    require(len(data := bytes_of(state)) == 10)
     return datetime.datetime.combine(
         _date(bytes([*data[:2], data[2] & 0x7F, data[3]])), _time(data[4:], zone)
     )
@@ -300,20 +331,20 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": _encode,
     "builtins.bytes": _bytes,
     "builtins.bytearray": _bytes,
-    "builtins.complex": _numbers(complex, int, float),
-    "builtins.range": _numbers(_range, int),
-    "builtins.xrange": _numbers(_range, int),
-    "builtins.set": lambda items=(): Bag(_listed(items)),
-    "builtins.frozenset": lambda items=(): Bag(_listed(items)),
+    "builtins.complex": _with_types(complex, int, float),
+    "builtins.range": _with_types(_range, int),
+    "builtins.xrange": _with_types(_range, int),
+    "builtins.set": lambda items=(): SetItems(_listed(items)),
+    "builtins.frozenset": lambda items=(): SetItems(_listed(items)),
     "collections.OrderedDict": _pairs,
     "collections.Counter": _pairs,
     "collections.defaultdict": lambda factory=None: Pairs(),
-    "collections.deque": lambda items=(), most=None: _listed(items),
+    "collections.deque": lambda items=(), maxlen=None: _listed(items),
     "datetime.date": _date,
     "datetime.time": _time,
     "datetime.datetime": _datetime,
-    "datetime.timedelta": _numbers(datetime.timedelta, int),
-    "datetime.timezone": _numbers(datetime.timezone, datetime.timedelta, str),
+    "datetime.timedelta": _with_types(datetime.timedelta, int),
+    "datetime.timezone": _with_types(datetime.timezone, datetime.timedelta, str),
     "decimal.Decimal": _decimal,
 }
 _ARRAYS = {
@@ -326,9 +357,9 @@ _ARRAYS = {
     "numpy.rec.recarray",
     "numpy.core.records.recarray",
 }
-# These only ever stand as arguments.
-_MENTIONED = _ARRAYS | {"numpy.record", "numpy.void", "numpy.ma.MaskedArray", "numpy.ma.core.MaskedArray"}
-_MENTIONED |= {
+# These may be passed as arguments, but not called.
+_ARGUMENTS = _ARRAYS | {"numpy.record", "numpy.void", "numpy.ma.MaskedArray", "numpy.ma.core.MaskedArray"}
+_ARGUMENTS |= {
     f"builtins.{name}"
     for name in ("object", "list", "dict", "int", "float", "str", "bool", "tuple", "long", "unicode")
 }

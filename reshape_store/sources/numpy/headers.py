@@ -12,8 +12,6 @@ import numpy as np
 from reshape_store.columns.arrays import Shape
 from reshape_store.errors import UnreadableError
 
-SIGNATURE = b"\x93NUMPY"
-
 _MAX_BYTES = 1 << 20
 _MAX_RANK = 32
 # Nearly every header has this form. It spares a folder of many shapes the cost of Python's parser.
@@ -22,7 +20,8 @@ _USUAL = re.compile(
 )
 # Python 2 wrote long integers as 3L. Text is matched too, so that it is passed over.
 _LONG = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?<=\d)L""")
-_NONSENSE = (
+# What `ast.literal_eval` and NumPy raise for a bad description, or indexing it does.
+_PARSE_ERRORS = (
     SyntaxError,
     ValueError,
     TypeError,
@@ -32,6 +31,13 @@ _NONSENSE = (
     MemoryError,
     RecursionError,
 )
+
+
+class MalformedError(UnreadableError):
+    """A header or a pickle has parts that do not fit together."""
+
+    def __init__(self) -> None:
+        super().__init__("its pickle is damaged")
 
 
 class Header(NamedTuple):
@@ -67,7 +73,7 @@ def parse_header(text: bytes, version: int) -> Header:
         if type(facts["fortran_order"]) is not bool or len(facts) != 3:
             raise ValueError
         return Header(_dtype(facts["descr"]), checked_shape(facts["shape"]), facts["fortran_order"])
-    except _NONSENSE:
+    except (MalformedError, *_PARSE_ERRORS):
         raise UnreadableError(
             f"its header is damaged, or names a dtype that NumPy lacks: {text[:100].strip()!r}"
         ) from None
@@ -75,11 +81,11 @@ def parse_header(text: bytes, version: int) -> Header:
 
 def checked_shape(shape: Any) -> Shape:
     if type(shape) is not tuple or not all(type(size) is int and size >= 0 for size in shape):
-        raise ValueError("not a shape")
+        raise MalformedError
     if len(shape) > _MAX_RANK:
         raise UnreadableError(f"it has {len(shape)} dimensions, and the limit is {_MAX_RANK}")
     if math.prod(max(1, size) for size in shape) >= 1 << 56:
-        raise ValueError("too large")
+        raise MalformedError
     return shape
 
 
@@ -98,14 +104,14 @@ def _dtype(description: Any) -> np.dtype[Any]:
 
 
 def _repeats_nothing(dtype: np.dtype[Any]) -> bool:
-    """A field that is an array of elements with no bytes could claim any number of them."""
+    """Whether a field is an array of zero-size elements, of which a file could claim any number."""
     if dtype.subdtype:
         return not dtype.base.itemsize or _repeats_nothing(dtype.base)
     return any(_repeats_nothing(dtype[name]) for name in dtype.names or ())
 
 
 def _check_codes(description: Any) -> None:
-    """NumPy's parser of type codes has more powers than a file needs, and some codes crash it."""
+    """Allow only plain type codes, since some others crash NumPy's parser."""
     if isinstance(description, str):
         if not re.fullmatch(r"[<>|=]?[a-zA-Z?][a-z]*\d{0,10}(\[([1-9]\d{0,8})?[a-zA-Z]+\])?", description):
             raise ValueError("not a type code")

@@ -1,8 +1,8 @@
-"""Find runs of like arrays in a pickle with NumPy, instead of following some twenty opcodes for each.
+"""Find runs of similar arrays in a pickle with NumPy, instead of following some twenty opcodes for each.
 
 Once one array has been read opcode by opcode, its bytes are a pattern. The next arrays differ from it only in
-their shapes, their elements and their places in the memo. The same opcodes give the same array, so whatever
-matches is what the slow way would have read, and whatever does not is left to it.
+their shapes, their elements and their slots in the memo. The same opcodes give the same array, so whatever
+matches is what pickles.py would have read, and whatever does not is left to it.
 """
 
 import bisect
@@ -16,6 +16,7 @@ import numpy as np
 
 from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.numpy.array_table import ArrayTable
+from reshape_store.sources.numpy.constructors import require
 from reshape_store.sources.numpy.stored import Stored
 
 # How much may be looked at past a position. A window ends in this many spare bytes.
@@ -47,17 +48,17 @@ _MASKS = np.array([(1 << 8 * width) - 1 for width in range(5)], np.int64)
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    shelf: ArrayTable
+    table: ArrayTable
     steps: tuple[Step, ...]
     is_text: bool  # Whether the elements are one of Python 2's strings.
     data_put: bytes  # The opcode that puts the elements in the memo, if any does.
-    # What each entry that an array adds to the memo holds, but for its elements and what follows them.
+    # What each entry that an array adds to the memo holds, up to but excluding its elements.
     memo: tuple[Any, ...]
     array_slot: int | None
 
 
-def learn(row: bytes, shelf: ArrayTable, memo: dict[int, Any], memo_size: int) -> Pattern | None:
-    """`row` has just been read, and gave the last array on the shelf."""
+def learn(row: bytes, table: ArrayTable, memo: dict[int, Any], memo_size: int) -> Pattern | None:
+    """Derive a pattern from `row`, the opcodes that have just given the table's last array."""
     try:
         found = list(pickletools.genops(row + b"."))
     except ValueError:
@@ -73,10 +74,10 @@ def learn(row: bytes, shelf: ArrayTable, memo: dict[int, Any], memo_size: int) -
     first = memo_size - len(puts)
     if (
         any(code in "hj" and value >= first for code, value, _ in opcodes)
-        or any(opcodes[at][1] not in (None, first + place) for place, at in enumerate(puts))
+        or any(opcodes[at][1] not in (None, first + index) for index, at in enumerate(puts))
         or sum(len(raw) for _, _, raw in opcodes) - len(opcodes[data][2]) > MARGIN // 2
         or len({opcodes[at][0] for at in puts}) > 1
-        or tuple(opcodes[at][1] for at in sizes) != shelf.array(len(shelf) - 1).shape
+        or tuple(opcodes[at][1] for at in sizes) != table.array(len(table) - 1).shape
     ):
         return None
     steps: list[Step] = []
@@ -93,17 +94,17 @@ def learn(row: bytes, shelf: ArrayTable, memo: dict[int, Any], memo_size: int) -
     before = [at for at in puts if at < data]
     # The tuple of sizes is the one entry that differs from array to array.
     shared = tuple(
-        None if at == parts.end("sizes" if parts["sizes"] else "many") + 1 else memo.get(first + place)
-        for place, at in enumerate(before)
+        None if at == parts.end("sizes" if parts["sizes"] else "many") + 1 else memo.get(first + index)
+        for index, at in enumerate(before)
     )
     array_slot = before.index(parts.start("array")) if parts["array"] else None
     return Pattern(
-        shelf, tuple(steps), parts["data"] in "UT", parts["kept"].encode("latin-1"), shared, array_slot
+        table, tuple(steps), parts["data"] in "UT", parts["kept"].encode("latin-1"), shared, array_slot
     )
 
 
 class Matches:
-    """Every place in a window where an array of one pattern lies. Some may be in another's elements."""
+    """Every match of a pattern in a window. Some may be false ones, within another array's elements."""
 
     def __init__(self, pattern: Pattern, window: bytes, begin: int, base: int, empty_slot: int) -> None:
         """The window starts at `base` in the file. The memo has empty bytes at `empty_slot`."""
@@ -117,17 +118,17 @@ class Matches:
         )
         starts = starts[_begins_with(words, starts, head[:8])]
         at, fits = starts.copy(), np.ones(len(starts), bool)
-        facts = np.empty((len(starts), 1 + pattern.shelf.rank), np.int64)
+        records = np.empty((len(starts), 1 + pattern.table.rank), np.int64)
         puts, first_put = np.zeros(len(starts), np.int64), None
-        sizes, count = iter(facts.T[1:]), np.full(len(starts), float(pattern.shelf.dtype.itemsize))
+        sizes, count = iter(records.T[1:]), np.full(len(starts), float(pattern.table.dtype.itemsize))
 
         def put(where: Any) -> None:
-            """Older protocols number each entry of the memo, and the numbers must run on."""
+            """Older protocols number each entry of the memo, and the numbers must be consecutive."""
             nonlocal first_put, fits, at
             word = words[at]
-            index = (word >> 8 & 0xFFFFFFFF) - puts
-            first_put = index if first_put is None else first_put
-            fits &= ((word & 0xFF == ord("r")) & (index == first_put)) | ~where
+            slot = (word >> 8 & 0xFFFFFFFF) - puts
+            first_put = slot if first_put is None else first_put
+            fits &= ((word & 0xFF == ord("r")) & (slot == first_put)) | ~where
             at += 5 * where
 
         for step in pattern.steps:
@@ -155,7 +156,7 @@ class Matches:
                 )
                 fits &= ((width > 0) | is_shared) & (value == count)
                 at += 1 + np.where(is_shared, np.where(code == ord("h"), 1, 4), width)
-                facts[:, 0] = base + at
+                records[:, 0] = base + at
                 at += value
                 np.minimum(at, last + 1, out=at)
                 is_kept = ~is_shared & bool(pattern.data_put)
@@ -166,9 +167,9 @@ class Matches:
                     at += is_kept
                 puts += is_kept
         fits &= at <= last
-        if pattern.shelf.rank > 1:
-            fits &= np.maximum(facts[:, 1:], 1).prod(axis=1, dtype=float) < 1 << 56
-        self._starts, self._ends, self._facts = starts[fits], at[fits], facts[fits]
+        if pattern.table.rank > 1:
+            fits &= np.maximum(records[:, 1:], 1).prod(axis=1, dtype=float) < 1 << 56
+        self._starts, self._ends, self._records = starts[fits], at[fits], records[fits]
         self._puts = offsets_of(puts[fits])
         self._first_put = None if first_put is None else first_put[fits]
         follows = self._starts[1:] == self._ends[:-1]
@@ -177,7 +178,7 @@ class Matches:
         self._breaks = [*(np.flatnonzero(~follows) + 1).tolist(), len(self._starts)]
 
     def take(self, position: int, memo_size: int) -> "Run | None":
-        """Shelve the arrays that follow one another from this position in the window."""
+        """Add to the table the arrays that follow one another from this position in the window."""
         first = int(self._starts.searchsorted(position))
         if first == len(self._starts) or self._starts[first] != position:
             return None
@@ -187,7 +188,7 @@ class Matches:
         slots = self._puts[first : stop + 1] + (memo_size - self._puts[first])
         return Run(
             self.pattern,
-            self.pattern.shelf.add_all(self._facts[first:stop]),
+            self.pattern.table.add_all(self._records[first:stop]),
             slots,
             int(self._ends[stop - 1]),
         )
@@ -200,18 +201,17 @@ class Run:
     slots: Indices  # Where each array's entries begin in the memo, and where the last one's end.
     end: int
 
-    def recall(self, slot: int, spanned: Callable[[Stored, bool], Any]) -> Any:
-        """What the slow way would have put in the memo. `spanned` gives an array's elements as bytes."""
+    def recall(self, slot: int, elements_of: Callable[[Stored, bool], Any]) -> Any:
+        """The memo entry that the opcodes would have made. `elements_of` gives an array's bytes."""
         row = int(self.slots.searchsorted(slot, "right")) - 1
-        place, pattern, number = slot - int(self.slots[row]), self.pattern, self.numbers[row]
-        if place == pattern.array_slot:
-            return pattern.shelf.numbered(number)
-        if place == len(pattern.memo) and pattern.data_put:
-            return spanned(pattern.shelf.array(number), pattern.is_text)
+        index, pattern, number = slot - int(self.slots[row]), self.pattern, self.numbers[row]
+        if index == pattern.array_slot:
+            return pattern.table.numbered(number)
+        if index == len(pattern.memo) and pattern.data_put:
+            return elements_of(pattern.table.array(number), pattern.is_text)
         # What is left are tuples of arguments, which no pickler refers to again.
-        if (found := pattern.memo[place]) is None:
-            raise KeyError(slot)
-        return found
+        require(index < len(pattern.memo) and pattern.memo[index] is not None)
+        return pattern.memo[index]
 
 
 def _begins_with(words: Any, at: Indices, text: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""Follow a pickle's opcodes ourselves.
+"""Interpret a pickle's opcodes without running any code from it.
 
 Python's unpickler is unsafe even with its classes restricted: one opcode can make it allocate gigabytes,
 and a deeply nested key overflows the stack when it is hashed. Here nothing nested is hashed, every size is
@@ -6,7 +6,6 @@ checked against the file, and the elements of arrays are only located.
 """
 
 import bisect
-import gc
 import itertools
 import math
 import re
@@ -20,15 +19,16 @@ from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy import constructors
 from reshape_store.sources.numpy.array_table import Arrays, ArrayTable
 from reshape_store.sources.numpy.constructors import Dtype, Name, Span, Unbuilt, require
+from reshape_store.sources.numpy.headers import MalformedError
 from reshape_store.sources.numpy.pickle_fastpath import MARGIN, Matches, Pattern, Run, learn
 from reshape_store.sources.numpy.regions import SMALL, Region
 from reshape_store.sources.numpy.stored import Stored
 from reshape_store.sources.python.placeholders import (
-    Bag,
+    ArrayRef,
     Masked,
     Objects,
     Pairs,
-    Shelved,
+    SetItems,
     SparseParts,
     Structs,
 )
@@ -37,53 +37,48 @@ from reshape_store.sources.session import Session
 # Memory is accounted for after this many opcodes, at this much for each.
 _OPCODES = 1 << 14
 _OPCODE_COST = 40
-_SHELVED_COST = 80
-# Longer arrays are few enough for the slow way, which passes over their elements unread.
-_LONGEST_MATCHED = 16 << 10
+_ARRAY_REF_COST = 80
+# Longer arrays are few enough to follow opcode by opcode, which skips their elements unread.
+_MAX_MATCHED = 16 << 10
 # Searching a window costs as much as following some hundred arrays, so it is not done for every odd one.
-_SEARCHES = 6
+_MAX_SEARCHES = 6
 _RECENT = 64
 _FLOATS = re.compile(rb"(?:G.{8}){1,1000}", re.DOTALL)
 _FLOAT = np.dtype([("opcode", "u1"), ("value", ">f8")])
 _ONE_FLOAT, _INT32 = struct.Struct(">d").unpack_from, struct.Struct("<i").unpack_from
 # It is no opcode, so running off the end of the file stops the machine.
 _PADDING = b"\xff" * MARGIN
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
+# How many values an opcode needs on the stack, for those that `_other` follows.
+_OPERANDS = {"r": 1, "q": 1, "0": 1, "R": 2, "b": 2, "a": 2, "\x81": 2, "\x93": 2, "s": 3}
 
 
-class Pickled(NamedTuple):
+class Unpickled(NamedTuple):
     value: Any
     end: int
     objects: int
 
 
-def unpickle(region: Region, offset: int, session: Session, hold: Callable[[int, str], None]) -> Pickled:
-    """`hold` is told of the memory that is taken, and may refuse it."""
-    machine = _Machine(region, offset, session, hold)
-    # The machine makes millions of objects and next to no garbage, so collecting would double its time.
-    was_collecting = gc.isenabled()
-    gc.disable()
+def unpickle(region: Region, offset: int, session: Session, reserve: Callable[[int, str], None]) -> Unpickled:
+    """Read the pickle at an offset. `reserve` is called with the memory that this takes, and may raise."""
+    machine = _Machine(region, offset, session, reserve)
     try:
         value = machine.run()
-    except _DAMAGE:
+    except (MalformedError, UnicodeError):
         if machine.position >= region.size:
             raise UnreadableError("it is cut short within its pickle") from None
         raise UnreadableError(f"its pickle is damaged near byte {machine.position:,}") from None
-    finally:
-        if was_collecting:
-            gc.enable()
     rows = math.prod(value.shape) if isinstance(value, Objects | Structs) else 1
-    return Pickled(value, machine.position, max(1, rows, machine.arrays_made))
+    return Unpickled(value, machine.position, max(1, rows, machine.arrays_made))
 
 
 class _Machine:
     def __init__(
-        self, region: Region, offset: int, session: Session, hold: Callable[[int, str], None]
+        self, region: Region, offset: int, session: Session, reserve: Callable[[int, str], None]
     ) -> None:
         self.arrays_made = 0
         self._region = region
         self._session = session
-        self._hold = hold
+        self._reserve = reserve
         self._arrays = Arrays(region, session, self._charge)
         self._window, self._base, self._at = b"", offset, 0
         self._refill_at = -1
@@ -117,7 +112,7 @@ class _Machine:
         return self._stack.pop()
 
     def _common(self) -> bool:
-        """Follow some opcodes, and tell whether the last has come. The frequent ones use only local names."""
+        """Follow some opcodes, and return whether STOP was one. The frequent ones are inlined for speed."""
         window, at, refill_at, stack, memo = self._window, self._at, self._refill_at, self._stack, self._memo
         try:
             for done in range(_OPCODES):
@@ -127,7 +122,7 @@ class _Machine:
                     window, at, refill_at = self._window, 0, self._refill_at
                 code = window[at]
                 at += 1
-                if code == 0x94:  # MEMOIZE
+                if code == 0x94 and stack:  # MEMOIZE
                     memo[self._memo_size] = stack[-1]
                     self._memo_size += 1
                 elif code == 0x4B:  # BININT1
@@ -159,9 +154,9 @@ class _Machine:
                     stack.append(window[start:at].decode("utf-8", "surrogatepass"))
                 elif code == 0x5D:  # EMPTY_LIST
                     stack.append([])
-                elif code == 0x65:  # APPENDS
+                elif code == 0x65 and self._marks:  # APPENDS
                     items, stack = stack, self._marks.pop()
-                    require(type(stack[-1]) is list)
+                    require(stack and type(stack[-1]) is list)
                     stack[-1] += items
                 elif 0x85 <= code <= 0x87:  # TUPLE1 to TUPLE3
                     require(len(stack) >= code - 0x84)
@@ -179,6 +174,7 @@ class _Machine:
 
     def _other(self, code: str) -> None:
         stack = self._stack
+        require(len(stack) >= _OPERANDS.get(code, 0))
         match code:
             case "r" | "q":  # LONG_BINPUT, BINPUT
                 slot = self._number(4 if code == "r" else 1)
@@ -206,11 +202,11 @@ class _Machine:
                     self._take(self._number(4 if code == "X" else 8)).decode("utf-8", "surrogatepass")
                 )
             case "}" | ")" | "\x8f":  # EMPTY_DICT, EMPTY_TUPLE, EMPTY_SET
-                stack.append(Pairs() if code == "}" else () if code == ")" else Bag())
+                stack.append(Pairs() if code == "}" else () if code == ")" else SetItems())
             case "u" | "\x90":  # SETITEMS, ADDITEMS
                 items = self._marked()
                 require(code != "u" or len(items) % 2 == 0)
-                self._extend(Pairs if code == "u" else Bag, items)
+                self._extend(Pairs if code == "u" else SetItems, items)
             case "s":  # SETITEM
                 self._extend(Pairs, [stack.pop(-2), stack.pop()])
             case "a":  # APPEND
@@ -225,6 +221,7 @@ class _Machine:
                 )
             case "I":  # INT, which Python 2 uses past 32 bits
                 line = self._line()
+                require(re.fullmatch(r"-?[0-9]+", line))
                 stack.append(line == "01" if line in ("00", "01") else int(line))
             case "c":  # GLOBAL
                 stack.append(Name(self._line(), self._line()))
@@ -238,13 +235,15 @@ class _Machine:
                 stack[-1] = self._waiting(constructors.instance(stack[-1]))
             case "\x91":  # FROZENSET
                 items = self._marked()
-                self._stack.append(Bag(items))
+                self._stack.append(SetItems(items))
             case "0":  # POP
                 stack.pop()
             case "1":  # POP_MARK
                 self._marked()
             case "i":  # INST
                 Name(self._line(), self._line()).load()
+            case "\x94" | "e":  # MEMOIZE on an empty stack, or APPENDS with no mark
+                raise MalformedError
             case _:
                 require(self.position <= self._region.size)
                 raise UnreadableError(
@@ -252,11 +251,12 @@ class _Machine:
                 )
 
     def _marked(self) -> list[Any]:
+        require(self._marks)
         items, self._stack = self._stack, self._marks.pop()
         return items
 
-    def _extend(self, kind: type, items: list[Any]) -> None:
-        require(type(self._stack[-1]) is kind)
+    def _extend(self, container: type, items: list[Any]) -> None:
+        require(self._stack and type(self._stack[-1]) is container)
         self._stack[-1] += items
 
     def _waiting(self, made: Any) -> Any:
@@ -271,7 +271,8 @@ class _Machine:
             self._charge(64 * target.parts)
             return
         require(type(target) is Unbuilt and isinstance(state, tuple | list))
-        if target.kind == "array":
+        if target.type_name == "array":
+            require(state)
             data, (latest, offset) = state[-1], self._latest
             is_shared = type(data) in (str, bytes) and len(data) == 1
             made = self._arrays.build(
@@ -281,44 +282,44 @@ class _Machine:
             self._charge(8 * len(state))
             made = (
                 self._arrays.masked(state)
-                if target.kind == "masked"
-                else constructors.sparse(target.kind, state)
+                if target.type_name == "masked"
+                else constructors.sparse(target.type_name, state)
             )
         if isinstance(made, Masked | SparseParts | Structs):
-            # Each takes steps as a row. Those of a first use are no expansion, however well it is compressed.
+            # Refund the steps that its first use as a row will cost: only further uses are expansion.
             self._session.spend(0, -2)
         self._stack[-1] = made
         self.arrays_made += 1
         slot = target.slot
         if self._memo.get(slot) is target:
             self._memo[slot] = made
-        if isinstance(made, Shelved):
+        if isinstance(made, ArrayRef):
             if self._empty_slot < 0 and type(state[-1]) in (str, bytes) and not state[-1]:
                 self._note_empty()
             self._follow(made)
 
     def _note_empty(self) -> None:
-        """Python has one empty bytes object, so all empty arrays but the first refer to it in the memo."""
+        """Find the memo slot of Python's one empty bytes object, which later empty arrays refer to."""
         recent = itertools.islice(reversed(self._memo.items()), _RECENT)
         if slots := [slot for slot, each in recent if type(each) in (str, bytes) and not each]:
             self._empty_slot = slots[0]
             self._matches.clear()
 
-    def _follow(self, made: Shelved) -> None:
-        """Take the like arrays that follow one."""
-        stack, start, shelf = self._stack, self._row_start - self._base, made.shelf
-        assert isinstance(shelf, ArrayTable)
-        is_in_row = len(stack) > 1 and isinstance(stack[-2], Shelved)
+    def _follow(self, made: ArrayRef) -> None:
+        """Read the similar arrays that follow this one through the fast path."""
+        stack, start, table = self._stack, self._row_start - self._base, made.table
+        assert isinstance(table, ArrayTable)
+        is_in_row = len(stack) > 1 and isinstance(stack[-2], ArrayRef)
         if (
             not self._take_runs()
             and is_in_row
-            and self._searches < _SEARCHES
-            and 0 <= start < self._at < start + _LONGEST_MATCHED
+            and self._searches < _MAX_SEARCHES
+            and 0 <= start < self._at < start + _MAX_MATCHED
             and self._window[self._at] in b"hj"
-            and (pattern := learn(self._window[start : self._at], shelf, self._memo, self._memo_size))
-            and not any((each.shelf, each.steps) == (shelf, pattern.steps) for each in self._patterns)
+            and (pattern := learn(self._window[start : self._at], table, self._memo, self._memo_size))
+            and not any((each.table, each.steps) == (table, pattern.steps) for each in self._patterns)
         ):
-            self._patterns = [pattern, *self._patterns[: _SEARCHES // 2]]
+            self._patterns = [pattern, *self._patterns[: _MAX_SEARCHES // 2]]
             self._take_runs()
         self._row_start = self.position
 
@@ -327,17 +328,17 @@ class _Machine:
         while self._window[self._at] in b"hj" and (
             run := next(filter(None, map(self._run, self._patterns)), None)
         ):
-            self._stack += map(run.pattern.shelf.numbered, run.numbers)
+            self._stack += map(run.pattern.table.numbered, run.numbers)
             self._runs.append(run)
             self._run_slots.append(self._memo_size)
             self._at, self._memo_size = run.end, int(run.slots[-1])
             self.arrays_made += len(run.numbers)
-            self._charge(_SHELVED_COST * len(run.numbers) + 400)
+            self._charge(_ARRAY_REF_COST * len(run.numbers) + 400)
         return len(self._runs) > count
 
     def _run(self, pattern: Pattern) -> Run | None:
         if pattern not in self._matches:
-            if self._searches >= _SEARCHES:
+            if self._searches >= _MAX_SEARCHES:
                 return None
             self._searches += 1
             self._matches[pattern] = Matches(pattern, self._window, self._at, self._base, self._empty_slot)
@@ -345,6 +346,7 @@ class _Machine:
 
     def _recall(self, slot: int) -> Any:
         if slot not in self._memo:
+            require(self._runs)
             run = self._runs[bisect.bisect_right(self._run_slots, slot) - 1]
             require(run.slots[0] <= slot < run.slots[-1])
             self._memo[slot] = run.recall(slot, self._elements)
@@ -396,7 +398,7 @@ class _Machine:
         return False
 
     def _refill(self) -> None:
-        """After a long jump, the next is likely to be long too, so little is read."""
+        """Read the next window. After skipping a large array it is small, since another skip is likely."""
         has_jumped = self._at > len(self._window) + SMALL
         self._base, self._at = self.position, 0
         left = self._region.size - self._base
@@ -408,4 +410,4 @@ class _Machine:
 
     def _charge(self, count: int) -> None:
         self._session.spend(count)
-        self._hold(count, "the index of its pickle")
+        self._reserve(count, "the index of its pickle")

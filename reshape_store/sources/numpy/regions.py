@@ -1,4 +1,4 @@
-"""The bytes of one NumPy file, wherever they lie: in a file of their own, in an archive, or on scratch."""
+"""The bytes of one NumPy file: in a file of their own, in an archive, or in a spill file."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -15,9 +15,9 @@ from reshape_store.sources.batching import Allowance
 from reshape_store.sources.session import Session
 
 # A region, an offset in it and a count.
-Piece = tuple["Region", int, int]
+ByteRange = tuple["Region", int, int]
 
-# A file up to this size is read whole with its header, and kept if there is room, to save opening it twice.
+# A file up to this size is read whole with its header, and cached if possible, to save opening it twice.
 SMALL = 256 << 10
 
 
@@ -28,11 +28,14 @@ class Region(ABC):
 
     @abstractmethod
     def read(self, offset: int, count: int) -> Bytes:
-        """The caller has checked that these bytes lie inside."""
+        """Read some bytes. The caller has checked that they lie inside the region."""
 
     def small_read(self, offset: int, count: int) -> bytes:
-        """The same, but it starts no other threads."""
+        """Like `read`, but on the calling thread only."""
         return self.read(offset, count).tobytes()
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        buffer[:] = self.small_read(offset, len(buffer))
 
     # Whether `check` tests a checksum of all the bytes.
     has_checksum = False
@@ -42,18 +45,18 @@ class Region(ABC):
         return True
 
     def seekable(self) -> "Region":
-        """The same bytes, checked, and cheap to read in any order."""
+        """Test the checksum, and return a region of the same bytes that is cheap to read in any order."""
         return self
 
     def check(self) -> None:  # noqa: B027
         """Compare the bytes with their checksum, if they have one."""
 
-    def packing(self) -> Piece | None:
-        """Where the bytes lie from which `unpack` gives all of this region, if that is the way to read it."""
+    def archive_range(self) -> ByteRange | None:
+        """For a small zip member that is not cached: its bytes in the archive, to pass to `extract`."""
         return None
 
-    def unpack(self, packed: bytes) -> bytes:
-        return packed
+    def extract(self, archived: bytes) -> bytes:
+        return archived
 
 
 class InFile(Region):
@@ -73,16 +76,16 @@ class InFile(Region):
 
 
 class InFolder(Region):
-    """It is open only during a read, since a folder has more files than a process may have open."""
+    """A file of a folder. It is open only during a read, since a process may not hold that many open."""
 
-    __slots__ = ("_folder", "_kept", "_name", "_room", "_session")
+    __slots__ = ("_allowance", "_cached", "_folder", "_name", "_session")
 
-    def __init__(self, folder: Path, name: str, size: int, session: Session, room: Allowance) -> None:
+    def __init__(self, folder: Path, name: str, size: int, session: Session, allowance: Allowance) -> None:
         self._folder, self._name = folder, name
         self.size = size
         self._session = session
-        self._room = room
-        self._kept: bytes | None = None
+        self._allowance = allowance
+        self._cached: bytes | None = None
 
     def read(self, offset: int, count: int) -> Bytes:
         if count <= PIECE:
@@ -94,23 +97,23 @@ class InFolder(Region):
             self._close(file)
 
     def small_read(self, offset: int, count: int) -> bytes:
-        if self._kept is None:
+        if self._cached is None:
             file = self._open()
             try:
-                if self.size > SMALL or not self._room.take(self.size):
+                if self.size > SMALL or not self._allowance.take(self.size):
                     return file.read(offset, count)
-                self._kept = file.read(0, self.size)
+                self._cached = file.read(0, self.size)
             finally:
                 self._close(file)
-        return self._kept[offset : offset + count]
+        return self._cached[offset : offset + count]
 
     def _open(self) -> File:
         try:
             file = File(self._folder / self._name)
         except Error as error:
-            raise UnreadableError(error.args[0]) from None
+            raise UnreadableError(error.message) from None
         if file.size != self.size:
-            raise Error(f"{file.path}: {CHANGED}")
+            raise Error(CHANGED, file=file.path)
         return file
 
     def _close(self, file: File) -> None:
@@ -118,7 +121,7 @@ class InFolder(Region):
         self._session.count_read(file.bytes_read)
 
 
-class OnScratch(Region):
+class InSpill(Region):
     __slots__ = ("_spill",)
 
     def __init__(self, region: Region, session: Session) -> None:
@@ -131,26 +134,28 @@ class OnScratch(Region):
         return self._spill.read(offset, count, np.dtype(np.uint8))
 
 
-def read_pieces(wanted: Sequence[Piece], session: Session) -> list[bytes]:
-    """Many small pieces. Neighbours are read as one, and the reads overlap."""
+def read_ranges(wanted: Sequence[ByteRange], session: Session) -> list[bytes]:
+    """Read many small byte ranges in parallel, merging those that lie close together."""
     found = [b""] * len(wanted)
     by_region: dict[Region, list[int]] = defaultdict(list)
-    for place, (region, _, _) in enumerate(wanted):
-        by_region[region].append(place)
+    for index, (region, _, _) in enumerate(wanted):
+        by_region[region].append(index)
 
-    def deal(data: bytes, start: int, places: list[int]) -> None:
-        for place in places:
-            _, offset, count = wanted[place]
-            found[place] = data[offset - start : offset - start + count]
+    def distribute(data: bytes, start: int, indices: list[int]) -> None:
+        for index in indices:
+            _, offset, count = wanted[index]
+            found[index] = data[offset - start : offset - start + count]
 
-    packed = [(region, packing) for region in by_region if (packing := region.packing())]
-    for batch in _batches(packed, session.budget.batch):
-        for (region, _), data in zip(batch, read_pieces([packing for _, packing in batch], session)):
-            deal(region.unpack(data), 0, by_region.pop(region))
+    archived = [(region, archive_range) for region in by_region if (archive_range := region.archive_range())]
+    for batch in _batches(archived, session.budget.batch):
+        for (region, _), data in zip(
+            batch, read_ranges([archive_range for _, archive_range in batch], session)
+        ):
+            distribute(region.extract(data), 0, by_region.pop(region))
 
     def fetch(job: tuple[Region, int, int, list[int]]) -> None:
-        region, start, stop, places = job
-        deal(region.small_read(start, stop - start), start, places)
+        region, start, stop, indices = job
+        distribute(region.small_read(start, stop - start), start, indices)
 
     parallel_for(
         fetch, (job for each in by_region.values() for job in _merged(wanted, each, session.budget.gap))
@@ -158,25 +163,27 @@ def read_pieces(wanted: Sequence[Piece], session: Session) -> list[bytes]:
     return found
 
 
-def _batches(packed: list[tuple[Region, Piece]], most: int) -> Iterator[list[tuple[Region, Piece]]]:
+def _batches(
+    archived: list[tuple[Region, ByteRange]], max_size: int
+) -> Iterator[list[tuple[Region, ByteRange]]]:
     start = size = 0
-    for stop, (_, packing) in enumerate(packed, 1):
-        size += packing[2]
-        if size >= most or stop == len(packed):
-            yield packed[start:stop]
+    for stop, (_, archive_range) in enumerate(archived, 1):
+        size += archive_range[2]
+        if size >= max_size or stop == len(archived):
+            yield archived[start:stop]
             start, size = stop, 0
 
 
 def _merged(
-    wanted: Sequence[Piece], places: list[int], gap: int
+    wanted: Sequence[ByteRange], indices: list[int], gap: int
 ) -> Iterator[tuple[Region, int, int, list[int]]]:
-    places.sort(key=lambda place: wanted[place][1])
-    region, start, _ = wanted[places[0]]
+    indices.sort(key=lambda index: wanted[index][1])
+    region, start, _ = wanted[indices[0]]
     stop, first = start, 0
-    for at, place in enumerate(places):
-        _, offset, count = wanted[place]
+    for at, index in enumerate(indices):
+        _, offset, count = wanted[index]
         if offset > stop + gap or offset > start + PIECE:
-            yield region, start, stop, places[first:at]
+            yield region, start, stop, indices[first:at]
             start, stop, first = offset, offset, at
         stop = max(stop, offset + count)
-    yield region, start, stop, places[first:]
+    yield region, start, stop, indices[first:]

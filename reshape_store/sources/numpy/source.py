@@ -14,32 +14,32 @@ from reshape_store.io.folders import list_folder
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Allowance
 from reshape_store.sources.numpy import archives, headers
-from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_pieces
+from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_ranges
 from reshape_store.sources.numpy.stored import Stored
 from reshape_store.sources.python.arrays import whole
 from reshape_store.sources.python.entries import Entries
 from reshape_store.sources.python.placeholders import Deferred, FileGroup, SparseParts
 from reshape_store.sources.python.sparse import PARTS
 from reshape_store.sources.session import Session
+from reshape_store.sources.signatures import NPY_SIGNATURE, ZIP_SIGNATURES
 
 # Enough for nearly every header.
 _FIRST_READ = 512
-_AT_ONCE = 4096
-# What is remembered of each file or member.
+_HEADERS_PER_BATCH = 4096
+# The memory for the record of each file or member.
 _MEMBER_COST = 700
 
 
 class NumpySource:
     def __init__(self, file: File, start: bytes, session: Session) -> None:
-        self.format = "npy" if start.startswith(headers.SIGNATURE) else "npz"
+        self.format = "npy" if start.startswith(NPY_SIGNATURE) else "npz"
         self._session = session
         content = _Content(InFile(file), str(file.path), _Context(session))
         try:
             self._value = content if self.format == "npy" else content.load()
         except UnreadableError as error:
-            raise (UnknownFormatError if isinstance(error, _NoArrays) else Error)(
-                f"{file.path}: {error.args[0]}"
-            ) from None
+            error_type = UnknownFormatError if isinstance(error, _NoArraysError) else Error
+            raise error_type(error.cause, file=file.path, hint=error.hint) from None
 
     def root(self) -> Group:
         return _root(
@@ -54,7 +54,7 @@ class FolderSource:
         listing, context = list_folder(folder), _Context(session)
         if not listing.members:
             raise UnknownFormatError(
-                f"{folder}: it is a folder with no .npy or .npz files in it; name a file"
+                "it is a folder with no .npy or .npz files in it", file=folder, hint="name a file"
             )
         if others := sorted(listing.others):
             count = display.counted(len(others), "other file")
@@ -67,7 +67,9 @@ class FolderSource:
             below, name = tree, "/".join(names)
             for parent in names[:-1]:
                 below = below.setdefault(parent, {})
-            below[names[-1]] = _Content(InFolder(folder, name, size, session, context.room), name, context)
+            below[names[-1]] = _Content(
+                InFolder(folder, name, size, session, context.allowance), name, context
+            )
         self._tree = tree
         self._session = session
 
@@ -80,7 +82,7 @@ def _root(group: FileGroup, session: Session) -> Group:
 
 
 def _named(files: dict[str, Any]) -> FileGroup:
-    """Files lose their suffix, unless two would then have one name."""
+    """Make a group of files, named without their suffixes unless two would then have one name."""
     stems = {name: name if isinstance(each, dict) else name[:-4] for name, each in files.items()}
     uses = Counter(stems.values())
     clashes = {name for name, stem in stems.items() if uses[stem] > 1 or (stem != name and stem in files)}
@@ -94,8 +96,8 @@ def _group(members: Iterable[tuple[str, Any]]) -> FileGroup:
     return FileGroup(itertools.chain.from_iterable(members))
 
 
-class _NoArrays(UnreadableError):
-    pass
+class _NoArraysError(UnreadableError):
+    """A zip archive has no .npy members."""
 
 
 class _Context:
@@ -103,16 +105,16 @@ class _Context:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.room = Allowance(session.budget.small_file_cache)
-        self.held = 0  # By the values that are being loaded together.
+        self.allowance = Allowance(session.budget.small_file_cache)
+        self.reserved = 0  # The bytes of the values that are being loaded together.
 
-    def hold(self, count: int, what: str) -> None:
-        self.held += count
-        self.session.require(self.held, what)
+    def reserve(self, count: int, what: str) -> None:
+        self.reserved += count
+        self.session.require(self.reserved, what)
 
 
 class _Content(Deferred):
-    """A file or a member, of whatever kind its first bytes say."""
+    """A file or a member, whose first bytes tell whether it is an array or an archive."""
 
     __slots__ = ("_context", "_is_member", "_name", "_pickled", "_region")
 
@@ -129,12 +131,12 @@ class _Content(Deferred):
     @classmethod
     def load_all(cls, values: Sequence[Self]) -> list[Any]:
         found, context = [], values[0]._context
-        context.held = 0
-        context.hold(_MEMBER_COST * len(values), f"the list of {len(values):,} members")
-        for at in range(0, len(values), _AT_ONCE):
-            batch = values[at : at + _AT_ONCE]
+        context.reserved = 0
+        context.reserve(_MEMBER_COST * len(values), f"the list of {len(values):,} members")
+        for at in range(0, len(values), _HEADERS_PER_BATCH):
+            batch = values[at : at + _HEADERS_PER_BATCH]
             wanted = [(each._region, 0, min(_FIRST_READ, each._region.size)) for each in batch]
-            found += [each._value(start) for each, start in zip(batch, read_pieces(wanted, context.session))]
+            found += [each._value(start) for each, start in zip(batch, read_ranges(wanted, context.session))]
         return found
 
     @property
@@ -142,22 +144,22 @@ class _Content(Deferred):
         return self._pickled
 
     def _value(self, start: bytes) -> Any:
-        if start.startswith(headers.SIGNATURE):
+        if start.startswith(NPY_SIGNATURE):
             return self._arrays(start)
-        if not self._is_member and start.startswith(archives.SIGNATURES):
+        if not self._is_member and start.startswith(ZIP_SIGNATURES):
             return self._archive()
         if not self._is_member or self._name.endswith(".npy"):
             raise UnreadableError(
                 f"it is not a NumPy file: it starts with {start[:16]!r}" if start else "it is empty"
             )
         # As from np.load, any other member is its bytes.
-        self._context.hold(2 * self._region.size, "a member that is not an array")
+        self._context.reserve(2 * self._region.size, "a member that is not an array")
         return self._region.small_read(0, self._region.size)
 
     def _arrays(self, start: bytes) -> Any:
-        """Calling np.save again on an open file appends another array."""
+        """Read every array of a file, since calling np.save again on an open file appends another."""
         found, offset, size = [], 0, self._region.size
-        while start.startswith(headers.SIGNATURE):
+        while start.startswith(NPY_SIGNATURE):
             array, offset = self._array(offset, start)
             found.append(array)
             start = self._region.small_read(offset, min(_FIRST_READ, size - offset)) if offset < size else b""
@@ -180,7 +182,7 @@ class _Content(Deferred):
         if dtype.hasobject:
             from reshape_store.sources.numpy.pickles import unpickle
 
-            pickled = unpickle(region.seekable(), offset, session, self._context.hold)
+            pickled = unpickle(region.seekable(), offset, session, self._context.reserve)
             self._pickled = pickled.objects
             return pickled.value, pickled.end
         end = offset + math.prod(shape) * dtype.itemsize
@@ -190,10 +192,12 @@ class _Content(Deferred):
 
     def _archive(self) -> Any:
         context, members = self._context, {}
-        listed = archives.members_of(self._region, context.session, context.room)
+        listed = archives.members_of(self._region, context.session, context.allowance)
         names = {name for name, _ in listed}
         if listed and not any(name.endswith(".npy") for name in names):
-            raise _NoArrays(f"it is a zip archive with no .npy files in it, but such as {listed[0][0]!r}")
+            raise _NoArraysError(
+                f"it is a zip archive with no .npy files in it, but such as {listed[0][0]!r}"
+            )
         for name, region in listed:
             stem = name.removesuffix(".npy")
             members[name if stem in names else stem] = _Content(region, name, context, is_member=True)
@@ -205,7 +209,7 @@ class _Content(Deferred):
 
 
 def _sparse(members: dict[str, _Content], session: Session) -> SparseParts | None:
-    """What `scipy.sparse.save_npz` wrote, if there is nothing else."""
+    """The sparse matrix, if the members are exactly those that `scipy.sparse.save_npz` writes."""
     names = set(members) - {"format", "shape", "_is_array"}
     if not {"format", "shape"} <= set(members) or not any(
         names == set(each) for each in (*PARTS.values(), ("data", "coords"))

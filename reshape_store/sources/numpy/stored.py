@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from reshape_store.columns.arrays import Shape
 from reshape_store.external.dense import Reversed
 from reshape_store.sources.diagnostics import Strided
-from reshape_store.sources.numpy.regions import Region, read_pieces
-from reshape_store.sources.python.placeholders import Unread
+from reshape_store.sources.numpy.regions import Region, read_ranges
+from reshape_store.sources.python.placeholders import FileArray
 from reshape_store.sources.session import Session
 
 # The least that a system reads.
 _PAGE = 4096
 
 
-class Stored(Unread):
+class Stored(FileArray):
     __slots__ = ("_is_fortran", "_region", "_reversed", "_session", "offset")
 
     def __init__(
@@ -47,14 +47,14 @@ class Stored(Unread):
             yield from self._as_stored(start, stop)
         if stop == math.prod(self.shape):
             self._reversed = None
-            # A sample is spared this, since it may mean reading all the rest.
+            # Skip this for a sample, since it may mean reading all the rest.
             if not start or (stop - start) * self.dtype.itemsize > self._session.budget.batch:
                 self._region.check()
 
     @classmethod
     def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
         wanted = [(each._region, each.offset, math.prod(each.shape) * each.dtype.itemsize) for each in arrays]
-        return [each._whole(data) for each, data in zip(arrays, read_pieces(wanted, arrays[0]._session))]
+        return [each._whole(data) for each, data in zip(arrays, read_ranges(wanted, arrays[0]._session))]
 
     def _new_reversed(self) -> Reversed:
         seekable = self._region.is_seekable

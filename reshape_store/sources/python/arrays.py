@@ -14,11 +14,11 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.streams import Stream, sliced
 from reshape_store.kernels.ranges import Indices, Ranges, cuts, offsets_of
 from reshape_store.sources.python.dtypes import elements_column, label
-from reshape_store.sources.python.placeholders import ArrayTable, Unread
+from reshape_store.sources.python.placeholders import ArrayTable, FileArray
 from reshape_store.sources.session import Session
 from reshape_store.system.threads import prefetch
 
-Plain = NDArray[Any] | Unread
+Plain = NDArray[Any] | FileArray
 
 # What reading a row costs in memory beside its elements.
 _ROW_COST = 512
@@ -28,9 +28,9 @@ def array_type(element: str, rank: int) -> str:
     return f"ndarray[{element}, {rank}-d]"
 
 
-def pieces(array: Plain, start: int, stop: int, session: Session) -> Iterable[NDArray[Any]]:
-    """Flat elements in C order."""
-    if isinstance(array, Unread):
+def flat_batches(array: Plain, start: int, stop: int, session: Session) -> Iterable[NDArray[Any]]:
+    """Yield the flat elements from start to stop, in C order."""
+    if isinstance(array, FileArray):
         return array.elements(start, stop)
     step = _step(array.dtype, session)
     return (_flat(array, at, min(at + step, stop)) for at in range(start, stop, step))
@@ -46,18 +46,18 @@ def whole(array: Plain, session: Session) -> NDArray[Any]:
 
 def elements_of(array: Plain, session: Session) -> Stream:
     def read(start: int, stop: int) -> Iterable[Column]:
-        found = pieces(array, start, stop, session) if start < stop else [np.empty(0, array.dtype)]
+        found = flat_batches(array, start, stop, session) if start < stop else [np.empty(0, array.dtype)]
         return map(elements_column, found)
 
     return Stream(math.prod(array.shape), read, splittable=is_splittable(array))
 
 
 def is_splittable(array: Plain) -> bool:
-    return not isinstance(array, Unread) or array.splittable
+    return not isinstance(array, FileArray) or array.splittable
 
 
 def rows_of_arrays(arrays: Sequence[Plain], session: Session) -> Ragged:
-    """Arrays of one label and rank. Small ones are read many at a time, and large ones in pieces."""
+    """A row for each array, all of one label and rank. Small arrays are read many at a time."""
     shapes = np.array([each.shape for each in arrays], np.int64).reshape(len(arrays), -1)
     sizes, dtype = shapes.prod(axis=1), max((each.dtype for each in arrays), key=lambda each: each.itemsize)
     everything, step = Ranges(np.zeros_like(sizes), sizes), _step(dtype, session)
@@ -94,30 +94,30 @@ def rows_of_arrays(arrays: Sequence[Plain], session: Session) -> Ragged:
     return _rows(shapes, Stream(everything.total, read), dtype)
 
 
-def rows_of_shelf(shelf: ArrayTable, numbers: Indices, session: Session) -> Ragged:
-    shapes = shelf.shapes(numbers)
+def rows_of_table(table: ArrayTable, numbers: Indices, session: Session) -> Ragged:
+    shapes = table.shapes(numbers)
     sizes = shapes.prod(axis=1)
     everything = Ranges(np.zeros_like(sizes), sizes)
 
-    def piece(start: int, stop: int) -> Column:
+    def batch(start: int, stop: int) -> Column:
         which, wanted = everything.cut(start, stop)
-        return elements_column(shelf.gather(numbers[which], wanted))
+        return elements_column(table.gather(numbers[which], wanted))
 
     # The file has some dozens of bytes between two rows, and those are read too.
     share = (
         everything.total
-        * shelf.dtype.itemsize
-        / (everything.total * shelf.dtype.itemsize + 64 * len(sizes) + 1)
+        * table.dtype.itemsize
+        / (everything.total * table.dtype.itemsize + 64 * len(sizes) + 1)
     )
-    step = max(1, int(_step(shelf.dtype, session) * share))
+    step = max(1, int(_step(table.dtype, session) * share))
 
     def read(start: int, stop: int) -> Iterator[Column]:
         starts = range(start, max(stop, start + 1), step)
         return prefetch(
-            (functools.partial(piece, at, min(at + step, stop)) for at in starts), session.budget.threads
+            (functools.partial(batch, at, min(at + step, stop)) for at in starts), session.budget.threads
         )
 
-    return _rows(shapes, Stream(everything.total, read), shelf.dtype)
+    return _rows(shapes, Stream(everything.total, read), table.dtype)
 
 
 def _rows(shapes: Indices, items: Stream, dtype: np.dtype[Any]) -> Ragged:
@@ -131,7 +131,7 @@ def _rows(shapes: Indices, items: Stream, dtype: np.dtype[Any]) -> Ragged:
 
 
 def _read_all(arrays: Sequence[Plain]) -> list[NDArray[Any]]:
-    unread = [each for each in arrays if isinstance(each, Unread)]
+    unread = [each for each in arrays if isinstance(each, FileArray)]
     read = iter(unread[0].read_all(unread) if unread else ())
     return [each.ravel() if isinstance(each, np.ndarray) else next(read) for each in arrays]
 
@@ -142,7 +142,7 @@ def _step(dtype: np.dtype[Any], session: Session) -> int:
 
 
 def _flat(array: NDArray[Any], start: int, stop: int) -> NDArray[Any]:
-    """Some elements of an array with any strides, copying few others."""
+    """The flat elements from start to stop of an array with any strides, without copying all of it."""
     if array.ndim < 2 or array.flags.c_contiguous:
         return array.reshape(-1)[start:stop]
     width = array.size // len(array)

@@ -19,7 +19,7 @@ from reshape_store.kernels.ranges import offsets_of
 
 @functools.lru_cache(1024)
 def label(dtype: np.dtype[Any]) -> str:
-    """Equal for dtypes that give columns of one kind: byte order, padding and widths of text do not count."""
+    """A dtype's name without its byte order, padding and text widths, which do not affect its column."""
     if dtype.names is not None:
         return f"{{{', '.join(f'{name!r}: {label(dtype[name])}' for name in dtype.names)}}}"
     if dtype.subdtype:
@@ -71,7 +71,7 @@ def checked_names(names: Sequence[str]) -> Sequence[str]:
 
 
 def _field(values: NDArray[Any]) -> Column:
-    """A field may be an array in each row."""
+    """The column for one field of a structured array, which may have an array in each row."""
     count, *shape = values.shape
     items = elements_column(values.reshape(-1))
     if not shape:
@@ -104,8 +104,8 @@ def _utf8(lengths: NDArray[Any], points: NDArray[Any]) -> Text:
     except UnicodeError:
         raise UnreadableError("it holds text with a code point that UTF-8 cannot express") from None
     widths = np.ones(len(points), np.uint8)
-    for least in (0x80, 0x800, 0x10000):
-        widths += points >= least
-    # Python's stand-ins for bytes that were not UTF-8 become those bytes again.
+    for threshold in (0x80, 0x800, 0x10000):
+        widths += points >= threshold
+    # Python's surrogate escapes for bytes that were not UTF-8 become those bytes again.
     widths[points >> 8 == 0xDC] = 1
     return Text(offsets_of(widths)[offsets_of(lengths)], Dense(np.frombuffer(data, np.uint8)))

@@ -1,4 +1,4 @@
-"""One value as an entry: a dictionary opens member by member, and a list or an array is a column."""
+"""Make entries of Python values: a dictionary becomes a group, and a list or an array a column."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -18,19 +18,19 @@ from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.normal import Frame, Series
 from reshape_store.sources.python.placeholders import (
-    Bag,
+    ArrayRef,
     Deferred,
     Fields,
+    FileArray,
     FileGroup,
     Masked,
     Objects,
     Pairs,
-    Shelved,
+    SetItems,
     SparseParts,
     Structs,
-    Unread,
 )
-from reshape_store.sources.python.rows import Rows, is_record, kind_of, shape_of, type_of
+from reshape_store.sources.python.rows import Rows, is_record, shape_of, signature_of, type_of
 from reshape_store.sources.python.sparse import sparse_matrix
 from reshape_store.sources.session import Session
 
@@ -72,7 +72,7 @@ class Entries:
         match value:
             case Pairs():
                 return self._dictionary(value, depth)
-            case Bag():
+            case SetItems():
                 return Keyed(as_stream(rows.column(value)), None, "set", source_type="set")
             case tuple() if is_record(value):
                 return self.members(
@@ -87,8 +87,8 @@ class Entries:
                 return rows.elements(value)
             case SparseParts():
                 return sparse_matrix(value, rows.session)
-            case Shelved() | Unread() | np.ndarray() | Objects() | Structs() | Masked():
-                return self._array(value.shelf.array(value) if isinstance(value, Shelved) else value)
+            case ArrayRef() | FileArray() | np.ndarray() | Objects() | Structs() | Masked():
+                return self._array(value.table.array(value) if isinstance(value, ArrayRef) else value)
         return collect(rows.column([value])).evolve(source_shape=())
 
     def _array(self, array: Any) -> Column:
@@ -98,8 +98,8 @@ class Entries:
 
     def _dictionary(self, pairs: Pairs, depth: int) -> Entry:
         self._rows.spend(8 * len(pairs))
-        (keys, kinds), values = self._rows.loaded(pairs[::2]), pairs[1::2]
-        if kinds <= {str} and len(set(keys)) == len(keys):
+        (keys, types), values = self._rows.loaded(pairs[::2]), pairs[1::2]
+        if types <= {str} and len(set(keys)) == len(keys):
             role: Role = (
                 "group" if type(pairs) is FileGroup else "struct" if type(pairs) is Fields else "dict"
             )
@@ -109,7 +109,7 @@ class Entries:
 
 
 class _Loaded(Deferred):
-    """Keeps a member's header from being read twice."""
+    """A member that has been loaded for its signature, so that its header is not read twice."""
 
     __slots__ = ("_origin", "_value")
 
@@ -131,17 +131,17 @@ class _Bulk:
         self._in_pickle = in_pickle
         self._values = values
 
-    def signature(self, places: Indices) -> Sequence[Hashable]:
-        given = [self._values[at] for at in places.tolist()]
+    def signature(self, indices: Indices) -> Sequence[Hashable]:
+        given = [self._values[at] for at in indices.tolist()]
         loaded, _ = self._rows.loaded(given)
-        for at, old, value in zip(places.tolist(), given, loaded):
+        for at, old, value in zip(indices.tolist(), given, loaded):
             if isinstance(old, Deferred):
                 self._values[at] = _Loaded(value, old)
         return list(map(_signature, loaded))
 
-    def column(self, places: Indices) -> Column:
+    def column(self, indices: Indices) -> Column:
         before = self._rows.pickled_objects
-        column = as_stream(self._rows.column([self._values[at] for at in places.tolist()]))
+        column = as_stream(self._rows.column([self._values[at] for at in indices.tolist()]))
         return _in_memory(column) if _record_unpickling(self._rows, before) or self._in_pickle else column
 
 
@@ -162,4 +162,4 @@ def _in_memory(column: Column) -> Column:
 def _signature(value: Any) -> Any:
     if isinstance(value, Pairs) and all(type(key) is str for key in value[::2]):
         return type(value), frozenset(value[::2])
-    return kind_of(value)
+    return signature_of(value)

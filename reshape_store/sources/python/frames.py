@@ -27,7 +27,7 @@ def named_series(frame: Any) -> dict[str, Any]:
     for name, count in Counter(checked_names([str(name) for name, _ in found])).items():
         if count > 1:
             raise UnreadableError(
-                f"the frame has {count} columns or index levels named {name!r}; rename them"
+                f"the frame has {count} columns or index levels named {name!r}", hint="rename them"
             )
     return {str(name): series for name, series in found}
 
@@ -40,7 +40,7 @@ def has_plain_index(data: Any) -> bool:
 
 
 def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
-    """`elements` makes a column of a NumPy array."""
+    """Make a column of a series. `elements` is the function that does so for a NumPy array."""
     pandas, dtype = sys.modules["pandas"], series.dtype
     common: dict[str, Any] = {"source_type": str(dtype)}
     if isinstance(dtype, pandas.ArrowDtype) and getattr(dtype.pyarrow_dtype, "tz", None):
@@ -51,8 +51,8 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
         return Dense(times.view(), source_type=f"datetime64[{dtype.unit}, {zone}]", attrs={"timezone": zone})
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return elements(series.to_numpy()).evolve(**common)
-    gone = np.asarray(series.isna())
-    present = series[~gone]
+    is_missing = np.asarray(series.isna())
+    present = series[~is_missing]
     if isinstance(dtype, pandas.CategoricalDtype):
         categories = collect(series_column(dtype.categories.to_series(), elements))
         values: Column = Categorical(present.cat.codes.to_numpy(), categories, bool(dtype.ordered))
@@ -68,9 +68,11 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     else:
         plain = getattr(dtype, "numpy_dtype", np.dtype(object))
         values = elements(present.to_numpy(plain if plain.kind in "biufc" else object))
-    if gone.any():
-        missing = absent(int(gone.sum()), Absence.MISSING)
-        values = mixed(len(gone), [(np.flatnonzero(~gone), values), (np.flatnonzero(gone), missing)])
+    if is_missing.any():
+        missing = absent(int(is_missing.sum()), Absence.MISSING)
+        values = mixed(
+            len(is_missing), [(np.flatnonzero(~is_missing), values), (np.flatnonzero(is_missing), missing)]
+        )
     return as_stream(values).evolve(**common)
 
 
@@ -85,7 +87,7 @@ def _zone_name(zone: datetime.tzinfo) -> str:
 
 
 def _has_nulls(array: Any) -> bool:
-    """At any depth of an Arrow array."""
+    """Whether an Arrow array has a null at any depth."""
     inner = (
         [array.values]
         if hasattr(array, "values")

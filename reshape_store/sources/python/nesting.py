@@ -36,11 +36,7 @@ def check_nesting(values: Any, limits_sharing: bool) -> None:
         raise tangled()
 
 
-def _members(holder: Any) -> Any:
-    return (
-        holder.items
-        if isinstance(holder, Objects)
-        else holder.values()
-        if isinstance(holder, dict)
-        else holder
-    )
+def _members(container: Any) -> Any:
+    if isinstance(container, Objects):
+        return container.items
+    return container.values() if isinstance(container, dict) else container

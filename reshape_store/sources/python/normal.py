@@ -19,21 +19,21 @@ from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column
 from reshape_store.sources.python.frames import has_plain_index
 from reshape_store.sources.python.placeholders import (
-    Bag,
+    ArrayRef,
     Fields,
+    FileArray,
     FileGroup,
     Masked,
-    NotFoundError,
+    Missing,
     Objects,
     Pairs,
-    Shelved,
+    SetItems,
     SparseParts,
     Structs,
-    Unread,
 )
 from reshape_store.sources.python.sparse import parts_of
 
-SCALARS = {type(None), NotFoundError, bool, int, float, complex, str, bytes, decimal.Decimal}
+SCALARS = {type(None), Missing, bool, int, float, complex, str, bytes, decimal.Decimal}
 SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
 
 
@@ -47,30 +47,32 @@ class Series:
     series: Any
 
 
-_CONTAINERS = {list, tuple, Pairs, Fields, FileGroup, Bag, Structs, Masked, SparseParts, Frame, Series}
+_CONTAINERS = {list, tuple, Pairs, Fields, FileGroup, SetItems, Structs, Masked, SparseParts, Frame, Series}
 
 
-def is_normal(kind: type) -> bool:
+def is_normal(cls: type) -> bool:
     """Whether every value of this type is left as it is."""
-    return kind in SCALARS or kind in _CONTAINERS or issubclass(kind, Shelved | np.number | np.bool_)
+    return cls in SCALARS or cls in _CONTAINERS or issubclass(cls, ArrayRef | np.number | np.bool_)
 
 
 def normal(value: Any) -> Any:
-    """An array that results has at least one dimension, but for one that is still in a file."""
-    kind = type(value)
-    if kind is np.ndarray:
+    """The normal form of a value. A 0-d array becomes its element, unless it is still in a file."""
+    cls = type(value)
+    if cls is np.ndarray:
         return _array(value)
-    if isinstance(value, Unread | Objects | np.datetime64) or is_normal(kind):
+    if isinstance(value, FileArray | Objects | np.datetime64) or is_normal(cls):
         return value
     if isinstance(value, np.void):
         return value.tobytes() if value.dtype.names is None else _fields(value.dtype.names, value)
-    if kind is not dict and (found := _from_library(value)) is not None:
+    if cls is not dict and (found := _from_library(value)) is not None:
         return found
     if isinstance(value, Dense) and not value.meaning:
         return _array(np.asarray(value))
     if isinstance(value, Column) or (isinstance(value, Keyed) and value.rows is None):
         # They would pass for a dataclass and a dictionary.
-        raise UnreadableError(f"it holds a {value.layout} variable of a store; pass rs.to_python of it")
+        raise UnreadableError(
+            f"it holds a {value.layout} variable of a store", hint="pass rs.to_python of it"
+        )
     if isinstance(value, Mapping):
         return Pairs(itertools.chain.from_iterable(value.items()))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -79,7 +81,7 @@ def normal(value: Any) -> Any:
         names = [field.name for field in dataclasses.fields(value)]
         return _fields(names, [getattr(value, name) for name in names])
     if isinstance(value, Set):
-        return Bag(_in_order(value))
+        return SetItems(_in_order(value))
     if isinstance(value, list | tuple | deque | range):
         return list(value)
     if isinstance(value, str):
@@ -91,16 +93,16 @@ def normal(value: Any) -> Any:
     if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
         # As an array, a table would lose its names and types, and integers with a null would be rounded.
         raise UnreadableError(
-            f"it holds a {kind.__module__}.{kind.__qualname__}; make it a pandas frame or series with "
-            "Arrow's types, or a NumPy array"
+            f"it holds a {cls.__module__}.{cls.__qualname__}",
+            hint="make it a pandas frame or series with Arrow's types, or a NumPy array",
         )
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _array(np.asarray(value))
-    raise UnreadableError(f"it holds a {kind.__module__}.{kind.__qualname__}, which is not plain data")
+    raise UnreadableError(f"it holds a {cls.__module__}.{cls.__qualname__}, which is not plain data")
 
 
 def _from_library(value: Any) -> Any:
-    """A library that was never imported has made no values."""
+    """Normalize a masked array or a SciPy or pandas value, without importing those libraries."""
     if (masks := sys.modules.get("numpy.ma")) and isinstance(value, masks.MaskedArray):
         return Masked(np.asarray(value.data), masks.getmaskarray(value))
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
@@ -117,7 +119,7 @@ def _from_library(value: Any) -> Any:
         name = "values" if value.name is None else value.name
         return Series(value) if has_plain_index(value) else Frame(value.to_frame(name))
     if value is pandas.NA or value is pandas.NaT:
-        return NotFoundError()
+        return Missing()
     if isinstance(value, pandas.Timestamp) and value.tz:
         return value.isoformat()
     return value.to_numpy() if isinstance(value, pandas.Timestamp | pandas.Timedelta) else None
@@ -143,7 +145,7 @@ def _fields(names: Iterable[str], values: Any) -> Fields:
 
 
 def _in_order(members: Set[Any]) -> list[Any]:
-    """A set of text comes in another order in every process."""
+    """Sort a set if possible, since a set of strings has another order in every process."""
     try:
         return sorted(members)
     except TypeError:

@@ -1,4 +1,4 @@
-"""Inert forms of values that are still in a file, or that it would be unsafe to build from one.
+"""Placeholders for values that are still in a file, or that it would be unsafe to build from one.
 
 Nothing here is hashed or compared, and all of it is freed without recursion, however it is nested.
 """
@@ -33,13 +33,13 @@ class FileGroup(Pairs):
     __slots__ = ()
 
 
-class Bag(list[Any]):
+class SetItems(list[Any]):
     """A set."""
 
     __slots__ = ()
 
 
-class NotFoundError:
+class Missing:
     """A masked element, or pandas' NA."""
 
 
@@ -93,7 +93,7 @@ class Deferred(ABC):
         return 0
 
 
-class Unread(ABC):
+class FileArray(ABC):
     """An array with no objects in it, whose elements are still in a file."""
 
     __slots__ = ("dtype", "shape")
@@ -108,12 +108,12 @@ class Unread(ABC):
 
     @abstractmethod
     def elements(self, start: int, stop: int) -> Iterable[NDArray[Any]]:
-        """Flat in C order, in pieces of a bounded size."""
+        """Yield the flat elements in C order, in batches of a bounded size."""
 
     @classmethod
     @abstractmethod
     def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
-        """Several small arrays whole and flat, with few reads."""
+        """Read several small arrays whole and flat, with few reads."""
 
 
 class ArrayTable(Protocol):
@@ -124,12 +124,12 @@ class ArrayTable(Protocol):
 
     def shapes(self, numbers: Indices) -> Indices: ...
     def gather(self, numbers: Indices, elements: Ranges) -> NDArray[Any]: ...
-    def array(self, number: int) -> Unread: ...
+    def array(self, number: int) -> FileArray: ...
 
 
-class Shelved(int):
-    """An array as its number on a shelf, which costs far less than an object. Each shelf has a subclass."""
+class ArrayRef(int):
+    """An array as its number in an ArrayTable, which saves an object. Each table has a subclass."""
 
     __slots__ = ()
 
-    shelf: ClassVar[ArrayTable]
+    table: ClassVar[ArrayTable]

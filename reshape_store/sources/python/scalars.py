@@ -13,7 +13,7 @@ from reshape_store.columns.ragged import text_column
 from reshape_store.columns.streams import mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column, strings_column
-from reshape_store.sources.python.placeholders import NotFoundError
+from reshape_store.sources.python.placeholders import Missing
 
 # Writing an integer in decimal takes time that grows with the square of this.
 _MAX_BITS = 1 << 16
@@ -22,23 +22,23 @@ _DTYPES = {bool: "?", float: "f8", complex: "c16", datetime.date: "M8[D]"}
 
 def scalars_column(values: list[Any]) -> Column:
     first = values[0]
-    kind = type(first)
-    if kind in _DTYPES:
-        return Dense(np.array(values, _DTYPES[kind]))
-    if kind is int:
+    cls = type(first)
+    if cls in _DTYPES:
+        return Dense(np.array(values, _DTYPES[cls]))
+    if cls is int:
         return _integers(values)
-    if kind is str:
+    if cls is str:
         return strings_column(values)
-    if kind is bytes:
+    if cls is bytes:
         return text_column(values, "bytes")
-    if first is None or kind is NotFoundError:
+    if first is None or cls is Missing:
         return absent(len(values), Absence.NOTHING if first is None else Absence.MISSING)
-    if kind is Decimal:
+    if cls is Decimal:
         return text_column(list(map(str, values)), "bigfloat", "Decimal")
-    if kind is datetime.timedelta:
+    if cls is datetime.timedelta:
         return _durations(values)
-    if kind in (datetime.datetime, datetime.time):
-        return _moments(values)
+    if cls in (datetime.datetime, datetime.time):
+        return _times(values)
     return elements_column(np.array(values, first.dtype))
 
 
@@ -46,24 +46,24 @@ def _integers(values: list[int]) -> Column:
     try:
         return Dense(np.array(values, np.int64))
     except OverflowError:
-        least, most = min(values), max(values)
-    if least >= 0 and most < 1 << 64:
+        smallest, largest = min(values), max(values)
+    if smallest >= 0 and largest < 1 << 64:
         return Dense(np.array(values, np.uint64))
-    if max(-least, most).bit_length() > _MAX_BITS:
+    if max(-smallest, largest).bit_length() > _MAX_BITS:
         raise UnreadableError(f"it holds an integer of more than {_MAX_BITS:,} bits, which is the limit")
     return text_column([str(Decimal(each)) for each in values], "bigint", "int")
 
 
 def _durations(values: list[datetime.timedelta]) -> Column:
-    # NumPy's own conversion wraps around in silence.
+    # NumPy's own conversion overflows silently.
     counts = [each // datetime.timedelta.resolution for each in values]
     if max(map(abs, counts)) >= 1 << 63:
         raise UnreadableError("it holds a timedelta of more microseconds than 64 bits can count")
     return Dense(np.array(counts, "m8[us]"))
 
 
-def _moments(values: list[Any]) -> Column:
-    """No dtype has a time zone, so a value with one is ISO 8601 text."""
+def _times(values: list[Any]) -> Column:
+    """A column of times or datetimes. One with a time zone becomes ISO 8601 text: no dtype has zones."""
     aware = np.array([each.tzinfo is not None for each in values])
     naive = [each for each in values if each.tzinfo is None]
     if isinstance(values[0], datetime.time):

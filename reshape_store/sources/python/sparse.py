@@ -21,7 +21,7 @@ from reshape_store.external.sparse import (
     transposed_sparse,
 )
 from reshape_store.sources.python.arrays import Plain, elements_of, whole
-from reshape_store.sources.python.placeholders import Shelved, SparseParts, Unread
+from reshape_store.sources.python.placeholders import ArrayRef, FileArray, SparseParts
 from reshape_store.sources.session import Session
 
 # The arrays that each format has.
@@ -35,12 +35,17 @@ PARTS = {
 
 
 def parts_of(matrix: Any) -> SparseParts:
-    """Of a SciPy array in memory."""
+    """The parts of a SciPy sparse array that is in memory."""
     name = type(matrix).__name__
     if matrix.ndim > 2:
         raise UnreadableError(f"it is a sparse array of {matrix.ndim} dimensions, and the limit is 2")
-    held = matrix if matrix.format in PARTS else matrix.tocsr()
-    return SparseParts(held.format, held.shape, {key: getattr(held, key) for key in PARTS[held.format]}, name)
+    supported = matrix if matrix.format in PARTS else matrix.tocsr()
+    return SparseParts(
+        supported.format,
+        supported.shape,
+        {key: getattr(supported, key) for key in PARTS[supported.format]},
+        name,
+    )
 
 
 def sparse_matrix(given: SparseParts, session: Session) -> Sparse:
@@ -52,7 +57,7 @@ def sparse_matrix(given: SparseParts, session: Session) -> Sparse:
     ):
         raise UnreadableError("it is a sparse array whose shape is not one or two sizes")
     shape = tuple(map(int, shape))
-    matrix = _Parts(given, (1, *shape)[-2:], session).compressed_rows()
+    matrix = _Parts(given, (1, *shape)[-2:], session).to_csr()
     return matrix.evolve(shape=shape, source_type=given.source_type)
 
 
@@ -70,13 +75,13 @@ class _Parts:
         self._shape = shape
         self._session = session
 
-    def compressed_rows(self) -> Sparse:
+    def to_csr(self) -> Sparse:
         height, width = self._shape
         match self._given.format:
             case "csr":
-                return self._compressed(height, width)
+                return self._csr(height, width)
             case "csc":
-                return transposed_sparse(self._compressed(width, height), self._session)
+                return transposed_sparse(self._csr(width, height), self._session)
             case "coo":
                 return self._coordinates()
         entries = self._blocks() if self._given.format == "bsr" else self._diagonals()
@@ -85,11 +90,11 @@ class _Parts:
 
     def _array(self, name: str, rank: int = 1) -> Plain:
         array = self._given.parts.get(name)
-        if isinstance(array, Shelved):
-            array = array.shelf.array(array)
+        if isinstance(array, ArrayRef):
+            array = array.table.array(array)
         kinds = "biufc" if name == "data" else "iu"
         if (
-            not isinstance(array, np.ndarray | Unread)
+            not isinstance(array, np.ndarray | FileArray)
             or len(array.shape) != rank
             or array.dtype.kind not in kinds
         ):
@@ -106,10 +111,10 @@ class _Parts:
     def _whole(self, name: str, rank: int = 1) -> NDArray[Any]:
         return whole(self._array(name, rank), self._session)
 
-    def _compressed(self, height: int, width: int) -> Sparse:
+    def _csr(self, height: int, width: int) -> Sparse:
         indices, data = self._column("indices"), self._column("data")
         indptr = checked_indptr(self._whole("indptr"), height, min(len(indices), len(data)))
-        # SciPy may keep spare room after the last entry.
+        # SciPy may keep unused space after the last entry.
         indices, data = (sliced(part, 0, int(indptr[-1])) for part in (indices, data))
         checked = transformed(indices, lambda part: Dense(read_indices(part, 0, len(part), width)))
         return Sparse(indptr, checked, data, (height, width))
@@ -123,7 +128,7 @@ class _Parts:
         return csr_from_entries(self._shape, rows, columns, data, self._session)
 
     def _blocks(self) -> list[NDArray[Any]]:
-        data = self._held_data(3)
+        data = self._data_in_memory(3)
         _, tall, wide = data.shape
         if not tall or not wide or self._shape[0] % tall or self._shape[1] % wide:
             raise UnreadableError("it is a sparse matrix whose blocks do not divide its shape")
@@ -136,7 +141,7 @@ class _Parts:
         return [tops[block] + down, lefts[block] + across, data[:count]]
 
     def _diagonals(self) -> list[NDArray[Any]]:
-        data, offsets = self._held_data(2), self._whole("offsets").astype(np.int64)
+        data, offsets = self._data_in_memory(2), self._whole("offsets").astype(np.int64)
         if len(offsets) != len(data):
             raise UnreadableError("it is a sparse matrix with more or fewer diagonals than offsets")
         # Zeros only fill a diagonal up, and SciPy drops them too.
@@ -146,7 +151,7 @@ class _Parts:
         kept = by_column[((rows >= 0) & (rows < self._shape[0]))[by_column]]
         return [rows[kept], columns[kept], data[diagonal[kept], columns[kept]]]
 
-    def _held_data(self, rank: int) -> NDArray[Any]:
+    def _data_in_memory(self, rank: int) -> NDArray[Any]:
         size = math.prod(self._array("data", rank).shape)
         self._session.require(80 * size, f"a {self._given.format} matrix of {size:,} entries")
         return self._whole("data", rank)

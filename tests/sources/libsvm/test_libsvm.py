@@ -114,13 +114,13 @@ def test_weights_and_query_ids(load):
 @pytest.mark.parametrize("format_options", [{}, {"format": "libsvm"}])
 @pytest.mark.parametrize("text", [b"1:0.5 3:2\n2:4 3:1\n", b" 7:0.5 3:2\n\n 2:4\n"])
 def test_rows_with_no_labels_are_refused(load, text, format_options):
-    with pytest.raises(rs.Error, match=r"x\.txt: its rows seem to have no labels.* add --weighted"):
+    with pytest.raises(rs.Error, match=r"x\.txt: its rows seem to have no labels.* add weighted=True"):
         load(text, **format_options)
 
 
 def test_weights_must_be_stated_only_where_a_label_could_be_an_index(tmp_path, load):
     assert load(b"1:0.5 3:2\n-1:4 3:1\n")["weights"] == [0.5, 4]
-    with pytest.raises(rs.Error, match="leave out --weighted"):
+    with pytest.raises(rs.Error, match="leave out weighted=True"):
         load(CLEAN, weighted=True)
     (tmp_path / "x.txt").write_bytes(b"1:0.5 3:2\n0:4 3:1\n")
     assert run("convert", tmp_path / "x.txt", "--weighted").returncode == 0
@@ -174,10 +174,10 @@ def test_the_width_and_the_type_can_be_stated(load):
         (b"3:1 4:1", {}, "'3:1' starts a row with a weight"),
         (b"1 qid:1 4:1", {}, "starts a row with a qid"),
         (b"1 4:1 2:1 4:2", {}, "'4:2' repeats an index"),
-        (b"1 0:1", {"one_based": True}, "leave out --one-based"),
-        (b"1 9:1", {"columns": 9}, "past the 9 columns .* add --one-based"),
+        (b"1 0:1", {"one_based": True}, "leave out one_based=True"),
+        (b"1 9:1", {"columns": 9}, "past the 9 columns .* add one_based=True"),
         (b"1 9:1e40", {"dtype": "float32"}, "too large for float32"),
-        (b"1 4294967295:1 2:1", {}, "state --columns"),
+        (b"1 4294967295:1 2:1", {}, "state columns="),
     ],
 )
 def test_a_bad_token_is_named_with_its_line(load, line, format_options, message):

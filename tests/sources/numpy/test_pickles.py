@@ -348,6 +348,13 @@ def test_fields_may_overlap_as_in_a_union(tmp_path):
     assert rs.to_python(rs.load(path)["data"]) == [[{"bits": 0x3F800000, "value": 1.0}]]
 
 
+def test_a_bug_of_ours_is_not_reported_as_damage(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.npy", dumps(objects([np.ones(3)]), 4))
+    monkeypatch.setattr(pickles.Arrays, "build", lambda *given: [][0])
+    with pytest.raises(IndexError):
+        rs.load(path)
+
+
 def test_a_huge_memo_index_costs_nothing(tmp_path):
     assert rs.load(write(tmp_path / "a.npy", b"\x80\x02K\x07r\xff\xff\xff\xff."))["data"] == 7
 
