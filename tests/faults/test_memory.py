@@ -15,14 +15,15 @@ import pytest
 
 import reshape_store as rs
 from benchmarks.jld2_writer import row_values, write_rows
+from reshape_store import converting
 from reshape_store.build.buffers import MemorySink
-from reshape_store.pipeline import many_files as sweeping
+from reshape_store.cli import sweeps
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
 from reshape_store.store.parts import StoreSink
 from reshape_store.system import limits
-from reshape_store.system.budget import Budget
+from reshape_store.system.budget import MIN_MEMORY, Budget
 from tests.support import CORPUS, run
 
 
@@ -118,7 +119,7 @@ def test_what_was_read_of_a_source_does_not_wait_for_the_collector(kind, use, tm
 
 def test_the_caches_of_many_files_do_not_pile_up(tmp_path, monkeypatch, no_collector):
     # On this clock a collection takes no time, so one is always due.
-    monkeypatch.setattr(sweeping, "time", SimpleNamespace(monotonic=lambda: 0))
+    monkeypatch.setattr(sweeps, "time", SimpleNamespace(monotonic=lambda: 0))
     (tmp_path / "in").mkdir()
     for number in range(3):
         with h5py.File(tmp_path / "in" / f"{number}.h5", "w") as file:
@@ -129,9 +130,10 @@ def test_the_caches_of_many_files_do_not_pile_up(tmp_path, monkeypatch, no_colle
         sessions.append(weakref.ref(session := Session()))
         return convert_source(source, store, Options(), session)
 
-    how = {"part": (0, 1), "jobs": 1, "redo": True, "progress": None}
-    result = sweeping.sweep(tmp_path / "in", tmp_path / "out", Options(), convert, **how)
-    assert len(result["converted"]) == 3
+    monkeypatch.setattr(converting, "_convert", convert)
+    how = {"overwrite": True, "resume": False, "memory": MIN_MEMORY, "stage": "never", "scratch": None}
+    sweeps.convert_each(tmp_path / "in", tmp_path / "out", (0, 1), False, how)
+    assert len(list((tmp_path / "out").glob("*.zarr"))) == 3
     assert [session() for session in sessions] == [None] * 3
 
 
