@@ -17,7 +17,7 @@ from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.updating import existing_store
 from reshape_store.pipeline.writing import Approve, check_destination
 from reshape_store.sources.session import Session
-from reshape_store.staging.source_copy import SourceCopy
+from reshape_store.staging.source_copy import prepare_conversion
 from reshape_store.store.manifest import Manifest, read_manifest
 from reshape_store.system.budget import MIN_MEMORY, Budget
 from reshape_store.system.limits import cpus, memory_limit
@@ -109,9 +109,18 @@ def _convert(
         cluster = Cluster(run.client, lambda: Session(Budget.within(memory)), progress)
     # Before the plan and the copy, which take time.
     check_destination(path, store, run.overwrite)
-    preflight(path, store, options, session, check_disk=not run.resume)
-    with SourceCopy(path, run.stage, run.scratch, session, progress) as copy:
-        copy.spill_locally(store)
+    plan = preflight(path, store, options, session, check_disk=not run.resume)
+    if cluster:
+        plan = None  # It must not call for a staged copy, which Dask's workers could not read.
+    with prepare_conversion(
+        path,
+        store,
+        session,
+        plan,
+        mode=run.stage,
+        scratch=run.scratch,
+        progress=progress,
+    ) as staging:
         summary = convert_source(
             path,
             store,
@@ -119,12 +128,13 @@ def _convert(
             session,
             overwrite=run.overwrite,
             resume=run.resume,
-            progress=copy.on_progress,
+            progress=progress,
             cluster=cluster,
             approve=approve,
             limits=limits,
+            identity=staging.identity,
         )
-    return copy.added_to(summary)
+    return staging.added_to(summary)
 
 
 def _is_graph(manifest: Manifest) -> bool:

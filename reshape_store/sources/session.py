@@ -34,7 +34,6 @@ class Session:
     planning: bool = False
     # A source file or folder, and a staged copy of it that is read instead.
     local_copy: tuple[Location, Path] | None = None
-    on_open: Callable[[File], None] | None = None  # OLD
     on_bytes: object = None  # OLD
     on_objects: Callable[..., None] | None = None  # OLD
     on_detour: Callable[[float], None] = lambda count: None  # OLD
@@ -66,8 +65,6 @@ class Session:
             file = location.open()
         self.files.append(file)
         self.expansion.add_source(file.size)
-        if self.on_open:  # OLD
-            self.on_open(file)  # OLD
         return file
 
     def spill_file(self) -> BinaryIO:

@@ -1,125 +1,117 @@
-"""Let a conversion read its source from node-local scratch, where that pays.
-
-How a file gets read shows only as it is read. So `auto` begins in place, and moves to a copy once the waste
-so far is worth half of the copying. A conversion that makes one pass in large reads never gets there.
-"""
+"""Decide, before a conversion starts, whether it reads a copy on scratch and where it spills."""
 
 import contextlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from reshape_store.analysis.planning import Plan
 from reshape_store.errors import Error
-from reshape_store.io.files import File
-from reshape_store.io.identity import identify
+from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
+from reshape_store.pipeline.identity import identify_source_before_reading, is_store_source
 from reshape_store.sources.session import Session
+from reshape_store.spelling import option
 from reshape_store.staging.scratch import StagingUnavailableError, choose_scratch
 from reshape_store.system.mounts import mount_of
 
-MODES = ("auto", "always", "never")
-# What could have been read in the time of one round trip.
-_ROUND_TRIP = 128 << 10
-_MIN_WASTE = 16 << 20
+_log = logging.getLogger(__name__)
+
+_MODES = ("auto", "always", "never")
+# The bytes that a network mount can stream in the time of one round trip.
+_ROUND_TRIP_BYTES = 128 << 10
 
 
-class SourceCopy:
-    """A context manager around one conversion."""
-
-    def __init__(
-        self,
-        source: Location,
-        mode: str,
-        scratch: Path | None,
-        session: Session,
-        progress: Callable[[int, int], None] | None,
-    ) -> None:
-        if mode not in MODES:
-            raise Error(f"stage is {mode!r}, and must be one of {', '.join(MODES)}")
-        self._source = source
-        self._scratch = scratch
-        self._session = session
-        self._progress = progress
-        self._cleaning = contextlib.ExitStack()
-        self._copy: Path | None = None
-        self._is_remote = source.mount().kind == "network"
-        self._is_watching = mode == "auto" and self._is_remote
-        self._is_due = mode == "always"
-        self._warnings: list[str] = []
-        self._reason = (
-            "it is read once, in large pieces" if self._is_remote else "it is not on a network mount"
-        )
-        if mode != "auto":
-            self._reason = f"stage is set to {mode}"
-        session.on_open = self._on_open
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self._cleaning.close()
-
-    def spill_locally(self, destination: Path) -> None:
-        """Spills go beside the store by default, which is slow if that is on a network mount."""
-        if self._scratch or mount_of(destination).kind == "network":
-            folder = choose_scratch(self._scratch, identify(self._source).size)
-            # Spilling into memory would spare none.
-            self._session.scratch = folder if folder and mount_of(folder).kind != "memory" else None
-
-    def on_progress(self, done: int, total: int) -> None:
-        if self._progress:
-            self._progress(done, total)
-        if not self._is_watching or not self._session.files or self._session.files[0].path != self._source:
-            return
-        file = self._session.files[0]
-        most = max(_MIN_WASTE, file.size // 2)
-        if file.is_local:  # A server without ranges has sent it whole.
-            return
-        if file.reads * _ROUND_TRIP - file.bytes_read > most:
-            self._reason = "it is read in small pieces"
-        elif file.bytes_read - file.size <= most:
-            return
-        elif file.size <= self._session.budget.memory // 4:
-            # A copy would be the only second read that the server saw.
-            self._reason = "it is read more than once, but fits in this node's cache"
-            return
-        else:
-            self._reason = "it is read more than once"
-        self._is_watching, self._is_due = False, True
-        self._on_open(file)
+@dataclass
+class StagingDecision:
+    # The source's identity from before any copy was made. The conversion must go by this one, or it would
+    # miss a change between the copy and its own start.
+    identity: Identity
+    is_network: bool
+    is_staged: bool
+    reason: str
+    warnings: list[str] = field(default_factory=list)
 
     def added_to(self, summary: dict[str, Any]) -> dict[str, Any]:
-        choice = {"staged": self._copy is not None, "network": self._is_remote, "reason": self._reason}
-        return summary | {"staging": choice, "warnings": self._warnings + summary["warnings"]}
+        """A conversion's summary, with this decision and its warnings."""
+        staging = {"staged": self.is_staged, "network": self.is_network, "reason": self.reason}
+        return summary | {"staging": staging, "warnings": self.warnings + summary["warnings"]}
 
-    def _on_open(self, file: File) -> None:
-        # By now the destination has been checked, so a mistake there costs no copy.
-        if self._is_due:
-            self._is_due = False
-            self._stage()
-        if not self._copy:
-            return
-        path, folder = file.path.local, self._source.local
-        if file.path == self._source:
-            file.read_from(self._copy)
-        elif path and folder and path.is_relative_to(folder):
-            file.read_from(self._copy / path.relative_to(folder))
 
-    def _stage(self) -> None:
-        from reshape_store.staging.copies import acquire, is_staged
-        from reshape_store.staging.leases import ProcessLeases
-        from reshape_store.staging.requests import Listener, StageRequest
+@contextlib.contextmanager
+def prepare_conversion(
+    source: Location,
+    store: Path,
+    session: Session,
+    plan: Plan | None,
+    *,
+    mode: str,
+    scratch: Path | None,
+    progress: Callable[[int, int], None] | None,
+) -> Iterator[StagingDecision]:
+    """Within the block, `session` reads a staged copy of the source, if `mode` and `plan` call for one."""
+    if mode not in _MODES:
+        raise Error(f"{option('stage', mode)} is not one of {', '.join(_MODES)}")
+    identity, is_network = identify_source_before_reading(source), source.mount().kind == "network"
+    if is_store_source(source):
+        wants_copy, reason = False, "it is a store, which is read once"
+    elif mode != "auto":
+        wants_copy, reason = mode == "always", f"stage is set to {mode}"
+    elif not is_network:
+        wants_copy, reason = False, "it is not on a network mount"
+    elif plan and _scattered_objects(plan, session) * _ROUND_TRIP_BYTES > identity.size:
+        wants_copy, reason = True, "it would be read in small pieces"
+    else:
+        wants_copy, reason = False, "it is read once, in large pieces"
+    decision = StagingDecision(identity, is_network, wants_copy, reason)
+    with contextlib.ExitStack() as stack:
+        if wants_copy:
+            try:
+                session.local_copy = source, _stage(source, scratch, decision.warnings, progress, stack)
+            except StagingUnavailableError as error:
+                decision.is_staged = False
+                decision.reason += ", but no copy could be made"
+                decision.warnings.append(f"{source}: not staged: {error.message}")
+        _log.info(
+            "%s: reading it %s: %s",
+            source,
+            "from a copy" if decision.is_staged else "in place",
+            decision.reason,
+        )
+        # Spill files go beside the store by default, which is slow on a network mount.
+        if scratch or mount_of(store).kind == "network":
+            folder = choose_scratch(scratch, identity.size)
+            # Spilling to a filesystem in memory would save no memory.
+            if folder and mount_of(folder).kind != "memory":
+                session.scratch = folder
+                _log.info("%s: any spill files go in %s", source, folder)
+        yield decision
 
-        listener = Listener(self._warnings.append, progress=self._progress)
-        try:
-            recipe = StageRequest(self._source, listener)
-            if not is_staged(recipe, self._scratch):
-                # The conversion follows links from the source's own path, so their targets need no copy.
-                recipe.with_links = False
-            held = acquire(recipe, self._scratch, self._cleaning.enter_context(ProcessLeases()))
-        except StagingUnavailableError as error:
-            self._reason += ", but no copy could be made"
-            self._warnings.append(f"{self._source}: not staged: {error.args[0]}")
-            return
-        self._cleaning.callback(held.release, keep=not held.is_new)
-        self._copy = held.path
+
+def _scattered_objects(plan: Plan, session: Session) -> int:
+    """How many objects take a read each, because they lie out of order over more than fits in memory."""
+    return sum(each.objects for each in plan.variables if each.scatter > session.budget.work_memory)
+
+
+def _stage(
+    source: Location,
+    scratch: Path | None,
+    warnings: list[str],
+    progress: Callable[[int, int], None] | None,
+    stack: contextlib.ExitStack,
+) -> Path:
+    """Return the path of a copy, which is held until `stack` closes. One that was already there is left."""
+    from reshape_store.staging.copies import acquire, is_staged
+    from reshape_store.staging.leases import ProcessLeases
+    from reshape_store.staging.requests import Listener, StageRequest
+
+    listener = Listener(warnings.append, progress=progress)
+    request = StageRequest(source, listener)
+    if not is_staged(request, scratch):
+        # The conversion follows links from the source's own path, so their targets need no copy.
+        request.with_links = False
+    copy = acquire(request, scratch, stack.enter_context(ProcessLeases()))
+    stack.callback(copy.release, keep=not copy.is_new)
+    return copy.path

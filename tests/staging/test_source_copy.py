@@ -1,16 +1,19 @@
 """convert --stage."""
 
 import json
-import shutil
+import os
+import random
 
+import h5py
+import numpy as np
 import pytest
 
 import reshape_store as rs
 from benchmarks.slow_mount import counts
-from reshape_store.staging import source_copy
+from reshape_store.staging import copies
 from reshape_store.system.budget import Budget
 from tests.staging.helpers import contents, listing
-from tests.support import CORPUS, run
+from tests.support import run
 
 
 def test_a_source_that_is_read_once_is_read_in_place(mount, source, scratch, tmp_path):
@@ -20,12 +23,38 @@ def test_a_source_that_is_read_once_is_read_in_place(mount, source, scratch, tmp
     assert contents(scratch) == {}
 
 
+def references(path, *, shuffle):
+    """A dataset of references to 24 small rows, which lie in the file in order or not."""
+    with h5py.File(path, "w") as file:
+        rows = [file.create_dataset(f"#refs#/{i}", data=np.arange(i % 7 + 1.0) + i).ref for i in range(24)]
+        if shuffle:
+            random.Random(0).shuffle(rows)
+        file["rows"] = np.array(rows, h5py.ref_dtype)
+    return path
+
+
+@pytest.fixture
+def tiny_budget(monkeypatch):
+    """With it, a small file is read as a large one is."""
+    monkeypatch.setattr(Budget, "within", lambda memory: Budget(batch=2048, gap=0, work_memory=4096))
+
+
+def test_rows_that_lie_in_order_are_read_in_place(mount, tmp_path, tiny_budget):
+    source = references(tmp_path / "shared/data.h5", shuffle=False)
+    assert rs.convert(mount() / source.name, tmp_path / "out.zarr")["staging"]["staged"] is False
+
+
+def test_a_change_after_the_copy_is_made_fails_the_conversion(source, tmp_path, monkeypatch):
+    real = copies.acquire
+    monkeypatch.setattr(copies, "acquire", lambda *a: (real(*a), os.utime(source, (1, 1)))[0])
+    with pytest.raises(rs.Error, match="changed while"):
+        rs.convert(source, tmp_path / "out.zarr", stage="always")
+    assert not (tmp_path / "out.zarr").exists()
+
+
 @pytest.mark.parametrize("mode", ["auto", "always", "never"])
-def test_a_source_that_is_read_in_small_pieces_is_copied(mount, tmp_path, scratch, monkeypatch, mode):
-    source = shutil.copyfile(CORPUS / "eltypes_numeric.jld2", tmp_path / "shared/data.jld2")
-    # A small file with a tiny budget is read as a large, scattered one is.
-    monkeypatch.setattr(Budget, "within", lambda memory: Budget(batch=64, gap=0, work_memory=0))
-    monkeypatch.setattr(source_copy, "_MIN_WASTE", 1 << 20)
+def test_a_source_that_is_read_in_small_pieces_is_copied(mount, tmp_path, scratch, tiny_budget, mode):
+    source = references(tmp_path / "shared/data.h5", shuffle=True)
     remote, seen = mount(), []
     result = rs.convert(
         remote / source.name,
@@ -39,7 +68,7 @@ def test_a_source_that_is_read_in_small_pieces_is_copied(mount, tmp_path, scratc
     rs.verify(tmp_path / "out.zarr", source)
     assert (
         json.loads(run("info", tmp_path / "out.zarr", "--json").stdout)["source"]["path"]
-        == f"{remote}/data.jld2"
+        == f"{remote}/data.h5"
     )
 
 
