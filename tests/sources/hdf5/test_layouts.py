@@ -402,7 +402,7 @@ def test_rows_of_an_enum_keep_its_labels(path, layout):
 def test_an_array_that_is_mostly_unwritten_converts(path, monkeypatch):
     # At this scale, the arrays are to the limit on expansion as ones of 16 GB are to the real one.
     monkeypatch.setattr("reshape_store.sources.expansion._FREE_BYTES", 1 << 16)
-    monkeypatch.setattr("reshape_store.sources.expansion.MOST_EXPANSION", 1)
+    monkeypatch.setattr("reshape_store.sources.expansion.MAX_EXPANSION", 1)
     shape = (256, 512)
     with h5py.File(path, "w") as file:
         file.create_dataset("chunked", shape, "f8", chunks=(8, 8), fillvalue=-1)[100, 200] = 5
