@@ -147,8 +147,11 @@ def test_an_object_reader_out_of_time_is_marked_as_extrapolated(places, brief, m
     assert found == {("objects", 10, True), ("load", 100, False), ("store", 100, False)}
 
 
-@pytest.mark.parametrize("pattern", ["*/source", "*/store/rows/c/0/0"])
-def test_a_contender_that_reads_other_values_stops_the_run(places, brief, pattern):
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [("*/source", "different values"), ("*/store/rows/c/0/0", "does not match its checksum")],
+)
+def test_a_reader_that_gets_other_values_stops_the_run(places, brief, pattern, message):
     with h5py.File(CORPUS / "vov_equal.jld2") as file:
         row = file[file["x"][60]][()].tobytes()
 
@@ -156,7 +159,7 @@ def test_a_contender_that_reads_other_values_stops_the_run(places, brief, patter
         for path in places[1].glob(pattern):
             path.write_bytes(path.read_bytes().replace(row, row[::-1]))
 
-    with pytest.raises(rs.Error, match="different values"):
+    with pytest.raises(rs.Error, match=message):
         rs.bench(places[0], local=places[1], source=CORPUS / "vov_equal.jld2", progress=damage)
 
 
