@@ -136,12 +136,6 @@ class File:
     def is_local(self) -> bool:
         return self.path.mount().is_local
 
-    def read_from(self, copy: Path) -> None:
-        """From now on read a local copy instead, even if other threads are reading."""
-        other = File(copy)
-        os.dup2(other.descriptor, self.descriptor, inheritable=False)
-        self.is_local = True
-
     def _describe(self, path: Location, size: int) -> None:
         self.path = path
         self.size = size

@@ -42,10 +42,6 @@ class RemoteFile(File):
         if url.download and url.download[0] == self.identity:
             self._copy, self.is_local = url.download[1], True
 
-    def read_from(self, copy: Path) -> None:
-        self._copy = File(copy)
-        self.is_local = True
-
     def version(self) -> Version:
         """The version that was opened. Reads fail if the server has another."""
         return self._version
