@@ -17,9 +17,9 @@ LEVELS = ("info", "warning", "high")
 
 Finding = dict[str, Any]
 
-# For each level: the fewest objects, and the most bytes that one may hold on average.
+# For each level: the minimum number of objects, and their maximum mean size.
 _OBJECTS = {"high": (100_000, 64 << 10), "warning": (1_000, 1 << 20), "info": (10, 16 << 20)}
-# And for what is slow by the byte: the fewest bytes.
+# For causes that grow with the size of the data: the minimum bytes.
 _BYTES = {"high": 1 << 30, "warning": 1 << 20, "info": 0}
 
 
@@ -61,7 +61,7 @@ def _of_variable(variable: Variable) -> list[Finding]:
         found.append(_finding(_code(variable), level, path, *numbers) | {"lengths": lengths(variable)})
     for code, slowdown in variable.slowdowns.items():
         facts = asdict(slowdown)
-        level = next(level for level, fewest in _BYTES.items() if variable.payload >= fewest)
+        level = next(level for level, size in _BYTES.items() if variable.payload >= size)
         level = max(level, _level(facts.get("objects", 0), variable.payload) or level, key=LEVELS.index)
         found.append(_finding(code, level, path, *numbers) | facts)
     return [each | {"rows": variable.rows, "type": variable.node.source_type} for each in found]

@@ -19,7 +19,7 @@ def sample_of(files: list[Path]) -> list[Path]:
 
 
 def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, Any]]) -> dict[str, Any]:
-    """`sources` are the examined files that are of a known format."""
+    """Sum up a folder of `count` files. `sources` are the examined ones that have a known format."""
     readable, scale = [each for each in sources if each["plan"]], count / max(1, examined)
     by_code: dict[str, dict[str, Finding]] = {}
     for source in readable:
@@ -59,7 +59,7 @@ def _many_files(folder: Path, readable: list[dict[str, Any]], scale: float) -> l
         each for each in readable if all(finding["level"] == LEVELS[0] for finding in each["findings"])
     ]
     count = round(len(healthy) * scale)
-    level = next((level for level, fewest in _MANY_FILES.items() if count >= fewest), None)
+    level = next((level for level, minimum in _MANY_FILES.items() if count >= minimum), None)
     if not level or (size := round(statistics.median(each["bytes"] for each in healthy))) > _TINY:
         return []
     finding = {

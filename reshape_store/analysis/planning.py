@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reshape_store.analysis.sampling import SamplingSink, weighed
+from reshape_store.analysis.sampling import SamplingSink, sampled_buffer
 from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.columns.arrays import Array, Computed, LazyArray
@@ -137,19 +137,19 @@ def lengths(variable: Variable) -> dict[str, float] | None:
         size = math.prod(column.shape[column.block.ndim - sum(column.stacked) :])
         return {"shortest": size, "mean": size, "longest": size}
     offsets = (
-        weighed(column.offsets if isinstance(column, Ragged) else column.extents)
+        sampled_buffer(column.offsets if isinstance(column, Ragged) else column.extents)
         if isinstance(column, Ragged | Padded)
         else None
     )
     if offsets is None or offsets.length < 2 or (isinstance(column, Padded) and column.extents.ndim > 1):
         return None
-    return {"shortest": offsets.least_step, "mean": round(offsets.mean_step, 1), "longest": offsets.most_step}
+    return {"shortest": offsets.min_step, "mean": round(offsets.mean_step, 1), "longest": offsets.max_step}
 
 
 def innermost(variable: Variable) -> tuple[Node, float]:
     """The innermost elements of the variable's nested arrays, and about how many there are."""
     inner, count = variable.column, float(variable.rows or 0)
-    while type(inner) is Ragged and (offsets := weighed(inner.offsets)):
+    while type(inner) is Ragged and (offsets := sampled_buffer(inner.offsets)):
         inner, count = inner.items, offsets.mean_step * (offsets.full_length - 1)
         inner = inner.slots if isinstance(inner, Nullable) else inner
     if isinstance(inner, Dense):
@@ -211,7 +211,7 @@ def _leaves(node: Node) -> list[Array]:
 
 
 def _full_bytes(array: Array) -> float:
-    buffer = weighed(array)
+    buffer = sampled_buffer(array)
     if buffer is None or not buffer.length:
         return array.nbytes
     if isinstance(array, LazyArray) and array.reader is buffer:

@@ -23,7 +23,7 @@ class Aliases:
 
 
 def find_aliases(graph: LinkGraph, exclude: Iterable[str]) -> tuple[Aliases | None, list[str]]:
-    """Returns the root's instance, and a path for each link that is left out though no pattern names it."""
+    """What to leave out below the root, and the paths of the links among that which no pattern names."""
     named, fields = _named(graph, patterns_of(exclude))
     owned = [graph[group][name].target for group, name in named if not graph[group][name].is_soft]
     objects = _contents(graph, owned, holders=_ancestors(graph, (group for group, _ in named)) - {*owned})
@@ -84,7 +84,7 @@ def _contents(graph: LinkGraph, objects: list[int], holders: set[int]) -> set[in
 def _merged(
     graph: LinkGraph, excluded: dict[int, set[str]], fields: dict[int, Patterns]
 ) -> dict[int, Aliases]:
-    """An instance for each object that loses anything. Partition refinement allows for cycles."""
+    """The Aliases of each affected object. Partition refinement merges equal ones despite cycles."""
     referrers = defaultdict(list)
     for group, links in graph.items():
         for name, link in links.items():

@@ -74,7 +74,7 @@ def convert_source(
             return cluster.sink(folder, zstd, sizes)
         checkpoint = Checkpoint(folder, before, _resuming_facts(options, sizes), session.inputs)
         if checkpoint.is_discarded:
-            session.diagnostics.notes.append(
+            session.diagnostics.warn(
                 f"{path}: started afresh, since this may not be the file that the earlier run read"
             )
         return StoreSink(folder, zstd, sizes, checkpoint)

@@ -48,7 +48,7 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
 def load_store(store: Location | Path, options: Options) -> Record | Keyed:
     """Load a store in the layout that it has, so that each array takes only a few large reads."""
     path, session, hint = as_location(store), Session(), "rs.open reads it piece by piece"
-    options.format_options.check("a store", f"{path}: ")
+    options.format_options.check("a store", path)
     if options.layout != "auto":
         raise Error("a store keeps the layout that it was written with", file=path, hint="convert it again")
     manifest = read_manifest(path)

@@ -42,7 +42,7 @@ def _is_empty(node: Node) -> bool:
 
 
 def _members(node: Node) -> dict[str, Node | None] | None:
-    """By name, or None for a dictionary whose keys are data."""
+    """A node's members by name, or None for a dictionary whose keys are data."""
     if isinstance(node, Record | Table):
         return dict(node.fields)
     if not isinstance(node, Keyed):

@@ -44,7 +44,7 @@ def opened(
 
 def _open(path: Location, session: Session, options: Options) -> Source:
     if is_store_source(path):
-        options.format_options.check("a store", f"{path}: ")
+        options.format_options.check("a store", path)
         return StoreSource(read_manifest(path), session)
     from reshape_store.sources.detect import open_source  # Reading a store needs no decoder.
 

@@ -1,6 +1,6 @@
 """A store as a source, so that it can be converted, loaded, analysed and compared like any file."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -145,6 +145,9 @@ class KeyedMembers(Sequence[str]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._names[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
 
     def whole(self) -> Keyed:
         """All the keyed members, without the `rest`."""

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from reshape_store.build.builders import collect
 from reshape_store.columns.arrays import pick, pick_bounds
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
@@ -48,11 +49,11 @@ class RowReader:
         shape = None if batch.shapes is None else tuple(batch.shapes[0].tolist())
         return as_stream(batch.items).evolve(source_type=column.source_type, source_shape=shape)
 
-    def stream(self, column: Column, rows: Ranges, has_absent: bool = False) -> Stream:
-        """Ranges of rows, end to end. `has_absent` is whether the column has slots for absent rows."""
+    def stream(self, column: Column, rows: Ranges, is_fixed: bool = False) -> Stream:
+        """Read ranges of rows. `is_fixed` keeps stacked rows as one block, since their type has a fixed size."""
 
         def batch(start: int, stop: int) -> Column:
-            return self._batch(column, rows.cut(start, stop)[1], has_absent)
+            return self._batch(column, rows.cut(start, stop)[1], is_fixed)
 
         return stepwise(rows.total, self._step(column), batch)
 
@@ -65,10 +66,9 @@ class RowReader:
         is_small = rows.total <= 2 * self._step(column)
         return self._batch(column, rows, False) if is_small else self.stream(column, rows)
 
-    def _batch(self, column: Column, rows: Ranges, has_absent: bool) -> Column:
+    def _batch(self, column: Column, rows: Ranges, is_fixed: bool) -> Column:
         match column:
-            # Rows that have absent ones among them are stacked only if their type has a fixed size.
-            case Dense() if column.stacked and self._may_be_stacked and len(column) and not has_absent:
+            case Dense() if column.stacked and self._may_be_stacked and len(column) and not is_fixed:
                 ragged = _unstacked(column)
                 size = len(ragged.items) // len(column)
                 shapes = None if ragged.shapes is None else ragged.shapes[: rows.total]
@@ -84,11 +84,15 @@ class RowReader:
             case Ragged():
                 return self._ragged(column, rows)
             case Table():
-                fields = {name: self._batch(each, rows, has_absent) for name, each in column.fields.items()}
+                fields = {
+                    name: self._batch(each, rows, is_fixed or (column.role, name) == ("sparse", "dims"))
+                    for name, each in column.fields.items()
+                }
                 return column.evolve_rows(fields=fields, length=rows.total)
             case Nullable():
                 mask = pick(column.mask, rows)
                 absent, present = np.flatnonzero(mask), np.flatnonzero(mask == 0)
+                # Beside the empty slots of absent rows, only rows of a fixed size can have been stacked.
                 slots = self._batch(column.slots, Ranges.each(rows.indices()[present]).joined(), True)
                 gaps = Nullable(mask[absent], Table({}, len(absent)))
                 return mixed(rows.total, [(absent, gaps), (present, slots)])
@@ -98,11 +102,11 @@ class RowReader:
                 for tag in np.unique(tags).tolist():
                     own = np.flatnonzero(tags == tag)
                     chosen = Ranges.each(index[own]).joined()
-                    parts.append((own, self._batch(column.variants[tag], chosen, has_absent and tag == 0)))
+                    parts.append((own, self._batch(column.variants[tag], chosen, is_fixed and tag == 0)))
                 return mixed(rows.total, parts)
             case Categorical():
                 stored = column.categories
-                categories = self._batch(stored, Ranges.span(0, len(stored)), False)
+                categories = collect(self.stream(stored, Ranges.span(0, len(stored))))
                 categories = categories.evolve(source_type=stored.source_type, attrs=stored.attrs)
                 return column.evolve_rows(codes=pick(column.codes, rows), categories=categories)
         assert isinstance(column, Sparse)

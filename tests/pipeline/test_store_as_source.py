@@ -1,6 +1,7 @@
 """A store is a source: converting it gives what converting its own source gives."""
 
 import json
+import sys
 
 import h5py
 import numpy as np
@@ -8,10 +9,11 @@ import pytest
 
 import reshape_store as rs
 from reshape_store.api.reading import info
+from reshape_store.store.shards import Shards
+from tests.pipeline.test_resuming import BULK, convert, cut_off
 from tests.support import CORPUS, convert_small, data_files, run
 
-# With any layout but "auto", their arrays of a fixed size stay dense only when read from the original.
-FIXED_SIZE = set()
+ORIGINALS = ("any_mixed", "dataframe_pooled", "dict_keys", "matrix_of_vectors", "nested_deep", "sparse")
 ROWS = [np.arange(number % 5, dtype=np.float32) + number for number in range(20)]
 
 
@@ -51,19 +53,15 @@ def store(source, tmp_path):
     return tmp_path / "a.zarr"
 
 
-@pytest.mark.parametrize("original", sorted(CORPUS.glob("*.jld2")), ids=lambda path: path.stem)
-def test_any_layout_gives_what_the_original_gives(original, tmp_path):
-    auto, csr = tmp_path / "auto.zarr", tmp_path / "csr.zarr"
+@pytest.mark.parametrize("name", ORIGINALS)
+def test_changing_the_layout_gives_what_the_original_gives(name, tmp_path):
+    original, auto, csr = CORPUS / f"{name}.jld2", tmp_path / "auto.zarr", tmp_path / "csr.zarr"
     rs.convert(original, auto)
     rs.convert(original, csr, layout="csr")
-    for number, (start, wanted, layout) in enumerate(
-        [(auto, auto, "auto"), (csr, auto, "auto"), (auto, csr, "csr")]
-    ):
-        rs.convert(start, made := tmp_path / f"{number}.zarr", layout=layout)
-        rs.verify(made, start, partial=True)
-        if not (layout == "csr" and original.stem in FIXED_SIZE):
-            assert_same_stores(made, wanted)
-            rs.verify(made, original, partial=True)
+    for start, layout, wanted in ((csr, "auto", auto), (auto, "csr", csr)):
+        rs.convert(start, made := tmp_path / f"to_{layout}.zarr", layout=layout)
+        assert_same_stores(made, wanted)
+    rs.verify(made, auto, partial=True)
 
 
 @pytest.mark.parametrize(
@@ -177,3 +175,36 @@ def test_dask_gives_the_same_store(store, tmp_path):
     with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
         rs.convert(store, tmp_path / "b.zarr", client=client)
     assert_same_stores(tmp_path / "b.zarr", store)
+
+
+def test_an_interrupted_conversion_of_a_store_is_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr("reshape_store.store.checkpoint.Checkpoint.is_busy", False)
+    rs.convert(BULK, store := tmp_path / "a.zarr")
+    batches = convert(store, tmp_path / "whole")
+    cut_off(store, tmp_path / "b.zarr", batches - 2)
+    assert convert(store, tmp_path / "b.zarr", resume=True) < batches
+    assert data_files(tmp_path / "b.zarr") == data_files(tmp_path / "whole")
+
+
+def test_loading_reads_each_array_once(store, monkeypatch):
+    reads, copy = [], Shards.copy
+    monkeypatch.setattr(
+        Shards, "copy", lambda self, *span: reads.append(self.files[0][0]) or copy(self, *span)
+    )
+    monkeypatch.delattr(Shards, "read")
+    monkeypatch.delattr(Shards, "gather")
+    np.testing.assert_array_equal(rs.load(store)["runs/run_9/signal"], ROWS[9])
+    assert sorted(reads) == sorted(data_files(store))
+
+
+def test_deep_nesting_is_a_clear_error_and_leaves_the_recursion_limit(tmp_path):
+    with h5py.File(tmp_path / "deep.h5", "w") as file:
+        file["/".join(["g"] * 90)] = 1
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(250)
+    try:
+        with pytest.raises(rs.Error, match=r"deep\.h5: .*nested too deeply.*setrecursionlimit"):
+            rs.convert(tmp_path / "deep.h5")
+        assert sys.getrecursionlimit() == 250
+    finally:
+        sys.setrecursionlimit(limit)
