@@ -50,7 +50,7 @@ class RowReader:
         return as_stream(batch.items).evolve(source_type=column.source_type, source_shape=shape)
 
     def stream(self, column: Column, rows: Ranges, is_fixed: bool = False) -> Stream:
-        """Read ranges of rows. `is_fixed` keeps stacked rows as one block, since their type has a fixed size."""
+        """Read ranges of rows. `is_fixed` says that stacked rows have a type of fixed size, and stay so."""
 
         def batch(start: int, stop: int) -> Column:
             return self._batch(column, rows.cut(start, stop)[1], is_fixed)

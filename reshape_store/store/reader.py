@@ -12,7 +12,7 @@ from reshape_store.columns.choices import Absence, Categorical, Nullable, Union,
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
-from reshape_store.columns.ragged import Ragged, Text, text_column
+from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
@@ -209,6 +209,14 @@ def _number(value: Any, dtype: np.dtype[Any]) -> Any:
         raise _MetadataError(f"{value!r} is not a number of the type {dtype}") from None
 
 
+def _text(value: Any, kind: TextKind) -> Text:
+    text = decode(value)
+    # The writer tags any text that has surrogates, so a bare one is damage.
+    if not isinstance(text, str | bytes) or re.search("[\ud800-\udfff]", value):
+        raise _MetadataError(f"{value!r} is not text")
+    return text_column([text.encode(errors="surrogateescape") if isinstance(text, str) else text], kind)
+
+
 def _attributes(encoded: Json) -> Any:
     """Decode the source's attributes, which the schema does not cover."""
     if not has_valid_tags(encoded):
@@ -230,15 +238,13 @@ def _inline(ours: Json) -> Node:
         return Record(fields, _get(ours, "role"), **common)
     column: Column
     if ours["layout"] == "opaque":
-        column = text_column([decode(_get(ours, "description"))], "description")
+        column = _text(_get(ours, "description"), "description")
     elif "mask" in ours:
         if ours["mask"] not in list(Absence):
             raise _MetadataError(f"{ours['mask']} is not a mask value")
         column = absent(1, Absence(ours["mask"]))
     elif "kind" in ours:
-        if not isinstance(text := decode(_get(ours, "value")), str | bytes):
-            raise _MetadataError(f"{text!r} is not text")
-        column = text_column([text], ours["kind"])  # type: ignore[arg-type]
+        column = _text(_get(ours, "value"), ours["kind"])
     else:
         column = _dense(
             read_only(_number(_get(ours, "value"), _dtype(_get(ours, "dtype"), ours))[None]), ours
