@@ -12,7 +12,7 @@ demo: .venv/has-command
 	$(BIN)/reshape-store verify build/demo.zarr --source tests/corpus/namedtuple_results.jld2
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

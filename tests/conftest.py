@@ -8,6 +8,15 @@ import pytest
 if sys.version_info < (3, 12):
     os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
+# These start first, so that no worker is left alone with one at the end.
+_SLOWEST = (
+    "tests/benchmark/test_mounts.py",
+    "tests/distributed/test_processes.py",
+    "tests/julia/",
+    "tests/staging/test_nfs.py",
+    "tests/staging/test_slurm.py",
+)
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "real_fsync: the test depends on data reaching the disk")
@@ -24,11 +33,14 @@ def pytest_xdist_auto_num_workers():
     return (os.cpu_count() or 1) + 1
 
 
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(request):
-    """In this process fsync only checks its descriptor, unless the test is marked `real_fsync`."""
-    # Not the `monkeypatch` fixture, which a test may undo.
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(_SLOWEST))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """In a test and its fixtures fsync only checks its descriptor, unless it is marked `real_fsync`."""
     with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("real_fsync"):
+        if not item.get_closest_marker("real_fsync"):
             patch.setattr(os, "fsync", os.fstat)
-        yield
+        return (yield)

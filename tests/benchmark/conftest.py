@@ -24,6 +24,6 @@ def places(tmp_path):
     assert [list(folder.iterdir()) for folder in folders] == [[], []]
 
 
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk():
-    """Turns off the fixture of this name: pages can be evicted only once they are on the disk."""
+def pytest_itemcollected(item):
+    # Pages can be evicted only once they are on the disk.
+    item.add_marker("real_fsync")
