@@ -241,14 +241,23 @@ def test_selecting_from_a_fresh_store_gives_what_the_source_would(tmp_path, name
         assert rs.verify(store, source, partial=True)["select"] == [select]
 
 
-def test_a_bad_selection_is_an_error(source, tmp_path):
+def test_a_bad_selection_is_an_error(source):
     assert "add --convert" in run("stage", source, "--select=int8").stderr
     assert "Did you mean 'int8'" in run("stage", source, "--convert", "--select=in8").stderr
     rs.convert(source)
     result = run("stage", source, "--convert", "--select=in8")
     assert (result.returncode, result.stdout, result.stderr.count("Did you mean")) == (1, "", 1)
-    rs.convert(CORPUS / "timeseries_groups.jld2", tmp_path / "t.zarr")
-    assert "as one column" in run("stage", tmp_path / "t.zarr", "--select=timeseries/t/10").stderr
+
+
+@pytest.mark.parametrize(("compress", "convert"), [("none", False), ("zstd", False), ("zstd", True)])
+def test_a_selection_chooses_among_a_stores_keyed_members(tmp_path, compress, convert):
+    with h5py.File(tmp_path / "t.h5", "w") as file:
+        for step in range(0, 200, 10):
+            file[f"t/{step}"] = np.arange(3.0) + step
+    rs.convert(tmp_path / "t.h5", compress=compress)
+    with rs.stage(tmp_path / "t.zarr", select=["t/10", "t/30"], convert=convert) as store:
+        chosen = rs.open(store)["t"]
+        assert {str(key): chosen[key].tolist() for key in chosen} == {"10": [10, 11, 12], "30": [30, 31, 32]}
 
 
 def test_a_conversion_that_outgrows_scratch_is_given_up(source, small_scratch, tmp_path):
