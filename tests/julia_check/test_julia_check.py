@@ -1,4 +1,4 @@
-"""JLD2.jl as a witness. It and PythonCall.jl come from Julia's registry, so these may skip even in CI."""
+"""Checks by JLD2.jl. It and PythonCall.jl come from Julia's registry, so these may skip even in CI."""
 
 import importlib.util
 import json
@@ -29,7 +29,7 @@ def call():
         with julia_session(RESULTS) as call:
             yield call
     except rs.Error as error:
-        if "--with-julia needs" not in str(error):
+        if "with_julia=True needs" not in str(error):
             raise
         pytest.skip(str(error))
 
