@@ -2,22 +2,31 @@
 
 from reshape_store.io.identity import Identity, identify, identify_before_reading
 from reshape_store.io.location import Location, is_zip_name
+from reshape_store.io.suffixes import KNOWN_SUFFIXES
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
 
 
 def is_store_source(path: Location) -> bool:
-    """Whether a source is a store. A URL is judged by its name, which saves a request."""
-    return has_root(path) if path.local else path.suffix == ".zarr" or is_zip_name(path)
+    """Whether a source is a store. A local file is read only if its suffix is that of no known format."""
+    may_be_renamed_zip = path.local is not None and path.suffix.lower() not in KNOWN_SUFFIXES - {".zarr"}
+    return _is_evidently_store(path) or (may_be_renamed_zip and has_root(path))
+
+
+def _is_evidently_store(path: Location) -> bool:
+    """Whether it is a store by its name or its root. No data is read, as a check for freshness promises."""
+    if path.is_dir():
+        return has_root(path)
+    return is_zip_name(path) or (path.local is None and path.suffix == ".zarr")
 
 
 def identify_source(path: Location, *, revalidate: bool = False) -> Identity:
-    return _of_store(path) if is_store_source(path) else identify(path, revalidate=revalidate)
+    return _of_store(path) if _is_evidently_store(path) else identify(path, revalidate=revalidate)
 
 
 def identify_source_before_reading(path: Location) -> Identity:
     """An identity that can be recorded, since any later write will change it."""
-    return _of_store(path) if is_store_source(path) else identify_before_reading(path)
+    return _of_store(path) if _is_evidently_store(path) else identify_before_reading(path)
 
 
 def _of_store(path: Location) -> Identity:

@@ -208,3 +208,13 @@ def test_deep_nesting_is_a_clear_error_and_leaves_the_recursion_limit(tmp_path):
         assert sys.getrecursionlimit() == 250
     finally:
         sys.setrecursionlimit(limit)
+
+
+def test_a_sampled_matrix_is_planned_at_its_full_size(source, store, monkeypatch):
+    monkeypatch.setattr("reshape_store.analysis.planning._EXACT", 0)
+    with h5py.File(source, "a") as file:
+        file["large"] = np.ones((3000, 40))
+    rs.convert(source, store, overwrite=True)
+    for path in (source, store):
+        (variable,) = rs.analyze(path, select="large")["sources"][0]["plan"]["variables"]
+        assert (variable["shape"], variable["bytes"]) == ([3000, 40], 3000 * 40 * 8)
