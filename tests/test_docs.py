@@ -19,7 +19,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/converting.md", "docs/analyze.md", "docs/python.md", "docs/contributing.md"]
+    "page", ["docs/converting.md", "docs/analyze.md", "docs/python.md", "docs/architecture.md"]
 )
 def test_examples_run(page, tmp_path):
     (tmp_path / "runs").mkdir()
