@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reshape_store.analysis.sampling import SamplingSink, sampled_buffer
-from reshape_store.build.builders import Building, build
+from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.columns.arrays import Array, Computed, LazyArray
 from reshape_store.columns.choices import Nullable
@@ -81,7 +81,7 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
         sink = SamplingSink(session, math.inf if identity.size <= _EXACT else _SAMPLE)
 
         def visit(names: Names, entry: Column | Keyed) -> Node:
-            node = _sampled(entry, Building(sink, options.layout, options.fill, read=sink.batches))
+            node = built(entry, Building(sink, options.layout, options.fill, read=sink.batches))
             objects, overhead, is_estimate = sink.take_tally()
             overhead = min(overhead, identity.size)  # A shared object is counted for each use.
             rows = entry.row_count
@@ -117,17 +117,6 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
         walk.skipped,
         options.format_options.flags,
     )
-
-
-def _sampled(entry: Column | Keyed, how: Building) -> Node:
-    """Build a variable from samples. An N-d array gets its true shape, though few elements were read."""
-    if isinstance(entry, Keyed) or not (shape := entry.source_shape):
-        return built(entry, how)
-    flat = build(entry.evolve_rows(), how)
-    if not isinstance(flat, Dense) or flat.stacked:
-        return flat.evolve(source_shape=shape)
-    assert isinstance(flat.block, LazyArray)
-    return flat.evolve(block=LazyArray(flat.block.reader, (*shape, *flat.shape[1:]), flat.dtype))
 
 
 def as_json(plan: Plan) -> dict[str, Any]:

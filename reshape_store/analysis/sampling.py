@@ -22,6 +22,14 @@ _TRIAL_ROWS = 8
 _MAX_KEPT_BYTES = 2 << 10
 
 
+class _SampledArray(LazyArray):
+    """Takes the shape that a builder works out for all the elements, though it has only a sample of them."""
+
+    def reshape(self, *shape: Any) -> LazyArray:
+        (sizes,) = shape
+        return _SampledArray(self.reader, sizes, self.dtype)
+
+
 class SampledBuffer(Discarded):
     """Estimates an array's full length from samples. For offsets, the steps are the rows' lengths."""
 
@@ -45,6 +53,9 @@ class SampledBuffer(Discarded):
                 self.max_step = max(self.max_step, int(steps.max()))
                 self._total += int(steps.sum(dtype=float)) * self._sink.weight
             self._last = values.reshape(-1)[-1:].copy()
+
+    def finish(self) -> LazyArray:
+        return _SampledArray(self, (self.length,), self.dtype)
 
     @property
     def mean_step(self) -> float:
