@@ -110,7 +110,7 @@ def test_a_table_keeps_names_categories_and_gaps():
 
 
 def test_lengths_that_differ_are_an_error():
-    with pytest.raises(rs.Error, match=r"features has 5 rows and labels has 100\. .*--transpose"):
+    with pytest.raises(rs.Error, match=r"features has 5 rows and labels has 100\. .*transpose="):
         DataIter(np.zeros((5, 100)), np.zeros(100))
     with pytest.raises(rs.Error, match=r"features has 5 rows and labels has 6$"):
         DataIter(np.zeros((5, 100)), np.zeros(6))
