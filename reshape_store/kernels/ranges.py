@@ -11,20 +11,21 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-# From this many bytes a range, a slice for each beats any index array.
-_LONG = 2048
-# Index arrays are built for this many units at a time, which keeps them in the processor's cache.
+# For ranges of at least this many bytes, a slice for each is faster than an index array.
+_MIN_SLICED = 2048
+# Index arrays are built for this many units at a time, which keeps them in the processor's windows.
 _INDEXED = 1 << 17
 
 
 def offsets_of(lengths: NDArray[Any]) -> Indices:
+    """The running sums of the lengths, starting with 0."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def cuts(offsets: Indices, step: int) -> list[tuple[int, int]]:
-    """Runs of whole rows that each hold about `step` items, or one longer row."""
+    """Cut rows into ranges that each hold about `step` items, or one longer row."""
     starts, edges = offsets[:-1], [0]
     while (edge := edges[-1]) < len(starts):
         edges.append(max(edge + 1, int(starts.searchsorted((int(starts[edge]) // step + 1) * step))))
@@ -80,7 +81,7 @@ class Ranges:
         return slice(first, last), Ranges(starts, np.diff(edges))
 
     def joined(self) -> "Ranges":
-        """The same items in the same order, with no empty range and with neighbours made one."""
+        """The same items in the same order, with no empty range and with adjacent ranges merged."""
         full = self if self.lengths.all() else self[self.lengths > 0]
         if len(full) < 2:
             return full
@@ -88,17 +89,17 @@ class Ranges:
         return Ranges(full.starts[heads], np.add.reduceat(full.lengths, heads))
 
     def cover(self, gap: int) -> tuple["Ranges", "Ranges"]:
-        """Few sorted ranges that hold all these, bridging small gaps; and where these lie in those."""
+        """Merge ranges at most `gap` apart. Return the merged ones, and where the originals lie in them."""
         ascending = (self.starts[1:] >= self.starts[:-1]).all()
         order = slice(None) if ascending else np.argsort(self.starts)
         starts, reach = self.starts[order], np.maximum.accumulate(self.stops[order])
         is_head = np.append(True, starts[1:] > reach[:-1] + gap)
         heads = np.flatnonzero(is_head)
         cover = Ranges(starts[heads], reach[np.append(heads[1:] - 1, -1)] - starts[heads])
-        places = np.empty_like(starts)
+        positions = np.empty_like(starts)
         shifts = cover.offsets[:-1] - cover.starts
-        places[order] = starts + (shifts if len(cover) == 1 else shifts[np.cumsum(is_head) - 1])
-        return cover, Ranges(places, self.lengths)
+        positions[order] = starts + (shifts if len(cover) == 1 else shifts[np.cumsum(is_head) - 1])
+        return cover, Ranges(positions, self.lengths)
 
 
 def gather_bytes(data: Bytes, ranges: Ranges) -> Bytes:
@@ -108,11 +109,11 @@ def gather_bytes(data: Bytes, ranges: Ranges) -> Bytes:
         return np.empty(0, np.uint8)
     if count == 1:
         return data[ranges.starts[0] :][:total]
-    if total >= _LONG * count:
+    if total >= _MIN_SLICED * count:
         return np.concatenate([data[a:b] for a, b in zip(ranges.starts.tolist(), ranges.stops.tolist())])
     if (ranges.lengths == (width := total // count)).all():
-        cache = np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
-        return cache[ranges.starts].view(np.uint8)
+        windows = np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
+        return windows[ranges.starts].view(np.uint8)
     # Move the largest unit that divides every start and length.
     phase = int(ranges.starts[0]) % 8
     bits = int(np.bitwise_or.reduce((ranges.starts - phase) | ranges.lengths)) | 8

@@ -1,1 +1,1 @@
-"""One module or sub-package for each format. Each yields batches of columns; see `source.py`."""
+"""Read each source format as batches of columns. base.py has the interface, and detect.py the formats."""

@@ -10,13 +10,16 @@ from reshape_store.kernels.ranges import Indices
 
 
 class Bulk(Protocol):
-    """Reads many members at once, so that like ones can become one keyed column."""
+    """Reads many members at once, so that similar ones can become one keyed column."""
 
-    def signature(self, places: Indices) -> Sequence[Hashable]:
-        """Equal for members of one type and rank, or groups with the same names. None keeps one apart."""
+    def signature(self, indices: Indices) -> Sequence[Hashable]:
+        """A key for each member: equal for one type and rank, or for groups with the same names.
 
-    def column(self, places: Indices) -> Column:
-        """These members as rows, in this order."""
+        A member whose key is None is never joined with others.
+        """
+
+    def column(self, indices: Indices) -> Column:
+        """Read these members as the rows of a column, in this order."""
 
 
 class Link(NamedTuple):
@@ -45,13 +48,13 @@ class Group:
     link_graph: Callable[[], LinkGraph] | None = None
 
 
-# A column is a batch, and so may hold streams. Its `source_shape` marks an N-d array or a single value.
-# So are the keys and rows of a dictionary or set.
+# What opening a member gives. A column may hold streams, as may the keys and rows of a dictionary or set.
+# A column's `source_shape` marks an N-d array or a single value.
 Entry = Column | Keyed | Group
 
 
 class Source(Protocol):
-    """An open file. A fault in one object raises Unreadable, and any other Error."""
+    """An open file. A fault in one object raises UnreadableError, and any other fault raises Error."""
 
     format: str
 

@@ -1,4 +1,4 @@
-"""Cut pointers into batches of a bounded size, and decode those ahead of their reader."""
+"""Cut pointers into batches of a bounded size, and track the references that led to each row."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,17 +12,16 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, cuts
 from reshape_store.sources.expansion import Sharing
 from reshape_store.sources.session import MAX_DEPTH, Session
-from reshape_store.system.threads import prefetch as prefetch
 
 # What decoding costs in memory for each object, and for each that needs a read of its own.
 _MIN_COST = 128
 _FAR_COST = 4 << 10
 # From this many rows on, a loop over their few ancestors beats broadcasting.
-_FEW = 256
+_MIN_LOOPED_ROWS = 256
 
 
 def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int]]:
-    """Runs of pointers whose targets fill about one batch. A target is taken to reach to the next one."""
+    """Cut pointers into ranges whose targets fill about a batch, taking each to end where the next starts."""
     if len(addresses) < 2:
         return [(0, len(addresses))]
     # There may be a million, so one array serves for their sizes, their costs and the sums of those.
@@ -48,7 +47,7 @@ def scatter_of(addresses: Indices, session: Session) -> int:
 
 
 class Allowance:
-    """The bytes that one batch may still decode at once. Whatever does not fit becomes a stream."""
+    """A number of bytes that can be used up, such as those that one batch may decode at once."""
 
     def __init__(self, count: int) -> None:
         self._left = count
@@ -61,7 +60,7 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Trail:
-    """How the rows of a batch were reached."""
+    """The references that led to the rows of a batch, kept to find cycles and to limit memory and output."""
 
     ancestors: Indices  # For each row, the addresses of the objects that hold it.
     allowance: Allowance
@@ -71,36 +70,37 @@ class Trail:
     def start(cls) -> "Trail":
         return cls(np.empty((1, 0), np.int64), Allowance(0))
 
-    def of(self, ancestors: Indices) -> "Trail":
-        """For other rows of the same batch."""
+    def with_ancestors(self, ancestors: Indices) -> "Trail":
+        """The trail of other rows in the same batch."""
         return Trail(ancestors, self.allowance, self.sharing)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Trail":
-        return self.of(self.ancestors[rows])
+        return self.with_ancestors(self.ancestors[rows])
 
     def repeat(self, counts: Indices | int) -> "Trail":
         if len(self.ancestors) > 1:
-            return self.of(np.repeat(self.ancestors, counts, axis=0))
+            return self.with_ancestors(np.repeat(self.ancestors, counts, axis=0))
         shape = (int(np.sum(counts)) * len(self.ancestors), self.ancestors.shape[1])
-        return self.of(np.broadcast_to(self.ancestors, shape))
+        return self.with_ancestors(np.broadcast_to(self.ancestors, shape))
 
-    def into(self, addresses: Indices) -> "Trail":
+    def descend(self, addresses: Indices) -> "Trail":
+        """The trail of what the objects at these addresses hold, one object for each row."""
         if self.ancestors.shape[1] >= MAX_DEPTH:
             raise UnreadableError(f"it is nested more than {MAX_DEPTH} references deep, which is the limit")
-        sharing = self.sharing.into(addresses, int(self.ancestors[0, -1]) if self.ancestors.size else 0)
+        sharing = self.sharing.descend(addresses, int(self.ancestors[0, -1]) if self.ancestors.size else 0)
         return Trail(np.column_stack([self.ancestors, addresses]), self.allowance, sharing)
 
-    def anew(self, session: Session) -> "Trail":
-        """For a new batch."""
+    def for_new_batch(self, session: Session) -> "Trail":
+        """The same trail with a fresh allowance."""
         return Trail(self.ancestors, Allowance(session.budget.eager_decode), self.sharing)
 
-    def lazily(self) -> "Trail":
-        """For rows that are to stay in the source until they are asked for."""
+    def deferred(self) -> "Trail":
+        """The same trail with no allowance, so that nested data becomes streams and is not read yet."""
         return Trail(self.ancestors, Allowance(0), self.sharing)
 
-    def closes_cycle(self, addresses: Indices) -> Indices:
+    def cyclic_rows(self, addresses: Indices) -> Indices:
         """The rows that point back to an object that holds them."""
-        if len(addresses) < _FEW:
+        if len(addresses) < _MIN_LOOPED_ROWS:
             return np.flatnonzero((self.ancestors == addresses[:, None]).any(axis=1))
         found = np.zeros(len(addresses), bool)
         for level in self.ancestors.T:
@@ -108,9 +108,9 @@ class Trail:
         return np.flatnonzero(found)
 
     def cycles(self, addresses: Indices) -> Column:
-        """What stands in for such rows."""
-        # In a graph, cutting cycles is most of the work on the way to a tangle.
-        self.sharing.tangle.add(0, 1)
+        """The text that replaces rows which point back to an object that holds them."""
+        # In a graph, cutting cycles is most of the work, so it counts as a step.
+        self.sharing.nested_cost.add(0, 1)
         levels = [
             len(row) - row.index(each) for row, each in zip(self.ancestors.tolist(), addresses.tolist())
         ]

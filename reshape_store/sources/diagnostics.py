@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,6 @@ class Diagnostics:
         self.notes: list[str] = []
         # Those warnings that name content which no store keeps. `verify` reports them.
         self.omissions: list[str] = []
-        self.hints: dict[str, dict[str, Any]] = {}
 
     def count_objects(self, objects: int, overhead: int = 0) -> None:
         with self._lock:

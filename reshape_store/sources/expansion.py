@@ -11,14 +11,14 @@ from reshape_store.kernels.ranges import Indices
 # Any source may take this much output, and this many steps of decoding, which are slow however few the rows.
 _FREE_BYTES = 1 << 30
 _FREE_STEPS = 2000
-# Beyond that, it may multiply its size by this, and take a step for each so many bytes.
+# Beyond that, its output may be this many times its size, and it may take a step per _STEP_BYTES.
 MAX_EXPANSION = 1000
 _STEP_BYTES = 16
-# Sharing within sharing multiplies. What lies behind more levels of it than this is a tangle, and has limits
-# that do not grow with the source. Else a cyclic graph in a large file would take hours to refuse.
+# Shared objects that share others multiply. Below this many levels of that, the limits no longer grow with
+# the source. Otherwise a cyclic graph in a large file would take hours to refuse.
 _MAX_LEVELS = 6
-_TANGLE_BYTES = 1 << 28
-_TANGLE_STEPS = 1000
+_MAX_NESTED_BYTES = 1 << 28
+_MAX_NESTED_STEPS = 1000
 # An array that was created large and written in part is ordinary, so its fill values count this much less.
 FILL_DISCOUNT = 1024
 
@@ -35,39 +35,44 @@ class Cost:
 
 @dataclass(frozen=True)
 class Sharing:
-    """The levels of sharing on the way to a batch, going by its first row."""
+    """An estimate, from its first row, of how many levels of shared objects lie on the way to a batch."""
 
     # For the whole source, by address: how often an object was entered, and from where the first time.
     uses: Counter[int] = field(default_factory=Counter)
-    holders: dict[int, int] = field(default_factory=dict)
-    most_uses: int = 1
+    parents: dict[int, int] = field(default_factory=dict)
+    max_uses: int = 1
     levels: int = 0
-    tangle: Cost = field(default_factory=Cost)
-    # Added to addresses, since the files of one source may have their objects at like ones.
+    # What has been spent below the outermost shared object.
+    nested_cost: Cost = field(default_factory=Cost)
+    # Added to addresses, since the files of one source may use the same addresses.
     origin: int = 0
 
-    def into(self, addresses: Indices, holder: int) -> "Sharing":
-        first, holder = int(addresses[0]) + self.origin, holder + self.origin
+    def descend(self, addresses: Indices, parent: int) -> "Sharing":
+        first, parent = int(addresses[0]) + self.origin, parent + self.origin
         self.uses[first] = uses = self.uses[first] + int((addresses == addresses[0]).sum())
-        has_other_holder = self.holders.setdefault(first, holder) != holder
-        growth = uses / self.most_uses
-        levels = self.levels + (2 if growth >= 3 else growth >= 1.5 or has_other_holder)
-        # Each batch of rows that are the source's own may meet the same small tangle again.
-        tangle = Cost() if levels < 2 else self.tangle
-        return Sharing(self.uses, self.holders, max(uses, self.most_uses), levels, tangle, self.origin)
+        has_other_parent = self.parents.setdefault(first, parent) != parent
+        growth = uses / self.max_uses
+        levels = self.levels
+        if growth >= 3:
+            levels += 2
+        elif growth >= 1.5 or has_other_parent:
+            levels += 1
+        # Each batch of rows that are the source's own may meet the same few shared objects again.
+        nested_cost = Cost() if levels < 2 else self.nested_cost
+        return Sharing(self.uses, self.parents, max(uses, self.max_uses), levels, nested_cost, self.origin)
 
     def fanned_out(self) -> "Sharing":
-        """For several batches below this one. No batch is large enough to show that their uses grow."""
-        return replace(self, levels=self.levels + 2) if self.most_uses >= 1000 else self
+        """The sharing for several batches below this one, since none alone would show its uses growing."""
+        return replace(self, levels=self.levels + 2) if self.max_uses >= 1000 else self
 
 
 @dataclass
 class Expansion:
-    """What one pass has spent. A refusal starts it anew, for the next variable if this one is skipped."""
+    """The output and work of one pass. The count restarts after an error, in case the variable is skipped."""
 
     source_size: int = 0
     cost: Cost = field(default_factory=Cost)
-    # A pass that goes around what another skipped must be allowed all that the other's fresh starts were.
+    # Multiplies the limits. `verify` needs one start for each restart of the conversion that it checks.
     starts: int = 1
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -80,11 +85,11 @@ class Expansion:
         with self._lock:
             self.cost.add(count, steps)
             if sharing and sharing.levels > _MAX_LEVELS:
-                nested = sharing.tangle
+                nested = sharing.nested_cost
                 nested.add(count, steps)
-                if nested.bytes > _TANGLE_BYTES or nested.steps > _TANGLE_STEPS:
+                if nested.bytes > _MAX_NESTED_BYTES or nested.steps > _MAX_NESTED_STEPS:
                     self.cost = Cost()
-                    raise tangled()
+                    raise nested_sharing_error()
             max_bytes = (_FREE_BYTES + MAX_EXPANSION * self.source_size) * self.starts
             max_steps = (_FREE_STEPS + self.source_size / _STEP_BYTES) * self.starts
             if self.cost.bytes > max_bytes or self.cost.steps > max_steps:
@@ -96,14 +101,14 @@ class Expansion:
 
 
 def fill_cost(count: int) -> int:
-    """What so many bytes of fill values count for. Too many are more likely a damaged shape than data."""
-    if count > (most := FILL_DISCOUNT * _FREE_BYTES):
+    """What `count` bytes of fill values cost. Raises for so many that the shape is probably damaged."""
+    if count > (limit := FILL_DISCOUNT * _FREE_BYTES):
         raise UnreadableError(
             f"{display.size(count)} of it were never written, and the limit for fill values is "
-            f"{display.size(most)}"
+            f"{display.size(limit)}"
         )
     return count // FILL_DISCOUNT
 
 
-def tangled() -> ExpansionError:
+def nested_sharing_error() -> ExpansionError:
     return ExpansionError("its shared or cyclic parts share others in turn, and expand past the limit")

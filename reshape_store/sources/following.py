@@ -20,25 +20,25 @@ from reshape_store.system.threads import prefetch
 
 # The memory that decoding one object takes.
 OBJECT_COST = 128
-# A group with this many members is a dictionary when it is a row, or each name would become an array.
+# A group with this many members is stored as a dictionary in a row, to avoid an array for each name.
 _MANY_NAMES = 64
 
 # Decodes the objects at some addresses, of which none is null and none closes a cycle.
 Targets = Callable[[Indices, Trail], Iterable[Part]]
 Follow = Callable[[Indices, Trail], Column]
-# The bounds of some bytes, and a job that gives them.
-Piece = tuple[int, int, Callable[[], Bytes]]
+# The start and stop of some bytes, and a function that reads them.
+ReadJob = tuple[int, int, Callable[[], Bytes]]
 
 
 class Contents(Protocol):
     """The bytes of some datasets, end to end."""
 
     total: int
-    cost: int  # Against the limit on expansion.
+    cost: int  # The bytes that count against the limit on expansion.
 
     def read(self) -> Bytes: ...
 
-    def pieces(self, start: int, stop: int, step: int) -> Iterator[Piece]: ...
+    def read_jobs(self, start: int, stop: int, step: int) -> Iterator[ReadJob]: ...
 
 
 class TooLargeError(Exception):
@@ -48,8 +48,8 @@ class TooLargeError(Exception):
         self.sizes = sizes
 
 
-def runs(sizes: Indices, step: int) -> list[tuple[int, int]]:
-    """Runs of rows that hold about `step` bytes. A longer row is a run of its own."""
+def cut_by_size(sizes: Indices, step: int) -> list[tuple[int, int]]:
+    """Cut rows into ranges of about `step` bytes. A longer row gets a range of its own."""
     edges = {edge for run in cuts(offsets_of(sizes), step) for edge in run}
     return list(pairwise(sorted(edges.union(np.flatnonzero(sizes > step).tolist()))))
 
@@ -63,7 +63,7 @@ def in_batches(batches: list[tuple[int, int]], batch: Callable[[int, int], Colum
 
 
 def referenced(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
-    """One row for each address: at once if the batch has room, else as a stream."""
+    """One row for each address: decoded now if the allowance permits, or else a stream."""
     if not len(addresses):
         return Table({}, 0)
     # Each level of a descent holds its rows' trails.
@@ -81,7 +81,7 @@ def _batches(
         trail = dataclasses.replace(trail, sharing=trail.sharing.fanned_out())
 
     def batch(start: int, stop: int) -> Column:
-        return _batch(addresses[start:stop], trail[start:stop].anew(session), session, targets)
+        return _batch(addresses[start:stop], trail[start:stop].for_new_batch(session), session, targets)
 
     # A range of shuffled rows lies all over the file, so each reader of one would read most of the file.
     splittable = not scatter_of(addresses, session)
@@ -89,7 +89,7 @@ def _batches(
 
 
 def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
-    count, cyclic = len(addresses), trail.closes_cycle(addresses)
+    count, cyclic = len(addresses), trail.cyclic_rows(addresses)
     session.spend(4 * OBJECT_COST * count, 1, trail.sharing)
     rows: Indices | slice = slice(None)
     try:
@@ -107,11 +107,11 @@ def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets)
     except TooLargeError as found:
         sizes = np.zeros(count, np.int64)
         sizes[rows] = found.sizes
-    return _batches(runs(sizes, session.budget.batch), addresses, trail, session, targets)
+    return _batches(cut_by_size(sizes, session.budget.batch), addresses, trail, session, targets)
 
 
 def group_rows(names: Sequence[str], links: Indices, trail: Trail, follow: Follow) -> Column:
-    """Groups with the same names. `links` is groups by names."""
+    """A row for each of several groups with the same names. `links[group, name]` is a member's address."""
     count = len(links)
     if len(names) < _MANY_NAMES:
         return Table({name: follow(each.copy(), trail) for name, each in zip(names, links.T)}, count, "group")
@@ -129,7 +129,7 @@ def elements(
     decode: Callable[[Bytes, Trail], Column],
     has_references: bool,
 ) -> Column:
-    """The elements of some datasets, end to end: at once if the batch has room, else as a stream."""
+    """The elements of some datasets, end to end: decoded now if the allowance permits, or as a stream."""
     total = contents.total // size if size else int(counts.sum())
     session.spend(contents.cost if size else total, 0, trail.sharing)
 
@@ -138,13 +138,14 @@ def elements(
             which, own = Ranges(counts, counts).cut(start, stop)
             trail = trail[which].repeat(own.lengths)
         else:
-            trail = trail.of(np.empty((stop - start, 0), np.int64))
+            trail = trail.with_ancestors(np.empty((stop - start, 0), np.int64))
         return decode(read().reshape(stop - start, size), trail)
 
     def read(start: int, stop: int) -> Iterable[Column]:
-        pieces = contents.pieces(start * size, stop * size, max(1, session.budget.batch // size) * size)
+        reads = contents.read_jobs(start * size, stop * size, max(1, session.budget.batch // size) * size)
         jobs = (
-            functools.partial(batch, a // size, b // size, read, trail.anew(session)) for a, b, read in pieces
+            functools.partial(batch, a // size, b // size, read, trail.for_new_batch(session))
+            for a, b, read in reads
         )
         # Bare references are decoded ahead when they are followed. Here that would only hold more of them.
         return prefetch(jobs, 0 if has_references and size == 8 else session.budget.threads)

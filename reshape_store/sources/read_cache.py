@@ -1,4 +1,4 @@
-"""Many small ranges of a file through few large reads, which are kept for the ranges that come next."""
+"""Serve many small ranges of a file from few large reads, which are cached for the ranges that follow."""
 
 import threading
 from collections.abc import Iterator
@@ -13,8 +13,9 @@ from reshape_store.sources.session import Session
 _PAGE = 4 << 10
 # Most headers fit in this. Reading more for each of many scattered rows would read the file over again.
 _HEADER = 160
-_MAX_KEPT = 16
-_MANY = 64
+_MAX_WINDOWS = 16
+# From this many reads on, even a local file is read on several threads.
+_MIN_PARALLEL_READS = 64
 
 
 class _Window:
@@ -24,16 +25,16 @@ class _Window:
         self.cover = cover
         self.data = data
         self.low, self.high = int(cover.starts[0]), int(cover.stops[-1])
-        self.is_whole = len(cover) == 1
+        self.is_contiguous = len(cover) == 1
 
-    def places(self, ranges: Ranges) -> Indices | None:
+    def positions(self, ranges: Ranges) -> Indices | None:
         """Where ranges between `low` and `high` start in the data, if all are there."""
-        if self.is_whole:
+        if self.is_contiguous:
             return ranges.starts - self.low
-        piece = np.searchsorted(self.cover.starts, ranges.starts, "right") - 1
-        if (ranges.stops > self.cover.stops[piece]).any():
+        which = np.searchsorted(self.cover.starts, ranges.starts, "right") - 1
+        if (ranges.stops > self.cover.stops[which]).any():
             return None
-        return ranges.starts + (self.cover.offsets[:-1] - self.cover.starts)[piece]
+        return ranges.starts + (self.cover.offsets[:-1] - self.cover.starts)[which]
 
 
 class ReadCache:
@@ -45,31 +46,31 @@ class ReadCache:
         self._by_thread: dict[int, list[_Window]] = {}
         self._large: list[_Window] = []
         self._loading = threading.Lock()
-        session.on_close(self._forget)
+        session.on_close(self._clear)
 
     def read(self, offset: int, count: int) -> bytes:
-        """One small range."""
+        """Read one small range."""
         for window in self._around(offset, offset + count):
-            if window.is_whole and count >= 0:
+            if window.is_contiguous and count >= 0:
                 return window.data[offset - window.low :][:count].tobytes()
         if not 0 <= offset <= offset + count <= self.size:
-            raise _outside(offset)
-        data, places = self.view(Ranges.span(offset, offset + count), self._session.budget.gap // 2)
-        return data[places[0] :][:count].tobytes()
+            raise _outside_error(offset)
+        data, positions = self.view(Ranges.span(offset, offset + count), self._session.budget.gap // 2)
+        return data[positions[0] :][:count].tobytes()
 
     def gather(self, ranges: Ranges) -> Bytes:
-        """The ranges end to end."""
+        """Read the ranges, and return their bytes end to end."""
         if not ranges.lengths.all():
             ranges = ranges[ranges.lengths != 0]
         if not len(ranges):
             return np.empty(0, np.uint8)
-        data, places = self.view(ranges)
-        return gather_bytes(data, Ranges(places, ranges.lengths))
+        data, positions = self.view(ranges)
+        return gather_bytes(data, Ranges(positions, ranges.lengths))
 
     def view(self, ranges: Ranges, prefetch: int = 0) -> tuple[Bytes, Indices]:
         """Some bytes that hold all the ranges, and where each starts in them.
 
-        If the file must be read, so are `ahead` more bytes after each run of ranges.
+        If the file must be read, so are `prefetch` more bytes after each run of ranges.
         """
         self.check(ranges)
         low, high = int(ranges.starts.min()), int(ranges.stops.max())
@@ -78,39 +79,36 @@ class ReadCache:
         session = self._session
         wide = Ranges(ranges.starts, np.minimum(ranges.lengths + prefetch, self.size - ranges.starts))
         # Gaps are bridged to save round trips, and there are hardly any if nearly all is in memory.
-        known = (min(high, each.high) - max(low, each.low) for each in self._recent() if each.is_whole)
-        cover, places = wide.cover(
+        known = (min(high, each.high) - max(low, each.low) for each in self._recent() if each.is_contiguous)
+        cover, positions = wide.cover(
             _PAGE if max(known, default=0) > 0.95 * (high - low) else session.budget.gap
         )
-        room = session.budget.max_gap_bytes + 2 * ranges.total
-        if cover.total > room and high - low <= session.budget.work_memory and len(ranges) > 1:
+        max_read = session.budget.max_gap_bytes + 2 * ranges.total
+        if cover.total > max_read and high - low <= session.budget.work_memory and len(ranges) > 1:
             with self._loading:
-                return self._find(ranges, low, high) or self._hold(ranges, low, high)
+                return self._find(ranges, low, high) or self._load_span(ranges, low, high)
         # The gaps between shuffled rows hold other batches' rows, so bridging them reads the file many times.
         is_far = high - low > session.budget.work_memory
-        if cover.total > room or (is_far and 10 * (np.diff(ranges.starts) < 0).sum() > len(ranges)):
+        if cover.total > max_read or (is_far and 10 * (np.diff(ranges.starts) < 0).sum() > len(ranges)):
             close = np.minimum(ranges.lengths + min(prefetch, _HEADER), wide.lengths)
-            cover, places = Ranges(ranges.starts, close).cover(min(_PAGE, room // len(ranges)))
+            cover, positions = Ranges(ranges.starts, close).cover(min(_PAGE, max_read // len(ranges)))
         window = self._load(cover)
-        self._keep(window)
-        return window.data, places.starts
-
-    def on_detour(self, count: int) -> None:
-        self._session.on_detour(count)
+        self._remember(window)
+        return window.data, positions.starts
 
     def check(self, ranges: Ranges) -> None:
-        """As unsigned numbers, negative ones are too large as well."""
+        """Raise if a range lies outside the file. Negative numbers, viewed as unsigned, are too large."""
         starts, lengths = ranges.starts.view(np.uint64), ranges.lengths.view(np.uint64)
         if len(ranges) and max(starts.max(), lengths.max(), ranges.stops.max()) > self.size:
             outside = (starts > self.size) | (lengths > self.size) | (ranges.stops > self.size)
-            raise _outside(int(starts[outside][0]))
+            raise _outside_error(int(starts[outside][0]))
 
-    def _forget(self) -> None:
+    def _clear(self) -> None:
         """A closed source lies in cycles, and the next one may be read long before they are collected."""
         self._by_thread, self._large = {}, []
 
     def _recent(self) -> list[_Window]:
-        """A batch is decoded by one thread, so each keeps its own windows."""
+        """This thread's windows, newest first. Each thread has its own, since it decodes its own batches."""
         return self._by_thread.get(threading.get_ident(), [])
 
     def _around(self, low: int, high: int) -> Iterator[_Window]:
@@ -118,11 +116,11 @@ class ReadCache:
 
     def _find(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices] | None:
         for window in self._around(low, high):
-            if (places := window.places(ranges)) is not None:
-                return window.data, places
+            if (positions := window.positions(ranges)) is not None:
+                return window.data, positions
         return None
 
-    def _hold(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices]:
+    def _load_span(self, ranges: Ranges, low: int, high: int) -> tuple[Bytes, Indices]:
         """Read the whole span of scattered rows once, with a margin for the batches that follow."""
         margin = min((high - low) // 8, (self._session.budget.work_memory - (high - low)) // 2)
         self._large = []
@@ -130,18 +128,18 @@ class ReadCache:
         self._large = [window]
         return window.data, ranges.starts - window.low
 
-    def _keep(self, window: _Window) -> None:
-        kept, room = [], self._session.budget.read_cache
-        for each in (window, *self._recent()[:_MAX_KEPT]):
-            if room >= len(each.data) or each is window:
+    def _remember(self, window: _Window) -> None:
+        kept, free = [], self._session.budget.read_cache
+        for each in (window, *self._recent()[:_MAX_WINDOWS]):
+            if free >= len(each.data) or each is window:
                 kept.append(each)
-                room -= min(len(each.data), 3 * self._session.budget.read_cache // 4)
+                free -= min(len(each.data), 3 * self._session.budget.read_cache // 4)
         self._by_thread[threading.get_ident()] = kept
 
     def _load(self, cover: Ranges) -> _Window:
-        """Read the cover, but for the parts that are in memory already."""
+        """Read the cover, copying the parts that are in memory already."""
         data = np.empty(cover.total, np.uint8)
-        known = sorted((each for each in self._recent() if each.is_whole), key=lambda each: each.low)
+        known = sorted((each for each in self._recent() if each.is_contiguous), key=lambda each: each.low)
         known = [each for each in known if each.low < cover.stops[-1] and each.high > cover.starts[0]]
         jobs = []
         for start, stop, at in zip(cover.starts.tolist(), cover.stops.tolist(), cover.offsets.tolist()):
@@ -154,7 +152,7 @@ class ReadCache:
                     start = high
             jobs.append((start, data[start + shift : stop + shift].data))
         # Cutting a read up hides round trips, but only costs time where there are none.
-        if self._file.is_local and len(jobs) < _MANY:
+        if self._file.is_local and len(jobs) < _MIN_PARALLEL_READS:
             for job in jobs:
                 self._file.read_into(*job)
         else:
@@ -162,5 +160,5 @@ class ReadCache:
         return _Window(cover, data)
 
 
-def _outside(offset: int) -> UnreadableError:
+def _outside_error(offset: int) -> UnreadableError:
     return UnreadableError(f"it points outside the file, at byte {offset:,}, so the file is damaged")

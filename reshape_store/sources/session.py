@@ -34,10 +34,6 @@ class Session:
     planning: bool = False
     # A source file or folder, and a staged copy of it that is read instead.
     local_copy: tuple[Location, Path] | None = None
-    on_bytes: object = None  # OLD
-    on_objects: Callable[..., None] | None = None  # OLD
-    on_detour: Callable[[float], None] = lambda count: None  # OLD
-    other_read: int = 0  # OLD
 
     def __post_init__(self) -> None:
         self.diagnostics = Diagnostics()
@@ -45,7 +41,8 @@ class Session:
         self.files: list[File] = []
         # The other files that the source led to, as they were before they were read.
         self.inputs: set[Input] = set()
-        self.closers: list[Callable[[], object]] = []
+        self._closers: list[Callable[[], object]] = []
+        self._other_read = 0
         self._spills: list[BinaryIO] = []
         self._lock = threading.Lock()
 
@@ -75,11 +72,11 @@ class Session:
 
     def on_close(self, release: Callable[[], object]) -> None:
         """Call `release` at the end, before the files are closed."""
-        self.closers.append(release)
+        self._closers.append(release)
 
     def close(self) -> None:
-        while self.closers:
-            self.closers.pop()()
+        while self._closers:
+            self._closers.pop()()
         for file in self.files:
             file.close()
         # NFS keeps a name for a deleted file that is open, and the store would be published with it.
@@ -89,12 +86,12 @@ class Session:
 
     @property
     def bytes_read(self) -> int:
-        return self.other_read + sum(file.bytes_read for file in self.files)
+        return self._other_read + sum(file.bytes_read for file in self.files)
 
     def count_read(self, count: int) -> None:
         """Add bytes of the source that were read from files which this session did not open."""
         with self._lock:
-            self.other_read += count
+            self._other_read += count
 
     def require(self, count: int, what: str) -> None:
         """Raise unless `count` bytes fit in memory at once, and record the need for `analyze`."""

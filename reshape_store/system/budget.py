@@ -61,10 +61,6 @@ class Budget:
                 f"{what} needs {display.size(needed)} of memory, and the limit is {display.size(self.memory)}"
             )
 
-    @property
-    def held(self) -> int:
-        return self.work_memory
-
     # Multiples of a batch.
 
     @property

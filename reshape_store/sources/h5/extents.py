@@ -78,7 +78,7 @@ class Extents:
     def has_long_runs(self) -> bool:
         return not self._filters and 1 < len(self._stored) <= self.total // _MIN_RUN
 
-    def pieces(self, start: int, stop: int, step: int) -> Iterator[tuple[int, int, Callable[[], Bytes]]]:
+    def read_jobs(self, start: int, stop: int, step: int) -> Iterator[tuple[int, int, Callable[[], Bytes]]]:
         """Bytes `start` to `stop` in pieces of about `step`: each one's bounds, and a job that gives it."""
         if not self._filters:
             for at in range(start, stop, step):

@@ -58,7 +58,7 @@ def values(
             count = len(owners) * math.prod(dims)
             if not count:  # Its empty rows take no space in the file, but each becomes a list.
                 session.spend(_LIST_COST * len(owners) * math.prod(itertools.takewhile(bool, dims)))
-            trail = Trail.start().repeat(count).anew(session)
+            trail = Trail.start().repeat(count).for_new_batch(session)
             column = collect(elements.column(datatype, raw.reshape(count, datatype.size), trail))
             found = to_attribute(column.evolve(source_shape=(len(owners), *dims)))
         yield from ((name, owner, value) for owner, value in zip(owners.tolist(), found))
@@ -77,7 +77,7 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
     count = len(addresses)
 
     def visit(decoder: Decoder, addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
-        wanted = np.delete(np.arange(len(addresses)), trail.closes_cycle(addresses))
+        wanted = np.delete(np.arange(len(addresses)), trail.cyclic_rows(addresses))
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
         decoder.session.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
         for start, stop in address_batches(addresses[wanted], decoder.session) if len(wanted) else ():
@@ -96,7 +96,7 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
                 for family, names, links in objects.by_names():
                     groups = own[objects.rows[family]]
                     inner = prefixes[groups, None] + np.array([f"{name}/" for name in names], object)
-                    below = trail[groups].into(addresses[groups]).repeat(np.full(len(groups), len(names)))
+                    below = trail[groups].descend(addresses[groups]).repeat(np.full(len(groups), len(names)))
                     links, others = decoder.resolved(objects[family], links)
                     links, inner, owners = (
                         links.reshape(-1),

@@ -16,7 +16,7 @@ from reshape_store.errors import UnreadableError
 from reshape_store.external.spill import Spill
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 from reshape_store.sources.expansion import fill_cost
-from reshape_store.sources.following import Piece, runs
+from reshape_store.sources.following import ReadJob, cut_by_size
 from reshape_store.sources.h5.cursor import Cursor
 from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.filters import Data, FilterError, applied, decode_chunk, parse_filters
@@ -97,7 +97,7 @@ class Chunks(Assembled):
                 _paste(np.ndarray(edges, self._element, chunk), corner, targets[entry[OWNER]])
         return data
 
-    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
+    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[ReadJob]:
         dims, edges = tuple(self._objects.dims[row].tolist()), self.chunkings[row].edges
         table = self._table[self._bounds[row] : self._bounds[row + 1]]
         grid = [-(-size // edge) for size, edge in zip(dims, edges)]
@@ -176,7 +176,7 @@ class Chunks(Assembled):
 
     def _groups(self, table: Indices) -> list[Indices]:
         sizes = self._nbytes[table[:, OWNER]]
-        return [table[a:b] for a, b in runs(sizes, self._session.budget.batch)] if len(table) else []
+        return [table[a:b] for a, b in cut_by_size(sizes, self._session.budget.batch)] if len(table) else []
 
     def _stored(self, table: Indices) -> Ranges:
         return self._h5file.ranges(table[:, ADDRESS], table[:, SIZE].copy())

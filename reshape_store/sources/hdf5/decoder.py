@@ -110,7 +110,7 @@ class Decoder:
     def rows(self, objects: Objects, trail: Trail) -> Column:
         """One row for each object."""
         if objects.what == "group":
-            trail, parts = trail.into(objects.addresses), []
+            trail, parts = trail.descend(objects.addresses), []
             for own, names, links in objects.by_names():
                 parts.append((own, self.groups(objects[own], names, links, trail[own])))
             return mixed(len(objects), parts)
@@ -177,7 +177,7 @@ class Decoder:
     def items(self, objects: Objects, trail: Trail, contents: Contents | None = None) -> Column:
         """The elements of datasets, end to end."""
         datatype = self.datatype(objects)
-        trail = trail.into(objects.addresses) if datatype.holds("reference") else trail
+        trail = trail.descend(objects.addresses) if datatype.holds("reference") else trail
         return self.elements.items(datatype, contents or self.contents(objects), objects.counts, trail)
 
     def contents(self, objects: Objects) -> Contents:

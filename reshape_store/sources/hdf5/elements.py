@@ -15,7 +15,7 @@ from reshape_store.columns.records import Table
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.following import Contents, Follow, elements, in_batches, runs
+from reshape_store.sources.following import Contents, Follow, cut_by_size, elements, in_batches
 from reshape_store.sources.h5.datatypes import BOOLEAN, Datatype, Family
 from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.file import H5File
@@ -152,8 +152,8 @@ class ElementDecoder:
         if costs.sum() <= session.budget.max_batch:
             return rows(0, len(raw), trail)
         return in_batches(
-            runs(costs, session.budget.batch),
-            lambda a, b: rows(a, b, trail[a:b].anew(session)),
+            cut_by_size(costs, session.budget.batch),
+            lambda a, b: rows(a, b, trail[a:b].for_new_batch(session)),
             session.budget.threads,
         )
 

@@ -30,7 +30,7 @@ _CHUNK_CACHE = 1 << 20
 def open_object(decoder: Decoder, address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
     decoder.session.spend(0, steps=1, sharing=trail.sharing)
-    if len(trail.closes_cycle(addresses)):
+    if len(trail.cyclic_rows(addresses)):
         return trail.cycles(addresses).evolve(source_shape=())
     (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
     decoder.session.diagnostics.count_objects(1, objects.scan.overhead)
@@ -49,12 +49,12 @@ def plain(decoder: Decoder, objects: Objects, trail: Trail) -> Entry:
         return decoder.rows(objects, trail).evolve(source_shape=())
     decoder.session.require(objects.datatype.size, "its one value")
     raw = decoder.contents(objects).read().reshape(1, -1)
-    return _value(decoder, decoder.datatype(objects), raw, trail.into(objects.addresses))
+    return _value(decoder, decoder.datatype(objects), raw, trail.descend(objects.addresses))
 
 
 def array(decoder: Decoder, objects: Objects, trail: Trail) -> Column:
     datatype, dims, contents = decoder.datatype(objects), objects.dims[0].tolist(), decoder.contents(objects)
-    items = decoder.items(objects, trail.lazily(), contents)
+    items = decoder.items(objects, trail.deferred(), contents)
     if datatype.family == "array":
         items = transformed(items, lambda part: part.evolve(stacked=()) if isinstance(part, Dense) else part)
     if datatype.family == "compound" and len(datatype.members) > 1 and not is_complex(datatype):
@@ -112,7 +112,7 @@ def group(decoder: Decoder, objects: Objects, trail: Trail) -> Group:
         kept = [index for index, name in enumerate(names) if name not in decoder.paths.hidden]
         names, links = [names[index] for index in kept], links[:, kept]
     (addresses,), others = decoder.resolved(objects, links)
-    trail = trail.into(objects.addresses)
+    trail = trail.descend(objects.addresses)
 
     def member(index: int) -> Entry:
         if (address := int(addresses[index])) > 0:

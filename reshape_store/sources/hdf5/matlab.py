@@ -48,7 +48,7 @@ class MatlabDecoder(Decoder):
         if objects.what == "group":
             return self._group(objects, trail)
         if name not in _NUMBERS or objects.class_attrs.get(_EMPTY) or objects.rank < 1:
-            return entries.only_row(self.rows(objects, trail.lazily()))
+            return entries.only_row(self.rows(objects, trail.deferred()))
         value = _numbers(objects, entries.array(self, objects, trail)).evolve(source_type=_type(objects))
         return collect(value).evolve(source_shape=()) if value.source_shape == (1, 1) else value
 

@@ -10,7 +10,7 @@ from reshape_store.errors import UnreadableError
 from reshape_store.io.files import File, pieces
 from reshape_store.kernels.ranges import Bytes, Ranges, offsets_of
 from reshape_store.sources.expansion import fill_cost
-from reshape_store.sources.following import Piece, runs
+from reshape_store.sources.following import ReadJob, cut_by_size
 from reshape_store.sources.h5.cursor import Cursor
 from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.links import external_files
@@ -32,14 +32,14 @@ class Assembled(ABC):
         """These datasets, end to end."""
 
     @abstractmethod
-    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
+    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[ReadJob]:
         """Split a byte range of one large dataset into reads. Bounds count from that dataset's start."""
 
     def read(self) -> Bytes:
         return self.whole(0, len(self.sizes))
 
-    def pieces(self, start: int, stop: int, step: int) -> Iterator[Piece]:
-        for first, last in runs(self.sizes, step):
+    def read_jobs(self, start: int, stop: int, step: int) -> Iterator[ReadJob]:
+        for first, last in cut_by_size(self.sizes, step):
             begin = int(self.offsets[first])
             low, high = max(start, begin), min(stop, int(self.offsets[last]))
             if low < high and self.sizes[first] > step:
@@ -64,7 +64,7 @@ class Ranged(Assembled):
     def whole(self, first: int, last: int) -> Bytes:
         return np.concatenate([self._range(row, 0, int(self.sizes[row])) for row in range(first, last)])
 
-    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[Piece]:
+    def long(self, row: int, start: int, stop: int, step: int) -> Iterator[ReadJob]:
         for at in range(start, stop, step):
             yield at, min(at + step, stop), functools.partial(self._range, row, at, min(at + step, stop))
 

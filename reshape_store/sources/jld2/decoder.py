@@ -117,7 +117,7 @@ class Decoder:
         if isinstance(schema, JuliaType):
             return text_column([schema.text] * count, "description", "DataType")
         if not isinstance(schema, Schema):
-            return self._groups(objects, addresses, trail.into(addresses))
+            return self._groups(objects, addresses, trail.descend(addresses))
         if schema.encoding.datatype == Datatype("text", 0):
             return self.text(objects.data, trail, "string", "String")
         dims, counts, extents = layout(self.cache, objects, schema)
@@ -125,7 +125,7 @@ class Decoder:
             schema.encoding,
             extents,
             counts,
-            trail.into(addresses) if schema.encoding.has_references else trail,
+            trail.descend(addresses) if schema.encoding.has_references else trail,
         )
         if not schema.rank:
             return items

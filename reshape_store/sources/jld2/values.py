@@ -117,17 +117,17 @@ class Values:
         expect(all(part.encoding is parts[0].encoding for part in parts))
         ancestors = np.concatenate([part.trail.ancestors for part in parts])
         raw = np.concatenate([part.raw for part in parts])
-        return Encoded(self._decoder, parts[0].encoding, raw, parts[0].trail.of(ancestors))
+        return Encoded(self._decoder, parts[0].encoding, raw, parts[0].trail.with_ancestors(ancestors))
 
     def _dataset(self, encoded: Encoded) -> tuple[Objects, Schema, Trail]:
         expect(encoded.encoding.datatype.family == "reference")
         addresses = encoded.view("<i8")
-        expect(addresses.all() and not len(encoded.trail.closes_cycle(addresses)))
+        expect(addresses.all() and not len(encoded.trail.cyclic_rows(addresses)))
         objects, *others = self._decoder.matcher.objects(addresses, self._decoder.catalog.schema)
         schema = self._decoder.catalog.schema(objects.header)
         if others or not isinstance(schema, Schema) or schema.encoding.datatype.family == "text":
             raise UnexpectedLayoutError
-        return objects, schema, encoded.trail.into(addresses)
+        return objects, schema, encoded.trail.descend(addresses)
 
     def _encoded(self, objects: Objects, schema: Schema, trail: Trail) -> Encoded:
         _, counts, extents = layout(self._decoder.cache, objects, schema)
@@ -146,13 +146,13 @@ class Values:
 
     def _object(self, encoded: Encoded) -> Entry:
         decoder, addresses = self._decoder, encoded.view("<i8")
-        if not addresses[0] or len(encoded.trail.closes_cycle(addresses)):
+        if not addresses[0] or len(encoded.trail.cyclic_rows(addresses)):
             return self._single_row(self._references(addresses, encoded.trail))
         (objects,) = decoder.matcher.objects(addresses, decoder.catalog.schema)
         header, schema, trail = (
             objects.header,
             decoder.catalog.schema(objects.header),
-            encoded.trail.into(addresses),
+            encoded.trail.descend(addresses),
         )
         if header.datatype is None:
             return self.group(header, trail)
@@ -169,7 +169,7 @@ class Values:
     def _array(self, objects: Objects, schema: Schema, trail: Trail, decode: Decode | None) -> Column:
         decoder = self._decoder
         dims, counts, extents = layout(decoder.cache, objects, schema)
-        items = decoder.items(schema.encoding, extents, counts, trail.lazily(), decode)
+        items = decoder.items(schema.encoding, extents, counts, trail.deferred(), decode)
         if not extents.is_splittable(decoder.session.budget.batch):
             items = flagged(as_stream(items), splittable=False)
         return as_stream(items if len(items) else decoder.empty(schema.element, items)).evolve(

@@ -159,7 +159,7 @@ class Lines:
         start, stop = self._starts[token], self._stops[token]
         word = self._text[start : min(stop, start + _SHOWN)].tobytes().decode(errors="backslashreplace")
         if stop - start > MAX_LENGTH:
-            cause += f" (a number has at limit {MAX_LENGTH} characters)"
+            cause += f" (a number has at most {MAX_LENGTH} characters)"
         shown = f"{word!r}..." if stop - start > _SHOWN else repr(word)
         return BadTokenError(int(np.searchsorted(self._line_ends, start)), f"{shown} {cause}")
 

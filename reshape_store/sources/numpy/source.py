@@ -116,34 +116,36 @@ class _Context:
 class _Content(Deferred):
     """A file or a member, whose first bytes tell whether it is an array or an archive."""
 
-    __slots__ = ("_context", "_is_member", "_name", "_pickled", "_region")
+    __slots__ = ("_is_member", "_name", "_pickled", "context", "region")
 
     def __init__(self, region: Region, name: str, context: _Context, is_member: bool = False) -> None:
-        self._region = region
+        self.region = region
         self._name = name
-        self._context = context
+        self.context = context
         self._is_member = is_member
         self._pickled = 0
 
     def load(self) -> Any:
-        return self._value(self._region.small_read(0, min(_FIRST_READ, self._region.size)))
+        return self.value_from(self.region.small_read(0, min(_FIRST_READ, self.region.size)))
 
     @classmethod
     def load_all(cls, values: Sequence[Self]) -> list[Any]:
-        found, context = [], values[0]._context
+        found, context = [], values[0].context
         context.reserved = 0
         context.reserve(_MEMBER_COST * len(values), f"the list of {len(values):,} members")
         for at in range(0, len(values), _HEADERS_PER_BATCH):
             batch = values[at : at + _HEADERS_PER_BATCH]
-            wanted = [(each._region, 0, min(_FIRST_READ, each._region.size)) for each in batch]
-            found += [each._value(start) for each, start in zip(batch, read_ranges(wanted, context.session))]
+            wanted = [(each.region, 0, min(_FIRST_READ, each.region.size)) for each in batch]
+            found += [
+                each.value_from(start) for each, start in zip(batch, read_ranges(wanted, context.session))
+            ]
         return found
 
     @property
     def pickled_objects(self) -> int:
         return self._pickled
 
-    def _value(self, start: bytes) -> Any:
+    def value_from(self, start: bytes) -> Any:
         if start.startswith(NPY_SIGNATURE):
             return self._arrays(start)
         if not self._is_member and start.startswith(ZIP_SIGNATURES):
@@ -153,26 +155,26 @@ class _Content(Deferred):
                 f"it is not a NumPy file: it starts with {start[:16]!r}" if start else "it is empty"
             )
         # As from np.load, any other member is its bytes.
-        self._context.reserve(2 * self._region.size, "a member that is not an array")
-        return self._region.small_read(0, self._region.size)
+        self.context.reserve(2 * self.region.size, "a member that is not an array")
+        return self.region.small_read(0, self.region.size)
 
     def _arrays(self, start: bytes) -> Any:
         """Read every array of a file, since calling np.save again on an open file appends another."""
-        found, offset, size = [], 0, self._region.size
+        found, offset, size = [], 0, self.region.size
         while start.startswith(NPY_SIGNATURE):
             array, offset = self._array(offset, start)
             found.append(array)
-            start = self._region.small_read(offset, min(_FIRST_READ, size - offset)) if offset < size else b""
+            start = self.region.small_read(offset, min(_FIRST_READ, size - offset)) if offset < size else b""
         if start:
             count = display.counted(size - offset, "byte")
-            self._context.session.diagnostics.omit(
+            self.context.session.diagnostics.omit(
                 f"{self._name}: the {count} after its array belong to none, and are left out"
             )
         return found[0] if len(found) == 1 else _group((f"arr_{at}", each) for at, each in enumerate(found))
 
     def _array(self, offset: int, start: bytes) -> tuple[Any, int]:
         """The array at an offset, and where it ends."""
-        region, session = self._region, self._context.session
+        region, session = self.region, self.context.session
         begin, end = headers.header_bounds(start)
         if offset + end > region.size:
             raise UnreadableError("it is cut short within its header")
@@ -182,7 +184,7 @@ class _Content(Deferred):
         if dtype.hasobject:
             from reshape_store.sources.numpy.pickles import unpickle
 
-            pickled = unpickle(region.seekable(), offset, session, self._context.reserve)
+            pickled = unpickle(region.seekable(), offset, session, self.context.reserve)
             self._pickled = pickled.objects
             return pickled.value, pickled.end
         end = offset + math.prod(shape) * dtype.itemsize
@@ -191,8 +193,8 @@ class _Content(Deferred):
         return Stored(region, offset, dtype, shape, is_fortran, session), end
 
     def _archive(self) -> Any:
-        context, members = self._context, {}
-        listed = archives.members_of(self._region, context.session, context.allowance)
+        context, members = self.context, {}
+        listed = archives.members_of(self.region, context.session, context.allowance)
         names = {name for name, _ in listed}
         if listed and not any(name.endswith(".npy") for name in names):
             raise _NoArraysError(

@@ -19,24 +19,24 @@ _PAGE = 4096
 
 
 class Stored(FileArray):
-    __slots__ = ("_is_fortran", "_region", "_reversed", "_session", "offset")
+    __slots__ = ("_is_fortran", "_reversed", "offset", "region", "session")
 
     def __init__(
         self, region: Region, offset: int, dtype: np.dtype[Any], shape: Shape, fortran: bool, session: Session
     ) -> None:
         self.dtype = dtype
         self.shape = shape
-        self._region = region
+        self.region = region
         self.offset = offset
         # With one long axis, both orders are the same.
         self._is_fortran = fortran and sum(size > 1 for size in shape) > 1 and 0 not in shape
-        self._session = session
+        self.session = session
         self._reversed: Reversed | None = None
 
     @property
     def splittable(self) -> bool:
         # Only a reader of the whole can test a checksum.
-        return not self._region.has_checksum and (not self._is_fortran or self._new_reversed().splittable)
+        return not self.region.has_checksum and (not self._is_fortran or self._new_reversed().splittable)
 
     def elements(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
         self._record_stride()
@@ -48,19 +48,19 @@ class Stored(FileArray):
         if stop == math.prod(self.shape):
             self._reversed = None
             # Skip this for a sample, since it may mean reading all the rest.
-            if not start or (stop - start) * self.dtype.itemsize > self._session.budget.batch:
-                self._region.check()
+            if not start or (stop - start) * self.dtype.itemsize > self.session.budget.batch:
+                self.region.check()
 
     @classmethod
     def read_all(cls, arrays: Sequence[Self]) -> list[NDArray[Any]]:
-        wanted = [(each._region, each.offset, math.prod(each.shape) * each.dtype.itemsize) for each in arrays]
-        return [each._whole(data) for each, data in zip(arrays, read_ranges(wanted, arrays[0]._session))]
+        wanted = [(each.region, each.offset, math.prod(each.shape) * each.dtype.itemsize) for each in arrays]
+        return [each.from_bytes(data) for each, data in zip(arrays, read_ranges(wanted, arrays[0].session))]
 
     def _new_reversed(self) -> Reversed:
-        seekable = self._region.is_seekable
-        return Reversed(self._as_stored, self.shape[::-1], self.dtype, self._session, seekable=seekable)
+        seekable = self.region.is_seekable
+        return Reversed(self._as_stored, self.shape[::-1], self.dtype, self.session, seekable=seekable)
 
-    def _whole(self, data: bytes) -> NDArray[Any]:
+    def from_bytes(self, data: bytes) -> NDArray[Any]:
         if not data:
             return np.zeros(math.prod(self.shape), self.dtype)
         flat = np.frombuffer(data, self.dtype)
@@ -68,12 +68,12 @@ class Stored(FileArray):
 
     def _as_stored(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
         size = self.dtype.itemsize
-        self._session.require(3 * size, "one element")
-        step = max(1, self._session.budget.batch // max(size, 8 if self.dtype.kind in "SUV" else 1))
+        self.session.require(3 * size, "one element")
+        step = max(1, self.session.budget.batch // max(size, 8 if self.dtype.kind in "SUV" else 1))
         for at in range(start, stop, step):
             count = min(step, stop - at)
             if size:
-                yield np.frombuffer(self._region.read(self.offset + at * size, count * size), self.dtype)
+                yield np.frombuffer(self.region.read(self.offset + at * size, count * size), self.dtype)
             else:
                 yield np.zeros(count, self.dtype)
 
@@ -86,4 +86,4 @@ class Stored(FileArray):
             cause, stride, waste = "structured", size, fields
         else:
             return
-        self._session.diagnostics.record_slowdown(Strided(cause, stride, waste))
+        self.session.diagnostics.record_slowdown(Strided(cause, stride, waste))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from reshape_store.errors import UnreadableError
-from reshape_store.sources.expansion import tangled
+from reshape_store.sources.expansion import nested_sharing_error
 from reshape_store.sources.python.placeholders import Objects
 from reshape_store.sources.session import MAX_DEPTH
 
@@ -33,7 +33,7 @@ def check_nesting(values: Any, limits_sharing: bool) -> None:
 
     # One level of sharing can at most square the number of values.
     if uses(values, SUSPECT_DEPTH) > max(_FREE_USES, stored**2) and limits_sharing:
-        raise tangled()
+        raise nested_sharing_error()
 
 
 def _members(container: Any) -> Any:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import reshape_store as rs
 from reshape_store.build.builders import collect
 from reshape_store.columns.streams import sliced
-from reshape_store.kernels.numerals import LONGEST, floats
+from reshape_store.kernels.numerals import MAX_LENGTH, floats
 from reshape_store.pipeline.load import load_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.detect import open_source
@@ -241,9 +241,9 @@ def test_info_shows_the_size_sparse_and_dense(tmp_path):
     )
 )
 def test_numbers_equal_pythons_to_the_bit(words):
-    text = np.frombuffer((" " * LONGEST + " ".join(words) + " ").encode(), np.uint8)
+    text = np.frombuffer((" " * MAX_LENGTH + " ".join(words) + " ").encode(), np.uint8)
     lengths = np.array([len(word) for word in words])
-    stops = LONGEST + np.cumsum(lengths + 1) - 1
+    stops = MAX_LENGTH + np.cumsum(lengths + 1) - 1
     for word, value, valid in zip(words, *floats(text, stops - lengths, stops)):
         try:
             expected = float(word)

@@ -12,7 +12,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Text, TextKind
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, offsets_of
-from reshape_store.sources.following import in_batches, runs
+from reshape_store.sources.following import cut_by_size, in_batches
 from reshape_store.sources.jld2.encoded import Encoded, expect, split
 
 # A DataStrings payload is an Arrow string view. A short string is stored instead of the last three fields.
@@ -139,4 +139,4 @@ def _viewed_text(
     costs = lengths + _STRING_COST
     if costs.sum() <= session.budget.batch:
         return batch(0, len(payloads))
-    return in_batches(runs(costs, session.budget.batch), batch, session.budget.threads)
+    return in_batches(cut_by_size(costs, session.budget.batch), batch, session.budget.threads)
