@@ -1,6 +1,6 @@
 # A store's metadata. The root's file holds that of every node, so it is read once and checked.
 
-const FORMAT_VERSION = 1
+const FORMAT_VERSION = 2
 const METADATA = "zarr.json"
 const ATTRIBUTE = "reshape_store"
 const STRUCTURE_KEYS = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs")
@@ -65,8 +65,8 @@ function read_store(folder::String, is_zipped::Bool=isfile(folder))
     has_attribute(document) && get_nested(document, "attributes", ATTRIBUTE) isa Object && haskey(attribute_of(document), "version") ||
         throw(Error("$folder: not the root of a store that reshape-store wrote"))
     root = attribute_of(document)
-    root["version"] === FORMAT_VERSION || throw(Error(
-        "$folder: its format is version $(root["version"]), and this release reads $FORMAT_VERSION; upgrade ReshapeStore"))
+    root["version"] isa Int && 1 <= root["version"]::Int <= FORMAT_VERSION || throw(Error(
+        "$folder: its format is version $(root["version"]), and this release reads up to $FORMAT_VERSION; upgrade ReshapeStore"))
     nodes = Dict{String,Object}("" => document::Object)
     is_intact = try
         for (key, metadata) in get_nested(document, "consolidated_metadata", "metadata")::Object

@@ -98,7 +98,7 @@ end
         write(root, change(read(root, String)))
         return refusal(() -> load(store, "int"))
     end
-    @test occursin("version 2, and this release reads 1", edited(text -> replace(text, "\"version\":1" => "\"version\":2")))
+    @test occursin("version 9, and this release reads up to 2", edited(text -> replace(text, r"\"version\":\d" => "\"version\":9")))
     @test occursin("does not match its checksum", edited(text -> replace(text, "\"value\":42" => "\"value\":43")))
     @test occursin("the metadata is damaged", edited(text -> text[1:100]))
     @test occursin("not the root of a store", edited(_ -> "[]"))
