@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from reshape_store.errors import os_errors
-from reshape_store.io.files import PIECE, File, parallel_for
+from reshape_store.io.files import PIECE, File
 from reshape_store.io.location import LocalPath
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.staging.copying import Transfer, copy_files
+from reshape_store.system.threads import parallel_for
 
 # About what a small read brings in, with Linux's usual readahead.
 BLOCK = 128 << 10

@@ -29,6 +29,7 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
+from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Ranges
 
 # "flat" keeps rows as sources yield them, so that the result can be appended again.
@@ -488,6 +489,8 @@ class _Offsets:
 
     def append(self, lengths: NDArray[Any]) -> None:
         if len(lengths):
+            if lengths.min() < 0:
+                raise UnreadableError("its offsets decrease, so a row would have a negative length")
             ends = np.cumsum(lengths, dtype=np.int64)
             ends += self.total
             self._started().append(ends)

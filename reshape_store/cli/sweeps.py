@@ -36,7 +36,7 @@ def convert_each(
 
     def progress(done: int, total: int) -> None:
         nonlocal next_collection
-        # A closed source lies in reference cycles, and the command's threshold makes collections rare.
+        # Closed sources lie in reference cycles, and gc.set_threshold in __init__.py makes collections rare.
         # Collecting takes at most a fiftieth of the time.
         if (started := time.monotonic()) >= next_collection:
             gc.collect()

@@ -46,7 +46,7 @@ class Nullable(Column, Dimensions):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._numbers.dtype if self._is_masked else np.dtype(object)
+        return self._numbers.dtype if self._holds_plain_numbers else np.dtype(object)
 
     @property
     def categories(self) -> Column:
@@ -63,12 +63,12 @@ class Nullable(Column, Dimensions):
         return self.slots
 
     @property
-    def _is_masked(self) -> bool:
+    def _holds_plain_numbers(self) -> bool:
         return isinstance(self.slots, Dense) and not self.slots.meaning
 
     @property
     def _numbers(self) -> Dense:
-        if not (isinstance(self.slots, Dense) and self._is_masked):
+        if not (isinstance(self.slots, Dense) and self._holds_plain_numbers):
             raise AttributeError("the column does not hold plain numbers")
         return self.slots
 
@@ -88,10 +88,10 @@ class Nullable(Column, Dimensions):
         return data
 
     def read_array(self) -> Any:
-        return np.ma.array(self._data, mask=self._mask) if self._is_masked else super().read_array()
+        return np.ma.array(self._data, mask=self._mask) if self._holds_plain_numbers else super().read_array()
 
     def array_shape(self) -> Shape:
-        return self._numbers.shape if self._is_masked else super().array_shape()
+        return self._numbers.shape if self._holds_plain_numbers else super().array_shape()
 
     def to_numpy(self) -> Any:
         """Read all rows into a NumPy array. Numbers give a masked array with NaN under the mask.
@@ -100,7 +100,7 @@ class Nullable(Column, Dimensions):
         values become floats, or objects if floats would round them.
         """
         found = super().to_numpy()
-        if not (self._is_masked and found.dtype.kind in "biu" and found.mask.any()):
+        if not (self._holds_plain_numbers and found.dtype.kind in "biu" and found.mask.any()):
             return found
         if max(-int(found.data.min()), int(found.data.max())) > 2**53:
             return np.ma.array(np.where(found.mask, None, found.data), mask=found.mask)
@@ -111,8 +111,8 @@ class Nullable(Column, Dimensions):
         rows[present] = self.slots.gather(Ranges.each(present).joined()).read_objects()
         return rows
 
-    def check_order(self) -> None:
-        self.slots.check_order()
+    def require_orderable(self) -> None:
+        self.slots.require_orderable()
 
     @property
     def has_array_rows(self) -> bool:
@@ -120,7 +120,7 @@ class Nullable(Column, Dimensions):
 
     @property
     def is_list(self) -> bool:
-        return self.has_array_rows and not self._is_masked
+        return self.has_array_rows and not self._holds_plain_numbers
 
     def field_column(self, name: str) -> Column | None:
         slots = self.slots.field_column(name)
@@ -202,11 +202,11 @@ class Categorical(Column, Dimensions):
     def array_shape(self) -> Shape:
         return (len(self), *self.categories.array_shape()[1:])
 
-    def check_order(self) -> None:
+    def require_orderable(self) -> None:
         if self.ordered:
             raise TypeError(
                 "ordered categories have an order of their own, which < on their values would ignore; "
-                "compare rs.to_pandas of the column"
+                "compare rs.to_pandas(column) instead"
             )
 
     @property

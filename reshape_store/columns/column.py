@@ -253,8 +253,8 @@ class Shaped(Column, Dimensions):
     def _unflattened(self, flat: NDArray[Any]) -> NDArray[Any]:
         return flat.reshape((*self.shape, *flat.shape[1:]))
 
-    def check_order(self) -> None:
-        self.elements.check_order()
+    def require_orderable(self) -> None:
+        self.elements.require_orderable()
 
     @property
     def is_list(self) -> bool:

@@ -67,7 +67,7 @@ class NumpyProtocol:
     def __getitem__(self, key: Any) -> Any:
         raise NotImplementedError
 
-    def check_order(self) -> None:
+    def require_orderable(self) -> None:
         """Raise if `<` on the values would not give the order that the source defines."""
 
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
@@ -238,7 +238,7 @@ def _compare(comparison: Any, function: Callable[..., Any], operands: Any, value
     if comparison not in (operator.eq, operator.ne):
         for operand in operands:
             if isinstance(operand, NumpyProtocol):
-                operand.check_order()
+                operand.require_orderable()
     result = function(*values)
     if _has_missing(operands, values) and np.ma.isMaskedArray(result) and result.ndim:
         # As an index, a masked array counts by what lies under its mask. Make that what NaN would give.

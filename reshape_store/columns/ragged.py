@@ -28,7 +28,7 @@ class Ragged(Column):
 
     offsets: Array
     items: Column
-    # Each row's shape, where N-d rows are item_ranges flat.
+    # Each row's shape, where N-d rows are stored flat.
     shapes: Array | None = None
     role: Literal["dict", "set"] | None = None
 
@@ -56,8 +56,8 @@ class Ragged(Column):
     def _stacked(self, items: NDArray[Any]) -> NDArray[Any]:
         return items.reshape((len(self), *self._row_shape(), *items.shape[1:]))
 
-    def check_order(self) -> None:
-        self.items.check_order()
+    def require_orderable(self) -> None:
+        self.items.require_orderable()
 
     @property
     def has_array_rows(self) -> bool:

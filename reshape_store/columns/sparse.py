@@ -103,7 +103,7 @@ class Sparse(Column):
         return matrix
 
 
-def check_offsets(indptr: Indices, bounds: Indices) -> bool:
+def are_valid_offsets(indptr: Indices, bounds: Indices) -> bool:
     """Check concatenated `indptr` arrays, which `bounds` delimits: each must start at 0 and never fall."""
     falls = np.flatnonzero(indptr[1:] < indptr[:-1]) + 1
     return bool(np.diff(bounds).all() and not indptr[bounds[:-1]].any() and np.isin(falls, bounds).all())

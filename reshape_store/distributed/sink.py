@@ -13,11 +13,11 @@ from reshape_store.columns.arrays import Array, LazyArray
 from reshape_store.distributed.cluster import Tasks, threads_of
 from reshape_store.distributed.tasks import Shard, write_shards
 from reshape_store.distributed.temporary import Concatenated, TemporaryBuffer, unique_name
-from reshape_store.io.files import parallel_for
 from reshape_store.io.removing import remove
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.parts import StoreSink, ended_geometry, kept_geometry, streaming_geometry
+from reshape_store.system.threads import parallel_for
 
 # Writing a small file takes about as long as writing this fraction of a shard.
 _MIN_SHARE = 1 / 256

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
 from reshape_store.external.spill import Spill, Workspace
-from reshape_store.io.files import parallel_for
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.system.threads import prefetch
+from reshape_store.system.threads import parallel_for, prefetch
 
 # Gives the flat elements from start to stop, in batches of a bounded size.
 Elements = Callable[[int, int], Iterable[NDArray[Any]]]

@@ -8,10 +8,11 @@ from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
-from reshape_store.io.files import PIECE, THREADS, open_file, pieces
+from reshape_store.io.files import PIECE, open_file, pieces
 from reshape_store.io.location import Location
 from reshape_store.store.shards import Shards
 from reshape_store.system.limits import memory_limit
+from reshape_store.system.threads import THREADS
 
 
 def warm(columns: Iterable[Column]) -> threading.Thread | None:

@@ -10,65 +10,22 @@ import os
 import resource
 import stat
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from reshape_store.errors import Error, failed, os_errors
 from reshape_store.io.location import LocalPath, Location, as_location
+from reshape_store.system.threads import parallel_for
 
-# The threads mostly wait for round trips, so their number does not follow the CPUs.
-THREADS = 16
 # A large read is split into parallel reads of this size.
 PIECE = 1 << 20
 # The bytes that are written between two calls of `start_writeback`.
 WRITEBACK = 8 << 20
-# Cached reads are quicker in sequence than on threads. With this many jobs, that is tried first.
-_MIN_JOBS_TO_PROBE = 64
-_CACHED_SECONDS = 50e-6
 _MAX_OPEN = 1024
-
-T = TypeVar("T")
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS, "reshape-store-io")
-
-
-# A forked child inherits the pool but none of its threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def parallel_for(work: Callable[[T], object], jobs: Iterable[T]) -> None:
-    """Call `work` on every job, on a shared pool of threads. The first error is raised."""
-    listed = list(jobs)
-    remaining, started = iter(listed), time.perf_counter()
-    if len(listed) >= _MIN_JOBS_TO_PROBE:
-        for done, job in enumerate(remaining, 1):
-            work(job)
-            if time.perf_counter() - started > done * _CACHED_SECONDS:
-                break
-        else:
-            return
-
-    def drain() -> None:
-        for job in remaining:
-            work(job)
-
-    helpers = [_pool().submit(drain) for _ in listed[1:THREADS]]
-    try:
-        drain()
-    finally:
-        listed.clear()  # After an error or Ctrl-C, the helpers find nothing more to do.
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
 
 
 def pieces(offset: int, buffer: memoryview, piece: int = PIECE) -> list[tuple[int, memoryview]]:

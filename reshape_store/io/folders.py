@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reshape_store.errors import Error, failed
-from reshape_store.io.files import parallel_for
-from reshape_store.io.location import Location
 from reshape_store.io.modes import Access, access_to
+from reshape_store.system.threads import parallel_for
 
 SUFFIXES = (".npy", ".npz")
 _ZARR_METADATA = {"zarr.json", ".zgroup", ".zarray"}
@@ -109,10 +108,8 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
-def access_to_source(source: Location) -> set[Access]:
-    """The permissions of a file, or of a folder and its NumPy files. A URL has none."""
-    if not (path := source.local):
-        return set()
+def access_to_source(path: Path) -> set[Access]:
+    """The permissions of a file, or of a folder and its NumPy files."""
     if not path.is_dir():
         return {access_to(path)}
     listing = list_folder(path)

@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from reshape_store.errors import Error, os_errors
-from reshape_store.io.files import parallel_for
 from reshape_store.io.folders import list_folder
-from reshape_store.io.location import Location, as_location
+from reshape_store.system.threads import parallel_for
 
 _SECOND = 10**9
 # Linux dates files by a clock that ticks at least a hundred times a second.
@@ -60,24 +59,18 @@ def match(then: Identity, now: Identity) -> Match:
     return Match.UNDECIDED if (then.size, then.mtime_ns) == (now.size, now.mtime_ns) else Match.CHANGED
 
 
-def identify(source: Location | Path, *, revalidate: bool = False) -> Identity:
+def identify(path: Path, *, revalidate: bool = False) -> Identity:
     """A file's identity, or a folder's, which covers its NumPy files.
 
     A file is always revalidated with an NFS server. For a folder's members that is costly, and optional.
     """
-    source = as_location(source)
-    if not (path := source.local):
-        return source.identity()
     if not _is_folder(path):
         return Identity.of(current_status(path))
     return _of_folder(_members(path, revalidate))
 
 
-def identify_before_reading(source: Location | Path) -> Identity:
+def identify_before_reading(path: Path) -> Identity:
     """An identity to record before a source is read. Any later write is certain to change it."""
-    source = as_location(source)
-    if not (path := source.local):
-        return source.identity()
     if not _is_folder(path):
         identity = Identity.of(current_status(path))
         settle({"": identity.ctime_ns}, path)

@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from reshape_store.errors import Error
+from reshape_store.io.identity import Identity, identify
 from reshape_store.system.mounts import Mount, mount_of
 
 if TYPE_CHECKING:
     from reshape_store.io.files import File
-    from reshape_store.io.identity import Identity
 
 ZIP_SUFFIX = ".zarr.zip"
 # The header of a zip's first member, if that is a store's root metadata.
@@ -47,7 +47,7 @@ class Location(ABC):
         """Open the file for reading."""
 
     @abstractmethod
-    def identity(self) -> "Identity":
+    def identity(self) -> Identity:
         """The size and times that show whether it has changed."""
 
     @abstractmethod
@@ -136,9 +136,7 @@ class LocalPath(Location):
 
         return File(self._path)
 
-    def identity(self) -> "Identity":
-        from reshape_store.io.identity import identify
-
+    def identity(self) -> Identity:
         return identify(self._path)
 
     def mount(self) -> Mount:

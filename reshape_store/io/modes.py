@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reshape_store.errors import os_errors
-from reshape_store.io.files import parallel_for
+from reshape_store.system.threads import parallel_for
 
 _OTHERS = 0o077
 

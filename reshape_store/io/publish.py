@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from reshape_store.errors import Error, os_errors
-from reshape_store.io.files import parallel_for
 from reshape_store.io.location import is_zip_name
 from reshape_store.io.locks import DestinationLock, work_folder
 from reshape_store.io.modes import Access, access_to, restrict
+from reshape_store.system.threads import parallel_for
 
 
 class CannotResumeError(Error):

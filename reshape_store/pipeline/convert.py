@@ -64,7 +64,7 @@ def convert_source(
     path = as_location(source)
     before = identity or identify_source_before_reading(path)
     walk, zstd, format = Walk(path, options), options.compress == "zstd", ""
-    all_limits = {*limits, *access_to_source(path)}
+    all_limits = {*limits, *(access_to_source(path.local) if path.local else ())}
     inherited = inherited_omissions(read_manifest(path)) if is_store_source(path) else []
     if path.local and path.is_dir() and is_store_source(path):
         all_limits |= {access_to(path.local), access_to(path.local / METADATA)}

@@ -21,12 +21,16 @@ def _is_evidently_store(path: Location) -> bool:
 
 
 def identify_source(path: Location, *, revalidate: bool = False) -> Identity:
-    return _of_store(path) if _is_evidently_store(path) else identify(path, revalidate=revalidate)
+    if _is_evidently_store(path):
+        return _of_store(path)
+    return identify(path.local, revalidate=revalidate) if path.local else path.identity()
 
 
 def identify_source_before_reading(path: Location) -> Identity:
     """An identity that can be recorded, since any later write will change it."""
-    return _of_store(path) if _is_evidently_store(path) else identify_before_reading(path)
+    if _is_evidently_store(path):
+        return _of_store(path)
+    return identify_before_reading(path.local) if path.local else path.identity()
 
 
 def _of_store(path: Location) -> Identity:

@@ -98,7 +98,7 @@ def sweep(
             if found and found.is_up_to_date:
                 # The source may have been made private since.
                 with os_errors(store, "change its mode"):
-                    restrict(store.resolve(), limits | access_to_source(LocalPath(source)))
+                    restrict(store.resolve(), limits | access_to_source(source))
                 return "fresh", entry
             approve = found.replacing() if found else None
             with creating_folders, os_errors(store.parent, "create it"):

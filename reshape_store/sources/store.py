@@ -20,8 +20,9 @@ from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.reader import data_files, open_store
 
-# To "convert", every variable comes as batches, from which any layout can be built. To "copy" or "load", a
-# whole variable comes as the lazy column that is stored. To "load", any part of a keyed node stays keyed.
+# "convert": variables come as batches, so that any layout can be built.
+# "copy": whole variables come as the lazy columns that are stored.
+# "load": as "copy", and a selection from a keyed node stays keyed.
 Purpose = Literal["convert", "copy", "load"]
 
 
@@ -77,7 +78,9 @@ class StoreSource:
                 def open_field(index: int) -> Entry:
                     return self.member(column.fields[names[index]], row, _below(attrs, names[index]))
 
-                return Group(column.role, names, open_field, None, True, column.source_type, own)
+                return Group(
+                    column.role, names, open_field, ordered=True, source_type=column.source_type, attrs=own
+                )
             case Ragged(role="dict" | "set"):
                 return self._collection(column, row, own)
         return self._reader.row(column, row).evolve(attrs=own)
@@ -97,7 +100,7 @@ class StoreSource:
         node = Keyed(keys.gather(entries), values.gather(entries), "dict")
         members = KeyedMembers(self, node, None)
         # Unlike the rows of a keyed node, these values need not be alike.
-        return Group(members.role, members, members.open, _Alike(members), True, source_type, attrs)
+        return Group(members.role, members, members.open, _BulkByVariant(members), True, source_type, attrs)
 
     def _entry(self, node: Node) -> Entry:
         if isinstance(node, Record) or _is_frame(node):
@@ -107,7 +110,9 @@ class StoreSource:
             def open_field(index: int) -> Entry:
                 return self._entry(fields[index])
 
-            return Group(node.role, names, open_field, None, True, node.source_type, node.attrs)
+            return Group(
+                node.role, names, open_field, ordered=True, source_type=node.source_type, attrs=node.attrs
+            )
         if isinstance(node, Column):
             return self.variable(node)
         assert isinstance(node, Keyed)
@@ -192,7 +197,7 @@ class KeyedMembers(Sequence[str]):
         return attrs
 
 
-class _Alike:
+class _BulkByVariant:
     """Reads the values of a dictionary in bulk, and tells them apart by their variants."""
 
     def __init__(self, members: KeyedMembers) -> None:

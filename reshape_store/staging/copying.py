@@ -13,8 +13,9 @@ from typing import NamedTuple
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.io.files import File, open_file, parallel_for
+from reshape_store.io.files import File, open_file
 from reshape_store.io.location import Location
+from reshape_store.system.threads import parallel_for
 
 # Each thread copies one segment of a file at a time, in several reads.
 _SEGMENT_BYTES = 8 << 20

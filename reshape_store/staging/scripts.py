@@ -35,7 +35,7 @@ PATH=/usr/sbin:/usr/bin:/sbin:/bin
 # {limit}
 seconds={seconds}
 {condition}cd / || exit 0
-# The empty PATH keeps Slurm's commands out of reach: a hook must not call them.
+# PATH=/nonexistent keeps Slurm's commands out of reach: a hook must not call them.
 {launcher}timeout --kill-after=10 "$seconds" \\
     setpriv --reuid="$SLURM_JOB_UID" --regid="$SLURM_JOB_GID" --init-groups --no-new-privs \\
     env -i PATH=/nonexistent SLURM_JOB_ID="$SLURM_JOB_ID" SLURM_SCRIPT_CONTEXT="$SLURM_SCRIPT_CONTEXT" \\
@@ -45,7 +45,7 @@ exit 0
 
 _IN_BACKGROUND = """\
 # srun aborts a job whose Prolog takes more than 20 s by default, so the copy is made in the background.
-# Slurm waits for a Prolog's output to close and then kills its process group, so this leaves both.
+# Slurm waits for a Prolog's output to close and then kills its process group, so the copy leaves both.
 setsid --wait sh -c '"$@" >/dev/null 2>&1 &' sh \\
     """
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reshape_store.errors import Error
-from reshape_store.io.files import parallel_for
 from reshape_store.io.folders import walk
 from reshape_store.io.identity import Identity, current_status, settle
 from reshape_store.io.location import Location, as_location, is_zip_name
 from reshape_store.staging.scratch import StagingUnavailableError
 from reshape_store.store.locating import METADATA, has_root
+from reshape_store.system.threads import parallel_for
 
 # On these filesystems, each machine may give the same file another inode.
 _UNSTABLE_INODES = ("fuse", "cifs", "smb")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import google_crc32c
 
 from reshape_store.errors import Error
-from reshape_store.io.files import File, open_file, parallel_for
+from reshape_store.io.files import File, open_file
 from reshape_store.store.manifest import (
     METADATA,
     DataFile,
@@ -16,6 +16,7 @@ from reshape_store.store.manifest import (
     structure,
     written_attributes,
 )
+from reshape_store.system.threads import parallel_for
 
 _READ_SIZE = 4 << 20
 

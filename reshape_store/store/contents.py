@@ -5,10 +5,10 @@ from pathlib import Path
 
 from reshape_store import display
 from reshape_store.errors import Error
-from reshape_store.io.files import parallel_for
 from reshape_store.io.folders import all_files
 from reshape_store.io.location import LocalPath
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
+from reshape_store.system.threads import parallel_for
 
 # NFS keeps a deleted file that is still open under such a name.
 _LEFT_BY_NFS = re.compile(r"(.*/)?\.nfs[0-9a-f]{16,}", re.DOTALL)

@@ -17,7 +17,7 @@ from reshape_store.errors import Error
 from reshape_store.io.files import File, Version, keep_open, open_file
 from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Bytes
-from reshape_store.store.footer import Footer, longest_footer, parse_footer
+from reshape_store.store.footer import Footer, max_footer_size, parse_footer
 from reshape_store.store.manifest import DataFile
 
 _READ_SIZE = 4 << 20
@@ -200,7 +200,7 @@ class StoredFile:
         return self._opened_ns is not None and time_ns > self._opened_ns
 
     def _read_footer(self, file: File) -> Footer:
-        count = min(self.size, longest_footer(self._slots))
+        count = min(self.size, max_footer_size(self._slots))
         tail = self._blaming_replacement(lambda: file.read(self.size - count, count))
         footer = parse_footer(tail, self._slots, self.size, self._checksum)
         return footer or self._raise_damaged("its index does not match its checksum")

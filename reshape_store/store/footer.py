@@ -16,24 +16,24 @@ class Footer(NamedTuple):
     sums: Indices | None  # The file's checksum up to each bound. The first release did not store them.
 
 
-def footer_bytes(bounds: list[int], sums: list[int], slots: int) -> bytes:
-    """The footer for chunks between `bounds`. `sums` has the file's checksum up to the end of each."""
-    entries = np.full((slots, 2), _NO_CHUNK, "<u8")
-    entries[: len(sums)] = np.stack([bounds[:-1], np.diff(bounds)], axis=1)
+def footer_bytes(bounds: list[int], end_sums: list[int], chunks_per_shard: int) -> bytes:
+    """The footer for chunks between `bounds`. `end_sums` has the file's checksum at the end of each."""
+    entries = np.full((chunks_per_shard, 2), _NO_CHUNK, "<u8")
+    entries[: len(end_sums)] = np.stack([bounds[:-1], np.diff(bounds)], axis=1)
     index = entries.tobytes()
     checksum: int = google_crc32c.value(index)
-    return _MARK + np.array(sums, "<u4").tobytes() + index + checksum.to_bytes(4, "little")
+    return _MARK + np.array(end_sums, "<u4").tobytes() + index + checksum.to_bytes(4, "little")
 
 
-def longest_footer(slots: int) -> int:
-    return len(_MARK) + 4 * slots + _index_size(slots)
+def max_footer_size(chunks_per_shard: int) -> int:
+    return len(_MARK) + 4 * chunks_per_shard + _index_size(chunks_per_shard)
 
 
-def parse_footer(tail: bytes, slots: int, size: int, checksum: int) -> Footer | None:
+def parse_footer(tail: bytes, chunks_per_shard: int, size: int, checksum: int) -> Footer | None:
     """Parse a shard's last bytes. None unless they agree with its size and checksum in the manifest."""
-    before, index = tail[: -_index_size(slots)], tail[-_index_size(slots) :]
+    before, index = tail[: -_index_size(chunks_per_shard)], tail[-_index_size(chunks_per_shard) :]
     index_checksum = int.from_bytes(index[-4:], "little")
-    if len(index) < _index_size(slots) or google_crc32c.value(index[:-4]) != index_checksum:
+    if len(index) < _index_size(chunks_per_shard) or google_crc32c.value(index[:-4]) != index_checksum:
         return None
     entries = np.frombuffer(index[:-4], "<i8").reshape(-1, 2)
     starts, lengths = entries[entries[:, 0] >= 0].T
@@ -50,5 +50,5 @@ def parse_footer(tail: bytes, slots: int, size: int, checksum: int) -> Footer | 
     return Footer(bounds, sums) if google_crc32c.extend(int(sums[-1]), table + index) == checksum else None
 
 
-def _index_size(slots: int) -> int:
-    return 16 * slots + 4
+def _index_size(chunks_per_shard: int) -> int:
+    return 16 * chunks_per_shard + 4

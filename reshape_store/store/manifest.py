@@ -13,7 +13,7 @@ import google_crc32c
 
 from reshape_store.errors import Error, ObjectError
 from reshape_store.io.files import open_file
-from reshape_store.io.identity import Identity, identify
+from reshape_store.io.identity import Identity
 from reshape_store.io.inputs import first_changed
 from reshape_store.io.location import Location, NotFoundError, as_location
 from reshape_store.io.publish import recover
@@ -86,7 +86,7 @@ def read_manifest(folder: Location | Path) -> Manifest:
             raise Error("not a store: it is a file", file=folder, hint="convert it first")
         raise Error("no such store", file=folder)
     try:
-        identity = identify(path)
+        identity = path.identity()
         document = _read_json(path)
     except NotFoundError:
         raise Error(f"no store is there: no {METADATA} lies at its top", file=folder) from None

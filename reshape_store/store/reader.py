@@ -17,7 +17,7 @@ from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
-from reshape_store.io.identity import Identity, identify
+from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
 from reshape_store.store.consistency import can_hold, is_consistent, is_valid
 from reshape_store.store.datafiles import Folder
@@ -79,7 +79,7 @@ class _Unchanged:
         self._seen: Identity = manifest.identity
 
     def __call__(self) -> None:
-        now = identify(self._folder / METADATA)
+        now = (self._folder / METADATA).identity()
         if now != self._seen and read_manifest(self._folder).root["checksum"] != self._checksum:
             raise Error("the store was replaced after it was opened", file=self._folder, hint="open it again")
         self._seen = now

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from reshape_store.build.states import State
 from reshape_store.columns.arrays import as_bytes
-from reshape_store.io.files import WRITEBACK, parallel_for, start_writeback
+from reshape_store.io.files import WRITEBACK, start_writeback
 from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.checkpoint import cannot_resume
 from reshape_store.store.footer import footer_bytes
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
+from reshape_store.system.threads import parallel_for
 
 _ZSTD_LEVEL = 3
 

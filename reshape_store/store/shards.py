@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Reader, read_only
 from reshape_store.errors import Error
-from reshape_store.io.files import parallel_for
 from reshape_store.kernels.ranges import Bytes, Ranges, gather_bytes
 from reshape_store.store.datafiles import Folder, StoredFile
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
+from reshape_store.system.threads import parallel_for
 
 # Ranges this close are read as one, because skipping the gap saves less than another read costs.
 _LOCAL_GAP = 4 << 10

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import reshape_store as rs
 from reshape_store.build.buffers import MemorySink
-from reshape_store.build.builders import Building, build
+from reshape_store.build.builders import Building, build, collect
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, text_column
@@ -121,3 +121,8 @@ def test_ranges_are_gathered_as_slices_would(pairs, unit, shift, in_order):
     starts = (np.cumsum(starts // 50 + lengths) - lengths if in_order else starts) + shift
     wanted = b"".join(data[a : a + n].tobytes() for a, n in zip(starts, lengths))
     assert gather_bytes(data, Ranges(starts, lengths)).tobytes() == wanted
+
+
+def test_offsets_that_decrease_are_refused():
+    with pytest.raises(rs.Error, match="offsets decrease"):
+        collect(Ragged(np.array([0, 4, 2, 5]), Dense(np.arange(5))))

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from reshape_store.errors import Error
-from reshape_store.io.files import File, parallel_for, pieces
+from reshape_store.io.files import File, pieces
+from reshape_store.system.threads import parallel_for
 
 
 def test_overlapping_reads_fill_the_buffer_and_are_counted(tmp_path):

@@ -53,7 +53,7 @@ class Block:
             return numbered(self.texts(at, lengths))
         found: list[bytes] = []
         codes = np.empty(len(at), np.int64)
-        for rows in classes(lengths):
+        for rows in rows_by_key(lengths):
             texts = self.rows(at[rows], int(lengths[rows[0]]))
             if np.array_equal(texts[1:], texts[:-1]):
                 codes[rows] = len(found)
@@ -79,7 +79,7 @@ def numbered(values: Sequence[H]) -> tuple[list[H], Indices]:
     return list(numbers), np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
 
 
-def classes(*keys: NDArray[Any]) -> list[Indices]:
+def rows_by_key(*keys: NDArray[Any]) -> list[Indices]:
     """Group the row indices by equal values in every key. Each group is in ascending order."""
     count = len(keys[0])
     varying = [key for key in keys if count > 1 and (key != key[0]).any()]

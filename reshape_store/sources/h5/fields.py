@@ -1,6 +1,6 @@
-"""Where the fields of HDF5's header messages lie, for both of the header scanners.
+"""Where the fields of HDF5's header messages lie, for headers.py (one header) and messages.py (many).
 
-The functions use arithmetic alone, so they take a number for one message or an array for many.
+Except for `parse_*`, the functions use arithmetic alone, so they take one number or an array of many.
 """
 
 from collections.abc import Callable
@@ -52,6 +52,7 @@ class Symbolic(NamedTuple):
 
 def header_prefix(flags: N) -> tuple[N, N, N]:
     """For a version 2 header: the offset and width of its size, and the bytes before each message's body."""
+    # Flag 32 adds 16 bytes of times, 16 adds 4 of attribute limits, and 4 adds 2 of order to each message.
     return 6 + (flags & 32) // 2 + (flags & 16) // 4, 1 << (flags & 3), 4 + (flags & 4) // 2
 
 

@@ -11,7 +11,7 @@ from reshape_store.errors import Error
 from reshape_store.io.files import File
 from reshape_store.kernels.lookup3 import checksum, checksums
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
-from reshape_store.sources.h5.block import Block, classes
+from reshape_store.sources.h5.block import Block, rows_by_key
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
 from reshape_store.sources.h5.heaps import POINTER, Heaps
 from reshape_store.sources.h5.signature import SIGNATURE
@@ -133,7 +133,7 @@ class H5File:
 
 def verify(block: Block, at: Indices, lengths: Indices) -> None:
     """Raise unless each of these structures ends with its own checksum."""
-    for rows in classes(lengths):
+    for rows in rows_by_key(lengths):
         length = int(lengths[rows[0]]) - 4
         if len(rows) < _MANY or length < 1:
             for text in block.texts(at[rows], lengths[rows]):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
-from reshape_store.sources.h5.block import Block, classes
+from reshape_store.sources.h5.block import Block, rows_by_key
 from reshape_store.sources.h5.btrees import v2_records
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
 from reshape_store.sources.h5.fields import MAX_PREFIX, SHARED, MessageType, header_prefix
@@ -86,7 +86,7 @@ class Messages:
             starts, stops = at + skips, at + chunks.lengths - 4 * is_new
             steps = [
                 step
-                for rows in classes(heads[owners])
+                for rows in rows_by_key(heads[owners])
                 for step in _steps(
                     block, owners[rows], starts[rows], stops[rows], int(heads[owners[rows[0]]])
                 )
@@ -169,7 +169,7 @@ class Messages:
         if not len(shared):
             return
         pointers, codes = self.block.distinct(self._at[shared], self._sizes[shared])
-        for own in classes(codes, self._types[shared]):
+        for own in rows_by_key(codes, self._types[shared]):
             rows, message_type = shared[own], int(self._types[shared[own[0]]])
             body, address = shared_message(self.h5file, message_type, pointers[codes[own[0]]])
             self._at[rows], self._sizes[rows] = self._add(np.frombuffer(body, np.uint8)), len(body)

@@ -13,7 +13,7 @@ from reshape_store.errors import Error, UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Link, LinkGraph
 from reshape_store.sources.batching import address_batches
-from reshape_store.sources.h5.block import classes
+from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.h5.fields import Symbolic
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.links import read_links
@@ -41,7 +41,7 @@ Outcome = Target | str | UnreadableError
 
 def by_outcome(links: Indices, outcomes: list[Outcome]) -> Iterator[tuple[Indices, Outcome | None]]:
     """Group the indices of links. A negative link is -1 minus its index in `outcomes`; addresses get None."""
-    for rows in classes(np.minimum(links, 0)):
+    for rows in rows_by_key(np.minimum(links, 0)):
         yield rows, outcomes[-1 - links[rows[0]]] if links[rows[0]] < 0 else None
 
 

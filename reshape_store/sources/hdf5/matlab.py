@@ -13,13 +13,13 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.records import Table
-from reshape_store.columns.sparse import Sparse, check_offsets
+from reshape_store.columns.sparse import Sparse, are_valid_offsets
 from reshape_store.columns.streams import Part, mixed, sliced, take_apart, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.h5.block import classes, numbered
+from reshape_store.sources.h5.block import numbered, rows_by_key
 from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
@@ -55,7 +55,7 @@ class MatlabDecoder(Decoder):
     def _group(self, objects: Objects, trail: Trail) -> Entry:
         members, ((_, names, links),) = entries.group(self, objects, trail), objects.by_names()
         is_sparse = self._values(objects, _SPARSE)[0] is not None
-        if not is_sparse and not self._is_array(links)[0]:
+        if not is_sparse and not self._is_struct_array(links)[0]:
             order = [names.index(each) for each in _ordered(names, self._values(objects, _FIELDS)[0])]
             own = [names[index] for index in order]
             return Group("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
@@ -88,7 +88,7 @@ class MatlabDecoder(Decoder):
 
     def _load_integers(self, objects: Objects, trail: Trail) -> NDArray[Any]:
         """The integers of some datasets, in memory."""
-        self.session.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text")
+        self.session.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text or metadata")
         return _integers(self.items(objects, trail))
 
     def _chars(self, dims: Indices, codes: NDArray[Any]) -> Column:
@@ -101,12 +101,12 @@ class MatlabDecoder(Decoder):
         """Decode empty arrays, which store their size instead of their data."""
         name, sizes, parts = _class(objects), self._load_integers(objects, trail).astype(np.int64), []
         starts, fields = offsets_of(objects.counts), self._values(objects, _FIELDS)
-        for own in classes(objects.counts, numbered(fields)[1]):
+        for own in rows_by_key(objects.counts, numbered(fields)[1]):
             dims = sizes[starts[own, None] + np.arange(objects.counts[own[0]])][:, ::-1]
-            # So does a struct with no fields, whatever its size.
+            # A struct with no fields is also marked as empty, whatever its size.
             is_full = dims.all(axis=1).any() and (name != "struct" or fields[own[0]])
             if not dims.size or is_full or (dims < 0).any():
-                raise UnreadableError("it is marked as empty, but its size is not")
+                raise UnreadableError("it is marked as empty, but its size is not that of an empty array")
             check_shapes(dims, 8)
             if name == "char":
                 parts.append((own, self._chars(dims, np.empty(0, np.uint16))))
@@ -137,9 +137,9 @@ class MatlabDecoder(Decoder):
                 "it has a link that leads nowhere or to another file, which MATLAB never writes"
             )
         heights, (orders, ordered) = self._values(objects, _SPARSE), numbered(self._values(objects, _FIELDS))
-        is_sparse, is_array = np.array([each is not None for each in heights]), self._is_array(links)
+        is_sparse, is_array = np.array([each is not None for each in heights]), self._is_struct_array(links)
         parts: list[Part] = []
-        for own in classes(is_sparse, is_array, ordered):
+        for own in rows_by_key(is_sparse, is_array, ordered):
             fields = {
                 each: links[own, names.index(each)] for each in _ordered(names, orders[ordered[own[0]]])
             }
@@ -161,7 +161,7 @@ class MatlabDecoder(Decoder):
             return [tuple(map(_field_name, each)) if isinstance(each, list) else None for each in values]
         return values
 
-    def _is_array(self, links: Indices) -> NDArray[np.bool_]:
+    def _is_struct_array(self, links: Indices) -> NDArray[np.bool_]:
         """Which groups are struct arrays, whose fields are arrays of references with no class."""
         found = np.zeros(len(links), bool)
         for each in self.scan(links[:, 0].copy()) if links.size else ():
@@ -174,7 +174,7 @@ class MatlabDecoder(Decoder):
         for codes, scan in zip(class_codes, scans):
             for index, each in enumerate(scan):
                 codes[each.rows] = index
-        for own in classes(*class_codes):
+        for own in rows_by_key(*class_codes):
             alike = [
                 dataclasses.replace(scan[codes[own[0]]], rows=own) for codes, scan in zip(class_codes, scans)
             ]
@@ -196,7 +196,7 @@ class MatlabDecoder(Decoder):
             raise UnreadableError("it is marked as sparse, but is not stored so")
         pointers = _vectors(collect(self.members(fields["jc"], trail)))
         indptr, offsets = _integers(pointers.items).astype(np.int64), np.asarray(pointers.offsets)
-        if not check_offsets(indptr, offsets):
+        if not are_valid_offsets(indptr, offsets):
             raise UnreadableError("the column pointers of a sparse array are out of order")
         counts = indptr[offsets[1:] - 1]
 
@@ -264,7 +264,7 @@ def _lists(dims: Indices, name: str, items: Callable[[Indices], Column]) -> Colu
     """Cell or struct arrays. One row or column of them is a plain list, and so is an empty one."""
     counts, parts = dims.prod(axis=1), []
     is_list = ((dims != 1).sum(axis=1) < 2) | (counts == 0)
-    for own in classes(is_list):
+    for own in rows_by_key(is_list):
         shapes = None if is_list[own[0]] else dims[own]
         parts.append((own, Ragged(offsets_of(counts[own]), items(own), shapes, source_type=name)))
     return mixed(len(dims), parts)
@@ -292,7 +292,7 @@ def _strings(dims: Indices, codes: NDArray[Any]) -> Column:
     whole = Ranges(offsets_of(dims.prod(axis=1))[:-1], dims.prod(axis=1))
     is_string = dims[:, -1] * dims[:, :-2].prod(axis=1) <= 1
     parts: list[Part] = []
-    for own in classes(is_string):
+    for own in rows_by_key(is_string):
         if is_string[own[0]]:
             units = codes if len(own) == len(dims) else codes[whole[own].indices()]
             parts.append((own, _text(units, whole.lengths[own])))

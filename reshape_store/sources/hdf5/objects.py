@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from reshape_store.columns.arrays import Shape
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices
-from reshape_store.sources.h5.block import Block, classes, numbered
+from reshape_store.sources.h5.block import Block, numbered, rows_by_key
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
 from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
 from reshape_store.sources.h5.fields import MAX_RANK, NO_DATA, MessageType, dataspace_fields, parse_dataspace
@@ -77,7 +77,7 @@ class Scan:
         storage = np.where(is_dataset, self._storage(is_dataset), 0)
         values, marked = self._class_attrs(class_attrs)
         found = []
-        for rows in classes(typed, filtered, ranks, storage, messages.committed, *marked.values()):
+        for rows in rows_by_key(typed, filtered, ranks, storage, messages.committed, *marked.values()):
             first = rows[0]
             found.append(
                 Objects(
@@ -170,7 +170,7 @@ class Scan:
             raise MalformedError("an attribute runs past the end of its message, so the file is damaged")
         texts, codes = block.distinct(found.at, lengths)
         heads = []
-        for rows in classes(codes):
+        for rows in rows_by_key(codes):
             text = texts[codes[rows[0]]]
             cursor = Cursor(text, 9 if text[0] == 3 else 8)
             name, *parts = (cursor.take(int(each[rows[0]])) for each in sizes)
@@ -278,7 +278,7 @@ class Objects:
         links = self.scan.links
         starts, stops = (np.searchsorted(links.owners, self.rows, side) for side in ("left", "right"))
         families, codes = numbered([tuple(links.names[a:b]) for a, b in zip(starts.tolist(), stops.tolist())])
-        for own in classes(codes):
+        for own in rows_by_key(codes):
             names = families[codes[own[0]]]
             if len(set(names)) < len(names):
                 raise MalformedError("two of its members have one name, so the file is damaged")

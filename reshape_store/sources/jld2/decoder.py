@@ -43,6 +43,7 @@ class Decoder:
         self._byte = self.catalog.encoding(Datatype("uint", 1))
 
     def column(self, encoded: Encoded) -> Column:
+        # There are no bytes yet, but one field's work counts against the limit on expansion.
         self.session.spend(0, FIELD_STEP, encoded.trail.sharing)
         adapter = column_adapter(encoded.encoding)
         try:
@@ -141,6 +142,7 @@ class Decoder:
 
         def resolved(group: int, link: Symbolic) -> int:
             target = self.resolve(group, link)
+            # A negative address stands for a link that leads to no object; `by_outcome` reads it back.
             return target if isinstance(target, int) else -1 - outcomes.setdefault(target, len(outcomes))
 
         def follow(links: Indices, trail: Trail) -> Column:
@@ -199,7 +201,7 @@ class Decoder:
         return elements(extents, counts, encoding.size, trail, self.session, column, encoding.has_references)
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
-        """An empty column of a Julia type. An empty array of references gives only the name of that type."""
+        """An empty column of a Julia type. It replaces `otherwise` if that is a Table with no type."""
         if not isinstance(otherwise, Table) or otherwise.source_type:
             return otherwise
         rank, name = julia.parameter(1).value, julia.text

@@ -28,7 +28,8 @@ class ArrayTable:
     def __init__(self, region: Region, dtype: np.dtype[Any], rank: int, session: Session) -> None:
         self.dtype = dtype
         self.rank = rank
-        self.numbered: type[ArrayRef] = type("ArrayRef", (ArrayRef,), {"__slots__": (), "table": self})
+        # A subclass for this table, so that a reference is only an int and still knows its table.
+        self.ref_class: type[ArrayRef] = type("ArrayRef", (ArrayRef,), {"__slots__": (), "table": self})
         self._region = region
         self._session = session
         self._records = array.array("q")  # For each array its offset, and then its shape.
@@ -38,7 +39,7 @@ class ArrayTable:
 
     def add(self, offset: int, shape: Shape) -> ArrayRef:
         self._records.extend((offset, *shape))
-        return self.numbered(len(self) - 1)
+        return self.ref_class(len(self) - 1)
 
     def add_all(self, records: Indices) -> range:
         first = len(self)
@@ -62,7 +63,7 @@ class ArrayTable:
             return np.empty(0, np.uint8)
         cover, in_cover = wanted.cover(self._session.budget.gap)
         if cover.total > self._session.budget.max_batch and len(wanted) > 1:
-            # Other things lie between these arrays.
+            # The reads would span too much else that lies between these arrays, so take half at a time.
             half = len(wanted) // 2
             return np.concatenate([self._gathered(wanted[:half]), self._gathered(wanted[half:])])
         parts = list(map(self._region.read, cover.starts.tolist(), cover.lengths.tolist()))
@@ -72,7 +73,7 @@ class ArrayTable:
         return np.frombuffer(self._records, np.int64).reshape(-1, 1 + self.rank)
 
 
-class Arrays:
+class ArrayUnpickler:
     """Makes each array of one pickle from its state."""
 
     def __init__(self, region: Region, session: Session, charge: Callable[[int], None]) -> None:

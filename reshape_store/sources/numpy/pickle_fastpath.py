@@ -206,7 +206,7 @@ class Run:
         row = int(self.slots.searchsorted(slot, "right")) - 1
         index, pattern, number = slot - int(self.slots[row]), self.pattern, self.numbers[row]
         if index == pattern.array_slot:
-            return pattern.table.numbered(number)
+            return pattern.table.ref_class(number)
         if index == len(pattern.memo) and pattern.data_put:
             return elements_of(pattern.table.array(number), pattern.is_text)
         # What is left are tuples of arguments, which no pickler refers to again.

@@ -17,7 +17,7 @@ import numpy as np
 
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy import constructors
-from reshape_store.sources.numpy.array_table import Arrays, ArrayTable
+from reshape_store.sources.numpy.array_table import ArrayTable, ArrayUnpickler
 from reshape_store.sources.numpy.constructors import Dtype, Name, Span, Unbuilt, require
 from reshape_store.sources.numpy.headers import MalformedError
 from reshape_store.sources.numpy.pickle_fastpath import MARGIN, Matches, Pattern, Run, learn
@@ -79,7 +79,7 @@ class _Machine:
         self._region = region
         self._session = session
         self._reserve = reserve
-        self._arrays = Arrays(region, session, self._charge)
+        self._arrays = ArrayUnpickler(region, session, self._charge)
         self._window, self._base, self._at = b"", offset, 0
         self._refill_at = -1
         self._stack: list[Any] = []
@@ -328,7 +328,7 @@ class _Machine:
         while self._window[self._at] in b"hj" and (
             run := next(filter(None, map(self._run, self._patterns)), None)
         ):
-            self._stack += map(run.pattern.table.numbered, run.numbers)
+            self._stack += map(run.pattern.table.ref_class, run.numbers)
             self._runs.append(run)
             self._run_slots.append(self._memo_size)
             self._at, self._memo_size = run.end, int(run.slots[-1])

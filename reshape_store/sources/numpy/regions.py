@@ -9,10 +9,11 @@ import numpy as np
 
 from reshape_store.errors import CHANGED, Error, UnreadableError
 from reshape_store.external.spill import Spill
-from reshape_store.io.files import PIECE, File, parallel_for, pieces
+from reshape_store.io.files import PIECE, File, pieces
 from reshape_store.kernels.ranges import Bytes
 from reshape_store.sources.batching import Allowance
 from reshape_store.sources.session import Session
+from reshape_store.system.threads import parallel_for
 
 # A region, an offset in it and a count.
 ByteRange = tuple["Region", int, int]

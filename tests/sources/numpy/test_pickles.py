@@ -141,8 +141,8 @@ def test_runs_of_arrays(kind, protocol, tmp_path):
 @pytest.mark.parametrize("protocol", [3, 4, "py2"])
 @pytest.mark.parametrize("kind", ["vectors", "matrices", "own dtypes"])
 def test_few_arrays_of_a_run_are_followed_opcode_by_opcode(kind, protocol, tmp_path, monkeypatch):
-    rows, slow, build = many_rows(kind) + many_rows(kind), [], pickles.Arrays.build
-    monkeypatch.setattr(pickles.Arrays, "build", lambda *given: slow.append(1) or build(*given))
+    rows, slow, build = many_rows(kind) + many_rows(kind), [], pickles.ArrayUnpickler.build
+    monkeypatch.setattr(pickles.ArrayUnpickler, "build", lambda *given: slow.append(1) or build(*given))
     rs.load(write(tmp_path / "a.npy", dumps(objects(rows), protocol), (len(rows),)))
     assert len(slow) < len(rows) / 20
 
@@ -350,7 +350,7 @@ def test_fields_may_overlap_as_in_a_union(tmp_path):
 
 def test_a_bug_of_ours_is_not_reported_as_damage(tmp_path, monkeypatch):
     path = write(tmp_path / "a.npy", dumps(objects([np.ones(3)]), 4))
-    monkeypatch.setattr(pickles.Arrays, "build", lambda *given: [][0])
+    monkeypatch.setattr(pickles.ArrayUnpickler, "build", lambda *given: [][0])
     with pytest.raises(IndexError):
         rs.load(path)
 

@@ -12,7 +12,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
-from reshape_store.columns.sparse import check_offsets
+from reshape_store.columns.sparse import are_valid_offsets
 from reshape_store.columns.streams import stepwise, transformed
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.jld2.encoded import Encoded, UnexpectedLayoutError, expect, julia_dims
@@ -212,7 +212,7 @@ def sparse(encoded: Encoded) -> Column:
         indptr, offsets = numbers_in(pointers.items).astype(np.int64) - 1, np.asarray(pointers.offsets)
         # Old versions of Julia may keep spare capacity after the last entry.
         counts = indptr[offsets[1:] - 1]
-        expect(check_offsets(indptr, offsets))
+        expect(are_valid_offsets(indptr, offsets))
     else:
         counts, offsets = data.lengths, 2 * np.arange(len(encoded) + 1)
         indptr = np.column_stack([np.zeros_like(counts), counts]).reshape(-1)

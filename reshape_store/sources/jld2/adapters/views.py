@@ -33,14 +33,14 @@ class _Axis(NamedTuple):
 
 
 class _Parents:
-    def __init__(self, encoded: Encoded, rank: int = 0) -> None:
+    def __init__(self, encoded: Encoded, min_rank: int = 0) -> None:
         once, which = distinct(encoded.field("parent"))
         arrays = once.loaded_arrays()
         self.items = arrays.items
         self.starts = np.asarray(arrays.offsets)[which]
         dims = julia_dims(arrays)[which]
         # An array may be indexed as if it had further dimensions of size 1.
-        self.dims = np.pad(dims, ((0, 0), (0, max(0, rank - dims.shape[1]))), constant_values=1)
+        self.dims = np.pad(dims, ((0, 0), (0, max(0, min_rank - dims.shape[1]))), constant_values=1)
 
     def whole(self, axis: int) -> _Axis:
         return _Axis(axis, self.dims[:, axis], lambda rows, indices: indices)
@@ -51,6 +51,7 @@ class _Parents:
         strides = np.cumprod(np.column_stack([np.ones(len(encoded), np.int64), self.dims]), axis=1)
 
         def positions(rows: Indices, indices: Indices) -> Indices:
+            """Where in the parents' items each flat index of each view lies."""
             found = self.starts[rows]
             for axis in axes:
                 indices, position = np.divmod(indices, axis.lengths[rows])
@@ -121,7 +122,7 @@ def reshaped(encoded: Encoded) -> Column:
 
 
 def slices(encoded: Encoded) -> Column:
-    """What eachcol, eachrow and eachslice give. The map has a colon for each dimension that a slice keeps."""
+    """Decode eachcol, eachrow and eachslice. `slicemap` has a colon for each dimension that is kept."""
     marks = encoded.field("slicemap").fields()
     inner = [axis for axis, mark in enumerate(marks) if not mark.encoding.size]
     indices = {axis: mark.integers() for axis, mark in enumerate(marks) if mark.encoding.size}
