@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from reshape_store.columns.column import Column
 from reshape_store.columns.records import Keyed, Role
 from reshape_store.kernels.ranges import Indices
+from reshape_store.sources.graph.protocol import Graph
 
 
 class Bulk(Protocol):
@@ -46,6 +47,10 @@ class Group:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     # On the root of a format in which one object may have several names: reads all the links.
     link_graph: Callable[[], LinkGraph] | None = None
+    # On a group whose members are variables that may be graphs: the source's objects, and a function that
+    # gives the addresses of the members at some indices, with 0 for a member that is no object.
+    graph: Graph | None = None
+    addresses: Callable[[Indices], Indices] | None = None
 
 
 # What opening a member gives. A column may hold streams, as may the keys and rows of a dictionary or set.

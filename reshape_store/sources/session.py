@@ -13,6 +13,7 @@ from reshape_store.io.inputs import Input
 from reshape_store.io.location import Location
 from reshape_store.sources.diagnostics import Diagnostics
 from reshape_store.sources.expansion import Expansion, Sharing
+from reshape_store.sources.graph.reading import Reading
 from reshape_store.system.budget import Budget
 
 # How many references may lie on the way to an object.
@@ -38,6 +39,8 @@ class Session:
     def __post_init__(self) -> None:
         self.diagnostics = Diagnostics()
         self.expansion = Expansion()
+        # The walk replaces it for each variable.
+        self.reading = Reading()
         self.files: list[File] = []
         # The other files that the source led to, as they were before they were read.
         self.inputs: set[Input] = set()
