@@ -23,6 +23,7 @@ from reshape_store.sources.h5.block import numbered, rows_by_key
 from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
+from reshape_store.sources.hdf5.matlab_empties import with_typed_empties
 from reshape_store.sources.hdf5.objects import Objects, check_shapes
 
 _CLASS, _EMPTY, _OBJECT = "MATLAB_class", "MATLAB_empty", "MATLAB_object_decode"
@@ -48,7 +49,7 @@ class MatlabDecoder(Decoder):
         if objects.what == "group":
             return self._group(objects, trail)
         if name not in _NUMBERS or objects.class_attrs.get(_EMPTY) or objects.rank < 1:
-            return entries.only_row(self.rows(objects, trail.deferred()))
+            return with_typed_empties(entries.only_row(self.rows(objects, trail.deferred())), _NUMBERS)
         value = _numbers(objects, entries.array(self, objects, trail)).evolve(source_type=_type(objects))
         return collect(value).evolve(source_shape=()) if value.source_shape == (1, 1) else value
 
@@ -61,7 +62,7 @@ class MatlabDecoder(Decoder):
             return Group("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
         row = entries.only_row(self.rows(objects, trail))
         if not is_sparse:
-            return row
+            return with_typed_empties(row, _NUMBERS)
         assert isinstance(row, Table)
         indptr, indices, data = (entries.only_row(row.fields[each]) for each in ("indptr", "indices", "data"))
         indices, data = indices.evolve(source_type=""), data.evolve(source_type="")
@@ -101,7 +102,9 @@ class MatlabDecoder(Decoder):
         """Decode empty arrays, which store their size instead of their data."""
         name, sizes, parts = _class(objects), self._load_integers(objects, trail).astype(np.int64), []
         starts, fields = offsets_of(objects.counts), self._values(objects, _FIELDS)
-        for own in rows_by_key(objects.counts, numbered(fields)[1]):
+        # `[]` gets a part of its own, since it may take the class of its neighbours.
+        has_extent = np.diff(offsets_of(sizes != 0)[starts]) > 0
+        for own in rows_by_key(objects.counts, numbered(fields)[1], has_extent):
             dims = sizes[starts[own, None] + np.arange(objects.counts[own[0]])][:, ::-1]
             # A struct with no fields is also marked as empty, whatever its size.
             is_full = dims.all(axis=1).any() and (name != "struct" or fields[own[0]])

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import scipy.sparse
 
-CLASSES = {"float64": "double", "complex128": "double", "bool": "logical"}
+CLASSES = {"float64": "double", "float32": "single", "complex128": "double", "bool": "logical"}
 
 
 class Cell(list):

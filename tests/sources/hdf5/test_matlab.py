@@ -30,6 +30,32 @@ def test_a_cell_array_is_rows(tmp_path):
     assert rs.to_python(store["deep"]) == [["x"], [[2.0]]]
 
 
+@pytest.mark.parametrize("leading", [0, 1, 1100])
+def test_an_empty_matrix_among_singles_is_an_empty_row(tmp_path, leading):
+    empty, row = np.zeros((0, 0)), np.arange(3, dtype="f4")
+    rows = [empty] * leading + [row, empty, row[:2]]
+    store = saved(tmp_path, c=Cell(rows))
+    assert (store["c"].layout, store["c"].values.dtype) == ("csr", "f4")
+    assert [(each.shape, each.ravel().tolist()) for each in store["c"]] == [
+        (np.atleast_2d(each).T.shape, each.ravel().tolist()) for each in rows
+    ]
+
+
+def test_an_empty_matrix_takes_the_class_of_its_own_column_only(tmp_path):
+    empty, single, small = np.zeros((0, 0)), np.ones(2, "f4"), np.ones(3, "i2")
+    store = saved(
+        tmp_path,
+        structs=Structs([{"a": empty, "b": small, "c": empty}, {"a": single, "b": empty, "c": empty}]),
+        nested=Cell([Cell([empty]), Cell([single, empty])]),
+        unlike=Cell([single, empty, small]),
+        sized=Cell([single, np.zeros((0, 3))]),
+    )
+    assert [store["structs"][name][at].dtype for name in "abc" for at in (0, 1)] == [*"ffhhdd"]
+    assert store["nested"].values.layout == "csr"
+    assert [each.dtype for each in store["unlike"]] == ["f4", "f8", "i2"]
+    assert [each.dtype for each in store["sized"]] == ["f4", "f8"]
+
+
 def test_structs_are_columns_in_their_own_order(tmp_path):
     structs = [{"z": float(at), "name": f"n{at}", "ok": at % 2 == 0} for at in range(5)]
     store = saved(tmp_path, array=Structs(structs), cell=Cell(structs), lone=structs[2])
