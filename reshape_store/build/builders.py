@@ -9,38 +9,38 @@ of its own for each type of row that it meets. Besides `append()` and `finish()`
   any sink whose arrays can be read, and cannot be used afterwards.
 """
 
-import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from reshape_store.build.buffers import Buffer, Guess, MemoryBuffer, MemorySink, Sink
+from reshape_store.build.buffers import Buffer, Guess, MemorySink, Sink
+from reshape_store.build.filling import INT64, NestedGuess, Present, append_zeros, computed, constant, spread
 from reshape_store.build.states import State, column_from_state, column_state
-from reshape_store.columns.arrays import Array, Computed, LazyArray, Scattered, Shape, blocks, mapped, rows_of
+from reshape_store.build.variants import (
+    CategoricalBuilder,
+    DenseBuilder,
+    RaggedBuilder,
+    ReferenceBuilder,
+    SparseBuilder,
+    TableBuilder,
+    Variant,
+    has_time_zone,
+)
+from reshape_store.build.variants import Layout as Layout
+from reshape_store.columns.arrays import Array, Shape, blocks, mapped, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.padded import pad
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
-from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Ranges
-
-# "flat" keeps rows as sources yield them, so that the result can be appended again.
-Layout = Literal["auto", "csr", "padded", "flat"]
-
-# Which of the rows being added the batch supplies; None means all. The others are blanks: zeros or empty rows
-# that fill the slots of absent values.
-Present = NDArray[np.bool_] | None
-
-_INT64 = np.dtype(np.int64)
-_STEP = 1 << 20
 
 
 class MergeError(Exception):
@@ -80,6 +80,12 @@ class Building:
     # Yields a stream's batches, each with the number of its first row. `analyze` yields only a sample.
     read: Callable[[Stream], Iterator[tuple[int, Column]]] = _read_all
 
+    def builder(self, guess: Callable[[], Guess] = Guess) -> "Builder":
+        return Builder(self, guess)
+
+    def build(self, column: Column) -> Column:
+        return build(column, self)
+
 
 def build(column: Column, how: Building) -> Column:
     """Read a column from its source into the sink. This is the loop that drives the builders."""
@@ -116,13 +122,10 @@ def finished(builder: "Builder", column: Column, how: Building) -> Column:
     built, shape = builder.finish(), column.source_shape
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built.evolve(block=built.block.reshape((*shape, *built.shape[1:]))), None
-    source_type = built.source_type if _has_time_zone(built) else column.source_type or built.source_type
-    return built.evolve(source_type=source_type, source_shape=shape, attrs=column.attrs)
-
-
-def _has_time_zone(column: Column) -> bool:
-    """Whether a column's type names a time zone. That type must be kept, since nothing else records it."""
-    return column.source_type.startswith("datetime64[") and ", " in column.source_type
+    source_type = built.source_type if has_time_zone(built) else column.source_type or built.source_type
+    return built.evolve(
+        source_type=source_type, source_shape=shape, attrs=column.attrs, object_id=column.object_id
+    )
 
 
 def collect(column: Column) -> Column:
@@ -130,51 +133,17 @@ def collect(column: Column) -> Column:
     return column if isinstance(column, Dense) else build(column, Building(MemorySink(), "flat"))
 
 
-class _Variant(Protocol):
-    """A builder for rows of one type."""
-
-    @property
-    def example(self) -> Column:
-        """An empty batch of that type."""
-
-    def append(self, column: Any, present: Present) -> None: ...
-    def blanks(self, count: int) -> None: ...
-    def state(self) -> State: ...
-    def restore(self, state: State) -> None: ...
-    def merge(self, other: Any) -> None: ...
-    def finish(self) -> Column: ...
-
-
-def _spread(values: NDArray[Any], present: Present) -> NDArray[Any]:
-    if present is None:
-        return values
-    slots = np.zeros((len(present), *values.shape[1:]), values.dtype)
-    slots[present] = values
-    return slots
-
-
 def _slot_edges(present: NDArray[np.bool_]) -> NDArray[Any]:
     """Where each supplied row's slots start and end, with blanks counted to the row before them."""
     return np.concatenate([[0], np.flatnonzero(present)[1:], [len(present)]])
-
-
-def _computed(count: int, compute: Callable[[int, int], NDArray[Any]], dtype: DTypeLike) -> LazyArray:
-    return LazyArray(Computed(compute, np.empty(0)), (count,), np.dtype(dtype))
-
-
-def _constant(count: int, value: int, dtype: DTypeLike) -> LazyArray:
-    return _computed(count, lambda start, stop: np.full(stop - start, value, dtype), dtype)
-
-
-def _append_zeros(buffer: Buffer, count: int, dtype: DTypeLike) -> None:
-    for start in range(0, count, _STEP):
-        buffer.append(np.zeros(min(_STEP, count - start), dtype))
 
 
 def _type_key(column: Column) -> Hashable:
     """Equal for batches that belong in one variant. Several different keys make a union."""
     details: tuple[Any, ...]
     match column:
+        case Reference():
+            return Reference
         case Dense():
             details = (column.dtype, column.shape[1:], column.stacked, column.meaning)
         case Text():
@@ -190,21 +159,6 @@ def _type_key(column: Column) -> Hashable:
     return type(column), column.source_type, details
 
 
-@dataclass
-class _NestedGuess:
-    """Adds inner dimensions to the guess of an enclosing builder."""
-
-    outer: Callable[[], Guess]
-    shape: Shape
-    # None for an array's own trailing dimensions, which are as certain as the outer guess.
-    certain: bool | None
-
-    def __call__(self) -> Guess:
-        outer = self.outer()
-        certain = outer.certain or not outer.row_shape if self.certain is None else self.certain
-        return Guess((*outer.row_shape, *self.shape), certain)
-
-
 class Builder:
     """Takes rows of any type, and becomes nullable or a union when it has to."""
 
@@ -217,7 +171,7 @@ class Builder:
         self._guess = guess
         self._row_shape = row_shape
         self._tags: dict[Hashable, int] = {}
-        self._variants: list[_Variant] = []
+        self._variants: list[Variant] = []
         # The rows in each variant. Blanks go to the first, and are only counted until it exists.
         self._counts = [0]
         self._has_blanks = False
@@ -284,7 +238,7 @@ class Builder:
         if other._mask:
             self._nullable().extend(other._mask.finish())
         elif self._mask:
-            self._mask.extend(_constant(other.length, 0, np.uint8))
+            self._mask.extend(constant(other.length, 0, np.uint8))
         if self._union:
             arrays = other._renumbered(tags, [self._counts[tag] for tag in tags])
             for buffer, array in zip(self._union, arrays):
@@ -303,20 +257,20 @@ class Builder:
         count, renamed, starts = self.length, np.array(new_tags, np.int32), np.array(new_starts, np.int64)
         if not self._union:
             return (
-                _constant(count, new_tags[0], np.int32),
-                _computed(count, lambda a, b: np.arange(a, b) + starts[0], np.int64),
+                constant(count, new_tags[0], np.int32),
+                computed(count, lambda a, b: np.arange(a, b) + starts[0], np.int64),
             )
         tags, index = (buffer.finish() for buffer in self._union)
         return (
-            _computed(count, lambda a, b: renamed[rows_of(tags, a, b)], np.int32),
-            _computed(count, lambda a, b: rows_of(index, a, b) + starts[rows_of(tags, a, b)], np.int64),
+            computed(count, lambda a, b: renamed[rows_of(tags, a, b)], np.int32),
+            computed(count, lambda a, b: rows_of(index, a, b) + starts[rows_of(tags, a, b)], np.int64),
         )
 
     def _nullable(self) -> Buffer:
         """The mask of absent rows, which is created when it is first needed."""
         if self._mask is None:
             self._mask = self._how.sink.buffer(np.dtype(np.uint8))
-            _append_zeros(self._mask, self.length, np.uint8)
+            append_zeros(self._mask, self.length, np.uint8)
         return self._mask
 
     def blanks(self, count: int) -> None:
@@ -347,7 +301,7 @@ class Builder:
         positions = np.arange(count) if present is None else np.flatnonzero(present)
         total = count if present is None else len(present)
         if mask is not None:
-            self._nullable().append(_spread(mask, present))
+            self._nullable().append(spread(mask, present))
         elif self._mask:
             self._mask.append(np.zeros(total, np.uint8))
 
@@ -374,7 +328,7 @@ class Builder:
         self.length += total
 
     @staticmethod
-    def _append_variant(variant: _Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
+    def _append_variant(variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
         columns = [column for _, column in parts]
         rows = np.concatenate([rows for rows, _ in parts])
         if (rows[1:] < rows[:-1]).any():
@@ -395,27 +349,29 @@ class Builder:
             else:
                 self._counts.append(0)
             if tag == 1:
-                self._union = self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(_INT64)
-                _append_zeros(self._union[0], self.length, np.int32)
-                for block in blocks(_computed(self.length, np.arange, np.int64)):
+                self._union = self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(INT64)
+                append_zeros(self._union[0], self.length, np.int32)
+                for block in blocks(computed(self.length, np.arange, np.int64)):
                     self._union[1].append(block)
         return tag
 
-    def _new_variant(self, first: Column) -> _Variant:
+    def _new_variant(self, first: Column) -> Variant:
         match first:
             case Dense():
                 shape = self._row_shape
-                return _DenseBuilder(
-                    first, self._how, self._guess if shape is None else _NestedGuess(Guess, shape, True)
+                return DenseBuilder(
+                    first, self._how, self._guess if shape is None else NestedGuess(Guess, shape, True)
                 )
             case Ragged():
-                return _RaggedBuilder(first, self._how, self._guess)
+                return RaggedBuilder(first, self._how, self._guess)
             case Table():
-                return _TableBuilder(first, self._how)
+                return TableBuilder(first, self._how)
             case Categorical():
-                return _CategoricalBuilder(first, self._how)
+                return CategoricalBuilder(first.evolve(categories=collect(first.categories)), self._how)
+            case Reference():
+                return ReferenceBuilder(self._how)
             case Sparse():
-                return _SparseBuilder(first, self._how)
+                return SparseBuilder(first, self._how)
         raise TypeError(f"a source cannot yield a {type(first).__name__}")
 
     def finish(self) -> Column:
@@ -430,284 +386,3 @@ class Builder:
                 tags = mapped(tags, lambda wide: wide.astype(np.int8), np.int8)
             column = Union(tags, index, variants)
         return Nullable(self._mask.finish(), column) if self._mask else column
-
-
-class _DenseBuilder:
-    def __init__(self, first: Dense, how: Building, guess: Callable[[], Guess]) -> None:
-        self.example = first.evolve(
-            block=np.empty((0, *first.shape[1:]), first.dtype), source_shape=None, attrs={}
-        )
-        self._buffer = how.sink.buffer(first.dtype, _NestedGuess(guess, first.shape[1:], None))
-        self._length = 0
-
-    def append(self, column: Dense, present: Present) -> None:
-        values = column.block if present is None else _spread(np.asarray(column.block), present)
-        reader = values.reader if isinstance(values, LazyArray) else None
-        if isinstance(reader, Scattered) and isinstance(self._buffer, MemoryBuffer):
-            reader.join_into(self._buffer.grow(values.nbytes))
-        else:
-            for block in blocks(values):
-                self._buffer.append(block)
-        self._length += len(values)
-
-    def blanks(self, count: int) -> None:
-        _append_zeros(self._buffer, count * math.prod(self.example.shape[1:]), self.example.dtype)
-        self._length += count
-
-    def state(self) -> State:
-        return {"length": self._length, "values": self._buffer.state()}
-
-    def restore(self, state: State) -> None:
-        self._length = state["length"]
-        self._buffer.restore(state["values"])
-
-    def merge(self, other: Self) -> None:
-        self._length += other._length
-        self._buffer.extend(other._buffer.finish())
-
-    def finish(self) -> Dense:
-        return self.example.evolve(
-            block=self._buffer.finish().reshape((self._length, *self.example.shape[1:]))
-        )
-
-
-class _Offsets:
-    """Builds the offsets of rows from their lengths."""
-
-    def __init__(self, sink: Sink) -> None:
-        self.rows = 0
-        self.total = 0
-        self._buffer = sink.buffer(_INT64)
-        self._is_started = False
-
-    def _started(self) -> Buffer:
-        """The buffer with the leading 0, which waits until now so that `restore` finds it empty."""
-        if not self._is_started:
-            self._buffer.append(np.zeros(1, np.int64))
-            self._is_started = True
-        return self._buffer
-
-    def append(self, lengths: NDArray[Any]) -> None:
-        if len(lengths):
-            if lengths.min() < 0:
-                raise UnreadableError("its offsets decrease, so a row would have a negative length")
-            ends = np.cumsum(lengths, dtype=np.int64)
-            ends += self.total
-            self._started().append(ends)
-            self.rows, self.total = self.rows + len(lengths), int(ends[-1])
-
-    def state(self) -> State:
-        return {"rows": self.rows, "total": self.total, "offsets": self._buffer.state()}
-
-    def restore(self, state: State) -> None:
-        self.rows, self.total, self._is_started = state["rows"], state["total"], state["rows"] > 0
-        self._buffer.restore(state["offsets"])
-
-    def merge(self, other: Self) -> None:
-        if other.rows:
-            offsets, base = other.finish(), self.total
-            ends = _computed(other.rows, lambda a, b: rows_of(offsets, a + 1, b + 1) + base, np.int64)
-            self._started().extend(ends)
-            self.rows, self.total = self.rows + other.rows, self.total + other.total
-
-    def finish(self) -> Array:
-        return self._started().finish().reshape((self.rows + 1,))
-
-
-class _RaggedBuilder:
-    def __init__(self, first: Ragged, how: Building, guess: Callable[[], Guess]) -> None:
-        self._how = how
-        self._rank = 1 if first.shapes is None else int(first.shapes.shape[1])
-        shapes = None if first.shapes is None else np.empty((0, self._rank), np.int64)
-        self.example = first.evolve(
-            offsets=np.zeros(1, np.int64), items=Table({}, 0), shapes=shapes, source_shape=None, attrs={}
-        )
-        self._offsets = _Offsets(how.sink)
-        self._shapes = (
-            how.sink.buffer(_INT64, _NestedGuess(Guess, (self._rank,), True)) if self._rank > 1 else None
-        )
-        self._min_shape = np.full(self._rank, np.iinfo(np.int64).max)
-        self._max_shape = np.zeros(self._rank, np.int64)
-        self._first = _NestedGuess(guess, (), False)  # Gets the first non-empty row's shape.
-        self._may_stack = type(first) is Ragged and not first.role and how.layout != "flat"
-        self._items = Builder(how, self._first if self._may_stack else Guess)
-
-    def append(self, column: Ragged, present: Present) -> None:
-        lengths = column.lengths
-        self._add_rows(
-            _spread(lengths[:, None] if column.shapes is None else np.asarray(column.shapes), present)
-        )
-        self._items.append(column.items)
-
-    def blanks(self, count: int) -> None:
-        for start in range(0, count, _STEP):
-            self._add_rows(np.zeros((min(_STEP, count - start), self._rank), np.int64))
-
-    def _add_rows(self, shapes: NDArray[Any]) -> None:
-        if not len(shapes):
-            return
-        lengths = shapes[:, 0] if self._rank == 1 else shapes.prod(axis=1)
-        self._offsets.append(lengths)
-        if self._shapes:
-            self._shapes.append(shapes.astype(np.int64, copy=False))
-        self._min_shape = np.minimum(self._min_shape, shapes.min(axis=0))
-        self._max_shape = np.maximum(self._max_shape, shapes.max(axis=0))
-        if not self._first.shape and lengths.any():
-            self._first.shape = tuple(shapes[np.argmax(lengths > 0)].tolist())
-
-    def state(self) -> State:
-        return {
-            "offsets": self._offsets.state(),
-            "shapes": self._shapes.state() if self._shapes else None,
-            "min_shape": self._min_shape.tolist(),
-            "max_shape": self._max_shape.tolist(),
-            "first_shape": list(self._first.shape),
-            "items": self._items.state(),
-        }
-
-    def restore(self, state: State) -> None:
-        self._offsets.restore(state["offsets"])
-        if self._shapes:
-            self._shapes.restore(state["shapes"])
-        self._min_shape, self._max_shape = np.array(state["min_shape"]), np.array(state["max_shape"])
-        self._first.shape = tuple(state["first_shape"])
-        self._items.restore(state["items"])
-
-    def merge(self, other: Self) -> None:
-        self._offsets.merge(other._offsets)
-        if self._shapes and other._shapes:
-            self._shapes.extend(other._shapes.finish())
-        self._min_shape = np.minimum(self._min_shape, other._min_shape)
-        self._max_shape = np.maximum(self._max_shape, other._max_shape)
-        self._first.shape = self._first.shape or other._first.shape
-        self._items.merge(other._items)
-
-    def finish(self) -> Column:
-        count, items, layout = self._offsets.rows, self._items.finish(), self._how.layout
-        shapes = self._shapes.finish().reshape((count, self._rank)) if self._shapes else None
-        rows = self.example.evolve(offsets=self._offsets.finish(), items=items, shapes=shapes)
-        if not (self._may_stack and isinstance(items, Dense)):
-            return rows
-        longest: Shape = tuple(self._max_shape.tolist())
-        shared = self._min_shape == self._max_shape
-        if layout == "auto" and shared.all():
-            block = items.block.reshape((count, *longest, *items.shape[1:]))
-            source_type = items.source_type if _has_time_zone(items) else rows.source_type
-            return Dense(block, (self._rank, *items.stacked), items.meaning, source_type=source_type)
-        if shapes is not None and shared[1:].all() and (width := math.prod(longest[1:])):
-            block = items.block.reshape((self._offsets.total // width, *longest[1:], *items.shape[1:]))
-            offsets = mapped(rows.offsets, lambda flat: flat // width, np.int64)
-            rows, longest = (
-                rows.evolve(offsets=offsets, items=items.evolve(block=block), shapes=None),
-                longest[:1],
-            )
-        return pad(rows, longest, self._how.fill) if layout == "padded" else rows
-
-
-class _TableBuilder:
-    def __init__(self, first: Table, how: Building) -> None:
-        self.example = Table(
-            dict.fromkeys(first.fields, Table({}, 0)), 0, first.role, source_type=first.source_type
-        )
-        self._fields = {name: Builder(how) for name in first.fields}
-        self._length = 0
-
-    def append(self, column: Table, present: Present) -> None:
-        for name, builder in self._fields.items():
-            builder.append(column.fields[name], present)
-        self._length += len(column if present is None else present)
-
-    def blanks(self, count: int) -> None:
-        for builder in self._fields.values():
-            builder.blanks(count)
-        self._length += count
-
-    def state(self) -> State:
-        return {"length": self._length, "fields": [builder.state() for builder in self._fields.values()]}
-
-    def restore(self, state: State) -> None:
-        self._length = state["length"]
-        for builder, saved in zip(self._fields.values(), state["fields"]):
-            builder.restore(saved)
-
-    def merge(self, other: Self) -> None:
-        self._length += other._length
-        for name, builder in self._fields.items():
-            builder.merge(other._fields[name])
-
-    def finish(self) -> Table:
-        return self.example.evolve(
-            fields={name: b.finish() for name, b in self._fields.items()}, length=self._length
-        )
-
-
-class _CategoricalBuilder:
-    def __init__(self, first: Categorical, how: Building) -> None:
-        self._how = how
-        self._codes = _DenseBuilder(Dense(first.codes), how, Guess)
-        self.example = Categorical(
-            self._codes.example.block, collect(first.categories), first.ordered, source_type=first.source_type
-        )
-
-    def append(self, column: Categorical, present: Present) -> None:
-        self._codes.append(Dense(column.codes), present)
-
-    def blanks(self, count: int) -> None:
-        self._codes.blanks(count)
-
-    def state(self) -> State:
-        return self._codes.state()
-
-    def restore(self, state: State) -> None:
-        self._codes.restore(state)
-
-    def merge(self, other: Self) -> None:
-        self._codes.merge(other._codes)
-
-    def finish(self) -> Categorical:
-        return self.example.evolve(
-            codes=self._codes.finish().block, categories=build(self.example.categories, self._how)
-        )
-
-
-class _SparseBuilder:
-    def __init__(self, first: Sparse, how: Building) -> None:
-        empty, shape = Table({}, 0), (0,) * len(first.shape)
-        self.example = Sparse(np.zeros(1, np.int64), empty, empty, shape, source_type=first.source_type)
-        self._width = 0
-        self._indptr = _Offsets(how.sink)
-        self._indices, self._data = Builder(how), Builder(how)
-
-    def append(self, column: Sparse, present: Present) -> None:
-        self._indptr.append(_spread(np.diff(column.indptr), present))
-        self._indices.append(column.indices)
-        self._data.append(column.data)
-        self._width = max(self._width, column.shape[-1])
-
-    def blanks(self, count: int) -> None:
-        self._indptr.append(np.zeros(count, np.int64))
-
-    def state(self) -> State:
-        return {
-            "width": self._width,
-            "indptr": self._indptr.state(),
-            "indices": self._indices.state(),
-            "data": self._data.state(),
-        }
-
-    def restore(self, state: State) -> None:
-        self._width = state["width"]
-        self._indptr.restore(state["indptr"])
-        self._indices.restore(state["indices"])
-        self._data.restore(state["data"])
-
-    def merge(self, other: Self) -> None:
-        self._width = max(self._width, other._width)
-        self._indptr.merge(other._indptr)
-        self._indices.merge(other._indices)
-        self._data.merge(other._data)
-
-    def finish(self) -> Sparse:
-        shape = (self._width,) if len(self.example.shape) == 1 else (self._indptr.rows, self._width)
-        parts = self._indptr.finish(), self._indices.finish(), self._data.finish()
-        return Sparse(*parts, shape, source_type=self.example.source_type)

@@ -15,15 +15,17 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 
 State = dict[str, Any]
 
 # Raise this whenever the state of a builder, a buffer or a shard writer changes its form or its meaning.
-STATE_VERSION = 3
+STATE_VERSION = 4
 
 _CLASSES: dict[str, type[Column]] = {
-    each.__name__: each for each in (Categorical, Dense, Nullable, Ragged, Sparse, Table, Text, Union)
+    each.__name__: each
+    for each in (Categorical, Dense, Nullable, Ragged, Reference, Sparse, Table, Text, Union)
 }
 
 
@@ -34,7 +36,7 @@ def column_state(column: Column) -> State:
         value = getattr(column, name)
         if name == "fields":
             state[name] = {key: column_state(each) for key, each in value.items()}
-        else:
+        elif name != "objects":
             state[name] = dict(value) if name == "attrs" else _to_plain(value)
     return state
 

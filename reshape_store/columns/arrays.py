@@ -71,6 +71,20 @@ class Scattered(Reader):
         np.concatenate([self._data[start:stop] for start, stop in bounds], out=target)
 
 
+class _Picked(Reader):
+    """Some ranges of a 1-d array, end to end."""
+
+    def __init__(self, origin: "LazyArray", ranges: Ranges) -> None:
+        self._origin = origin
+        self._ranges = ranges
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return pick(self._origin, self._ranges.cut(start, stop)[1])
+
+    def gather(self, ranges: Ranges) -> NDArray[Any]:
+        return pick(pick(self._origin, self._ranges), ranges)
+
+
 class LazyArray(NumpyProtocol):
     """An array that is read on demand. Index it like a NumPy array, or read it all with `np.asarray`."""
 
@@ -155,6 +169,13 @@ def pick(array: Array, ranges: Ranges) -> NDArray[Any]:
     return (
         gather_bytes(as_bytes(array), ranges.scaled(width * array.itemsize)).view(array.dtype).reshape(shape)
     )
+
+
+def pick_lazily(array: Array, ranges: Ranges) -> Array:
+    """Like `pick` for a 1-d array, but a lazy one is not read yet."""
+    if isinstance(array, LazyArray):
+        return LazyArray(_Picked(array, ranges), (ranges.total,), array.dtype)
+    return pick(array, ranges)
 
 
 def pick_bounds(offsets: Array, ranges: Ranges) -> tuple[Indices, Ranges]:

@@ -21,6 +21,8 @@ class Absence(IntEnum):
     MISSING = 1
     NOTHING = 2
     UNDEFINED = 3
+    # In a field of a table of groups: this row's group has no member of that name.
+    NO_MEMBER = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,13 +126,16 @@ class Nullable(Column, Dimensions):
 
     def field_column(self, name: str) -> Column | None:
         slots = self.slots.field_column(name)
-        return None if slots is None else self.evolve(slots=slots, source_type="")
+        return None if slots is None else self.evolve(slots=slots, source_type="", object_id=None)
 
     def children(self) -> dict[str, Node | Array]:
         return {"values": self.slots, "mask": self.mask}
 
     def gather(self, ranges: Ranges) -> "Nullable":
         return self.evolve_rows(mask=pick(self.mask, ranges), slots=self.slots.gather(ranges))
+
+    def is_member_at(self, index: int) -> bool:
+        return bool(rows_of(self.mask, index, index + 1)[0] != Absence.NO_MEMBER)
 
     def row(self, index: int) -> Any:
         return None if rows_of(self.mask, index, index + 1)[0] else self.slots.row(index)
@@ -160,7 +165,9 @@ class Union(Column, Dimensions):
 
     def field_column(self, name: str) -> Column | None:
         fields = tuple(each for variant in self.variants if (each := variant.field_column(name)) is not None)
-        return self.evolve(variants=fields, source_type="") if len(fields) == len(self.variants) else None
+        if len(fields) < len(self.variants):
+            return None
+        return self.evolve(variants=fields, source_type="", object_id=None)
 
     def children(self) -> dict[str, Node | Array]:
         variants: dict[str, Node | Array] = {str(tag): variant for tag, variant in enumerate(self.variants)}
@@ -217,7 +224,7 @@ class Categorical(Column, Dimensions):
         return {"codes": self.codes, "categories": self.categories}
 
     def gather(self, ranges: Ranges) -> "Categorical":
-        return self.evolve_rows(codes=pick(self.codes, ranges))
+        return self.evolve_rows(ranges, codes=pick(self.codes, ranges))
 
     def row(self, index: int) -> Any:
         return self.categories[int(rows_of(self.codes, index, index + 1)[0])]

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import BLOCK, Array, Shape
+from reshape_store.columns.arrays import BLOCK, Array, Shape, pick_lazily
 from reshape_store.columns.formatting import variable_line, variable_table
 from reshape_store.columns.indexing import axes_used, chosen, entries_of, is_integer, position, select
 from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
 from reshape_store.columns.numpy_protocol import Dimensions, NumpyProtocol
 from reshape_store.kernels.ranges import Ranges
 
+# In `object_ids`, a row that is not known to be the same object as any other.
+NO_ID = -1
 
-class Reference(str):
+
+class ObjectPath(str):
     """The path of an object that an attribute of the source points to."""
 
 
@@ -30,6 +33,8 @@ class Node(ABC):
 
     source_type: str = ""
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    # Identifies the object that this whole node is. Equal ids in one source or store mean one object.
+    object_id: int | None = None
 
     @abstractmethod
     def children(self) -> Mapping[str, "Node | Array"]:
@@ -96,6 +101,9 @@ class Column(Node, NumpyProtocol, HasMembers):
 
     # The shape of the N-d array whose elements are the rows, if any. () marks a scalar, stored as one row.
     source_shape: Shape | None = None
+    # The id of the object that each row is (int64), or NO_ID. A column that only arranges the rows of others,
+    # as a stream, a union or a nullable column does, has none.
+    object_ids: Array | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -110,9 +118,13 @@ class Column(Node, NumpyProtocol, HasMembers):
     def slice_rows(self, start: int, stop: int) -> "Column":
         return self.gather(Ranges.span(start, stop))
 
-    def evolve_rows(self, **changes: Any) -> Self:
-        """Like `evolve`, for a subset of the rows, to which `source_shape` no longer applies."""
-        return self.evolve(source_shape=None, **changes)
+    def evolve_rows(self, rows: Ranges | None = None, /, **changes: Any) -> Self:
+        """Like `evolve`, for some of the rows, to which `source_shape` and `object_id` no longer apply.
+
+        `object_ids` is kept for the given `rows`, and dropped if they are not given.
+        """
+        ids = None if rows is None or self.object_ids is None else pick_lazily(self.object_ids, rows)
+        return self.evolve(**{"source_shape": None, "object_id": None, "object_ids": ids} | changes)
 
     def flattened(self) -> "Column":
         """Return the column as stored: an N-d array of anything but numbers has a row for each element."""
@@ -154,6 +166,10 @@ class Column(Node, NumpyProtocol, HasMembers):
     def member(self, name: Any) -> Any:
         column = self.field_column(name) if isinstance(name, str) else None
         return NOT_FOUND if column is None else column.with_source_shape()
+
+    def is_member_at(self, index: int) -> bool:
+        """For a field of a table of groups, return whether the group in this row has it."""
+        return True
 
     def field_column(self, name: str) -> "Column | None":
         """Return one field of every row, or None unless the rows are or contain structs with it."""

@@ -105,7 +105,7 @@ class Dense(Column, Dimensions):
         return {"": self.block}
 
     def gather(self, ranges: Ranges) -> "Dense":
-        return self.evolve_rows(block=read_only(pick(self.block, ranges)))
+        return self.evolve_rows(ranges, block=read_only(pick(self.block, ranges)))
 
     def row(self, index: int) -> Any:
         row = rows_of(self.block, index, index + 1)[0]

@@ -102,7 +102,7 @@ class Padded(Column):
         return {"values": self.padded, "shapes" if self.row_rank > 1 else "lengths": self.extents}
 
     def gather(self, ranges: Ranges) -> "Padded":
-        return self.evolve_rows(padded=self.padded.gather(ranges), extents=pick(self.extents, ranges))
+        return self.evolve_rows(ranges, padded=self.padded.gather(ranges), extents=pick(self.extents, ranges))
 
     def row(self, index: int) -> Any:
         first, *others = rows_of(self.extents, index, index + 1).reshape(-1).tolist()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reshape_store.columns.arrays import LazyArray
-from reshape_store.columns.choices import Categorical, Nullable, Union, checked_indices
+from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, checked_indices
 from reshape_store.columns.column import Column, Shaped
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Transposed
@@ -104,6 +104,7 @@ def distinct_keys(column: Column) -> list[Any]:
 
 
 def _rows(column: Column) -> list[Any]:
+    rows: list[Any]
     match column:
         case Dense():
             return list(plain_numbers(np.asarray(column), column.meaning))
@@ -121,7 +122,12 @@ def _rows(column: Column) -> list[Any]:
         case Table(role=role) if role != "sparse":
             check_empty_rows([(len(column), len(column.fields))])
             values = zip(*map(_rows, column.fields.values())) if column.fields else [()] * len(column)
-            return [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
+            rows = [list(row) if role == "tuple" else dict(zip(column.fields, row)) for row in values]
+            for name, field in column.fields.items():
+                if role == "group" and isinstance(field, Nullable):
+                    for at in np.flatnonzero(np.asarray(field.mask) == Absence.NO_MEMBER).tolist():
+                        del rows[at][name]
+            return rows
         case Nullable():
             mask = np.asarray(column.mask)
             present = iter(_rows(column.slots.gather(Ranges.each(np.flatnonzero(mask == 0)))))

@@ -74,7 +74,11 @@ class Ragged(Column):
 
     def field_column(self, name: str) -> Column | None:
         items = None if self.role else self.items.field_column(name)
-        return None if items is None else self.evolve(items=items, source_type="")
+        return (
+            None
+            if items is None
+            else self.evolve(items=items, source_type="", object_id=None, object_ids=None)
+        )
 
     def children(self) -> dict[str, Node | Array]:
         children: dict[str, Node | Array] = {"values": self.items, "offsets": self.offsets}
@@ -84,7 +88,10 @@ class Ragged(Column):
         lengths, item_ranges = pick_bounds(self.offsets, ranges)
         shapes = None if self.shapes is None else pick(self.shapes, ranges)
         return self.evolve_rows(
-            offsets=read_only(offsets_of(lengths)), items=self.items.gather(item_ranges), shapes=shapes
+            ranges,
+            offsets=read_only(offsets_of(lengths)),
+            items=self.items.gather(item_ranges),
+            shapes=shapes,
         )
 
     def row(self, index: int) -> Any:
@@ -180,4 +187,4 @@ def unstacked(rows: Dense) -> Ragged:
     offsets = derived(
         rows.block, lambda start, stop: np.arange(start, stop) * size, (len(rows) + 1,), np.int64
     )
-    return Ragged(offsets, items, shapes, source_type=rows.source_type)
+    return Ragged(offsets, items, shapes, source_type=rows.source_type, object_ids=rows.object_ids)

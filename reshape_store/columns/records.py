@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.formatting import variable_table
+from reshape_store.columns.identity import IdentityTable
 from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
 from reshape_store.columns.sparse import sparse_from_fields
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Ranges
 
 Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse"]
+
+# The name of the child of the root that holds the object tables and the identity table.
+RESERVED = "_reshape_store"
 
 
 class _Members(HasMembers, Mapping[Any, Any]):
@@ -31,8 +35,50 @@ class _Members(HasMembers, Mapping[Any, Any]):
         raise TypeError("a mapping is not an array; use one member, a keyed node's .rows, or rs.to_pandas")
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Container(Node, _Members):
+    """A record or a keyed node. Either can be the root of a tree, and only the root has these fields."""
+
+    # The object tables, by the numbers that references use.
+    objects: Mapping[int, Column] = field(default_factory=dict)
+    identity: IdentityTable | None = None
+
+    def _with_tables(self, children: dict[str, Node | Array]) -> dict[str, Node | Array]:
+        """Add the object tables and the identity table, under a name that no member has."""
+        tables: dict[str, Node] = {str(number): table for number, table in self.objects.items()}
+        if self.identity is not None:
+            tables["identity"] = self.identity
+        name = RESERVED
+        while name in children:
+            name += "_"
+        return children | {name: Record(tables)} if tables else children
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Record(Node, _Members):
+class Link(Node):
+    """A field of a record that is the same object as another member of the tree."""
+
+    layout = "link"
+
+    # The names that lead to that member from the root. They lead through no other link.
+    path: tuple[str, ...]
+    # The members by their paths. `resolved` fills this in, and shares it among the links of a tree.
+    targets: Mapping[tuple[str, ...], Node] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Node:
+        return self.targets[self.path]
+
+    @property
+    def type_name(self) -> str:
+        return f"link to /{'/'.join(self.path)}"
+
+    def children(self) -> dict[str, Node]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record(Container):
     """A group, a struct or a small dictionary."""
 
     layout = "record"
@@ -57,12 +103,16 @@ class Record(Node, _Members):
 
     def member(self, name: Any) -> Any:
         found = self.fields.get(name, NOT_FOUND)
+        if isinstance(found, Link):
+            found = found.target
         if isinstance(found, Column) and found.source_shape == ():
             return found.row(0)
         return found.with_source_shape() if isinstance(found, Node) else found
 
     def children(self) -> dict[str, Node | Array]:
-        return {name: value for name, value in self.fields.items() if isinstance(value, Node | Array)}
+        return self._with_tables(
+            {name: value for name, value in self.fields.items() if isinstance(value, Node | Array)}
+        )
 
 
 @Record.register
@@ -134,13 +184,21 @@ class Table(Column):
     def member_names(self) -> Iterable[str]:
         return self.fields
 
+    def member_names_at(self, index: int) -> list[str]:
+        """Return the fields that a row has. Only a group can lack some."""
+        return [
+            name for name, each in self.fields.items() if self.role != "group" or each.is_member_at(index)
+        ]
+
     def named_members(self) -> Mapping[str, Column]:
         return self.fields
 
     def field_column(self, name: str) -> Column | None:
-        field = self.fields.get(name)
+        column = self.fields.get(name)
         return (
-            field if field is None or not self.source_shape else field.evolve(source_shape=self.source_shape)
+            column.evolve(source_shape=self.source_shape)
+            if column is not None and self.source_shape
+            else column
         )
 
     def children(self) -> Mapping[str, Column]:
@@ -148,10 +206,10 @@ class Table(Column):
 
     def gather(self, ranges: Ranges) -> "Table":
         fields = {name: column.gather(ranges) for name, column in self.fields.items()}
-        return self.evolve_rows(fields=fields, length=ranges.total)
+        return self.evolve_rows(ranges, fields=fields, length=ranges.total)
 
     def row(self, index: int) -> Any:
-        values = {name: column.row(index) for name, column in self.fields.items()}
+        values = {name: self.fields[name].row(index) for name in self.member_names_at(index)}
         if self.role == "sparse":
             return sparse_from_fields(values)
         return (
@@ -166,7 +224,7 @@ Sequence.register(Table)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Keyed(Node, _Members):
+class Keyed(Container):
     """A mapping with many similar members, stored as a column of keys and a column of values, `rows`."""
 
     layout = "keyed"
@@ -227,11 +285,11 @@ class Keyed(Node, _Members):
 
     def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
         # The members in `rest` have entries of their own.
-        return super().describe(path) | {"bytes": self.evolve(rest=None).nbytes}
+        return super().describe(path) | {"bytes": self.evolve(rest=None, objects={}, identity=None).nbytes}
 
-    def children(self) -> dict[str, Node]:
+    def children(self) -> dict[str, Node | Array]:
         children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
-        return {name: child for name, child in children.items() if child is not None}
+        return self._with_tables({name: child for name, child in children.items() if child is not None})
 
 
 def _element_type(name: str) -> str:

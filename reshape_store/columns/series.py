@@ -62,6 +62,8 @@ def merge_series(node: Keyed) -> MergedSeries | None:
         stored=node.evolve(),  # A copy: the node keeps the result, and a cycle would delay freeing both.
         source_type=node.source_type,
         attrs=node.attrs,
+        objects=node.objects,
+        identity=node.identity,
     )
 
 

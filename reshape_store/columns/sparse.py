@@ -83,7 +83,7 @@ class Sparse(Column):
         lengths, entries = pick_bounds(self.indptr, ranges)
         shape = self.shape if len(self.shape) == 1 == ranges.total else (ranges.total, self.shape[-1])
         parts = {"indices": self.indices.gather(entries), "data": self.data.gather(entries)}
-        return self.evolve_rows(indptr=offsets_of(lengths), shape=shape, **parts)
+        return self.evolve_rows(ranges, indptr=offsets_of(lengths), shape=shape, **parts)
 
     def row(self, index: int) -> Any:
         return self.gather(Ranges.span(index, index + 1)).to_scipy()

@@ -92,10 +92,12 @@ def sliced(column: Column, start: int, stop: int) -> Column:
             bounds = column.offsets[start : stop + 1]
             shapes = None if column.shapes is None else column.shapes[start:stop]
             items = sliced(column.items, int(bounds[0]), int(bounds[-1]))
-            return column.evolve_rows(offsets=bounds - bounds[0], items=items, shapes=shapes)
+            return column.evolve_rows(
+                Ranges.span(start, stop), offsets=bounds - bounds[0], items=items, shapes=shapes
+            )
         case Table():
             fields = {name: sliced(each, start, stop) for name, each in column.fields.items()}
-            return column.evolve_rows(fields=fields, length=stop - start)
+            return column.evolve_rows(Ranges.span(start, stop), fields=fields, length=stop - start)
     return column.slice_rows(start, stop)
 
 

@@ -11,7 +11,9 @@ from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import LazyArray, read_only
 from reshape_store.columns.column import Node
-from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.records import Keyed, Link, Record
+from reshape_store.columns.references import Reference
+from reshape_store.columns.resolving import resolved
 from reshape_store.errors import Error, too_large
 from reshape_store.io.location import Location, as_location
 from reshape_store.io.publish import recover
@@ -42,7 +44,7 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
         tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how))
     for warning in walk.warnings + session.diagnostics.notes:
         warnings.warn(warning, stacklevel=4)
-    return tree
+    return resolved(tree)
 
 
 def load_store(store: Location | Path, options: Options) -> Record | Keyed:
@@ -60,7 +62,7 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
         )
     if tree.nbytes > (free := memory_left()):
         raise Error(too_large(tree.nbytes, free, hint).cause, file=path, hint=hint)
-    loaded: Record | Keyed = _in_memory(tree)
+    loaded: Record | Keyed = resolved(_in_memory(tree))
     return loaded
 
 
@@ -79,8 +81,14 @@ def _in_memory(part: Any) -> Any:
     match part:
         case LazyArray():
             return read_only(np.asarray(part))
+        case Link():
+            return part
+        case Reference():
+            return part.evolve(codes=_in_memory(part.codes))
         case Node():
-            names = (field.name for field in dataclasses.fields(part) if field.name != "attrs")
+            names = (
+                field.name for field in dataclasses.fields(part) if field.name not in ("attrs", "object_ids")
+            )
             return part.evolve(**{name: _in_memory(getattr(part, name)) for name in names})
         case dict():
             return {name: _in_memory(each) for name, each in part.items()}

@@ -7,9 +7,11 @@ from reshape_store.columns.arrays import Array
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.identity import IdentityTable
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, TextKind
 from reshape_store.columns.records import Keyed, Record, Role, Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.store.geometry import Geometry
 
@@ -26,6 +28,18 @@ def is_consistent(node: Node) -> bool:
     return (
         not isinstance(node, Column) or node.source_shape is None or math.prod(node.source_shape) == len(node)
     )
+
+
+def is_object_table(node: Node) -> bool:
+    """Whether a node has rows, none of which is itself a reference, which could lead to itself."""
+    match node:
+        case Nullable():
+            return is_object_table(node.slots)
+        case Union():
+            return all(map(is_object_table, node.variants))
+        case Categorical():
+            return is_object_table(node.categories)
+    return isinstance(node, Column) and not isinstance(node, Reference)
 
 
 def is_valid(geometry: Geometry) -> bool:
@@ -93,6 +107,10 @@ def _parts_fit(node: Node) -> bool:
             return _integers(node.mask) and len(node.mask) == len(node.slots)
         case Union():
             return _integers(node.tags) and _integers(node.index) and len(node.tags) == len(node.index)
+        case Reference():
+            return node.codes.dtype == "i8" and node.codes.ndim == 1
+        case IdentityTable():
+            return node.entries.dtype == "i8" and node.entries.shape == (sum(node.columns.values()), 2)
         case Categorical():
             return _integers(node.codes)
         case Sparse():

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,18 @@ from reshape_store.columns.arrays import Array, LazyArray, read_only
 from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, absent
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.identity import IdentityTable, NodePath
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.references import Reference
+from reshape_store.columns.resolving import UnresolvedError, resolved
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
-from reshape_store.store.consistency import can_hold, is_consistent, is_valid
+from reshape_store.store.consistency import can_hold, is_consistent, is_object_table, is_valid
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, Manifest, read_manifest, written_attributes
@@ -39,10 +43,8 @@ def open_store(manifest: Manifest) -> Record | Keyed:
     path = manifest.folder.absolute()
     folder = Folder(path, _Unchanged(path, manifest), time.time_ns())
     try:
-        root = _Opener(manifest, folder).node("")
-        if not isinstance(root, Record | Keyed):
-            raise _MetadataError("the root has no names")
-    except _MetadataError as error:
+        root = _Opener(manifest, folder).root()
+    except (_MetadataError, UnresolvedError) as error:
         raise Error(f"the metadata is damaged: {error}", file=manifest.folder / METADATA) from error
     except RecursionError:
         raise Error(
@@ -90,6 +92,30 @@ class _Opener:
         self._nodes = manifest.nodes
         self._files = manifest.files
         self._folder = folder
+        self._needs_resolving = False
+
+    def root(self) -> Record | Keyed:
+        root = self.node("")
+        if not isinstance(root, Record | Keyed):
+            raise _MetadataError("the root has no names")
+        # In a store of version 1, the reserved name may be that of a variable.
+        keys = (field.get("key") for field in self._nodes[""]["attributes"][OURS].get("fields", ()))
+        if RESERVED not in self._nodes or RESERVED in keys:
+            return resolved(root) if self._needs_resolving else root
+        tables = self.node(RESERVED).named_members()
+        objects, identity = tables.get("objects", Record({})).named_members(), tables.get("identity")
+        if not (all(map(is_object_table, objects.values())) and isinstance(identity, IdentityTable | None)):
+            raise _MetadataError(f"a table in {RESERVED} has the wrong layout")
+        return resolved(root.evolve(objects=dict(enumerate(objects.values())), identity=identity))
+
+    @cached_property
+    def _table_numbers(self) -> dict[str, int]:
+        fields = _get(_get(self._nodes, f"{RESERVED}/objects")["attributes"][OURS], "fields")
+        return {field["name"]: number for number, field in enumerate(fields)}
+
+    def _link(self, field: Json) -> Link:
+        self._needs_resolving = True
+        return Link(tuple(decode(field["link"])))
 
     def node(self, path: str) -> Node:
         metadata = _get(self._nodes, path)
@@ -128,6 +154,15 @@ class _Opener:
         match ours["layout"]:
             case "dense":
                 return _dense(self._array(path, ours), ours)
+            case "reference":
+                tables = tuple(_get(self._table_numbers, name) for name in _get(ours, "tables"))
+                return Reference(self._array(path, ours), tables)
+            case "identity":
+                return IdentityTable(
+                    self._array(path, ours),
+                    {_node_path(each): each["count"] for each in _get(ours, "columns")},
+                    {_node_path(each): each["object"] for each in _get(ours, "nodes")},
+                )
             case "csr":
                 return Ragged(array("offsets"), child("values"), shapes, ours.get("role"))
             case "text":
@@ -140,6 +175,8 @@ class _Opener:
                 fields: dict[str, Any] = {
                     decode(field["name"]): child(field["key"], Node)
                     if "key" in field
+                    else self._link(field)
+                    if "link" in field
                     else _inline(_get(field, "inline"))
                     for field in _get(ours, "fields")
                 }
@@ -186,6 +223,11 @@ class _Opener:
         if not can_hold(geometry, [file.size for file in files.values()], zstd):
             raise _MetadataError(f"the files of {path} cannot hold it")
         return LazyArray(Shards(self._folder, files, geometry, dtype, zstd), shape, dtype)
+
+
+def _node_path(entry: Json) -> NodePath:
+    path = tuple(decode(entry["path"]))
+    return (entry["table"], *path) if "table" in entry else path
 
 
 def _checked(node: Node, path: str) -> Node:

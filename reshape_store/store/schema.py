@@ -25,8 +25,11 @@ _NODE: dict[str, Any] = {
     **dict.fromkeys(["attrs?", "shadowed?"], dict),
     "attributes?": (_TEXT,),
     "ordered?": bool,
+    "tables?": (_TEXT,),
+    "columns?": ({"table?": _Count, "path": (_TEXT,), "count": _Count},),
+    "nodes?": ({"table?": _Count, "path": (_TEXT,), "object": _Count},),
 }
-_NODE["fields?"] = ({"name": _TEXT, "key?": str, "inline?": _NODE},)
+_NODE["fields?"] = ({"name": _TEXT, "key?": str, "link?": (_TEXT,), "inline?": _NODE},)
 _CODEC = {"name": str, "configuration?": {"chunk_shape?": (_Count,), "codecs?": ({"name": str},)}}
 _ARRAY = {
     "shape": (_Count,),
@@ -60,7 +63,9 @@ def malformed(nodes: dict[str, Any], ours: str) -> str | None:
     for path, node in nodes.items():
         own = node["attributes"][ours]
         if not (
-            _fits(own, _NODE) and has_valid_tags(own) and (own["layout"] != "dense" or _fits(node, _ARRAY))
+            _fits(own, _NODE)
+            and has_valid_tags(own)
+            and (own["layout"] not in ("dense", "reference", "identity") or _fits(node, _ARRAY))
         ):
             return path or "/"
     return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.column import Reference
+from reshape_store.columns.column import ObjectPath
 
 _TAGGED = re.compile(r"\$(float|int|bytes|text|ref):(.*)", re.DOTALL)
 _EXACT = 2**53
@@ -17,7 +17,7 @@ def encode(value: Any) -> Any:
     match value:
         case None | bool():
             return value
-        case Reference():
+        case ObjectPath():
             return f"$ref:{value}"
         case str():
             if _TAGGED.match(value) or (not value.isascii() and re.search("[\ud800-\udfff]", value)):
@@ -58,7 +58,7 @@ def decode(value: Any) -> Any:
     if tag == "int":
         return int(text)
     if tag == "ref":
-        return Reference(text)
+        return ObjectPath(text)
     data = base64.b64decode(text)
     return data if tag == "bytes" else data.decode(errors="surrogateescape")
 

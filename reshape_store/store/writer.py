@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from reshape_store.columns.arrays import Array
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.identity import IdentityTable, NodePath
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import RESERVED, Container, Keyed, Link, Record, Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import ObjectError
 from reshape_store.spelling import option
@@ -49,23 +51,59 @@ def lay_out(root: Node) -> dict[str, tuple[Json, Array | None]]:
     """Every node's metadata and array, by its path. An array's shape and codecs are added later."""
     nodes: dict[str, tuple[Json, Array | None]] = {}
 
+    objects, identity = (root.objects, root.identity) if isinstance(root, Container) else ({}, None)
+    names = _table_names(objects)
+
     def add(node: Node | Array, path: str) -> None:
         node = node if isinstance(node, Node) else Dense(node)
         ours, children = _common(node) | _layout_keys(node), dict(node.children())
         if isinstance(node, Record | Table):
             ours["fields"], children = _fields(node)
+        elif isinstance(node, Reference):
+            ours["tables"] = [encode(names[number]) for number in node.tables or ()]
+        elif isinstance(node, IdentityTable):
+            ours |= _identity_keys(node, list(names))
+        array = children.pop("", None)
         metadata = {"zarr_format": 3, "node_type": "group", "attributes": _attributes(node, ours)}
-        nodes[path] = metadata, node.block if isinstance(node, Dense) else None
+        nodes[path] = metadata, None if isinstance(array, Node) else array
         if len(nodes) > MAX_NODES:
             raise ObjectError(
                 f"the store would have over {MAX_NODES:,} nodes",
                 hint=f"take a part of it with {option('select')}",
             )
-        for key, child in () if isinstance(node, Dense) else children.items():
+        for key, child in children.items():
             add(child, f"{path}/{key}" if path else key)
 
-    add(root, "")
+    add(root.evolve(objects={}, identity=None) if isinstance(root, Container) else root, "")
+    tables: dict[str, Node] = {} if identity is None else {"identity": identity}
+    if names:
+        tables["objects"] = Record({name: objects[number] for number, name in names.items()})
+    if tables:
+        add(Record(tables), RESERVED)
     return nodes
+
+
+def _table_names(objects: Mapping[int, Column]) -> dict[int, str]:
+    """A distinct name for each object table, in the order of their numbers."""
+    names: dict[str, int] = {}
+    for position, number in enumerate(sorted(objects)):
+        name = str(objects[number].source_type) or "objects"
+        while name in names:
+            name = f"{name}~{position}"
+        names[name] = number
+    return {number: name for name, number in names.items()}
+
+
+def _identity_keys(identity: IdentityTable, table_numbers: list[int]) -> Json:
+    def located(path: NodePath) -> Json:
+        if path and isinstance(path[0], int):
+            return {"table": table_numbers.index(path[0]), "path": encode(path[1:])}
+        return {"path": encode(path)}
+
+    return {
+        "columns": [located(path) | {"count": count} for path, count in identity.columns.items()],
+        "nodes": [located(path) | {"object": number} for path, number in identity.nodes.items()],
+    }
 
 
 def _common(node: Node) -> Json:
@@ -126,7 +164,9 @@ def _fields(record: Record | Table) -> tuple[list[Json], dict[str, Any]]:
     fields, children, free = [], {}, _INLINE_NODE
     for (name, child), key in zip(record.fields.items(), _keys(record.fields)):
         inline = _inline(child) if isinstance(record, Record) else None
-        if inline and (size := len(json.dumps(inline)) + len(name)) <= free:
+        if isinstance(child, Link):
+            fields.append({"name": encode(name), "link": encode(child.path)})
+        elif inline and (size := len(json.dumps(inline)) + len(name)) <= free:
             fields.append({"name": encode(name), "inline": inline})
             free -= size
         else:
@@ -167,7 +207,7 @@ def _inline(node: Node) -> Json | None:
 
 def _keys(names: Iterable[str]) -> list[str]:
     """A folder name for each name: the same, if Zarr and every filesystem allow it."""
-    keys, taken = [], {METADATA}
+    keys, taken = [], {METADATA, RESERVED}
     for index, name in enumerate(names):
         # TensorStore keeps names that end in .__lock for itself.
         key = re.sub(

@@ -10,7 +10,7 @@ import numpy as np
 
 from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, absent
-from reshape_store.columns.column import Column, Reference
+from reshape_store.columns.column import Column, ObjectPath
 from reshape_store.columns.python import to_attribute
 from reshape_store.columns.ragged import Text
 from reshape_store.columns.streams import mixed
@@ -27,8 +27,8 @@ _LIST_COST = 2048
 
 
 class _References(Text):
-    def decode(self, data: bytes) -> Reference:
-        return Reference(super().decode(data))
+    def decode(self, data: bytes) -> ObjectPath:
+        return ObjectPath(super().decode(data))
 
 
 def values(
