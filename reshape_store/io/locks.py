@@ -48,9 +48,12 @@ class DestinationLock:
         with contextlib.suppress(FileExistsError):
             # What is written here gets its own mode only once it is whole.
             self.folder.mkdir(0o700)
-        if self.folder.is_symlink() or self.folder.stat().st_uid != (probe := self._probe()).st_uid:
-            raise Error("it is in the way, and belongs to another user", file=self.folder)
-        close_to(self.folder, [PRIVATE])  # It may have been there before.
+        try:
+            if self.folder.is_symlink() or self.folder.stat().st_uid != (probe := self._probe()).st_uid:
+                raise Error("it is in the way, and belongs to another user", file=self.folder)
+            close_to(self.folder, [PRIVATE])  # It may have been there before.
+        except FileNotFoundError:  # Another run has just ended, and removed the folder.
+            raise self._busy() from None
         self._acquire(probe.st_mtime)
         threading.Thread(target=self._heartbeat, name="reshape-store-heartbeat", daemon=True).start()
 
@@ -86,23 +89,25 @@ class DestinationLock:
         finally:
             probe.rmdir()
 
+    def _busy(self) -> LockedError:
+        return LockedError("another run is writing it", file=self._destination, hint="wait for that to end")
+
     def _acquire(self, now: float) -> None:
-        busy = LockedError("another run is writing it", file=self._destination, hint="wait for that to end")
         try:
             if not (owners := self._owner_files()):
                 owners = [self.folder / _NOBODY]
                 owners[0].touch(exist_ok=False)
             if any(_is_alive(owner, now) for owner in owners):
-                raise busy
+                raise self._busy()
             owners[0].rename(self._owner_file)
             for each in owners[1:]:
                 each.unlink()
             os.utime(self._owner_file)
         except (FileNotFoundError, FileExistsError):
-            raise busy from None
+            raise self._busy() from None
         if self._owner_files() != [self._owner_file]:
             self._owner_file.unlink()
-            raise busy
+            raise self._busy()
 
     def _owner_files(self) -> list[Path]:
         return sorted(self.folder.glob(f"{_OWNER}*"))

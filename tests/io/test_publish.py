@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from reshape_store.errors import Error
+from reshape_store.io.locks import DestinationLock, LockedError
 from reshape_store.io.publish import publishing
 
 
@@ -35,3 +38,16 @@ def test_large_files_are_removed_after_ctrl_c_and_links_are_not_followed(tmp_pat
         (folder / "link").symlink_to(tmp_path / "theirs")
         raise KeyboardInterrupt
     assert sorted(each.name for each in tmp_path.rglob("*")) == ["large", "theirs"]
+
+
+def test_a_run_that_ends_while_another_starts_only_makes_it_wait(tmp_path, monkeypatch):
+    first, mkdir = DestinationLock(tmp_path / "out"), Path.mkdir
+
+    def release_first(path, *arguments):
+        if path.name.startswith("probe"):
+            first.release()
+        mkdir(path, *arguments)
+
+    monkeypatch.setattr(Path, "mkdir", release_first)
+    with pytest.raises(LockedError):
+        DestinationLock(tmp_path / "out")
