@@ -6,7 +6,7 @@ const Object = Dict{String,Any}
 get_nested(@nospecialize(object), key::String) = (object::Object)[key]
 get_nested(@nospecialize(object), key::String, keys::String...) = get_nested(get_nested(object, key), keys...)
 
-"A JSON number that is not an `Int`. It is kept as text, because the metadata's checksum covers that text."
+"A JSON number that is not an `Int`. It is kept as text, because a version 1 checksum covers that text."
 struct Decimal
     text::String
 end

@@ -3,7 +3,6 @@
 const FORMAT_VERSION = 2
 const METADATA = "zarr.json"
 const ATTRIBUTE = "reshape_store"
-const STRUCTURE_KEYS = ("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "codecs")
 
 # The inode, size and modification time of a file.
 const Stamp = Tuple{UInt64,Int64,Float64}
@@ -80,18 +79,6 @@ function read_store(folder::String, is_zipped::Bool=isfile(folder))
     end
     is_intact || throw(Error("$path: the metadata is damaged: it does not match its checksum"))
     return Store(folder, zip_entries, nodes, root, stamp, :load)
-end
-
-"The checksum that the root records for the structure of all nodes."
-function structure_checksum(nodes::Dict{String,Object})
-    parts = Object()
-    for (path, metadata) in nodes
-        part = parts[path] = Object(ATTRIBUTE => delete!(copy(attribute_of(metadata)), "checksum"))
-        for key in STRUCTURE_KEYS
-            haskey(metadata, key) && (part[key] = metadata[key])
-        end
-    end
-    return Int(crc32c(take!(write_json(IOBuffer(), parts))))
 end
 
 "The file to open for the store's file `name`: that file itself, or the zip."

@@ -15,3 +15,7 @@ end
         @test_throws ArgumentError parse_json(text)
     end
 end
+
+@testset "the checksum of the format's example" begin
+    @test ReshapeStore.metadata_checksum(ReshapeStore.parse_json("""{"b": [1.0, null], "a": "é"}"""), 2) == 2196753168
+end
