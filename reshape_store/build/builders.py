@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from reshape_store.build.buffers import Buffer, Guess, MemorySink, Sink
 from reshape_store.build.filling import INT64, NestedGuess, Present, append_zeros, computed, constant, spread
+from reshape_store.build.groups import GroupBuilder, can_join, is_group, joined
 from reshape_store.build.states import State, column_from_state, column_state
 from reshape_store.build.variants import (
     CategoricalBuilder,
@@ -47,6 +48,7 @@ class MergeError(Exception):
     """Two builders cannot be merged, and the rows have to be appended to one new builder instead.
 
     Blanks are stored in a column's first variant, and the other builder has its blanks in a different one.
+    Or groups have too many names for one table, so that their tables depend on the order of all the rows.
     """
 
 
@@ -233,7 +235,7 @@ class Builder:
         """Add the rows of `other`. After a `MergeError`, neither builder can be used."""
         self._note_type(other._if_empty)
         tags = [self._tag(variant.example) for variant in other._variants] or [0]
-        if other._has_blanks and tags[0]:
+        if (other._has_blanks and tags[0]) or sum(is_group(each.example) for each in self._variants) > 1:
             raise MergeError
         if other._mask:
             self._nullable().extend(other._mask.finish())
@@ -331,7 +333,9 @@ class Builder:
     def _append_variant(variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
         columns = [column for _, column in parts]
         rows = np.concatenate([rows for rows, _ in parts])
-        if (rows[1:] < rows[:-1]).any():
+        if len(columns) > 1 and is_group(columns[0]):
+            columns = [joined(parts)]
+        elif (rows[1:] < rows[:-1]).any():
             columns = [collect(chained(columns)).gather(Ranges.each(np.argsort(rows)))]
         edges, done = _slot_edges(supplied), 0
         for column in columns:
@@ -341,7 +345,8 @@ class Builder:
 
     def _tag(self, column: Column) -> int:
         """The number of the variant for a batch. A new type of row gets a new variant."""
-        tag = self._tags.setdefault(_type_key(column), len(self._variants))
+        if (tag := self._tags.get(key := _type_key(column))) is None:
+            tag = self._tags[key] = self._tag_of_new_type(column)
         if tag == len(self._variants):
             self._variants.append(self._new_variant(column))
             if tag == 0:
@@ -355,6 +360,15 @@ class Builder:
                     self._union[1].append(block)
         return tag
 
+    def _tag_of_new_type(self, column: Column) -> int:
+        """The number of the next variant, unless the rows are groups that an earlier table can take."""
+        for tag, variant in enumerate(self._variants if is_group(column) else ()):
+            if can_join(variant.example, column):
+                assert isinstance(variant, GroupBuilder) and isinstance(column, Table)
+                variant.add_fields(column)
+                return tag
+        return len(self._variants)
+
     def _new_variant(self, first: Column) -> Variant:
         match first:
             case Dense():
@@ -364,6 +378,8 @@ class Builder:
                 )
             case Ragged():
                 return RaggedBuilder(first, self._how, self._guess)
+            case Table(role="group"):
+                return GroupBuilder(first, self._how)
             case Table():
                 return TableBuilder(first, self._how)
             case Categorical():

@@ -9,7 +9,7 @@ import numpy as np
 
 from reshape_store.columns import summary
 from reshape_store.columns.arrays import BLOCK, Array, as_bytes, pick, pick_bounds
-from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, absent
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
@@ -105,6 +105,10 @@ class Comparison:
                 self._ragged(batch, stored, rows)
             case Ragged(), Ragged() | Padded() | Dense() if Text not in (type(batch), type(stored)):
                 self._ragged(batch, stored, rows)
+            case Table(role="group"), Table(role="group") if batch.fields.keys() <= stored.fields.keys():
+                lacking = absent(len(batch), Absence.NO_MEMBER)
+                for name, field in stored.fields.items():
+                    self._rows(batch.fields.get(name, lacking), field, rows)
             case Table(), Table() if batch.signature == stored.signature:
                 for name, field in batch.fields.items():
                     self._rows(field, stored.fields[name], rows)

@@ -14,7 +14,7 @@ class Bulk(Protocol):
     """Reads many members at once, so that similar ones can become one keyed column."""
 
     def signature(self, indices: Indices) -> Sequence[Hashable]:
-        """A key for each member: equal for one type and rank, or for groups with the same names.
+        """A key for each member: equal for one type and rank. A group's key is the frozenset of its names.
 
         A member whose key is None is never joined with others.
         """

@@ -73,7 +73,7 @@ class StoreSource:
                 matrix = self._reader.variable(column.row(row))
                 return matrix.evolve(source_type=column.source_type, attrs=own)
             case Table():
-                names = list(column.fields)
+                names = column.member_names_at(row)
 
                 def open_field(index: int) -> Entry:
                     return self.member(column.fields[names[index]], row, _below(attrs, names[index]))

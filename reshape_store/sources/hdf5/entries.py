@@ -152,8 +152,8 @@ class _Bulk:
                     found[own] = numbers.setdefault(decoder.signature(objects), len(numbers))
                     self._is_bare[indices[own]] = is_bare
                 for family, names, _ in objects.by_names() if objects.what == "group" else ():
-                    key = frozenset(objects.class_attrs.items()), frozenset(names)
-                    found[own[family]] = numbers.setdefault(key, len(numbers))
+                    key, marks = frozenset(names), frozenset(objects.class_attrs.items())
+                    found[own[family]] = numbers.setdefault((marks, key), len(numbers)) if marks else key
         return list(found.tolist())
 
     def column(self, indices: Indices) -> Column:

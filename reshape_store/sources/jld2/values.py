@@ -230,8 +230,9 @@ class _Bulk:
         numbers: dict[Hashable, int] = {}
         for start, stop in address_batches(addresses, decoder.session) if len(rows) else ():
             for objects in decoder.matcher.objects(addresses[start:stop], self._key, counted=False):
-                if key := self._key(objects.header)[1]:
-                    found[rows[start:stop][objects.rows]] = numbers.setdefault(key, len(numbers))
+                if (key := self._key(objects.header)[1]) is not None:
+                    signature = key if isinstance(key, frozenset) else numbers.setdefault(key, len(numbers))
+                    found[rows[start:stop][objects.rows]] = signature
         return list(found)
 
     def _key(self, header: Header) -> tuple[Hashable, Hashable]:
@@ -239,9 +240,8 @@ class _Bulk:
         schema = self._encoded.decoder.catalog.schema(header)
         if user_attributes(header) or header.symbolic_links:
             return schema, None
-        return schema, (schema.element, schema.rank) if isinstance(schema, Schema) else (
-            "group",
-            *sorted(header.links),
+        return schema, (schema.element, schema.rank) if isinstance(schema, Schema) else frozenset(
+            header.links
         )
 
     def column(self, indices: Indices) -> Column:
