@@ -21,8 +21,9 @@ from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.diagnostics import Slowdown
 from reshape_store.sources.session import Session
+from reshape_store.store.blocks import Joined, sizes_for, with_blocks
 from reshape_store.store.geometry import Sizes, geometry_of
-from reshape_store.store.writer import lay_out
+from reshape_store.store.writer import lay_out, require_few_nodes
 
 # A file up to this size is read whole. Of a larger one, about this much is read of each variable.
 _EXACT = 16 << 20
@@ -181,13 +182,21 @@ def _variable_json(variable: Variable) -> dict[str, Any]:
 
 def _output(tree: Node) -> tuple[int, int]:
     """The bytes of data, and the files, of a store."""
-    nodes, scales = lay_out(tree), _padded_scales(tree)
+    scales = _padded_scales(tree)
+
+    def full_bytes(array: Array) -> float:
+        if isinstance(array, LazyArray) and isinstance(array.reader, Joined):
+            return sum(map(full_bytes, array.reader.parts))
+        return array.nbytes * scales[id(array)] if id(array) in scales else _full_bytes(array)
+
+    nodes = with_blocks(lay_out(tree), full_bytes)
+    require_few_nodes(nodes)
     size, files = 0, len(nodes)
     for _, array in nodes.values():
         if array is not None:
-            full = array.nbytes * scales[id(array)] if id(array) in scales else _full_bytes(array)
-            geometry = geometry_of((round(full),), 1, Sizes())
-            size += geometry.chunks_per_line * geometry.chunk_bytes if round(full) else 0
+            full = round(full_bytes(array))
+            geometry = geometry_of((full,), 1, sizes_for(array, Sizes()))
+            size += geometry.chunks_per_line * geometry.chunk_bytes if full else 0
             files += geometry.shard_count
     return size, files
 

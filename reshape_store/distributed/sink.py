@@ -14,6 +14,7 @@ from reshape_store.distributed.cluster import Tasks, threads_of
 from reshape_store.distributed.tasks import Shard, write_shards
 from reshape_store.distributed.temporary import Concatenated, TemporaryBuffer, unique_name
 from reshape_store.io.removing import remove
+from reshape_store.store.blocks import sizes_for
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.parts import StoreSink, ended_geometry, kept_geometry, streaming_geometry
@@ -47,7 +48,7 @@ class ClusterSink(StoreSink):
         import cloudpickle  # Padding and shifted offsets are closures.
 
         itemsize = array.dtype.itemsize
-        geometry = geometry_of(array.shape, itemsize, self.sizes)
+        geometry = geometry_of(array.shape, itemsize, sizes_for(array, self.sizes))
         reader = array.reader if isinstance(array, LazyArray) else None
         if isinstance(reader, Concatenated) and array.nbytes > self.sizes.chunk:
             # A local run keeps the geometry that it streamed with if it can, so do the same.

@@ -4,24 +4,22 @@ import contextlib
 import threading
 from collections.abc import Iterable
 
-from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.io.files import PIECE, open_file, pieces
 from reshape_store.io.location import Location
-from reshape_store.store.shards import Shards
+from reshape_store.store.blocks import shards_behind
 from reshape_store.system.limits import memory_limit
 from reshape_store.system.threads import THREADS
 
 
 def warm(columns: Iterable[Column]) -> threading.Thread | None:
     """In the background; and only if it all fits, since what is evicted would be read twice."""
-    arrays = (part for column in columns for part in descendants(column) if isinstance(part, LazyArray))
-    readers = (each.reader for each in arrays if isinstance(each.reader, Shards))
+    readers = {shards_behind(part) for column in columns for part in descendants(column)}
     files = {
         reader.folder.path / name: size
-        for reader in readers
+        for reader in filter(None, readers)
         if not reader.folder.is_local and not reader.folder.path.is_remote
         for name, size in reader.files
     }

@@ -4,7 +4,7 @@ from typing import Any
 
 from reshape_store.columns import summary
 from reshape_store.pipeline.freshness import has_source_changed
-from reshape_store.store.manifest import VERSION, Manifest
+from reshape_store.store.manifest import Manifest
 from reshape_store.store.reader import open_store
 from reshape_store.store.values import decode
 
@@ -14,7 +14,7 @@ def describe_store(manifest: Manifest) -> dict[str, Any]:
     root, facts = open_store(manifest), decode(manifest.root)
     return {
         "store": str(manifest.folder),
-        "version": VERSION,
+        "version": manifest.root["version"],
         "source": facts["source"],
         "source_changed": has_source_changed(manifest),
         "options": manifest.root["options"],

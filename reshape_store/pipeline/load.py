@@ -2,18 +2,21 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Building
-from reshape_store.columns.arrays import LazyArray, read_only
+from reshape_store.columns.arrays import LazyArray, Reader, read_only
 from reshape_store.columns.column import Node
 from reshape_store.columns.records import Keyed, Link, Record
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import resolved
+from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, too_large
 from reshape_store.io.location import Location, as_location
 from reshape_store.io.publish import recover
@@ -24,6 +27,7 @@ from reshape_store.pipeline.transpose import transposing
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
+from reshape_store.store.blocks import read_together
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
 from reshape_store.system.limits import memory_left
@@ -62,7 +66,7 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
         )
     if tree.nbytes > (free := memory_left()):
         raise Error(too_large(tree.nbytes, free, hint).cause, file=path, hint=hint)
-    loaded: Record | Keyed = resolved(_in_memory(tree))
+    loaded: Record | Keyed = resolved(_in_memory(tree, read_together(descendants(tree))))
     return loaded
 
 
@@ -77,21 +81,24 @@ def _into_memory(options: Options, session: Session, hint: str) -> Building:
     return Building(MemorySink(check), options.layout, options.fill)
 
 
-def _in_memory(part: Any) -> Any:
+def _in_memory(part: Any, members: Mapping[Reader, NDArray[Any]]) -> Any:
+    """`members` has the arrays of blocks, which are read already."""
     match part:
+        case LazyArray() if part.reader in members:
+            return members[part.reader].reshape(part.shape)
         case LazyArray():
             return read_only(np.asarray(part))
         case Link():
             return part
         case Reference():
-            return part.evolve(codes=_in_memory(part.codes))
+            return part.evolve(codes=_in_memory(part.codes, members))
         case Node():
             names = (
                 field.name for field in dataclasses.fields(part) if field.name not in ("attrs", "object_ids")
             )
-            return part.evolve(**{name: _in_memory(getattr(part, name)) for name in names})
+            return part.evolve(**{name: _in_memory(getattr(part, name), members) for name in names})
         case dict():
-            return {name: _in_memory(each) for name, each in part.items()}
+            return {name: _in_memory(each, members) for name, each in part.items()}
         case tuple():
-            return tuple(map(_in_memory, part))
+            return tuple(_in_memory(each, members) for each in part)
     return part

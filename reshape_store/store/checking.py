@@ -51,7 +51,7 @@ def find_damage(
         parallel_for(check, [name for name in files if name in only])
         return sorted(problems)
     parallel_for(check, [*files, *(f"{path}/{METADATA}" for path in manifest.nodes if path)])
-    if attributes_checksum(manifest.nodes) != manifest.root["attributes_checksum"]:
+    if attributes_checksum(manifest.nodes, manifest.root["version"]) != manifest.root["attributes_checksum"]:
         problems.append(f"{METADATA}: an attribute of the source does not match its checksum")
     return sorted(problems)
 

@@ -134,14 +134,23 @@ class StoredFile:
 
         self._unchanged(read)
 
-    def read_chunk(self, slot: int) -> Bytes:
-        """Read a chunk as it is stored, and verify its checksum."""
-        bounds = self._known_footer().bounds
-        if slot + 1 >= len(bounds):
+    def read_chunks(self, first: int, stop: int) -> bytes:
+        """Read the chunks in a range of slots as they are stored, and verify their checksum."""
+        bounds, sums = self._known_footer()
+        if stop >= len(bounds):
             self._raise_damaged("it lacks a chunk")
-        chunk = np.empty(bounds[slot + 1] - bounds[slot], np.uint8)
-        self.read_into(int(bounds[slot]), chunk, range(slot, slot + 1))
-        return chunk
+        offset, end = bounds.item(first), bounds.item(stop)
+        if (file := self._file) and self._matched and sums is not None:
+            # Bytes that match the root's checksum are right, whatever has happened to the file.
+            try:
+                data = file.read(offset, end - offset)
+                if google_crc32c.extend(sums.item(first), data) == sums.item(stop):
+                    return data
+            except Error:
+                pass  # The slower way below finds the cause.
+        buffer = np.empty(end - offset, np.uint8)
+        self.read_into(offset, buffer, range(first, stop))
+        return buffer.tobytes()
 
     def check_whole(self, runs: Sequence[Run]) -> None:
         """Check the file against the root. `runs` are parts of it that were already read, in order."""

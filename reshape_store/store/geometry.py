@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 from reshape_store.columns.arrays import Shape
 
+_SMALL_CHUNK = 32 << 10
+
 
 class Sizes(NamedTuple):
     """The largest chunk and shard, in bytes."""
 
     chunk: int = 1 << 20
     shard: int = 256 << 20
+    # Whether a chunk takes only as many rows as fit in 32 KiB, for arrays whose chunks are read whole.
+    small_chunks: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,10 +107,11 @@ class Geometry:
 
 def geometry_of(shape: Shape, itemsize: int, sizes: Sizes) -> Geometry:
     """Choose chunks and shards that are contiguous in the array, and no larger than `sizes`."""
-    if math.prod(shape) * itemsize <= sizes.chunk:
+    preferred = min(sizes.chunk, _SMALL_CHUNK) if sizes.small_chunks else sizes.chunk
+    if math.prod(shape) * itemsize <= preferred:
         return Geometry(shape, itemsize, tuple(max(1, size) for size in shape), None)
     axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) * itemsize <= sizes.chunk)
-    edge = sizes.chunk // (math.prod(shape[axis + 1 :]) * itemsize)
+    edge = max(1, preferred // (math.prod(shape[axis + 1 :]) * itemsize))
     if axis:
         edge = _even_edge(shape[axis], edge)
     chunk = (*[1] * axis, edge, *shape[axis + 1 :])

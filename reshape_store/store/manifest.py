@@ -4,6 +4,7 @@ This module imports no NumPy, so that commands which only copy a store start qui
 """
 
 import json
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from reshape_store.store.locating import METADATA as METADATA
 from reshape_store.store.locating import has_root, root_of
 from reshape_store.store.schema import malformed
 
-VERSION = 1
+VERSION = 2
 OURS = "reshape_store"
 
 Json = dict[str, Any]
@@ -95,9 +96,9 @@ def read_manifest(folder: Location | Path) -> Manifest:
         version = ours["version"]
     except (KeyError, TypeError):
         raise Error("not the root of a store that reshape-store wrote", file=folder) from None
-    if version != VERSION:
+    if version not in (1, VERSION):
         raise Error(
-            f"its format is version {version}, and this release reads {VERSION}",
+            f"its format is version {version}, and this release reads 1 and {VERSION}",
             file=folder,
             hint="upgrade it",
         )
@@ -107,10 +108,10 @@ def read_manifest(folder: Location | Path) -> Manifest:
         nodes = {"": document} | {
             key: node for key, node in children.items() if OURS in node.get("attributes", ())
         }
-        if ours["checksum"] != _structure_checksum(nodes):
+        if ours["checksum"] != structure_checksum(nodes, version):
             raise Error("the metadata is damaged: it does not match its checksum", file=path)
         is_valid = not malformed(nodes, OURS)
-    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError, RecursionError):
         is_valid = False
     if not is_valid:
         raise Error("the metadata is damaged: a part is missing or of the wrong type", file=path)
@@ -124,11 +125,11 @@ def write_manifest(folder: Path, nodes: Mapping[str, Json], facts: Json) -> None
     """Write the root, with `facts` added to our attribute. It goes last: without it there is no store."""
     root = nodes[""] | {"attributes": nodes[""]["attributes"].copy()}
     ours = root["attributes"][OURS] = root["attributes"][OURS] | facts | {"version": VERSION}
-    ours["attributes_checksum"] = attributes_checksum(nodes)
-    ours["checksum"] = _structure_checksum({**nodes, "": root})
+    ours["attributes_checksum"] = attributes_checksum(nodes, VERSION)
     # What no reader would open must not be published.
     if path := malformed({**nodes, "": root}, OURS):
         raise ObjectError("it has a dimension or a whole number that is too large for a store", object=path)
+    ours["checksum"] = structure_checksum({**nodes, "": root}, VERSION)
     children = {key: node for key, node in nodes.items() if key}
     root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": children}
     write_metadata(folder, root)
@@ -154,16 +155,31 @@ def written_attributes(node: Json) -> Json:
     return {name: node["attributes"].get(name) for name in node["attributes"][OURS].get("attributes", ())}
 
 
-def attributes_checksum(nodes: Mapping[str, Json]) -> int:
-    return _checksum({key: written_attributes(node) for key, node in nodes.items()})
+def attributes_checksum(nodes: Mapping[str, Json], version: int) -> int:
+    return _checksum({key: written_attributes(node) for key, node in nodes.items()}, version)
 
 
-def _structure_checksum(nodes: Mapping[str, Json]) -> int:
-    return _checksum({key: structure(node) for key, node in nodes.items()})
+def structure_checksum(nodes: Mapping[str, Json], version: int) -> int:
+    return _checksum({key: structure(node) for key, node in nodes.items()}, version)
 
 
-def _checksum(value: Json) -> int:
-    return int(google_crc32c.value(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()))
+def _checksum(value: Json, version: int) -> int:
+    if version == 1:
+        return int(google_crc32c.value(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()))
+    return int(google_crc32c.value(_canonical(value)))
+
+
+def _canonical(value: Any) -> bytes:
+    """A JSON value as bytes that do not depend on its spelling, as docs/store-format.md defines them."""
+    if isinstance(value, str):
+        return b"s%b\xff" % value.encode(errors="surrogatepass")
+    if isinstance(value, dict):
+        return b"{%b}" % b"".join([_canonical(key) + _canonical(value[key]) for key in sorted(value)])
+    if isinstance(value, list | tuple):
+        return b"[%b]" % b"".join([_canonical(item) for item in value])
+    if value is None or isinstance(value, bool):
+        return b"n" if value is None else b"t" if value else b"f"
+    return struct.pack("<cd", b"d", float(value))
 
 
 def _read_json(path: Location | Path) -> Any:

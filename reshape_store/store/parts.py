@@ -24,12 +24,14 @@ from reshape_store.columns.arrays import Array, LazyArray, Shape, blocks
 from reshape_store.io.files import most_open_files
 from reshape_store.io.location import LocalPath
 from reshape_store.kernels.ranges import Bytes
+from reshape_store.store.blocks import sizes_for
 from reshape_store.store.checkpoint import Checkpoint
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry, Sizes, geometry_of, recut
 from reshape_store.store.manifest import DataFile
 from reshape_store.store.shard_writer import ShardWriter, stored_bytes
 from reshape_store.store.shards import Shards
+from reshape_store.store.spool import Spool
 
 # Names that start with two underscores are never used for nodes.
 _PARTS = "__parts"
@@ -47,7 +49,7 @@ class StoreSink(Sink):
         super().__init__()
         self.folder = folder
         self.zstd = zstd
-        self.sizes = sizes
+        self.sizes = sizes._replace(small_chunks=zstd)
         self.files: dict[str, DataFile] = {}  # By final path, for the arrays given to `place`.
         self._checksums: dict[str, DataFile] = {}  # Of the parts.
         self._moves: dict[str, str] = {}
@@ -62,6 +64,7 @@ class StoreSink(Sink):
         self.on_copy: Callable[[], None] = lambda: None  # Called after each block that `place` copies.
         self.unflushed: Counter[ShardWriter] = Counter()  # The bytes written since the last `flush`.
         (folder / _PARTS).mkdir(exist_ok=True)
+        self.spool = Spool(folder / _PARTS / "spool")
 
     def __enter__(self) -> "StoreSink":
         return self
@@ -74,13 +77,14 @@ class StoreSink(Sink):
         for writer in self._writers:
             writer.abandon()
         self._parts.close()
+        self.spool.close()
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
         return _PartBuffer(self, dtype, guess)
 
     def place(self, array: Array, path: str) -> Geometry:
         """Assign data files to the array at `path`: its parts if their chunks suit its shape, else a copy."""
-        geometry = geometry_of(array.shape, array.dtype.itemsize, self.sizes)
+        geometry = geometry_of(array.shape, array.dtype.itemsize, sizes_for(array, self.sizes))
         if not array.size:
             return geometry
         streamed = array.reader if isinstance(array, LazyArray) else None
@@ -119,6 +123,7 @@ class StoreSink(Sink):
         for writer in self._writers:
             writer.abandon()
         self._parts.close()
+        self.spool.close()
         # A part that is still open elsewhere lingers on NFS, where it does no harm.
         with contextlib.suppress(OSError):
             shutil.rmtree(self.folder / _PARTS)
@@ -251,13 +256,12 @@ class _PartBuffer(Buffer):
         self._writer = self._sink.restored_writer(state["writer"]) if state["writer"] else None
 
     def finish(self) -> Array:
-        if self._writer:
-            geometry = ended_geometry(self._writer.geometry, self._length, self._sink.sizes)
-        elif len(self._pending) <= _TINY:
-            return np.frombuffer(self._pending, self._dtype)
-        else:
-            geometry = geometry_of((self._length,), self._dtype.itemsize, self._sink.sizes)
-            self._writer = self._sink.new_writer(geometry)
+        if not self._writer:
+            if len(self._pending) <= _TINY:
+                return np.frombuffer(self._pending, self._dtype)
+            pending, self._pending = self._pending, bytearray()
+            return self._sink.spool.add(pending, self._dtype)
+        geometry = ended_geometry(self._writer.geometry, self._length, self._sink.sizes)
         self._flush(self._writer)
         return LazyArray(self._sink.close(self._writer, geometry, self._dtype), (self._length,), self._dtype)
 

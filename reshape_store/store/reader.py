@@ -1,4 +1,4 @@
-"""Turn a store's metadata into lazy columns. No data file is touched until it is needed."""
+"""Turn a store's metadata into lazy columns. No data is read, but for the names and index of each block."""
 
 import re
 import time
@@ -23,13 +23,15 @@ from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
+from reshape_store.store.blocks import member_arrays, shards_behind
 from reshape_store.store.consistency import can_hold, is_consistent, is_object_table, is_valid
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, Manifest, read_manifest, written_attributes
-from reshape_store.store.schema import has_valid_tags
+from reshape_store.store.schema import ARRAY_LAYOUTS, has_valid_tags
 from reshape_store.store.shards import Shards
 from reshape_store.store.values import decode, decode_number
+from reshape_store.system.threads import parallel_for
 
 _DTYPE = re.compile(
     r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)"
@@ -57,9 +59,8 @@ def open_store(manifest: Manifest) -> Record | Keyed:
 
 def data_files(node: Node) -> Iterator[str]:
     """The names of the files that hold an opened node's arrays."""
-    for part in descendants(node):
-        if isinstance(part, LazyArray) and isinstance(part.reader, Shards):
-            yield from (name for name, _ in part.reader.files)
+    for shards in filter(None, map(shards_behind, descendants(node))):
+        yield from (name for name, _ in shards.files)
 
 
 class _MetadataError(Exception):
@@ -92,6 +93,8 @@ class _Opener:
         self._nodes = manifest.nodes
         self._files = manifest.files
         self._folder = folder
+        # The arrays of the block's member that is being opened, by their paths.
+        self._member: dict[str, LazyArray] = {}
         self._needs_resolving = False
 
     def root(self) -> Record | Keyed:
@@ -180,6 +183,8 @@ class _Opener:
                     else _inline(_get(field, "inline"))
                     for field in _get(ours, "fields")
                 }
+                if "blocks" in ours:
+                    fields = self._with_members(fields, [prefix + key for key in ours["blocks"]])
                 return (
                     Table(fields, ours["rows"], _get(ours, "role"))
                     if "rows" in ours
@@ -203,7 +208,52 @@ class _Opener:
                 )
         raise _MetadataError(f"{path} has the unknown layout {ours['layout']!r}")
 
+    def _with_members(self, fields: dict[str, Any], blocks: list[str]) -> dict[str, Any]:
+        """A record's fields, with the members of its blocks in their positions."""
+        if self._member:
+            raise _MetadataError("a block is inside another block")
+        members = [member for path in blocks for member in self._members(path)]
+        placed = {position: (name, node) for position, name, node in members}
+        count, listed = len(fields) + len(members), iter(fields.items())
+        if len(placed) < len(members) or not all(0 <= position < count for position in placed):
+            raise _MetadataError(f"the positions in {', '.join(blocks)} do not fit their record")
+        merged = dict(placed.get(position) or next(listed) for position in range(count))
+        if len(merged) < count:
+            raise _MetadataError(f"a name in {', '.join(blocks)} is that of another field")
+        return merged
+
+    def _members(self, path: str) -> list[tuple[int, str, Node]]:
+        """The position, name and node of each member of a block."""
+        names, index = self.node(f"{path}/names"), self.node(f"{path}/index")
+        paths = [f"{path}/{each}" for each in _get(_get(self._nodes, path)["attributes"][OURS], "arrays")]
+        if not (
+            isinstance(names, Text)
+            and isinstance(index, Dense)
+            and index.dtype == "i8"
+            and index.shape == (len(names), 1 + len(paths))
+            and all(_get(self._nodes, each)["attributes"][OURS]["layout"] in ARRAY_LAYOUTS for each in paths)
+        ):
+            raise _MetadataError(f"the parts of {path} do not fit together")
+        read: list[Any] = [names.offsets, names.items, index]
+        parallel_for(lambda at: read.__setitem__(at, np.asarray(read[at])), range(len(read)))
+        offsets, text, (positions, *lengths) = read[0].tolist(), read[1].tobytes(), read[2].T.tolist()
+        parts = {}
+        for array_path, rows in zip(paths, lengths):
+            array = self._array(array_path, self._nodes[array_path]["attributes"][OURS])
+            if min(rows, default=0) < 0 or sum(rows) != len(array):
+                raise _MetadataError(f"the index of {path} does not fit {array_path}")
+            parts[array_path] = member_arrays(array, rows)
+        members = []
+        for position, start, stop in zip(positions, offsets, offsets[1:]):
+            self._member = {array_path: next(arrays) for array_path, arrays in parts.items()}
+            name = text[start:stop].decode(errors="surrogateescape")
+            members.append((position, name, self.node(f"{path}/values")))
+        self._member = {}
+        return members
+
     def _array(self, path: str, ours: Json) -> LazyArray:
+        if path in self._member:
+            return self._member[path]
         metadata = self._nodes[path]
         shape, dtype = tuple(metadata["shape"]), _dtype(metadata["data_type"], ours)
         chunk, shard, codecs = (

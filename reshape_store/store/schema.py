@@ -3,6 +3,9 @@
 import re
 from typing import Any
 
+# The layouts whose nodes are Zarr arrays.
+ARRAY_LAYOUTS = ("dense", "reference", "identity")
+
 _BAD_TAG = re.compile(
     r"\$(int:(?!-?\d{1,4000}\Z)|float:(?!([0-9a-f]{4}|[0-9a-f]{8}|[0-9a-f]{16})\Z)"
     r"|(bytes|text):(?!([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z))",
@@ -28,6 +31,7 @@ _NODE: dict[str, Any] = {
     "tables?": (_TEXT,),
     "columns?": ({"table?": _Count, "path": (_TEXT,), "count": _Count},),
     "nodes?": ({"table?": _Count, "path": (_TEXT,), "object": _Count},),
+    **dict.fromkeys(["blocks?", "arrays?"], (str,)),
 }
 _NODE["fields?"] = ({"name": _TEXT, "key?": str, "link?": (_TEXT,), "inline?": _NODE},)
 _CODEC = {"name": str, "configuration?": {"chunk_shape?": (_Count,), "codecs?": ({"name": str},)}}
@@ -65,7 +69,7 @@ def malformed(nodes: dict[str, Any], ours: str) -> str | None:
         if not (
             _fits(own, _NODE)
             and has_valid_tags(own)
-            and (own["layout"] not in ("dense", "reference", "identity") or _fits(node, _ARRAY))
+            and (own["layout"] not in ARRAY_LAYOUTS or _fits(node, _ARRAY))
         ):
             return path or "/"
     return None

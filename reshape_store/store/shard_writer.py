@@ -20,6 +20,8 @@ from reshape_store.store.manifest import DataFile
 from reshape_store.system.threads import parallel_for
 
 _ZSTD_LEVEL = 3
+# A thread compresses about this much at a time, since one small chunk is not worth handing over.
+_JOB_BYTES = 1 << 20
 
 
 class ShardWriter:
@@ -59,7 +61,10 @@ class ShardWriter:
             if ends_chunk:
                 whole.append((shard, self._chunk))
                 self._chunk = []
-        parallel_for(_compress, (buffers for _, buffers in whole))
+        step = -(-_JOB_BYTES // geometry.chunk_bytes)
+        parallel_for(
+            _compress, ([each for _, each in whole[at : at + step]] for at in range(0, len(whole), step))
+        )
         for shard, buffers in whole:
             self._emit(shard, buffers, starts_chunk=True)
 
@@ -172,7 +177,11 @@ def stored_bytes(values: NDArray[Any]) -> Bytes:
     return (data != 0).view(np.uint8) if values.dtype == bool else data
 
 
-def _compress(buffers: list[Bytes]) -> None:
-    from numcodecs import zstd
+def _compress(chunks: list[list[Bytes]]) -> None:
+    """Replace each chunk's pieces by its compressed bytes."""
+    import zstandard
 
-    buffers[:] = [np.frombuffer(zstd.compress(np.concatenate(buffers), _ZSTD_LEVEL, True), np.uint8)]
+    compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL, write_checksum=True)
+    for buffers in chunks:
+        data = buffers[0] if len(buffers) == 1 else np.concatenate(buffers)
+        buffers[:] = [np.frombuffer(compressor.compress(data.data), np.uint8)]

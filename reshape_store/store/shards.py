@@ -22,7 +22,10 @@ _URL_GAP = 256 << 10
 _MAX_READ = 8 << 20
 # A range of this many chunks also checks the partial ones at its ends, so reading in blocks checks all.
 _LONG_RANGE = 4
-_CHUNKS_KEPT = 4
+# Compressed chunks are read and decoded about this many bytes at a time.
+_MAX_DECODED = 1 << 20
+# Each array keeps this many bytes of chunks that were decoded one at a time, for the rows next to them.
+_KEPT_BYTES = 2 << 20
 
 
 class _Segment(NamedTuple):
@@ -50,10 +53,11 @@ class Shards(Reader):
         self.zstd = zstd
         self._checksums = [file.crc32c for file in files.values()]
         self._dtype = dtype
+        self.chunk_length = geometry.chunk_bytes // dtype.itemsize
         self._is_plain = geometry.is_flat and not zstd
         self._slots = geometry.chunks_per_shard if geometry.shard else 0
         self._shard_bytes = geometry.chunks_per_shard * geometry.chunk_bytes
-        self._chunks: dict[tuple[int, int], Bytes] = {}
+        self._chunks: dict[tuple[int, int], bytes] = {}
         self._used: dict[int, StoredFile] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -68,10 +72,22 @@ class Shards(Reader):
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         first, count = start * self._dtype.itemsize, (stop - start) * self._dtype.itemsize
-        shard, offset = divmod(first, self._shard_bytes)
-        if self._is_plain and offset + count <= self._shard_bytes and self._is_short(first, count):
-            return np.frombuffer(self._file(shard).read(offset, count), self._dtype)
+        if self.geometry.is_flat:
+            shard, offset = divmod(first, self._shard_bytes)
+            if self.zstd:
+                slot, within = divmod(offset, self.geometry.chunk_bytes)
+                if within + count <= self.geometry.chunk_bytes and self._is_short(first, count):
+                    return np.frombuffer(self._chunk(shard, slot)[within : within + count], self._dtype)
+            elif offset + count <= self._shard_bytes and self._is_short(first, count):
+                file = self._used.get(shard) or self._file(shard)
+                return np.frombuffer(file.read(offset, count), self._dtype)
         return read_only(self.copy(start, stop))
+
+    def read_checked(self, start: int, stop: int) -> NDArray[Any]:
+        """Read a range of elements, and the rest of the chunks that hold it, so that all are checked."""
+        first = start - start % self.chunk_length
+        last = min(stop + -stop % self.chunk_length, self.geometry.nbytes // self._dtype.itemsize)
+        return self.read(first, last)[start - first : stop - first]
 
     def copy(self, start: int, stop: int) -> NDArray[Any]:
         return self._read_all(Ranges.span(start, stop).scaled(self._dtype.itemsize)).view(self._dtype)
@@ -121,11 +137,7 @@ class Shards(Reader):
             segments += self._segments(start, data[done : done + stop - start])
             covered += self._covered(start, stop)
         if self.zstd:
-            # A compressed chunk is decoded once for all that it holds.
-            by_chunk: dict[tuple[int, int], list[_Segment]] = {}
-            for segment in segments:
-                by_chunk.setdefault((segment.shard, segment.slot), []).append(segment)
-            parallel_for(self._decode_into, by_chunk.values())
+            parallel_for(self._decode_into, self._neighbours(segments))
         else:
             parallel_for(self._read_into, segments)
         self._check_shards(covered, segments)
@@ -141,9 +153,10 @@ class Shards(Reader):
     def _segments(self, start: int, target: Bytes) -> list[_Segment]:
         geometry, size, segments = self.geometry, self.geometry.chunk_bytes, []
         is_long = len(target) >= _LONG_RANGE * size
+        max_slots = -(-(_MAX_DECODED if self.zstd else _MAX_READ) // size)
         while len(target):
             shard, slot, within = geometry.locate(start)
-            slots = 1 if self.zstd else min(geometry.chunks_per_shard - slot, -(-_MAX_READ // size))
+            slots = min(geometry.chunks_per_shard - slot, max_slots)
             left_in_line = geometry.line_bytes - start % geometry.line_bytes
             count = min(len(target), slots * size - within, left_in_line)
             first = 0 if is_long or not within else 1
@@ -178,24 +191,61 @@ class Shards(Reader):
     def _read_into(self, segment: _Segment) -> None:
         self._file(segment.shard).read_into(self._offset(segment), segment.target, segment.checked)
 
-    def _decode_into(self, segments: list[_Segment]) -> None:
-        key = segments[0].shard, segments[0].slot
-        chunk = self._chunks.get(key)
-        if chunk is None:
-            if len(self._chunks) >= _CHUNKS_KEPT:
-                self._chunks = {}
-            chunk = self._chunks[key] = self._decoded(*key)
-        for segment in segments:
-            segment.target[:] = chunk[segment.within : segment.within + len(segment.target)]
+    def _stop_slot(self, segment: _Segment) -> int:
+        return segment.slot + -(-(segment.within + len(segment.target)) // self.geometry.chunk_bytes)
 
-    def _decoded(self, shard: int, slot: int) -> Bytes:
-        from numcodecs import zstd
+    def _neighbours(self, segments: list[_Segment]) -> list[list[_Segment]]:
+        """Group sorted segments whose chunks are the same or adjacent, to be read and decoded together."""
+        groups: list[list[_Segment]] = []
+        max_slots = -(-_MAX_DECODED // self.geometry.chunk_bytes)
+        for segment in segments:
+            if not (
+                groups
+                and segment.shard == groups[-1][0].shard
+                and segment.slot <= self._stop_slot(groups[-1][-1])
+                and self._stop_slot(segment) - groups[-1][0].slot <= max_slots
+            ):
+                groups.append([])
+            groups[-1].append(segment)
+        return groups
+
+    def _decode_into(self, segments: list[_Segment]) -> None:
+        shard, first, within, target, _ = segments[0]
+        size, stop = self.geometry.chunk_bytes, self._stop_slot(segments[-1])
+        if not within and len(target) == (stop - first) * size:
+            self._decode(shard, first, stop, target.data)
+            return
+        if stop - first == 1:
+            decoded = np.frombuffer(self._chunk(shard, first), np.uint8)
+        else:
+            decoded = np.empty((stop - first) * size, np.uint8)
+            self._decode(shard, first, stop, decoded.data)
+        for segment in segments:
+            start = (segment.slot - first) * size + segment.within
+            segment.target[:] = decoded[start : start + len(segment.target)]
+
+    def _chunk(self, shard: int, slot: int) -> bytes:
+        """One decoded chunk."""
+        chunk = self._chunks.get((shard, slot))
+        if chunk is None:
+            if len(self._chunks) * self.geometry.chunk_bytes >= _KEPT_BYTES:
+                self._chunks = {}
+            buffer = bytearray(self.geometry.chunk_bytes)
+            self._decode(shard, slot, slot + 1, memoryview(buffer))
+            chunk = self._chunks[shard, slot] = bytes(buffer)
+        return chunk
+
+    def _decode(self, shard: int, first: int, stop: int, target: memoryview) -> None:
+        """Read the chunks in a range of slots, check them, and decompress them."""
+        import zstandard
 
         file = self._file(shard)
+        stream = zstandard.ZstdDecompressor().stream_reader(
+            file.read_chunks(first, stop), read_across_frames=True
+        )
         try:
-            chunk = np.frombuffer(zstd.decompress(file.read_chunk(slot)), np.uint8)
-        except (RuntimeError, ValueError) as error:
+            is_exact = stream.readinto(target) == len(target) and not stream.read(1)
+        except zstandard.ZstdError as error:
             raise Error(f"a chunk is damaged: {error}", file=file.path) from None
-        if len(chunk) != self.geometry.chunk_bytes:
+        if not is_exact:
             raise Error("a chunk is damaged: it has the wrong size", file=file.path)
-        return chunk

@@ -20,10 +20,12 @@ from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import ObjectError
 from reshape_store.spelling import option
+from reshape_store.store.blocks import Nodes, with_blocks
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, write_manifest, write_metadata
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.values import encode
+from reshape_store.store.xarray_rules import can_break_xarray, dimension_names
 
 MAX_NODES = 100_000
 _INLINE_TEXT = 1 << 10
@@ -34,11 +36,15 @@ _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
     """Write the arrays and the metadata, with `facts` in the root. Returns the number of nodes."""
+    laid_out = with_blocks(lay_out(root))
+    require_few_nodes(laid_out)
     nodes: dict[str, Json] = {}
-    for path, (node, array) in lay_out(root).items():
-        nodes[path] = (
-            node | _array_metadata(array, sink.place(array, path), sink.zstd) if array is not None else node
-        )
+    names = {path.rpartition("/")[2] for path in laid_out}
+    for path, (node, array) in laid_out.items():
+        nodes[path] = node
+        if array is not None:
+            stored = _array_metadata(array, sink.place(array, path), sink.zstd)
+            nodes[path] = node | stored | {"dimension_names": dimension_names(array.shape, names)}
     sink.settle()
     for path in filter(None, nodes):
         (sink.folder / path).mkdir(parents=True, exist_ok=True)
@@ -47,9 +53,17 @@ def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
     return len(nodes)
 
 
-def lay_out(root: Node) -> dict[str, tuple[Json, Array | None]]:
-    """Every node's metadata and array, by its path. An array's shape and codecs are added later."""
-    nodes: dict[str, tuple[Json, Array | None]] = {}
+def require_few_nodes(nodes: Nodes) -> None:
+    if len(nodes) > MAX_NODES:
+        raise ObjectError(
+            f"the store would have over {MAX_NODES:,} nodes",
+            hint=f"take a part of it with {option('select')}",
+        )
+
+
+def lay_out(root: Node) -> Nodes:
+    """Every node's metadata and array, by its path. Blocks, shapes and codecs are added later."""
+    nodes: Nodes = {}
 
     objects, identity = (root.objects, root.identity) if isinstance(root, Container) else ({}, None)
     names = _table_names(objects)
@@ -66,11 +80,6 @@ def lay_out(root: Node) -> dict[str, tuple[Json, Array | None]]:
         array = children.pop("", None)
         metadata = {"zarr_format": 3, "node_type": "group", "attributes": _attributes(node, ours)}
         nodes[path] = metadata, None if isinstance(array, Node) else array
-        if len(nodes) > MAX_NODES:
-            raise ObjectError(
-                f"the store would have over {MAX_NODES:,} nodes",
-                hint=f"take a part of it with {option('select')}",
-            )
         for key, child in children.items():
             add(child, f"{path}/{key}" if path else key)
 
@@ -154,7 +163,13 @@ def _attributes(node: Node, ours: Json) -> Json:
             "shape": [len(node), node.shape[-1]],
         }
     theirs: Json = encode(dict(node.attrs))
-    shadowed = {name: theirs.pop(name) for name in (OURS, *needed) if name in theirs}
+    array = node.children().get("") if theirs else None
+    dtype = None if array is None or isinstance(array, Node) else array.dtype
+    shadowed = {
+        name: theirs.pop(name)
+        for name, value in list(theirs.items())
+        if name == OURS or name in needed or can_break_xarray(name, value, dtype)
+    }
     written = theirs | needed
     return written | {OURS: ours | _without_empty({"attributes": list(written), "shadowed": shadowed})}
 

@@ -234,7 +234,7 @@ def metadata(rng, folder):
         holder[key] = rng.choice(choices)
     try:
         nodes = {"": root} | root["consolidated_metadata"]["metadata"]
-        root["attributes"]["reshape_store"]["checksum"] = manifest._structure_checksum(nodes)
+        root["attributes"]["reshape_store"]["checksum"] = manifest.structure_checksum(nodes, manifest.VERSION)
     except (LookupError, TypeError, AttributeError):
         pass
     (store / "zarr.json").write_text(json.dumps(root))

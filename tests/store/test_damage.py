@@ -59,9 +59,9 @@ def test_changed_metadata_is_refused_on_opening(store):
 
 def test_a_later_format_is_named(store):
     document = json.loads((store / "zarr.json").read_text())
-    document["attributes"]["reshape_store"]["version"] = 2
+    document["attributes"]["reshape_store"]["version"] = 3
     (store / "zarr.json").write_text(json.dumps(document))
-    with pytest.raises(rs.Error, match=r"version 2.*upgrade"):
+    with pytest.raises(rs.Error, match=r"version 3.*upgrade"):
         rs.open(store)
 
 

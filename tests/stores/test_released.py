@@ -4,9 +4,11 @@ import datetime
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import reshape_store as rs
 from reshape_store.columns.summary import descendants
+from reshape_store.store.manifest import read_manifest
 from tests.julia.programs import julia, need_julia
 from tests.support import row
 
@@ -18,11 +20,18 @@ def block(i, height, width):
     return np.reshape(row(i, height * width), (width, height)).tolist()
 
 
-def test_python_reads_version_1():
-    rs.verify(VERSION_1)
-    store = rs.open(VERSION_1)
+@pytest.mark.parametrize("version", [1, 2], ids=["as it is", "upgraded"])
+def test_python_reads_version_1(version, tmp_path):
+    path = VERSION_1
+    if version == 2:
+        rs.convert(VERSION_1, path := tmp_path / "new.zarr")
+        rs.verify(path, VERSION_1, partial=True)
+    rs.verify(path)
+    assert read_manifest(path).root["version"] == version
+    store = rs.open(path)
     layouts = "dense csr padded text record nullable union categorical keyed sparse"
-    assert {getattr(each, "layout", "dense") for each in descendants(store)} == set(layouts.split())
+    found = {getattr(each, "layout", "dense") for each in descendants(store)}
+    assert found == set(layouts.split()) - ({"padded"} if version == 2 else set())
     values = rs.to_python(store)
     matrix = values.pop("sparse")["matrix"]
     assert (matrix.shape, matrix[0, 2], matrix[4, 3], matrix.nnz) == ((6, 4), 2.5, 4.5, 4)
