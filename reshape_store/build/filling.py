@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from reshape_store.build.buffers import Buffer, Guess, Sink
 from reshape_store.build.states import State
 from reshape_store.columns.arrays import Array, Computed, LazyArray, Shape, rows_of
+from reshape_store.columns.column import NO_ID, Column
 from reshape_store.errors import UnreadableError
 
 # Which of the rows being added the batch supplies; None means all. The others are blanks: zeros or empty rows
@@ -54,6 +55,49 @@ class NestedGuess:
         outer = self.outer()
         certain = outer.certain or not outer.row_shape if self.certain is None else self.certain
         return Guess((*outer.row_shape, *self.shape), certain)
+
+
+class ObjectIds:
+    """Keeps the ids of a variant's rows. It makes no buffer unless some row has one."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._buffer: Buffer | None = None
+        self._length = 0
+
+    def _filled_to(self, row: int) -> Buffer:
+        self._buffer = self._buffer or self._sink.buffer(INT64)
+        if row > self._length:
+            self._buffer.extend(constant(row - self._length, NO_ID, np.int64))
+        self._length = row
+        return self._buffer
+
+    def append(self, row: int, column: Column, present: Present) -> None:
+        """Add the ids of a batch that starts at this row."""
+        if column.object_ids is None:
+            return
+        ids = spread(np.asarray(column.object_ids, np.int64), present)
+        if present is not None:
+            ids[~present] = NO_ID
+        if (ids != NO_ID).any():
+            self._filled_to(row).append(ids)
+            self._length += len(ids)
+
+    def state(self) -> State:
+        return {"length": self._length, "ids": self._buffer.state() if self._buffer else None}
+
+    def restore(self, state: State) -> None:
+        if state["ids"]:
+            self._filled_to(0).restore(state["ids"])
+            self._length = state["length"]
+
+    def merge(self, row: int, other: Self) -> None:
+        if other._buffer:
+            self._filled_to(row).extend(other._buffer.finish())
+            self._length += other._length
+
+    def finish(self, length: int) -> Array | None:
+        return self._filled_to(length).finish() if self._buffer else None
 
 
 class Offsets:

@@ -83,6 +83,7 @@ class GroupBuilder(TableBuilder):
                 field.merge(other._fields[name])
             else:
                 other._add_lacking(field)
+        self._ids.merge(self._length, other._ids)
         self._length += other._length
         self._is_group.extend(other._is_group.finish())
         self._group_count += other._group_count

@@ -36,7 +36,7 @@ def column_state(column: Column) -> State:
         value = getattr(column, name)
         if name == "fields":
             state[name] = {key: column_state(each) for key, each in value.items()}
-        elif name != "objects":
+        elif name not in ("objects", "inner_ids"):
             state[name] = dict(value) if name == "attrs" else _to_plain(value)
     return state
 

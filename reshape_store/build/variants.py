@@ -8,7 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.build.buffers import Guess, MemoryBuffer, Sink
-from reshape_store.build.filling import INT64, STEP, NestedGuess, Offsets, Present, append_zeros, spread
+from reshape_store.build.filling import (
+    INT64,
+    STEP,
+    NestedGuess,
+    ObjectIds,
+    Offsets,
+    Present,
+    append_zeros,
+    spread,
+)
 from reshape_store.build.states import State
 from reshape_store.columns.arrays import LazyArray, Scattered, Shape, blocks, mapped
 from reshape_store.columns.choices import Categorical
@@ -70,7 +79,10 @@ def has_time_zone(column: Column) -> bool:
 
 class DenseBuilder:
     def __init__(self, first: Dense, how: Context, guess: Callable[[], Guess]) -> None:
-        self.example = first.evolve_rows(block=np.empty((0, *first.shape[1:]), first.dtype), attrs={})
+        self.example = first.evolve_rows(
+            block=np.empty((0, *first.shape[1:]), first.dtype), attrs={}, inner_ids={}
+        )
+        self._ids = ObjectIds(how.sink)
         self._buffer = how.sink.buffer(first.dtype, NestedGuess(guess, first.shape[1:], None))
         self._length = 0
 
@@ -82,6 +94,8 @@ class DenseBuilder:
         else:
             for block in blocks(values):
                 self._buffer.append(block)
+        if column.stacked:
+            self._ids.append(self._length, column, present)
         self._length += len(values)
 
     def blanks(self, count: int) -> None:
@@ -89,19 +103,22 @@ class DenseBuilder:
         self._length += count
 
     def state(self) -> State:
-        return {"length": self._length, "values": self._buffer.state()}
+        return {"length": self._length, "values": self._buffer.state(), "ids": self._ids.state()}
 
     def restore(self, state: State) -> None:
         self._length = state["length"]
         self._buffer.restore(state["values"])
+        self._ids.restore(state["ids"])
 
     def merge(self, other: Self) -> None:
+        self._ids.merge(self._length, other._ids)
         self._length += other._length
         self._buffer.extend(other._buffer.finish())
 
     def finish(self) -> Dense:
         return self.example.evolve(
-            block=self._buffer.finish().reshape((self._length, *self.example.shape[1:]))
+            block=self._buffer.finish().reshape((self._length, *self.example.shape[1:])),
+            object_ids=self._ids.finish(self._length),
         )
 
 
@@ -114,6 +131,7 @@ class RaggedBuilder:
             offsets=np.zeros(1, np.int64), items=Table({}, 0), shapes=shapes, attrs={}
         )
         self._offsets = Offsets(how.sink)
+        self._ids = ObjectIds(how.sink)
         self._shapes = (
             how.sink.buffer(INT64, NestedGuess(Guess, (self._rank,), True)) if self._rank > 1 else None
         )
@@ -125,6 +143,7 @@ class RaggedBuilder:
 
     def append(self, column: Ragged, present: Present) -> None:
         lengths = column.lengths
+        self._ids.append(self._offsets.rows, column, present)
         self._add_rows(
             spread(lengths[:, None] if column.shapes is None else np.asarray(column.shapes), present)
         )
@@ -154,6 +173,7 @@ class RaggedBuilder:
             "max_shape": self._max_shape.tolist(),
             "first_shape": list(self._first.shape),
             "items": self._items.state(),
+            "ids": self._ids.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -163,8 +183,10 @@ class RaggedBuilder:
         self._min_shape, self._max_shape = np.array(state["min_shape"]), np.array(state["max_shape"])
         self._first.shape = tuple(state["first_shape"])
         self._items.restore(state["items"])
+        self._ids.restore(state["ids"])
 
     def merge(self, other: Self) -> None:
+        self._ids.merge(self._offsets.rows, other._ids)
         self._offsets.merge(other._offsets)
         if self._shapes and other._shapes:
             self._shapes.extend(other._shapes.finish())
@@ -176,7 +198,9 @@ class RaggedBuilder:
     def finish(self) -> Column:
         count, items, layout = self._offsets.rows, self._items.finish(), self._how.layout
         shapes = self._shapes.finish().reshape((count, self._rank)) if self._shapes else None
-        rows = self.example.evolve(offsets=self._offsets.finish(), items=items, shapes=shapes)
+        rows = self.example.evolve(
+            offsets=self._offsets.finish(), items=items, shapes=shapes, object_ids=self._ids.finish(count)
+        )
         if not (self._may_stack and isinstance(items, Dense)):
             return rows
         longest: Shape = tuple(self._max_shape.tolist())
@@ -184,12 +208,13 @@ class RaggedBuilder:
         if layout == "auto" and shared.all():
             block = items.block.reshape((count, *longest, *items.shape[1:]))
             source_type = items.source_type if has_time_zone(items) else rows.source_type
-            return Dense(block, (self._rank, *items.stacked), items.meaning, source_type=source_type)
+            dense = items.regrouped(block, stacked=(self._rank, *items.stacked), source_type=source_type)
+            return dense.evolve(object_ids=rows.object_ids)
         if shapes is not None and shared[1:].all() and (width := math.prod(longest[1:])):
             block = items.block.reshape((self._offsets.total // width, *longest[1:], *items.shape[1:]))
             offsets = mapped(rows.offsets, lambda flat: flat // width, np.int64)
             rows, longest = (
-                rows.evolve(offsets=offsets, items=items.evolve(block=block), shapes=None),
+                rows.evolve(offsets=offsets, items=items.regrouped(block), shapes=None),
                 longest[:1],
             )
         return pad(rows, longest, self._how.fill) if layout == "padded" else rows
@@ -201,11 +226,13 @@ class TableBuilder:
             dict.fromkeys(first.fields, Table({}, 0)), 0, first.role, source_type=first.source_type
         )
         self._fields = {name: how.builder() for name in first.fields}
+        self._ids = ObjectIds(how.sink)
         self._length = 0
 
     def append(self, column: Table, present: Present) -> None:
         for name, builder in self._fields.items():
             builder.append(column.fields[name], present)
+        self._ids.append(self._length, column, present)
         self._length += len(column if present is None else present)
 
     def blanks(self, count: int) -> None:
@@ -214,21 +241,26 @@ class TableBuilder:
         self._length += count
 
     def state(self) -> State:
-        return {"length": self._length, "fields": [builder.state() for builder in self._fields.values()]}
+        fields = [builder.state() for builder in self._fields.values()]
+        return {"length": self._length, "fields": fields, "ids": self._ids.state()}
 
     def restore(self, state: State) -> None:
         self._length = state["length"]
+        self._ids.restore(state["ids"])
         for builder, saved in zip(self._fields.values(), state["fields"]):
             builder.restore(saved)
 
     def merge(self, other: Self) -> None:
+        self._ids.merge(self._length, other._ids)
         self._length += other._length
         for name, builder in self._fields.items():
             builder.merge(other._fields[name])
 
     def finish(self) -> Table:
         return self.example.evolve(
-            fields={name: b.finish() for name, b in self._fields.items()}, length=self._length
+            fields={name: b.finish() for name, b in self._fields.items()},
+            length=self._length,
+            object_ids=self._ids.finish(self._length),
         )
 
 

@@ -1,12 +1,13 @@
 """The dense layout: numbers in one N-d array."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import Array, Shape, pick, read_only, rows_of
+from reshape_store.columns.arrays import Array, Shape, pick, pick_lazily, read_only, rows_of
 from reshape_store.columns.column import Column
 from reshape_store.columns.indexing import entries_of
 from reshape_store.columns.numpy_protocol import Dimensions
@@ -25,6 +26,8 @@ class Dense(Column, Dimensions):
     # The ranks of the nested arrays that were stacked into the last axes, outermost first.
     stacked: tuple[int, ...] = ()
     meaning: Meaning | None = None
+    # The ids of the arrays that are stacked inside the rows, in C order, by depth: 1 for the innermost.
+    inner_ids: Mapping[int, Array] = field(default_factory=dict, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.block)
@@ -105,7 +108,25 @@ class Dense(Column, Dimensions):
         return {"": self.block}
 
     def gather(self, ranges: Ranges) -> "Dense":
-        return self.evolve_rows(ranges, block=read_only(pick(self.block, ranges)))
+        inner_ids = {
+            depth: pick_lazily(ids, ranges.scaled(len(ids) // max(1, len(self))))
+            for depth, ids in self.inner_ids.items()
+        }
+        return self.evolve_rows(ranges, block=read_only(pick(self.block, ranges)), inner_ids=inner_ids)
+
+    @property
+    def ids_by_depth(self) -> dict[int, Array]:
+        """The ids of all stacked arrays, including those that are the rows."""
+        own = {} if self.object_ids is None else {len(self.stacked): self.object_ids}
+        return {**self.inner_ids, **own}
+
+    def regrouped(self, block: Array, ids: Mapping[int, Array] | None = None, **changes: Any) -> "Dense":
+        """Return the same stacked arrays under other leading axes. `ids` replaces `ids_by_depth`."""
+        result = self.evolve_rows(block=block, **changes)
+        ids, depth = self.ids_by_depth if ids is None else ids, len(result.stacked)
+        kept = {level: each for level, each in ids.items() if level <= depth}
+        are_rows = block.ndim == 1 + sum(result.stacked) + self._is_128_bit
+        return result.evolve(object_ids=kept.pop(depth, None) if are_rows else None, inner_ids=kept)
 
     def row(self, index: int) -> Any:
         row = rows_of(self.block, index, index + 1)[0]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from reshape_store.columns.arrays import Array, Shape, derived, pick, read_only, rows_of
-from reshape_store.columns.column import Column, Node
+from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.errors import ObjectError
@@ -90,9 +90,13 @@ class Padded(Column):
         return 1 if self.extents.ndim == 1 else int(self.extents.shape[1])
 
     def as_ragged(self) -> Ragged:
-        return Ragged(
-            self.offsets, self.padded.evolve(block=self.values), self.extents if self.row_rank > 1 else None
-        )
+        def unpadded(ids: Array) -> Array:
+            slots = self.shape[: 1 + self.row_rank]
+            return _flat(self.evolve(padded=Dense(ids.reshape((*slots, -1)))).values)
+
+        ids = {depth: unpadded(each) for depth, each in self.padded.inner_ids.items() if len(each)}
+        items, shapes = self.padded.regrouped(self.values, ids), self.extents if self.row_rank > 1 else None
+        return Ragged(self.offsets, items, shapes, object_ids=self.object_ids)
 
     @property
     def _listed_shape(self) -> Shape:
@@ -143,8 +147,21 @@ def pad(rows: Ragged, longest: Shape, fill: Any) -> Padded:
         return np.diff(rows_of(rows.offsets, start, stop + 1))
 
     extents = derived(rows.offsets, lengths, shape[:1], np.int64) if rows.shapes is None else rows.shapes
-    padded = rows.items.evolve(block=derived(values, read, shape, values.dtype))
-    return Padded(padded, extents, value, values.nbytes, source_type=rows.source_type)
+    ids = {
+        depth: _flat(
+            pad(rows.evolve(items=Dense(each.reshape((len(values), -1)))), longest, NO_ID).padded.block
+        )
+        for depth, each in rows.items.ids_by_depth.items()
+        if len(each)
+    }
+    padded = rows.items.regrouped(derived(values, read, shape, values.dtype), ids)
+    return Padded(
+        padded, extents, value, values.nbytes, source_type=rows.source_type, object_ids=rows.object_ids
+    )
+
+
+def _flat(array: Array) -> Array:
+    return array.reshape((array.size,))
 
 
 def _used(extents: NDArray[Any], longest: Shape) -> NDArray[np.bool_]:

@@ -180,9 +180,8 @@ def unstacked(rows: Dense) -> Ragged:
     rank = rows.stacked[0] if rows.stacked else rows.block.ndim - 1
     shape = rows.shape[1 : 1 + rank]
     size = math.prod(shape)
-    items = Dense(
-        rows.block.reshape((len(rows) * size, *rows.shape[1 + rank :])), rows.stacked[1:], rows.meaning
-    )
+    block = rows.block.reshape((len(rows) * size, *rows.shape[1 + rank :]))
+    items = rows.regrouped(block, stacked=rows.stacked[1:], source_type="", attrs={})
     shapes = np.broadcast_to(np.array(shape), (len(rows), rank)) if rank > 1 else None
     offsets = derived(
         rows.block, lambda start, stop: np.arange(start, stop) * size, (len(rows) + 1,), np.int64

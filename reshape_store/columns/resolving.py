@@ -1,10 +1,13 @@
 """Connect the references, the links and the identity table of a finished tree to what they name."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from reshape_store.columns.arrays import Array
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
 from reshape_store.columns.identity import NodePath
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
@@ -66,6 +69,12 @@ def resolved(root: Root) -> Root:
     identity = root.identity
     spans, numbers = (identity.spans(), dict(identity.nodes)) if identity else ({}, {})
 
+    def inner_ids(path: NodePath, node: Dense) -> Iterator[tuple[int, Array]]:
+        for depth in range(1, len(node.stacked) + 1):
+            if identity and (span := spans.pop((*path, str(depth)), None)):
+                count = math.prod(node.array_shape()[: -sum(node.stacked[-depth:])])
+                yield depth, identity.object_ids(span, count)
+
     def connect(path: NodePath, node: Node) -> Node:
         if (number := numbers.pop(path, None)) != node.object_id:
             node = node.evolve(object_id=number)
@@ -73,6 +82,8 @@ def resolved(root: Root) -> Root:
             node = node.evolve(object_ids=identity.object_ids(spans.pop(path), len(node)))
         elif isinstance(node, Column) and node.object_ids is not None:
             node = node.evolve(object_ids=None)
+        if isinstance(node, Dense) and (node.inner_ids or (spans and node.stacked)):
+            node = node.evolve(inner_ids=dict(inner_ids(path, node)))
         if isinstance(node, Link):
             linked.add(node.path)
             return node.evolve(targets=targets)

@@ -12,6 +12,7 @@ import numpy as np
 
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
@@ -174,6 +175,32 @@ def transformed(column: Column, change: Callable[[Column], Column]) -> Column:
     if isinstance(column, Mixed):
         return column.evolve(parts=[(rows, transformed(part, change)) for rows, part in column.parts])
     return change(column)
+
+
+def identified(column: Column, ids: Indices | None) -> Column:
+    """Set the id of the object that each row of a batch is, or with None remove the ids that it has.
+
+    Numbers, text, absent rows and references get none.
+    """
+
+    def of(rows: Indices | slice) -> Indices | None:
+        return None if ids is None else ids[rows]
+
+    match column:
+        case Stream():
+
+            def read(start: int, stop: int) -> Iterator[Column]:
+                for batch in column.read(start, stop):
+                    yield identified(batch, of(slice(start, start + len(batch))))
+                    start += len(batch)
+
+            return column.evolve(read=read)
+        case Mixed():
+            return column.evolve(parts=[(rows, identified(part, of(rows))) for rows, part in column.parts])
+        case Nullable():
+            return column.evolve(slots=identified(column.slots, ids))
+    is_object = type(column) in (Ragged, Table) or (isinstance(column, Dense) and column.stacked)
+    return column.evolve(object_ids=ids) if is_object and ids is not column.object_ids else column
 
 
 def take_apart(column: Column) -> tuple[Bytes | None, list[Part]]:

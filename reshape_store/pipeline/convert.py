@@ -15,6 +15,7 @@ from reshape_store.pipeline.identity import identify_source_before_reading, is_s
 from reshape_store.pipeline.omissions import inherited_omissions
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.pipeline.writing import Approve, Contents, Written, write_new_store
 from reshape_store.sources.base import Group
@@ -95,6 +96,7 @@ def convert_source(
                 tree = cluster.tree(walk, format, root, how, session, before)
             else:
                 tree = walk.tree(root, lambda _, entry: built(entry, how))
+            tree = with_identity(tree, sink, session)
         all_limits.update(access_to(each.path) for each in session.inputs if each.version)
         provenance = source_facts(path, format, Provenance.of(path, before, session.inputs))
         return Contents(tree, options, provenance, inherited + walk.skipped)
@@ -136,7 +138,9 @@ def save_values(
         entries = Entries(session, from_file=False)
         root = entries.members("group", list(variables), list(variables.values()), True)
         walk = Walk(as_location(destination), options, can_skip=False)
-        return Contents(walk.tree(root, lambda _, entry: built(entry, how)), options)
+        with session:
+            tree = walk.tree(root, lambda _, entry: built(entry, how))
+            return Contents(with_identity(tree, sink, session), options)
 
     return write_new_store(destination, read, open_sink=open_sink, overwrite=overwrite).summary(destination)
 

@@ -23,6 +23,7 @@ from reshape_store.io.publish import recover
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
+from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.transpose import transposing
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.session import Session
@@ -46,6 +47,7 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
     walk = Walk(path, options, can_skip=False)
     with opened(path, session, options) as (opened_source, _):
         tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how))
+        tree = with_identity(tree, how.sink, session)
     for warning in walk.warnings + session.diagnostics.notes:
         warnings.warn(warning, stacklevel=4)
     return resolved(tree)
@@ -64,6 +66,7 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
         tree = Walk(path, options, can_skip=False).tree(
             source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how)
         )
+        tree = with_identity(tree, how.sink, session)
     if tree.nbytes > (free := memory_left()):
         raise Error(too_large(tree.nbytes, free, hint).cause, file=path, hint=hint)
     loaded: Record | Keyed = resolved(_in_memory(tree, read_together(descendants(tree))))
@@ -94,7 +97,9 @@ def _in_memory(part: Any, members: Mapping[Reader, NDArray[Any]]) -> Any:
             return part.evolve(codes=_in_memory(part.codes, members))
         case Node():
             names = (
-                field.name for field in dataclasses.fields(part) if field.name not in ("attrs", "object_ids")
+                field.name
+                for field in dataclasses.fields(part)
+                if field.name not in ("attrs", "object_ids", "inner_ids")
             )
             return part.evolve(**{name: _in_memory(getattr(part, name), members) for name in names})
         case dict():

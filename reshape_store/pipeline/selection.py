@@ -11,7 +11,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Mixed, Stream, sliced, transformed
+from reshape_store.columns.streams import Mixed, Stream, identified, sliced, transformed
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import ObjectError
 from reshape_store.pipeline.aliases import Aliases, find_aliases
@@ -53,6 +53,11 @@ class Selection:
     def takes_all(self) -> bool:
         return self.is_selected and not self.select and not self.exclude and not self.aliases
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing below can be left out, so that the result is still the source's object."""
+        return self.is_selected and not self.exclude and not self.aliases
+
     def among(self, names: Collection[str]) -> "Selection":
         """Prepare for `below` on these members, so that an exact name is not taken as a wildcard."""
         return Selection(
@@ -78,6 +83,7 @@ class Selection:
         """A batch of structs with only the chosen fields. `on_left_out` is told the paths of the others."""
 
         def narrowed(part: Column) -> Column:
+            part = part if self.is_whole else identified(part, None)
             if type(part) is Ragged and not part.role:
                 return part.evolve(items=self.of_fields(part.items, matched, on_left_out))
             if type(part) is Ragged and part.role == "dict":

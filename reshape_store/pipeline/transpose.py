@@ -54,10 +54,14 @@ def _group(group: Group, wanted: Selection, session: Session) -> Group:
     def member(index: int) -> Entry:
         entry, own = group.open(index), below[index]
         if own and own.is_selected:
-            return _transposed(entry, session)
+            return _transposed(entry, session).evolve(object_id=None, object_ids=None)
         return _group(entry, own, session) if own and isinstance(entry, Group) else entry
 
-    return dataclasses.replace(group, open=member, bulk=group.bulk and _WithoutTransposed(group.bulk, below))
+    # Under its other names, the group still has the matrix as it was.
+    bulk = group.bulk and _WithoutTransposed(group.bulk, below)
+    return dataclasses.replace(
+        group, open=member, bulk=bulk, object_id=None if any(below) else group.object_id
+    )
 
 
 @dataclasses.dataclass

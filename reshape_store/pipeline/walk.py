@@ -17,7 +17,7 @@ from reshape_store.build.builders import Building, build
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import Keyed, Link, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableError
@@ -61,6 +61,10 @@ class Walk:
         self.warnings: list[str] = []
         self._left_out = set(left_out)
         self._can_skip = can_skip
+        # Where each object was first met. With another selection in it, it is stored again.
+        self._first_paths: dict[tuple[int, Selection], Names] = {}
+        # The paths of the selected groups that the walk is in, by their ids.
+        self._ancestors: dict[int, Names] = {}
 
     def tree(self, root: Group, visit: Visit, *, require_matches: bool = True) -> Record | Keyed:
         """Visit the selected variables in order, and return the results in the shape of the source.
@@ -75,7 +79,10 @@ class Walk:
         search.refuse(search.unmatched(root, exclude, "assume"), "nothing to exclude")
         with self.reporting(()):
             selection, aliases = Selection.of(self.options.select, self.options.exclude).through_links(root)
-            tree = self._group(root, (), selection, visit)
+            self._first_paths = {} if root.object_id is None else {(root.object_id, selection): ()}
+            with self._inside(root, (), selection):
+                tree = self._group(root, (), selection, visit)
+            tree = tree.evolve(object_id=root.object_id if selection.is_whole else None)
         if require_matches and not (self.skipped or self._left_out):
             search.refuse((each for each in select if each not in self.matched), "nothing to select")
         # An exclusion that the walk did not meet may name something in a part that was not selected.
@@ -115,9 +122,46 @@ class Walk:
             column, self.matched, lambda field: self.passed_over.add("/".join((*path, field)))
         )
 
+    def _member(
+        self, group: Group, index: int, path: Names, selection: Selection, visit: Visit
+    ) -> Node | None:
+        """Visit a member, or link to the place where its object was first met."""
+        entry = group.open(index)
+        node, known = None, len(self._first_paths)
+        if entry.object_id is not None:
+            # A cycle must not lead to a second copy that has what was excluded from the first.
+            ancestor = self._ancestors.get(entry.object_id) if selection.takes_all else None
+            first = (
+                self._first_paths.setdefault((entry.object_id, selection), path)
+                if ancestor is None
+                else ancestor
+            )
+            # A link cannot be a column of a table.
+            if first != path and not (group.role == "frame" and isinstance(entry, Column)):
+                return Link(first)
+        try:
+            node = self._entry(entry, path, selection, visit)
+        finally:
+            # Nothing may link into a member that was dropped.
+            while node is None and len(self._first_paths) > known:
+                self._first_paths.popitem()
+        object_id = entry.object_id if selection.is_whole else None
+        return node if node is None or node.object_id == object_id else node.evolve(object_id=object_id)
+
+    @contextmanager
+    def _inside(self, group: Group, path: Names, selection: Selection) -> Iterator[None]:
+        outer = self._ancestors
+        if group.object_id is not None and selection.is_selected:
+            self._ancestors = outer | {group.object_id: path}
+        try:
+            yield
+        finally:
+            self._ancestors = outer
+
     def _entry(self, entry: Entry, path: Names, selection: Selection, visit: Visit) -> Node | None:
         if isinstance(entry, Group):
-            node = self._group(entry, path, selection, visit)
+            with self._inside(entry, path, selection):
+                node = self._group(entry, path, selection, visit)
             return node if selection.is_selected or isinstance(node, Keyed) or node.fields else None
         if isinstance(entry, Column) and entry.source_shape != ():
             entry = self._selected_fields(entry, path, selection)
@@ -141,7 +185,7 @@ class Walk:
         for index in indices:
             member = (*path, names[index])
             with self.reporting(member):
-                node = self._entry(group.open(index), member, chosen[index], visit)
+                node = self._member(group, index, member, chosen[index], visit)
                 if node is None:
                     self.passed_over.add("/".join(member))
                 else:

@@ -45,6 +45,8 @@ class Group:
     ordered: bool = False
     source_type: str = ""
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    # As for a node. The walk stores a group once, even one that is among its own members.
+    object_id: int | None = None
     # On the root of a format in which one object may have several names: reads all the links.
     link_graph: Callable[[], LinkGraph] | None = None
     # On a group whose members are variables that may be graphs: the source's objects, and a function that
