@@ -57,6 +57,8 @@ class Shards(Reader):
         self._is_plain = geometry.is_flat and not zstd
         self._slots = geometry.chunks_per_shard if geometry.shard else 0
         self._shard_bytes = geometry.chunks_per_shard * geometry.chunk_bytes
+        # The offsets of the array's end and of its last chunk, if it is flat.
+        self._end, self._last_chunk = geometry.nbytes, geometry.nbytes - geometry.last_chunk_bytes
         self._chunks: dict[tuple[int, int], bytes] = {}
         self._used: dict[int, StoredFile] = {}
 
@@ -71,22 +73,23 @@ class Shards(Reader):
         )
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        first, count = start * self._dtype.itemsize, (stop - start) * self._dtype.itemsize
-        if self.geometry.is_flat:
+        itemsize, chunk_bytes = self._dtype.itemsize, self.geometry.chunk_bytes
+        first, count = start * itemsize, (stop - start) * itemsize
+        # This is `_is_short`, written out because a lone row takes only a few microseconds.
+        if count < chunk_bytes and (first + count < self._end or first > self._last_chunk):
             shard, offset = divmod(first, self._shard_bytes)
-            if self.zstd:
-                slot, within = divmod(offset, self.geometry.chunk_bytes)
-                if within + count <= self.geometry.chunk_bytes and self._is_short(first, count):
-                    return np.frombuffer(self._chunk(shard, slot)[within : within + count], self._dtype)
-            elif offset + count <= self._shard_bytes and self._is_short(first, count):
+            if self._is_plain and offset + count <= self._shard_bytes:
                 file = self._used.get(shard) or self._file(shard)
                 return np.frombuffer(file.read(offset, count), self._dtype)
+            slot, within = divmod(offset, chunk_bytes)
+            if self.zstd and self.geometry.is_flat and within + count <= chunk_bytes:
+                return np.frombuffer(self._chunk(shard, slot)[within : within + count], self._dtype)
         return read_only(self.copy(start, stop))
 
     def read_checked(self, start: int, stop: int) -> NDArray[Any]:
         """Read a range of elements, and the rest of the chunks that hold it, so that all are checked."""
         first = start - start % self.chunk_length
-        last = min(stop + -stop % self.chunk_length, self.geometry.nbytes // self._dtype.itemsize)
+        last = min(stop + -stop % self.chunk_length, self._end // self._dtype.itemsize)
         return self.read(first, last)[start - first : stop - first]
 
     def copy(self, start: int, stop: int) -> NDArray[Any]:
@@ -111,9 +114,8 @@ class Shards(Reader):
 
     def _is_short(self, start: Any, count: Any) -> Any:
         """Whether a range of a flat array holds no whole chunk. The last chunk may be short itself."""
-        geometry = self.geometry
-        return (count < geometry.chunk_bytes) & (
-            (start + count < geometry.nbytes) | (start > geometry.nbytes - geometry.last_chunk_bytes)
+        return (count < self.geometry.chunk_bytes) & (
+            (start + count < self._end) | (start > self._last_chunk)
         )
 
     def _read_all(self, ranges: Ranges) -> Bytes:
