@@ -32,7 +32,7 @@ class Catalog:
         self._heaps = heaps
         # Two threads must not make two objects for one type.
         self._lock = threading.RLock()
-        self._types: dict[tuple[Any, ...], JuliaType] = {(ANY.name, (), None, type(None)): ANY}
+        self._types: dict[tuple[Any, ...], JuliaType] = {_key(ANY): ANY}
         self._encodings: dict[Hashable, Encoding] = {REFERENCE.datatype: REFERENCE}
         self._type_at: dict[int, JuliaType] = {}
         self._committed: dict[JuliaType, int] = {}
@@ -68,7 +68,9 @@ class Catalog:
         return Schema(encoding, element, len(header.dims or () if dims is None else dims), dims)
 
     def encoding_of(self, julia: JuliaType) -> Encoding | None:
-        """The encoding of a type, if the file has a committed datatype for it."""
+        """The encoding of a type, if it is a number or the file has a committed datatype for it."""
+        if julia.name in NUMBERS:
+            return self._encoding(julia, julia, Datatype("opaque", NUMBERS[julia.name].itemsize), {})
         return self.encoding(self._committed[julia]) if julia in self._committed else None
 
     def type_at(self, address: int) -> JuliaType:
@@ -79,7 +81,7 @@ class Catalog:
             return self._type_at[address]
 
     def array_type(self, element: JuliaType, rank: int) -> JuliaType:
-        return self._type("Core.Array", (element, self._type("", value=rank)))
+        return self._type("Core.Array", (element, self._constant(self._type("Core.Int64"), rank)))
 
     def constant(self, encoding: Encoding, raw: bytes) -> JuliaType:
         """One stored type, or one value that is a type's parameter."""
@@ -89,11 +91,11 @@ class Catalog:
         }
         family = encoding.datatype.family
         if encoding.dtype is not None:
-            return self._type("", value=np.frombuffer(raw, encoding.dtype)[0].item())
+            return self._constant(encoding.julia, np.frombuffer(raw, encoding.dtype)[0].item())
         if family == "reference":
             return self.type_at(int.from_bytes(raw, "little", signed=True))
         if family == "long text":
-            return self._type("", value=text(self._listed(raw, 1)))
+            return self._constant(encoding.julia, text(self._listed(raw, 1)))
         match encoding.written.name, list(parts):
             case "Core.DataType", ["name", "parameters"]:
                 return self._record(raw)
@@ -105,19 +107,26 @@ class Catalog:
                 return self._type("Core.Union", tuple(members))
             case "Core.TypeofBottom", _:
                 return self._type("Core.Union")
-            case "Core.TypeVar", ["name", *_]:
-                return self._type(f".{self.constant(*parts['name']).value}")
+            case "Core.TypeVar", ["name", *bounds]:
+                limits = tuple(self.constant(*parts[name]) for name in bounds)
+                return self._type(f".{self.constant(*parts['name']).value}", limits)
         inner = tuple(self.constant(*part) for part in parts.values())
         if encoding.written.name == "Core.UnionAll":
             return self._type("Core.UnionAll", inner)
         if encoding.role == "tuple":
             return self._type("()", inner)
-        return self._type(encoding.julia.name, inner, raw if not inner else None)
+        if not inner:
+            return self._constant(encoding.julia, raw or None)
+        return self._interned(JuliaType("", inner, type=encoding.julia, fields=tuple(parts)))
 
-    def _type(self, name: str, parameters: tuple[JuliaType, ...] = (), value: Any = None) -> JuliaType:
-        return self._types.setdefault(
-            (name, parameters, value, type(value)), JuliaType(name, parameters, value)
-        )
+    def _type(self, name: str, parameters: tuple[JuliaType, ...] = ()) -> JuliaType:
+        return self._interned(JuliaType(name, parameters))
+
+    def _constant(self, julia: JuliaType, value: Any) -> JuliaType:
+        return self._interned(JuliaType("", value=value, type=julia))
+
+    def _interned(self, julia: JuliaType) -> JuliaType:
+        return self._types.setdefault(_key(julia), julia)
 
     def _read_type(self, header: Header) -> JuliaType:
         if not header.is_dataset or header.datatype is None:
@@ -143,9 +152,11 @@ class Catalog:
         return self._record(header.attributes[attribute].data)
 
     def _record(self, raw: bytes) -> JuliaType:
-        # Old files repeat or nest modules, as in Core.Core.Array and Base.Dates.Date.
-        name = ".".join(["Core", *text(self._listed(raw, 1)).split(".")][-2:])
-        return self._type(name, self._types_in(raw[POINTER.itemsize :]))
+        # Old files leave Core out, or repeat it.
+        path = text(self._listed(raw, 1)).replace("Core.Core.", "Core.", 1)
+        *outer, module, name = (path if "." in path else f"Core.{path}").split(".")
+        parameters = self._types_in(raw[POINTER.itemsize :])
+        return self._interned(JuliaType(f"{module}.{name}", parameters, outer_modules=tuple(outer)))
 
     def _types_in(self, pointer: bytes) -> tuple[JuliaType, ...]:
         return tuple(map(self.type_at, np.frombuffer(self._listed(pointer, 8), "<i8").tolist()))
@@ -221,6 +232,11 @@ class Catalog:
                     encoding if encoding.size == member.datatype.size else self.encoding(member.datatype),
                 )
         return fields
+
+
+def _key(julia: JuliaType) -> tuple[Any, ...]:
+    # The repr tells -0.0 from 0.0, and makes a NaN equal to itself.
+    return julia.name, julia.outer_modules, julia.parameters, repr(julia.value), julia.type
 
 
 def layout(cache: ReadCache, objects: Objects, schema: Schema) -> tuple[Indices, Indices, Extents]:

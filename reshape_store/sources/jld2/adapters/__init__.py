@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from reshape_store.columns.column import Column
 from reshape_store.sources.base import Entry
-from reshape_store.sources.jld2.adapters import arrays, containers, scalars, strings, tables, views
+from reshape_store.sources.jld2.adapters import arrays, containers, matrices, scalars, strings, tables, views
 from reshape_store.sources.jld2.catalog import TYPES
 from reshape_store.sources.jld2.encoded import Decode, Encoded
 from reshape_store.sources.jld2.julia import Encoding
@@ -37,28 +37,33 @@ _COLUMNS: dict[str, Decode] = {
     "Dates.Time": scalars.times,
     **dict.fromkeys(TYPES, scalars.types),
     "Core.Module": scalars.modules,
-    "Core.Expr": scalars.expressions,
     **dict.fromkeys(arrays.RANGES, arrays.ranges),
     "Base.BitArray": arrays.bits,
-    "LinearAlgebra.Diagonal": arrays.diagonals,
+    **dict.fromkeys(matrices.BANDS, matrices.bands),
+    **dict.fromkeys(matrices.TRIANGLES, matrices.triangles),
+    "OffsetArrays.OffsetArray": arrays.offset_rows,
     **{f"StaticArrays{core}.{encoding}Array": arrays.static for core in ("", "Core") for encoding in "SM"},
     "SparseArrays.SparseMatrixCSC": arrays.sparse,
     "SparseArrays.SparseVector": arrays.sparse,
     "Base.SubArray": views.subarrays,
     "Base.ReshapedArray": views.reshaped,
+    "Base.ReinterpretArray": views.reinterpreted,
     "Base.Slices": views.slices,
     "PermutedDimsArrays.PermutedDimsArray": views.permuted,
-    "LinearAlgebra.Adjoint": views.transposed,
-    "LinearAlgebra.Transpose": views.transposed,
+    "LinearAlgebra.Adjoint": matrices.transposed,
+    "LinearAlgebra.Transpose": matrices.transposed,
     **dict.fromkeys(containers.DICTS, containers.dict_rows),
     **dict.fromkeys(containers.ORDERED_DICTS, containers.ordered_rows),
     "Base.Set": containers.set_rows,
+    "Base.BitSet": containers.bit_set_rows,
 }
 
 # These open one value. As rows of a column, they are opened one by one unless they are also above.
 _VALUES: dict[str, Callable[[Encoded], Entry]] = {
     **dict.fromkeys((*containers.DICTS, *containers.ORDERED_DICTS), containers.dictionary),
     **dict.fromkeys(containers.SETS, containers.set_of),
+    "Base.BitSet": containers.bit_set,
+    "OffsetArrays.OffsetArray": arrays.offset_array,
     "DataFrames.DataFrame": tables.data_frame,
     "DataFrames.SubDataFrame": tables.frame_view,
     "DataStrings.StringVector": strings.string_vector,
@@ -77,7 +82,7 @@ def value_adapter(encoding: Encoding) -> Callable[[Encoded], Entry] | None:
 def column_adapter(encoding: Encoding) -> Decode | None:
     if found := _COLUMNS.get(encoding.julia.name) or _COLUMNS.get(encoding.written.name):
         return found
-    if encoding.julia.is_function and not encoding.size:
+    if encoding.julia.is_function and not (encoding.size or encoding.fields):
         return scalars.functions
     return _one_by_one if value_adapter(encoding) else None
 

@@ -1,5 +1,6 @@
-"""Arrays that Julia stores as something else: ranges, bits, diagonals, static and sparse arrays."""
+"""Arrays that Julia stores as something else: ranges, bits, static, offset and sparse arrays."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,10 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import are_valid_offsets
 from reshape_store.columns.streams import stepwise, transformed
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
-from reshape_store.sources.jld2.encoded import Encoded, UnexpectedLayoutError, expect, julia_dims
+from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.batching import Trail
+from reshape_store.sources.jld2.adapters.scalars import EPOCH_DAY
+from reshape_store.sources.jld2.encoded import Encoded, UnexpectedLayoutError, expect
 from reshape_store.sources.jld2.julia import NUMBERS
 
 RANGES = (
@@ -28,6 +32,18 @@ RANGES = (
 )
 
 _STEP = 1 << 17
+_MONTHS = {"Month": 1, "Quarter": 3, "Year": 12}
+# The length of each period, and of the unit in which each kind of instant counts.
+_NANOSECONDS = {
+    **dict.fromkeys(["Nanosecond", "Time"], 1),
+    "Microsecond": 10**3,
+    **dict.fromkeys(["Millisecond", "DateTime"], 10**6),
+    "Second": 10**9,
+    "Minute": 60 * 10**9,
+    "Hour": 3600 * 10**9,
+    **dict.fromkeys(["Day", "Date"], 86_400 * 10**9),
+    "Week": 7 * 86_400 * 10**9,
+}
 
 # Gives elements from their arrays' row numbers and their indices in those arrays, both from 0.
 Elements = Callable[[Indices, Indices], NDArray[Any]]
@@ -63,15 +79,61 @@ def tuple_of_integers(encoded: Encoded) -> Indices:
     return np.column_stack([each.integers() for each in encoded.fields()])
 
 
-def _max_computed(encoded: Encoded) -> int:
-    """The most elements to compute. A larger range or diagonal matrix stays the numbers that define it."""
+def max_computed(encoded: Encoded) -> int:
+    """The most elements to compute. A larger range or banded matrix stays the numbers that define it."""
     return 1 << 24 if encoded.is_alone else 1 << 16
 
 
 def ranges(encoded: Encoded) -> Column:
+    if encoded.encoding.julia.parameter(0).name.startswith("Dates."):
+        return _date_ranges(encoded)
     lengths, elements = range_elements(encoded)
-    expect(lengths <= _max_computed(encoded))
+    expect(lengths <= max_computed(encoded))
     return computed(encoded, lengths[:, None], lambda rows, indices: Dense(elements(rows, indices)))
+
+
+def _date_ranges(encoded: Encoded) -> Column:
+    """Ranges of dates, times or periods. Each of those is stored as one int64."""
+    start, step, stop = (encoded.field(name) for name in ("start", "step", "stop"))
+    first, size, last = (each.view("<i8") for each in (start, step, stop))
+    expect((size != 0) & (np.abs(np.array([first, size, last], float)) < 2**61).all(axis=0))
+    element, period = (each.encoding.julia.name.removeprefix("Dates.") for each in (start, step))
+    is_monthly = period in _MONTHS and element in ("Date", "DateTime")
+    if is_monthly:
+        day, size = _NANOSECONDS["Day"] // _NANOSECONDS[element], size * _MONTHS[period]
+        months = _month_of(first // day)
+        lengths = np.where(np.sign(last - first) == -np.sign(size), 0, 1)
+        lengths *= (_month_of(last // day) - months) // size + 1
+    else:
+        if element != period:
+            expect({element, period} <= _NANOSECONDS.keys() and _NANOSECONDS[period] >= _NANOSECONDS[element])
+            scale = _NANOSECONDS[period] // _NANOSECONDS[element]
+            expect(np.abs(size) < 2**61 // scale)
+            size = size * scale
+        lengths = np.maximum(0, (last - first) // size + 1)
+    expect(lengths <= max_computed(encoded))
+
+    def make(rows: Indices, indices: Indices) -> Column:
+        if is_monthly:
+            # As in Julia, a day that a shorter month lacks becomes its last.
+            days, time = np.divmod(first[rows], day)
+            month = months[rows] + indices * size[rows]
+            days = np.minimum(_first_day(month) + days - _first_day(months[rows]), _first_day(month + 1) - 1)
+            counts = days * day + time
+        else:
+            counts = first[rows] + indices * size[rows]
+        raw = counts.view(np.uint8).reshape(-1, 8)
+        return Encoded(encoded.decoder, start.encoding, raw, Trail.start().repeat(len(raw))).column()
+
+    return computed(encoded, lengths[:, None], make)
+
+
+def _month_of(days: Indices) -> Indices:
+    return (days - EPOCH_DAY).view("M8[D]").astype("M8[M]").view(np.int64)
+
+
+def _first_day(months: Indices) -> Indices:
+    return months.view("M8[M]").astype("M8[D]").view(np.int64) + EPOCH_DAY
 
 
 def range_elements(encoded: Encoded) -> tuple[Indices, Elements]:
@@ -153,19 +215,6 @@ def bits(encoded: Encoded) -> Column:
     return computed(encoded, dims, make)
 
 
-def diagonals(encoded: Encoded) -> Column:
-    diagonal = encoded.field("diag").loaded_arrays()
-    values, sizes, starts = numbers_in(diagonal.items), julia_dims(diagonal), np.asarray(diagonal.offsets)
-    expect(sizes.shape[1] == 1)
-    expect(sizes[:, 0] ** 2 <= _max_computed(encoded))
-
-    def make(rows: Indices, indices: Indices) -> Column:
-        index, off = np.divmod(indices, sizes[rows, 0] + 1)
-        return Dense(np.where(off == 0, values[starts[rows] + index], values.dtype.type(0)))
-
-    return computed(encoded, np.repeat(sizes, 2, axis=1), make)
-
-
 def static(encoded: Encoded) -> Column:
     """Decode static arrays. The shape is in the type, and the data is a tuple, or a reference if long."""
     data, shape = (
@@ -190,6 +239,17 @@ def static(encoded: Encoded) -> Column:
         return arrays_of(encoded, dims, items)
     block = items.block.reshape((len(encoded), *shape[::-1], *items.shape[1:]))
     return Dense(block, (len(shape), *items.stacked), items.meaning, source_type=encoded.encoding.julia.text)
+
+
+def offset_array(encoded: Encoded) -> Entry:
+    parent, offsets = encoded.field("parent").value(), tuple_of_integers(encoded.field("offsets"))
+    expect(not isinstance(parent, Group))
+    return dataclasses.replace(parent, attrs={**parent.attrs, "offsets": offsets[0].tolist()})
+
+
+def offset_rows(encoded: Encoded) -> Column:
+    fields = {name: encoded.field(name).column() for name in ("parent", "offsets")}
+    return Table(fields, len(encoded), "offset", source_type=encoded.encoding.julia.text)
 
 
 def sparse(encoded: Encoded) -> Column:

@@ -52,6 +52,26 @@ def set_of(encoded: Encoded) -> Entry:
     return Keyed(_entries(encoded.field("dict").target())[0].column(), None, "set")
 
 
+def bit_set(encoded: Encoded) -> Entry:
+    return Keyed(bit_set_rows(encoded).items, None, "set")
+
+
+def bit_set_rows(encoded: Encoded) -> Ragged:
+    """Bit b of word w stands for the number 64 * (w + offset) + b."""
+    chunks, offsets = encoded.field("bits").loaded_arrays(), encoded.field("offset").integers()
+    words, starts = numbers_in(chunks.items), np.asarray(chunks.offsets)
+    expect(words.dtype == np.uint64)
+    used = np.flatnonzero(words)
+    encoded.decoder.session.require(64 * len(used), "listing its elements")
+    bits = np.unpackbits(words[used].view(np.uint8), bitorder="little")
+    encoded.decoder.session.require(32 * int(np.count_nonzero(bits)), "listing its elements")
+    places = np.flatnonzero(bits)
+    places = 64 * used[places >> 6] + (places & 63)
+    bounds = np.searchsorted(places, 64 * starts)
+    elements = Dense(places + np.repeat(64 * (offsets - starts[:-1]), np.diff(bounds)))
+    return Ragged(bounds, elements, role="set", source_type=encoded.encoding.julia.text)
+
+
 def _entries(encoded: Encoded) -> tuple[Encoded, Encoded, bool]:
     """One dictionary's keys and values, and whether their order is its own."""
     read = encoded.decoder.values

@@ -1,8 +1,7 @@
-"""Numbers, text, dates, absent values, and what has only a description."""
+"""Numbers, text, dates, absent values, and the names of functions, types and modules."""
 
 import decimal
 import string
-from collections.abc import Callable
 
 import numpy as np
 
@@ -18,13 +17,12 @@ from reshape_store.kernels.ranges import Ranges, offsets_of
 from reshape_store.sources.jld2.encoded import Encoded, distinct, expect, split
 
 # Julia counts from the last day of the year 0.
-_EPOCH_DAY = 719_163
+EPOCH_DAY = 719_163
 _DIGITS = {
     digit: value
     for value, digit in enumerate(string.digits + string.ascii_uppercase + string.ascii_lowercase)
 }
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
-_MAX_EXPRESSION_LENGTH = 1 << 20
 
 
 def nothing(encoded: Encoded) -> Column:
@@ -72,25 +70,21 @@ def big_floats(encoded: Encoded) -> Column:
 
 
 def big_integers(encoded: Encoded) -> Column:
-    return _respelled(encoded, "bigint", _in_decimal)
+    def in_decimal(part: Column) -> Column:
+        if not isinstance(part, Text):
+            return part
+        return text_column(list(map(_in_decimal, to_python(collect(part)))), "bigint", part.source_type)
+
+    return transformed(_heap_text(encoded, "string"), in_decimal)
 
 
 def modules(encoded: Encoded) -> Column:
-    return _respelled(encoded, "description", "the module {}".format)
+    return _heap_text(encoded, "name")
 
 
 def _heap_text(encoded: Encoded, kind: TextKind) -> Column:
     expect(encoded.encoding.datatype.family == "long text")
     return encoded.decoder.heap_text(encoded, kind)
-
-
-def _respelled(encoded: Encoded, kind: TextKind, spell: Callable[[str], str]) -> Column:
-    def change(part: Column) -> Column:
-        if not isinstance(part, Text):
-            return part
-        return text_column(list(map(spell, to_python(collect(part)))), kind, part.source_type)
-
-    return transformed(_heap_text(encoded, "string"), change)
 
 
 def _in_decimal(text: str) -> str:
@@ -123,11 +117,11 @@ def substrings(encoded: Encoded) -> Column:
 
 
 def dates(encoded: Encoded) -> Column:
-    return _clock(encoded, _EPOCH_DAY, "M8[D]")
+    return _clock(encoded, EPOCH_DAY, "M8[D]")
 
 
 def instants(encoded: Encoded) -> Column:
-    return _clock(encoded, _EPOCH_DAY * 86_400_000, "M8[ms]")
+    return _clock(encoded, EPOCH_DAY * 86_400_000, "M8[ms]")
 
 
 def times(encoded: Encoded) -> Column:
@@ -142,28 +136,12 @@ def _clock(encoded: Encoded, epoch: int, dtype: str, meaning: Meaning | None = N
 
 def functions(encoded: Encoded) -> Column:
     julia = encoded.encoding.julia
-    return text_column(
-        [f"the function {julia.name.partition('#')[2]}"] * len(encoded), "description", julia.text
-    )
+    return text_column([f"{julia.module}.{julia.function_name}"] * len(encoded), "name", julia.text)
 
 
 def types(encoded: Encoded) -> Column:
     once, which = (
         distinct(encoded) if encoded.encoding.size else (encoded[:1], np.zeros(len(encoded), np.int64))
     )
-    texts = [
-        f"the type {encoded.decoder.catalog.constant(encoded.encoding, raw.tobytes()).text}"
-        for raw in once.raw
-    ]
-    return text_column(texts, "description", encoded.encoding.julia.text).gather(Ranges.each(which))
-
-
-def expressions(encoded: Encoded) -> Column:
-    """Describe each Expr as an S-expression. Those nested in it have been converted already."""
-    heads, arguments = (to_python(collect(encoded.field(name).column())) for name in ("head", "args"))
-    expect(all(isinstance(each, list) for each in arguments))
-    texts = [
-        f"({' '.join(map(str, [head, *inner]))})"[:_MAX_EXPRESSION_LENGTH]
-        for head, inner in zip(heads, arguments)
-    ]
-    return text_column(texts, "description", encoded.encoding.julia.text)
+    texts = [encoded.decoder.catalog.constant(encoded.encoding, raw.tobytes()).full_name for raw in once.raw]
+    return text_column(texts, "name", encoded.encoding.julia.text).gather(Ranges.each(which))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reshape_store.build.builders import collect
-from reshape_store.columns.choices import Absence, Categorical, absent
+from reshape_store.columns.choices import Absence, Categorical, Nullable, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.python import to_attribute
 from reshape_store.columns.streams import as_stream, chained
@@ -69,20 +69,18 @@ def categorical(encoded: Encoded) -> Column:
 def _coded(encoded: Encoded, levels: Encoded, ordered: bool, zero_means: Absence) -> Column:
     categories = levels.loaded_arrays().items
 
-    def present(refs: Encoded) -> Column:
+    def decode(refs: Encoded) -> Column:
         codes = refs.encoding.dtype is not None and refs.numbers()
         if (
             isinstance(codes, bool)
             or codes.dtype.kind not in "iu"
-            or ((codes < 1) | (codes > len(categories))).any()
+            or ((codes < 0) | (codes > len(categories))).any()
         ):
             raise UnreadableError("it has a code for which there is no category")
-        return Categorical(codes - 1, categories, ordered)
+        slots = Categorical(np.maximum(codes, 1) - 1, categories, ordered)
+        return slots if codes.all() else Nullable((codes == 0) * np.uint8(zero_means), slots)
 
-    return encoded.decoder.values.array(
-        encoded.field("refs"),
-        lambda refs: split(refs, np.logical_not(refs.raw.any(axis=1)), _absent(zero_means), present),
-    )
+    return encoded.decoder.values.array(encoded.field("refs"), decode)
 
 
 def with_sentinel(encoded: Encoded) -> Column:

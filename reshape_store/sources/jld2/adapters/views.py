@@ -1,5 +1,6 @@
 """Views, adjoints and other lazy rearrangements. A file holds the whole parent, which is read into memory."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ import numpy as np
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.streams import stepwise
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.sources.batching import Trail
 from reshape_store.sources.diagnostics import Strided
 from reshape_store.sources.jld2.adapters.arrays import (
     RANGES,
@@ -20,7 +23,7 @@ from reshape_store.sources.jld2.adapters.arrays import (
     range_elements,
     tuple_of_integers,
 )
-from reshape_store.sources.jld2.encoded import Encoded, distinct, expect, julia_dims
+from reshape_store.sources.jld2.encoded import Encoded, UnexpectedLayoutError, distinct, expect, julia_dims
 
 
 class _Axis(NamedTuple):
@@ -119,6 +122,32 @@ def reshaped(encoded: Encoded) -> Column:
     parents, dims = encoded.field("parent").arrays(), tuple_of_integers(encoded.field("dims"))
     expect((dims >= 0).all(axis=1) & (dims.prod(axis=1, dtype=float) == parents.lengths))
     return arrays_of(encoded, dims, parents.items)
+
+
+def reinterpreted(encoded: Encoded) -> Column:
+    """The bytes of an array of numbers, or of static arrays of them, as elements of another type."""
+    julia, parents = encoded.encoding.julia, encoded.field("parent").loaded_arrays()
+    items, element = parents.items, encoded.decoder.catalog.encoding_of(julia.parameter(0))
+    if element is None or not isinstance(items, Dense) or items.dtype.kind not in "biufc":
+        raise UnexpectedLayoutError
+    # A file stores structs without padding. Julia allows both reading and writing only if memory has none.
+    expect(encoded.field("readable").numbers() & encoded.field("writable").numbers())
+    expect(element.size > 0 and element.written is element.julia and not element.has_references)
+    size, dims = items.dtype.itemsize * math.prod(items.shape[1:]), julia_dims(parents).copy()
+    if not julia.parameter(4).value:
+        expect(dims[:, 0] * size % element.size == 0)
+        dims[:, 0] = dims[:, 0] * size // element.size
+    elif size != element.size:
+        dims = np.insert(dims, 0, size // element.size, axis=1) if size > element.size else dims[:, 1:]
+    expect(0 < dims.shape[1] == julia.parameter(1).value)
+    expect(dims.prod(axis=1) * element.size == parents.lengths * size)
+    raw = np.ascontiguousarray(items.block).reshape(-1).view(np.uint8).reshape(-1, element.size)
+
+    def batch(start: int, stop: int) -> Column:
+        return Encoded(encoded.decoder, element, raw[start:stop], Trail.start().repeat(stop - start)).column()
+
+    step = max(1, encoded.decoder.session.budget.batch // max(8, element.size))
+    return arrays_of(encoded, dims, stepwise(len(raw), step, batch))
 
 
 def slices(encoded: Encoded) -> Column:
