@@ -39,6 +39,7 @@ from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
+from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
 from reshape_store.kernels.ranges import Ranges
@@ -124,7 +125,9 @@ def finished(builder: "Builder", column: Column, how: Building) -> Column:
     built, shape = builder.finish(), column.source_shape
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built.evolve(block=built.block.reshape((*shape, *built.shape[1:]))), None
-    source_type = built.source_type if has_time_zone(built) else column.source_type or built.source_type
+    source_type = (
+        built.source_type if has_time_zone(built) else holding(column.source_type, built.source_type)
+    )
     return built.evolve(
         source_type=source_type, source_shape=shape, attrs=column.attrs, object_id=column.object_id
     )
@@ -190,6 +193,8 @@ class Builder:
         elif isinstance(column, Stream):
             self._append_stream(column, present)
         elif isinstance(column, Mixed | Nullable | Union):
+            if isinstance(column, Nullable) and isinstance(column.slots, Categorical):
+                self._note_type(column.slots.slice_rows(0, 0))  # Categories count even if no row is present.
             self._append_parts(*take_apart(column), len(column), present)
         elif self._tag(column) or self._mask or self._union:
             self._append_parts(None, [(np.arange(len(column)), column)], len(column), present)

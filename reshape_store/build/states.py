@@ -16,12 +16,13 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
+from reshape_store.columns.source_type import type_from_state, type_state
 from reshape_store.columns.sparse import Sparse
 
 State = dict[str, Any]
 
 # Raise this whenever the state of a builder, a buffer or a shard writer changes its form or its meaning.
-STATE_VERSION = 4
+STATE_VERSION = 5
 
 _CLASSES: dict[str, type[Column]] = {
     each.__name__: each
@@ -36,6 +37,8 @@ def column_state(column: Column) -> State:
         value = getattr(column, name)
         if name == "fields":
             state[name] = {key: column_state(each) for key, each in value.items()}
+        elif name == "source_type":
+            state[name] = type_state(value)
         elif name not in ("objects", "inner_ids"):
             state[name] = dict(value) if name == "attrs" else _to_plain(value)
     return state
@@ -47,6 +50,8 @@ def column_from_state(state: State) -> Column:
     for name, value in arguments.items():
         if name == "fields":
             arguments[name] = {key: column_from_state(each) for key, each in value.items()}
+        elif name == "source_type":
+            arguments[name] = type_from_state(value)
         elif name != "attrs":
             arguments[name] = _from_plain(value)
     return column_class(**arguments)

@@ -27,6 +27,7 @@ from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference, unpack
+from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
 
 # "flat" keeps rows as sources yield them, so that the result can be appended again.
@@ -207,7 +208,9 @@ class RaggedBuilder:
         shared = self._min_shape == self._max_shape
         if layout == "auto" and shared.all():
             block = items.block.reshape((count, *longest, *items.shape[1:]))
-            source_type = items.source_type if has_time_zone(items) else rows.source_type
+            source_type = (
+                items.source_type if has_time_zone(items) else holding(rows.source_type, items.source_type)
+            )
             dense = items.regrouped(block, stacked=(self._rank, *items.stacked), source_type=source_type)
             return dense.evolve(object_ids=rows.object_ids)
         if shapes is not None and shared[1:].all() and (width := math.prod(longest[1:])):

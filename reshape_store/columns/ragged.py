@@ -17,7 +17,7 @@ from reshape_store.columns.records import Keyed, Table
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
-TextKind = Literal["string", "symbol", "char", "bytes", "bigint", "bigfloat", "description"]
+TextKind = Literal["string", "symbol", "char", "bytes", "bigint", "bigfloat", "name", "description"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

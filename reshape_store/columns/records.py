@@ -1,6 +1,5 @@
 """Nodes with named members: a record, a table of records, and a column indexed by keys."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,11 +10,12 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.formatting import variable_table
 from reshape_store.columns.identity import IdentityTable
 from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
+from reshape_store.columns.source_type import row_type
 from reshape_store.columns.sparse import sparse_from_fields
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Ranges
 
-Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse"]
+Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse", "offset"]
 
 # The name of the child of the root that holds the object tables and the identity table.
 RESERVED = "_reshape_store"
@@ -210,12 +210,14 @@ class Table(Column):
 
     def row(self, index: int) -> Any:
         values = {name: self.fields[name].row(index) for name in self.member_names_at(index)}
+        if self.role == "offset":
+            return values["parent"]
         if self.role == "sparse":
             return sparse_from_fields(values)
         return (
             tuple(values.values())
             if self.role == "tuple"
-            else Row(values, self.role, _element_type(self.source_type))
+            else Row(values, self.role, row_type(self.source_type))
         )
 
 
@@ -290,9 +292,3 @@ class Keyed(Container):
     def children(self) -> dict[str, Node | Array]:
         children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
         return self._with_tables({name: child for name, child in children.items() if child is not None})
-
-
-def _element_type(name: str) -> str:
-    """Return T for the Julia types Vector{T} and Matrix{T}, and any other type name as it is."""
-    found = re.fullmatch(r"(?:Vector|Matrix)\{(.*)\}", name)
-    return found[1] if found else name

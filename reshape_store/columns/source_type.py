@@ -1,6 +1,7 @@
 """A source's type in full, and the table in which a store lists each type once."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
@@ -30,18 +31,18 @@ class SourceType(str):
     """
 
     definition: Definition
-    _digest: bytes
+    digest: bytes  # A hash of the definition.
 
     def __new__(cls, text: str, definition: Definition) -> Self:
         self = super().__new__(cls, text)
         self.definition = definition
         # Types share their parts, so comparing them part by part could take exponential time.
-        entry = _entry(definition, lambda part: part._digest)
-        self._digest = hashlib.blake2b(ascii(entry).encode(), digest_size=16).digest()
+        entry = _entry(definition, lambda part: part.digest)
+        self.digest = hashlib.blake2b(ascii(entry).encode(), digest_size=16).digest()
         return self
 
     def __eq__(self, other: object) -> bool:
-        return self._digest == other._digest if isinstance(other, SourceType) else super().__eq__(other)
+        return self.digest == other.digest if isinstance(other, SourceType) else super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -104,6 +105,15 @@ def holding(container: str, element: str) -> str:
         return container or element
     is_named = element in (container, *container.declared.definition.parameters[:1])
     return container if is_named else container.refined(element=element)
+
+
+def row_type(table: str) -> str:
+    """The type of one row of a table, which as a variable has the type of the whole array."""
+    if not isinstance(table, SourceType):
+        found = re.fullmatch(r"(?:Vector|Matrix)\{(.*)\}", table)
+        return found[1] if found else table
+    is_array = (table.module, table.name) == ("Core", "Array") and table.parameters
+    return table.element or (table.declared.definition.parameters[0] if is_array else table)
 
 
 def _entry(definition: Definition, refer: Callable[[SourceType], Any]) -> dict[str, Any]:

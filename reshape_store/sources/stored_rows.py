@@ -95,6 +95,8 @@ class RowReader:
                 # Beside the empty slots of absent rows, only rows of a fixed size can have been stacked.
                 slots = self._batch(column.slots, Ranges.each(rows.indices()[present]).joined(), True)
                 gaps = Nullable(mask[absent], Table({}, len(absent)))
+                if isinstance(slots, Categorical) and not len(slots):
+                    return Nullable(mask, slots.evolve(codes=np.zeros(len(mask), slots.codes.dtype)))
                 return mixed(rows.total, [(absent, gaps), (present, slots)])
             case Union():
                 tags, index = pick(column.tags, rows), pick(column.index, rows)

@@ -93,7 +93,8 @@ def _parts_fit(node: Node) -> bool:
             columns = all(
                 isinstance(each, Column) and len(each) == len(node) for each in node.fields.values()
             )
-            return columns and node.role in get_args(Role) and (node.role != "sparse" or is_sparse)
+            has_parts = {"sparse": is_sparse, "offset": "parent" in node.fields}.get(node.role, True)
+            return columns and node.role in get_args(Role) and has_parts
         case Record():
             return node.role in get_args(Role)
         case Keyed():

@@ -18,6 +18,7 @@ from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import UnresolvedError, resolved
+from reshape_store.columns.source_type import SourceType, read_types
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
@@ -92,6 +93,10 @@ class _Opener:
     def __init__(self, manifest: Manifest, folder: Folder) -> None:
         self._nodes = manifest.nodes
         self._files = manifest.files
+        try:
+            self._types = read_types(decode(manifest.root.get("types", [])))
+        except LookupError:
+            raise _MetadataError("the table of types has an unknown kind or a missing part") from None
         self._folder = folder
         # The arrays of the block's member that is being opened, by their paths.
         self._member: dict[str, LazyArray] = {}
@@ -127,7 +132,7 @@ class _Opener:
         if ours["layout"] == "sparse":
             attrs = {name: value for name, value in attrs.items() if name not in _SPARSE_ATTRIBUTES}
         common = {
-            "source_type": decode(ours.get("type", "")),
+            "source_type": _source_type(ours, self._types),
             "attrs": _attributes(attrs | ours.get("shadowed", {})),
         }
         if "shape" in ours:
@@ -180,7 +185,7 @@ class _Opener:
                     if "key" in field
                     else self._link(field)
                     if "link" in field
-                    else _inline(_get(field, "inline"))
+                    else _inline(_get(field, "inline"), self._types)
                     for field in _get(ours, "fields")
                 }
                 if "blocks" in ours:
@@ -323,10 +328,20 @@ def _dense(block: Array, ours: Json) -> Dense:
     )
 
 
-def _inline(ours: Json) -> Node:
-    common = {"source_type": decode(ours.get("type", "")), "attrs": decode(ours.get("attrs", {}))}
+def _source_type(ours: Json, types: list[SourceType]) -> Any:
+    if "type_id" not in ours:
+        return decode(ours.get("type", ""))
+    if ours["type_id"] >= len(types):
+        raise _MetadataError(f"the table of types has no entry {ours['type_id']}")
+    return types[ours["type_id"]]
+
+
+def _inline(ours: Json, types: list[SourceType]) -> Node:
+    common = {"source_type": _source_type(ours, types), "attrs": decode(ours.get("attrs", {}))}
     if ours["layout"] == "record":
-        fields = {decode(field["name"]): _inline(_get(field, "inline")) for field in _get(ours, "fields")}
+        fields = {
+            decode(field["name"]): _inline(_get(field, "inline"), types) for field in _get(ours, "fields")
+        }
         return Record(fields, _get(ours, "role"), **common)
     column: Column
     if ours["layout"] == "opaque":

@@ -24,7 +24,7 @@ _NODE: dict[str, Any] = {
     "layout": str,
     **dict.fromkeys(["type?", "role?", "kind?", "meaning?", "unit?", "dtype?", "description?"], _TEXT),
     **dict.fromkeys(["shape?", "stacked?", "dims?"], (_Count,)),
-    **dict.fromkeys(["rows?", "variants?", "mask?"], _Count),
+    **dict.fromkeys(["rows?", "variants?", "mask?", "type_id?"], _Count),
     **dict.fromkeys(["attrs?", "shadowed?"], dict),
     "attributes?": (_TEXT,),
     "ordered?": bool,
@@ -41,6 +41,12 @@ _ARRAY = {
     "chunk_grid": {"configuration": {"chunk_shape": (_Count,)}},
     "codecs": (_CODEC,),
 }
+_TYPE = {
+    **dict.fromkeys(["kind", "text", "module?", "name?", "uplo?"], _TEXT),
+    **dict.fromkeys(["type?", "element?"], _Count),
+    "parameters?": (_Count,),
+    "fields?": (_TEXT,),
+}
 _ROOT = {
     "source": {
         **dict.fromkeys(["path", "format", "real_path?"], str),
@@ -52,6 +58,7 @@ _ROOT = {
         "compress?": str,
         **dict.fromkeys(["select?", "exclude?", "transpose?"], (_TEXT,)),
     },
+    "types?": (_TYPE,),
     "inputs?": ([str, str],),
     "files": {"*": [_Count, _Count]},
     "skipped": ({"path": _TEXT, "cause": _TEXT},),

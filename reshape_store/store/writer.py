@@ -17,6 +17,7 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import RESERVED, Container, Keyed, Link, Record, Table
 from reshape_store.columns.references import Reference
+from reshape_store.columns.source_type import SourceType, TypeTable
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import ObjectError
 from reshape_store.spelling import option
@@ -66,13 +67,13 @@ def lay_out(root: Node) -> Nodes:
     nodes: Nodes = {}
 
     objects, identity = (root.objects, root.identity) if isinstance(root, Container) else ({}, None)
-    names = _table_names(objects)
+    names, types = _table_names(objects), TypeTable()
 
     def add(node: Node | Array, path: str) -> None:
         node = node if isinstance(node, Node) else Dense(node)
-        ours, children = _common(node) | _layout_keys(node), dict(node.children())
+        ours, children = _common(node, types) | _layout_keys(node), dict(node.children())
         if isinstance(node, Record | Table):
-            ours["fields"], children = _fields(node)
+            ours["fields"], children = _fields(node, types)
         elif isinstance(node, Reference):
             ours["tables"] = [encode(names[number]) for number in node.tables or ()]
         elif isinstance(node, IdentityTable):
@@ -89,6 +90,7 @@ def lay_out(root: Node) -> Nodes:
         tables["objects"] = Record({name: objects[number] for number, name in names.items()})
     if tables:
         add(Record(tables), RESERVED)
+    nodes[""][0]["attributes"][OURS] |= _without_empty({"types": encode(types.entries)})
     return nodes
 
 
@@ -115,8 +117,9 @@ def _identity_keys(identity: IdentityTable, table_numbers: list[int]) -> Json:
     }
 
 
-def _common(node: Node) -> Json:
-    return _without_empty({"layout": node.layout, "type": encode(node.source_type)})
+def _common(node: Node, types: TypeTable) -> Json:
+    whole = {"type_id": types.add(node.source_type)} if isinstance(node.source_type, SourceType) else {}
+    return _without_empty({"layout": node.layout, "type": encode(node.source_type)}) | whole
 
 
 def _layout_keys(node: Node) -> Json:
@@ -174,11 +177,11 @@ def _attributes(node: Node, ours: Json) -> Json:
     return written | {OURS: ours | _without_empty({"attributes": list(written), "shadowed": shadowed})}
 
 
-def _fields(record: Record | Table) -> tuple[list[Json], dict[str, Any]]:
+def _fields(record: Record | Table, types: TypeTable) -> tuple[list[Json], dict[str, Any]]:
     """The list of fields, and the children that are not inline."""
     fields, children, free = [], {}, _INLINE_NODE
     for (name, child), key in zip(record.fields.items(), _keys(record.fields)):
-        inline = _inline(child) if isinstance(record, Record) else None
+        inline = _inline(child, types) if isinstance(record, Record) else None
         if isinstance(child, Link):
             fields.append({"name": encode(name), "link": encode(child.path)})
         elif inline and (size := len(json.dumps(inline)) + len(name)) <= free:
@@ -190,12 +193,12 @@ def _fields(record: Record | Table) -> tuple[list[Json], dict[str, Any]]:
     return fields, children
 
 
-def _inline(node: Node) -> Json | None:
-    common = _common(node) | _without_empty({"attrs": encode(dict(node.attrs))})
+def _inline(node: Node, types: TypeTable) -> Json | None:
+    common = _common(node, types) | _without_empty({"attrs": encode(dict(node.attrs))})
     if isinstance(node, Record):
         fields = []
         for name, child in node.fields.items():
-            if (inline := _inline(child)) is None:
+            if (inline := _inline(child, types)) is None:
                 return None
             fields.append({"name": encode(name), "inline": inline})
         return common | {"role": node.role, "fields": fields}

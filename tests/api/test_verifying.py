@@ -9,7 +9,6 @@ from click.testing import CliRunner
 
 import reshape_store as rs
 from reshape_store.cli import commands
-from tests.support import CORPUS
 
 
 def verify(store, source, *more):
@@ -83,7 +82,9 @@ def test_a_skipped_variable(tmp_path):
 
 
 def test_descriptions(tmp_path):
-    source = CORPUS / "functions_and_types.jld2"
+    source = tmp_path / "in.h5"
+    with h5py.File(source, "w") as file:
+        file["named"] = np.dtype("i4")
     assert_lacks(rs.convert(source, tmp_path / "out.zarr")["store"], source, "only as a description")
 
 

@@ -14,7 +14,16 @@ from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.headers import Header
 from reshape_store.sources.h5.heaps import POINTER, Heaps
 from reshape_store.sources.h5.matching import Matcher, Objects
-from reshape_store.sources.jld2.julia import ANY, REFERENCE, SINGLETON, Encoding, Field, JuliaType, Schema
+from reshape_store.sources.jld2.julia import (
+    ANY,
+    NUMBERS,
+    REFERENCE,
+    SINGLETON,
+    Encoding,
+    Field,
+    JuliaType,
+    Schema,
+)
 from reshape_store.sources.read_cache import ReadCache
 
 # The types whose values are types.
@@ -36,6 +45,7 @@ class Catalog:
         self._encodings: dict[Hashable, Encoding] = {REFERENCE.datatype: REFERENCE}
         self._type_at: dict[int, JuliaType] = {}
         self._committed: dict[JuliaType, int] = {}
+        self.data_type = self._type("Core.DataType")
 
     def encoding(self, datatype: Datatype | int) -> Encoding:
         """The encoding of a dataset's datatype, or of the committed datatype at an address."""

@@ -116,7 +116,7 @@ class Decoder:
     def rows_of(self, objects: Objects, addresses: Indices, trail: Trail) -> Column:
         schema, count = self.catalog.schema(objects.header), len(addresses)
         if isinstance(schema, JuliaType):
-            return text_column([schema.text] * count, "description", "DataType")
+            return text_column([schema.full_name] * count, "name", self.catalog.data_type.text)
         if not isinstance(schema, Schema):
             return self._groups(objects, addresses, trail.descend(addresses))
         if schema.encoding.datatype == Datatype("text", 0):

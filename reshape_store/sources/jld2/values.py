@@ -13,6 +13,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import to_attribute
 from reshape_store.columns.ragged import Ragged, unstacked
 from reshape_store.columns.records import Table
+from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import as_stream, flagged, take_apart
 from reshape_store.errors import UnreadableError
@@ -184,6 +185,11 @@ class Values:
         if mask is not None:
             return absent(1, Absence(mask[0]), name).evolve(source_shape=())
         row = parts[0][1]
+        name = (
+            row.source_type
+            if name and isinstance(row.source_type, SourceType) and row.source_type.uplo
+            else name
+        )
         if isinstance(row, Dense) and row.stacked:
             row = unstacked(row)
         if type(row) is Ragged:

@@ -118,13 +118,13 @@ def test_attributes_carry_over(tmp_path):
     }
 
 
-def test_scalars_make_no_files_and_descriptions_are_listed(tmp_path):
+def test_scalars_and_names_make_no_files(tmp_path):
     result = rs.convert(
         CORPUS / "functions_and_types.jld2", tmp_path / "out.zarr", exclude=["rows", "*/weights", "closure"]
     )
     assert result["files"] == 1
-    assert {"named_function", "type", "model/activation"} < set(result["described"])
-    assert rs.open(tmp_path / "out.zarr")["parametric"] == "the type Vector{Vector{Int64}}"
+    assert result["described"] == []
+    assert rs.open(tmp_path / "out.zarr")["parametric"] == "Core.Array{Core.Array{Core.Int64, 1}, 1}"
 
 
 def test_rows_of_no_known_value_keep_their_type():

@@ -94,23 +94,28 @@ def ranges(encoded: Encoded) -> Column:
 
 def _date_ranges(encoded: Encoded) -> Column:
     """Ranges of dates, times or periods. Each of those is stored as one int64."""
-    start, step, stop = (encoded.field(name) for name in ("start", "step", "stop"))
-    first, size, last = (each.view("<i8") for each in (start, step, stop))
-    expect((size != 0) & (np.abs(np.array([first, size, last], float)) < 2**61).all(axis=0))
+    has_length = "len" in encoded.encoding.fields
+    start, step = encoded.field("ref" if has_length else "start"), encoded.field("step")
+    first, size = start.view("<i8"), step.view("<i8")
+    last = first if has_length else encoded.field("stop").view("<i8")
+    expect((np.abs(np.array([first, size, last], float)) < 2**61).all(axis=0))
     element, period = (each.encoding.julia.name.removeprefix("Dates.") for each in (start, step))
     is_monthly = period in _MONTHS and element in ("Date", "DateTime")
     if is_monthly:
         day, size = _NANOSECONDS["Day"] // _NANOSECONDS[element], size * _MONTHS[period]
         months = _month_of(first // day)
-        lengths = np.where(np.sign(last - first) == -np.sign(size), 0, 1)
-        lengths *= (_month_of(last // day) - months) // size + 1
+    elif element != period:
+        expect({element, period} <= _NANOSECONDS.keys() and _NANOSECONDS[period] >= _NANOSECONDS[element])
+        scale = _NANOSECONDS[period] // _NANOSECONDS[element]
+        expect(np.abs(size) < 2**61 // scale)
+        size = size * scale
+    if has_length:
+        lengths = encoded.field("len").integers()
+        expect((lengths >= 0) & (encoded.field("offset").integers() == 1))
     else:
-        if element != period:
-            expect({element, period} <= _NANOSECONDS.keys() and _NANOSECONDS[period] >= _NANOSECONDS[element])
-            scale = _NANOSECONDS[period] // _NANOSECONDS[element]
-            expect(np.abs(size) < 2**61 // scale)
-            size = size * scale
-        lengths = np.maximum(0, (last - first) // size + 1)
+        expect(size != 0)
+        span = _month_of(last // day) - months if is_monthly else last - first
+        lengths = np.where(np.sign(last - first) == -np.sign(size), 0, span // size + 1)
     expect(lengths <= max_computed(encoded))
 
     def make(rows: Indices, indices: Indices) -> Column:
@@ -122,6 +127,8 @@ def _date_ranges(encoded: Encoded) -> Column:
             counts = days * day + time
         else:
             counts = first[rows] + indices * size[rows]
+        if element == "Time":
+            counts %= _NANOSECONDS["Day"]
         raw = counts.view(np.uint8).reshape(-1, 8)
         return Encoded(encoded.decoder, start.encoding, raw, Trail.start().repeat(len(raw))).column()
 
