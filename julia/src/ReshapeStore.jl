@@ -11,7 +11,7 @@ using Base64: base64decode
 using CRC32c: crc32c
 using Dates
 
-VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, flat, load, matrix, open"))
+VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, flat, load, matrix, open, typename"))
 
 "The exception that ReshapeStore throws. Its message names the file, if there is one, and the cause."
 struct Error <: Exception
@@ -22,7 +22,7 @@ end
 Base.showerror(io::IO, error::Error) =
     print(io, "ReshapeStore: ", replace(error.message, (!isprint) => escape_string ∘ string))
 
-"A description, in the field `text`, of a value that a store cannot hold: a function, a type or a cycle."
+"The full name of a function, a type or a module, or a description of a value that has no array form, in the field `text`."
 struct Description
     text::String
 end
@@ -35,14 +35,20 @@ include("checksums.jl")
 include("shards.jl")
 include("chunks.jl")
 include("arrays.jl")
+include("fields.jl")
 include("rows.jl")
 include("dictionaries.jl")
 include("categorical.jl")
 include("scalars.jl")
 include("sparse.jl")
+include("types.jl")
+include("handles.jl")
+include("references.jl")
+include("offsets.jl")
 include("layouts.jl")
 include("lookup.jl")
 include("rebuild.jl")
+include("rebuild_graphs.jl")
 include("sources.jl")
 include("loading.jl")
 include("precompile.jl")

@@ -88,10 +88,27 @@ Base.IndexStyle(::Type{<:Paged}) = IndexLinear()
 @inline function Base.getindex(array::Paged{T}, i::Int) where {T}
     @boundscheck checkbounds(array, i)
     number, within = divrem((i - 1) % UInt, (PAGE_BYTES ÷ sizeof(T)) % UInt)
-    page = array.pages[number%Int+1]
+    return page_items(array, number % Int)[within%Int+1]
+end
+
+"The elements of page `number`, counted from 0."
+@inline function page_items(array::Paged, number::Int)
+    page = array.pages[number+1]
     items = @atomic :acquire page.items
-    items === nothing && (items = read_page!(page, array.shards[], number % Int))
-    return items[within%Int+1]
+    return items === nothing ? read_page!(page, array.shards[], number) : items
+end
+
+"A copy of the elements from `start` up to `stop`, counted from 0."
+function copy_range(array::Paged{T}, start::Int, stop::Int) where {T}
+    copied, done = Vector{T}(undef, stop - start), 0
+    while done < length(copied)
+        number, within = divrem(start + done, PAGE_BYTES ÷ sizeof(T))
+        items = page_items(array, number)
+        count = min(length(items) - within, length(copied) - done)
+        copyto!(copied, done + 1, items, within + 1, count)
+        done += count
+    end
+    return copied
 end
 
 @noinline function read_page!(page::Page{T}, shards::Shards, number::Int) where {T}

@@ -79,7 +79,7 @@ end
 """
 A `Dict`, or an `OrderedDict` if the order matters or two keys are equal.
 
-Mutable keys can differ by identity alone, which a store does not record. A `Dict` would drop all but one of them.
+Mutable keys can differ by identity alone, and are read as equal values. A `Dict` would drop all but one of them.
 """
 function make_dict(keys::AbstractVector, values::AbstractVector, ordered::Bool)
     ordered && return OrderedDict(keys, values)

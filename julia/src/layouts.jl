@@ -5,19 +5,33 @@ const BASE_STRUCTS = Dict{Tuple{String,Vector{String}},Any}(
     ("Rational", ["num", "den"]) => (//), ("Complex", ["re", "im"]) => Complex, ("Pair", ["first", "second"]) => Pair,
 )
 
-"The name of a node's type in the source, without any array or `Union` with `Missing` or `Nothing` around it."
-function type_name(node::Node)
-    wrappers = r"^(?:(?:Vector|Matrix|Array|Union|InlineUnionEl)\{(?:Missing, |Nothing, )*)*(\w*)"
-    return String(match(wrappers, get(node.attributes, "type", "")::String)[1])
+"Whether a node is a group, or a dictionary or set that was ordered in the source."
+keeps_order(node::Node) = role(node) == "group" || startswith(bare_type_name(node), "Ordered")
+
+"Read a node as the value that it was in the source. Each node is read once, so that links to it give the same object."
+read_value(node::Node) = layout(node) == "scalar" ? read_scalar(node) : memoize(node, :value) do
+    can_hold_links = layout(node) in ("record", "keyed") && !haskey(node.attributes, "rows")
+    can_hold_links ? read_container(node) : restore_axes(node, read_layout(node))
 end
 
-"Whether a node is a group, or a dictionary or set that was ordered in the source."
-keeps_order(node::Node) = role(node) == "group" || startswith(type_name(node), "Ordered")
+"Read a record or a keyed node. If a link inside it leads back to it, both it and the link give a handle."
+function read_container(node::Node)
+    memo, started = node.store.memo, memo_key(node, :started)
+    haskey(memo, started) && return handle_type(node)(Targets(node, () -> Any[read_layout(node)], nothing), 1)
+    memo[started] = true
+    value = try
+        read_layout(node)
+    finally
+        delete!(memo, started)
+    end
+    handle = get(memo, memo_key(node, :value), nothing)
+    handle === nothing && return value
+    @atomic getfield(handle, :targets).rows = Any[value]
+    return handle
+end
 
-"Read a node as the value that it was in the source."
-function read_value(node::Node)
+function read_layout(node::Node)
     kind = layout(node)
-    kind == "scalar" && return read_scalar(node)
     kind == "opaque" && return Description(decode_text(node.attributes["description"]::String))
     kind == "keyed" && return read_keyed(node)
     kind == "sparse" && return read_sparse(node)
@@ -33,6 +47,7 @@ end
 function read_elements(node::Node)
     kind = layout(node)
     kind == "dense" && return read_dense(node, nothing)
+    kind == "reference" && return read_reference(node)
     kind == "csr" && return read_csr(node)
     kind == "padded" && return read_padded(node)
     kind == "record" && return read_table(node)
@@ -64,12 +79,18 @@ collect_if_loading(node::Node, @nospecialize(array::AbstractArray)) =
 function read_dense(node::Node, outer_dims::Union{Nothing,Dims})
     data_type = node.store.nodes[node.path]["data_type"]::String
     T = number_type(node, data_type)
-    shards = Shards(node, sizeof(NUMBER_TYPES[data_type]))
-    dims = reverse(shards.shape)
+    itemsize = sizeof(NUMBER_TYPES[data_type])
+    if node.block === nothing
+        shards = Shards(node, itemsize)
+        dims = reverse(shards.shape)
+    else
+        part, shape = read_block_part(T, node, itemsize)
+        dims = reverse(shape)
+    end
     # A 128-bit integer is stored as two halves on an extra axis.
     T === NUMBER_TYPES[data_type] || popfirst!(dims)
     outer_dims === nothing || splice!(dims, length(dims), outer_dims)
-    array = stored_array(T, shards, (dims...,))
+    array = node.block === nothing ? stored_array(T, shards, (dims...,)) : reshape(part, (dims...,))
     haskey(node.attributes, "unit") && (array = collect_if_loading(node, decode_times(node, array, time_decoder(node)...)))
     for rank in reverse!(integers(get(node.attributes, "stacked", Any[])))
         array = Stacked(array, Val(rank))
@@ -134,7 +155,7 @@ categorical_rows(codes::AbstractVector, levels::AbstractVector) =
 function read_nullable(node::Node)
     mask = child_array(node, "mask")
     codes = Set{UInt8}(mask)
-    codes ⊆ 0:3 || throw_damaged(node, "its mask has a code other than 0 to 3")
+    codes ⊆ 0:4 || throw_damaged(node, "its mask has a code other than 0 to 4")
     Absent = Union{(typeof(ABSENT_VALUES[code]) for code in codes if code != 0)...}
     values = read_column(child(node, "values"; has_placeholders=true))
     # If no row is present, the values may be a table with no fields, which says nothing of their type.
@@ -145,7 +166,7 @@ end
 nullable_rows(::Type{T}, mask::AbstractVector{UInt8}, values::AbstractVector) where {T} =
     Computed{T}(size(mask)) do i
         code = mask[i]
-        code == 0 ? values[i] : code == 1 ? missing : code == 2 ? nothing : undef
+        code == 0 ? values[i] : code == 2 ? nothing : code == 3 ? undef : missing
     end
 
 """
@@ -171,11 +192,15 @@ function copy_assigned!(target::Array, source::Array)
     return target
 end
 
+variant_nodes(node::Node) = Node[child(node, string(tag)) for tag in 0:node.attributes["variants"]::Int-1]
+
+# A Union of many types takes far longer to compile than it saves.
+union_type(variants::Vector{AbstractVector}) = length(variants) <= 4 ? Union{map(eltype, variants)...} : Any
+
 function read_union(node::Node)
-    variants = AbstractVector[read_column(child(node, string(tag))) for tag in 0:node.attributes["variants"]::Int-1]
-    # A Union of many types takes far longer to compile than it saves.
-    T = length(variants) <= 4 ? Union{map(eltype, variants)...} : Any
-    return union_rows(T, child_array(node, "tags"), child_array(node, "index"), variants)
+    nodes = variant_nodes(node)
+    variants = tell_apart(nodes, AbstractVector[read_column(each) for each in nodes])
+    return union_rows(union_type(variants), child_array(node, "tags"), child_array(node, "index"), variants)
 end
 
 union_rows(::Type{T}, tags::AbstractVector, index::AbstractVector, variants::Vector{AbstractVector}) where {T} =
@@ -192,7 +217,7 @@ end
 is_dictionary(node::Node) = role(node) in ("group", "dict", "symbol_dict")
 
 "The constructor of the struct in Base that a record stands for, or `nothing`."
-base_constructor(node::Node, names::Vector{String}) = get(BASE_STRUCTS, (type_name(node), names), nothing)
+base_constructor(node::Node, names::Vector{String}) = get(BASE_STRUCTS, (bare_type_name(node), names), nothing)
 
 "`values` with a concrete element type, if they all have the same type."
 narrow_eltype(values::Vector{Any}) =
@@ -216,20 +241,28 @@ function read_table(node::Node)
     all(each -> length(each) == count, vectors) || throw_damaged(node, "its columns differ in length")
     role(node) == "tuple" && return Table(Tuple(vectors), count)
     keys = field_keys(node, names)
-    is_dictionary(node) && return collect_if_loading(node, table_dict_rows(node, keys, vectors, count))
+    if is_dictionary(node)
+        masks = Any[layout(member) == "nullable" ? child_array(member, "mask") : nothing for (_, member) in members]
+        return collect_if_loading(node, table_dict_rows(node, keys, vectors, masks, count))
+    end
     rows = Table(NamedTuple{Tuple(keys)}(Tuple(vectors)), count)
+    role(node) == "offset" && return offset_rows(rows.parent, rows.offsets)
     role(node) == "sparse" && return collect_if_loading(node, sparse_rows(rows))
     construct = base_constructor(node, names)
     return construct === nothing ? rows : collect_if_loading(node, base_struct_rows(construct, vectors...))
 end
 
-"Each row of a table as a dictionary from `keys` to its elements of `vectors`."
-function table_dict_rows(node::Node, keys::Vector{K}, vectors::Vector{Any}, count::Int) where {K}
-    row(i) = Any[each[i] for each in vectors]
+"Each row of a table as a dictionary from `keys` to its elements of `vectors`, without those that `masks` say it lacks."
+function table_dict_rows(node::Node, keys::Vector{K}, vectors::Vector{Any}, masks::Vector{Any}, count::Int) where {K}
+    is_complete = all(isnothing, masks)
+    function entries(i)
+        is_complete && return keys, Any[each[i] for each in vectors]
+        present = findall(mask -> mask === nothing || mask[i] != NOT_A_MEMBER, masks)
+        return keys[present], Any[vectors[k][i] for k in present]
+    end
     read_only = is_opened(node.store)
-    (read_only || keeps_order(node)) &&
-        return Computed{OrderedDict{K,Any}}(i -> OrderedDict(keys, row(i), read_only), (count,))
-    return Computed{Dict{K,Any}}(i -> to_dict(keys, row(i)), (count,))
+    (read_only || keeps_order(node)) && return Computed{OrderedDict{K,Any}}(i -> OrderedDict(entries(i)..., read_only), (count,))
+    return Computed{Dict{K,Any}}(i -> to_dict(entries(i)...), (count,))
 end
 
 "A vector of one of the `BASE_STRUCTS`, from the columns of its two fields."

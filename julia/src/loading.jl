@@ -44,7 +44,7 @@ function load(path::AbstractString, name::AbstractString, ::Type{T}) where {T}
     stored = load(path, name)
     try
         # `invokelatest`, because `load` may just have loaded SparseArrays.
-        return invokelatest(rebuild, T, stored)::T
+        return invokelatest(rebuild_graph, T, stored)::T
     catch error
         error isa TypeMismatchError || rethrow()
         throw(Error("$path: $name$(join(error.path)): $(error.cause)"))
@@ -53,7 +53,7 @@ end
 
 function load(path::AbstractString)
     root = root_node(store_for(String(path), String[]))
-    return role(root) == "group" ? add_variables!(Dict{String,Any}(), root, "") : read_value(root)
+    return role(root) == "group" ? add_variables!(Dict{String,Any}(), root, "", Object[]) : read_value(root)
 end
 
 function load_each(path::String, names::Vector{String})
@@ -67,27 +67,44 @@ function load_each(path::String, names::Vector{String})
     return values
 end
 
-"Add each variable below `group` under its full path, as JLD2's `load` does."
-function add_variables!(variables::Dict{String,Any}, group::Node, prefix::String)
+"Add each variable below `group` under its full path, as JLD2's `load` does. A link to an enclosing group is one variable."
+function add_variables!(variables::Dict{String,Any}, group::Node, prefix::String, enclosing::Vector{Object})
+    enclosing = Object[enclosing; group.attributes]
     if layout(group) == "keyed"
-        add_rows!(variables, read_column(child(group, "keys")), child(group, "values"), prefix, "")
-        return has_child(group, "rest") ? add_variables!(variables, child(group, "rest"), prefix) : variables
+        keys = read_column(child(group, "keys"))
+        add_rows!(variables, String[string(prefix, key) for key in keys], child(group, "values"), collect(eachindex(keys)))
+        return has_child(group, "rest") ? add_variables!(variables, child(group, "rest"), prefix, enclosing) : variables
     end
     for (name, node) in fields(group)
-        is_group = role(node) == "group" && !haskey(node.attributes, "rows")
-        is_group ? add_variables!(variables, node, "$prefix$name/") : (variables[prefix*name] = read_value(node))
+        if role(node) == "group" && !haskey(node.attributes, "rows") && !any(each -> each === node.attributes, enclosing)
+            add_variables!(variables, node, "$prefix$name/", enclosing)
+        else
+            variables[prefix*name] = read_value(node)
+        end
     end
     return variables
 end
 
-"Add the rows of a keyed group's values, each under the path `prefix * key * suffix`."
-function add_rows!(variables::Dict{String,Any}, keys::AbstractVector, node::Node, prefix::String, suffix::String)
+"Add some `rows` of a keyed group's values under their `paths`. A row that is a group adds its members."
+function add_rows!(variables::Dict{String,Any}, paths::Vector{String}, node::Node, rows::Vector{Int})
     if role(node) == "group"
-        foreach(((name, field),) -> add_rows!(variables, keys, field, prefix, "$suffix/$name"), fields(node))
-    elseif layout(node) == "union"
-        tags = child_array(node, "tags")
-        foreach(tag -> add_rows!(variables, keys[tags.==tag], child(node, string(tag)), prefix, suffix), unique(tags))
+        foreach(((name, field),) -> add_rows!(variables, paths .* "/$name", field, rows), fields(node))
+    elseif layout(node) == "union" && any(each -> role(each) == "group", variant_nodes(node))
+        tags, index = child_array(node, "tags")[rows], child_array(node, "index")[rows]
+        for (number, variant) in enumerate(variant_nodes(node))
+            chosen = tags .== number - 1
+            add_rows!(variables, paths[chosen], variant, index[chosen] .+ 1)
+        end
+    elseif layout(node) == "nullable"
+        mask = child_array(node, "mask")[rows]
+        for (path, code) in zip(paths, mask)
+            code in (0, NOT_A_MEMBER) || (variables[path] = ABSENT_VALUES[code])
+        end
+        add_rows!(variables, paths[mask.==0], child(node, "values"; has_placeholders=true), rows[mask.==0])
     else
-        foreach((key, row) -> variables[string(prefix, key, suffix)] = row, keys, read_column(node))
+        add_column!(variables, paths, read_column(node), rows)
     end
 end
+
+add_column!(variables::Dict{String,Any}, paths::Vector{String}, column::AbstractVector, rows::Vector{Int}) =
+    foreach((path, row) -> variables[path] = column[row], paths, rows)

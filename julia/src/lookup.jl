@@ -38,12 +38,16 @@ end
 "The node, row or value in `parent` that has exactly this name, wrapped in `Some`, or `nothing`."
 function find_member(@nospecialize(parent), name::String)
     if parent isa Node
+        layout(parent) == "reference" && return find_member(read_value(parent), name)
         has_names(parent) || return nothing
         found = get(member_index(parent).by_name, name, nothing)
         return found === nothing ? nothing : Some{Any}(found isa Int ? KeyedRow(parent, found) : found)
     end
     parent isa KeyedRow && return find_member(open_found(parent), name)
     parent isa Table && return find_member(columns(parent), name)
+    parent isa Union{Handle,Typed} && return find_member(unwrap(parent), name)
+    parent isa Selection && return eltype(parent) <: Union{NamedTuple,Reference} && hasproperty(parent, Symbol(name)) ?
+                                   Some{Any}(getproperty(parent, Symbol(name))) : nothing
     parent isa Union{AbstractDict,NamedTuple} || return nothing
     for (key, each) in pairs(parent)
         key isa Union{String,Symbol} && String(key) == name && return Some{Any}(each)
@@ -68,12 +72,12 @@ end
 function open_found(@nospecialize(found))
     if found isa KeyedRow
         values = child(found.node, "values")
-        rows = memoize(() -> read_column(Node(lazy(values.store), values.path, values.attributes)), values, :rows)
+        rows = memoize(() -> read_column(with_store(values, lazy(values.store))), values, :rows)
         return rows[found.index]
     end
     found isa Node || return found
     role(found) == "group" && !haskey(found.attributes, "rows") && return Group(found)
-    return memoize(() -> read_value(found), found, :value)
+    return read_value(found)
 end
 
 "The result of `find_path` as a value in memory."
@@ -107,6 +111,10 @@ function Base.iterate(group::Group, i::Int=1)
     names = member_names(group)
     return i > length(names) ? nothing : (Pair{String,Any}(names[i], group[names[i]]), i + 1)
 end
+
+# A link may lead back to a group that holds it.
+address(group::Group) = address(group.node, 0)
+Base.:(==)(a::Group, b::Group) = graphs_equal(a, b)
 
 # Show only the names, because the default would open every member.
 Base.show(io::IO, group::Group) = print(io, "ReshapeStore group ", repr(location(group.node)))

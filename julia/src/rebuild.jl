@@ -24,11 +24,15 @@ describe(@nospecialize(x)) =
     end
 end
 
-const StoredArray = Union{Array,SubArray,Base.ReshapedArray,ReadOnlyArray}
+const StoredArray = Union{Array,SubArray,Base.ReshapedArray,ReadOnlyArray,Selection}
 
 "`x` with every view and lazy array in it replaced by an `Array`."
 materialize(x) = x
 materialize(x::Union{Tuple,NamedTuple}) = map(materialize, x)
+materialize(x::Typed) = Typed(typename(x), materialize(unwrap(x)))
+materialize(x::OffsetArray) = OffsetArray(materialize(parent(x)), x.offsets)
+materialize(x::DictReference) = x
+materialize(x::SetReference) = x
 materialize(x::Pair) = materialize(x.first) => materialize(x.second)
 materialize(x::AbstractDict) = make_dict(materialize(collect(keys(x))), materialize(collect(values(x))), x isa OrderedDict)
 materialize(x::AbstractSet) = make_set(materialize(collect(x)), !(x isa Set))
@@ -45,11 +49,16 @@ end
 
 "Convert `x` to a `T` without changing its value, or throw a `TypeMismatchError`."
 function rebuild(::Type{T}, x) where {T}
+    if isconcretetype(T) && !(x isa T)
+        x isa Handle && return build_object(x, T)::T
+        x isa Typed && return rebuild(T, unwrap(x))
+    end
     # Rebuild a container even if it has the right type, because elements of type `Any` may still be views.
     isconcretetype(T) && return x isa T && !(T <: Union{Array,Dict,Set,Tuple,NamedTuple,Pair}) ? x : build(T, x)::T
     materialized = materialize(x)
     materialized isa T && return materialized
     T isa Union && return rebuild_union(T, x)
+    x isa Union{Handle,Typed} && return rebuild(T, unwrap(x))
     T <: Tuple && T isa DataType && return build(T, x)
     return rebuild_by_convert(T, x, "; name a concrete type, with all its parameters")
 end
@@ -101,6 +110,12 @@ function build(::Type{T}, x::AbstractArray) where {T<:AbstractArray}
     T <: Array && return build_array(eltype(T), x)
     items = rebuild(Array{eltype(T),ndims(T)}, x)
     return check_exact(try_convert(() -> T <: AbstractRange ? as_range(T, items) : T(items), T, x), items)
+end
+
+# Any type that can be made from an array and offsets will do, so that OffsetArrays.jl is no dependency.
+function build(::Type{T}, x::OffsetArray) where {T<:AbstractArray}
+    T <: Array && return rebuild(T, parent(x))
+    return try_convert(() -> T(rebuild(Array{eltype(T),ndims(T)}, parent(x)), x.offsets), T, x)
 end
 
 function build_array(::Type{E}, x::AbstractArray) where {E}

@@ -143,8 +143,8 @@ Base.IndexStyle(::Type{<:Union{Ragged,Padded,Computed,Table}}) = IndexLinear()
 
 const ReadOnlyArray = Union{Stacked,Ragged,Padded,Computed,Table,Paged}
 
-Base.setindex!(::ReadOnlyArray, value, indices...) =
-    throw(Error("the elements of this array cannot be replaced or reordered in place; `copy` it first"))
+throw_read_only() = throw(Error("the elements of this array cannot be replaced or reordered in place; `copy` it first"))
+Base.setindex!(::ReadOnlyArray, value, indices...) = throw_read_only()
 
 # Show short names, because the full types take several lines.
 Base.showarg(io::IO, ::Union{Stacked,Ragged,Padded}, toplevel) = print(io, toplevel ? "" : "::", "array of views")

@@ -10,7 +10,7 @@ const NUMBER_TYPES = Dict{String,DataType}(
 
 const TEXT_TYPES = Dict{String,DataType}(
     "string" => String, "symbol" => Symbol, "char" => Char, "bytes" => Vector{UInt8},
-    "bigint" => BigInt, "bigfloat" => BigFloat, "description" => Description,
+    "bigint" => BigInt, "bigfloat" => BigFloat, "description" => Description, "name" => Description,
 )
 
 const PERIOD_TYPES = Dict{String,DataType}(
@@ -19,7 +19,8 @@ const PERIOD_TYPES = Dict{String,DataType}(
 )
 
 # Indexed by the code in a nullable node's mask. `undef` stands for an unassigned element or field.
-const ABSENT_VALUES = (missing, nothing, undef)
+const ABSENT_VALUES = (missing, nothing, undef, missing)
+const NOT_A_MEMBER = 0x04  # The code for a member that a group lacks.
 const NOT_A_TIME = typemin(Int64)
 
 "The text after the tag of a tagged string, such as `7` in `\$int:7`."

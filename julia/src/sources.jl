@@ -32,10 +32,11 @@ end
 "The start of `path` that names one whole variable, or an empty string if only the whole store contains it."
 function enclosing_variable(node::Node, path::String)
     layout(node) == "record" && !haskey(node.attributes, "rows") || return ""
-    members = fields(node)
+    members = listed_fields(node)
     any(member -> member.first == path, members) && return path
     for (name, member) in members
         startswith(path, name * "/") || continue
+        haskey(member.attributes, "link") && return name
         inner = enclosing_variable(member, String(chopprefix(path, name * "/")))
         return isempty(inner) ? name : "$name/$inner"
     end

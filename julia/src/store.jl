@@ -29,15 +29,25 @@ end
 Store(folder, zip_entries, nodes, root, stamp, access) =
     Store(folder, zip_entries, nodes, root, stamp, access, PageCache(), IdDict{Any,Any}(), ReentrantLock())
 
+"The members of a block. Member `i` has rows `offsets[path][i]` up to `offsets[path][i + 1]` of the array at `path`."
+mutable struct Block  # Mutable, so that a `Node` holds only a pointer to it.
+    const names::Vector{String}
+    const positions::Vector{Int}  # Among the record's fields, from 0.
+    const offsets::Dict{String,Vector{Int}}
+end
+
 "A node of a store. An inline node has no entry in `nodes`, and its `path` is only for messages."
 struct Node
     store::Store
     path::String
     attributes::Object  # The node's `reshape_store` attribute.
     has_placeholders::Bool  # Whether it is below a nullable node, whose absent rows hold invalid values here.
+    block::Union{Block,Nothing}  # If the node is, or is below, a member of a block: that block,
+    member::Int  # and the number of the member.
 end
 
-Node(store::Store, path::String, attributes::Object) = Node(store, path, attributes, false)
+Node(store::Store, path::String, attributes::Object) = Node(store, path, attributes, false, nothing, 0)
+with_store(node::Node, store::Store) = Node(store, node.path, node.attributes, node.has_placeholders, node.block, node.member)
 
 stamp_of(status::Base.StatStruct) = (UInt64(status.inode), status.size, status.mtime)
 attribute_of(@nospecialize(metadata)) = get_nested(metadata, "attributes", ATTRIBUTE)::Object
@@ -109,26 +119,16 @@ has_child(node::Node, key::String) = haskey(node.store.nodes, child_path(node, k
 
 function child(node::Node, key::String; has_placeholders::Bool=node.has_placeholders)
     path = child_path(node, key)
-    return Node(node.store, path, attribute_of(node.store.nodes[path]), has_placeholders)
+    return Node(node.store, path, attribute_of(node.store.nodes[path]), has_placeholders, node.block, node.member)
 end
 
 layout(node::Node) = node.attributes["layout"]::String
 role(node::Node) = get(node.attributes, "role", "")::String
 integers(@nospecialize(list)) = Int[item::Int for item in list::Vector{Any}]
+stored_shape(node::Node) = integers(node.store.nodes[node.path]["shape"])
 location(node::Node) = isempty(node.path) ? node.store.folder : "$(node.store.folder): $(node.path)"
 throw_damaged(node::Node, cause::String) = throw(Error("$(location(node)): the store is damaged: $cause"))
 
-"A record's fields, by the names that they had in the source."
-function fields(node::Node)
-    found = Pair{String,Node}[]
-    for field::Object in node.attributes["fields"]::Vector{Any}
-        name = decode_text(field["name"]::String)
-        key = get(field, "key", nothing)
-        member = key isa String ? child(node, key) : Node(node.store, child_path(node, name), field["inline"]::Object)
-        push!(found, name => member)
-    end
-    return found
-end
-
 "Call `build` once for each node and `purpose`, and return the same result to every thread afterwards."
-memoize(build, node::Node, purpose::Symbol) = @lock node.store.lock get!(build, node.store.memo, (node.attributes, purpose))
+memoize(build, node::Node, purpose::Symbol) = @lock node.store.lock get!(build, node.store.memo, memo_key(node, purpose))
+memo_key(node::Node, purpose::Symbol) = (node.attributes, node.member, purpose)
