@@ -84,12 +84,8 @@ Base.getindex(array::ArrayReference, i::Int) = unwrap(array)[i]
 Base.get(dict::DictReference, key, default) = get(unwrap(dict), key, default)
 Base.in(item, set::SetReference) = item in unwrap(set)
 
-# A handle is read-only, and copying what it holds would copy the store's metadata and lock.
-Base.deepcopy_internal(handle::Handle, ::IdDict) = throw(Error("cannot deepcopy part of a graph; `load` it with its type instead"))
-
 "What identifies an object, also between two loads of one store."
-address(node::Node, row::Int) = (node.store.root["checksum"]::Int, node.path, row)
-address(handle::Handle) = address(target_node(handle), getfield(handle, :row))
+address(handle::Handle) = (target_node(handle).store.root["checksum"]::Int, target_node(handle).path, getfield(handle, :row))
 
 for H in (Reference, ArrayReference, DictReference, SetReference)
     @eval Base.isequal(a::$H, b::$H) = a === b || address(a) == address(b)
@@ -108,13 +104,12 @@ end
 
 "`a == b` with no recursion. A pair of handles that is met again counts as equal, so that cycles end."
 function graphs_equal(@nospecialize(a), @nospecialize(b))
-    pending, seen, result = Tuple{Any,Any}[(a, b)], Set{NTuple{2,Tuple{Int,String,Int}}}(), true
+    pending, seen, result = Tuple{Any,Any}[(a, b)], Base.IdSet{Any}(), true
     while !isempty(pending)
         x, y = pop!(pending)
         if x isa Union{Handle,Group} && y isa Union{Handle,Group}
-            pair = (address(x), address(y))
-            (pair[1] == pair[2] || pair in seen) && continue
-            push!(seen, pair)
+            (x === y || (x, y) in seen) && continue
+            push!(seen, (x, y))
         end
         x isa Wrapper && y isa Wrapper && typename(x) != typename(y) && return false
         result &= compare_or_push!(pending, unwrap(x), unwrap(y))

@@ -113,7 +113,6 @@ function Base.iterate(group::Group, i::Int=1)
 end
 
 # A link may lead back to a group that holds it.
-address(group::Group) = address(group.node, 0)
 Base.:(==)(a::Group, b::Group) = graphs_equal(a, b)
 
 # Show only the names, because the default would open every member.

@@ -14,6 +14,7 @@ for (name, uuid) in ("InlineStrings" => "842dd82b-1e85-43dc-bf29-5d0ee9dffc48",
 end
 
 include("placeholders.jl")
+include("cycles.jl")
 include("comparing.jl")
 
 "Call a function below by its name. Returns whether it succeeded, and its result or its error as valid text."
@@ -21,16 +22,20 @@ function answer(name, arguments...)
     try
         # JLD2 warns of each type that it does not know.
         result = Base.CoreLogging.with_logger(Base.CoreLogging.NullLogger()) do
-            getglobal(JuliaCheck, Symbol(String(name)))(map(String, arguments)...)
+            action, texts = getglobal(JuliaCheck, Symbol(String(name))), map(String, arguments)
+            with_large_stack(() -> action(texts...))
         end
         return true, string(result)
     catch error
         return false, map(char -> isvalid(char) ? char : '\ufffd', first(error_text(error), 1000))
+    finally
+        empty!(PLACEHOLDERS)
     end
 end
 
 error_text(error::Difference) = isempty(error.path) ? error.cause : "$(join(error.path)[2:end]): $(error.cause)"
 error_text(error::ReshapeStore.Error) = error.message
+error_text(error::TaskFailedException) = error_text(error.task.exception)
 error_text(error::CapturedException) = error_text(error.ex)
 error_text(error) = "JLD2.jl failed on it: " * first_line(error)
 
@@ -38,6 +43,7 @@ first_line(error) = first(eachsplit(sprint(showerror, error), '\n'))
 
 function time_load(source::String, variable::String...)
     seconds = @elapsed JLD2.load(source, variable...)
+    empty!(PLACEHOLDERS)
     # This unmaps the file, so that its pages can be evicted before the next load.
     GC.gc()
     return seconds
@@ -47,7 +53,7 @@ compare_whole(source::String, store::String) = compare_file(source, store, false
 compare_part(source::String, store::String) = compare_file(source, store, true)
 
 function compare_file(source::String, store::String, is_partial::Bool)
-    JLD2.jldopen(file -> compare(Walk(is_partial, Any[]), file, ReshapeStore.open(store)), source)
+    JLD2.jldopen(file -> compare(Walk(is_partial), file, ReshapeStore.open(store)), source)
     return pkgversion(JLD2)
 end
 

@@ -8,10 +8,24 @@ end
 struct Walk
     is_partial::Bool  # Whether the store may lack members.
     ancestors::Vector{Any}  # The objects that hold the one being compared.
+    seen::Base.IdSet{Any}  # The pairs of shared objects that have been compared, or are in `pending`.
+    pending::Vector{Tuple{Any,Any}}  # Objects of a graph. They wait here, so that a chain needs no recursion.
+    partners::IdDict{Any,Any}  # Each struct of a graph in the source, and its object in the store, both ways.
+    outer::Union{Walk,Nothing}  # The walk for which this one tries whether two keys agree.
 end
 
+Walk(is_partial::Bool, outer=nothing) = Walk(is_partial, outer === nothing ? [] : outer.ancestors, Base.IdSet{Any}(), [], IdDict(), outer)
+
+has_seen(walk::Walk, pair::Tuple) = pair in walk.seen || (walk.outer !== nothing && has_seen(walk.outer, pair))
+has_partner(walk::Walk, object) = haskey(walk.partners, object) || (walk.outer !== nothing && has_partner(walk.outer, object))
+
+# Remembering smaller arrays would cost more than comparing them again.
+const MIN_REMEMBERED_LENGTH = 1000
+
 shown(@nospecialize(x)) =
-    x isa AbstractArray ? "an array of size $(size(x))" : first(repr(x; context=:limit => true), 80)
+    x isa AbstractArray ? "an array of size $(size(x))" :
+    x isa JLD2.ReconstructedMutable ? "a $(full_name(x))" :  # Showing its fields could follow a cycle.
+    first(repr(x; context=:limit => true), 80)
 
 @noinline throw_difference(@nospecialize(want), @nospecialize(got)) =
     throw(Difference("JLD2.jl loads $(shown(want)), and the store has $(shown(got))", String[]))
@@ -27,14 +41,68 @@ shown(@nospecialize(x)) =
 end
 
 function compare(walk::Walk, want, got)
-    got isa ReshapeStore.Description && return has_no_data(walk, want) || throw_difference(want, got)
+    got isa ReshapeStore.Description && return has_no_data(walk, want) && has_name(want, got.text) || throw_difference(want, got)
+    got isa ReshapeStore.Wrapper && compare_types(want, got)
+    got isa ReshapeStore.Handle && return postpone(walk, want, got)
+    is_remembered = got isa ReshapeStore.Group || (want isa Array && length(want) >= MIN_REMEMBERED_LENGTH)
+    is_remembered && (want, got) in walk.seen && return
+    # A group may hold itself. An array is remembered only once it is known to agree.
+    got isa ReshapeStore.Group && push!(walk.seen, (want, got))
+    compare_contents(walk, want, got)
+    is_remembered && push!(walk.seen, (want, got))
+end
+
+function compare_contents(walk::Walk, want, got)
     push!(walk.ancestors, want)
     try
-        compare_values(walk, represented(want), got)
+        compare_values(walk, represented(want), ReshapeStore.unwrap(got))
     finally
         pop!(walk.ancestors)
     end
 end
+
+"Have `compare_pending` compare an object of a graph, unless this pair was met before."
+function postpone(walk::Walk, want, got)
+    has_seen(walk, (want, got)) && return
+    # JLD2 reads an array on a cycle more than once, so only the identity of structs can be checked.
+    if want isa JLD2.ReconstructedMutable && got isa ReshapeStore.Reference
+        has_partner(walk, want) && throw(Difference("JLD2.jl loads one object where the store has two", String[]))
+        has_partner(walk, got) && throw(Difference("JLD2.jl loads two objects where the store has one", String[]))
+        walk.partners[want], walk.partners[got] = got, want
+    end
+    push!(walk.seen, (want, got))
+    push!(walk.pending, (want, got))
+end
+
+function compare_pending(walk::Walk)
+    while !isempty(walk.pending)
+        want, got = pop!(walk.pending)
+        within(() -> compare_contents(walk, want, got), () -> " -> " * sprint(show, got; context=:is_inside_handle => true))
+    end
+end
+
+"Compare one variable. What the walk remembers of it is dropped, so that only one variable is in memory."
+function compare_variable(walk::Walk, want, got)
+    want isa Union{JLD2.JLDFile,JLD2.Group} && return compare(walk, want, got)
+    inner = Walk(walk.is_partial)
+    compare(inner, want, got)
+    compare_pending(inner)
+    empty!(PLACEHOLDERS)
+end
+
+"The name of a type or a function, without its module and its parameters."
+bare_name(text::AbstractString) = last(split(first(split(text, '{')), '.'))
+
+function compare_types(want, got)
+    want isa Union{Tuple,NamedTuple} && return
+    name, stored = want isa Placeholder ? name_of(want) : nameof(typeof(want)), ReshapeStore.typename(got)
+    String(name) == bare_name(stored) || throw(Difference("JLD2.jl loads a $name, and the store has a $stored", String[]))
+end
+
+"Whether the store's text for a function, a type or a module has its name. That of anything else is not checked."
+has_name(want::Union{Function,DataType,Module}, text::String) =
+    want isa Type{<:Union{JLD2.UnknownType,Placeholder}} || occursin(lstrip(String(nameof(want)), '#'), text)
+has_name(want, text::String) = true
 
 "Whether a store can only describe this value: it is code, a type, or a reference to an object that holds it."
 has_no_data(walk::Walk, want) =
@@ -64,6 +132,7 @@ function compare_values(walk::Walk, want::AbstractArray, got)
     # An array type that the converter does not know is stored as its fields.
     got isa AbstractArray || return compare_fields(walk, want, got)
     size(want) == size(got) || throw_difference(want, got)
+    axes(want) == axes(got) || throw(Difference("JLD2.jl loads indices from $(first.(axes(want))), and the store has them from $(first.(axes(got)))", String[]))
     issparse(got) && return issparse(want) ? compare(walk, findnz(want), findnz(got)) : throw_difference(want, got)
     for (i, item) in zip(eachindex(want), got)
         wanted = element(want, i)
@@ -100,7 +169,7 @@ function compare_values(walk::Walk, want::Union{JLD2.JLDFile,JLD2.Group}, got)
     foreach(name -> throw_extra(repr(name)), setdiff(ours, theirs))
     for name in theirs
         name in ours || (walk.is_partial ? continue : throw_missing(repr(name)))
-        within(() -> compare(walk, loaded(want, name), got[name]), () -> "/$name")
+        within(() -> compare_variable(walk, loaded(want, name), got[name]), () -> "/$name")
     end
 end
 
@@ -134,14 +203,18 @@ function compare_entries(walk::Walk, want, got)
         # Mutable keys may be alike, and then the values tell them apart.
         best = length(alike) == 1 ? 1 : findfirst(at -> agree(walk, value, near[at].second), alike)
         entry = popat!(near, alike[something(best, 1)])
+        key isa Leaf || compare(walk, key, entry.first)  # This pairs the objects in the keys.
         within(() -> compare(walk, value, entry.second), () -> "[$(shown(key))]")
     end
     foreach(entry -> throw_extra("the key $(shown(entry.first))"), Iterators.flatten(values(unmatched)))
 end
 
 function agree(walk::Walk, want, got)
+    # A trial must leave no pairs behind, so it has a walk of its own.
+    trial = Walk(walk.is_partial, walk)
     try
-        compare(walk, want, got)
+        compare(trial, want, got)
+        compare_pending(trial)
         return true
     catch error
         return error isa Difference ? false : rethrow()
@@ -150,7 +223,7 @@ end
 
 "A hash that is equal for matching keys of the source and the store. It looks only a few levels down, so that a cycle ends."
 function fingerprint(key, depth::Int=2)::UInt
-    x = represented(key)
+    x = represented(ReshapeStore.unwrap(key))
     x isa Union{Function,Type,Module,Expr,ReshapeStore.Description,JLD2.ReconstructedSingleton} && return 0
     x isa JLD2.ReconstructedPrimitive && return hash(bytes_of(x.val))
     x isa Union{AbstractString,Symbol,BigInt} && return hash(x)

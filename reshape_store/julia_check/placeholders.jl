@@ -26,6 +26,7 @@ function represented(::Val{:SubDataFrame}, x)
     return map(column -> represented(column)[x.rows], whole[names])
 end
 
+represented(::Val{:OffsetArray}, x) = ReshapeStore.OffsetArray(represented(x.parent), represented(x.offsets))
 represented(::Val{:PooledArray}, x) = map(code -> code == 0 ? undef : x.pool[code], x.refs)
 represented(::Val{:CategoricalArray}, x) = map(code -> code == 0 ? missing : x.pool.levels[code], x.refs)
 represented(::Val{:ChainedVector}, x) = reduce(vcat, map(represented, x.arrays); init=Union{}[])
