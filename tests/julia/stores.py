@@ -11,7 +11,8 @@ from reshape_store.columns.choices import Absence, Categorical, Nullable, Union
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import pad
 from reshape_store.columns.ragged import Ragged, text_column
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
@@ -41,10 +42,11 @@ def write_corpus(folder):
         convert_source(source, folder / "cut" / name, Options(), Session(), sizes=Sizes(48, 200))
 
 
-def save(path, fields, sizes):
+def save(path, fields, sizes, objects=()):
     path.mkdir()
     with StoreSink(path, False, sizes) as sink:
-        write_store(Record(fields), sink, {"source": None, "options": Options().to_json(), "skipped": []})
+        root = Record(fields, objects=dict(objects))
+        write_store(root, sink, {"source": None, "options": Options().to_json(), "skipped": []})
 
 
 def counting(*shape):
@@ -165,3 +167,83 @@ def write_foreign(folder):
     rs.convert(folder / "linking.h5")
     with h5py.File(folder / "linked.h5", "r+") as linked:
         linked["x"][0] = 2
+
+
+def write_graphs(folder):
+    """Stores with references, links and several types. julia/test/graphs.jl has the formulas."""
+
+    def to(tables, codes, **options):
+        return Reference(np.asarray(codes, np.int64), tables, **options)
+
+    def struct(name, **columns):
+        return Table(columns, len(next(iter(columns.values()))), source_type=name)
+
+    def of_length(length, column, **options):
+        return Ragged(np.arange(0, len(column) + 1, length), column, **options)
+
+    def chain(length):
+        ids = np.arange(length)
+        parents = Nullable(np.where(ids, 0, Absence.NOTHING).astype(np.uint8), to((0,), (ids - 1).clip(0)))
+        return struct("Cell", id=Dense(ids), parent=parents)
+
+    for name, length in (("chain", 1_000_000), ("short_chain", 5_000)):
+        save(
+            folder / f"{name}.zarr",
+            {"last": to((0,), [length - 1], source_shape=())},
+            Sizes(),
+            {0: chain(length)},
+        )
+
+    ids = np.arange(5)
+    friends = of_length(2, to((0,), (ids[:, None] + [1, 2]).ravel() % 5))
+    scores = of_length(1, Table({"keys": to((0,), ids), "values": Dense(ids / 2)}, 5), role="dict")
+    objects = {
+        0: struct("Agent", id=Dense(ids), history=rows_of(ids), friends=friends, scores=scores),
+        1: struct("Mesh", nodes=rows_of([3, 2])),
+        2: rows_of([2, 3]).evolve(source_type="Vector{Float64}"),
+        3: of_length(1, to((3,), [0]), source_type="Vector{Any}"),
+        4: Table({"self": to((4,), [0])}, 1, "dict", source_type="Dict{String, Any}"),
+        # Sum(Constant(1.5), Product(Constant(1.5), Constant(1.5))), and a Sum that is like the Product.
+        5: struct("Constant", value=Dense(np.array([1.5]))),
+        6: struct("Product", left=to((5, 6, 7), [0]), right=to((5,), [0])),
+        7: struct("Sum", left=to((5,), [0, 0]), right=to((5, 6, 7), [1, 0])),
+    }
+    states = Table({}, 1, source_type="Healthy"), Table({}, 1, source_type="Ill")
+    fields = {
+        "agents": to((0,), ids),
+        "members": struct("Member", mesh=to((1,), [0, 1, 0])),
+        "rows": to((2,), [1, 0, 1]),
+        "array": to((3,), [0], source_shape=()),
+        "dict": to((4,), [0], source_shape=()),
+        "terms": to((5, 6, 7), [2, 1, 5]),
+        "outside": to((2,), [2]),
+        "runs": Keyed(text_column(["a", "b"]), to((0,), [3, 4]), "group"),
+        "states": Union(np.array([0, 1, 0], np.int8), np.zeros(3, np.int64), states),
+    }
+    save(folder / "graphs.zarr", fields, Sizes(), objects)
+
+    fields = {
+        "again": Link(("group", "matrix")),
+        "group": Record({"matrix": Dense(counting(2, 3)), "up": Link(("group",)), "root": Link(())}),
+        "ring": Record({"x": Dense(counting(2)), "next": Link(("ring",))}, "struct", source_type="Ring"),
+    }
+    save(folder / "links.zarr", fields, Sizes())
+
+    with h5py.File(folder / "optional.h5", "w") as file:
+        for i in range(1, 16):
+            for bit, name in enumerate(["a", "b", "inner/c", "inner/d"]):
+                if i >> bit & 1:
+                    file[f"steps/{i}/{name}"] = [i, bit]
+    rs.convert(folder / "optional.h5")
+
+
+def write_blocks(folder):
+    """Three kinds of like columns, interleaved with one that is like no other."""
+    columns = {}
+    for k in range(70):
+        columns[f"n{k}"] = Dense(np.arange(3_000) + k)
+        columns[f"t{k}"] = text_column(["x" * (k % 3), *[str(k)] * 2_999])
+        columns[f"m{k}"] = Dense(counting(3_000, 2) + k, (1,))
+        if k == 1:
+            columns["flag"] = Dense(np.ones(3_000, bool))
+    save(folder / "blocks.zarr", {"table": Table(columns, 3_000, "frame")}, Sizes())

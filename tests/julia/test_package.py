@@ -34,6 +34,8 @@ def folder(tmp_path_factory):
     stores.write_foreign(folder)
     stores.write_lookalikes(folder)
     stores.write_layouts(folder)
+    stores.write_graphs(folder)
+    stores.write_blocks(folder)
     yield folder
     shutil.rmtree(folder)
 
@@ -46,6 +48,7 @@ def folder(tmp_path_factory):
         ("values", INTERPRETED),
         ("vectors", INTERPRETED),
         ("sources", INTERPRETED),
+        ("graphs", "--optimize=0"),
         ("integrity", "--threads=1"),
         ("large", "--threads=4"),
     ],
