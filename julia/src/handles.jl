@@ -4,9 +4,12 @@
 "The objects that handles stand for: the rows of an object table, or the one value of a node that contains itself."
 mutable struct Targets
     const node::Node
+    const type::String
     const read::Function
     @atomic rows::Union{Nothing,AbstractVector}  # The result of `read()`, or `nothing` until it is needed.
 end
+
+Targets(read, node::Node) = Targets(node, full_type_name(node), read, nothing)
 
 function target_rows(targets::Targets)
     rows = @atomic :acquire targets.rows
@@ -48,7 +51,7 @@ end
 const Handle = Union{Reference,ArrayReference,DictReference,SetReference}
 
 target_node(handle::Handle) = getfield(handle, :targets).node
-typename(handle::Handle) = full_type_name(target_node(handle))
+typename(handle::Handle) = getfield(handle, :targets).type
 
 "The value that a handle or a `Typed` stands for. Any other value is returned as it is."
 unwrap(handle::Handle) = target_rows(getfield(handle, :targets))[getfield(handle, :row)]
@@ -102,14 +105,18 @@ for Plain in (NamedTuple, Tuple, Pair, Typed)
     @eval Base.isequal(::$Plain, ::Reference) = false
 end
 
+"What identifies an object in memory. It is plain bits, so that a set of millions is cheap."
+object_key(handle::Handle) = (objectid(getfield(handle, :targets)), getfield(handle, :row))
+
 "`a == b` with no recursion. A pair of handles that is met again counts as equal, so that cycles end."
 function graphs_equal(@nospecialize(a), @nospecialize(b))
-    pending, seen, result = Tuple{Any,Any}[(a, b)], Base.IdSet{Any}(), true
+    pending, seen, result = Tuple{Any,Any}[(a, b)], Set{NTuple{2,Tuple{UInt,Int}}}(), true
     while !isempty(pending)
         x, y = pop!(pending)
         if x isa Union{Handle,Group} && y isa Union{Handle,Group}
-            (x === y || (x, y) in seen) && continue
-            push!(seen, (x, y))
+            pair = (object_key(x), object_key(y))
+            (x === y || pair in seen) && continue
+            push!(seen, pair)
         end
         x isa Wrapper && y isa Wrapper && typename(x) != typename(y) && return false
         result &= compare_or_push!(pending, unwrap(x), unwrap(y))
@@ -138,5 +145,5 @@ function show_handle(io::IO, handle::Handle)
     print(io, escape_string(get(target_node(handle).attributes, "type", role(target_node(handle)))), " #", getfield(handle, :row))
     get(io, :is_inside_handle, false)::Bool && return
     print(io, ' ')
-    show(IOContext(io, :is_inside_handle => true, :typeinfo => Any), unwrap(handle))
+    show_contents(IOContext(io, :is_inside_handle => true), unwrap(handle))
 end

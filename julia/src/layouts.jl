@@ -17,7 +17,7 @@ end
 "Read a record or a keyed node. If a link inside it leads back to it, both it and the link give a handle."
 function read_container(node::Node)
     memo, started = node.store.memo, memo_key(node, :started)
-    haskey(memo, started) && return handle_type(node)(Targets(node, () -> Any[read_layout(node)], nothing), 1)
+    haskey(memo, started) && return handle_type(node)(Targets(() -> Any[read_layout(node)], node), 1)
     memo[started] = true
     value = try
         read_layout(node)

@@ -113,6 +113,7 @@ function Base.iterate(group::Group, i::Int=1)
 end
 
 # A link may lead back to a group that holds it.
+object_key(group::Group) = (objectid(group.node.attributes), group.node.member)
 Base.:(==)(a::Group, b::Group) = graphs_equal(a, b)
 
 # Show only the names, because the default would open every member.

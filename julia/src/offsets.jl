@@ -10,8 +10,8 @@ Base.first(range::OffsetRange) = range.start
 Base.last(range::OffsetRange) = range.stop
 
 const OffsetAxis = Base.IdentityUnitRange{OffsetRange}
-const AnyAxis = Union{OffsetAxis,Base.OneTo}
-const OffsetAxes = Union{Tuple{OffsetAxis,Vararg{AnyAxis}},Tuple{Base.OneTo,OffsetAxis,Vararg{AnyAxis}}}
+const AnyAxis = Union{OffsetAxis,Base.OneTo,Int}
+const OffsetAxes = Union{Tuple{OffsetAxis,Vararg{AnyAxis}},Tuple{Union{Base.OneTo,Int},OffsetAxis,Vararg{AnyAxis}}}
 
 "An array with the axes that an OffsetArrays.jl array had in the source. `parent` gives the same elements from index 1."
 struct OffsetArray{T,N,A<:AbstractArray{T,N}} <: AbstractArray{T,N}
@@ -27,7 +27,11 @@ Base.setindex!(array::OffsetArray{T,N}, value, indices::Vararg{Int,N}) where {T,
     array.parent[(indices .- array.offsets)...] = value
 Base.showarg(io::IO, ::OffsetArray, toplevel) = print(io, toplevel ? "" : "::", "OffsetArray")
 
-similar_with_axes(T::Type, axes::Tuple) = OffsetArray(Array{T}(undef, map(length, axes)), map(axis -> first(axis) - 1, axes))
+function similar_with_axes(T::Type, axes::Tuple)
+    ranges = map(axis -> axis isa Int ? (1:axis) : axis, axes)
+    return OffsetArray(Array{T}(undef, map(length, ranges)), map(range -> first(range) - 1, ranges))
+end
+
 Base.similar(::AbstractArray, ::Type{T}, axes::OffsetAxes) where {T} = similar_with_axes(T, axes)
 Base.similar(::Type{A}, axes::OffsetAxes) where {A<:AbstractArray} = similar_with_axes(eltype(A), axes)
 

@@ -96,7 +96,7 @@ function object_rows(table::Node)::AbstractVector
     created = nothing
     rows = memoize(table, :objects) do
         is_on_cycle(table) || return read_column(table)
-        created = Targets(table, () -> read_column(table), nothing)
+        created = Targets(() -> read_column(table), table)
         handles(table, created)
     end
     # This comes after `memoize` has the handles, because the table's own references need them.

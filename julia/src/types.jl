@@ -64,10 +64,21 @@ for equals in (:(==), :isequal)
 end
 
 function Base.show(io::IO, x::Typed)
-    print(io, typename(x))
-    value = getfield(x, :value)
-    value isa NamedTuple && !isempty(value) ? show(IOContext(io, :typeinfo => Any), value) :
-    print(io, '(', value isa NamedTuple ? "" : value, ')')
+    print(io, escape_string(typename(x), ""))
+    show_contents(io, getfield(x, :value))
+end
+
+"Show what a wrapper holds, without the field types that `show` gives for some NamedTuples."
+show_contents(io::IO, @nospecialize(value)) = show(IOContext(io, :typeinfo => Any), value)
+show_contents(io::IO, value::Integer) = print(io, '(', value, ')')
+
+function show_contents(io::IO, @nospecialize(value::NamedTuple))
+    print(io, '(')
+    for (i, name) in enumerate(keys(value))
+        print(io, i > 1 ? ", " : "", escape_string(String(name)), " = ")
+        show(IOContext(io, :typeinfo => value[i] isa AbstractArray ? typeof(value[i]) : Any), value[i])
+    end
+    print(io, ')')
 end
 
 "Whether a node's type is one that a program defined, and not a NamedTuple or one of Julia's own numbers."

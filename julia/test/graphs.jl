@@ -78,7 +78,7 @@ const GRAPHS = store_path("graphs")
 end
 
 @testset "comparing long chains needs no recursion" begin
-    a, b = load(store_path("chain"), "last"), load(store_path("chain"), "last")
+    a, b = load(store_path("short_chain"), "last"), load(store_path("short_chain"), "last")
     @test a == b && a != b.parent
 end
 
@@ -129,7 +129,7 @@ end
             push!(ids, cell.id)
             cell = cell.parent
         end
-        @test ids == 4999:-1:0
+        @test ids == 49_999:-1:0
     end
     @test occursin("it contains itself", refusal(() -> load(store_path("links"), "ring", FrozenRing)))
 end

@@ -186,7 +186,7 @@ def write_graphs(folder):
         parents = Nullable(np.where(ids, 0, Absence.NOTHING).astype(np.uint8), to((0,), (ids - 1).clip(0)))
         return struct("Cell", id=Dense(ids), parent=parents)
 
-    for name, length in (("chain", 1_000_000), ("short_chain", 5_000)):
+    for name, length in (("chain", 1_000_000), ("short_chain", 50_000)):
         save(
             folder / f"{name}.zarr",
             {"last": to((0,), [length - 1], source_shape=())},
