@@ -10,7 +10,7 @@ function listed_fields(node::Node)
         name = decode_text(field["name"]::String)
         key = get(field, "key", nothing)
         member = key isa String ? child(node, key) :
-                 Node(node.store, child_path(node, name), get(field, "inline", field)::Object)
+                 Node(node.store, child_path(node, name), get(field, "inline", field)::Object, false, node.block, node.member)
         push!(found, name => member)
     end
     return found
