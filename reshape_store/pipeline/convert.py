@@ -95,7 +95,9 @@ def convert_source(
             if cluster:
                 tree = cluster.tree(walk, format, root, how, session, before)
             else:
-                tree = walk.tree(root, lambda _, entry: built(entry, how))
+                tree = walk.tree(
+                    root, lambda _, entry: built(entry, how), sink=sink, restarts=sink.checkpoints
+                )
             tree = with_identity(tree, sink, session)
         all_limits.update(access_to(each.path) for each in session.inputs if each.version)
         provenance = source_facts(path, format, Provenance.of(path, before, session.inputs))
@@ -139,7 +141,7 @@ def save_values(
         root = entries.members("group", list(variables), list(variables.values()), True)
         walk = Walk(as_location(destination), options, can_skip=False)
         with session:
-            tree = walk.tree(root, lambda _, entry: built(entry, how))
+            tree = walk.tree(root, lambda _, entry: built(entry, how), sink=sink)
             return Contents(with_identity(tree, sink, session), options)
 
     return write_new_store(destination, read, open_sink=open_sink, overwrite=overwrite).summary(destination)

@@ -46,7 +46,7 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
     how = _into_memory(options, session, "convert it, and rs.open reads the store piece by piece")
     walk = Walk(path, options, can_skip=False)
     with opened(path, session, options) as (opened_source, _):
-        tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how))
+        tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how), sink=how.sink)
         tree = with_identity(tree, how.sink, session)
     for warning in walk.warnings + session.diagnostics.notes:
         warnings.warn(warning, stacklevel=4)

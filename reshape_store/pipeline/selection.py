@@ -10,6 +10,7 @@ from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Stream, identified, sliced, transformed
 from reshape_store.columns.summary import descendants
@@ -58,6 +59,15 @@ class Selection:
         """Whether nothing below can be left out, so that the result is still the source's object."""
         return self.is_selected and not self.exclude and not self.aliases
 
+    def joined(self, other: "Selection") -> "Selection":
+        """What either selects, without what either excludes."""
+        return Selection(
+            self.is_selected or other.is_selected,
+            self.select | other.select,
+            self.exclude | other.exclude,
+            self.aliases or other.aliases,
+        )
+
     def among(self, names: Collection[str]) -> "Selection":
         """Prepare for `below` on these members, so that an exact name is not taken as a wildcard."""
         return Selection(
@@ -88,6 +98,8 @@ class Selection:
                 return part.evolve(items=self.of_fields(part.items, matched, on_left_out))
             if type(part) is Ragged and part.role == "dict":
                 self._refuse_excluded_keys(part.items)
+            if isinstance(part, Reference) and part.tables is None:
+                return NarrowedReference(part.codes, source_shape=part.source_shape, selection=self)
             if isinstance(part, Nullable):
                 return part.evolve(slots=narrowed(part.slots))
             if isinstance(part, Union):
@@ -137,15 +149,27 @@ class Selection:
                     )
 
 
+EVERYTHING = Selection(True, frozenset(), frozenset())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NarrowedReference(Reference):
+    """A batch of references that a selection leads through. It is applied to their object tables."""
+
+    selection: Selection
+
+
 def has_fields(node: Node) -> bool:
-    """Whether a built column has a field at any depth."""
-    return any(isinstance(part, Table) and part.fields for part in descendants(node))
+    """Whether a built column has a field at any depth, or refers to objects that may have."""
+    return any(
+        isinstance(part, Reference) or (isinstance(part, Table) and part.fields) for part in descendants(node)
+    )
 
 
 def may_have_fields(entry: Column | Keyed) -> bool:
     """Whether a path can lead into a variable's rows, going by the first few."""
     if isinstance(entry, Keyed | Sparse) or entry.source_shape == ():
-        return False
+        return isinstance(entry, Reference)
     return has_fields(first_rows(entry))
 
 

@@ -5,6 +5,7 @@ source becomes.
 """
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -12,12 +13,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from reshape_store import display
-from reshape_store.build.buffers import DiscardingSink
+from reshape_store.build.buffers import DiscardingSink, Sink
 from reshape_store.build.builders import Building, build
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableError
@@ -25,21 +27,17 @@ from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices
 from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_indices
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.pooling import ObjectTable, Pooling, Restarts, Visit
 from reshape_store.pipeline.search import Search
 from reshape_store.pipeline.selection import OptionalPattern, Selection, first_rows, may_have_fields
 from reshape_store.sources.base import Bulk, Entry, Group
-from reshape_store.sources.session import MAX_DEPTH
+from reshape_store.sources.graph.reading import NotATreeError
 from reshape_store.sources.store import KeyedMembers
 from reshape_store.spelling import option
 
 Names = tuple[str, ...]
-# Takes a variable's path and its batches, and returns the node that stands for it in the tree.
-Visit = Callable[[Names, Column | Keyed], Node]
 
-NESTED_TOO_DEEPLY = (
-    f"its types are nested too deeply; the limit is about {MAX_DEPTH} levels, or fewer in a Python program "
-    "that has not raised sys.setrecursionlimit to 2500"
-)
+NESTED_TOO_DEEPLY = "its types are nested too deeply"
 
 
 class Walk:
@@ -65,13 +63,28 @@ class Walk:
         self._first_paths: dict[tuple[int, Selection], Names] = {}
         # The paths of the selected groups that the walk is in, by their ids.
         self._ancestors: dict[int, Names] = {}
+        self.pooling = Pooling(self._mark)
 
-    def tree(self, root: Group, visit: Visit, *, require_matches: bool = True) -> Record | Keyed:
+    def tree(
+        self,
+        root: Group,
+        visit: Visit,
+        *,
+        sink: Sink | None = None,
+        restarts: Restarts | None = None,
+        require_matches: bool = True,
+        takes_census: bool = True,
+    ) -> Record | Keyed:
         """Visit the selected variables in order, and return the results in the shape of the source.
 
         A pattern that matches nothing is an error. Without `require_matches`, one that may yet match a
         field of some row is not, for a caller whose `visit` reads no rows.
+
+        A variable that turns out to be a graph is visited again, so give the `sink` and the `restarts` that
+        `visit` builds with. Without `takes_census` it is passed over. The object tables are visited last,
+        each at the path (RESERVED, its number).
         """
+        self.pooling = Pooling(self._mark, sink, restarts, takes_census)
         search, select = Search(self.file), [each for each in self.options.select if each != "/"]
         exclude = [each for each in self.options.exclude if not isinstance(each, OptionalPattern)]
         if not self._left_out:
@@ -83,6 +96,8 @@ class Walk:
             with self._inside(root, (), selection):
                 tree = self._group(root, (), selection, visit)
             tree = tree.evolve(object_id=root.object_id if selection.is_whole else None)
+        if tables := self.pooling.tables(functools.partial(self._object_table, visit)):
+            tree = tree.evolve(objects=tables)
         if require_matches and not (self.skipped or self._left_out):
             search.refuse((each for each in select if each not in self.matched), "nothing to select")
         # An exclusion that the walk did not meet may name something in a part that was not selected.
@@ -104,6 +119,8 @@ class Walk:
             except RecursionError:
                 raise UnreadableError(NESTED_TOO_DEEPLY) from None
         except ObjectError as error:
+            if isinstance(error, NotATreeError) and self.pooling.attempts:
+                raise
             # No single object is at fault for an expansion, so it is charged to the top-level variable.
             if isinstance(error, ExpansionError) and len(path) > 1:
                 raise
@@ -116,6 +133,35 @@ class Walk:
                 hints.append(f"{option('skip_unreadable', True)} leaves it out")
             cause = ": ".join(filter(None, (error.file, error.object, error.cause)))
             raise Error(cause, file=self.file, object=_shown(path), hint="; ".join(hints) or None) from error
+
+    def _mark(self) -> Callable[[], None]:
+        """Return a function that makes the walk forget what it meets from now on."""
+        skipped, known = len(self.skipped), len(self._first_paths)
+
+        def undo() -> None:
+            del self.skipped[skipped:]
+            while len(self._first_paths) > known:
+                self._first_paths.popitem()
+
+        return undo
+
+    def _object_table(self, visit: Visit, table: ObjectTable, rows: Callable[[], Column]) -> Node:
+        left_out: set[str] = set()
+        try:
+            node = visit(
+                (RESERVED, str(table.number)), table.selection.of_fields(rows(), self.matched, left_out.add)
+            )
+        except ObjectError as error:
+            # It cannot be skipped, since variables that are written already refer to it.
+            cause = f"in the objects of the type {table.name}: {error.cause}"
+            raise Error(cause, file=self.file, object=_shown(table.path), hint=error.hint) from error
+        self.passed_over.update("/".join((*table.path, each)) for each in left_out)
+        if left_out and table.selection.is_selected:
+            self.warnings.append(
+                f"{self.file}: {_shown(table.path)}: {', '.join(sorted(left_out))} left out of every "
+                f"{table.name} in it, since they are rows of one table"
+            )
+        return node
 
     def _selected_fields(self, column: Column, path: Names, selection: Selection) -> Column:
         return selection.of_fields(
@@ -163,7 +209,7 @@ class Walk:
             with self._inside(entry, path, selection):
                 node = self._group(entry, path, selection, visit)
             return node if selection.is_selected or isinstance(node, Keyed) or node.fields else None
-        if isinstance(entry, Column) and entry.source_shape != ():
+        if isinstance(entry, Reference) or (isinstance(entry, Column) and entry.source_shape != ()):
             entry = self._selected_fields(entry, path, selection)
         return visit(path, entry) if selection.is_selected or may_have_fields(entry) else None
 
@@ -185,7 +231,8 @@ class Walk:
         for index in indices:
             member = (*path, names[index])
             with self.reporting(member):
-                node = self._member(group, index, member, chosen[index], visit)
+                read = functools.partial(self._member, group, index, member, chosen[index])
+                node = self.pooling.variable(group, [index], member, chosen[index], read, visit)
                 if node is None:
                     self.passed_over.add("/".join(member))
                 else:
@@ -246,6 +293,17 @@ class Walk:
             return None
         kept = [indices[at] for at in order]
         keys = text_column([names[at] for at in order], "symbol" if group.role == "symbol_dict" else "string")
+        read = functools.partial(self._keyed_rows, group, kept, keys, path, selection)
+        node = self.pooling.variable(group, kept, (*path, "*"), selection, read, visit)
+        if node is not None:
+            for index in kept:
+                del chosen[index]
+        return node
+
+    def _keyed_rows(
+        self, group: Group, kept: list[int], keys: Column, path: Names, selection: Selection, visit: Visit
+    ) -> Keyed | None:
+        assert group.bulk
         rows = group.bulk.column(np.array(kept))
         # Dictionaries as rows have no columns to choose among, so then each member is opened.
         if not selection.takes_all and _has_dictionaries(rows, selection):
@@ -260,8 +318,6 @@ class Walk:
             return None
         node = visit(path, Keyed(keys, rows, "group" if group.role == "group" else "dict"))
         assert isinstance(node, Keyed)
-        for index in kept:
-            del chosen[index]
         return node
 
 
@@ -286,6 +342,8 @@ def _unreadable_members(bulk: Bulk, indices: Indices) -> Iterator[tuple[int, Unr
     try:
         alike = indices[[signature is not None for signature in bulk.signature(indices)]]
         build(bulk.column(alike), Building(DiscardingSink(), "flat"))
+    except NotATreeError:
+        return
     except UnreadableError as error:
         if len(indices) == 1:
             yield int(indices[0]), error

@@ -1,6 +1,7 @@
 """Cut pointers into batches of a bounded size, and track the references that led to each row."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -60,11 +61,18 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Trail:
-    """The references that led to the rows of a batch, kept to find cycles and to limit memory and output."""
+    """The references that led to the rows of a batch, kept to find cycles and to limit memory."""
 
     ancestors: Indices  # For each row, the addresses of the objects that hold it.
     allowance: Allowance
     sharing: Sharing = field(default_factory=Sharing)
+    # Added to addresses to give those of a census, since the files of one source use the same ones.
+    origin: int = 0
+    # The struct types of the ancestors, and whether one of them lies inside itself.
+    structs: frozenset[Hashable] = frozenset()
+    is_recursive: bool = False
+    # Whether the next objects are decoded in place even if they are pooled.
+    is_inlined: bool = False
 
     @classmethod
     def start(cls) -> "Trail":
@@ -72,7 +80,10 @@ class Trail:
 
     def with_ancestors(self, ancestors: Indices) -> "Trail":
         """The trail of other rows in the same batch."""
-        return Trail(ancestors, self.allowance, self.sharing)
+        return replace(self, ancestors=ancestors)
+
+    def inlined(self) -> "Trail":
+        return self if self.is_inlined else replace(self, is_inlined=True)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Trail":
         return self.with_ancestors(self.ancestors[rows])
@@ -83,20 +94,25 @@ class Trail:
         shape = (int(np.sum(counts)) * len(self.ancestors), self.ancestors.shape[1])
         return self.with_ancestors(np.broadcast_to(self.ancestors, shape))
 
-    def descend(self, addresses: Indices) -> "Trail":
-        """The trail of what the objects at these addresses hold, one object for each row."""
+    def descend(self, addresses: Indices, struct: Hashable = None) -> "Trail":
+        """The trail of what these objects hold, one for each row. `struct` is their type, if a struct."""
         if self.ancestors.shape[1] >= MAX_DEPTH:
             raise UnreadableError(f"it is nested more than {MAX_DEPTH} references deep, which is the limit")
-        sharing = self.sharing.descend(addresses, int(self.ancestors[0, -1]) if self.ancestors.size else 0)
-        return Trail(np.column_stack([self.ancestors, addresses]), self.allowance, sharing)
+        return replace(
+            self,
+            ancestors=np.column_stack([self.ancestors, addresses]),
+            structs=self.structs if struct is None else self.structs | {struct},
+            is_recursive=self.is_recursive or struct in self.structs,
+            is_inlined=False,
+        )
 
     def for_new_batch(self, session: Session) -> "Trail":
         """The same trail with a fresh allowance."""
-        return Trail(self.ancestors, Allowance(session.budget.eager_decode), self.sharing)
+        return replace(self, allowance=Allowance(session.budget.eager_decode))
 
     def deferred(self) -> "Trail":
         """The same trail with no allowance, so that nested data becomes streams and is not read yet."""
-        return Trail(self.ancestors, Allowance(0), self.sharing)
+        return replace(self, allowance=Allowance(0))
 
     def cyclic_rows(self, addresses: Indices) -> Indices:
         """The rows that point back to an object that holds them."""
@@ -109,8 +125,6 @@ class Trail:
 
     def cycles(self, addresses: Indices) -> Column:
         """The text that replaces rows which point back to an object that holds them."""
-        # In a graph, cutting cycles is most of the work, so it counts as a step.
-        self.sharing.nested_cost.add(0, 1)
         levels = [
             len(row) - row.index(each) for row, each in zip(self.ancestors.tolist(), addresses.tolist())
         ]

@@ -1,6 +1,5 @@
 """Follow references and read their targets' elements, in batches that stay within the memory budget."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -12,9 +11,11 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.streams import Part, Stream, mixed, stepwise
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, offsets_of
 from reshape_store.sources.batching import Trail, address_batches, scatter_of
+from reshape_store.sources.graph.reading import TREE_DEPTH
 from reshape_store.sources.session import Session
 from reshape_store.system.threads import prefetch
 
@@ -66,10 +67,39 @@ def referenced(addresses: Indices, trail: Trail, session: Session, targets: Targ
     """One row for each address: decoded now if the allowance permits, or else a stream."""
     if not len(addresses):
         return Table({}, 0)
+    values = _reference_values(addresses, trail, session)
+    if values is None:
+        return _followed(addresses, trail, session, targets)
+    is_pooled = values >= 0
+    parts: list[Part] = [(np.flatnonzero(is_pooled), Reference(values[is_pooled]))]
+    if len(rows := np.flatnonzero(~is_pooled)):
+        parts.append((rows, _followed(addresses[rows], trail[rows], session, targets)))
+    return mixed(len(addresses), parts)
+
+
+def pooled(addresses: Indices, trail: Trail, session: Session) -> Column | None:
+    """A single reference to one object, or None if that is not pooled."""
+    values = _reference_values(addresses, trail, session)
+    return None if values is None else Reference(values, source_shape=())
+
+
+def _reference_values(addresses: Indices, trail: Trail, session: Session) -> Indices | None:
+    reading = session.reading
+    if trail.is_recursive:
+        reading.suspect("a struct type lies inside itself")
+    if trail.ancestors.shape[1] >= TREE_DEPTH:
+        reading.suspect(f"it is nested more than {TREE_DEPTH} references deep")
+    if trail.is_inlined:
+        return None
+    return reading.references(addresses + trail.origin if trail.origin else addresses)
+
+
+def _followed(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
     # Each level of a descent holds its rows' trails.
-    session.spend(trail.ancestors.nbytes, 0, trail.sharing)
+    session.spend(trail.ancestors.nbytes)
     batches = address_batches(addresses, session)
-    if len(batches) == 1 and trail.allowance.take(OBJECT_COST * len(addresses)):
+    is_eager = len(batches) == 1 and not session.reading.is_partial
+    if is_eager and trail.allowance.take(OBJECT_COST * len(addresses)):
         return _batch(addresses, trail, session, targets)
     return _batches(batches, addresses, trail, session, targets)
 
@@ -77,9 +107,6 @@ def referenced(addresses: Indices, trail: Trail, session: Session, targets: Targ
 def _batches(
     batches: list[tuple[int, int]], addresses: Indices, trail: Trail, session: Session, targets: Targets
 ) -> Stream:
-    if len(batches) > 1:
-        trail = dataclasses.replace(trail, sharing=trail.sharing.fanned_out())
-
     def batch(start: int, stop: int) -> Column:
         return _batch(addresses[start:stop], trail[start:stop].for_new_batch(session), session, targets)
 
@@ -89,18 +116,16 @@ def _batches(
 
 
 def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
-    count, cyclic = len(addresses), trail.cyclic_rows(addresses)
-    session.spend(4 * OBJECT_COST * count, 1, trail.sharing)
+    count = len(addresses)
+    if len(trail.cyclic_rows(addresses)):
+        session.reading.refuse("an object lies inside itself")
+    session.spend(4 * OBJECT_COST * count, 1)
     rows: Indices | slice = slice(None)
     try:
-        if not len(cyclic) and addresses.all():
+        if addresses.all():
             return mixed(count, targets(addresses, trail))
-        undefined = np.flatnonzero(addresses == 0)
-        parts: list[Part] = [
-            (undefined, absent(len(undefined), Absence.UNDEFINED)),
-            (cyclic, trail[cyclic].cycles(addresses[cyclic])),
-        ]
-        rows = np.delete(np.arange(count), np.concatenate([undefined, cyclic]))
+        undefined, rows = np.flatnonzero(addresses == 0), np.flatnonzero(addresses)
+        parts: list[Part] = [(undefined, absent(len(undefined), Absence.UNDEFINED))]
         if len(rows):
             parts += [(rows[own], part) for own, part in targets(addresses[rows], trail[rows])]
         return mixed(count, parts)
@@ -131,7 +156,7 @@ def elements(
 ) -> Column:
     """The elements of some datasets, end to end: decoded now if the allowance permits, or as a stream."""
     total = contents.total // size if size else int(counts.sum())
-    session.spend(contents.cost if size else total, 0, trail.sharing)
+    session.spend(contents.cost if size else total)
 
     def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
         if has_references:

@@ -103,7 +103,7 @@ class Session:
 
     def spend(self, count: int, steps: float = 0, sharing: Sharing | None = None) -> None:
         """Count bytes of output and steps of decoding, and raise if they pass the limit on expansion."""
-        self.expansion.spend(count, steps, sharing)
+        self.expansion.spend(count, steps)
 
     def _copy_of(self, location: Location) -> Path | None:
         if not self.local_copy:

@@ -32,6 +32,7 @@ from reshape_store.store.values import decode, encode
 _FOLDER = "__checkpoint"
 _FACTS = "facts.json"
 _INPUTS = "inputs.json"
+_RESTARTED = "restarted.json"
 _SOURCE = "source"
 _OTHER_RELEASE = "the interrupted run was of another release"
 
@@ -62,6 +63,10 @@ class Checkpoint:
         self._saving: Future[None] | None = None
         self.is_resumed = has_checkpoint(folder) and self._can_resume(source, json.loads(json.dumps(facts)))
         self.is_discarded = has_checkpoint(folder) and not self.is_resumed
+        # The variables that were begun again after a census.
+        self.restarted: set[str] = set()
+        if self.is_resumed and (self._folder / _RESTARTED).exists():
+            self.restarted.update(json.loads((self._folder / _RESTARTED).read_bytes()))
         if self.is_resumed:
             logging.getLogger(__name__).info("resuming from the checkpoint in %s", folder)
         if self.is_discarded:
@@ -95,15 +100,15 @@ class Checkpoint:
     def is_busy(self) -> bool:
         return self._saving is not None and not self._saving.done()
 
-    def save(self, step: int, state: State, data_files: Iterable[Path]) -> None:
+    def save(self, step: str, state: State, data_files: Iterable[Path]) -> None:
         """Sync `data_files` and then write a step's state, in the background."""
         content = serialize(state)
         self.wait()
-        self._saving = self._thread.submit(self._write, str(step), content, list(data_files))
+        self._saving = self._thread.submit(self._write, step, content, list(data_files))
 
-    def load(self, step: int) -> State | None:
+    def load(self, step: str) -> State | None:
         """The last state that the interrupted run saved for a step, if any."""
-        path = self._folder / str(step)
+        path = self._folder / step
         if not (self.is_resumed and path.exists()):
             return None
         content = path.read_bytes()
@@ -133,6 +138,8 @@ class Checkpoint:
             sync(path)
         if inputs := self._inputs.copy():
             self._put(_INPUTS, json.dumps(list(inputs)).encode())
+        if restarted := self.restarted.copy():
+            self._put(_RESTARTED, json.dumps(list(restarted)).encode())
         self._put(name, google_crc32c.value(state).to_bytes(4, "little") + state)
         if not (self._folder / _FACTS).exists():
             self._put(_FACTS, self._facts.encode())

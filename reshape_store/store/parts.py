@@ -5,6 +5,7 @@ renamed to their final paths at the end.
 """
 
 import contextlib
+import hashlib
 import math
 import os
 import shutil
@@ -178,13 +179,27 @@ class _StoreCheckpoints:
     def __init__(self, checkpoint: Checkpoint, sink: StoreSink) -> None:
         self._checkpoint = checkpoint
         self._sink = sink
-        self._step = 0
+        # Steps are counted within each reading of each variable, since the step at which a variable turns
+        # out to be a graph differs between runs.
+        self._variable = ""
+        self._steps: Counter[str] = Counter()
+        self._name = ""
+
+    def begin_variable(self, name: str) -> bool:
+        self._variable = hashlib.sha256(name.encode()).hexdigest()[:32]
+        return self._variable in self._checkpoint.restarted
+
+    def restart_variable(self, name: str) -> None:
+        self.begin_variable(name)
+        self._checkpoint.restarted.add(self._variable)
 
     def begin_step(self) -> State | None:
-        self._step += 1
+        reading = self._variable + "+" * (self._variable in self._checkpoint.restarted)
+        self._steps[reading] += 1
+        self._name = f"{reading}{self._steps[reading]}"
         # What an earlier step has not saved by now is redone on resuming, so it need not be synced.
         self._sink.unflushed.clear()
-        return self._checkpoint.load(self._step)
+        return self._checkpoint.load(self._name)
 
     def save_if_due(self, state: Callable[[], State], *, is_last: bool = False) -> None:
         if self._checkpoint.is_busy and not is_last:
@@ -192,7 +207,7 @@ class _StoreCheckpoints:
         # Redoing less than this is quicker than waiting for the disk.
         if self._sink.unflushed.total() >= self._sink.sizes.shard // (16 if is_last else 4):
             data_files = self._sink.flush()
-            self._checkpoint.save(self._step, state(), data_files)
+            self._checkpoint.save(self._name, state(), data_files)
 
 
 def streaming_geometry(guess: Guess, itemsize: int, sizes: Sizes) -> Geometry:

@@ -8,9 +8,10 @@ import numpy as np
 
 from reshape_store.errors import ObjectError, UnreadableError
 from reshape_store.kernels.ranges import Indices
+from reshape_store.sources.graph.addresses import positions
 
-# A tree is read to this depth before a census is taken.
-TREE_DEPTH = 32
+# A tree is read to this depth before a census is taken. Python's default limit on recursion allows it.
+TREE_DEPTH = 24
 # A census is taken when a variable has decoded this many times the span of the source that it lies in, plus
 # some free bytes. The census pools only from twice as much, so the moment of stopping changes no result.
 MAX_REPEATS = 2
@@ -39,7 +40,7 @@ class Reading:
     has_census: bool = False
     addresses: Indices = field(default_factory=lambda: np.empty(0, np.int64))
     values: Indices = field(default_factory=lambda: np.empty(0, np.int64))
-    # Whether the census left out some fields. Then no reference may be followed before its rows are wanted.
+    # Whether only some fields are selected. Then no reference may be followed before its rows are wanted.
     is_partial: bool = False
     decoded: Decoded = field(default_factory=Decoded)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -48,9 +49,8 @@ class Reading:
         """The value of a reference to each object, or -1 if it is not pooled. None if none is pooled."""
         if not len(self.addresses):
             return None
-        at = np.minimum(np.searchsorted(self.addresses, addresses), len(self.addresses) - 1)
-        is_pooled = self.addresses[at] == addresses
-        return np.where(is_pooled, self.values[at], -1) if is_pooled.any() else None
+        at = positions(self.addresses, addresses)
+        return np.where(at >= 0, self.values[at], -1) if at.max() >= 0 else None
 
     def suspect(self, cause: str) -> None:
         """Stop for a census, unless one has been taken. Call it for a struct type inside itself."""

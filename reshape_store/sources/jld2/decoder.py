@@ -26,7 +26,9 @@ from reshape_store.sources.jld2.adapters import column_adapter
 from reshape_store.sources.jld2.buffers import Buffers
 from reshape_store.sources.jld2.catalog import Catalog, layout
 from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, named, split
+from reshape_store.sources.jld2.graph import Jld2Graph, stored_sizes
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Encoding, JuliaType, Schema
+from reshape_store.sources.jld2.structure import inside, with_parts
 from reshape_store.sources.jld2.values import FIELD_STEP, Values, user_attributes
 
 
@@ -39,15 +41,16 @@ class Decoder:
         self.matcher = Matcher(self.cache, h5file.base, self.session)
         self.catalog = Catalog(self.cache, h5file.base, self.matcher, self.heaps)
         self.values = Values(self)
+        self.graph = Jld2Graph(self)
         self.buffers = Buffers(self.h5file, self.matcher, self.catalog)
         self._byte = self.catalog.encoding(Datatype("uint", 1))
 
     def column(self, encoded: Encoded) -> Column:
         # There are no bytes yet, but one field's work counts against the limit on expansion.
-        self.session.spend(0, FIELD_STEP, encoded.trail.sharing)
+        self.session.spend(0, FIELD_STEP)
         adapter = column_adapter(encoded.encoding)
         try:
-            return adapter(encoded) if adapter else self.as_stored(encoded)
+            return adapter(with_parts(encoded)) if adapter else self.as_stored(encoded)
         except UnexpectedLayoutError as error:
             unexpected = error.rows
             if unexpected is None or len(unexpected) != len(encoded) or unexpected.all():
@@ -108,6 +111,7 @@ class Decoder:
                     f"{self.h5file.file.path}: the attribute {name!r} of an object in a row is left out"
                 )
             which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
+            self.session.reading.count(addresses[which], stored_sizes(objects))
             yield objects.rows, self.rows_of(objects, addresses[which], trail[which])
 
     def _schema_and_attributes(self, header: Header) -> Hashable:
@@ -126,7 +130,7 @@ class Decoder:
             schema.encoding,
             extents,
             counts,
-            trail.descend(addresses) if schema.encoding.has_references else trail,
+            inside(trail, addresses, schema) if schema.encoding.has_references else trail,
         )
         if not schema.rank:
             return items
@@ -195,7 +199,7 @@ class Decoder:
             and extents.has_long_runs
             and trail.allowance.take(extents.total)
         ):
-            self.session.spend(extents.cost, 0, trail.sharing)
+            self.session.spend(extents.cost)
             return Dense(extents.long_runs(encoding.dtype), source_type=encoding.julia.text)
         self.session.require(extents.working_memory, "undoing its shuffle filter or block compression")
         return elements(extents, counts, encoding.size, trail, self.session, column, encoding.has_references)

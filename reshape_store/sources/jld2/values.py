@@ -20,12 +20,14 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
+from reshape_store.sources.following import pooled
 from reshape_store.sources.h5.headers import Attribute, Header
 from reshape_store.sources.h5.matching import Objects
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
 from reshape_store.sources.jld2.catalog import layout
 from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, expect
 from reshape_store.sources.jld2.julia import REFERENCE, Schema
+from reshape_store.sources.jld2.structure import can_be_single_reference, inside, with_parts
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
@@ -48,10 +50,10 @@ class Values:
 
     def entry(self, encoded: Encoded) -> Entry:
         encoding = encoded.encoding
-        self._decoder.session.spend(0, 1 if encoding.has_references else FIELD_STEP, encoded.trail.sharing)
+        self._decoder.session.spend(0, 1 if encoding.has_references else FIELD_STEP)
         try:
             if adapter := value_adapter(encoding):
-                return dataclasses.replace(adapter(encoded), source_type=encoding.julia.text)
+                return dataclasses.replace(adapter(with_parts(encoded)), source_type=encoding.julia.text)
             if column_adapter(encoding):
                 return self._single_row(encoded)
         except UnexpectedLayoutError:
@@ -91,7 +93,16 @@ class Values:
                 return encoded[index].value()
             return decoder.unfollowed(unfollowed[names[index]], 1).evolve(source_shape=())
 
-        return Group("group", names, member, self.bulk(encoded), attrs=self._attributes(header))
+        addresses = np.array([*links.values(), *[0] * len(unfollowed)], np.int64)
+        return Group(
+            "group",
+            names,
+            member,
+            self.bulk(encoded),
+            attrs=self._attributes(header),
+            graph=decoder.graph,
+            addresses=addresses.take,
+        )
 
     def bulk(self, encoded: Encoded) -> "_Bulk":
         return _Bulk(encoded)
@@ -128,12 +139,12 @@ class Values:
         schema = self._decoder.catalog.schema(objects.header)
         if others or not isinstance(schema, Schema) or schema.encoding.datatype.family == "text":
             raise UnexpectedLayoutError
-        return objects, schema, encoded.trail.descend(addresses)
+        return objects, schema, inside(encoded.trail, addresses, schema)
 
     def _encoded(self, objects: Objects, schema: Schema, trail: Trail) -> Encoded:
         _, counts, extents = layout(self._decoder.cache, objects, schema)
         total = int(counts.sum())
-        self._decoder.session.spend(max(extents.total, 8 * total), 0, trail.sharing)
+        self._decoder.session.spend(max(extents.total, 8 * total))
         self._decoder.session.require(3 * extents.total, "sorting its entries")
         return Encoded(
             self._decoder,
@@ -147,14 +158,18 @@ class Values:
 
     def _object(self, encoded: Encoded) -> Entry:
         decoder, addresses = self._decoder, encoded.view("<i8")
-        if not addresses[0] or len(encoded.trail.cyclic_rows(addresses)):
+        if not addresses[0]:
             return self._single_row(self._references(addresses, encoded.trail))
         (objects,) = decoder.matcher.objects(addresses, decoder.catalog.schema)
-        header, schema, trail = (
-            objects.header,
-            decoder.catalog.schema(objects.header),
-            encoded.trail.descend(addresses),
-        )
+        header, schema = objects.header, decoder.catalog.schema(objects.header)
+        reference = pooled(addresses, encoded.trail, decoder.session)
+        if reference is not None and (not isinstance(schema, Schema) or can_be_single_reference(schema)):
+            return reference
+        # An object inside itself becomes a link, so it does not make its type recursive.
+        if isinstance(schema, Schema) and not len(encoded.trail.cyclic_rows(addresses)):
+            trail = inside(encoded.trail, addresses, schema)
+        else:
+            trail = encoded.trail.descend(addresses)
         if header.datatype is None:
             return self.group(header, trail)
         entry: Entry
