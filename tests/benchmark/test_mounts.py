@@ -109,7 +109,7 @@ def test_an_error_leaves_nothing_on_a_network_mount(slow, places, brief):
     """There a file that is still open cannot be removed."""
 
     def interrupt(file, offset, count, read=File.read):
-        if "store/rows" in str(file.path) and file.path.is_relative_to(slow):
+        if "store/rows" in str(file.path) and file.path.local.is_relative_to(slow):
             raise rs.Error("a fault")
         return read(file, offset, count)
 

@@ -67,8 +67,9 @@ def test_choosing_inside_like_members(converted):
     assert rs.to_python(rs.load(converted[0], select="gappy", exclude="gappy/b")) == {
         "gappy": [{"a": 1}, {"a": 2}]
     }
-    with pytest.raises(rs.Error, match="the same fields"):
-        rs.load(converted[0], exclude="steps/1/p")
+    steps = rs.to_python(rs.load(ODD, select="steps"))
+    del steps["steps"]["1"]["p"]
+    assert rs.to_python(rs.load(converted[0], select="steps", exclude="steps/1/p")) == steps
     with pytest.raises(rs.Error, match="nothing to exclude matches"):
         rs.load(converted[0], exclude="typo")
 

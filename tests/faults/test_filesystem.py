@@ -41,7 +41,7 @@ def test_a_full_disk(small_disk, options, words, tmp_path):
 
 def test_padding_is_pointed_out_and_refused_if_it_cannot_fit(small_disk, tmp_path):
     source = write_rows(tmp_path / "in.jld2", np.array([1] * 99 + [5000]))
-    with pytest.raises(rs.Error, match=r"needs about 4.* are free; --layout csr"):
+    with pytest.raises(rs.Error, match=r"needs about 4.* are free; layout='csr'"):
         rs.convert(source, small_disk / "out.zarr", layout="padded")
     assert "padding makes it 98 times as large" in rs.convert(source, layout="padded")["warnings"][0]
 
