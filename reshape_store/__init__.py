@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from reshape_store.columns.python import to_python
     from reshape_store.columns.ragged import Ragged, Text
     from reshape_store.columns.records import Keyed, Record, Table
+    from reshape_store.columns.references import Reference
     from reshape_store.columns.sparse import Sparse
+    from reshape_store.columns.typed import EnumValue, Struct
     from reshape_store.errors import Error
     from reshape_store.integrations.arrow import to_arrow
     from reshape_store.integrations.dask import to_dask
@@ -34,6 +36,7 @@ __all__ = [
     "Categorical",
     "Column",
     "Dense",
+    "EnumValue",
     "Error",
     "Keyed",
     "LazyArray",
@@ -42,8 +45,10 @@ __all__ = [
     "Padded",
     "Ragged",
     "Record",
+    "Reference",
     "Shaped",
     "Sparse",
+    "Struct",
     "Table",
     "Text",
     "Union",
@@ -79,7 +84,9 @@ _EXPORTS = {
     "columns.python": ["to_python"],
     "columns.ragged": ["Ragged", "Text"],
     "columns.records": ["Keyed", "Record", "Table"],
+    "columns.references": ["Reference"],
     "columns.sparse": ["Sparse"],
+    "columns.typed": ["EnumValue", "Struct"],
     "errors": ["Error"],
     "integrations.arrow": ["to_arrow"],
     "integrations.dask": ["to_dask"],

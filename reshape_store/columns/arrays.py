@@ -74,7 +74,7 @@ class Scattered(Reader):
 class _Picked(Reader):
     """Some ranges of a 1-d array, end to end."""
 
-    def __init__(self, origin: "LazyArray", ranges: Ranges) -> None:
+    def __init__(self, origin: "Array", ranges: Ranges) -> None:
         self._origin = origin
         self._ranges = ranges
 
@@ -82,7 +82,13 @@ class _Picked(Reader):
         return pick(self._origin, self._ranges.cut(start, stop)[1])
 
     def gather(self, ranges: Ranges) -> NDArray[Any]:
-        return pick(pick(self._origin, self._ranges), ranges)
+        edges = self._ranges.offsets
+        first = np.searchsorted(edges[1:], ranges.starts, "right")
+        counts = np.maximum(np.searchsorted(edges[:-1], ranges.stops, "left") - first, 0)
+        which = Ranges(first, counts).indices()
+        starts = np.maximum(edges[which], np.repeat(ranges.starts, counts))
+        stops = np.minimum(edges[which + 1], np.repeat(ranges.stops, counts))
+        return pick(self._origin, Ranges(self._ranges.starts[which] + starts - edges[which], stops - starts))
 
 
 class LazyArray(NumpyProtocol):
@@ -171,11 +177,15 @@ def pick(array: Array, ranges: Ranges) -> NDArray[Any]:
     )
 
 
-def pick_lazily(array: Array, ranges: Ranges) -> Array:
-    """Like `pick` for a 1-d array, but a lazy one is not read yet."""
-    if isinstance(array, LazyArray):
-        return LazyArray(_Picked(array, ranges), (ranges.total,), array.dtype)
-    return pick(array, ranges)
+def pick_lazily(array: Array, ranges: Ranges) -> LazyArray:
+    """Like `pick`, but the rows are not read or copied until they are used."""
+    reader = _Picked(array.reshape((array.size,)), ranges.scaled(math.prod(array.shape[1:])))
+    return LazyArray(reader, (ranges.total, *array.shape[1:]), array.dtype)
+
+
+def pick_ids(ids: Array, ranges: Ranges) -> Array:
+    """Pick some object ids. Few programs use those of a store, so lazy ones stay lazy."""
+    return pick_lazily(ids, ranges) if isinstance(ids, LazyArray) else pick(ids, ranges)
 
 
 def pick_bounds(offsets: Array, ranges: Ranges) -> tuple[Indices, Ranges]:

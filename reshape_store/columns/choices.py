@@ -12,7 +12,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Dimensions
 from reshape_store.columns.records import Table
-from reshape_store.kernels.ranges import Ranges
+from reshape_store.kernels.ranges import Indices, Ranges
 
 
 class Absence(IntEnum):
@@ -128,6 +128,21 @@ class Nullable(Column, Dimensions):
         slots = self.slots.field_column(name)
         return None if slots is None else self.evolve(slots=slots, source_type="", object_id=None)
 
+    @property
+    def has_reference_rows(self) -> bool:
+        return self.slots.has_reference_rows
+
+    def references(self) -> tuple[Column, Indices]:
+        present = np.flatnonzero(np.asarray(self.mask) == 0)
+        indices = np.full(len(self), -1)
+        if not len(present) and isinstance(self.slots, Table) and not self.slots.fields:
+            return Table({}, 0), indices  # With no row present, the type of the rows is unknown.
+        table, found = self.slots.gather(Ranges.each(present).joined()).references()
+        if not self.has_reference_rows:
+            return table, found
+        indices[present] = found
+        return table, indices
+
     def children(self) -> dict[str, Node | Array]:
         return {"values": self.slots, "mask": self.mask}
 
@@ -182,9 +197,16 @@ class Union(Column, Dimensions):
             variants.append(variant.gather(Ranges.each(old[rows])))
         return self.evolve_rows(tags=tags, index=index, variants=tuple(variants))
 
-    def row(self, index: int) -> Any:
+    def variant_at(self, index: int) -> tuple[Column, int]:
+        """Return the variant that a row is in, and its row there."""
         tag, row = (int(rows_of(array, index, index + 1)[0]) for array in (self.tags, self.index))
-        return self.variants[tag][row]
+        if not (0 <= tag < len(self.variants) and 0 <= row < len(self.variants[tag])):
+            raise out_of_bounds(self.index)
+        return self.variants[tag], row
+
+    def row(self, index: int) -> Any:
+        variant, row = self.variant_at(index)
+        return variant.row(row)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import BLOCK, Array, Shape, pick_lazily
+from reshape_store.columns.arrays import BLOCK, Array, Shape, pick_ids
 from reshape_store.columns.formatting import variable_line, variable_table
 from reshape_store.columns.indexing import axes_used, chosen, entries_of, is_integer, position, select
 from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
 from reshape_store.columns.numpy_protocol import Dimensions, NumpyProtocol
-from reshape_store.kernels.ranges import Ranges
+from reshape_store.kernels.ranges import Indices, Ranges
 
 # In `object_ids`, a row that is not known to be the same object as any other.
 NO_ID = -1
@@ -123,7 +123,7 @@ class Column(Node, NumpyProtocol, HasMembers):
 
         `object_ids` is kept for the given `rows`, and dropped if they are not given.
         """
-        ids = None if rows is None or self.object_ids is None else pick_lazily(self.object_ids, rows)
+        ids = None if rows is None or self.object_ids is None else pick_ids(self.object_ids, rows)
         return self.evolve(**{"source_shape": None, "object_id": None, "object_ids": ids} | changes)
 
     def flattened(self) -> "Column":
@@ -174,6 +174,19 @@ class Column(Node, NumpyProtocol, HasMembers):
     def field_column(self, name: str) -> "Column | None":
         """Return one field of every row, or None unless the rows are or contain structs with it."""
         return None
+
+    def references(self) -> tuple["Column", Indices]:
+        """Return the object table that the references point into, and the row of it that each points to.
+
+        Rows of references give theirs end to end, to go with `offsets`. An absent one gives -1. Objects
+        of several types give a union of their tables, one after another.
+        """
+        raise TypeError(f"these {self.layout} rows are not references")
+
+    @property
+    def has_reference_rows(self) -> bool:
+        """Whether each row is one reference, or is absent."""
+        return False
 
     @property
     def has_array_rows(self) -> bool:
@@ -275,6 +288,10 @@ class Shaped(Column, Dimensions):
     @property
     def is_list(self) -> bool:
         return self.elements.is_list
+
+    def references(self) -> tuple[Column, Indices]:
+        table, indices = self.elements.references()
+        return table, indices.reshape(self.shape) if self.elements.has_reference_rows else indices
 
     def flattened(self) -> Column:
         return self.elements

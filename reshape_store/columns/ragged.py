@@ -80,6 +80,9 @@ class Ragged(Column):
             else self.evolve(items=items, source_type="", object_id=None, object_ids=None)
         )
 
+    def references(self) -> tuple[Column, Indices]:
+        return self.items.references()
+
     def children(self) -> dict[str, Node | Array]:
         children: dict[str, Node | Array] = {"values": self.items, "offsets": self.offsets}
         return children if self.shapes is None else children | {"shapes": self.shapes}

@@ -1,15 +1,24 @@
 """The reference layout: rows that are stored once, in an object table, and pointed to."""
 
-from collections.abc import Mapping
+import graphlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from reshape_store.columns.arrays import Array, out_of_bounds, pick, rows_of
-from reshape_store.columns.column import Column
-from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store import display
+from reshape_store.columns.arrays import BLOCK, Array, Shape, out_of_bounds, pick, pick_bounds, pick_lazily, rows_of
+from reshape_store.columns.choices import Nullable, Union
+from reshape_store.columns.column import NO_ID, Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.numpy_protocol import Dimensions
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.records import Row, Table
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 
 ROW_BITS = 48
 
@@ -24,8 +33,13 @@ def unpack(codes: Indices) -> tuple[Indices, Indices]:
     return codes >> ROW_BITS, codes & ((1 << ROW_BITS) - 1)
 
 
+def pooled_ids(tables: ArrayLike, rows: ArrayLike) -> Any:
+    """Return the object ids of rows of object tables, as ints. They are negative, unlike all other ids."""
+    return (NO_ID - 1 - pack(tables, rows)).tolist()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Reference(Column):
+class Reference(Column, Dimensions):
     """Rows that are objects in other tables. It acts as those rows, and reads them when they are used."""
 
     layout = "reference"
@@ -36,6 +50,8 @@ class Reference(Column):
     tables: tuple[int, ...] | None = None
     # The object tables by their numbers. `resolved` fills this in, and shares it among a tree's references.
     objects: Mapping[int, Column] = field(default_factory=dict)
+    # True for one field of the objects, as in `agents["id"]`. `objects` then has that field of each table.
+    is_field: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -45,6 +61,20 @@ class Reference(Column):
 
     def gather(self, ranges: Ranges) -> "Reference":
         return self.evolve_rows(codes=pick(self.codes, ranges))
+
+    @property
+    def targets(self) -> list[Column]:
+        """The tables that the rows are in. A batch has none yet."""
+        return [self.objects[number] for number in self.tables or () if number in self.objects]
+
+    @property
+    def type_name(self) -> str:
+        return self.source_type or " | ".join(each.type_name for each in self.targets)
+
+    @cached_property
+    def is_recursive(self) -> bool:
+        """Whether following references from here can lead to one table again and again."""
+        return _has_cycle(self, lambda node: True)
 
     def locate(self, start: int = 0, stop: int | None = None) -> tuple[Indices, Indices]:
         """Read some references, and return the table number and the row of each."""
@@ -63,6 +93,265 @@ class Reference(Column):
         """Read the references, and return them as a source yields them."""
         return self if self.tables is None else self.evolve(codes=pack(*self.locate()), tables=None)
 
+    def followed(self) -> Column:
+        """Return the rows that the references point to. Their numbers are read only when they are used."""
+        if self.tables is None:
+            raise UnreadableError("a value that is needed to read it is part of a graph")
+        (numbers, rows), targets = self.locate(), self.targets
+        if len(targets) == 1:
+            return _gather_lazily(targets[0], Ranges.each(rows))
+        return Union(np.searchsorted(self.tables, numbers), rows, tuple(targets)) if targets else Table({}, 0)
+
+    def references(self) -> tuple[Column, Indices]:
+        if self.is_field:
+            return self.followed().references()
+        (numbers, rows), targets = self.locate(), self.targets
+        if len(targets) < 2:
+            return targets[0] if targets else Table({}, 0), rows
+        whole = Ranges(np.zeros(len(targets), np.int64), np.array(list(map(len, targets))))
+        union = Union(np.repeat(np.arange(len(targets)), whole.lengths), whole.indices(), tuple(targets))
+        return union, whole.offsets[np.searchsorted(self.tables or (), numbers)] + rows
+
+    @property
+    def has_reference_rows(self) -> bool:
+        return not self.is_field or all(each.has_reference_rows for each in self.targets)
+
     def row(self, index: int) -> Any:
-        (number,), (row,) = self.locate(index, index + 1)
-        return self.objects[int(number)].row(int(row))
+        number, row = (int(each[0]) for each in self.locate(index, index + 1))
+        return self._object(self.objects[number], row, number, row)
+
+    def __iter__(self) -> Iterator[Any]:
+        row_bytes = max((each.nbytes // max(1, len(each)) for each in self.targets), default=0)
+        step = max(1, BLOCK // (row_bytes + self.codes.dtype.itemsize))
+        for start in range(0, len(self), step):
+            part = self.slice_rows(start, min(start + step, len(self)))
+            assert isinstance(part, Reference)
+            block, (numbers, rows) = part.followed().slice_rows(0, len(part)), part.locate()
+            for at, (number, row) in enumerate(zip(numbers.tolist(), rows.tolist())):
+                yield self._object(block, at, number, row)
+
+    def _object(self, column: Column, index: int, number: int, row: int) -> Any:
+        """Return the object in row `row` of table `number`, whose values are at `index` in `column`."""
+        if self.is_field:
+            return column.row(index)
+        while isinstance(column, Union | Nullable):
+            if isinstance(column, Union):
+                column, index = column.variant_at(index)
+            elif column.mask[index]:
+                return None
+            else:
+                column = column.slots
+        if isinstance(column, Table) and column.role == "tuple" and self.is_recursive:
+            return ObjectTuple(ObjectRow(column, index, self, number, row))
+        if isinstance(column, Table) and column.role not in ("tuple", "sparse", "offset"):
+            return ObjectRow(column, index, self, number, row)
+        found = column.row(index)
+        if isinstance(found, Column):
+            return found.flattened().evolve(object_id=pooled_ids(number, row)).with_source_shape()
+        return found.evolve(object_id=pooled_ids(number, row)) if isinstance(found, Node) else found
+
+    def take(self, rows: Any) -> Any:
+        taken = super().take(rows)
+        match self.targets:
+            case [Dense(meaning=None) as numbers] if numbers.block.ndim == 1:
+                return np.asarray(taken)
+        return taken
+
+    def field_column(self, name: str) -> Column | None:
+        if not (self.targets and self._is_finite):
+            return None
+        fields = {number: self.objects[number].field_column(name) for number in self.tables or ()}
+        if any(each is None for each in fields.values()):
+            return None
+        return self.evolve(objects=fields, is_field=True, source_type="", object_id=None)
+
+    def member_names(self) -> Iterable[Any]:
+        return self.targets[0].member_names() if len(self.targets) == 1 else ()
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self.followed()
+
+    @cached_property
+    def _rows(self) -> Any:
+        return self.followed()
+
+    @property
+    def keys(self) -> Any:
+        return self._of_target("keys")
+
+    @property
+    def dtype(self) -> Any:
+        return self._of_target("dtype")
+
+    @property
+    def categories(self) -> Any:
+        return self._of_target("categories")
+
+    @property
+    def ordered(self) -> Any:
+        return self._of_target("ordered")
+
+    def _of_target(self, name: str) -> Any:
+        if len(self.targets) != 1:
+            raise AttributeError(f"rows of several types have no {name}")
+        return getattr(self.targets[0], name)
+
+    @property
+    def values(self) -> Any:
+        """All rows, concatenated. An array that is pointed to twice is in it twice."""
+        return self._rows.values
+
+    @property
+    def offsets(self) -> Any:
+        return self._rows.offsets
+
+    @property
+    def lengths(self) -> Any:
+        return self._rows.lengths
+
+    @property
+    def has_array_rows(self) -> bool:
+        return any(each.has_array_rows for each in self.targets)
+
+    @property
+    def is_list(self) -> bool:
+        return any(each.is_list for each in self.targets)
+
+    @property
+    def _is_finite(self) -> bool:
+        """Whether the elements of arrays, and theirs in turn, end in numbers or structs."""
+        return not _has_cycle(self, lambda node: not isinstance(node, Table))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.is_recursive:
+            return super().__array__(dtype, copy)
+        return self.followed().__array__(dtype, copy)
+
+    def read_array(self) -> Any:
+        return super().read_array() if self.is_recursive else self.followed().read_array()
+
+    def array_shape(self) -> Shape:
+        return self.followed().array_shape() if self._is_finite else super().array_shape()
+
+    def to_numpy(self) -> Any:
+        return self.read_objects() if self.is_list or self.is_recursive else self.followed().to_numpy()
+
+    def check_order(self) -> None:
+        for each in self.targets if self._is_finite else ():
+            each.check_order()
+
+
+# pandas takes a sequence row by row.
+Sequence.register(Reference)
+
+
+class _Fields(Mapping[str, Any]):
+    """The fields of one row of a table. Each is read when it is looked up."""
+
+    def __init__(self, table: Table, index: int) -> None:
+        self._table = table
+        self._index = index
+        self._names = table.member_names_at(index)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._table.fields[name].row(self._index)
+
+
+class ObjectRow(Row):
+    """A struct in an object table. Two are equal if they are the same object."""
+
+    def __init__(self, table: Table, index: int, via: Reference, number: int, row: int) -> None:
+        super().__init__(_Fields(table, index), table.role, table.source_type)
+        self._objects = via.objects
+        self._number = number
+        self._row = row
+
+    @property
+    def reference(self) -> Reference:
+        """A column whose only row is this object."""
+        return Reference(np.array([self._row]), (self._number,), self._objects)
+
+    @property
+    def nbytes(self) -> int:
+        return self._objects[self._number].slice_rows(self._row, self._row + 1).nbytes
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ObjectRow):
+            return super().__eq__(other)
+        return self._objects is other._objects and (self._number, self._row) == (other._number, other._row)
+
+    def __hash__(self) -> int:
+        return hash((self._number, self._row))
+
+    def __repr__(self) -> str:
+        return display.printable(f"<{self.source_type or self.role} {self._row}: {', '.join(self)}>")
+
+
+@dataclass(frozen=True)
+class ObjectTuple(Sequence[Any]):
+    """A tuple that may contain others to any depth. Each item is read when it is indexed."""
+
+    row: ObjectRow
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, index: Any) -> Any:
+        names = list(self.row)[index]
+        return tuple(map(self.row.member, names)) if isinstance(index, slice) else self.row.member(names)
+
+    def __repr__(self) -> str:
+        return repr(self.row)
+
+
+def references_in(node: Node, enters: Callable[[Node], bool] = lambda node: True) -> Iterator[Reference]:
+    """Yield the reference columns in a node, without following them."""
+    if isinstance(node, Reference):
+        yield node
+    elif enters(node):
+        for child in node.children().values():
+            if isinstance(child, Node):
+                yield from references_in(child, enters)
+
+
+def _has_cycle(start: Reference, enters: Callable[[Node], bool]) -> bool:
+    """Whether the tables that can be reached from a column refer to each other in a cycle."""
+    successors: dict[int, list[int]] = {}
+    waiting = start.targets
+    while waiting:
+        if id(table := waiting.pop()) not in successors:
+            found = [target for each in references_in(table, enters) for target in each.targets]
+            successors[id(table)] = list(map(id, found))
+            waiting += found
+    try:
+        graphlib.TopologicalSorter(successors).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
+
+
+def _gather_lazily(column: Column, ranges: Ranges) -> Column:
+    """Like `gather`, but numbers stay where they are, since many rows may repeat one large array."""
+    match column:
+        case Dense():
+            return Dense(pick_lazily(column.block, ranges), column.stacked, column.meaning, source_type=column.source_type)
+        case Ragged():
+            lengths, items = pick_bounds(column.offsets, ranges)
+            if len(items) and (items.starts.min() < 0 or lengths.min() < 0 or items.stops.max() > len(column.items)):
+                raise out_of_bounds(column.offsets)
+            shapes = None if column.shapes is None else pick(column.shapes, ranges)
+            return column.evolve_rows(
+                offsets=offsets_of(lengths), items=_gather_lazily(column.items, items), shapes=shapes
+            )
+        case Table():
+            fields = {name: _gather_lazily(each, ranges) for name, each in column.fields.items()}
+            return column.evolve_rows(fields=fields, length=ranges.total)
+    return column.gather(ranges)

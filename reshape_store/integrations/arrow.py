@@ -31,7 +31,7 @@ def to_arrow(variable: Any) -> Any:
     """
     column = as_column(variable)
     if isinstance(variable, Keyed) and variable.rows is not None:
-        column = Table({"keys": variable.key_column, "values": column}, len(column))
+        column = Table({"keys": as_column(variable.key_column, "a key"), "values": column}, len(column))
     if isinstance(column, Table) and column.fields and column.source_shape is None:
         return pa.table({name: as_array(field) for name, field in column.fields.items()})
     array = as_array(column)
@@ -77,16 +77,21 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
             )
         case Nullable(slots=Table() as values) if not values.fields:
             return (
-                _array(values, np.asarray(column.mask) != 0) if values.source_type else pa.nulls(len(column))
+                _array(values, _absent_rows(column, absent)) if values.source_type else pa.nulls(len(column))
             )
         case Nullable():
-            return _array(column.slots, np.asarray(column.mask) != 0)
+            return _array(column.slots, _absent_rows(column, absent))
         case Categorical():
             codes = pa.array(column.codes, mask=absent)
             return pa.DictionaryArray.from_arrays(codes, as_array(column.categories), ordered=column.ordered)
         case Union():
             return _union(column, absent)
     raise TypeError(f"no layout is called {column.layout}")
+
+
+def _absent_rows(column: Nullable, outer: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+    own: NDArray[np.bool_] = np.asarray(column.mask) != 0
+    return own if outer is None else own | outer
 
 
 def _dense(column: Dense, absent: NDArray[np.bool_] | None) -> Any:

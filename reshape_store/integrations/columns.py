@@ -12,6 +12,9 @@ import numpy as np
 
 from reshape_store import display
 from reshape_store.columns.arrays import LazyArray
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.references import Reference, references_in
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
@@ -34,6 +37,44 @@ def extra(name: str) -> Iterator[None]:
 
 
 def as_column(value: Any, name: str = "the variable") -> Column:
+    """Convert an argument to a column in which each reference is replaced by the row that it points to."""
+    column = expanded(stored_column(value, name))
+    if any(True for _ in references_in(column)):
+        raise Error(
+            f"{name} is a graph, which has no form as flat rows: its objects refer to objects of their own type",
+            hint="pass the fields that hold no such references, as in x['id']; references() gives the others as "
+            "indices",
+        )
+    return column
+
+
+def expanded(column: Column) -> Column:
+    """Follow the references in a column, except those that could be followed forever."""
+    match column:
+        case _ if not any(True for _ in references_in(column)):
+            return column
+        case Reference() if column.is_field or not column.is_recursive:
+            rows, shape = expanded(column.followed()), column.source_shape
+            if shape and isinstance(rows, Dense):
+                return rows.evolve(block=rows.block.reshape((*shape, *rows.shape[1:])))
+            return rows.evolve(source_shape=shape)
+        case Ragged():
+            return column.evolve(items=expanded(column.items))
+        case Table():
+            return column.evolve(fields={name: expanded(each) for name, each in column.fields.items()})
+        case Union():
+            return column.evolve(variants=tuple(map(expanded, column.variants)))
+        case Categorical():
+            return column.evolve(categories=expanded(column.categories))
+        case Nullable():
+            slots = expanded(column.slots)
+            if isinstance(slots, Nullable):
+                return column.evolve(mask=np.maximum(column.mask, slots.mask), slots=slots.slots)
+            return column.evolve(slots=slots)
+    return column
+
+
+def stored_column(value: Any, name: str = "the variable") -> Column:
     """Convert an argument to a column. A keyed node gives its values, and a record gives a table."""
     match value:
         case Column() if value.source_shape != ():

@@ -32,7 +32,7 @@ def to_pandas(variable: Any) -> Any:
     """
     column, index = as_column(variable), None
     if isinstance(variable, Keyed) and variable.rows is not None:
-        index = _narrowed(_as_objects(variable.key_column))
+        index = _narrowed(_as_objects(as_column(variable.key_column, "a key")))
     index = pd.RangeIndex(row_count(column)) if index is None else index
     return as_pandas(column, index, (column.source_shape or ())[1:])
 

@@ -14,7 +14,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import as_column, row_count, row_width
+from reshape_store.integrations.columns import expanded, row_count, row_width, stored_column
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.system.limits import parse_size
 
@@ -27,7 +27,7 @@ def partition(variable: Any, parts: int) -> list[slice]:
 
     The largest is at most one row over an even share. Only a few offsets are read, and no values.
     """
-    column = as_column(variable)
+    column = expanded(stored_column(variable))
     if not isinstance(parts, int | np.integer) or parts < 1:
         raise Error(f"the number of parts is {parts!r}, and must be a whole number from 1")
     if (count := row_count(column)) < parts:
