@@ -19,8 +19,8 @@ from reshape_store.columns.records import Keyed, Link, Record, Row, Table
 from reshape_store.columns.references import ObjectRow, ObjectTuple, Reference, pooled_ids, references_in
 from reshape_store.columns.scalars import check_empty_rows, nest, plain_numbers
 from reshape_store.columns.series import MergedSeries
+from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.summary import descendants
 from reshape_store.columns.typed import EnumValue, Struct
 from reshape_store.kernels.ranges import Indices, Ranges
 
@@ -210,11 +210,15 @@ class _Conversion:
 
     def _rows(self, column: Column, is_variant: bool) -> list[Any]:
         match column:
-            case Dense() if column.inner_ids:
+            case Dense() if getattr(column, "inner_ids", None):
                 return self._rows(unstacked(column), is_variant)
             case Dense():
                 rows = list(plain_numbers(np.asarray(column), column.meaning))
-                return [EnumValue(column.source_type, row) for row in rows] if is_variant and _is_enum(column) else rows
+                return (
+                    [EnumValue(column.source_type, row) for row in rows]
+                    if is_variant and _is_enum(column)
+                    else rows
+                )
             case Padded():
                 return self._rows(column.as_ragged(), is_variant)
             case Text():
@@ -292,10 +296,15 @@ class _Conversion:
                 return self.rows(column.gather(ranges), is_variant=is_variant)
             case Nullable():
                 slots = self._outlines(column.slots, ranges, is_variant)
-                return [None if is_absent else each for is_absent, each in zip(pick(column.mask, ranges), slots)]
+                return [
+                    None if is_absent else each for is_absent, each in zip(pick(column.mask, ranges), slots)
+                ]
             case Union():
                 tags = checked_indices(pick(column.tags, ranges), len(column.variants))
-                index, is_mixed = pick(column.index, ranges), is_variant or _has_several_types(column.variants)
+                index, is_mixed = (
+                    pick(column.index, ranges),
+                    is_variant or _has_several_types(column.variants),
+                )
                 variants = [
                     iter(self._outlines(variant, Ranges.each(index[tags == tag]), is_mixed))
                     for tag, variant in enumerate(column.variants)
@@ -308,7 +317,9 @@ class _Conversion:
         if column.object_ids is None:
             return values
         ids = pick(column.object_ids, ranges).tolist()
-        return [each if number == NO_ID else self._one_object(number, each) for number, each in zip(ids, values)]
+        return [
+            each if number == NO_ID else self._one_object(number, each) for number, each in zip(ids, values)
+        ]
 
     @cached_property
     def _mixed_tables(self) -> set[int]:
@@ -334,13 +345,17 @@ class _Conversion:
                     waiting += part.targets if isinstance(part, Reference) else part.children().values()
             if isinstance(part, Reference | Union):
                 columns = part.variants if isinstance(part, Union) else [part]
-                tables = [table for each in columns for table in (each.targets if isinstance(each, Reference) else [each])]
+                tables = [
+                    table
+                    for each in columns
+                    for table in (each.targets if isinstance(each, Reference) else [each])
+                ]
                 mixed |= set(map(id, tables)) if _has_several_types(tables) else set()
         return mixed
 
 
 class _KeyConversion(_Conversion):
-    """Converts rows that will be frozen into keys, which can hold no cycle and are looked up as plain values."""
+    """Converts rows to be frozen into keys, which can hold no cycle and are looked up as plain values."""
 
     def _rows(self, column: Column, is_variant: bool) -> list[Any]:
         return super()._rows(column, False)
@@ -369,8 +384,9 @@ def _is_struct(table: Table) -> bool:
 
 
 def _is_enum(numbers: Dense) -> bool:
-    """Whether each row is an integer that stands for a value of a Julia type other than the integer types."""
-    return False
+    """Whether each row is an integer whose Julia type is not one of the built-in integer types."""
+    is_integer = numbers.dtype.kind in "iu" and numbers.block.ndim == 1
+    return is_integer and isinstance(numbers.source_type, SourceType) and numbers.source_type.module != "Core"
 
 
 def _is_mapping(column: Column) -> bool:

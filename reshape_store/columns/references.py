@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from reshape_store import display
-from reshape_store.columns.arrays import BLOCK, Array, Shape, out_of_bounds, pick, pick_bounds, pick_lazily, rows_of
+from reshape_store.columns.arrays import (
+    BLOCK,
+    Array,
+    Shape,
+    out_of_bounds,
+    pick,
+    pick_bounds,
+    pick_lazily,
+    rows_of,
+)
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.dense import Dense
@@ -149,6 +158,12 @@ class Reference(Column, Dimensions):
         if isinstance(found, Column):
             return found.flattened().evolve(object_id=pooled_ids(number, row)).with_source_shape()
         return found.evolve(object_id=pooled_ids(number, row)) if isinstance(found, Node) else found
+
+    def _element(self, key: tuple[Any, ...]) -> Any:
+        match self.targets:
+            case [Dense()]:
+                return self._rows[key]
+        return super()._element(key)
 
     def take(self, rows: Any) -> Any:
         taken = super().take(rows)
@@ -342,10 +357,17 @@ def _gather_lazily(column: Column, ranges: Ranges) -> Column:
     """Like `gather`, but numbers stay where they are, since many rows may repeat one large array."""
     match column:
         case Dense():
-            return Dense(pick_lazily(column.block, ranges), column.stacked, column.meaning, source_type=column.source_type)
+            return Dense(
+                pick_lazily(column.block, ranges),
+                column.stacked,
+                column.meaning,
+                source_type=column.source_type,
+            )
         case Ragged():
             lengths, items = pick_bounds(column.offsets, ranges)
-            if len(items) and (items.starts.min() < 0 or lengths.min() < 0 or items.stops.max() > len(column.items)):
+            if len(items) and (
+                items.starts.min() < 0 or lengths.min() < 0 or items.stops.max() > len(column.items)
+            ):
                 raise out_of_bounds(column.offsets)
             shapes = None if column.shapes is None else pick(column.shapes, ranges)
             return column.evolve_rows(

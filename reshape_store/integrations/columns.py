@@ -13,12 +13,12 @@ import numpy as np
 from reshape_store import display
 from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.choices import Categorical, Nullable, Union
-from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.references import Reference, references_in
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
+from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.references import Reference, references_in
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
@@ -41,9 +41,8 @@ def as_column(value: Any, name: str = "the variable") -> Column:
     column = expanded(stored_column(value, name))
     if any(True for _ in references_in(column)):
         raise Error(
-            f"{name} is a graph, which has no form as flat rows: its objects refer to objects of their own type",
-            hint="pass the fields that hold no such references, as in x['id']; references() gives the others as "
-            "indices",
+            f"{name} is a graph: its objects refer to objects of their own type, so they have no flat form",
+            hint="pass one field, as in x['id']; for a field of references, references() gives indices",
         )
     return column
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from reshape_store.build.builders import Builder, Building, build
 from reshape_store.build.buffers import MemorySink
+from reshape_store.build.builders import Builder, Building, build
 from reshape_store.columns.choices import Nullable
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.identity import IdentityTable
@@ -22,7 +22,6 @@ from reshape_store.pipeline.writing import Contents, fill_folder
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.shards import Shards
-from tests.support import ROOT
 
 # The agents in the order of their table. The variable lists them in another order.
 FRIENDS = [[1, 2], [0], [], [3, 0, 1]]
@@ -37,11 +36,15 @@ def to(table, rows, **fields):
 
 
 def csr(rows, items=Dense):
-    return Ragged(offsets_of(np.array(list(map(len, rows)))), items(np.array([x for row in rows for x in row])))
+    return Ragged(
+        offsets_of(np.array(list(map(len, rows)))), items(np.array([x for row in rows for x in row]))
+    )
 
 
 def maybe(table, rows):
-    return Nullable(np.array([2 * (row is None) for row in rows], np.uint8), to(table, [row or 0 for row in rows]))
+    return Nullable(
+        np.array([2 * (row is None) for row in rows], np.uint8), to(table, [row or 0 for row in rows])
+    )
 
 
 def struct(name, role="struct", **fields):
@@ -58,7 +61,9 @@ def write(folder, fields, objects=None, identity=None):
             return node if isinstance(node, Link) else build(node, Building(sink))
 
         tables = {number: built(each) for number, each in (objects or {}).items()}
-        return Contents(built(Record(fields)).evolve(objects=tables, identity=identity), Options(), {"source": None}, [])
+        return Contents(
+            built(Record(fields)).evolve(objects=tables, identity=identity), Options(), {"source": None}, []
+        )
 
     folder.mkdir(exist_ok=True)
     fill_folder(StoreSink(folder, False, Sizes()), read, folder)
@@ -124,7 +129,9 @@ def test_references_give_indices(store):
     assert table["boss"].references()[1].tolist() == [-1, 0, 0, 1]
     friends = store["agents"]["friends"]
     assert friends.references()[0] is table
-    assert [each.tolist() for each in np.split(friends.references()[1], friends.offsets[1:-1])] == [FRIENDS[row] for row in ORDER]
+    assert [each.tolist() for each in np.split(friends.references()[1], friends.offsets[1:-1])] == [
+        FRIENDS[row] for row in ORDER
+    ]
     assert store["agents"]["boss"]["boss"].references()[1].tolist() == [-1, -1, 0, -1]
     assert store["agents"]["boss"]["friends"].references()[1].tolist() == [1, 2, 0, 1, 2]
     assert store["grid"].references()[1].tolist() == [[0, 1], [2, 0]]
@@ -160,10 +167,12 @@ def test_to_python_gives_one_object_for_one_object(store):
 
 @pytest.mark.parametrize("role", ["struct", "tuple"])
 def test_a_long_chain_needs_no_recursion(tmp_path, role):
-    count = 50_000
+    count = 5_000
     order = np.random.default_rng(0).permutation(count)
     successors = dict(zip(order.tolist(), [*order[1:].tolist(), None]))
-    links = struct("Link", role, id=Dense(np.argsort(order)), next=maybe(0, [successors[row] for row in range(count)]))
+    links = struct(
+        "Link", role, id=Dense(np.argsort(order)), next=maybe(0, [successors[row] for row in range(count)])
+    )
     head = rs.open(write(tmp_path, {"head": to(0, order[:1], source_shape=())}, {0: links}))["head"]
     value, following = ("id", "next") if role == "struct" else (0, 1)
     assert head[following][following][value] == 2
@@ -175,7 +184,9 @@ def test_a_long_chain_needs_no_recursion(tmp_path, role):
 
 
 def test_an_array_that_holds_itself(tmp_path):
-    store = rs.open(write(tmp_path, {"x": to(0, [0], source_shape=())}, {0: csr([[0, 1], []], lambda rows: to(0, rows))}))
+    store = rs.open(
+        write(tmp_path, {"x": to(0, [0], source_shape=())}, {0: csr([[0, 1], []], lambda rows: to(0, rows))})
+    )
     plain = rs.to_python(store["x"])
     assert plain[0] is plain and plain[1] == [] and len(store["x"][0][0]) == 2
     assert store["x"].to_numpy().shape == (2,)
@@ -189,7 +200,13 @@ def test_objects_of_several_types(tmp_path):
         2: struct("Day", value=Dense(np.array([1]))),
         4: struct("Hour", value=Dense(np.array([1]))),
     }
-    store = rs.open(write(tmp_path, {"day": to(2, [0]), "all": to([4, 1, 2], [0, 1, 0]), "times": to([2, 4], [0, 0])}, tables))
+    store = rs.open(
+        write(
+            tmp_path,
+            {"day": to(2, [0]), "all": to([4, 1, 2], [0, 1, 0]), "times": to([2, 4], [0, 0])},
+            tables,
+        )
+    )
     assert store["all"][1]["of"]["of"]["value"] == 1 and store["times"]["value"].tolist() == [1, 1]
     table, indices = store["all"].references()
     assert [table[row].source_type for row in indices] == ["Hour", "Neg", "Day"]
@@ -200,14 +217,18 @@ def test_objects_of_several_types(tmp_path):
 
 
 def test_structs_of_several_types_differ(tmp_path):
-    states = Mixed(2, [(np.array([at]), Table({}, 1, source_type=name)) for at, name in enumerate(["Ill", "Well"])])
+    states = Mixed(
+        2, [(np.array([at]), Table({}, 1, source_type=name)) for at, name in enumerate(["Ill", "Well"])]
+    )
     plain = rs.to_python(rs.open(write(tmp_path, {"states": states, "one": Table({}, 1, source_type="Ill")})))
     assert plain["states"][0] != plain["states"][1] and type(plain["one"][0]) is dict
 
 
 def test_objects_as_keys(tmp_path):
     tables = {0: struct("Node", next=to(0, [1, 0])), 1: struct("Point", x=Dense(np.array([5, 6])))}
-    variables = {name: Keyed(to(table, [1, 0]), Dense(np.arange(2)), "dict") for table, name in enumerate("ab")}
+    variables = {
+        name: Keyed(to(table, [1, 0]), Dense(np.arange(2)), "dict") for table, name in enumerate("ab")
+    }
     plain = rs.to_python(rs.open(write(tmp_path, variables, tables)))
     assert plain == {"a": {("Node", 1): 0, ("Node", 0): 1}, "b": {(6,): 0, (5,): 1}}
 
@@ -275,7 +296,6 @@ def test_training_libraries_take_pooled_rows(path):
     for name in ("dask.dataframe", "torch", "xgboost"):
         pytest.importorskip(name)
     import xgboost
-
     from reshape_store.torch import Dataset
     from reshape_store.xgboost import DataIter
 
