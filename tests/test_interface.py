@@ -30,7 +30,7 @@ FUNCTIONS = {
     "verify": "store source partial with_julia progress",
 }
 CLASSES = ["Categorical", "Column", "Dense", "Keyed", "LazyArray", "Node", "Nullable", "Padded", "Ragged"]
-CLASSES += ["Record", "Shaped", "Sparse", "Table", "Text", "Union"]
+CLASSES += ["EnumValue", "Record", "Reference", "Shaped", "Sparse", "Struct", "Table", "Text", "Union"]
 FLAGS = {
     "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
     "bench": "fs local source select rows with_julia plot json",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import Array, Shape, pick, pick_lazily, read_only, rows_of
+from reshape_store.columns.arrays import Array, Shape, pick, pick_ids, read_only, rows_of
 from reshape_store.columns.column import Column
 from reshape_store.columns.indexing import entries_of
 from reshape_store.columns.numpy_protocol import Dimensions
@@ -108,11 +108,15 @@ class Dense(Column, Dimensions):
         return {"": self.block}
 
     def gather(self, ranges: Ranges) -> "Dense":
+        return self.with_rows(ranges, read_only(pick(self.block, ranges)))
+
+    def with_rows(self, ranges: Ranges, block: Array) -> "Dense":
+        """Return some of the rows, given the block that holds them."""
         inner_ids = {
-            depth: pick_lazily(ids, ranges.scaled(len(ids) // max(1, len(self))))
+            depth: pick_ids(ids, ranges.scaled(len(ids) // max(1, len(self))))
             for depth, ids in self.inner_ids.items()
         }
-        return self.evolve_rows(ranges, block=read_only(pick(self.block, ranges)), inner_ids=inner_ids)
+        return self.evolve_rows(ranges, block=block, inner_ids=inner_ids)
 
     @property
     def ids_by_depth(self) -> dict[int, Array]:

@@ -1,20 +1,20 @@
 """Convert columns and records to plain Python values, with one Python object for each stored object."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.arrays import LazyArray, pick
+from reshape_store.columns.arrays import Array, LazyArray, pick
 from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, checked_indices
 from reshape_store.columns.column import NO_ID, Column, Node, Shaped
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Transposed
 from reshape_store.columns.padded import Padded
-from reshape_store.columns.ragged import Ragged, Text, unstacked
+from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Link, Record, Row, Table
 from reshape_store.columns.references import ObjectRow, ObjectTuple, Reference, pooled_ids, references_in
 from reshape_store.columns.scalars import check_empty_rows, nest, plain_numbers
@@ -201,24 +201,14 @@ class _Conversion:
     def rows(self, column: Column, *, is_variant: bool = False) -> list[Any]:
         """Convert each row. A variant is one of several types in a column, so its values name their type."""
         rows = self._rows(column, is_variant)
-        if column.object_ids is not None:
-            ids = np.asarray(column.object_ids)
-            shared = np.flatnonzero(ids != NO_ID)
-            for at, object_id in zip(shared.tolist(), ids[shared].tolist()):
-                rows[at] = self._one_object(object_id, rows[at])
+        for at, object_id in _shared(column.object_ids):
+            rows[at] = self._one_object(object_id, rows[at])
         return rows
 
     def _rows(self, column: Column, is_variant: bool) -> list[Any]:
         match column:
-            case Dense() if getattr(column, "inner_ids", None):
-                return self._rows(unstacked(column), is_variant)
             case Dense():
-                rows = list(plain_numbers(np.asarray(column), column.meaning))
-                return (
-                    [EnumValue(column.source_type, row) for row in rows]
-                    if is_variant and _is_enum(column)
-                    else rows
-                )
+                return self._numbers(column, is_variant)
             case Padded():
                 return self._rows(column.as_ragged(), is_variant)
             case Text():
@@ -254,6 +244,20 @@ class _Conversion:
                 return self._referenced(column, is_variant)
         return [self.value(row) for row in column]
 
+    def _numbers(self, column: Dense, is_variant: bool) -> list[Any]:
+        rows = list(plain_numbers(np.asarray(column), column.meaning))
+        if is_variant and _is_enum(column):
+            return [EnumValue(column.source_type, row) for row in rows]
+        for depth, ids in sorted(column.inner_ids.items()):
+            *outer, width = column.array_shape()[: -sum(column.stacked[-depth:])]
+            parents = [rows]
+            for _ in outer:
+                parents = list(chain.from_iterable(parents))
+            for at, object_id in _shared(ids):
+                parent, index = parents[at // width], at % width
+                parent[index] = self._one_object(object_id, parent[index])
+        return rows
+
     def _structs(self, table: Table, is_variant: bool) -> list[Any]:
         check_empty_rows([(len(table), len(table.fields))])
         values = zip(*map(self.rows, table.fields.values())) if table.fields else [()] * len(table)
@@ -270,7 +274,9 @@ class _Conversion:
 
     def _referenced(self, column: Reference, is_variant: bool) -> list[Any]:
         if column.is_field or column.tables is None:
-            return self.rows(column.followed().slice_rows(0, len(column)), is_variant=is_variant)
+            _, first, which = np.unique(np.asarray(column.codes), return_index=True, return_inverse=True)
+            distinct = column.gather(Ranges.each(first)).followed().slice_rows(0, len(first))
+            return list(map(self.rows(distinct, is_variant=is_variant).__getitem__, which.tolist()))
         numbers, rows = column.locate()
         self._tables.update(zip(column.tables, column.targets))
         for number in np.unique(numbers).tolist():
@@ -314,12 +320,9 @@ class _Conversion:
                 values = [Struct(column.source_type) for _ in range(ranges.total)]
             case _:
                 values = [{} if _is_mapping(column) else [] for _ in range(ranges.total)]
-        if column.object_ids is None:
-            return values
-        ids = pick(column.object_ids, ranges).tolist()
-        return [
-            each if number == NO_ID else self._one_object(number, each) for number, each in zip(ids, values)
-        ]
+        for at, object_id in _shared(None if column.object_ids is None else pick(column.object_ids, ranges)):
+            values[at] = self._one_object(object_id, values[at])
+        return values
 
     @cached_property
     def _mixed_tables(self) -> set[int]:
@@ -366,6 +369,14 @@ class _KeyConversion(_Conversion):
         names = {number: str(table.type_name) for number, table in column.objects.items()}
         numbers, rows = column.locate()
         return [(names.get(number, number), row) for number, row in zip(numbers.tolist(), rows.tolist())]
+
+
+def _shared(object_ids: Array | None) -> Iterable[tuple[int, int]]:
+    """Return the position and the id of each object that has one."""
+    if object_ids is None:
+        return ()
+    ids = np.asarray(object_ids)
+    return zip(np.flatnonzero(ids != NO_ID).tolist(), ids[ids != NO_ID].tolist())
 
 
 def _fill(empty: Any, value: Any) -> None:

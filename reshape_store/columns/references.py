@@ -371,9 +371,9 @@ def _gather_lazily(column: Column, ranges: Ranges) -> Column:
                 raise out_of_bounds(column.offsets)
             shapes = None if column.shapes is None else pick(column.shapes, ranges)
             return column.evolve_rows(
-                offsets=offsets_of(lengths), items=_gather_lazily(column.items, items), shapes=shapes
+                ranges, offsets=offsets_of(lengths), items=_gather_lazily(column.items, items), shapes=shapes
             )
         case Table():
             fields = {name: _gather_lazily(each, ranges) for name, each in column.fields.items()}
-            return column.evolve_rows(fields=fields, length=ranges.total)
+            return column.evolve_rows(ranges, fields=fields, length=ranges.total)
     return column.gather(ranges)
