@@ -78,6 +78,10 @@ class Node(ABC):
             if isinstance(member, Node):
                 yield from member.walk((*path, name))
 
+    def listing(self) -> Iterator[tuple[tuple[str, ...], "Node"]]:
+        """Like `walk`, for a summary of all the data. A root also lists its object tables."""
+        return self.walk()
+
     def describe(self, path: tuple[str, ...] = ()) -> dict[str, Any]:
         """Return this variable's entry in the JSON of `convert` and `info`."""
         return {
@@ -90,7 +94,7 @@ class Node(ABC):
         }
 
     def __repr__(self) -> str:
-        own, *members = (node.describe(path) for path, node in self.walk())
+        own, *members = (node.describe(path) for path, node in self.listing())
         line = variable_line(own, self.layout)
         return f"{line}\n{variable_table(members)}" if members else line
 

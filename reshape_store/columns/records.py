@@ -43,6 +43,11 @@ class Container(Node, _Members):
     objects: Mapping[int, Column] = field(default_factory=dict)
     identity: IdentityTable | None = None
 
+    def listing(self) -> Iterator[tuple[tuple[str, ...], Node]]:
+        yield from self.walk()
+        for table in self.objects.values():
+            yield from table.walk((f"({table.type_name or 'objects'})",))
+
     def _with_tables(self, children: dict[str, Node | Array]) -> dict[str, Node | Array]:
         """Add the object tables and the identity table, under a name that no member has."""
         tables: dict[str, Node] = {str(number): table for number, table in self.objects.items()}
@@ -93,7 +98,7 @@ class Record(Container):
         return iter(self.fields)
 
     def __repr__(self) -> str:
-        return variable_table([node.describe(path) for path, node in self.walk()])
+        return variable_table([node.describe(path) for path, node in self.listing()])
 
     def named_members(self) -> Mapping[str, Any]:
         return self.fields

@@ -49,12 +49,12 @@ def padding_notes(root: Node) -> list[str]:
 
 
 def variables(root: Node) -> list[dict[str, Any]]:
-    return [node.describe(path) for path, node in root.walk()]
+    return [node.describe(path) for path, node in root.listing()]
 
 
 def _parts_by_variable(root: Node) -> Iterator[tuple[str, Node | Array]]:
     """Yield each node and array once, with the path of the innermost variable that contains it."""
-    for path, node in root.walk():
+    for path, node in root.listing():
         if not isinstance(node, Table):
-            for part in descendants(node.evolve(rest=None) if isinstance(node, Keyed) else node):
+            for part in descendants(node.evolve(rest=None, objects={}) if isinstance(node, Keyed) else node):
                 yield "/".join(path), part

@@ -107,7 +107,12 @@ def test_references_are_followed(store):
     assert rs.to_python(agents["friends"]["id"]) == [[10 * x for x in FRIENDS[row]] for row in ORDER]
     assert rs.to_python(agents["boss"]["id"]) == [0, None, 10, 0]
     assert repr(agents[2]) == "<Agent 3: id, friends, boss>" and agents[2].nbytes < 100
-    assert "Agent" in repr(agents) and agents.nbytes == 32 and store.nbytes > 300
+    assert (
+        "(Agent)/friends" in repr(store)
+        and "Agent" in repr(agents)
+        and agents.nbytes == 32
+        and store.nbytes > 300
+    )
 
 
 def test_following_reads_only_the_fields_that_are_used(path, monkeypatch):
