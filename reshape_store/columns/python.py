@@ -19,6 +19,7 @@ from reshape_store.columns.records import Keyed, Link, Record, Row, Table
 from reshape_store.columns.references import ObjectRow, ObjectTuple, Reference, pooled_ids, references_in
 from reshape_store.columns.scalars import check_empty_rows, nest, plain_numbers
 from reshape_store.columns.series import MergedSeries
+from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.typed import EnumValue, Struct
 from reshape_store.kernels.ranges import Indices, Ranges
@@ -396,7 +397,7 @@ def _is_struct(table: Table) -> bool:
 def _is_enum(numbers: Dense) -> bool:
     """Whether each row is an integer whose Julia type is not one of the built-in integer types."""
     is_integer = numbers.dtype.kind in "iu" and numbers.block.ndim == 1
-    return is_integer and getattr(numbers.source_type, "module", "Core") != "Core"
+    return is_integer and isinstance(numbers.source_type, SourceType) and numbers.source_type.module != "Core"
 
 
 def _is_mapping(column: Column) -> bool:

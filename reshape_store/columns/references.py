@@ -251,9 +251,9 @@ class Reference(Column, Dimensions):
     def to_numpy(self) -> Any:
         return self.read_objects() if self.is_list or self.is_recursive else self.followed().to_numpy()
 
-    def check_order(self) -> None:
+    def require_orderable(self) -> None:
         for each in self.targets if self._is_finite else ():
-            each.check_order()
+            each.require_orderable()
 
 
 # pandas takes a sequence row by row.

@@ -2,6 +2,8 @@
 
 import pickle
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ from reshape_store.pipeline.writing import Contents, fill_folder
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.shards import Shards
+from tests.support import ROOT
 
 # The agents in the order of their table. The variable lists them in another order.
 FRIENDS = [[1, 2], [0], [], [3, 0, 1]]
@@ -301,8 +304,9 @@ def test_training_libraries_take_pooled_rows(path):
     for name in ("dask.dataframe", "torch", "xgboost"):
         pytest.importorskip(name)
     import xgboost
-    from reshape_store.torch import Dataset
-    from reshape_store.xgboost import DataIter
+
+    from reshape_store.integrations.torch import Dataset
+    from reshape_store.integrations.xgboost import DataIter
 
     store = rs.open(path)
     meshes = store["runs"]["mesh"]
@@ -311,3 +315,17 @@ def test_training_libraries_take_pooled_rows(path):
     assert Dataset(store["vectors"])[2].tolist() == VECTORS[2]
     matrix = xgboost.QuantileDMatrix(DataIter(store["vectors"], store["runs"]["seed"]))
     assert (matrix.num_row(), matrix.num_col(), matrix.num_nonmissing()) == (5, 3, 10)
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    """`agents.jld2` was written by the page's Julia example."""
+    shutil.copy(Path(__file__).with_name("agents.jld2"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(
+        r"^```python\n(.*?)^```", (ROOT / "docs/graphs.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    names = {}
+    for example in sorted(examples, key=lambda text: "torch_geometric" in text):
+        if "torch_geometric" in example:
+            pytest.importorskip("torch_geometric")
+        exec(example, names)
