@@ -64,6 +64,32 @@ def assert_same(found, expected):
     assert plain(rs.to_python(found)) == plain(expected)
 
 
+def assert_isomorphic(found, expected):
+    """The result of `to_python` has the same values, and one object wherever the original has one."""
+    ours, theirs, waiting = {}, {}, [(found, expected)]
+    while waiting:
+        found, expected = waiting.pop()
+        if not isinstance(expected, dict | list | tuple | np.ndarray):
+            assert (type(found), found) == (type(expected), expected)
+            continue
+        # Tuples come back as lists, and no program can tell whether two equal tuples are one.
+        if not isinstance(expected, tuple):
+            is_known = id(expected) in ours
+            is_whole = ours.setdefault(id(expected), found) is found
+            assert is_whole, "one object became several"
+            is_apart = theirs.setdefault(id(found), expected) is expected
+            assert is_apart, "several objects became one"
+            if is_known:
+                continue
+        assert isinstance(found, dict if isinstance(expected, dict) else list)
+        if isinstance(expected, dict):
+            assert set(found) == set(expected)
+            waiting += [(found[key], each) for key, each in expected.items()]
+        else:
+            assert len(found) == len(expected)
+            waiting += zip(found, expected.tolist() if isinstance(expected, np.ndarray) else expected)
+
+
 def assert_identical(found, expected):
     found, native = np.asarray(found), expected.astype(expected.dtype.newbyteorder("="))
     assert (found.dtype, found.shape) == (native.dtype, native.shape)

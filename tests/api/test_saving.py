@@ -182,8 +182,9 @@ def test_a_stores_variables_are_not_saved_as_their_inner_parts(tmp_path):
 
 
 def in_itself():
-    (rows := []).extend([rows, rows])
-    return rows
+    array = np.empty((), object)
+    array.reshape(1)[:] = objects([array])
+    return array
 
 
 @pytest.mark.parametrize(
@@ -196,7 +197,7 @@ def in_itself():
             r"out: a/b: it holds a builtins\.builtin_function_or_method, which is not plain data$",
         ),
         ({"a": pd.DataFrame([[1, 2]], columns=[1, "1"])}, "2 columns or index levels named '1'"),
-        ({"a": in_itself()}, "a: it holds itself"),
+        ({"a": in_itself()}, "a: it has an array with no dimensions whose only element is that array"),
         ({"a": ["\ud800"]}, "UTF-8 cannot express"),
         ({"\ud800": 1}, "out: it has a name with a code point that UTF-8 cannot express$"),
         ({"a": {"\ud800": 1}}, "a: it has a name with"),
@@ -226,6 +227,6 @@ def test_only_a_store_is_overwritten_and_only_when_asked(tmp_path):
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numpy.md").read_text(), re.DOTALL), {}
-    assert len(examples) == 3
+    assert len(examples) == 4
     for example in examples:
         exec(example, names)

@@ -63,16 +63,19 @@ class Span(Deferred):
 
 
 class Unbuilt(Deferred):
-    """An object that waits for its state. Anything that refers to it before then is in a cycle."""
+    """An object that waits for its state. What refers to it before then is in a cycle, and loads it later."""
 
-    __slots__ = ("slot", "type_name")
+    __slots__ = ("built", "slot", "type_name")
 
     def __init__(self, type_name: str) -> None:
         self.type_name = type_name
         self.slot = -1  # In the memo.
+        self.built: Any = None
 
-    def load(self) -> NoReturn:
-        raise UnreadableError("its pickle has an array that holds itself, or is never given its elements")
+    def load(self) -> Any:
+        if self.built is None:
+            raise UnreadableError("its pickle has an array that is never given its elements")
+        return self.built
 
 
 class Dtype(Deferred):

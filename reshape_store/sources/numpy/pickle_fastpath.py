@@ -18,6 +18,7 @@ from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.numpy.array_table import ArrayTable
 from reshape_store.sources.numpy.constructors import require
 from reshape_store.sources.numpy.stored import Stored
+from reshape_store.sources.python.placeholders import ArrayRef
 
 # How much may be looked at past a position. A window ends in this many spare bytes.
 MARGIN = 512
@@ -186,29 +187,26 @@ class Matches:
             return None
         stop = self._breaks[bisect.bisect_right(self._breaks, first)]
         slots = self._puts[first : stop + 1] + (memo_size - self._puts[first])
-        return Run(
-            self.pattern,
-            self.pattern.table.add_all(self._records[first:stop]),
-            slots,
-            int(self._ends[stop - 1]),
-        )
+        table = self.pattern.table
+        arrays = list(map(table.ref_class, table.add_all(self._records[first:stop])))
+        return Run(self.pattern, arrays, slots, int(self._ends[stop - 1]))
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     pattern: Pattern
-    numbers: range
+    arrays: list[ArrayRef]
     slots: Indices  # Where each array's entries begin in the memo, and where the last one's end.
     end: int
 
     def recall(self, slot: int, elements_of: Callable[[Stored, bool], Any]) -> Any:
         """The memo entry that the opcodes would have made. `elements_of` gives an array's bytes."""
         row = int(self.slots.searchsorted(slot, "right")) - 1
-        index, pattern, number = slot - int(self.slots[row]), self.pattern, self.numbers[row]
+        index, pattern, array = slot - int(self.slots[row]), self.pattern, self.arrays[row]
         if index == pattern.array_slot:
-            return pattern.table.ref_class(number)
+            return array
         if index == len(pattern.memo) and pattern.data_put:
-            return elements_of(pattern.table.array(number), pattern.is_text)
+            return elements_of(pattern.table.array(array), pattern.is_text)
         # What is left are tuples of arguments, which no pickler refers to again.
         require(index < len(pattern.memo) and pattern.memo[index] is not None)
         return pattern.memo[index]

@@ -23,6 +23,7 @@ from reshape_store.sources.numpy.headers import MalformedError
 from reshape_store.sources.numpy.pickle_fastpath import MARGIN, Matches, Pattern, Run, learn
 from reshape_store.sources.numpy.regions import SMALL, Region
 from reshape_store.sources.numpy.stored import Stored
+from reshape_store.sources.python.normal import SCALARS
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Masked,
@@ -37,7 +38,7 @@ from reshape_store.sources.session import Session
 # Memory is accounted for after this many opcodes, at this much for each.
 _OPCODES = 1 << 14
 _OPCODE_COST = 40
-_ARRAY_REF_COST = 80
+_ARRAY_REF_COST = 88
 # Longer arrays are few enough to follow opcode by opcode, which skips their elements unread.
 _MAX_MATCHED = 16 << 10
 # Searching a window costs as much as following some hundred arrays, so it is not done for every odd one.
@@ -50,12 +51,15 @@ _ONE_FLOAT, _INT32 = struct.Struct(">d").unpack_from, struct.Struct("<i").unpack
 _PADDING = b"\xff" * MARGIN
 # How many values an opcode needs on the stack, for those that `_other` follows.
 _OPERANDS = {"r": 1, "q": 1, "0": 1, "R": 2, "b": 2, "a": 2, "\x81": 2, "\x93": 2, "s": 3}
+# Ordinary pickles take these from the memo again and again. None holds other objects or has an identity.
+_NO_IDENTITY = SCALARS | {Name, Dtype, Span}
 
 
 class Unpickled(NamedTuple):
     value: Any
     end: int
     objects: int
+    shares_objects: bool
 
 
 def unpickle(region: Region, offset: int, session: Session, reserve: Callable[[int, str], None]) -> Unpickled:
@@ -68,7 +72,8 @@ def unpickle(region: Region, offset: int, session: Session, reserve: Callable[[i
             raise UnreadableError("it is cut short within its pickle") from None
         raise UnreadableError(f"its pickle is damaged near byte {machine.position:,}") from None
     rows = math.prod(value.shape) if isinstance(value, Objects | Structs) else 1
-    return Unpickled(value, machine.position, max(1, rows, machine.arrays_made))
+    shares = not machine.recalled_types <= _NO_IDENTITY
+    return Unpickled(value, machine.position, max(1, rows, machine.arrays_made), shares)
 
 
 class _Machine:
@@ -76,6 +81,7 @@ class _Machine:
         self, region: Region, offset: int, session: Session, reserve: Callable[[int, str], None]
     ) -> None:
         self.arrays_made = 0
+        self.recalled_types: set[type] = set()
         self._region = region
         self._session = session
         self._reserve = reserve
@@ -114,6 +120,7 @@ class _Machine:
     def _common(self) -> bool:
         """Follow some opcodes, and return whether STOP was one. The frequent ones are inlined for speed."""
         window, at, refill_at, stack, memo = self._window, self._at, self._refill_at, self._stack, self._memo
+        note_recalled = self.recalled_types.add
         try:
             for done in range(_OPCODES):
                 if at > refill_at:
@@ -129,7 +136,8 @@ class _Machine:
                     stack.append(window[at])
                     at += 1
                 elif code == 0x68 and window[at] in memo:  # BINGET
-                    stack.append(memo[window[at]])
+                    stack.append(recalled := memo[window[at]])
+                    note_recalled(type(recalled))
                     at += 1
                 elif code == 0x4D:  # BININT2
                     stack.append(window[at] | window[at + 1] << 8)
@@ -183,6 +191,7 @@ class _Machine:
                 self._memo[slot], self._memo_size = stack[-1], slot + 1
             case "j" | "h":  # LONG_BINGET, BINGET
                 stack.append(self._recall(self._number(4 if code == "j" else 1)))
+                self.recalled_types.add(type(stack[-1]))
             case "R":  # REDUCE
                 arguments = stack.pop()
                 stack[-1] = self._waiting(constructors.call(stack[-1], arguments, self._charge))
@@ -288,7 +297,7 @@ class _Machine:
         if isinstance(made, Masked | SparseParts | Structs):
             # Refund the steps that its first use as a row will cost: only further uses are expansion.
             self._session.spend(0, -2)
-        self._stack[-1] = made
+        self._stack[-1] = target.built = made
         self.arrays_made += 1
         slot = target.slot
         if self._memo.get(slot) is target:
@@ -328,12 +337,12 @@ class _Machine:
         while self._window[self._at] in b"hj" and (
             run := next(filter(None, map(self._run, self._patterns)), None)
         ):
-            self._stack += map(run.pattern.table.ref_class, run.numbers)
+            self._stack += run.arrays
             self._runs.append(run)
             self._run_slots.append(self._memo_size)
             self._at, self._memo_size = run.end, int(run.slots[-1])
-            self.arrays_made += len(run.numbers)
-            self._charge(_ARRAY_REF_COST * len(run.numbers) + 400)
+            self.arrays_made += len(run.arrays)
+            self._charge(_ARRAY_REF_COST * len(run.arrays) + 400)
         return len(self._runs) > count
 
     def _run(self, pattern: Pattern) -> Run | None:

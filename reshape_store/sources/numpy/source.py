@@ -17,7 +17,7 @@ from reshape_store.sources.numpy import archives, headers
 from reshape_store.sources.numpy.regions import InFile, InFolder, Region, read_ranges
 from reshape_store.sources.numpy.stored import Stored
 from reshape_store.sources.python.arrays import whole
-from reshape_store.sources.python.entries import Entries
+from reshape_store.sources.python.entries import root_of_files
 from reshape_store.sources.python.placeholders import Deferred, FileGroup, SparseParts
 from reshape_store.sources.python.sparse import PARTS
 from reshape_store.sources.session import Session
@@ -42,7 +42,7 @@ class NumpySource:
             raise error_type(error.cause, file=file.path, hint=error.hint) from None
 
     def root(self) -> Group:
-        return _root(
+        return root_of_files(
             self._value if type(self._value) is FileGroup else FileGroup(["data", self._value]), self._session
         )
 
@@ -74,11 +74,7 @@ class FolderSource:
         self._session = session
 
     def root(self) -> Group:
-        return _root(_named(self._tree), self._session)
-
-
-def _root(group: FileGroup, session: Session) -> Group:
-    return Entries(session, from_file=True).members("group", group[::2], group[1::2], ordered=False)
+        return root_of_files(_named(self._tree), self._session)
 
 
 def _named(files: dict[str, Any]) -> FileGroup:
@@ -116,7 +112,7 @@ class _Context:
 class _Content(Deferred):
     """A file or a member, whose first bytes tell whether it is an array or an archive."""
 
-    __slots__ = ("_is_member", "_name", "_pickled", "context", "region")
+    __slots__ = ("_is_member", "_name", "_pickled", "_shares", "context", "region")
 
     def __init__(self, region: Region, name: str, context: _Context, is_member: bool = False) -> None:
         self.region = region
@@ -124,6 +120,7 @@ class _Content(Deferred):
         self.context = context
         self._is_member = is_member
         self._pickled = 0
+        self._shares = False
 
     def load(self) -> Any:
         return self.value_from(self.region.small_read(0, min(_FIRST_READ, self.region.size)))
@@ -144,6 +141,10 @@ class _Content(Deferred):
     @property
     def pickled_objects(self) -> int:
         return self._pickled
+
+    @property
+    def shares_objects(self) -> bool:
+        return self._shares
 
     def value_from(self, start: bytes) -> Any:
         if start.startswith(NPY_SIGNATURE):
@@ -186,6 +187,7 @@ class _Content(Deferred):
 
             pickled = unpickle(region.seekable(), offset, session, self.context.reserve)
             self._pickled = pickled.objects
+            self._shares |= pickled.shares_objects
             return pickled.value, pickled.end
         end = offset + math.prod(shape) * dtype.itemsize
         if end > region.size:

@@ -1,7 +1,7 @@
 """Make entries of Python values: a dictionary becomes a group, and a list or an array a column."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,56 +9,86 @@ import numpy as np
 from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.records import Keyed, Role
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import as_stream, flagged
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.diagnostics import Pickled
+from reshape_store.sources.python.addresses import IMMUTABLE, size_of
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.frames import named_series
-from reshape_store.sources.python.normal import Frame, Series
+from reshape_store.sources.python.graph import PythonGraph, keep_loaded
+from reshape_store.sources.python.loading import Loader
+from reshape_store.sources.python.normal import SCALARS, Frame, Series
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Deferred,
     Fields,
-    FileArray,
     FileGroup,
-    Masked,
-    Objects,
+    Loaded,
     Pairs,
     SetItems,
     SparseParts,
-    Structs,
 )
-from reshape_store.sources.python.rows import Rows, is_record, shape_of, signature_of, type_of
+from reshape_store.sources.python.rows import Holders, Rows, is_record, shape_of, signature_of, type_of
 from reshape_store.sources.python.sparse import sparse_matrix
 from reshape_store.sources.session import Session
 
 
-class Entries:
-    def __init__(self, session: Session, from_file: bool, *, in_pickle: bool = False) -> None:
-        self._rows = Rows(session, from_file)
+def root_of_files(files: FileGroup, session: Session) -> Group:
+    entries = _Entries(PythonGraph(session, from_file=True), may_share=False, in_pickle=False)
+    return entries.variables(files[::2], files[1::2], ordered=False)
+
+
+def root_of_values(variables: Mapping[str, Any], session: Session) -> Group:
+    graph, values = PythonGraph(session, from_file=False), list(variables.values())
+    root = _Entries(graph, may_share=True, in_pickle=False).variables(list(variables), values, ordered=True)
+    return dataclasses.replace(root, object_id=graph.addresses.assign_one(variables, size_of(values)))
+
+
+class _Entries:
+    """Makes the entry of one member of a group, or the column of several."""
+
+    def __init__(self, graph: PythonGraph, *, may_share: bool, in_pickle: bool) -> None:
+        self.graph = graph
+        self.loader = Loader(graph.session, from_file=graph.from_file, may_share=may_share)
+        self._rows = Rows(self.loader, graph.addresses)
         self._in_pickle = in_pickle
 
-    def members(
-        self, role: Role, names: Sequence[str], values: list[Any], ordered: bool, depth: int = 0
-    ) -> Group:
-        bulk = _Bulk(self._rows, values, self._in_pickle) if role in ("group", "dict") else None
-        name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
+    def for_member(self) -> "_Entries":
+        return _Entries(self.graph, may_share=self.loader.may_share, in_pickle=self._in_pickle)
+
+    def variables(self, names: Sequence[str], values: list[Any], *, ordered: bool) -> Group:
+        members = _Variables(self, values)
         return Group(
-            role, checked_names(names), lambda at: self.entry(values[at], depth + 1), bulk, ordered, name
+            "group",
+            checked_names(names),
+            members.open,
+            members,
+            ordered,
+            graph=self.graph,
+            addresses=members.addresses,
         )
 
-    def entry(self, value: Any, depth: int = 0) -> Entry:
-        before = self._rows.pickled_objects
-        self._rows.spend(0, 0.1)
-        (value,), _ = self._rows.loaded([value])
-        if _record_unpickling(self._rows, before):
-            return Entries(self._rows.session, from_file=True, in_pickle=True).loaded_entry(value, depth)
-        return self.loaded_entry(value, depth)
+    def column(self, values: list[Any], holders: Holders) -> Column:
+        column = as_stream(self._rows.column(values, holders))
+        self._record_unpickling()
+        return _in_memory(column) if self._in_pickle else column
 
-    def loaded_entry(self, value: Any, depth: int) -> Entry:
-        entry = self._entry(value, depth)
+    def entry(self, value: Any, holders: Holders) -> Entry:
+        self.loader.spend(0, 0.1)
+        originals, types = self.loader.originals([value])
+        self._record_unpickling()
+        if (codes := self._rows.references(originals)) is not None:
+            return Reference(codes, source_shape=())
+        (form,), _ = self.loader.normal_forms(originals, types)
+        if type(form) in SCALARS or isinstance(form, np.generic):
+            return collect(self._rows.column([form], holders)).evolve(source_shape=())
+        object_id = self._identify(originals[0], form)
+        entry = self._entry(form, holders)
+        if object_id:
+            entry = dataclasses.replace(entry, object_id=object_id)
         if not self._in_pickle or isinstance(entry, Group):
             return entry
         if isinstance(entry, Keyed):
@@ -66,90 +96,120 @@ class Entries:
             return dataclasses.replace(entry, key_column=_in_memory(entry.key_column), rows=rows)
         return _in_memory(entry)
 
-    def _entry(self, value: Any, depth: int) -> Entry:
+    def _record_unpickling(self) -> None:
+        if count := self.loader.pickled_objects:
+            self.graph.session.diagnostics.record_slowdown(Pickled(count))
+            self._in_pickle = True
+
+    def _identify(self, original: Any, form: Any) -> int | None:
+        if not self.loader.may_share:
+            return None
+        size = size_of(form)
+        address = self.graph.addresses.assign_one(original, size)
+        if not isinstance(original, IMMUTABLE):
+            return address
+        # With no id it cannot become a link, so it is decoded for each use, as a row is.
+        self.graph.session.reading.count(np.array([address]), np.array([size]))
+        return None
+
+    def _entry(self, value: Any, holders: Holders) -> Entry:
         rows = self._rows
-        rows.check([value], depth)
+        if isinstance(value, Pairs):
+            return self._dictionary(value, holders)
+        holders = rows.within(holders)
         match value:
-            case Pairs():
-                return self._dictionary(value, depth)
             case SetItems():
-                return Keyed(as_stream(rows.column(value)), None, "set", source_type="set")
+                return Keyed(as_stream(rows.column(value, holders)), None, "set", source_type="set")
             case tuple() if is_record(value):
-                return self.members(
-                    "tuple", [str(at + 1) for at in range(len(value))], list(value), True, depth
-                )
+                return self._group("tuple", [str(at + 1) for at in range(len(value))], list(value), holders)
             case list() | tuple():
-                return as_stream(rows.column(value)).evolve(source_type=type(value).__name__)
+                return as_stream(rows.column(value, holders)).evolve(source_type=type(value).__name__)
             case Frame():
                 named = named_series(value.frame)
-                return self.members("frame", list(named), list(map(Series, named.values())), True, depth)
+                return self._group("frame", list(named), list(map(Series, named.values())), holders)
             case Series():
-                return rows.elements(value)
+                return rows.elements(value, holders)
             case SparseParts():
                 return sparse_matrix(value, rows.session)
-            case ArrayRef() | FileArray() | np.ndarray() | Objects() | Structs() | Masked():
-                return self._array(value.table.array(value) if isinstance(value, ArrayRef) else value)
-        return collect(rows.column([value])).evolve(source_shape=())
-
-    def _array(self, array: Any) -> Column:
-        shape, column = shape_of(array), self._rows.elements(array)
+        array = value.table.array(value) if isinstance(value, ArrayRef) else value
+        shape, column = shape_of(array), rows.elements(array, holders)
         column = as_stream(column) if shape else collect(column)
         return column.evolve(source_shape=None if len(shape) == 1 else shape, source_type=type_of(array))
 
-    def _dictionary(self, pairs: Pairs, depth: int) -> Entry:
-        self._rows.spend(8 * len(pairs))
-        (keys, types), values = self._rows.loaded(pairs[::2]), pairs[1::2]
-        if types <= {str} and len(set(keys)) == len(keys):
-            role: Role = (
-                "group" if type(pairs) is FileGroup else "struct" if type(pairs) is Fields else "dict"
-            )
-            return self.members(role, keys, values, role != "group", depth)
-        columns = [as_stream(self._rows.column(each)) for each in (keys, values)]
+    def _group(self, role: Role, names: Sequence[str], values: list[Any], holders: Holders) -> Group:
+        members = _Members(self, values, holders)
+        name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
+        return Group(
+            role, checked_names(names), members.open, members if role == "dict" else None, True, name
+        )
+
+    def _dictionary(self, pairs: Pairs, holders: Holders) -> Entry:
+        self.loader.spend(8 * len(pairs))
+        (keys, types), values = self.loader.loaded(pairs[::2]), pairs[1::2]
+        if types <= {str} and len(key_set := frozenset(keys)) == len(keys):
+            if type(pairs) is FileGroup:
+                return self.variables(keys, values, ordered=False)
+            role: Role = "struct" if type(pairs) is Fields else "dict"
+            return self._group(role, keys, values, self._rows.within(holders, key_set))
+        holders = self._rows.within(holders)
+        columns = [as_stream(self._rows.column(each, holders)) for each in (pairs[::2], values)]
         return Keyed(columns[0], columns[1], "dict", source_type="dict")
 
 
-class _Loaded(Deferred):
-    """A member that has been loaded for its signature, so that its header is not read twice."""
+class _Members:
+    """Reads the members of a group, one at a time or in bulk."""
 
-    __slots__ = ("_origin", "_value")
-
-    def __init__(self, value: Any, origin: Deferred) -> None:
-        self._value = value
-        self._origin = origin
-
-    def load(self) -> Any:
-        return self._value
-
-    @property
-    def pickled_objects(self) -> int:
-        return self._origin.pickled_objects
-
-
-class _Bulk:
-    def __init__(self, rows: Rows, values: list[Any], in_pickle: bool) -> None:
-        self._rows = rows
-        self._in_pickle = in_pickle
+    def __init__(self, entries: _Entries, values: list[Any], holders: Holders) -> None:
+        self._entries = entries
         self._values = values
+        self._holders = holders
+
+    def open(self, index: int) -> Entry:
+        return self._entries.for_member().entry(self._values[index], self._holders)
 
     def signature(self, indices: Indices) -> Sequence[Hashable]:
-        given = [self._values[at] for at in indices.tolist()]
-        loaded, _ = self._rows.loaded(given)
-        for at, old, value in zip(indices.tolist(), given, loaded):
+        loader, given = self._entries.for_member().loader, [self._values[at] for at in indices.tolist()]
+        originals, types = loader.originals(given)
+        # What was loaded is kept, so that no header is read twice.
+        for at, old, value in zip(indices.tolist(), given, originals):
             if isinstance(old, Deferred):
-                self._values[at] = _Loaded(value, old)
-        return list(map(_signature, loaded))
+                self._values[at] = Loaded(value, old)
+        return list(map(_signature, loader.normal_forms(originals, types)[0]))
 
     def column(self, indices: Indices) -> Column:
-        before = self._rows.pickled_objects
-        column = as_stream(self._rows.column([self._values[at] for at in indices.tolist()]))
-        return _in_memory(column) if _record_unpickling(self._rows, before) or self._in_pickle else column
+        return self._entries.for_member().column([self._values[at] for at in indices.tolist()], self._holders)
 
 
-def _record_unpickling(rows: Rows, before: int) -> bool:
-    """Report any objects unpickled since `rows.pickled_objects` was `before`, and return whether any were."""
-    if count := rows.pickled_objects - before:
-        rows.session.diagnostics.record_slowdown(Pickled(count))
-    return count > 0
+class _Variables(_Members):
+    """The members of the root, a folder or an archive. Each gets a census of its own, if it needs one."""
+
+    def __init__(self, entries: _Entries, values: list[Any]) -> None:
+        super().__init__(entries, values, ())
+        self._group_id = object()
+        # The index of the file that was opened last, and what it holds, so that a census need not reread it.
+        self._latest: tuple[int, Loaded] | None = None
+
+    def open(self, index: int) -> Entry:
+        self._begin([index])
+        value, self._latest = self._values[index], None
+        if isinstance(value, Deferred):
+            value = Loaded(type(value).load_all([value])[0], value)
+            self._latest = index, value
+        return self._entries.for_member().entry(value, ())
+
+    def signature(self, indices: Indices) -> Sequence[Hashable]:
+        self._begin(indices.tolist())
+        return super().signature(indices)
+
+    def addresses(self, indices: Indices) -> Indices:
+        self._begin(indices.tolist())
+        if self._latest and self._latest[0] in indices:
+            self._values[self._latest[0]] = self._latest[1]
+        keep_loaded(self._values, indices.tolist())
+        return self._entries.graph.visit([self._values[at] for at in indices.tolist()])
+
+    def _begin(self, indices: list[int]) -> None:
+        self._entries.graph.begin((self._group_id, indices[0], len(indices)))
 
 
 def _in_memory(column: Column) -> Column:

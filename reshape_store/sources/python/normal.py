@@ -60,11 +60,13 @@ def normal(value: Any) -> Any:
     cls = type(value)
     if cls is np.ndarray:
         return _array(value)
+    if cls is dict:
+        return Pairs(itertools.chain.from_iterable(value.items()))
     if isinstance(value, FileArray | Objects | np.datetime64) or is_normal(cls):
         return value
     if isinstance(value, np.void):
         return value.tobytes() if value.dtype.names is None else _fields(value.dtype.names, value)
-    if cls is not dict and (found := _from_library(value)) is not None:
+    if (found := _from_library(value)) is not None:
         return found
     if isinstance(value, Dense) and not value.meaning:
         return _array(np.asarray(value))

@@ -92,6 +92,32 @@ class Deferred(ABC):
         """How many objects were unpickled to load it."""
         return 0
 
+    @property
+    def shares_objects(self) -> bool:
+        """Whether its pickle refers to some container or array more than once."""
+        return False
+
+
+class Loaded(Deferred):
+    """A deferred value that has been loaded, and gives the same objects each time without reading."""
+
+    __slots__ = ("_origin", "_value")
+
+    def __init__(self, value: Any, origin: Deferred) -> None:
+        self._value = value
+        self._origin = origin
+
+    def load(self) -> Any:
+        return self._value
+
+    @property
+    def pickled_objects(self) -> int:
+        return self._origin.pickled_objects
+
+    @property
+    def shares_objects(self) -> bool:
+        return self._origin.shares_objects
+
 
 class FileArray(ABC):
     """An array with no objects in it, whose elements are still in a file."""

@@ -3,21 +3,25 @@
 Every choice is made for the whole list, so it cannot depend on batches. Only arrays' elements stream.
 """
 
+import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from reshape_store.columns.choices import Absence, absent
-from reshape_store.columns.column import Column
+from reshape_store.columns.column import NO_ID, Column
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Role, Table
-from reshape_store.columns.streams import Stream, chained, mixed, stepwise
+from reshape_store.columns.references import Reference
+from reshape_store.columns.streams import Stream, chained, identified, mixed, sliced, stepwise
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, offsets_of
+from reshape_store.sources.graph.reading import TREE_DEPTH
+from reshape_store.sources.python.addresses import IMMUTABLE, Addresses, sizes_of
 from reshape_store.sources.python.arrays import (
     Plain,
     array_type,
@@ -29,11 +33,10 @@ from reshape_store.sources.python.arrays import (
 )
 from reshape_store.sources.python.dtypes import checked_names, elements_column, label
 from reshape_store.sources.python.frames import named_series, series_column
-from reshape_store.sources.python.nesting import SUSPECT_DEPTH, TOO_DEEP, check_nesting
-from reshape_store.sources.python.normal import SCALARS, Frame, Series, is_normal, normal
+from reshape_store.sources.python.loading import Loader
+from reshape_store.sources.python.normal import SCALARS, Frame, Series, normal
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
-    Deferred,
     Fields,
     FileArray,
     Masked,
@@ -45,7 +48,7 @@ from reshape_store.sources.python.placeholders import (
 )
 from reshape_store.sources.python.scalars import scalars_column
 from reshape_store.sources.python.sparse import sparse_matrix, sparse_row
-from reshape_store.sources.session import MAX_DEPTH, Session
+from reshape_store.sources.session import MAX_DEPTH
 
 # Dictionaries are a table if they have at most this many sets of keys, each of at most this many.
 _MAX_KEY_SETS = 8
@@ -53,88 +56,89 @@ MAX_FIELDS = 256
 # What a value takes in memory while its column is made.
 _VALUE_COST = 32
 _UNTYPED_EMPTY = ("float64", 1)
+# Dictionaries with the same keys may lie within each other this deep before they count as a recursive type.
+_MAX_RECURSION = 2
+
+# For each object that holds some values, from the outermost: its keys if it is like a struct, else None.
+Holders = tuple[frozenset[str] | None, ...]
 
 
 class Rows:
-    def __init__(self, session: Session, from_file: bool) -> None:
-        self.session = session
-        self._from_file = from_file
+    """Makes the columns of one variable."""
+
+    def __init__(self, loader: Loader, addresses: Addresses) -> None:
+        self.session = loader.session
+        self._loader = loader
+        self._addresses = addresses
         self._index_bytes = 0
-        # A running count over all the values loaded so far.
-        self.pickled_objects = 0
 
-    def spend(self, count: int, steps: float = 0) -> None:
-        """Count against the limit on expansion, which applies only to values that come from a file."""
-        if self._from_file:
-            self.session.spend(count, steps)
+    def within(self, holders: Holders, keys: frozenset[str] | None = None) -> Holders:
+        """Go one level down, and stop for a census if the variable does not look like a tree."""
+        reading = self.session.reading
+        if len(holders) >= MAX_DEPTH:
+            reading.refuse(f"it is nested more than {MAX_DEPTH} levels deep, which is the limit")
+        if len(holders) >= TREE_DEPTH:
+            reading.suspect("it holds itself, or is nested deeply")
+        if keys and holders.count(keys) >= _MAX_RECURSION:
+            reading.suspect("its dictionaries hold others with the same keys")
+        return (*holders, keys)
 
-    def check(self, values: Sequence[Any], depth: int) -> None:
-        if depth >= MAX_DEPTH:
-            raise UnreadableError(TOO_DEEP)
-        if depth == SUSPECT_DEPTH:
-            check_nesting(values, limits_sharing=self._from_file)
+    def references(self, originals: Sequence[Any]) -> Indices | None:
+        """The value of a reference to each object, or -1 if it is not pooled. None if none is pooled."""
+        reading = self.session.reading
+        return reading.references(self._addresses.find(originals)) if len(reading.addresses) else None
 
-    def loaded(self, values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
-        """The values in their normal forms, and their types."""
-        types = set(map(type, values))
-        if all(map(is_normal, types)):
-            return values, types
-        values = list(values)
-        for cls in types:
-            if issubclass(cls, Deferred):
-                indices = [at for at, each in enumerate(values) if type(each) is cls]
-                for at, each in zip(indices, cls.load_all([values[at] for at in indices])):
-                    self.pickled_objects += values[at].pickled_objects
-                    values[at] = each
-        if range in types:
-            size = 40 * sum(len(each) for each in values if type(each) is range)
-            self.spend(size)
-            self.session.require(size, "its ranges of numbers")
-        values = list(map(normal, values))
-        # An array with no dimensions stands for its one element.
-        single = [
-            at for at, each in enumerate(values) if isinstance(each, FileArray | Objects) and not each.shape
-        ]
-        if single:
-            for at, each in zip(single, self.loaded(_elements([values[at] for at in single]))[0]):
-                values[at] = each
-        return values, set(map(type, values))
-
-    def column(self, values: Sequence[Any], depth: int = 0) -> Column:
+    def column(self, values: Sequence[Any], holders: Holders) -> Column:
         if not len(values):
             return Table({}, 0)
-        self._index_bytes = (self._index_bytes if depth else 0) + _VALUE_COST * len(values)
+        self._index_bytes += _VALUE_COST * len(values)
         self.session.require(self._index_bytes, "its index of Python objects")
-        values, types = self.loaded(values)
-        self.check(values, depth)
-        if len(types) == 1 and _has_one_signature(types.pop()):
-            return self._uniform(values, depth)
-        groups = self._groups(values)
-        if len(groups) == 1:
-            return self._uniform(values, depth)
-        parts = [(np.array(rows), self._uniform([values[at] for at in rows], depth)) for rows in groups]
+        originals, types = self._loader.originals(values)
+        codes = None if types <= SCALARS else self.references(originals)
+        if codes is None:
+            return self.inlined(originals, types, holders)
+        pooled, others = np.flatnonzero(codes >= 0), np.flatnonzero(codes < 0)
+        rest = self.column([originals[at] for at in others.tolist()], holders)
+        return mixed(len(values), [(pooled, Reference(codes[pooled])), (others, rest)])
+
+    def inlined(self, originals: Sequence[Any], types: set[type], holders: Holders) -> Column:
+        """A column of the values themselves, even if they are pooled."""
+        values, types = self._loader.normal_forms(originals, types)
+        is_uniform = len(types) == 1 and _has_one_signature(next(iter(types)))
+        if is_uniform or len(groups := self._groups(values)) == 1:
+            return self._uniform(values, originals, holders)
+        parts = []
+        for rows in groups:
+            alike = self._uniform([values[at] for at in rows], [originals[at] for at in rows], holders)
+            parts.append((np.array(rows), alike))
         return mixed(len(values), parts)
 
-    def elements(self, array: Any, depth: int = 0) -> Column:
+    def elements(self, array: Any, holders: Holders) -> Column:
         """The flat elements of any array, series or frame."""
         match array := normal(array):
             case ArrayRef():
-                return self.elements(array.table.array(array), depth)
+                return self.elements(array.table.array(array), holders)
             case Objects():
-                return self.column(array.items, depth)
+                return self.column(array.items, holders)
             case Structs():
                 names = checked_names(list(array.fields))
-                fields = {name: self.elements(array.fields[name], depth + 1) for name in names}
+                fields = {
+                    name: self._when_selected(array.shape, self.elements, array.fields[name], holders)
+                    for name in names
+                }
                 return Table(fields, math.prod(array.shape))
             case Masked():
-                return self._masked(array, depth)
+                return self._masked(array)
             case Series():
-                return series_column(array.series, lambda values: self.elements(values, depth))
+                return series_column(array.series, lambda values: self.elements(values, holders))
             case Frame():
                 named = named_series(array.frame)
-                fields = {name: self.elements(Series(each), depth + 1) for name, each in named.items()}
+                fields = {
+                    name: self._when_selected(each.shape, self.elements, Series(each), holders)
+                    for name, each in named.items()
+                }
                 return Table(fields, len(array.frame), "frame")
-        self.spend(math.prod(array.shape) * max(array.dtype.itemsize, 1))
+        self._loader.spend(math.prod(array.shape) * max(array.dtype.itemsize, 1))
         return elements_of(array, self.session)
 
     def _groups(self, values: Sequence[Any]) -> list[list[int]]:
@@ -151,13 +155,13 @@ class Rows:
                 groups[vectors[0]] = sorted(groups[vectors[0]] + groups.pop(_UNTYPED_EMPTY))
         return list(groups.values())
 
-    def _uniform(self, values: Sequence[Any], depth: int) -> Column:
-        """A column of values that all have one signature."""
+    def _uniform(self, values: Sequence[Any], originals: Sequence[Any], holders: Holders) -> Column:
+        """A column of values in normal form that all have one signature."""
         first = values[0]
         cls = type(first)
-        self.spend(8 * len(values), 0.25)
+        self._loader.spend(8 * len(values), 0.25)
         if cls in (str, bytes):
-            self.spend(size := sum(map(len, values)))
+            self._loader.spend(size := sum(map(len, values)))
             return stepwise(
                 len(values),
                 max(1, self.session.budget.batch * len(values) // (size + 8 * len(values))),
@@ -166,13 +170,31 @@ class Rows:
         if cls in SCALARS or isinstance(first, np.generic):
             return scalars_column(list(values))
         self.session.diagnostics.count_objects(len(values))
+        if not self._loader.may_share:
+            return self._objects(values, holders)
+        sizes = sizes_of(values)
+        addresses = self._addresses.assign(originals, sizes)
+        self.session.reading.count(addresses, sizes)
+        column = self._objects(values, holders)
+        immutable = [issubclass(each, IMMUTABLE) for each in set(map(type, originals))]
+        if all(immutable):
+            return column
+        if any(immutable):
+            addresses = np.where([isinstance(each, IMMUTABLE) for each in originals], NO_ID, addresses)
+        return identified(column, addresses)
+
+    def _objects(self, values: Sequence[Any], holders: Holders) -> Column:
+        """A column of arrays or containers that all have one signature."""
+        first = values[0]
+        cls = type(first)
         if isinstance(first, ArrayRef | FileArray | np.ndarray):
             return self._arrays(values)
         if isinstance(first, Pairs):
-            return self._dictionaries(values, depth)
+            return self._dictionaries(values, holders)
+        holders = self.within(holders)
         if cls is tuple and is_record(first):
             fields = {
-                str(at + 1): self.column([row[at] for row in values], depth + 1) for at in range(len(first))
+                str(at + 1): self._field([row[at] for row in values], holders) for at in range(len(first))
             }
             return Table(fields, len(values), "tuple", source_type="tuple")
         if cls in (list, tuple, SetItems):
@@ -180,19 +202,19 @@ class Rows:
             name = "set" if cls is SetItems else cls.__name__
             return Ragged(
                 offsets,
-                self.column(items, depth + 1),
+                self.column(items, holders),
                 role="set" if cls is SetItems else None,
                 source_type=name,
             )
         if cls is SparseParts:
-            self.spend(0, len(values))
+            self._loader.spend(0, len(values))
             return chained([sparse_row(sparse_matrix(each, self.session)) for each in values])
         shapes = np.array(list(map(shape_of, values)), np.int64).reshape(len(values), -1)
         if cls is Objects:
-            column = self.column(self._flat([each.items for each in values])[1], depth + 1)
+            column = self.column(self._flat([each.items for each in values])[1], holders)
         else:
-            self.spend(0, len(values))
-            column = chained([self.elements(each, depth + 1).evolve(attrs={}) for each in values])
+            self._loader.spend(0, len(values))
+            column = chained([self.elements(each, holders).evolve(attrs={}) for each in values])
         if not shapes.size:
             return column
         rank = shapes.shape[1]
@@ -205,7 +227,7 @@ class Rows:
         if len(types) == 1 and isinstance(values[0], ArrayRef):
             table = values[0].table
             rows = rows_of_table(table, np.fromiter(values, np.int64, len(values)), self.session)
-            self.spend(len(rows.items) * table.dtype.itemsize)
+            self._loader.spend(len(rows.items) * table.dtype.itemsize)
             return rows
         arrays: list[Plain] = [
             each.table.array(each) if isinstance(each, ArrayRef) else each for each in values
@@ -214,20 +236,20 @@ class Rows:
         if typed is not None:
             empty = np.empty(0, typed)
             arrays = [empty if each.shape == (0,) else each for each in arrays]
-        self.spend(sum(math.prod(each.shape) * max(each.dtype.itemsize, 1) for each in arrays))
+        self._loader.spend(sum(math.prod(each.shape) * max(each.dtype.itemsize, 1) for each in arrays))
         return rows_of_arrays(arrays, self.session)
 
     def _flat(self, rows: Sequence[Sequence[Any]]) -> tuple[Indices, list[Any]]:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
-        self.spend(8 * int(offsets[-1]))
+        self._loader.spend(8 * int(offsets[-1]))
         self.session.require(
             self._index_bytes + _VALUE_COST * int(offsets[-1]), "its index of Python objects"
         )
         return offsets, list(itertools.chain.from_iterable(rows))
 
-    def _dictionaries(self, rows: Sequence[Pairs], depth: int) -> Column:
+    def _dictionaries(self, rows: Sequence[Pairs], holders: Holders) -> Column:
         offsets, flat = self._flat(rows)
-        keys, types = self.loaded(flat[::2])
+        keys, types = self._loader.loaded(flat[::2])
         values, bounds = flat[1::2], (offsets // 2).tolist()
         is_struct = type(rows[0]) is Fields
         role: Role = "struct" if is_struct else "dict"
@@ -236,7 +258,8 @@ class Rows:
         key_sets = {frozenset(order): order for order in reversed(orders)}
         is_table = len(key_sets) <= _MAX_KEY_SETS and all(len(each) <= MAX_FIELDS for each in orders)
         if not names or not (is_table or is_struct) or any(len(set(each)) < len(each) for each in orders):
-            entries = {"keys": self.column(keys, depth + 1), "values": self.column(values, depth + 1)}
+            holders = self.within(holders)
+            entries = {"keys": self.column(keys, holders), "values": self.column(values, holders)}
             return Ragged(offsets // 2, Table(entries, len(keys)), role="dict", source_type="dict")
         usual = {order: key_sets[frozenset(order)] for order in orders}
         groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
@@ -247,21 +270,33 @@ class Rows:
                 values[bounds[at] : bounds[at + 1]] = [by_name[name] for name in own]
         parts = []
         for order, indices in groups.items():
-            starts = [bounds[at] for at in indices]
+            starts, below = [bounds[at] for at in indices], self.within(holders, frozenset(order))
             fields = {
-                name: self.column([values[start + at] for start in starts], depth + 1)
+                name: self._field([values[start + at] for start in starts], below)
                 for at, name in enumerate(checked_names(order))
             }
             parts.append((np.array(indices), Table(fields, len(indices), role, source_type=role)))
         return mixed(len(rows), parts)
 
-    def _masked(self, array: Masked, depth: int) -> Column:
+    def _field(self, values: list[Any], holders: Holders) -> Column:
+        return self._when_selected((len(values),), self.column, values, holders)
+
+    def _when_selected(
+        self, shape: tuple[int, ...], make: Callable[[Any, Holders], Column], values: Any, holders: Holders
+    ) -> Column:
+        """Make a field's column. If the census left fields out, wait until this one proves to be selected."""
+        if not (self.session.reading.has_census and self.session.reading.is_partial):
+            return make(values, holders)
+        column = functools.cache(lambda: make(values, holders))
+        return Stream(math.prod(shape), lambda start, stop: [sliced(column(), start, stop)], in_memory=True)
+
+    def _masked(self, array: Masked) -> Column:
         data, mask = array.data, array.mask
         if isinstance(data, Objects | Structs) or data.dtype.names or data.dtype.hasobject:
             raise UnreadableError(
                 "it is a masked array of objects or with fields", hint="save its data and mask apart"
             )
-        self.spend(math.prod(data.shape) * max(data.dtype.itemsize, 1))
+        self._loader.spend(math.prod(data.shape) * max(data.dtype.itemsize, 1))
 
         def read(start: int, stop: int) -> Any:
             if start == stop:
@@ -325,9 +360,3 @@ def _has_one_signature(cls: type) -> bool:
     if issubclass(cls, np.generic):
         return not issubclass(cls, np.datetime64 | np.timedelta64)
     return cls in SCALARS or issubclass(cls, list | ArrayRef)
-
-
-def _elements(singles: list[FileArray | Objects]) -> list[Any]:
-    unread = [each for each in singles if isinstance(each, FileArray)]
-    read = iter(unread[0].read_all(unread) if unread else ())
-    return [each.items[0] if isinstance(each, Objects) else next(read).reshape(()) for each in singles]

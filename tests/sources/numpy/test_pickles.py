@@ -198,17 +198,6 @@ def test_an_empty_array_of_a_vast_shape_converts_but_does_not_become_lists(dtype
         rs.to_python(rs.open(tmp_path / "a.zarr"))
 
 
-@pytest.mark.parametrize("wrap", [lambda x: [x, x], lambda x: {"a": x, "b": x}], ids=["lists", "dicts"])
-@pytest.mark.parametrize("is_row", [True, False])
-def test_sharing_within_sharing_is_refused_before_it_multiplies(wrap, is_row, tmp_path):
-    value = 1
-    for _ in range(40):
-        value = wrap(value)
-    np.save(tmp_path / "a.npy", objects([value]).reshape((1,) * is_row))
-    with pytest.raises(rs.Error, match="share others in turn"):
-        rs.load(tmp_path / "a.npy")
-
-
 def test_empty_rows_with_no_type_of_their_own_do_not_make_a_union(tmp_path):
     np.save(tmp_path / "a.npy", objects([np.array(row) for row in ([], [1, 2], [], [3])]))
     rows = converted(tmp_path / "a.npy")["data"]
