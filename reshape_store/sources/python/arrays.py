@@ -22,10 +22,13 @@ Plain = NDArray[Any] | FileArray
 
 # What reading a row costs in memory beside its elements.
 _ROW_COST = 512
+# A store's name for a type has at most 300 characters, and a structured dtype may list thousands of fields.
+_MAX_ELEMENT_NAME = 280
 
 
 def array_type(element: str, rank: int) -> str:
-    return f"ndarray[{element}, {rank}-d]"
+    shown = element if len(element) <= _MAX_ELEMENT_NAME else f"{element[:_MAX_ELEMENT_NAME]}..."
+    return f"ndarray[{shown}, {rank}-d]"
 
 
 def flat_batches(array: Plain, start: int, stop: int, session: Session) -> Iterable[NDArray[Any]]:

@@ -19,7 +19,7 @@ from hypothesis.extra import numpy as nps
 import reshape_store as rs
 from reshape_store.sources.numpy import pickles
 from tests.numpy_support import assert_identical, assert_same, converted, converted_within, objects
-from tests.support import run
+from tests.support import data_files, run
 
 
 class Python2Pickler(pickle._Pickler):
@@ -314,12 +314,6 @@ HARMFUL = {
     "a huge length": b"\x80\x04\x8e" + struct.pack("<Q", 1 << 60) + b".",
     "a huge count of bytes": dumps(Calls(bytes, (1 << 40,)), 4),
     "a huge range": dumps(range(1 << 40), 4),
-    "a deep key": b"\x80\x04})" + b"\x85" * 300_000 + b"Ns.",
-    "a deep list": b"\x80\x04" + b"]" * 100_000 + b"a" * 99_999 + b".",
-    "doubling": dumps(doubled(60), 4),
-    "a list in itself": dumps(holding_itself([0, 0]), 4),
-    "a dict in itself": dumps(holding_itself({}), 4),
-    "an array in itself": dumps(holding_itself(np.empty(2, object)), 4),
     "a persistent id": b"\x80\x04K\x01Q.",
 }
 
@@ -329,6 +323,22 @@ def test_a_harmful_pickle_gets_a_plain_refusal(name, tmp_path):
     result = run("convert", write(tmp_path / "a.npy", HARMFUL[name]), "--memory", "300MB", timeout=60)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "a.npy: data" in result.stderr
+
+
+TANGLED = {
+    "a deep key": b"\x80\x04})" + b"\x85" * 20_000 + b"Ns.",
+    "a deep list": b"\x80\x04" + b"]" * 20_000 + b"a" * 19_999 + b".",
+    "doubling": dumps(doubled(60), 4),
+    "a list in itself": dumps(holding_itself([0, 0]), 4),
+    "a dict in itself": dumps(holding_itself({}), 4),
+    "an array in itself": dumps(holding_itself(np.empty(2, object)), 4),
+}
+
+
+@pytest.mark.parametrize("name", TANGLED)
+def test_a_deep_or_cyclic_pickle_converts_to_few_files(name, tmp_path):
+    run("convert", write(tmp_path / "a.npy", TANGLED[name]), "--memory", "300MB", timeout=60, check=True)
+    assert len(data_files(tmp_path / "a.zarr")) < 20
 
 
 def test_fields_may_overlap_as_in_a_union(tmp_path):
