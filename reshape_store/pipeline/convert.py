@@ -130,15 +130,14 @@ def save_values(
     variables: Mapping[str, Any], destination: Path, options: Options, overwrite: bool
 ) -> dict[str, Any]:
     """Write Python values as a store, and return its summary."""
-    from reshape_store.sources.python.entries import Entries
+    from reshape_store.sources.python.entries import root_of_values
 
     def open_sink(folder: Path) -> StoreSink:
         return StoreSink(folder, options.compress == "zstd", Sizes())
 
     def read(sink: StoreSink) -> Contents:
         session, how = Session(scratch=sink.folder), Building(sink, options.layout, options.fill)
-        entries = Entries(session, from_file=False)
-        root = entries.members("group", list(variables), list(variables.values()), True)
+        root = root_of_values(variables, session)
         walk = Walk(as_location(destination), options, can_skip=False)
         with session:
             tree = walk.tree(root, lambda _, entry: built(entry, how), sink=sink)

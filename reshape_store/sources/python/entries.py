@@ -197,9 +197,9 @@ class _Variables(_Members):
             self._latest = index, value
         return self._entries.for_member().entry(value, ())
 
-    def signature(self, indices: Indices) -> Sequence[Hashable]:
+    def column(self, indices: Indices) -> Column:
         self._begin(indices.tolist())
-        return super().signature(indices)
+        return super().column(indices)
 
     def addresses(self, indices: Indices) -> Indices:
         self._begin(indices.tolist())
