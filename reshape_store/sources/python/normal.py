@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Keyed
+from reshape_store.columns.references import ObjectRow, ObjectTuple
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column
 from reshape_store.sources.python.frames import has_plain_index
@@ -75,6 +76,9 @@ def normal(value: Any) -> Any:
         raise UnreadableError(
             f"it holds a {value.layout} variable of a store", hint="pass rs.to_python of it"
         )
+    if isinstance(value, ObjectRow | ObjectTuple):
+        # Each lookup makes a new Python object, so a cycle among them would never be seen to close.
+        raise UnreadableError("it holds a referenced object of a store", hint="pass rs.to_python of it")
     if isinstance(value, Mapping):
         return Pairs(itertools.chain.from_iterable(value.items()))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
