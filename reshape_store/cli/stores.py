@@ -193,7 +193,7 @@ def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
 
 def _show_losses(result: dict[str, Any]) -> None:
     if described := result["described"]:
-        echo(f"Functions, types, cycles or dead links are only described in these {len(described):,}:")
+        echo(f"Dead links or objects with no array form are only described in these {len(described):,}:")
         for path in described[:_MAX_LISTED]:
             echo(f"  {path}")
         if len(described) > _MAX_LISTED:

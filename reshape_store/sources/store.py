@@ -1,5 +1,6 @@
 """A store as a source, so that it can be converted, loaded, analysed and compared like any file."""
 
+import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 from reshape_store import display
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Record, Role, Table
 from reshape_store.errors import Error
@@ -72,6 +74,10 @@ class StoreSource:
             case Table(role="sparse"):
                 matrix = self._reader.variable(column.row(row))
                 return matrix.evolve(source_type=column.source_type, attrs=own)
+            case Table(role="offset"):
+                offsets = {"offsets": to_python(column.fields["offsets"].row(row))}
+                parent = self.member(column.fields["parent"], row, own | offsets)
+                return dataclasses.replace(parent, source_type=column.source_type)
             case Table():
                 names = column.member_names_at(row)
 
