@@ -22,7 +22,7 @@ from reshape_store.system.threads import prefetch
 # The memory that decoding one object takes.
 OBJECT_COST = 128
 # A group with this many members is stored as a dictionary in a row, to avoid an array for each name.
-_MANY_NAMES = 64
+MANY_NAMES = 64
 
 # Decodes the objects at some addresses, of which none is null and none closes a cycle.
 Targets = Callable[[Indices, Trail], Iterable[Part]]
@@ -138,7 +138,7 @@ def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets)
 def group_rows(names: Sequence[str], links: Indices, trail: Trail, follow: Follow) -> Column:
     """A row for each of several groups with the same names. `links[group, name]` is a member's address."""
     count = len(links)
-    if len(names) < _MANY_NAMES:
+    if len(names) < MANY_NAMES:
         return Table({name: follow(each.copy(), trail) for name, each in zip(names, links.T)}, count, "group")
     values = follow(links.reshape(-1), trail.repeat(np.full(count, len(names))))
     entries = Table({"keys": text_column(list(names) * count), "values": values}, len(values))

@@ -126,6 +126,14 @@ class Paths:
                 missing = {each for each in missing if each not in self._names}
         return text_column([self._names.get(each) or f"@{each}" for each in wanted], "string", "reference")
 
+    def named_addresses(self, count: int) -> Indices:
+        """Search for `count` more named objects, and return all the known addresses, ascending."""
+        with self._lock:
+            wanted = len(self._names) + count
+            while len(self._names) < wanted and next(self._search, False):
+                pass
+            return np.sort(np.fromiter(self._names, np.int64))
+
     def link_graph(self) -> LinkGraph:
         """Every link that leads somewhere, here and in linked files. An external link counts as hard."""
         graph: LinkGraph = {}

@@ -17,9 +17,10 @@ from reshape_store.columns.streams import mixed
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import OBJECT_COST
+from reshape_store.sources.graph.reading import TREE_DEPTH, Reading
 from reshape_store.sources.h5.paths import Target, by_outcome
 from reshape_store.sources.hdf5 import pytables
-from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.decoder import HEADER_BYTES, Decoder
 from reshape_store.sources.hdf5.objects import Scan
 
 # The bytes of numbers that take as long to convert as one Python list does.
@@ -68,18 +69,29 @@ def of_one(decoder: Decoder, scan: Scan) -> dict[str, Any]:
     return {name: value for name, _, value in sorted(values(decoder, scan), key=lambda each: each[0])}
 
 
-def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any]:
+def of_rows(files: list[tuple[Decoder, Indices, Indices]], holders: Trail | None = None) -> dict[str, Any]:
     """The attributes of objects that become rows: a list with one entry per row, or one shared value.
 
-    An attribute of an object inside the rows is named by its path, as in `signal/unit`.
+    `files` has each decoder with the numbers and addresses of its rows. `holders` is their trail, unless they
+    are the rows of an object table. An attribute of an object inside the rows is named by its path, as in
+    `signal/unit`. Those of a pooled object inside them are left to its object table.
     """
     found: dict[tuple[str, str], list[Any]] = {}
-    count = len(addresses)
+    count, reading = sum(len(rows) for _, rows, _ in files), files[0][0].session.reading
+    # Decoding counts the same objects, so this search has a count of its own.
+    search = Reading(has_census=reading.has_census)
 
     def visit(decoder: Decoder, addresses: Indices, rows: Indices, prefixes: Any, trail: Trail) -> None:
-        wanted = np.delete(np.arange(len(addresses)), trail.cyclic_rows(addresses))
+        references = None if trail.is_inlined else reading.references(addresses + decoder.origin)
+        is_pooled = np.zeros(len(addresses), bool) if references is None else references >= 0
+        if len(cyclic := trail.cyclic_rows(addresses)) or trail.ancestors.shape[1] >= TREE_DEPTH:
+            reading.suspect("its groups lie inside themselves, or are nested deeply")
+        is_wanted = ~is_pooled | (prefixes == "")
+        is_wanted[cyclic] = False
+        wanted = np.flatnonzero(is_wanted)
         wanted = wanted[np.argsort(addresses[wanted], kind="stable")]
-        decoder.session.spend(4 * OBJECT_COST * len(wanted), steps=1, sharing=trail.sharing)
+        search.count(addresses[wanted] + decoder.origin, np.full(len(wanted), HEADER_BYTES))
+        decoder.session.spend(4 * OBJECT_COST * len(wanted), steps=1)
         for start, stop in address_batches(addresses[wanted], decoder.session) if len(wanted) else ():
             own = wanted[start:stop]
             classes, positions, paths = (
@@ -92,7 +104,10 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
                     decoder.session.spend(8 * count)
                     found[key] = [None] * count
                 found[key][positions[owner]] = value
-            for objects in (each for each in classes if each.what == "group"):
+            entered = [
+                each[np.flatnonzero(~is_pooled[own[each.rows]])] for each in classes if each.what == "group"
+            ]
+            for objects in filter(len, entered):
                 for family, names, links in objects.by_names():
                     groups = own[objects.rows[family]]
                     inner = prefixes[groups, None] + np.array([f"{name}/" for name in names], object)
@@ -116,7 +131,9 @@ def of_rows(decoder: Decoder, addresses: Indices, trail: Trail) -> dict[str, Any
                                 other_trail,
                             )
 
-    visit(decoder, addresses, np.arange(count), np.full(count, "", object), trail)
+    for decoder, rows, addresses in files:
+        trail = holders or decoder.trail_at(len(rows)).inlined()
+        visit(decoder, addresses, rows, np.full(len(rows), "", object), trail)
     named: dict[str, Any] = {}
     for (path, name), each in sorted(found.items(), reverse=True):
         while path + name in named:  # A name may have a slash too.

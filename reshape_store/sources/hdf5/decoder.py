@@ -3,22 +3,24 @@
 import dataclasses
 import itertools
 import operator
-from collections.abc import Hashable
-from functools import cached_property, lru_cache, partial
-from typing import ClassVar
+from collections.abc import Hashable, Iterator
+from functools import cached_property, partial
+from typing import ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
-from reshape_store.columns.streams import Part, mixed
+from reshape_store.columns.streams import Part, identified, mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.base import Entry
-from reshape_store.sources.batching import Trail
+from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.expansion import FILL_DISCOUNT
-from reshape_store.sources.following import Contents, TooLargeError, group_rows, referenced
+from reshape_store.sources.following import MANY_NAMES, Contents, TooLargeError, group_rows, referenced
+from reshape_store.sources.graph.protocol import ObjectType
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.fields import NO_DATA, MessageType, Symbolic
@@ -26,15 +28,25 @@ from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.paths import BrokenLinkError, Outcome, Paths, Target, by_outcome
 from reshape_store.sources.hdf5 import pytables
 from reshape_store.sources.hdf5.chunks import Chunks
-from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH, POINTERS, ElementDecoder, row_type
+from reshape_store.sources.hdf5.elements import (
+    MAX_TYPE_LENGTH,
+    POINTERS,
+    ElementDecoder,
+    is_complex,
+    row_type,
+)
 from reshape_store.sources.hdf5.file_search import link_target, virtual_source
 from reshape_store.sources.hdf5.files import Files
 from reshape_store.sources.hdf5.library import Library
 from reshape_store.sources.hdf5.objects import Objects, Scan, Storage
 from reshape_store.sources.hdf5.storage import Ranged, external, unwritten
 
-# How many parsed headers to cache for single objects that many paths lead to.
-_MAX_SHARED = 64
+# What an object's header counts for in its size. The smallest headers take about this much.
+HEADER_BYTES = 96
+
+# How a group's members make up its row: each as a field; as the values of a dictionary; as the columns of an
+# array of structs; or as the parts of one value.
+GroupForm = Literal["fields", "dictionary", "columns", "parts"]
 
 
 class Decoder:
@@ -58,7 +70,6 @@ class Decoder:
             h5file, self.library, lambda: self.is_pytables, self.references, self.paths.column
         )
         self._checked: set[int] = set()
-        self.scan_shared = lru_cache(_MAX_SHARED)(lambda address: self.scan(np.array([address])))
 
     def decoder_of(self, target: Target) -> "Decoder":
         """The decoder of the file that a link leads to."""
@@ -77,7 +88,26 @@ class Decoder:
         return scan.classes(self.class_attrs)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:
-        return referenced(addresses, trail, self.session, partial(self._targets, by_name=False))
+        targets = partial(self._targets, by_name=False)
+        if self.session.reading.references(addresses + self.origin) is None:
+            return referenced(addresses, trail, self.session, targets)
+        # A relation stays a path even where a link has made its target pooled.
+        is_related = self.are_relations(addresses)
+        related, others = np.flatnonzero(is_related), np.flatnonzero(~is_related)
+        parts = [
+            (related, self.paths.column(addresses[related])),
+            (others, referenced(addresses[others], trail[others], self.session, targets)),
+        ]
+        return mixed(len(addresses), parts)
+
+    def are_relations(self, addresses: Indices) -> NDArray[np.bool_]:
+        """Which references lead to NWB objects, and so are not followed."""
+        distinct, which = np.unique(addresses, return_inverse=True)
+        found, first = np.zeros(len(distinct), bool), int(0 in distinct[:1])
+        if len(known := distinct[first:]):
+            for start, stop in address_batches(known, self.session):
+                found[first + start : first + stop] = Scan(self.h5file, known[start:stop]).is_relation()
+        return found[which]
 
     def members(self, addresses: Indices, trail: Trail) -> Column:
         return referenced(addresses, trail, self.session, partial(self._targets, by_name=True))
@@ -96,7 +126,46 @@ class Decoder:
         self.session.diagnostics.count_objects(
             len(addresses) - int(is_related.sum()), 8 * len(addresses) + scan.overhead
         )
-        return parts + [(each.rows, self.rows(each, trail[each.rows])) for each in found if len(each)]
+        for objects in filter(len, found):
+            self.session.reading.count(objects.addresses + self.origin, self.sizes(objects))
+            rows = self.rows(objects, trail[objects.rows])
+            # Another file's origin depends on the order of opening, which differs among Dask workers.
+            has_ids = self.has_identity(objects) and not self.origin
+            parts.append((objects.rows, identified(rows, objects.addresses) if has_ids else rows))
+        return parts
+
+    def has_identity(self, objects: Objects) -> bool:
+        """Whether two uses of one of these objects are recorded as such. Numbers and strings are copied."""
+        is_struct = objects.datatype.family == "compound" and not is_complex(objects.datatype)
+        return objects.what == "group" or (objects.what == "dataset" and (objects.rank > 0 or is_struct))
+
+    def sizes(self, objects: Objects) -> Indices:
+        """The bytes of each object, without what it refers to."""
+        if objects.what == "group":
+            owners = objects.scan.links.owners
+            counts = np.searchsorted(owners, objects.rows, "right") - np.searchsorted(owners, objects.rows)
+            return HEADER_BYTES + 8 * counts
+        return HEADER_BYTES + objects.counts * objects.datatype.size
+
+    def object_type(self, objects: Objects, names: list[str]) -> ObjectType:
+        """The type of datasets, or of groups with these members. Plain groups all have one type."""
+        if objects.what != "dataset":
+            return ObjectType(objects.what)
+        datatype = self.datatype(objects)
+        is_compound = datatype.family == "compound"
+        name = (is_compound and datatype.name) or _describe(datatype)[:MAX_TYPE_LENGTH]
+        if objects.rank > 0:
+            return ObjectType(f"array of {name}", self.signature(objects), holds_structs=is_compound)
+        return ObjectType(name, self.signature(objects), is_struct=is_compound)
+
+    def group_forms(self, objects: Objects, links: Indices) -> Iterator[tuple[Indices, GroupForm]]:
+        """Split groups with the same names by how they are decoded. Yields their indices and form."""
+        yield np.arange(len(links)), "fields" if links.shape[1] < MANY_NAMES else "dictionary"
+
+    def descend(self, objects: Objects, names: list[str], trail: Trail) -> Trail:
+        """The trail of what these objects hold."""
+        kind = self.object_type(objects, names)
+        return trail.descend(objects.addresses, kind if kind.is_struct or kind.holds_structs else None)
 
     def signature(self, objects: Objects) -> Hashable:
         """A key that is equal for datasets which can be rows of one column. Text lengths do not count."""
@@ -110,9 +179,10 @@ class Decoder:
     def rows(self, objects: Objects, trail: Trail) -> Column:
         """One row for each object."""
         if objects.what == "group":
-            trail, parts = trail.descend(objects.addresses), []
+            parts = []
             for own, names, links in objects.by_names():
-                parts.append((own, self.groups(objects[own], names, links, trail[own])))
+                inside = self.descend(objects[own], names, trail[own])
+                parts.append((own, self.groups(objects[own], names, links, inside)))
             return mixed(len(objects), parts)
         if objects.what == "datatype":
             description = f"a named datatype: {_describe(objects.datatype)}"
@@ -164,10 +234,23 @@ class Decoder:
                 links[row, column] = -1 - others.setdefault(target, len(others))
         return links[uses], list(others)
 
+    def in_source(self, links: Indices, others: list[Outcome]) -> Indices:
+        """The result of `resolved` as addresses plus their files' origins, with 0 for no target."""
+        found = [
+            each.address + self.decoder_of(each).origin if isinstance(each, Target) else 0 for each in others
+        ]
+        addresses = links + self.origin
+        addresses[links < 0] = np.array(found, np.int64)[-1 - links[links < 0]]
+        return addresses
+
+    def trail_at(self, count: int) -> Trail:
+        """The trail of objects in this file that nothing holds."""
+        return dataclasses.replace(Trail.start().repeat(count), origin=self.origin)
+
     def trail_in(self, trail: Trail, other: "Decoder") -> Trail:
         """Shift a trail into another file's addresses, so that objects of the two files stay distinct."""
-        sharing = dataclasses.replace(trail.sharing, origin=other.origin)
-        return Trail(trail.ancestors + (self.origin - other.origin), trail.allowance, sharing)
+        ancestors = trail.ancestors + (self.origin - other.origin)
+        return dataclasses.replace(trail, ancestors=ancestors, origin=other.origin)
 
     def datatype(self, objects: Objects) -> Datatype:
         if objects.datatype.holds("bits") and (self.is_pytables or pytables.are_leaves(objects)):
@@ -177,7 +260,7 @@ class Decoder:
     def items(self, objects: Objects, trail: Trail, contents: Contents | None = None) -> Column:
         """The elements of datasets, end to end."""
         datatype = self.datatype(objects)
-        trail = trail.descend(objects.addresses) if datatype.holds("reference") else trail
+        trail = self.descend(objects, [], trail) if datatype.holds("reference") else trail
         return self.elements.items(datatype, contents or self.contents(objects), objects.counts, trail)
 
     def contents(self, objects: Objects) -> Contents:

@@ -16,11 +16,13 @@ from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.diagnostics import Strided
+from reshape_store.sources.following import pooled
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.chunks import Chunks
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH, enum_name, is_complex
+from reshape_store.sources.hdf5.graph import ObjectGraph
 from reshape_store.sources.hdf5.objects import Objects, Scan
 
 # HDF5 keeps this much of a dataset's chunks. Where those of one row fit, the next rows cost nothing more.
@@ -29,15 +31,18 @@ _CHUNK_CACHE = 1 << 20
 
 def open_object(decoder: Decoder, address: int, trail: Trail) -> Entry:
     addresses = np.array([address])
-    decoder.session.spend(0, steps=1, sharing=trail.sharing)
-    if len(trail.cyclic_rows(addresses)):
-        return trail.cycles(addresses).evolve(source_shape=())
-    (objects,) = decoder.scan_shared(address) if trail.sharing.levels > 2 else decoder.scan(addresses)
+    decoder.session.spend(0, steps=1)
+    if (reference := pooled(addresses, trail, decoder.session)) is not None:
+        return reference
+    (objects,) = decoder.scan(addresses)
     decoder.session.diagnostics.count_objects(1, objects.scan.overhead)
     if (entry := decoder.entry(objects, trail)) is None:
         entry = plain(decoder, objects, trail)
     attrs = attributes.of_one(decoder, objects.scan)
-    return dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs)
+    # A single reference is its target, unless it adds attributes which the target's other names lack.
+    has_own_id = decoder.has_identity(objects) or (bool(attrs) and entry.object_id is not None)
+    object_id = address + decoder.origin if has_own_id else entry.object_id
+    return dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs, object_id=object_id)
 
 
 def plain(decoder: Decoder, objects: Objects, trail: Trail) -> Entry:
@@ -49,7 +54,7 @@ def plain(decoder: Decoder, objects: Objects, trail: Trail) -> Entry:
         return decoder.rows(objects, trail).evolve(source_shape=())
     decoder.session.require(objects.datatype.size, "its one value")
     raw = decoder.contents(objects).read().reshape(1, -1)
-    return _value(decoder, decoder.datatype(objects), raw, trail.descend(objects.addresses))
+    return _value(decoder, decoder.datatype(objects), raw, decoder.descend(objects, [], trail))
 
 
 def array(decoder: Decoder, objects: Objects, trail: Trail) -> Column:
@@ -112,7 +117,7 @@ def group(decoder: Decoder, objects: Objects, trail: Trail) -> Group:
         kept = [index for index, name in enumerate(names) if name not in decoder.paths.hidden]
         names, links = [names[index] for index in kept], links[:, kept]
     (addresses,), others = decoder.resolved(objects, links)
-    trail = trail.descend(objects.addresses)
+    trail, graph = decoder.descend(objects, names, trail), ObjectGraph(decoder)
 
     def member(index: int) -> Entry:
         if (address := int(addresses[index])) > 0:
@@ -124,7 +129,10 @@ def group(decoder: Decoder, objects: Objects, trail: Trail) -> Group:
         other = decoder.decoder_of(target)
         return open_object(other, target.address, decoder.trail_in(trail, other))
 
-    return Group("group", names, member, _Bulk(decoder, addresses, trail))
+    def targets(indices: Indices) -> Indices:
+        return graph.through_single_references(decoder.in_source(addresses[indices], others))
+
+    return Group("group", names, member, _Bulk(decoder, addresses, trail), graph=graph, addresses=targets)
 
 
 class _Bulk:
@@ -158,5 +166,6 @@ class _Bulk:
 
     def column(self, indices: Indices) -> Column:
         addresses, trail = self._addresses[indices], self._trail.repeat(len(indices))
-        attrs = {} if self._is_bare[indices].all() else attributes.of_rows(self._decoder, addresses, trail)
+        members = [(self._decoder, np.arange(len(indices)), addresses)]
+        attrs = {} if self._is_bare[indices].all() else attributes.of_rows(members, trail)
         return as_stream(self._decoder.members(addresses, trail)).evolve(attrs=attrs)

@@ -1,7 +1,7 @@
 """MAT files of v7.3, where attributes say what each object means to MATLAB."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -19,9 +19,10 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail
+from reshape_store.sources.graph.protocol import ObjectType
 from reshape_store.sources.h5.block import numbered, rows_by_key
 from reshape_store.sources.hdf5 import attributes, entries
-from reshape_store.sources.hdf5.decoder import Decoder
+from reshape_store.sources.hdf5.decoder import Decoder, GroupForm
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
 from reshape_store.sources.hdf5.matlab_empties import with_typed_empties
 from reshape_store.sources.hdf5.objects import Objects, check_shapes
@@ -41,6 +42,33 @@ class MatlabDecoder(Decoder):
 
     def signature(self, objects: Objects) -> Hashable:
         return _class(objects) or super().signature(objects)
+
+    def has_identity(self, objects: Objects) -> bool:
+        """MATLAB writes one object for all its empty matrices, which does not make them one value."""
+        is_value = (
+            _class(objects) == "char" or objects.class_attrs.get(_EMPTY) or objects.class_attrs.get(_OBJECT)
+        )
+        return not is_value and super().has_identity(objects)
+
+    def sizes(self, objects: Objects) -> Indices:
+        """An empty array counts for nothing, since a reference to it would be no smaller."""
+        return super().sizes(objects) * (not objects.class_attrs.get(_EMPTY))
+
+    def object_type(self, objects: Objects, names: list[str]) -> ObjectType:
+        if not _class(objects):
+            return super().object_type(objects, names)
+        if objects.what == "group":
+            return ObjectType(_class(objects), frozenset(names), is_struct=True)
+        return ObjectType(_type(objects))
+
+    def group_forms(self, objects: Objects, links: Indices) -> Iterator[tuple[Indices, GroupForm]]:
+        if not _class(objects) or (links < 0).any():
+            yield from super().group_forms(objects, links)
+            return
+        is_sparse = np.array([each is not None for each in self._values(objects, _SPARSE)])
+        is_array = self._is_array(links)
+        for own in rows_by_key(is_sparse, is_array):
+            yield own, "parts" if is_sparse[own[0]] else "columns" if is_array[own[0]] else "fields"
 
     def entry(self, objects: Objects, trail: Trail) -> Entry | None:
         name = _class(objects)
@@ -147,7 +175,9 @@ class MatlabDecoder(Decoder):
                 each: links[own, names.index(each)] for each in _ordered(names, orders[ordered[own[0]]])
             }
             if is_sparse[own[0]]:
-                column = self._sparse(_class(objects), [heights[at] for at in own], fields, trail[own])
+                column = self._sparse(
+                    _class(objects), [heights[at] for at in own], fields, trail[own].inlined()
+                )
             elif is_array[own[0]]:
                 column = self._struct_arrays(_class(objects), fields, trail[own])
             else:

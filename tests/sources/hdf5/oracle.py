@@ -12,13 +12,25 @@ import reshape_store as rs
 DESCRIBED = object()
 
 
-def expected(item, above=()):
-    if item is None or isinstance(item, h5py.Datatype) or item in above:
+def expected(item, known=None):
+    """One list or dict for each object, so that links and references may form cycles."""
+    known = {} if known is None else known
+    if item is None or isinstance(item, h5py.Datatype):
         return DESCRIBED
+    info = h5py.h5o.get_info(item.id)
+    if (key := (item.file.filename, info.addr)) in known:
+        return known[key]
     if isinstance(item, h5py.Group):
-        return {name: expected(_member(item, name), (*above, item)) for name in item}
-    data = unswapped(item[()], item.dtype)
-    return plain(data, lambda ref: expected(item.file[ref], (*above, item)), item.file)
+        known[key] = members = {}
+        members.update((name, expected(_member(item, name), known)) for name in item)
+        return members
+    if item.shape or (item.shape == () and item.dtype.names and item.dtype.hasobject):
+        known[key] = [] if item.shape else {}
+    value = plain(unswapped(item[()], item.dtype), lambda ref: expected(item.file[ref], known), item.file)
+    if key not in known:
+        return value
+    (known[key].extend if item.shape else known[key].update)(value)
+    return known[key]
 
 
 def unswapped(value, dtype):
@@ -88,21 +100,39 @@ def attributes(item):
     return pairs(plain(found, lambda ref: item.file[ref].name, item.file))
 
 
-def assert_same(ours, theirs, path=""):
+def assert_same(ours, theirs, path="", seen=None):
+    seen = set() if seen is None else seen
+    if isinstance(theirs, dict | list):
+        if (id(ours), id(theirs)) in seen:
+            return
+        seen.add((id(ours), id(theirs)))
     if theirs is DESCRIBED:
         assert isinstance(ours, str) and ours.startswith("a "), path
     elif isinstance(theirs, dict):
         assert isinstance(ours, dict) and ours.keys() == theirs.keys(), path
         for name in theirs:
-            assert_same(ours[name], theirs[name], f"{path}/{name}")
+            assert_same(ours[name], theirs[name], f"{path}/{name}", seen)
     elif isinstance(theirs, list):
         assert isinstance(ours, list) and len(ours) == len(theirs), path
         for place, pair in enumerate(zip(ours, theirs)):
-            assert_same(*pair, f"{path}[{place}]")
+            assert_same(*pair, f"{path}[{place}]", seen)
     elif isinstance(theirs, float | complex):
         assert isinstance(ours, type(theirs)) and _bits(ours) == _bits(theirs), (path, ours, theirs)
     else:
         assert isinstance(ours, type(theirs)) and ours == theirs, (path, ours, theirs)
+
+
+def assert_shares_alike(ours, theirs):
+    """Where the source has one object, `ours` has one too, and nowhere else."""
+    own_of, theirs_of, waiting = {}, {}, [(ours, theirs, "")]
+    while waiting:
+        own, other, path = waiting.pop()
+        if isinstance(other, dict | list):
+            is_new = id(other) not in own_of
+            assert own_of.setdefault(id(other), own) is own, path
+            assert theirs_of.setdefault(id(own), other) is other, path
+            keys = other if isinstance(other, dict) else range(len(other))
+            waiting += [(own[key], other[key], f"{path}/{key}") for key in keys if is_new]
 
 
 def _bits(number):

@@ -126,7 +126,8 @@ def test_references_in_compounds_cycles_and_nulls(path):
         file.create_dataset("one", data=file["b"].ref, dtype=h5py.ref_dtype)
     store, summary = assert_agrees(path)
     assert store["table"].keys() == ["id", "row"]
-    assert summary["described"] == ["loop"]
+    assert not summary["described"]
+    assert store["loop"][0][0][0][1].tolist() == [1.0]
 
 
 def test_large_targets_are_not_held_together(path):

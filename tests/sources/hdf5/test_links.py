@@ -57,7 +57,8 @@ def test_links_are_followed_or_listed(path, libver):
         )
         file["through"], file["up/root"] = h5py.SoftLink("external/y"), file["/"]
     store, summary = assert_agrees(path)
-    assert summary["described"] == ["dangling", "lost", "self", "up/root"]
+    assert summary["described"] == ["dangling", "lost", "self"]
+    assert store["up/root/up/root/hard"][:].tolist() == [1, 2]
     assert store["dangling"] == "a link to /nowhere, which is missing"
     with pytest.warns(UserWarning, match="links lead to nothing"):
         rs.load(path)
@@ -109,7 +110,7 @@ def test_links_that_lead_to_and_fro_end(path):
         with h5py.File(here, "w") as file:
             file["x"], file["there"] = 1, h5py.ExternalLink(there, "/")
     store, summary = converted(path)
-    assert (store["there/x"], summary["described"]) == (1, ["there/there"])
+    assert (store["there/there/there/x"], summary["described"]) == (1, [])
 
 
 def test_a_damaged_external_file_stops_only_its_link(path):

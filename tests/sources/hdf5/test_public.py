@@ -30,21 +30,21 @@ def lacks_a_dtype(item):
         return True
 
 
-def compare(node, item, above=()):
+def compare(node, item):
     """`node` is a record or a keyed node."""
     assert_same(dict(node.attrs), attributes(item), item.name)
     assert set(node) == set(item)
     fields = node.fields if node.layout == "record" else getattr(node.rest, "fields", {})
     for name in item:
         member = item.get(name)
-        if isinstance(member, h5py.Group) and name in fields and member not in (*above, item):
-            compare(fields[name], member, (*above, item))
+        is_stored_here = name in fields and fields[name].layout not in ("link", "reference")
+        if isinstance(member, h5py.Group) and is_stored_here:
+            compare(fields[name], member)
             continue
-        if member is not None and name in fields and member not in (*above, item):
+        if member is not None and is_stored_here:
             assert_same(dict(fields[name].attrs), attributes(member), member.name)
         if not lacks_a_dtype(member):
-            theirs = expected(member, (*above, item))
-            assert_same(rs.to_python(node[name]), theirs, f"{item.name}/{name}")
+            assert_same(rs.to_python(node[name]), expected(member), f"{item.name}/{name}")
 
 
 @pytest.mark.parametrize("path", PLAIN)
