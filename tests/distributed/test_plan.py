@@ -92,6 +92,14 @@ def test_corpus(client, source, tmp_path):
     assert both(client, source, tmp_path, (1024, 32768), skip_unreadable=True)["variables"]
 
 
+@pytest.mark.parametrize("compress", ["none", "zstd"])
+def test_blocks_and_small_chunks(client, tmp_path, compress):
+    table = np.arange(70 * 200.0).view([(f"c{number}", "f8") for number in range(70)])
+    np.savez(tmp_path / "in.npz", table=table, rows=np.arange(300_000.0).reshape(-1, 3))
+    summary = both(client, tmp_path / "in.npz", tmp_path, (1 << 20, 1 << 21), Session, compress=compress)
+    assert summary["files"] < 20
+
+
 def test_a_column_whose_pieces_cannot_be_joined_is_built_whole(client, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
         number, text = (
