@@ -138,6 +138,13 @@ class Row(_Members):
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Row) and self.role == other.role == "struct":
+            types = self.source_type, other.source_type
+            if all(types) and types[0] != types[1]:
+                return False
+        return super().__eq__(other)
+
     def __repr__(self) -> str:
         return repr(self.fields)
 

@@ -285,14 +285,15 @@ class ObjectRow(Row):
 
     def __init__(self, table: Table, index: int, via: Reference, number: int, row: int) -> None:
         super().__init__(_Fields(table, index), table.role, table.source_type)
-        self._objects = via.objects
+        self._objects, self._tables = via.objects, via.tables or ()
         self._number = number
         self._row = row
 
     @property
     def reference(self) -> Reference:
         """A column whose only row is this object."""
-        return Reference(np.array([self._row]), (self._number,), self._objects)
+        code = self._row * len(self._tables) + self._tables.index(self._number)
+        return Reference(np.array([code]), self._tables, self._objects)
 
     @property
     def nbytes(self) -> int:

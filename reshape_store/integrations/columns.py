@@ -53,10 +53,7 @@ def expanded(column: Column) -> Column:
         case _ if not any(True for _ in references_in(column)):
             return column
         case Reference() if column.is_field or not column.is_recursive:
-            rows, shape = expanded(column.followed()), column.source_shape
-            if shape and isinstance(rows, Dense):
-                return rows.evolve(block=rows.block.reshape((*shape, *rows.shape[1:])))
-            return rows.evolve(source_shape=shape)
+            return expanded(column.followed()).evolve(source_shape=column.source_shape)
         case Ragged():
             return column.evolve(items=expanded(column.items))
         case Table():
@@ -101,6 +98,13 @@ def stored_column(value: Any, name: str = "the variable") -> Column:
     raise Error(
         f"{name} has no rows: it is of type {type(value).__name__}", hint="pass a variable, as in store['x']"
     )
+
+
+def unflattened(column: Column) -> Column:
+    """Return dense rows that are the elements of an N-d array as one array with all its axes."""
+    if not (isinstance(column, Dense) and column.source_shape):
+        return column
+    return column.regrouped(column.block.reshape((*column.source_shape, *column.shape[1:])))
 
 
 def row_count(column: Column) -> int:

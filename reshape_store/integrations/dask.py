@@ -11,7 +11,15 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import RowRange, as_column, extra, row_count, row_width, time_zone
+from reshape_store.integrations.columns import (
+    RowRange,
+    as_column,
+    extra,
+    row_count,
+    row_width,
+    time_zone,
+    unflattened,
+)
 from reshape_store.integrations.partition import batches
 
 with extra("dask"):
@@ -36,7 +44,7 @@ def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice
     if isinstance(column, Sparse) or (
         isinstance(column, Dense) and not column.meaning and not time_zone(column)
     ):
-        return lazy_array(column, parts, _block)
+        return lazy_array(unflattened(column), parts, _block)
     with extra("dask"):
         import dask.dataframe as dd
 

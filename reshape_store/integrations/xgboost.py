@@ -18,7 +18,7 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import RowRange, aligned_columns, extra
+from reshape_store.integrations.columns import RowRange, aligned_columns, extra, row_width, unflattened
 from reshape_store.integrations.partition import batches, partition
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.spelling import option
@@ -159,7 +159,12 @@ def _inputs(*given: Any) -> dict[str, tuple[Column, _Convert]]:
         if each is not None or name == "features"
     }
     inputs: dict[str, tuple[Column, _Convert]] = {}
-    for name, column in aligned_columns(named).items():
+    for name, flat in aligned_columns(named).items():
+        column = unflattened(flat)
+        if row_width(column) != 1:
+            raise Error(
+                f"{name} must be a list of rows, and is an array of the shape {column.source_shape} of them"
+            )
         convert = _features_converter(column) if name == "features" else _target_converter(name, column)
         inputs[_XGBOOST_NAMES[name]] = column, convert
     return inputs

@@ -17,6 +17,7 @@ from reshape_store.columns.identity import IdentityTable
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Link, Record, Table
 from reshape_store.columns.references import Reference, pack
+from reshape_store.columns.source_type import Definition, SourceType
 from reshape_store.columns.streams import Mixed
 from reshape_store.kernels.ranges import offsets_of
 from reshape_store.pipeline.options import Options
@@ -86,6 +87,7 @@ def path(tmp_path_factory):
         "first": to(3, [0], source_shape=()),
         "vectors": to(5, USES),
         "runs": struct("Run", seed=Dense(np.arange(5)), mesh=to(7, [1, 1, 0, 1, 0])),
+        "square": to(7, [0, 1, 1, 1], source_shape=(2, 2)),
         "grid": to(5, [0, 1, 2, 0], source_shape=(2, 2)),
     }
     tables = {3: agents, 5: csr(VECTORS), 7: csr([[1.0, 2.0], [3.0, 4.0]])}
@@ -218,6 +220,7 @@ def test_objects_of_several_types(tmp_path):
     assert store["all"][1]["of"]["of"]["value"] == 1 and store["times"]["value"].tolist() == [1, 1]
     table, indices = store["all"].references()
     assert [table[row].source_type for row in indices] == ["Hour", "Neg", "Day"]
+    assert rs.to_python(store["times"][0]) != rs.to_python(store["times"][1])
     plain = rs.to_python(store)
     hour, negated, day = plain["all"]
     assert day is plain["day"][0] is negated["of"]["of"] and day == {"value": 1} == hour and day != hour
@@ -228,8 +231,37 @@ def test_structs_of_several_types_differ(tmp_path):
     states = Mixed(
         2, [(np.array([at]), Table({}, 1, source_type=name)) for at, name in enumerate(["Ill", "Well"])]
     )
-    plain = rs.to_python(rs.open(write(tmp_path, {"states": states, "one": Table({}, 1, source_type="Ill")})))
+    store = rs.open(write(tmp_path, {"states": states, "one": Table({}, 1, source_type="Ill")}))
+    assert store["one"][0] == store["states"][0] != store["states"][1]
+    plain = rs.to_python(store)
     assert plain["states"][0] != plain["states"][1] and type(plain["one"][0]) is dict
+
+
+def test_values_of_enums_differ(tmp_path):
+    types = [("Main", "Color"), ("Main", "Size"), ("Core", "Int32")]
+    parts = [
+        (
+            np.array([at]),
+            Dense(np.ones(1, np.int32), source_type=SourceType(name, Definition("type", module, name))),
+        )
+        for at, (module, name) in enumerate(types)
+    ]
+    color, size, number = rs.to_python(rs.open(write(tmp_path, {"x": Mixed(3, parts)}))["x"])
+    assert color != size and color == size.real == number and type(number) is int
+    assert repr(pickle.loads(pickle.dumps(size))) == "Size(1)"
+
+
+def test_arrays_that_are_stacked_in_rows_keep_their_identity(tmp_path):
+    shared = [1.0, 2.0]
+    rs.save({"x": [[shared, [1.0, 2.0]], [[3.0, 4.0], shared]]}, tmp_path / "x.zarr")
+    x = rs.to_python(rs.open(tmp_path / "x.zarr")["x"])
+    assert x[0][0] is x[1][1] is not x[0][1]
+
+
+def test_typed_values_can_be_saved_again(tmp_path):
+    values = {"x": [rs.Struct("A", {"a": 1}), rs.Struct("B", {"a": 2})], "e": [rs.EnumValue("E", 1), 2.5]}
+    rs.save(values, tmp_path / "x.zarr")
+    assert rs.to_python(rs.open(tmp_path / "x.zarr")) == values
 
 
 def test_objects_as_keys(tmp_path):
@@ -312,6 +344,9 @@ def test_training_libraries_take_pooled_rows(path):
     meshes = store["runs"]["mesh"]
     assert rs.to_dask(meshes, block_size=32).compute()[:, 0].tolist() == [3, 3, 1, 3, 1]
     assert list(map(len, rs.to_dask(store["vectors"], block_size=32).compute())) == [3, 2, 3, 0, 2]
+    assert rs.to_dask(store["square"], block_size=32).compute().tolist() == rs.to_python(store["square"])
+    with pytest.raises(rs.Error, match="list of rows"):
+        DataIter(store["grid"])
     assert Dataset(store["vectors"])[2].tolist() == VECTORS[2]
     matrix = xgboost.QuantileDMatrix(DataIter(store["vectors"], store["runs"]["seed"]))
     assert (matrix.num_row(), matrix.num_col(), matrix.num_nonmissing()) == (5, 3, 10)
