@@ -17,7 +17,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import Keyed, Link, Record, Table
 from reshape_store.columns.references import Reference, references_in
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
@@ -83,6 +83,10 @@ def stored_column(value: Any, name: str = "the variable") -> Column:
                     hint="pass .rows if that is meant",
                 )
             return value.key_column if value.rows is None else value.rows
+        case Record() if _contains_itself(value):
+            raise Error(
+                f"{name} contains itself through a link, so it has no flat form", hint="pass its members"
+            )
         case Record():
             fields = dict(
                 zip(value, aligned_columns({repr(key): each for key, each in value.items()}).values())
@@ -98,6 +102,17 @@ def stored_column(value: Any, name: str = "the variable") -> Column:
     raise Error(
         f"{name} has no rows: it is of type {type(value).__name__}", hint="pass a variable, as in store['x']"
     )
+
+
+def _contains_itself(record: Record) -> bool:
+    seen, waiting = set(), [record]
+    while waiting:
+        for member in waiting.pop().fields.values():
+            target = member.target if isinstance(member, Link) else member
+            if isinstance(target, Record) and id(target) not in seen:
+                seen.add(id(target))
+                waiting.append(target)
+    return id(record) in seen
 
 
 def unflattened(column: Column) -> Column:

@@ -288,6 +288,8 @@ def test_links_and_identity(tmp_path, read):
     assert plain["again"] is plain["group"]["x"] is plain["rows"][0]
     taken = rs.to_python(store["rows"].take([3, 2, 1]))
     assert taken[0] is taken[2] is not taken[1]
+    with pytest.raises(rs.Error, match="contains itself"):
+        rs.partition(store["group"], 1)
 
 
 @pytest.mark.parametrize("row", [2, 2**40])
