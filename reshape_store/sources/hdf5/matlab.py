@@ -66,7 +66,7 @@ class MatlabDecoder(Decoder):
             yield from super().group_forms(objects, links)
             return
         is_sparse = np.array([each is not None for each in self._values(objects, _SPARSE)])
-        is_array = self._is_array(links)
+        is_array = self._is_struct_array(links)
         for own in rows_by_key(is_sparse, is_array):
             yield own, "parts" if is_sparse[own[0]] else "columns" if is_array[own[0]] else "fields"
 

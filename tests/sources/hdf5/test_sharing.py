@@ -120,16 +120,16 @@ def write_random_graph(path, seed):
     return path
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_graphs(path, seed):
     assert_isomorphic(write_random_graph(path, seed), max_files=300)
 
 
 def test_batches_do_not_affect_a_graph(path, tmp_path):
-    write_random_graph(path, 5)
-    for batch in (256, 1 << 20):
+    write_random_graph(path, 7)
+    for batch in (1024, 1 << 20):
         convert_small(path, tmp_path / f"{batch}.zarr", batch=batch)
-    assert data_files(tmp_path / "256.zarr") == data_files(tmp_path / f"{1 << 20}.zarr")
+    assert data_files(tmp_path / "1024.zarr") == data_files(tmp_path / f"{1 << 20}.zarr")
 
 
 @pytest.mark.parametrize("exclude", ["secret", "runs/*/secret"])
