@@ -28,7 +28,7 @@ from reshape_store.build.variants import (
     SparseBuilder,
     TableBuilder,
     Variant,
-    has_time_zone,
+    names_time_zone,
 )
 from reshape_store.build.variants import Layout as Layout
 from reshape_store.columns.arrays import Array, Shape, blocks, mapped, rows_of
@@ -126,7 +126,9 @@ def finished(builder: "Builder", column: Column, how: Building) -> Column:
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built.evolve(block=built.block.reshape((*shape, *built.shape[1:]))), None
     source_type = (
-        built.source_type if has_time_zone(built) else holding(column.source_type, built.source_type)
+        built.source_type
+        if names_time_zone(built.source_type)
+        else holding(column.source_type, built.source_type)
     )
     return built.evolve(
         source_type=source_type, source_shape=shape, attrs=column.attrs, object_id=column.object_id

@@ -73,9 +73,9 @@ class Context(Protocol):
     def build(self, column: Column) -> Column: ...
 
 
-def has_time_zone(column: Column) -> bool:
-    """Whether a column's type names a time zone. That type must be kept, since nothing else records it."""
-    return column.source_type.startswith("datetime64[") and ", " in column.source_type
+def names_time_zone(source_type: str) -> bool:
+    """Whether a type names a time zone. That type must be kept, since nothing else records it."""
+    return source_type.startswith("datetime64[") and ", " in source_type
 
 
 class DenseBuilder:
@@ -209,7 +209,9 @@ class RaggedBuilder:
         if layout == "auto" and shared.all():
             block = items.block.reshape((count, *longest, *items.shape[1:]))
             source_type = (
-                items.source_type if has_time_zone(items) else holding(rows.source_type, items.source_type)
+                items.source_type
+                if names_time_zone(items.source_type)
+                else holding(rows.source_type, items.source_type)
             )
             dense = items.regrouped(block, stacked=(self._rank, *items.stacked), source_type=source_type)
             return dense.evolve(object_ids=rows.object_ids)

@@ -31,6 +31,7 @@ from reshape_store.sources.store import StoreSource
 from reshape_store.store.blocks import read_together
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
+from reshape_store.store.reader import open_store
 from reshape_store.system.limits import memory_left
 
 
@@ -61,12 +62,15 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
         raise Error("a store keeps the layout that it was written with", file=path, hint="convert it again")
     manifest = read_manifest(path)
     how = _into_memory(Options.from_json(manifest.root["options"]), session, hint)
-    with session:
-        source = transposing(StoreSource(manifest, session, "load"), options.transpose, path, session)
-        tree = Walk(path, options, can_skip=False).tree(
-            source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how)
-        )
-        tree = with_identity(tree, how.sink, session)
+    if options.select or options.exclude or options.transpose:
+        with session:
+            source = transposing(StoreSource(manifest, session, "load"), options.transpose, path, session)
+            tree = Walk(path, options, can_skip=False).tree(
+                source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how), sink=how.sink
+            )
+            tree = with_identity(tree, how.sink, session)
+    else:
+        tree = open_store(manifest)
     if tree.nbytes > (free := memory_left()):
         raise Error(too_large(tree.nbytes, free, hint).cause, file=path, hint=hint)
     loaded: Record | Keyed = resolved(_in_memory(tree, read_together(descendants(tree))))

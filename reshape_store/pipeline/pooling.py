@@ -3,7 +3,7 @@
 import copy
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
@@ -108,7 +108,7 @@ class Pooling:
     def variable(
         self,
         group: Group,
-        indices: list[int],
+        indices: Sequence[int],
         path: Names,
         selection: Selection,
         read: Callable[[Visit], T],

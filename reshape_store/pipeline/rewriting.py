@@ -14,6 +14,7 @@ from reshape_store.errors import Error
 from reshape_store.io.location import Location
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
+from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.pipeline.writing import Contents, fill_folder
 from reshape_store.sources.session import Session
@@ -21,6 +22,7 @@ from reshape_store.sources.store import StoreSource
 from reshape_store.store.geometry import Geometry, Sizes
 from reshape_store.store.manifest import Json, Manifest
 from reshape_store.store.parts import StoreSink
+from reshape_store.store.reader import open_store
 from reshape_store.store.shards import Shards
 from reshape_store.store.values import decode
 
@@ -71,7 +73,8 @@ def rewrite_store(
 
     `reserve` is told the sizes of the data before anything large is written.
     """
-    source, recorded = StoreSource(manifest, Session(), "copy"), Options.from_json(manifest.root["options"])
+    session = Session(scratch=folder)
+    source, recorded = StoreSource(manifest, session, "copy"), Options.from_json(manifest.root["options"])
     options = dataclasses.replace(
         recorded, select=select or recorded.select, compress="none" if decompress else recorded.compress
     )
@@ -85,6 +88,8 @@ def rewrite_store(
         parts = descendants(_selected(source, select, DiscardingSink()))
         reserve([size for each in parts if not isinstance(each, Node) for size in sink.file_sizes(each)])
         tree = _selected(source, select, sink)
+        with session:
+            tree = with_identity(tree, sink, session) if select else tree
         source.check_streamed_files()
         return Contents(tree, options, provenance, decode(manifest.root["skipped"]))
 
@@ -103,7 +108,11 @@ def can_select(manifest: Manifest, select: tuple[str, ...]) -> bool:
 
 def _selected(source: StoreSource, select: tuple[str, ...], sink: Sink) -> Record | Keyed:
     """Whole variables stay in the store. Members picked from a keyed column are built into `sink`."""
+    if not select:
+        return open_store(source.manifest)
     recorded = Options.from_json(source.manifest.root["options"])
     how = Building(sink, recorded.layout, recorded.fill)
     walk = Walk(source.manifest.folder, Options(select=select), can_skip=False)
-    return walk.tree(source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how))
+    return walk.tree(
+        source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how), sink=sink
+    )

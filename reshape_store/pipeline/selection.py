@@ -182,6 +182,6 @@ def first_rows(column: Column) -> Column:
 
 def is_built(node: Node) -> bool:
     """Whether it holds only finished columns, and no batches that a builder must read first."""
-    if isinstance(node, Stream | Mixed):
+    if isinstance(node, Stream | Mixed) or (isinstance(node, Reference) and node.tables is None):
         return False
     return all(is_built(child) for child in node.children().values() if isinstance(child, Node))

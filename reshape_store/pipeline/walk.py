@@ -42,11 +42,18 @@ NESTED_TOO_DEEPLY = "its types are nested too deeply"
 
 class Walk:
     def __init__(
-        self, file: Location, options: Options, left_out: Collection[str] = (), *, can_skip: bool = True
+        self,
+        file: Location,
+        options: Options,
+        left_out: Collection[str] = (),
+        *,
+        can_skip: bool = True,
+        links_only_cycles: bool = False,
     ) -> None:
         """`left_out` has the paths that an earlier walk could not read.
 
         `can_skip` is whether the caller has the option `skip_unreadable`, which errors then suggest.
+        With `links_only_cycles`, an object is visited under each of its names, as version 1 stored it.
         """
         self.file = file
         self.options = options
@@ -59,6 +66,7 @@ class Walk:
         self.warnings: list[str] = []
         self._left_out = set(left_out)
         self._can_skip = can_skip
+        self._links_only_cycles = links_only_cycles
         # Where each object was first met. With another selection in it, it is stored again.
         self._first_paths: dict[tuple[int, Selection], Names] = {}
         # The paths of the selected groups that the walk is in, by their ids.
@@ -176,12 +184,11 @@ class Walk:
         node, known = None, len(self._first_paths)
         if entry.object_id is not None:
             # A cycle must not lead to a second copy that has what was excluded from the first.
-            ancestor = self._ancestors.get(entry.object_id) if selection.takes_all else None
-            first = (
-                self._first_paths.setdefault((entry.object_id, selection), path)
-                if ancestor is None
-                else ancestor
-            )
+            first = self._ancestors.get(entry.object_id) if selection.takes_all else None
+            if first is None:
+                first = self._first_paths.setdefault((entry.object_id, selection), path)
+            if self._links_only_cycles and first != path[: len(first)]:
+                first = path
             # A link cannot be a column of a table.
             if first != path and not (group.role == "frame" and isinstance(entry, Column)):
                 return Link(first)
@@ -217,11 +224,17 @@ class Walk:
         common = {"source_type": group.source_type, "attrs": group.attrs}
         if isinstance(stored := group.bulk, KeyedMembers) and selection.takes_all and not self._left_out:
             # A store has grouped these members already, so their names need not be read.
-            whole = visit(path, stored.whole())
-            assert isinstance(whole, Keyed)
-            return whole.evolve(
-                rest=stored.rest and self._group(stored.rest, path, selection, visit), **common
+            whole = self.pooling.variable(
+                group,
+                range(stored.row_count),
+                (*path, "*"),
+                selection,
+                lambda own: own(path, stored.whole()),
+                visit,
             )
+            rest = stored.rest and self._group(stored.rest, path, selection, visit)
+            assert isinstance(whole, Keyed | None)
+            return Record({}) if whole is None else whole.evolve(rest=rest, **common)
         names, chosen = group.names, self._chosen(group, path, selection)
         keyed = self._keyed(group, path, chosen, visit)
         indices = list(chosen)

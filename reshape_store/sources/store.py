@@ -1,7 +1,7 @@
 """A store as a source, so that it can be converted, loaded, analysed and compared like any file."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,14 +9,15 @@ import numpy as np
 
 from reshape_store import display
 from reshape_store.columns.choices import Nullable, Union
-from reshape_store.columns.column import Column, Node
+from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Keyed, Record, Role, Table
+from reshape_store.columns.records import Keyed, Link, Record, Role, Table
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.session import Session
+from reshape_store.sources.stored_objects import StoredObjects, has_references
 from reshape_store.sources.stored_rows import RowReader
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest
@@ -25,7 +26,11 @@ from reshape_store.store.reader import data_files, open_store
 # "convert": variables come as batches, so that any layout can be built.
 # "copy": whole variables come as the lazy columns that are stored.
 # "load": as "copy", and a selection from a keyed node stays keyed.
+# A variable with references always comes as batches, since its object tables may lose rows.
 Purpose = Literal["convert", "copy", "load"]
+
+# The ids of the targets of links start here, above any number in an identity table.
+_LINKED = 1 << 62
 
 
 class StoreSource:
@@ -35,11 +40,16 @@ class StoreSource:
         self.manifest = manifest
         self.purpose = purpose
         self._tree = open_store(manifest)
-        self._reader = RowReader(session, may_be_stacked=manifest.root["options"].get("layout") == "auto")
+        self._objects = StoredObjects(self._tree.objects, session, self._streamed_rows)
+        self._reader = RowReader(
+            session, manifest.root["options"].get("layout") == "auto", self._objects.batch
+        )
+        targets = dict.fromkeys(node.path for _, node in self._tree.walk() if isinstance(node, Link))
+        self._linked = {path: _LINKED + number for number, path in enumerate(targets)}
         self._streamed_files: set[str] = set()
 
     def root(self) -> Group:
-        if not isinstance(root := self._entry(self._tree), Group):
+        if not isinstance(root := self._entry(self._tree, ()), Group):
             raise Error("its root has no named members", file=self.manifest.folder)
         return root
 
@@ -51,20 +61,31 @@ class StoreSource:
 
     def variable(self, column: Column) -> Column:
         """All the rows of a stored column."""
-        if self.purpose != "convert":
+        if self.purpose != "convert" and not has_references(column):
             return column
         self.note_streamed(column)
         return self._reader.variable(column)
 
     def rows(self, column: Column, rows: Ranges) -> Column:
         """Some rows of a stored column."""
-        return column.gather(rows) if self.purpose == "load" else self._reader.stream(column, rows)
+        if self.purpose == "load" and not has_references(column):
+            return column.gather(rows)
+        return self._reader.stream(column, rows)
+
+    def _streamed_rows(self, column: Column, rows: Ranges) -> Column:
+        self.note_streamed(column)
+        return self._reader.stream(column, rows)
 
     def note_streamed(self, column: Column) -> None:
         self._streamed_files.update(data_files(column))
 
     def member(self, column: Column, row: int, attrs: Mapping[str, Any]) -> Entry:
         """One row of a keyed column, as the variable or group that it was in the original source."""
+        entry = self._member(column, row, attrs)
+        number = NO_ID if column.object_ids is None else int(column.object_ids[row])
+        return entry if number == NO_ID else dataclasses.replace(entry, object_id=number)
+
+    def _member(self, column: Column, row: int, attrs: Mapping[str, Any]) -> Entry:
         own = {name: value for name, value in attrs.items() if "/" not in name}
         match column:
             case Nullable() if not column.mask[row]:
@@ -108,13 +129,36 @@ class StoreSource:
         # Unlike the rows of a keyed node, these values need not be alike.
         return Group(members.role, members, members.open, _BulkByVariant(members), True, source_type, attrs)
 
-    def _entry(self, node: Node) -> Entry:
+    def _entry(self, node: Node, path: tuple[str, ...]) -> Entry:
+        if isinstance(node, Link):
+            return self._entry(node.target, node.path)
+        entry = self._contents(node, path)
+        object_id = self._linked.get(path) if node.object_id is None else node.object_id
+        if isinstance(entry, Group) and self._tree.objects:
+            entry = dataclasses.replace(entry, graph=self._objects, addresses=self._addresses(node))
+        return entry if entry.object_id == object_id else dataclasses.replace(entry, object_id=object_id)
+
+    def _addresses(self, node: Node) -> Callable[[Indices], Indices]:
+        """The addresses of a node's members: any keyed rows, and then the named members."""
+        rows = node.rows if isinstance(node, Keyed) else None
+        count, named = 0 if rows is None else len(rows), list(node.named_members().values())
+
+        def addresses(indices: Indices) -> Indices:
+            found = indices + (0 if rows is None else self._objects.address_of(rows, by_row=True))
+            for at in np.flatnonzero(indices >= count).tolist():
+                member = named[indices[at] - count]
+                found[at] = self._objects.address_of(member.target if isinstance(member, Link) else member)
+            return found
+
+        return addresses
+
+    def _contents(self, node: Node, path: tuple[str, ...]) -> Entry:
         if isinstance(node, Record) or _is_frame(node):
             assert isinstance(node, Record | Table)
             names, fields = list(node.fields), list(node.fields.values())
 
             def open_field(index: int) -> Entry:
-                return self._entry(fields[index])
+                return self._entry(fields[index], (*path, names[index]))
 
             return Group(
                 node.role, names, open_field, ordered=True, source_type=node.source_type, attrs=node.attrs
@@ -125,10 +169,14 @@ class StoreSource:
         if node.rows is None or not _are_names(node.key_column):
             rows = None if node.rows is None else self.variable(node.rows)
             return node.evolve(key_column=self.variable(node.key_column), rows=rows)
-        rest = None if node.rest is None else self._entry(node.rest)
-        assert rest is None or isinstance(rest, Group)
+        rest = None if node.rest is None else self._rest(node.rest, path)
         members = KeyedMembers(self, node, rest)
         return Group(members.role, members, members.open, members, True, node.source_type, node.attrs)
+
+    def _rest(self, rest: Record, path: tuple[str, ...]) -> Group:
+        group = self._entry(rest, path)
+        assert isinstance(group, Group)
+        return dataclasses.replace(group, object_id=None)
 
 
 class KeyedMembers(Sequence[str]):
@@ -143,7 +191,7 @@ class KeyedMembers(Sequence[str]):
         self._source = source
         self._node = node
         self._rows = node.rows
-        self._count = len(node.rows)
+        self.row_count = len(node.rows)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -166,25 +214,25 @@ class KeyedMembers(Sequence[str]):
         return Keyed(keys, rows, self._node.role)
 
     def open(self, index: int) -> Entry:
-        if index >= self._count:
+        if index >= self.row_count:
             assert self.rest
-            return self.rest.open(index - self._count)
+            return self.rest.open(index - self.row_count)
         return self._source.member(self._rows, index, self._attrs(np.array([index]), as_rows=False))
 
     def signature(self, indices: Indices) -> Sequence[Hashable]:
-        is_row = indices < self._count
-        if is_row.sum() == self._count or self.stays_keyed:
+        is_row = indices < self.row_count
+        if is_row.sum() == self.row_count or self.stays_keyed:
             return [0 if each else None for each in is_row.tolist()]
         return self.variants(indices)
 
     def variants(self, indices: Indices) -> Sequence[Hashable]:
         """The variant of each member's row, where the rows are a union. None for a member of the `rest`."""
         rows = self._rows.slots if isinstance(self._rows, Nullable) else self._rows
-        tags = np.asarray(rows.tags) if isinstance(rows, Union) else np.zeros(self._count, np.int8)
-        return [int(tags[index]) if index < self._count else None for index in indices.tolist()]
+        tags = np.asarray(rows.tags) if isinstance(rows, Union) else np.zeros(self.row_count, np.int8)
+        return [int(tags[index]) if index < self.row_count else None for index in indices.tolist()]
 
     def column(self, indices: Indices) -> Column:
-        if np.array_equal(indices, np.arange(self._count)):
+        if np.array_equal(indices, np.arange(self.row_count)):
             return self._source.variable(self._rows)
         rows = self._source.rows(self._rows, Ranges.each(indices).joined())
         return rows.evolve(source_type=self._rows.source_type, attrs=self._attrs(indices, as_rows=True))
@@ -193,7 +241,7 @@ class KeyedMembers(Sequence[str]):
         """The attributes of some members. A stored list has one entry for each row, and None for no value."""
         attrs = {}
         for name, value in self._rows.attrs.items():
-            if not (isinstance(value, list) and len(value) == self._count):
+            if not (isinstance(value, list) and len(value) == self.row_count):
                 attrs[name] = value
                 continue
             values = [value[index] for index in indices.tolist()]

@@ -1,6 +1,7 @@
 """Read stored columns back as the batches that a source yields, undoing the layout that was built."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Part, Stream, as_stream, mixed, stepwise
 from reshape_store.kernels.ranges import Ranges, offsets_of
@@ -22,8 +24,14 @@ _MIN_ROW_BYTES = 8
 
 
 class RowReader:
-    def __init__(self, session: Session, may_be_stacked: bool) -> None:
-        """`may_be_stacked` is whether the store's layout made one block of rows that had equal lengths."""
+    def __init__(
+        self, session: Session, may_be_stacked: bool, references: Callable[[Reference], Reference]
+    ) -> None:
+        """`may_be_stacked` is whether the store's layout made one block of rows that had equal lengths.
+
+        `references` turns stored references into a batch.
+        """
+        self._references = references
         self._session = session
         self._may_be_stacked = may_be_stacked
 
@@ -37,7 +45,9 @@ class RowReader:
             shape = shape if len(shape) > 1 else column.source_shape
         rows = Ranges.span(0, len(column))
         entry = self._batch(column, rows, False) if shape == () else self.stream(column, rows)
-        return entry.evolve(source_type=column.source_type, source_shape=shape, attrs=column.attrs)
+        return entry.evolve(
+            source_type=column.source_type, source_shape=shape, attrs=column.attrs, object_id=column.object_id
+        )
 
     def row(self, column: Column, index: int) -> Column:
         """One row as a variable of its own: an array, or a single value."""
@@ -45,7 +55,7 @@ class RowReader:
             column = _unstacked(column)
         batch = self._batch(column, Ranges.span(index, index + 1), False)
         if type(batch) is not Ragged:
-            return batch.evolve(source_shape=())
+            return batch.evolve(source_shape=(), object_ids=None)
         shape = None if batch.shapes is None else tuple(batch.shapes[0].tolist())
         return as_stream(batch.items).evolve(source_type=column.source_type, source_shape=shape)
 
@@ -73,7 +83,11 @@ class RowReader:
                 size = len(ragged.items) // len(column)
                 shapes = None if ragged.shapes is None else ragged.shapes[: rows.total]
                 items = self._items(ragged.items, rows.scaled(size))
-                return ragged.evolve(offsets=np.arange(rows.total + 1) * size, items=items, shapes=shapes)
+                return ragged.evolve_rows(
+                    rows, offsets=np.arange(rows.total + 1) * size, items=items, shapes=shapes
+                )
+            case Reference():
+                return self._references(column.gather(rows))
             case Dense():
                 batch = column.gather(rows)
                 self._session.count_read(batch.nbytes)
@@ -88,7 +102,7 @@ class RowReader:
                     name: self._batch(each, rows, is_fixed or (column.role, name) == ("sparse", "dims"))
                     for name, each in column.fields.items()
                 }
-                return column.evolve_rows(fields=fields, length=rows.total)
+                return column.evolve_rows(rows, fields=fields, length=rows.total)
             case Nullable():
                 mask = pick(column.mask, rows)
                 absent, present = np.flatnonzero(mask), np.flatnonzero(mask == 0)
@@ -130,9 +144,9 @@ class RowReader:
             if shared and (size := math.prod(shared)):
                 shapes = np.column_stack([lengths, np.tile(shared, (len(lengths), 1))])
                 block = items.block.reshape((len(items) * size, *items.shape[1 + len(shared) :]))
-                items, lengths, entries = items.evolve(block=block), lengths * size, entries.scaled(size)
+                items, lengths, entries = items.regrouped(block), lengths * size, entries.scaled(size)
         items = self._items(items, entries)
-        return column.evolve_rows(offsets=offsets_of(lengths), items=items, shapes=shapes)
+        return column.evolve_rows(rows, offsets=offsets_of(lengths), items=items, shapes=shapes)
 
 
 def _array_rank(numbers: Dense) -> int:

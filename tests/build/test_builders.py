@@ -16,7 +16,8 @@ from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Record, Table
 from reshape_store.columns.streams import chained, mixed
 from reshape_store.kernels.ranges import Ranges, gather_bytes, offsets_of
-from reshape_store.pipeline.compare import Comparison
+from reshape_store.pipeline.comparison import Comparison
+from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.writer import write_store
@@ -91,7 +92,7 @@ def test_rows_come_back_from_a_store(tmp_path_factory, values, cuts, layout, zst
     store = rs.open(folder)
     assert repr(rs.to_python(store["x"])) == repr(values)
     assert [rs.to_python(store["x"][at]) for at in range(len(values))] == values
-    Comparison(store, lambda: None).visit(("x",), as_batch(values))
+    Comparison(store, Session(), lambda: None).visit(("x",), as_batch(values))
 
 
 @SEEDED
@@ -99,7 +100,7 @@ def test_rows_come_back_from_a_store(tmp_path_factory, values, cuts, layout, zst
 def test_a_comparison_tells_any_two_columns_apart(values, data, layout):
     other = data.draw(st.one_of(st.permutations(values), columns))
     comparison = Comparison(
-        Record({"x": build(as_batch(values), Building(MemorySink(), layout))}), lambda: None
+        Record({"x": build(as_batch(values), Building(MemorySink(), layout))}), Session(), lambda: None
     )
     if repr(other) == repr(values):
         comparison.visit(("x",), as_batch(other))

@@ -44,6 +44,7 @@ class _Chooser:
         census, types = self._census, self._census.types
         self.objects |= census.is_known
         known = np.flatnonzero(np.bincount(census.type_of[census.is_known])).tolist()
+        known += [at for at, each in enumerate(types) if each.is_pooled]
         self._pool_types([*known, *(at for cycle in self._cycles() for at in cycle if types[at].is_struct)])
         self._pool_types(
             at

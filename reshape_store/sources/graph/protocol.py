@@ -20,6 +20,8 @@ class ObjectType(NamedTuple):
     is_struct: bool = False
     # Whether it is a container with structs in its own bytes, which therefore have no addresses.
     holds_structs: bool = False
+    # Whether its objects are pooled in any case, as are those that a store has in an object table.
+    is_pooled: bool = False
 
 
 class Edges(NamedTuple):

@@ -9,7 +9,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, mixed
+from reshape_store.columns.streams import Part, identified, mixed, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.batching import Trail
@@ -50,7 +50,7 @@ class Decoder:
         self.session.spend(0, FIELD_STEP)
         adapter = column_adapter(encoded.encoding)
         try:
-            return adapter(with_parts(encoded)) if adapter else self.as_stored(encoded)
+            return _without_ids(adapter(with_parts(encoded))) if adapter else self.as_stored(encoded)
         except UnexpectedLayoutError as error:
             unexpected = error.rows
             if unexpected is None or len(unexpected) != len(encoded) or unexpected.all():
@@ -65,7 +65,7 @@ class Decoder:
             return Dense(encoded.numbers(), source_type=name)
         if family == "reference":
             column = self.references(encoded.view("<i8"), encoded.trail)
-            return column if encoding is REFERENCE else named(column, name)
+            return column if encoding is REFERENCE else named(_without_ids(column), name)
         if family == "long text":
             return self.heap_text(encoded, "string")
         if encoding.fields or not encoding.size or family == "compound":
@@ -112,7 +112,10 @@ class Decoder:
                 )
             which = slice(None) if len(objects.rows) == len(addresses) else objects.rows
             self.session.reading.count(addresses[which], stored_sizes(objects))
-            yield objects.rows, self.rows_of(objects, addresses[which], trail[which])
+            yield (
+                objects.rows,
+                identified(self.rows_of(objects, addresses[which], trail[which]), addresses[which]),
+            )
 
     def _schema_and_attributes(self, header: Header) -> Hashable:
         return self.catalog.schema(header), *user_attributes(header)
@@ -226,6 +229,17 @@ class Decoder:
                 Encoded(self, encoding, np.empty((0, encoding.size), np.uint8), Trail.start()[:0])
             )
         return Table({}, 0, source_type=name)
+
+
+def _without_ids(column: Column) -> Column:
+    """Remove the ids of the arrays that values were made from, since a view is not its parent."""
+
+    def change(part: Column) -> Column:
+        if isinstance(part, Table) and part.role == "sparse":
+            part = part.evolve(fields={name: identified(each, None) for name, each in part.fields.items()})
+        return identified(part, None)
+
+    return transformed(column, change)
 
 
 def _refuse_external(name: str) -> Paths:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from reshape_store.build.builders import collect
-from reshape_store.columns.choices import Absence, absent
+from reshape_store.columns.choices import Absence, Nullable, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import to_attribute
-from reshape_store.columns.ragged import Ragged, unstacked
+from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import as_stream, flagged, take_apart
@@ -53,7 +54,9 @@ class Values:
         self._decoder.session.spend(0, 1 if encoding.has_references else FIELD_STEP)
         try:
             if adapter := value_adapter(encoding):
-                return dataclasses.replace(adapter(with_parts(encoded)), source_type=encoding.julia.text)
+                return dataclasses.replace(
+                    adapter(with_parts(encoded)), source_type=encoding.julia.text, object_id=None
+                )
             if column_adapter(encoding):
                 return self._single_row(encoded)
         except UnexpectedLayoutError:
@@ -63,7 +66,7 @@ class Values:
             return (
                 entry
                 if encoding is REFERENCE
-                else dataclasses.replace(entry, source_type=encoding.julia.text)
+                else dataclasses.replace(entry, source_type=encoding.julia.text, object_id=None)
             )
         if encoding.fields or not encoding.size:
             names = list(encoding.fields)
@@ -100,6 +103,7 @@ class Values:
             member,
             self.bulk(encoded),
             attrs=self._attributes(header),
+            object_id=header.address,
             graph=decoder.graph,
             addresses=addresses.take,
         )
@@ -180,7 +184,9 @@ class Values:
         else:
             entry = decoder.rows_of(objects, addresses, encoded.trail).evolve(source_shape=())
         attrs = self._attributes(header) if header.is_dataset else {}
-        return dataclasses.replace(entry, attrs=attrs | dict(entry.attrs)) if attrs else entry
+        is_object = not isinstance(entry, Dense | Text | Nullable | Reference)
+        object_id = int(addresses[0]) if is_object else None
+        return dataclasses.replace(entry, attrs=attrs | dict(entry.attrs), object_id=object_id)
 
     def _array(self, objects: Objects, schema: Schema, trail: Trail, decode: Decode | None) -> Column:
         decoder = self._decoder
