@@ -4,7 +4,19 @@ using ReshapeStore: Decimal, Object, parse_json
 
 const JSONS = filter(endswith(".json"), readdir(joinpath(FOLDER, "corpus"); join=true))
 
+# The objects of a graph that hold the one being compared.
+const ANCESTORS = Any[]
+
+function same_in_graph(@nospecialize(want), @nospecialize(got))
+    want isa Object && haskey(want, "\$cycle") && return any(each -> each === got, ANCESTORS)
+    push!(ANCESTORS, got)
+    is_same = same(want, ReshapeStore.unwrap(got))
+    pop!(ANCESTORS)
+    return is_same
+end
+
 same(@nospecialize(want), @nospecialize(got)) =
+    got isa Union{ReshapeStore.Handle,ReshapeStore.Typed} ? same_in_graph(want, got) :
     got isa ReshapeStore.CategoricalValue ? same(want, got.value) :
     want === nothing ? got === nothing || got === missing :
     want isa Bool ? got === want :
@@ -58,7 +70,8 @@ function same_tagged(tag::String, @nospecialize(want), @nospecialize(got))
     tag == "\$writeas" && return same(want["stored"], got)
     tag == "\$set" && return got isa Set && same(want, sort!(collect(got)))
     tag == "\$function" && !isempty(want["captured"]) && return same(want["captured"], got)
-    tag in ("\$function", "\$type", "\$cycle") && return got isa Description
+    tag == "\$function" && return got isa Description && endswith(got.text, "." * want["name"])
+    tag == "\$type" && return got isa Description && all(contains(got.text), split(replace(want, "Vector" => "Array"), r"\W+"))
     tag == "\$sparse" && got isa Union{SparseMatrixCSC,SparseVector} || return false
     indices..., stored = findnz(got)
     return same(want["shape"], size(got)) && same(want["indices"], indices) && same(want["values"], stored)

@@ -179,6 +179,8 @@ Frame(table::NamedTuple) = Frame(collect(keys(table)), collect(table))
         @test shape.origin == shape.outline[2] == Point(1, false, -2) && shape.marker === Marker()
     end
     @test load(corpus("cycle"), "chain", Link).next.weights == row(2, 2)
+    ring = load(corpus("cycle"), "ring", Link)
+    @test ring.next.next === ring && ring.next.weights == row(2, 1)
     @test load(corpus("dataframe_vector_column"), "df", Frame).columns[4] isa Vector{Vector{Float64}}
 
     rows = load(corpus("undef_entries"), "rows", Vector{Vector{Float64}})
@@ -196,7 +198,6 @@ end
     @test occursin("flat[2]: cannot make a Float64 of missing", says("unions", "flat", Vector{Float64}))
     @test occursin("of nothing", says("unions", "optional_ints", Vector{Union{Missing,Int}}))
     @test occursin("lazy[1]", says("undef_entries", "lazy", Vector{Eager}))
-    @test occursin("ring.next.next", says("cycle", "ring", Link))
     @test occursin("more than one type", says("scalars", "int", Union{Int8,Int16}))
     @test occursin("array of size (8, 100)", says("vov_equal_matrix", "x", Vector{Float64}))
 end

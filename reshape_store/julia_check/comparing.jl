@@ -41,6 +41,7 @@ shown(@nospecialize(x)) =
 end
 
 function compare(walk::Walk, want, got)
+    got isa ReshapeStore.CategoricalValue && return compare(walk, want, got.value)
     got isa ReshapeStore.Description && return has_no_data(walk, want) && has_name(want, got.text) || throw_difference(want, got)
     got isa ReshapeStore.Wrapper && compare_types(want, got)
     got isa ReshapeStore.Handle && return postpone(walk, want, got)
@@ -100,8 +101,10 @@ function compare_types(want, got)
 end
 
 "Whether the store's text for a function, a type or a module has its name. That of anything else is not checked."
-has_name(want::Union{Function,DataType,Module}, text::String) =
+has_name(want::Union{Function,DataType}, text::String) =
     want isa Type{<:Union{JLD2.UnknownType,Placeholder}} || occursin(lstrip(String(nameof(want)), '#'), text)
+# JLD2 makes an empty module, named after the path, for one that it cannot find.
+has_name(want::Module, text::String) = endswith(text, chopsuffix(String(nameof(want)), "_dummy"))
 has_name(want, text::String) = true
 
 "Whether a store can only describe this value: it is code, a type, or a reference to an object that holds it."
