@@ -20,6 +20,7 @@ from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
+from reshape_store.store.manifest import read_manifest
 from reshape_store.system.budget import Budget
 from tests.support import ROOT, TWINS, data_files, need, run
 
@@ -46,6 +47,15 @@ def test_the_command_takes_an_address_and_a_relative_path(cluster, tmp_path):
     local = rs.convert(BULK, tmp_path / "local")
     assert json.loads(done.stdout).keys() == local.keys()
     assert data_files(tmp_path / "in.zarr") == data_files(tmp_path / "local")
+
+
+def test_whole_types_come_back_from_workers(cluster, tmp_path):
+    source, address = TWINS.parent / "types/types.jld2", json.loads(cluster[0].read_text())["address"]
+    assert run("convert", source, tmp_path / "dask.zarr", "--scheduler", address).returncode == 0
+    rs.convert(source, tmp_path / "local.zarr")
+    on_dask, local = (read_manifest(tmp_path / name) for name in ("dask.zarr", "local.zarr"))
+    assert on_dask.root["types"] == local.root["types"]
+    assert len(rs.open(tmp_path / "dask.zarr")["cells"].variants) == 2
 
 
 def test_the_manual_with_a_scheduler_file(cluster, tmp_path):

@@ -11,7 +11,8 @@ import reshape_store as rs
 from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Builder, Building
 from reshape_store.store.checkpoint import deserialize, serialize
-from reshape_store.store.manifest import read_manifest
+from reshape_store.store.manifest import OURS, read_manifest
+from reshape_store.store.reader import open_store
 
 FILES = Path(__file__).parents[2] / "corpus" / "types"
 
@@ -140,3 +141,10 @@ def test_types_survive_checkpoints_and_pickling():
     expected = [each.source_type.digest for each in column.variants]
     assert [each.source_type.digest for each in resumed.finish().variants] == expected
     assert [pickle.loads(pickle.dumps(each.source_type)).digest for each in column.variants] == expected
+
+
+def test_a_type_id_outside_the_table_is_damage(stores):
+    manifest = read_manifest(stores / "meaning.zarr")
+    manifest.nodes["spins"]["attributes"][OURS]["type_id"] = 10**6
+    with pytest.raises(rs.Error, match="no entry"):
+        open_store(manifest)
