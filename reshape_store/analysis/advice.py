@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from reshape_store import display
+
+_MAX_TABLES = 5
 _TRIPS = (
     "A loader fetches them one at a time, and on a network filesystem each fetch that is not cached yet "
     "waits for the server."
@@ -14,6 +17,10 @@ _WHY = {
     "boxed": "The elements have no one declared type, so even a single number is an object of its own in the "
     f"file, with a header many times its size. {_TRIPS}",
     "many-datasets": f"The data is spread over many small named objects, each with its own header. {_TRIPS}",
+    "graph": "Its objects refer to others of their own kind, as in a graph or a tree, and each lies apart in "
+    f"the file. {_TRIPS}",
+    "shared": "Many of its rows refer to the same objects, so a copy for each row would take much more room "
+    "than the file does.",
     "strided": "Values that are used together do not lie together. Reading a row or a column also reads the "
     "bytes between its values, or jumps about the file.",
     "pickled": "The rows are Python objects in a pickle. None can be read without unpacking them all, and "
@@ -50,6 +57,13 @@ _MATLAB = {
 
 
 def why(finding: dict[str, Any]) -> str:
+    if tables := finding.get("tables"):
+        named = [f"{each['type']} ({display.counted(each['rows'], 'row')})" for each in tables[:_MAX_TABLES]]
+        more = f" and {len(tables) - _MAX_TABLES:,} more" if len(tables) > _MAX_TABLES else ""
+        return (
+            f"{_WHY[finding['code']]} It will become references to tables that hold each object once: "
+            f"{', '.join(named)}{more}."
+        )
     return str(finding.get("cause" if finding["code"] == "unreadable" else "why") or _WHY[finding["code"]])
 
 

@@ -12,6 +12,8 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.io.location import Location
+from reshape_store.pipeline.pooling import Pooled
+from reshape_store.pipeline.walk import Names
 
 LEVELS = ("info", "warning", "high")
 
@@ -25,15 +27,22 @@ _BYTES = {"high": 1 << 30, "warning": 1 << 20, "info": 0}
 
 def findings_of(plan: Plan, path: Location) -> list[Finding]:
     """The findings for one source, worst first."""
-    found = [finding for variable in plan.variables for finding in _of_variable(variable)]
+    # One finding covers a graph with all its parts and its object tables.
+    plain = [
+        each
+        for each in plan.variables
+        if not (each.is_object_table or any(_is_within(each.path, pooled.path) for pooled in plan.pooled))
+    ]
+    found = [finding for variable in plain for finding in _of_variable(variable)]
     named = {each["path"] for each in found if each["level"] != "info"}
-    small = [each for each in plan.variables if ("/".join(each.path) or "/") not in named]
+    small = [each for each in plain if ("/".join(each.path) or "/") not in named]
     objects, payload, overhead = (
         sum(getattr(each, key) for each in small) for key in ("objects", "payload", "overhead")
     )
     if (level := _level(objects, payload)) in ("warning", "high"):
         estimated = any(each.is_estimate for each in small)
         found.append(_finding("many-datasets", level, "/", objects, payload, overhead, estimated))
+    found += map(_of_pooled, plan.pooled)
     found += [{"code": "unreadable", "level": "high", **each} for each in plan.skipped]
     for each in found:
         flags = ["--skip-unreadable"] if plan.skipped else []
@@ -52,6 +61,17 @@ def severity(finding: Finding) -> tuple[int, int]:
 def command(verb: str, path: Location | Path, *more: str) -> str:
     name = f"./{path}" if str(path).startswith("-") else str(path)
     return " ".join(["reshape-store", verb, display.shell_word(name), *more])
+
+
+def _is_within(path: Names, outer: Names) -> bool:
+    """Whether a variable is at `outer` or below it. A last name of * stands for a group's keyed members."""
+    return path == outer[:-1] if outer[-1:] == ("*",) else path[: len(outer)] == outer
+
+
+def _of_pooled(pooled: Pooled) -> Finding:
+    code, level = "graph" if pooled.is_graph else "shared", _level(pooled.objects, pooled.size) or "info"
+    tables = [{"type": str(name), "rows": rows} for name, rows in pooled.tables]
+    return _finding(code, level, "/".join(pooled.path), pooled.objects, pooled.size, 0, False) | {"tables": tables}
 
 
 def _of_variable(variable: Variable) -> list[Finding]:

@@ -13,11 +13,14 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.records import RESERVED, Keyed, Record
+from reshape_store.columns.references import Reference
+from reshape_store.columns.resolving import rebuilt
 from reshape_store.columns.streams import Stream
 from reshape_store.io.location import Location
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.pooling import Pooled
 from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.diagnostics import Slowdown
 from reshape_store.sources.session import Session
@@ -47,6 +50,7 @@ class Variable:
     is_estimate: bool
     memory: int
     scatter: int  # The widest span of the source over which rows lay out of order.
+    is_object_table: bool
 
     @property
     def column(self) -> Node:
@@ -67,15 +71,41 @@ class Plan:
     tree: Record | Keyed
     variables: list[Variable]
     skipped: list[dict[str, str]]
+    pooled: list[Pooled]
     flags: list[str]  # The format options, which any command on this source needs too.
 
 
-def plan_of(path: Location, options: Options, real: Session) -> Plan:
-    """Plan a conversion that would run with the budget of the session `real`."""
+class _Restarts:
+    """Forgets the parts of a variable that were sampled before it turned out to need a census."""
+
+    def __init__(self, variables: list[Variable], session: Session, real: Session) -> None:
+        self._variables = variables
+        self._session = session
+        self._sampling, self._real = session.budget, replace(real.budget, threads=0)
+        self._counts: dict[str, int] = {}
+
+    def begin_variable(self, name: str) -> bool:
+        self._counts[name] = len(self._variables)
+        self._session.budget = self._sampling
+        return False
+
+    def restart_variable(self, name: str) -> None:
+        del self._variables[self._counts[name] :]
+        self._session.diagnostics.take_objects()
+        # A census reads all of the variable, for which the small reads of sampling would be slow.
+        self._session.budget = self._real
+
+
+def plan_of(path: Location, options: Options, real: Session, *, takes_census: bool = True) -> Plan:
+    """Plan a conversion that would run with the budget of the session `real`.
+
+    Without `takes_census`, the plan leaves out graphs, which cannot be planned from samples.
+    """
     session = Session(real.budget.for_sampling(), planning=True)
     # Transposing changes no size, and even a sample of it would read the whole matrix.
     options = replace(options, transpose=())
-    walk, variables = Walk(path, options), []
+    walk = Walk(path, options)
+    variables: list[Variable] = []
     with opened(path, session, options) as (source, identity):
         if identity.size <= _EXACT:
             session.budget = replace(real.budget, threads=0)
@@ -86,6 +116,8 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
             objects, overhead, is_estimate = sink.take_tally()
             overhead = min(overhead, identity.size)  # A shared object is counted for each use.
             rows = entry.row_count
+            if is_table := names[:1] == (RESERVED,) and session.reading.has_census:
+                names = (f"({node.source_type})",)
             is_flat = isinstance(entry, Stream) and entry.source_shape is None
             payload = round(sum(map(_full_bytes, _leaves(node))))
             learned = session.diagnostics.take_variable()
@@ -104,11 +136,13 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
                     is_estimate,
                     memory,
                     learned.scatter,
+                    is_table,
                 )
             )
             return node
 
-        tree = walk.tree(source.root(), visit)
+        restarts = _Restarts(variables, session, real)
+        tree = walk.tree(source.root(), visit, sink=sink, restarts=restarts, takes_census=takes_census)
     return Plan(
         source.format,
         identity.size,
@@ -116,6 +150,7 @@ def plan_of(path: Location, options: Options, real: Session) -> Plan:
         tree,
         variables,
         walk.skipped,
+        walk.pooling.found,
         options.format_options.flags,
     )
 
@@ -159,7 +194,9 @@ def innermost(variable: Variable) -> tuple[Node, float]:
 
 
 def _variable_json(variable: Variable) -> dict[str, Any]:
-    size, files = _output(Record({"": variable.node}))
+    # The object tables are listed by themselves, so here references are only numbers.
+    alone = rebuilt(Record({"": variable.node}), lambda _, node: Dense(node.codes) if isinstance(node, Reference) else node)
+    size, files = _output(alone)
     entry: dict[str, Any] = variable.node.describe(variable.path) | {"rows": variable.rows}
     if variable.is_flat and entry["shape"]:
         entry["shape"][0] = variable.rows  # The node has only the sampled ones.

@@ -35,7 +35,7 @@ def preflight(
     ):
         return None
     # Planning refuses what would not fit in memory, just as the conversion would.
-    plan = plan_of(source, dataclasses.replace(options, skip_unreadable=True), session)
+    plan = plan_of(source, dataclasses.replace(options, skip_unreadable=True), session, takes_census=False)
     if is_tight and (needed := as_json(plan)["bytes"]) > free:
         smaller = f"{option('select')} or {option('compress')} may fit"
         raise Error(

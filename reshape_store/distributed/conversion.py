@@ -30,8 +30,9 @@ from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableE
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
 from reshape_store.pipeline.selection import Selection
-from reshape_store.pipeline.walk import Names, Walk
+from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.base import Group
+from reshape_store.sources.graph.reading import Decoded, NotATreeError
 from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 
@@ -113,16 +114,19 @@ class _Conversion:
         root, session = self._tracker.watched(root), self._session
         before = copy.copy(session.expansion.cost)
         # A pattern may yet match a field of rows that only the workers read.
-        Walk(self._walk.file, self._run.options).tree(root, self._list, require_matches=False)
+        Walk(self._walk.file, self._run.options).tree(root, self._list, require_matches=False, takes_census=False)
         session.expansion.cost = before
         self._build(self._variables)
-        return self._walk.tree(root, self._finish)
+        return self._walk.tree(root, self._finish, sink=self._sink)
 
     def _list(self, path: Names, entry: Column | Keyed) -> Node:
         self._variables_of(path, entry)
         return entry
 
     def _finish(self, path: Names, entry: Column | Keyed) -> Node:
+        if self._session.reading.has_census:
+            # Only this process has the census.
+            return built(entry, self._how)
         variables = self._variables_of(path, entry)
         # A keyed column that has lost unreadable members since the first walk has yet to be built.
         self._build([each for each in variables.values() if not (each.results or each.error)])
@@ -152,8 +156,10 @@ class _Conversion:
         if variable.error:
             raise variable.error
         builder = builder_for(column, how)
-        for span, state, _ in sorted(variable.results, key=lambda result: result.span.start):
+        for span, state, _, decoded in sorted(variable.results, key=lambda result: result.span.start):
             assert isinstance(state, dict) and span.start == builder.length
+            # Rows may share much although no worker's own rows do.
+            self._session.reading.add(decoded or Decoded())
             builder.merge(Builder.from_state(state, replace(how, sink=TemporarySink(self._run.folder))))
         assert builder.length == len(column)
         return finished(builder, column, how)
@@ -252,6 +258,8 @@ class _Conversion:
     def _fail(self, variable: _Variable, error: ObjectError | RecursionError) -> None:
         """Keep an error for the second walk, or raise it now if it is sure to end the run."""
         variable.error = error
+        if isinstance(error, NotATreeError):
+            return  # The walk takes a census.
         if isinstance(error, UnreadableError) and variable.route.members is not None:
             return  # The walk finds out which member it is.
         if self._run.options.skip_unreadable and isinstance(

@@ -27,6 +27,7 @@ from reshape_store.io.location import Location
 from reshape_store.io.publish import sync
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
+from reshape_store.sources.graph.reading import Decoded, Reading
 from reshape_store.sources.session import Session
 from reshape_store.spelling import spelled_for
 from reshape_store.store.geometry import Geometry
@@ -63,6 +64,7 @@ class SpanResult(NamedTuple):
     span: Span  # The rows that were built, which may be fewer than were asked for.
     state: State | ObjectError | RecursionError | NotSplittableError
     size: int  # The bytes written.
+    decoded: Decoded | None = None
 
 
 @dataclass
@@ -144,10 +146,11 @@ def build_spans(run: Run, spans: list[Span], max_bytes: float) -> Report:
             raise Error("a Dask worker sees another file there, or it has changed", file=run.source)
         follower = Follower(source.root(), run.options)
         for span in spans:
+            session.reading = Reading(is_partial=bool(run.options.select or run.options.exclude))
             try:
                 column = follower.column(span.route)
                 counts, before = session.diagnostics.counts.copy(), copy.copy(session.expansion.cost)
-                result = _build(column, span, run, max_bytes)
+                result = _build(column, span, run, max_bytes)._replace(decoded=session.reading.decoded)
                 report.counts += session.diagnostics.counts - counts
                 report.spent += session.expansion.cost.bytes - before.bytes
                 report.steps += session.expansion.cost.steps - before.steps

@@ -49,9 +49,11 @@ class Pooled(NamedTuple):
 
     path: Names
     is_graph: bool  # If not, it only shares objects.
+    # The objects that it leads to, and their stored bytes.
     objects: int
-    # How many of its objects each object table has, by the table's number.
-    tables: dict[int, int]
+    size: int
+    # The type of each object table that it refers to, and how many of its objects that has.
+    tables: list[tuple[str, int]]
 
 
 @dataclass
@@ -192,17 +194,17 @@ class Pooling:
         added = np.sort(census.addresses[choice.recursive & ~census.is_known])
         pool.recursive.add(added, np.zeros(len(added), np.int8))
         if counts:
-            self.found.append(Pooled(path, bool(choice.recursive.any()), len(objects) - 1, counts))
+            self.found.append(Pooled(path, bool(choice.recursive.any()), len(objects) - 1, int(census.sizes.sum()), counts))
         return pool.reading(census.addresses[objects])
 
     def _add_rows(
         self, pool: _Pool, census: Census, objects: Flags, path: Names, selections: dict[int, Selection]
-    ) -> dict[int, int]:
+    ) -> list[tuple[str, int]]:
         """Append the objects that are not in a table yet. Returns how many of them all each table has."""
         addresses, types = census.addresses[objects], census.type_of[objects]
         order = np.lexsort((addresses, types))
         parts = np.split(order, np.flatnonzero(np.diff(types[order])) + 1) if len(order) else []
-        counts = {}
+        counts = []
         for rows in sorted(parts, key=lambda rows: addresses[rows[0]]):
             number = int(types[rows[0]])
             if (kind := census.types[number]) not in pool.tables:
@@ -214,7 +216,7 @@ class Pooling:
             pool.values.add(new, pack(table.number, np.arange(table.length, table.length + len(new))))
             table.addresses.append(new)
             table.length += len(new)
-            counts[table.number] = len(own)
+            counts.append((kind.name, len(own)))
         return counts
 
 
