@@ -1,8 +1,5 @@
-"""How soon a command ends: after Ctrl-C, and when its source expands past the limits."""
+"""How soon a command ends after Ctrl-C."""
 
-import os
-import resource
-import shutil
 import signal
 import subprocess
 import time
@@ -10,17 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import hdf5_tangles
-from benchmarks.harness import COMMAND, ROOT, Bench, at_most, evict, remove, run
+from benchmarks.harness import COMMAND, Bench, at_most, evict, remove, run
 from benchmarks.jld2_writer import write_rows
 from benchmarks.slow_mount import slow_mount
 
 SHARES = (0.3, 0.5, 0.7, 0.85, 0.95)
-TANGLES = {"limits": ("doubled_arrays", "doubled_dicts"), "tangles": ("wide", "complete", "sparse")}
 
 
 def measure(bench: Bench) -> None:
-    _refusals(bench.work)
     backing, out = bench.work / "backing", bench.work / "out"
     backing.mkdir()
     large = write_rows(backing / "large.jld2", 2000 + np.arange(125_000) % 600)
@@ -60,25 +54,3 @@ def _interrupt(what: str, source: Path, out: Path, *arguments: object) -> None:
             left = sum(each.stat().st_size for each in out.rglob("*") if each.is_file())
             assert left < 10_000, f"{what} left {left:,} bytes"
     at_most(f"Ctrl-C while {what}: the worst of {len(waits)}, against a second", max(waits), 1, 1)
-
-
-def _refusals(work: Path) -> None:
-    cases = [
-        (shutil.copy(ROOT / "tests/corpus/twins" / f"{file}.jld2", work), name)
-        for file, names in TANGLES.items()
-        for name in names
-    ]
-    cases += [(hdf5_tangles.write_tangle(work / f"{name}.h5", name), "top") for name in hdf5_tangles.TANGLES]
-    seconds = {}
-    for source, name in cases:
-        os.truncate(source, 1 << 30)
-        started = time.perf_counter()
-        done = subprocess.run(
-            [*COMMAND, "convert", source, "--select", name],
-            capture_output=True,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2),
-        )
-        seconds[f"{name} of {Path(source).name}"] = time.perf_counter() - started
-        assert b"expand past the limit" in done.stderr, done.stderr
-    worst = max(seconds, key=seconds.get)
-    at_most(f"refusing {worst} (1 GB), the worst of {len(seconds)}, against 5 s", seconds[worst], 5, 1)

@@ -24,13 +24,17 @@ println(join((begin GC.gc(); @elapsed once() end for _ in 1:parse(Int, ARGS[2]))
 _EVENT = "struct Event; id::Int64; label::String; hits::Vector{Float64}; end"
 
 
-def jld2_seconds(path: Path, repeats: int) -> float:
-    """JLD2.jl's `load` and a sum, compiled and warm. It runs the `julia` on PATH."""
+def require_jld2() -> None:
     if (
         not shutil.which("julia")
         or subprocess.run(["julia", "-e", "using JLD2"], capture_output=True).returncode
     ):
         raise Unavailable("needs a julia on PATH that has JLD2.jl")
+
+
+def jld2_seconds(path: Path, repeats: int) -> float:
+    """JLD2.jl's `load` and a sum, compiled and warm. It runs the `julia` on PATH."""
+    require_jld2()
     command = ["julia", "-e", _EVENT + _JLD2_LOAD, str(path), str(repeats)]
     return float(np.median([float(each) for each in subprocess.check_output(command).split()]))
 

@@ -71,7 +71,9 @@ def _is_within(path: Names, outer: Names) -> bool:
 def _of_pooled(pooled: Pooled) -> Finding:
     code, level = "graph" if pooled.is_graph else "shared", _level(pooled.objects, pooled.size) or "info"
     tables = [{"type": str(name), "rows": rows} for name, rows in pooled.tables]
-    return _finding(code, level, "/".join(pooled.path), pooled.objects, pooled.size, 0, False) | {"tables": tables}
+    return _finding(code, level, "/".join(pooled.path), pooled.objects, pooled.size, 0, False) | {
+        "tables": tables
+    }
 
 
 def _of_variable(variable: Variable) -> list[Finding]:

@@ -78,8 +78,11 @@ class Plan:
 class _Restarts:
     """Forgets the parts of a variable that were sampled before it turned out to need a census."""
 
-    def __init__(self, variables: list[Variable], session: Session, real: Session) -> None:
+    def __init__(
+        self, variables: list[Variable], sink: SamplingSink, session: Session, real: Session
+    ) -> None:
         self._variables = variables
+        self._sink = sink
         self._session = session
         self._sampling, self._real = session.budget, replace(real.budget, threads=0)
         self._counts: dict[str, int] = {}
@@ -91,7 +94,7 @@ class _Restarts:
 
     def restart_variable(self, name: str) -> None:
         del self._variables[self._counts[name] :]
-        self._session.diagnostics.take_objects()
+        self._sink.take_tally()
         # A census reads all of the variable, for which the small reads of sampling would be slow.
         self._session.budget = self._real
 
@@ -141,7 +144,7 @@ def plan_of(path: Location, options: Options, real: Session, *, takes_census: bo
             )
             return node
 
-        restarts = _Restarts(variables, session, real)
+        restarts = _Restarts(variables, sink, session, real)
         tree = walk.tree(source.root(), visit, sink=sink, restarts=restarts, takes_census=takes_census)
     return Plan(
         source.format,
@@ -195,7 +198,10 @@ def innermost(variable: Variable) -> tuple[Node, float]:
 
 def _variable_json(variable: Variable) -> dict[str, Any]:
     # The object tables are listed by themselves, so here references are only numbers.
-    alone = rebuilt(Record({"": variable.node}), lambda _, node: Dense(node.codes) if isinstance(node, Reference) else node)
+    alone = rebuilt(
+        Record({"": variable.node}),
+        lambda _, node: Dense(node.codes) if isinstance(node, Reference) else node,
+    )
     size, files = _output(alone)
     entry: dict[str, Any] = variable.node.describe(variable.path) | {"rows": variable.rows}
     if variable.is_flat and entry["shape"]:

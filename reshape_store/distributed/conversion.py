@@ -114,7 +114,9 @@ class _Conversion:
         root, session = self._tracker.watched(root), self._session
         before = copy.copy(session.expansion.cost)
         # A pattern may yet match a field of rows that only the workers read.
-        Walk(self._walk.file, self._run.options).tree(root, self._list, require_matches=False, takes_census=False)
+        Walk(self._walk.file, self._run.options).tree(
+            root, self._list, require_matches=False, takes_census=False
+        )
         session.expansion.cost = before
         self._build(self._variables)
         return self._walk.tree(root, self._finish, sink=self._sink)

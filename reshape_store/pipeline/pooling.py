@@ -194,7 +194,9 @@ class Pooling:
         added = np.sort(census.addresses[choice.recursive & ~census.is_known])
         pool.recursive.add(added, np.zeros(len(added), np.int8))
         if counts:
-            self.found.append(Pooled(path, bool(choice.recursive.any()), len(objects) - 1, int(census.sizes.sum()), counts))
+            self.found.append(
+                Pooled(path, bool(choice.recursive.any()), len(objects) - 1, int(census.sizes.sum()), counts)
+            )
         return pool.reading(census.addresses[objects])
 
     def _add_rows(

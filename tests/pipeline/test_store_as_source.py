@@ -203,7 +203,7 @@ def test_deep_nesting_is_a_clear_error_and_leaves_the_recursion_limit(tmp_path):
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(250)
     try:
-        with pytest.raises(rs.Error, match=r"deep\.h5: .*nested too deeply.*setrecursionlimit"):
+        with pytest.raises(rs.Error, match=r"deep\.h5: .*nested too deeply"):
             rs.convert(tmp_path / "deep.h5")
         assert sys.getrecursionlimit() == 250
     finally:

@@ -57,7 +57,7 @@ mutable struct Level
 end
 operator, signal = sparse([1, 2], [2, 1], [0.5, 1.5]), collect(0.0:9.0)
 
-# Containers alone: a list of nested pairs, and a vector and a dictionary that hold each other.
+# Containers alone: a vector and a dictionary that hold each other.
 knot = Any[1]
 push!(knot, Dict{Symbol,Any}(:back => knot, :n => 2))
 
@@ -75,19 +75,17 @@ end
 chain(n) = foldl((next, id) -> Link(id, next), 0:n-1; init=nothing)
 
 nodes = ring(40)
-jldopen(joinpath(@__DIR__, "linked.jld2"), "w") do file
-    file["before"] = [Float64.(1:i) for i in 1:200]
-    file["ring"] = nodes
-    file["seventh"] = nodes[8]
-    file["other_ring"] = ring(5)
-    file["people"] = people
-    file["trie"] = trie(0)
-    file["levels"] = foldl((coarser, i) -> Level(operator, view(signal, i:i+1), coarser), 1:4; init=nothing)
-    file["nested"] = foldl((inner, i) -> Any[i, inner], 1:150; init=nothing)
-    file["knots"] = Any[knot, knot]
-    file["trials"] = [Trial(i, grids[i%2+1], [i / 8]) for i in 0:299]
-    file["chain"] = chain(1200)
-    for i in 1:12
-        file["steps/$i"] = chain(i)
-    end
-end
+# One call, since JLD2 shares no objects between separate writes.
+jldsave(joinpath(@__DIR__, "linked.jld2");
+    before=[Float64.(1:i) for i in 1:40],
+    ring=nodes,
+    seventh=nodes[8],
+    other_ring=ring(5),
+    people,
+    trie=trie(0),
+    levels=foldl((coarser, i) -> Level(operator, view(signal, i:i+1), coarser), 1:4; init=nothing),
+    nested=foldl((inner, i) -> Any[i, inner], 1:150; init=nothing),
+    knots=Any[knot, knot],
+    trials=[Trial(i, grids[i%2+1], [i / 8]) for i in 0:299],
+    chain=chain(1200),
+    (Symbol("steps/$i") => chain(i) for i in 1:12)...)

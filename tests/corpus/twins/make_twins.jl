@@ -114,7 +114,7 @@ function graph(make, link!, n)
     nodes
 end
 model = doubled(x -> Fork(x, x), 8)
-jldsave(target("tangles"); runs=[Fork(i, model) for i in 1:40], wide=doubled(x -> Any[x for _ in 1:100], 8),
+jldsave(target("sharing"); runs=[Fork(i, model) for i in 1:40], wide=doubled(x -> Any[x for _ in 1:100], 8),
         complete=graph(() -> Any[], (node, at, i) -> append!(node, at.(i+1:i+19)), 20),
         sparse=graph(() -> Fork(0, 0), (node, at, i) -> (node.left = at(i + 1); node.right = at(7i + 3)), 60)[1])
 

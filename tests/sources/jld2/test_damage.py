@@ -1,9 +1,6 @@
 """A damaged or hostile file gives right values or a clear error."""
 
-import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -96,39 +93,32 @@ def test_damaged_compressed_data_is_found(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("too_deep", "nested more than 100"),
-        ("doubled_arrays", "expand past"),
-        ("doubled_dicts", "expand past"),
-    ],
+    ("name", "keys", "depth"),
+    [("too_deep", ["next"], 120), ("doubled_arrays", [0, 1], 60), ("doubled_dicts", ["a", "b"], 30)],
 )
-def test_input_past_a_limit_is_refused(name, cause, tmp_path):
-    with pytest.raises(rs.Error, match=f"limits.jld2: {name}.*{cause}"):
-        rs.convert(TWINS / "limits.jld2", tmp_path / "out.zarr", select=name)
-    assert not list(tmp_path.iterdir())
+def test_deep_and_doubling_input_is_stored_once(name, keys, depth, tmp_path):
+    assert rs.convert(TWINS / "limits.jld2", tmp_path / "out.zarr", select=name)["files"] < 30
+    value = rs.to_python(rs.open(tmp_path / "out.zarr"))[name]
+    for _ in range(depth - 1):
+        assert value[keys[0]] is value[keys[-1]]
+        value = value[keys[0]]
+    assert [value[key] for key in keys] == ([None] if name == "too_deep" else [1, 1])
 
 
-@pytest.mark.parametrize(
-    ("file", "name"),
-    [("limits", "doubled_arrays"), ("tangles", "wide"), ("tangles", "complete"), ("tangles", "sparse")],
-)
-def test_a_large_source_allows_a_tangle_no_more_than_a_small_one(file, name, tmp_path):
-    source = shutil.copy(TWINS / f"{file}.jld2", tmp_path)
-    os.truncate(source, 1 << 36)
-    with pytest.raises(rs.Error, match=f"{name}: .* share others in turn"):
-        rs.load(source, select=name)
-
-
-def test_each_batch_of_rows_may_meet_the_same_small_tangle(tmp_path):
-    source = shutil.copy(TWINS / "tangles.jld2", tmp_path)
-    os.truncate(source, 1 << 20)
-    convert_small(Path(source), tmp_path / "out.zarr", batch=1024, select=("runs",))
+def test_dense_graphs_and_sharing_within_sharing_convert(tmp_path):
+    convert_small(TWINS / "sharing.jld2", tmp_path / "out.zarr", batch=4096)
+    found = rs.to_python(rs.open(tmp_path / "out.zarr"))
     model = 1
     for _ in range(8):
         model = {"left": model, "right": model}
-    runs = rs.open(tmp_path / "out.zarr")["runs"]
-    assert [rs.to_python(runs[at]) for at in (0, 39)] == [{"left": i, "right": model} for i in (1, 40)]
+    assert found["runs"] == [{"left": i, "right": model} for i in range(1, 41)]
+    nodes = found["complete"]
+    for at, node in enumerate(nodes):
+        assert list(map(id, node)) == [id(nodes[(at + step) % 20]) for step in range(1, 20)]
+    forks = [found["sparse"]]
+    while forks[-1]["left"] is not forks[0]:
+        forks.append(forks[-1]["left"])
+    assert [id(fork["right"]) for fork in forks] == [id(forks[(7 * i + 2) % 60]) for i in range(1, 61)]
 
 
 def test_input_within_the_limits_is_exact(tmp_path):
@@ -141,16 +131,6 @@ def test_input_within_the_limits_is_exact(tmp_path):
         "deep": [chain],
         "vast_range": {"start": 1, "stop": 10**12},
     }
-
-
-def test_a_variable_that_expands_too_far_can_be_skipped_whole(tmp_path):
-    result = rs.convert(
-        TWINS / "limits.jld2", tmp_path / "out.zarr", select=["doubled_dicts", "fine"], skip_unreadable=True
-    )
-    assert ([each["path"] for each in result["skipped"]], list(rs.open(tmp_path / "out.zarr"))) == (
-        ["doubled_dicts"],
-        ["fine"],
-    )
 
 
 def test_a_big_number_that_is_not_one_is_an_error(tmp_path):
