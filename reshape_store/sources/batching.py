@@ -1,17 +1,14 @@
 """Cut pointers into batches of a bounded size, and track the references that led to each row."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.column import Column
-from reshape_store.columns.ragged import text_column
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, cuts
-from reshape_store.sources.expansion import Sharing
 from reshape_store.sources.session import MAX_DEPTH, Session
 
 # What decoding costs in memory for each object, and for each that needs a read of its own.
@@ -65,7 +62,6 @@ class Trail:
 
     ancestors: Indices  # For each row, the addresses of the objects that hold it.
     allowance: Allowance
-    sharing: Sharing = field(default_factory=Sharing)
     # Added to addresses to give those of a census, since the files of one source use the same ones.
     origin: int = 0
     # The struct types of the ancestors, and whether one of them lies inside itself.
@@ -122,10 +118,3 @@ class Trail:
         for level in self.ancestors.T:
             found |= level == addresses
         return np.flatnonzero(found)
-
-    def cycles(self, addresses: Indices) -> Column:
-        """The text that replaces rows which point back to an object that holds them."""
-        levels = [
-            len(row) - row.index(each) for row, each in zip(self.ancestors.tolist(), addresses.tolist())
-        ]
-        return text_column([f"a cycle: the object {level} above this one" for level in levels], "description")

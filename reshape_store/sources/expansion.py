@@ -26,12 +26,6 @@ class Cost:
         self.steps += steps
 
 
-@dataclass(frozen=True)
-class Sharing:
-    levels: int = 0
-    origin: int = 0
-
-
 @dataclass
 class Expansion:
     """The output and work of one pass. The count restarts after an error, in case the variable is skipped."""
@@ -68,7 +62,3 @@ def fill_cost(count: int) -> int:
             f"{display.size(limit)}"
         )
     return count // FILL_DISCOUNT
-
-
-def nested_sharing_error() -> ExpansionError:
-    return ExpansionError("its shared or cyclic parts share others in turn, and expand past the limit")

@@ -12,7 +12,7 @@ from reshape_store.io.files import File
 from reshape_store.io.inputs import Input
 from reshape_store.io.location import Location
 from reshape_store.sources.diagnostics import Diagnostics
-from reshape_store.sources.expansion import Expansion, Sharing
+from reshape_store.sources.expansion import Expansion
 from reshape_store.sources.graph.reading import Reading
 from reshape_store.system.budget import Budget
 
@@ -101,7 +101,7 @@ class Session:
         self.diagnostics.record_memory_needed(count)
         self.budget.require(count, what)
 
-    def spend(self, count: int, steps: float = 0, sharing: Sharing | None = None) -> None:
+    def spend(self, count: int, steps: float = 0) -> None:
         """Count bytes of output and steps of decoding, and raise if they pass the limit on expansion."""
         self.expansion.spend(count, steps)
 

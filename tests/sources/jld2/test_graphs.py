@@ -141,7 +141,10 @@ def test_resuming_gives_the_same_files(store, tmp_path, monkeypatch, share):
 
 def test_a_selection_brings_along_what_it_refers_to_and_nothing_else():
     assert table_sizes(rs.load(LINKED, select="seventh")) == {"Ring": 40}
-    assert table_sizes(rs.load(LINKED, select="people/diary")) == {"Entry": 24}
+    diaries = rs.load(LINKED, select="people/diary")
+    assert "Paper" not in table_sizes(diaries)
+    old = {"text": "private old", "earlier": None}
+    assert rs.to_python(diaries["people"])[3] == {"diary": {"text": "private 3", "earlier": old}}
     names = rs.load(LINKED, select="people/name")
     assert (table_sizes(names), list(names["people"].fields)) == ({}, ["name"])
     ids = rs.to_python(rs.load(LINKED, select=["seventh/id", "seventh/next/id"]))["seventh"]

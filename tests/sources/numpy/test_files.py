@@ -288,7 +288,7 @@ def test_a_bad_header_is_refused(descr, shape, tmp_path):
     text = f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}\n".encode()
     (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + bytes(8))
     with pytest.raises(
-        rs.Error, match=r"a\.npy: data: its (header is damaged|shared, cyclic, computed or unwritten)"
+        rs.Error, match=r"a\.npy: data: its (header is damaged|repeated, computed or unwritten)"
     ):
         rs.load(tmp_path / "a.npy")
 

@@ -119,7 +119,7 @@ def _viewed_text(
     session, lengths = encoded.decoder.session, payloads["length"].astype(np.int64)
     if (lengths < 0).any():
         raise UnreadableError("one of its strings has a negative length, so the file is damaged")
-    session.spend(int(lengths.sum()), 0, encoded.trail.sharing)
+    session.spend(int(lengths.sum()))
 
     def batch(start: int, stop: int) -> Text:
         own, sizes = payloads[start:stop], lengths[start:stop]
