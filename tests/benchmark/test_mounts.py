@@ -108,13 +108,17 @@ def test_the_commands_that_it_advises_work_in_a_shell(tmp_path, brief, monkeypat
 def test_an_error_leaves_nothing_on_a_network_mount(slow, places, brief):
     """There a file that is still open cannot be removed."""
 
-    def interrupt(file, offset, count, read=File.read):
-        if "store/rows" in str(file.path) and file.path.local.is_relative_to(slow):
-            raise rs.Error("a fault")
-        return read(file, offset, count)
+    def failing(read):
+        def interrupt(file, *arguments):
+            if "store/rows" in str(file.path) and file.path.local.is_relative_to(slow):
+                raise rs.Error("a fault")
+            return read(file, *arguments)
+
+        return interrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(rs.Error, match="a fault"):
-        patch.setattr(File, "read", interrupt)
+        patch.setattr(File, "read", failing(File.read))
+        patch.setattr(File, "read_into", failing(File.read_into))
         rs.bench(slow, source=CORPUS / "ragged.jld2", local=places[1])
 
 
