@@ -116,7 +116,7 @@ class Decoder:
         found, sizes = self.scan(addresses), np.zeros(len(addresses), np.int64)
         scan = found[0].scan
         is_related = np.zeros(len(addresses), bool) if by_name else scan.is_relation()
-        parts = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
+        parts: list[Part] = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
         if is_related.any():
             found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
         for objects in found:
