@@ -55,6 +55,8 @@ _MAX_KEY_SETS = 8
 MAX_FIELDS = 256
 # What a value takes in memory while its column is made.
 _VALUE_COST = 32
+# What it takes to remember an object's address.
+_ADDRESS_COST = 120
 _UNTYPED_EMPTY = ("float64", 1)
 # Dictionaries with the same keys may lie within each other this deep before they count as a recursive type.
 _MAX_RECURSION = 2
@@ -91,8 +93,7 @@ class Rows:
     def column(self, values: Sequence[Any], holders: Holders) -> Column:
         if not len(values):
             return Table({}, 0)
-        self._index_bytes += _VALUE_COST * len(values)
-        self.session.require(self._index_bytes, "its index of Python objects")
+        self._reserve(_VALUE_COST * len(values))
         originals, types = self._loader.originals(values)
         codes = None if types <= SCALARS else self.references(originals)
         if codes is None:
@@ -141,6 +142,10 @@ class Rows:
         self._loader.spend(math.prod(array.shape) * max(array.dtype.itemsize, 1))
         return elements_of(array, self.session)
 
+    def _reserve(self, count: int) -> None:
+        self._index_bytes += count
+        self.session.require(self._index_bytes, "its index of Python objects")
+
     def _groups(self, values: Sequence[Any]) -> list[list[int]]:
         groups: dict[Hashable, list[int]] = defaultdict(list)
         for at, key in enumerate(map(signature_of, values)):
@@ -172,6 +177,7 @@ class Rows:
         self.session.diagnostics.count_objects(len(values))
         if not self._loader.may_share:
             return self._objects(values, holders)
+        self._reserve(_ADDRESS_COST * len(values))
         sizes = sizes_of(values)
         addresses = self._addresses.assign(originals, sizes)
         self.session.reading.count(addresses, sizes)
