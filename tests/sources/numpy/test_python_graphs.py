@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import reshape_store as rs
+from reshape_store.store.checkpoint import Checkpoint
 from tests.numpy_support import assert_isomorphic, objects
+from tests.pipeline.test_resuming import convert, cut_off
 from tests.support import convert_small, data_files
 
 KEY_SETS = [("id", "next"), ("left", "right", "weight"), ("name", "members"), ("id", "next", "extra")]
@@ -174,6 +176,20 @@ def test_the_members_of_an_archive_share_nothing(tmp_path):
     np.savez(tmp_path / "b.npz", **dict.fromkeys(names[2:], objects(agents(5))))
     for name, members in {"a.npz": names[:2], "b.npz": names[2:]}.items():
         assert_isomorphic(rs.to_python(rs.load(tmp_path / name)), {each: agents(5) for each in members})
+
+
+def test_resuming_keeps_what_is_shared_and_what_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "is_busy", False)
+    rows = [np.full(100, at) for at in range(20)]
+    members = {"agents": agents(30), "rows": rows + rows[:2], "more": agents(7)}
+    source = tmp_path / "a.npz"
+    np.savez(source, **{name: objects(each) for name, each in members.items()})
+    batches = convert(source, tmp_path / "whole")
+    assert_holds(tmp_path / "whole", members)
+    for at in (2, batches // 2, batches):
+        cut_off(source, tmp_path / str(at), at)
+        convert(source, tmp_path / str(at), resume=True)
+        assert data_files(tmp_path / str(at)) == data_files(tmp_path / "whole")
 
 
 def test_values_made_while_saving_are_not_taken_for_one_object(tmp_path):
