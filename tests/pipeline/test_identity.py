@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from reshape_store.build.builders import Building, build
+from reshape_store.build.buffers import MemorySink
+from reshape_store.build.builders import Builder, Building, build
 from reshape_store.columns.column import NO_ID
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.records import Link, Record
+from reshape_store.columns.records import Link, Record, Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import rebuilt
 from reshape_store.external.repeats import repeats
@@ -69,6 +70,29 @@ def test_batches_do_not_change_the_identity_table(tmp_path):
     convert_small(SHARED, tmp_path / "small.zarr", batch=128)
     convert_small(SHARED, tmp_path / "large.zarr", batch=1 << 20)
     assert data_files(tmp_path / "small.zarr") == data_files(tmp_path / "large.zarr")
+
+
+@pytest.mark.parametrize("role", [None, "struct", "group"])
+def test_ids_survive_resuming_and_merging(role):
+    def batch(ids):
+        rows = Ragged(np.arange(3), Dense(np.zeros(2)))
+        rows = Table({"x": rows}, 2, role) if role else rows
+        return rows.evolve(object_ids=None if ids is None else np.array(ids))
+
+    how = Building(MemorySink())
+    first, second = Builder(how), Builder(how)
+    first.append(batch(None))
+    first.append(batch([5, 6]), np.array([True, False, True]))
+    second.append(batch(None))
+    second.append(batch([7, 5]))
+    second.append(batch(None))
+    resumed = Builder.from_state(first.state(), how)
+    resumed.merge(Builder.from_state(second.state(), how))
+    ids = resumed.finish().object_ids
+    assert (len(ids), {row: each for row, each in enumerate(ids) if each != NO_ID}) == (
+        11,
+        {2: 5, 4: 6, 7: 7, 8: 5},
+    )
 
 
 @pytest.mark.parametrize("name", ["ragged", "structs_mutable", "views"])
