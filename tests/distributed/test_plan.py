@@ -42,6 +42,7 @@ SOURCES = [
     *CORPUS.glob("sparse*.jld2"),
     *CORPUS.glob("union*.jld2"),
     TWINS / "groups.jld2",
+    TWINS / "sharing.jld2",
 ]
 SMALL = functools.partial(Session, Budget(batch=4096, gap=1024, work_memory=1 << 16))
 
@@ -278,3 +279,12 @@ def test_what_cannot_work_is_refused(client, tmp_path):
     with pytest.raises(rs.Error, match="all of its libsvm"):
         rs.convert(tmp_path / "in.txt", client=client)
     assert list(tmp_path.iterdir()) == [tmp_path / "in.txt"]
+
+
+def test_graphs_and_objects_that_only_several_workers_share_are_pooled(client, tmp_path):
+    source, options = TWINS / "linked.jld2", Options(select=("ring", "seventh", "people", "trials", "steps"))
+    convert_source(source, tmp_path / "local", options, Session(), sizes=Sizes(1024, 1 << 16))
+    cluster = Cluster(client, Session, None)
+    convert_source(source, tmp_path / "dask", options, Session(), sizes=Sizes(1024, 1 << 16), cluster=cluster)
+    assert rs.open(tmp_path / "dask")["trials/grid"].layout == "reference"
+    assert data_files(tmp_path / "dask") == data_files(tmp_path / "local")

@@ -24,6 +24,7 @@ from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import pooled
 from reshape_store.sources.h5.headers import Attribute, Header
 from reshape_store.sources.h5.matching import Objects
+from reshape_store.sources.h5.paths import Target
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
 from reshape_store.sources.jld2.catalog import layout
 from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, expect
@@ -86,6 +87,8 @@ class Values:
         for name, link in header.symbolic_links.items():
             if isinstance(target := decoder.resolve(header.address, link), int):
                 links[name] = target
+            elif isinstance(target, Target):
+                links[name] = target.address
             else:
                 unfollowed[name] = target
         names = [*links, *unfollowed]

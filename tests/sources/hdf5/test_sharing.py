@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
-from benchmarks.hdf5_tangles import TANGLES, write_tangle
+from tests.sources.hdf5.linked_groups import LINKED_GROUPS, write_linked_groups
 from tests.sources.hdf5.matfiles import Cell, mat_file
 from tests.sources.hdf5.oracle import assert_same, assert_shares_alike, converted, expected
 from tests.support import convert_small, data_files
@@ -40,9 +40,9 @@ def assert_isomorphic(path, max_files=100):
     return store
 
 
-@pytest.mark.parametrize("name", TANGLES)
+@pytest.mark.parametrize("name", LINKED_GROUPS)
 def test_links_that_multiply_are_stored_once(path, name):
-    assert_isomorphic(write_tangle(path, name))
+    assert_isomorphic(write_linked_groups(path, name))
 
 
 def test_groups_with_many_names_may_all_link_to_each_other(path):

@@ -36,14 +36,14 @@ def test_a_soft_link_gives_its_target(tmp_path):
     }
 
 
-def test_links_that_lead_nowhere_or_in_a_cycle_are_described(tmp_path):
+def test_links_that_lead_nowhere_are_described_and_cycles_are_kept(tmp_path):
     path = with_links(tmp_path, {"lost": "/none", "loop": "loop", "other/root": "/", "other/up": "/other"})
     with pytest.warns(UserWarning, match="some of its links lead to nothing"):
         found = loaded(path)
     assert found["lost"] == "a link to /none, which is missing"
     assert found["loop"] == "a link to loop, which leads through more than 16 other links"
-    assert found["other"]["root"] == "a cycle: a link to the root group"
-    assert found["other"]["up"] == "a cycle: the object 1 above this one"
+    assert found["other"]["root"] is found
+    assert found["other"]["up"] is found["other"]
 
 
 def test_an_external_link_is_refused_by_name(tmp_path):

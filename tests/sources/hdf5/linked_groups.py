@@ -31,10 +31,10 @@ def _complete(file: h5py.File) -> None:
         groups[a][f"to{b}"] = groups[b]
 
 
-TANGLES = {"hard": _hard, "soft": _soft, "complete": _complete}
+LINKED_GROUPS = {"hard": _hard, "soft": _soft, "complete": _complete}
 
 
-def write_tangle(path: Path, name: str) -> Path:
+def write_linked_groups(path: Path, name: str) -> Path:
     with h5py.File(path, "w") as file:
-        TANGLES[name](file)
+        LINKED_GROUPS[name](file)
     return path
