@@ -34,8 +34,10 @@ def equal_rows(values: NDArray[np.uint64]) -> list[Indices]:
     return groups + np.split(left[order], np.flatnonzero(np.diff(values[order])) + 1)
 
 
-def matches(texts: Bytes, model: bytes, varying: list[tuple[int, int]]) -> NDArray[np.bool_]:
-    """Which rows equal the model outside the `varying` spans, and have their own checksum where it ends."""
+def matches(
+    texts: Bytes, model: bytes, varying: list[tuple[int, int]], checked: bool = True
+) -> NDArray[np.bool_]:
+    """Which rows equal the model outside the `varying` spans, and if `checked`, end with their checksum."""
     length = len(model) - 4
     fixed = bytearray(b"\xff" * length + bytes(8))
     for start, stop in varying:
@@ -49,6 +51,8 @@ def matches(texts: Bytes, model: bytes, varying: list[tuple[int, int]]) -> NDArr
     )
     for at in np.flatnonzero(seen & mask).tolist():
         same &= texts[:, at] == expected[at]
+    if not checked:
+        return same
 
     words = []
     for at in range(0, length, 4):

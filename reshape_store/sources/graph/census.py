@@ -19,13 +19,14 @@ Flags = NDArray[np.bool_]
 _OBJECT_BYTES = 56
 _EDGE_BYTES = 28
 # The most objects that are described at once.
-_STEP = 1 << 16
+_STEP = 1 << 18
 # A level takes a fixed time that would serve for hundreds of objects. After this many levels in a row with
 # fewer than _NARROW objects, the source is asked to guess what follows.
 _PATIENCE = 12
 _NARROW = 512
 # Guessing goes on while at least this share of the guesses is right.
 _MIN_YIELD = 1 / 32
+_MAX_GUESSES = 1 << 16
 
 # The types of the object that stands for the variable itself, and of objects that cannot be read.
 _VARIABLE, _UNREADABLE = ObjectType("", "variable"), ObjectType("", "unreadable")
@@ -102,7 +103,7 @@ class _Traversal:
             if (level.type_of == 1).any():
                 level = self._describe(level.addresses)
             if len(level.addresses) - len(frontier) > _MIN_YIELD * len(guesses):
-                count = min(4 * count, _STEP)
+                count = min(4 * count, _MAX_GUESSES)
             else:
                 narrow, patience, count = 0, 2 * patience, 4 * _NARROW
             frontier = self._add(level)

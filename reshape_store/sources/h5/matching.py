@@ -44,11 +44,18 @@ class Matcher:
         return parse_header(self._cache, self._base, address)
 
     def objects(
-        self, addresses: Indices, key: Callable[[Header], Hashable], counted: bool = True
+        self,
+        addresses: Indices,
+        key: Callable[[Header], Hashable],
+        counted: bool = True,
+        checked: bool = True,
     ) -> list[Objects]:
-        """The objects, gathered by a key that must tell apart those of different ranks or names."""
+        """The objects, gathered by a key that must tell apart those of different ranks or names.
+
+        Without `checked`, most checksums are not tested, for a caller that reads the objects again.
+        """
         gathered: dict[Hashable, list[Objects]] = {}
-        matched = self._matched(addresses)
+        matched = self._matched(addresses, checked)
         # Empty and small arrays are not compressed. They belong with the others all the same.
         usual = next((each.header.filters for each in matched if each.header.filters), ())
         for each in matched:
@@ -58,7 +65,7 @@ class Matcher:
             self._session.diagnostics.count_objects(len(addresses), overhead)
         return [_merged(parts) for parts in gathered.values()]
 
-    def _matched(self, addresses: Indices) -> list[Objects]:
+    def _matched(self, addresses: Indices, checked: bool) -> list[Objects]:
         if len(addresses) == 1:
             return [self._parse_one(addresses, 0)]
         starts = addresses + self._base
@@ -76,7 +83,7 @@ class Matcher:
                 length = _padded(header)
                 if header.continued or length > min(_MAX_LENGTH, self._cache.size - starts[rows[0]]):
                     break
-                alike, rows = self._match(header, starts, rows)
+                alike, rows = self._match(header, starts, rows, checked)
                 found.append(alike)
                 misses += len(alike.rows) < _FEW
             found += [self._parse_one(addresses, row) for row in rows.tolist()]
@@ -96,14 +103,16 @@ class Matcher:
             array[None, 3 + rank :],
         )
 
-    def _match(self, header: Header, starts: Indices, rows: Indices) -> tuple[Objects, Indices]:
+    def _match(
+        self, header: Header, starts: Indices, rows: Indices, checked: bool
+    ) -> tuple[Objects, Indices]:
         """Split the rows into those that match `header`, which is the first row's, and the rest."""
         length = _padded(header)
         # A header that would cross the end of the file is read from an earlier offset, and never matches.
         wanted = starts if len(rows) == len(starts) else starts[rows]
         own = np.minimum(wanted, self._cache.size - length)
         texts = rows_at(*self._cache.view(Ranges.each(own, length)), length)
-        same = matches(texts, header.first_chunk, _varying(header)) & (own == wanted)
+        same = matches(texts, header.first_chunk, _varying(header), checked) & (own == wanted)
         others = rows[:0]
         if not same.all():
             same[0] = True  # Whatever a changing file does, each round must take at least this one.

@@ -1,5 +1,7 @@
 """The objects of a JLD2 file and the references between them, for a census."""
 
+import functools
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ from reshape_store.sources.h5.matching import Objects
 from reshape_store.sources.jld2.catalog import layout
 from reshape_store.sources.jld2.julia import JuliaType, Schema
 from reshape_store.sources.jld2.structure import holds_structs, is_struct, references_in, refers_to_parts
+from reshape_store.system.threads import prefetch
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
@@ -33,19 +36,23 @@ class Jld2Graph:
         self.session = decoder.session
 
     def describe(self, addresses: Indices) -> Iterator[Described]:
-        decoder = self._decoder
-        for start, stop in address_batches(addresses, self.session):
-            batch = addresses[start:stop]
-            for objects in decoder.matcher.objects(batch, decoder.catalog.schema, counted=False):
-                schema, rows = decoder.catalog.schema(objects.header), start + objects.rows
-                if isinstance(schema, Schema):
-                    edges = list(self._references(objects, schema))
-                    yield Described(self._type(schema), rows, objects.data.lengths, edges)
-                elif isinstance(schema, JuliaType):
-                    yield Described(ObjectType("DataType"), rows, objects.data.lengths)
-                else:
-                    edges = list(self._links(objects, addresses[rows]))
-                    yield Described(ObjectType("group", schema), rows, stored_sizes(objects), edges)
+        batches = address_batches(addresses, self.session)
+        jobs = (functools.partial(self._describe, addresses, start, stop) for start, stop in batches)
+        return itertools.chain.from_iterable(prefetch(jobs, self.session.budget.threads))
+
+    def _describe(self, addresses: Indices, start: int, stop: int) -> list[Described]:
+        matcher, schema_of = self._decoder.matcher, self._decoder.catalog.schema
+        found = []
+        for objects in matcher.objects(addresses[start:stop], schema_of, counted=False, checked=False):
+            schema, rows = schema_of(objects.header), start + objects.rows
+            if isinstance(schema, Schema):
+                kind, edges = self._type(schema), list(self._references(objects, schema))
+            elif isinstance(schema, JuliaType):
+                kind, edges = ObjectType("DataType"), []
+            else:
+                kind, edges = ObjectType("group", schema), list(self._links(objects, addresses[rows]))
+            found.append(Described(kind, rows, stored_sizes(objects), edges))
+        return found
 
     def nearby(self, addresses: Indices, count: int) -> Indices:
         """The headers around these objects. JLD2 writes an object next to the first one that refers to it."""
