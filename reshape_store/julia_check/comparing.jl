@@ -136,11 +136,21 @@ function compare_values(walk::Walk, want::AbstractArray, got)
     got isa AbstractArray || return compare_fields(walk, want, got)
     size(want) == size(got) || throw_difference(want, got)
     axes(want) == axes(got) || throw(Difference("JLD2.jl loads indices from $(first.(axes(want))), and the store has them from $(first.(axes(got)))", String[]))
-    issparse(got) && return issparse(want) ? compare(walk, findnz(want), findnz(got)) : throw_difference(want, got)
+    issparse(got) && return compare_sparse(walk, want, got)
     for (i, item) in zip(eachindex(want), got)
         wanted = element(want, i)
         wanted isa Leaf && wanted === item && continue
         within(() -> compare(walk, wanted, item), () -> "[$(join(Tuple(CartesianIndices(want)[i]), ", "))]")
+    end
+end
+
+compare_sparse(walk::Walk, want::AbstractSparseArray, got) = compare(walk, findnz(want), findnz(got))
+
+"Compare a wrapper of a sparse array, such as its adjoint, wherever either side has an entry."
+function compare_sparse(walk::Walk, want, got)
+    issparse(parent(want)) || throw_difference(want, got)
+    for entries in (sparse(want), got), index in zip(Base.front(findnz(entries))...)
+        within(() -> compare(walk, want[index...], got[index...]), () -> "[$(join(index, ", "))]")
     end
 end
 

@@ -20,7 +20,9 @@ from tests.support import CORPUS, need, run, shared_files
 
 RESULTS = CORPUS / "namedtuple_results.jld2"
 # JLD2.jl itself fails on these, at least without the packages and structs that they were written with.
-MAY_NOT_LOAD = {"cycle", "cycle_array", "dataframe_csv_types", "dataframe_pooled"}
+MAY_NOT_LOAD = {"cycle_array", "dataframe_csv_types", "dataframe_pooled"}
+
+NEXT_NODE = "_reshape_store/objects/Node/next/values/c/0"
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,9 @@ def change(store, name, old, new):
     rs.verify(store)
 
 
-@pytest.mark.parametrize("source", sorted(CORPUS.glob("*.jld2")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "source", sorted([*CORPUS.glob("*.jld2"), *CORPUS.glob("types/*.jld2")]), ids=lambda path: path.stem
+)
 def test_jld2_agrees_on_the_corpus(call, source, tmp_path):
     rs.convert(source, tmp_path / "out.zarr")
     try:
@@ -87,6 +91,13 @@ def number(value):
         ("dict_keys", "by_int/keys/c/0", struct.pack("<q", 10), struct.pack("<q", 11), "the key 10"),
         ("sparse", "matrix/data/c/0", number(4.5), number(5.5), "matrix.* 5.5"),
         ("structs_mutable", "walkers/alive/c/0", b"\0", b"\1", r"walkers\[1\].alive"),
+        (
+            "cycle",
+            NEXT_NODE,
+            struct.pack("<2q", 1, 0),
+            struct.pack("<2q", 1, 2),
+            "ring -> Node #2.next: .* two",
+        ),
         ("timeseries_groups", "timeseries/t/values/c/0", number(1.5), number(7.0), "timeseries/t/30: "),
     ],
 )
