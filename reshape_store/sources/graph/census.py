@@ -15,9 +15,9 @@ from reshape_store.sources.graph.protocol import Described, Graph, ObjectType
 Numbers = NDArray[np.int32]
 Flags = NDArray[np.bool_]
 
-# The most memory that a census and the choices made from it take, for each object and for each reference.
-_OBJECT_BYTES = 56
-_EDGE_BYTES = 28
+# The measured peak memory of a census and the choices made from it, per object and per reference.
+_OBJECT_BYTES = 44
+_EDGE_BYTES = 24
 # The most objects that are described at once.
 _STEP = 1 << 18
 # A level takes a fixed time that would serve for hundreds of objects. After this many levels in a row with

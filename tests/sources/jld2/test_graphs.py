@@ -173,7 +173,7 @@ def test_analyze_says_what_a_graph_becomes(store):
 
 
 def test_a_census_that_cannot_fit_is_refused(tmp_path):
-    session = Session(Budget(work_memory=1000, memory=1000))
+    session = Session(Budget(work_memory=50_000, memory=50_000))
     with pytest.raises(rs.Error, match="chain: listing its objects and their references needs"):
         convert_source(LINKED, tmp_path / "out", Options(select=("chain",)), session)
 
