@@ -120,14 +120,14 @@ def joined(parts: list[Part]) -> Table:
     fields = {}
     for name, present in members.items():
         lacking = np.delete(np.arange(len(order)), np.concatenate([rows for rows, _ in present]))
-        fields[name] = _in_row_order(
+        fields[name] = in_row_order(
             len(order), [*present, (lacking, absent(len(lacking), Absence.NO_MEMBER))]
         )
     known = ids if (ids != NO_ID).any() else None
     return Table(fields, len(order), "group", source_type=parts[0][1].source_type, object_ids=known)
 
 
-def _in_row_order(length: int, parts: list[Part]) -> Column:
+def in_row_order(length: int, parts: list[Part]) -> Column:
     """The parts as one column. Unlike in a `Mixed`, a stream among them is read one batch at a time."""
     whole = mixed(length, parts)
     if not isinstance(whole, Mixed) or not any(isinstance(part, Stream) for _, part in parts):

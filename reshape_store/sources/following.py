@@ -1,12 +1,14 @@
 """Follow references and read their targets' elements, in batches that stay within the memory budget."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
+from reshape_store.build.groups import MAX_JOINED_NAMES, in_row_order
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
@@ -23,10 +25,13 @@ from reshape_store.system.threads import prefetch
 OBJECT_COST = 128
 # A group with this many members is stored as a dictionary in a row, to avoid an array for each name.
 MANY_NAMES = 64
+_MANY_MEMBER_SETS = 8
 
 # Decodes the objects at some addresses, of which none is null and none closes a cycle.
 Targets = Callable[[Indices, Trail], Iterable[Part]]
 Follow = Callable[[Indices, Trail], Column]
+# Some rows that are groups with the same member names, those names, and `links[group, name]`.
+GroupLinks = tuple[Indices, Sequence[str], Indices]
 # The start and stop of some bytes, and a function that reads them.
 ReadJob = tuple[int, int, Callable[[], Bytes]]
 
@@ -143,6 +148,34 @@ def group_rows(names: Sequence[str], links: Indices, trail: Trail, follow: Follo
     values = follow(links.reshape(-1), trail.repeat(np.full(count, len(names))))
     entries = Table({"keys": text_column(list(names) * count), "values": values}, len(values))
     return Ragged(np.arange(count + 1) * len(names), entries, role="dict")
+
+
+def can_join_groups(groups: Sequence[GroupLinks]) -> bool:
+    """Whether groups have so many sets of members that `joined_group_rows` pays, and fit in one table."""
+    names = [each for _, each, _ in groups]
+    return (
+        len(names) >= _MANY_MEMBER_SETS
+        and max(map(len, names)) < MANY_NAMES
+        and len(set().union(*names)) <= MAX_JOINED_NAMES
+    )
+
+
+def joined_group_rows(groups: Sequence[GroupLinks], trail: Trail, follow: Follow) -> Table:
+    """One table for groups whose members come and go. Each name is followed once, for all that have it."""
+    count = len(trail.ancestors)
+    # -1 where a group lacks the member.
+    members: dict[str, Indices] = defaultdict(lambda: np.full(count, -1, np.int64))
+    for rows, names, links in sorted(groups, key=lambda group: group[0][0]):
+        for name, addresses in zip(names, links.T):
+            members[name][rows] = addresses
+    fields = {}
+    for name, addresses in members.items():
+        present, lacking = np.flatnonzero(addresses >= 0), np.flatnonzero(addresses < 0)
+        values = follow(addresses[present], trail[present])
+        fields[name] = in_row_order(
+            count, [(present, values), (lacking, absent(len(lacking), Absence.NO_MEMBER))]
+        )
+    return Table(fields, count, "group")
 
 
 def elements(

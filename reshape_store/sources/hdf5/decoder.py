@@ -19,7 +19,15 @@ from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.expansion import FILL_DISCOUNT
-from reshape_store.sources.following import MANY_NAMES, Contents, TooLargeError, group_rows, referenced
+from reshape_store.sources.following import (
+    MANY_NAMES,
+    Contents,
+    TooLargeError,
+    can_join_groups,
+    group_rows,
+    joined_group_rows,
+    referenced,
+)
 from reshape_store.sources.graph.protocol import ObjectType
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
@@ -58,6 +66,8 @@ class Decoder:
     # The attributes that say what an object is, and all those that are the format's own and not carried over.
     class_attrs: ClassVar[tuple[str, ...]] = ()
     own_attributes: ClassVar[tuple[str, ...]] = ()
+    # False if the format gives groups a meaning of its own, in `groups`.
+    has_plain_groups: ClassVar[bool] = True
 
     def __init__(self, h5file: H5File, files: "Files[Decoder]", origin: int) -> None:
         self.origin = origin  # Where it would start if all the files of a source lay end to end.
@@ -179,8 +189,11 @@ class Decoder:
     def rows(self, objects: Objects, trail: Trail) -> Column:
         """One row for each object."""
         if objects.what == "group":
-            parts = []
-            for own, names, links in objects.by_names():
+            parts, groups = [], list(objects.by_names())
+            has_symbolic_links = any((links < 0).any() for _, _, links in groups)
+            if self.has_plain_groups and not has_symbolic_links and can_join_groups(groups):
+                return joined_group_rows(groups, trail.descend(objects.addresses), self.members)
+            for own, names, links in groups:
                 inside = self.descend(objects[own], names, trail[own])
                 parts.append((own, self.groups(objects[own], names, links, inside)))
             return mixed(len(objects), parts)

@@ -37,6 +37,7 @@ _NUMBERS = {"double": "f8", "single": "f4", "logical": "?"} | {
 class MatlabDecoder(Decoder):
     format = "mat73"
     hidden = ("#refs#",)
+    has_plain_groups = False
     class_attrs = (_CLASS, _EMPTY, _OBJECT)
     own_attributes = (*class_attrs, _FIELDS, _SPARSE, "MATLAB_int_decode", "H5PATH")
 

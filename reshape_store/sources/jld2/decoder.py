@@ -13,7 +13,13 @@ from reshape_store.columns.streams import Part, identified, mixed, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.batching import Trail
-from reshape_store.sources.following import elements, group_rows, referenced
+from reshape_store.sources.following import (
+    can_join_groups,
+    elements,
+    group_rows,
+    joined_group_rows,
+    referenced,
+)
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
 from reshape_store.sources.h5.fields import Symbolic
@@ -105,7 +111,15 @@ class Decoder:
         return referenced(addresses, trail, self.session, self._targets)
 
     def _targets(self, addresses: Indices, trail: Trail) -> Iterator[Part]:
-        for objects in self.matcher.objects(addresses, self._schema_and_attributes):
+        found = self.matcher.objects(addresses, self._schema_and_attributes)
+        groups = [(each.rows, list(each.header.links), each.links) for each in found]
+        if all(_is_plain_group(each.header) for each in found) and can_join_groups(groups):
+            for objects in found:
+                self.session.reading.count(addresses[objects.rows], stored_sizes(objects))
+            table = joined_group_rows(groups, trail.descend(addresses), self.references)
+            yield np.arange(len(addresses)), identified(table, addresses)
+            return
+        for objects in found:
             for name in user_attributes(objects.header):
                 self.session.diagnostics.omit(
                     f"{self.h5file.file.path}: the attribute {name!r} of an object in a row is left out"
@@ -229,6 +243,10 @@ class Decoder:
                 Encoded(self, encoding, np.empty((0, encoding.size), np.uint8), Trail.start()[:0])
             )
         return Table({}, 0, source_type=name)
+
+
+def _is_plain_group(header: Header) -> bool:
+    return header.datatype is None and not (header.symbolic_links or user_attributes(header))
 
 
 def _without_ids(column: Column) -> Column:
