@@ -1,5 +1,6 @@
 """The nullable, union and categorical layouts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -127,6 +128,9 @@ class Nullable(Column, Dimensions):
     def field_column(self, name: str) -> Column | None:
         slots = self.slots.field_column(name)
         return None if slots is None else self.evolve(slots=slots, source_type="", object_id=None)
+
+    def with_fields(self, names: Sequence[str]) -> Column:
+        return self.evolve(slots=self.slots.with_fields(names), source_type="", object_id=None)
 
     @property
     def has_reference_rows(self) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from reshape_store.columns.arrays import BLOCK, Array, Shape, pick_ids
+from reshape_store.columns.arrow_protocol import ArrowArray
 from reshape_store.columns.formatting import variable_line, variable_table
 from reshape_store.columns.indexing import axes_used, chosen, entries_of, is_integer, position, select
-from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
+from reshape_store.columns.lookup import NOT_FOUND, HasMembers, is_names, look_up
 from reshape_store.columns.numpy_protocol import Dimensions, NumpyProtocol
 from reshape_store.kernels.ranges import Indices, Ranges
 
@@ -100,7 +101,7 @@ class Node(ABC):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Column(Node, NumpyProtocol, HasMembers):
+class Column(Node, NumpyProtocol, HasMembers, ArrowArray):
     """A sequence of rows. Index it with a number for one row, or with a slice or a list for several."""
 
     # The shape of the N-d array whose elements are the rows, if any. () marks a scalar, stored as one row.
@@ -144,6 +145,8 @@ class Column(Node, NumpyProtocol, HasMembers):
             return self.row(position(key, len(self)))
         if isinstance(key, str) or (isinstance(key, tuple) and key and isinstance(key[0], str)):
             return look_up(self, key)
+        if is_names(key):
+            return self.with_fields(key)
         if isinstance(key, tuple):
             return self._element(key)
         (entry,) = entries_of(key)
@@ -178,6 +181,14 @@ class Column(Node, NumpyProtocol, HasMembers):
     def field_column(self, name: str) -> "Column | None":
         """Return one field of every row, or None unless the rows are or contain structs with it."""
         return None
+
+    def with_fields(self, names: Sequence[str]) -> "Column":
+        """Return a table of some fields of the rows, in the given order. No values are read."""
+        raise TypeError(f"these {self.layout} rows are not a table, so they have no columns to choose from")
+
+    def head(self, count: int = 5) -> Any:
+        """Read the first `count` rows, or for a negative count all but the last ones."""
+        return self[:count]
 
     def references(self) -> tuple["Column", Indices]:
         """Return the object table that the references point into, and the row of it that each points to.
@@ -272,7 +283,7 @@ class Shaped(Column, Dimensions):
         return value in self.elements
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return self._unflattened(self.elements.__array__(dtype, copy))
+        return self._unflattened(np.asarray(self.elements, dtype, copy=copy))
 
     def to_numpy(self) -> Any:
         return self._unflattened(self.elements.to_numpy())
@@ -302,6 +313,9 @@ class Shaped(Column, Dimensions):
 
     def with_source_shape(self) -> Column:
         return self
+
+    def with_fields(self, names: Sequence[str]) -> Column:
+        return self.elements.with_fields(names).with_source_shape()
 
     def field_column(self, name: str) -> Column | None:
         field = self.elements.field_column(name)

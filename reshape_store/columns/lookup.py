@@ -1,10 +1,11 @@
 """Look up a member by a name, a path with `/`, or a tuple of names."""
 
 import itertools
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from reshape_store.errors import UnknownNameError, suggestion
+from reshape_store.errors import Error, UnknownNameError, suggestion
 
 # None is a possible value of a member, so it cannot mark a failed lookup.
 NOT_FOUND: Any = object()
@@ -20,6 +21,21 @@ class HasMembers:
     def member_names(self) -> Iterable[Any]:
         """Return the names to suggest after a failed lookup."""
         return ()
+
+
+def is_names(key: Any) -> bool:
+    """Whether a key is a list of names, as in `table[["id", "time"]]`."""
+    return isinstance(key, list) and bool(key) and all(isinstance(each, str) for each in key)
+
+
+def chosen_members(members: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Return the members with these exact names, in this order."""
+    for name, count in Counter(names).items():
+        if name not in members:
+            raise UnknownNameError(f"no member {name!r}. {suggestion(str(name), members)}")
+        if count > 1:
+            raise Error(f"{name!r} is chosen {count} times, and names must differ")
+    return {name: members[name] for name in names}
 
 
 def look_up(node: HasMembers, key: Any) -> Any:

@@ -37,7 +37,7 @@ class Ragged(Column):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         self.array_shape()
-        return self._stacked(self.items.__array__(dtype, copy))
+        return self._stacked(np.asarray(self.items, dtype, copy=copy))
 
     def read_array(self) -> Any:
         self.array_shape()

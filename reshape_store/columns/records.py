@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from reshape_store.columns.arrays import Array, Shape
+from reshape_store.columns.arrow_protocol import ArrowStream
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.formatting import variable_table
 from reshape_store.columns.identity import IdentityTable
-from reshape_store.columns.lookup import NOT_FOUND, HasMembers, look_up
+from reshape_store.columns.lookup import NOT_FOUND, HasMembers, chosen_members, is_names, look_up
 from reshape_store.columns.source_type import row_type
 from reshape_store.columns.sparse import sparse_from_fields
 from reshape_store.errors import Error
@@ -36,7 +37,7 @@ class _Members(HasMembers, Mapping[Any, Any]):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Container(Node, _Members):
+class Container(Node, _Members, ArrowStream):
     """A record or a keyed node. Either can be the root of a tree, and only the root has these fields."""
 
     # The object tables, by the numbers that references use.
@@ -102,6 +103,13 @@ class Record(Container):
 
     def named_members(self) -> Mapping[str, Any]:
         return self.fields
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.with_fields(key) if is_names(key) else look_up(self, key)
+
+    def with_fields(self, names: Sequence[str]) -> "Record":
+        """Return a record of some members, in the given order. No values are read."""
+        return Record(chosen_members(self.fields, names), attrs=self.attrs)
 
     def with_source_shape(self) -> "Record":
         return self
@@ -172,6 +180,17 @@ class Table(Column):
     def __contains__(self, name: object) -> bool:
         return name in self.fields
 
+    # pandas finds the columns in the rows of an iterable, unless it has `__array__` and is no Sequence.
+    # Polars ignores the Arrow interface of a Sequence. So a table is no Sequence and has no `__array__`,
+    # and NumPy gets its rows through `__array_struct__`.
+    @property
+    def __array__(self) -> NoReturn:
+        raise AttributeError("__array__")
+
+    @property
+    def __array_struct__(self) -> Any:
+        return self.read_objects().__array_struct__
+
     def read_array(self) -> NoReturn:
         raise TypeError(
             "a table is not one array; work on a column, as in table['name'], or use rs.to_pandas"
@@ -205,6 +224,12 @@ class Table(Column):
     def named_members(self) -> Mapping[str, Column]:
         return self.fields
 
+    def with_fields(self, names: Sequence[str]) -> "Table":
+        # A part of a struct is no longer of its type, nor the same object.
+        role = self.role if self.role in ("frame", "group") else "struct"
+        fields = chosen_members(self.fields, names)
+        return Table(fields, self.length, role, attrs=self.attrs, source_shape=self.source_shape)
+
     def field_column(self, name: str) -> Column | None:
         column = self.fields.get(name)
         return (
@@ -231,10 +256,6 @@ class Table(Column):
             if self.role == "tuple"
             else Row(values, self.role, row_type(self.source_type))
         )
-
-
-# pandas takes the columns of a sequence of mappings from their keys.
-Sequence.register(Table)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

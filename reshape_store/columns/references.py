@@ -23,6 +23,7 @@ from reshape_store.columns.arrays import (
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.lookup import chosen_members
 from reshape_store.columns.numpy_protocol import Dimensions
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Row, Table
@@ -180,6 +181,11 @@ class Reference(Column, Dimensions):
             return None
         return self.evolve(objects=fields, is_field=True, source_type="", object_id=None)
 
+    def with_fields(self, names: Sequence[str]) -> Column:
+        found = {name: each for name in names if (each := self.field_column(name)) is not None}
+        known = dict.fromkeys(self.member_names()) | found
+        return Table(chosen_members(known, names), len(self), source_shape=self.source_shape)
+
     def member_names(self) -> Iterable[Any]:
         return self.targets[0].member_names() if len(self.targets) == 1 else ()
 
@@ -240,7 +246,7 @@ class Reference(Column, Dimensions):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self.is_recursive:
             return super().__array__(dtype, copy)
-        return self.followed().__array__(dtype, copy)
+        return np.asarray(self.followed(), dtype, copy=copy)
 
     def read_array(self) -> Any:
         return super().read_array() if self.is_recursive else self.followed().read_array()

@@ -1,6 +1,7 @@
 """Convert columns to Arrow arrays, without copying where possible."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,23 @@ from reshape_store.errors import Error
 from reshape_store.integrations.columns import as_column, extra, time_zone
 
 with extra("arrow"):
-    import pyarrow as pa
+    import pyarrow
+
+# Other adapters import it from here, to get the message about the extra.
+pa = pyarrow
 
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 _MAX_VARIANTS = 128
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FlatUnion(Union):
+    """A union that becomes a struct with a field for each variant, of which each row fills one.
+
+    Without `names`, the variants have one Arrow type, and become one array of it.
+    """
+
+    names: tuple[str, ...]
 
 
 def to_arrow(variable: Any) -> Any:
@@ -29,19 +43,31 @@ def to_arrow(variable: Any) -> Any:
 
     Numbers and text that are in memory are not copied if Arrow uses the same layout.
     """
-    column = as_column(variable)
-    if isinstance(variable, Keyed) and variable.rows is not None:
-        column = Table({"keys": as_column(variable.key_column, "a key"), "values": column}, len(column))
-    if isinstance(column, Table) and column.fields and column.source_shape is None:
+    column = arrow_column(variable)
+    if is_table(column):
+        assert isinstance(column, Table)
         return pa.table({name: as_array(field) for name, field in column.fields.items()})
     array = as_array(column)
-    return _nested(array, column.source_shape) if column.source_shape else array
+    return nested(array, column.source_shape) if column.source_shape else array
 
 
-def as_array(column: Column) -> Any:
-    """Convert a column to an Arrow array. Its type depends on the layout, never on the values."""
+def arrow_column(variable: Any) -> Column:
+    """Convert an argument to a column. A keyed node gives a table of its keys and values."""
+    column = as_column(variable)
+    if isinstance(variable, Keyed) and variable.rows is not None:
+        return Table({"keys": as_column(variable.key_column, "a key"), "values": column}, len(column))
+    return column
+
+
+def is_table(column: Column) -> bool:
+    """Whether a column becomes an Arrow table, and not an array."""
+    return isinstance(column, Table) and bool(column.fields) and column.source_shape is None
+
+
+def as_array(column: Column, start: int = 0, stop: int | None = None) -> Any:
+    """Convert rows of a column to an Arrow array. Its type depends on the layout, never on the values."""
     try:
-        array = _array(column.slice_rows(0, len(column)), None)
+        array = _array(column.slice_rows(start, len(column) if stop is None else stop), None)
         array.validate(full=True)
     except (pa.ArrowInvalid, pa.ArrowIndexError, pa.ArrowNotImplementedError) as error:
         raise Error(
@@ -84,6 +110,8 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
         case Categorical():
             codes = pa.array(column.codes, mask=absent)
             return pa.DictionaryArray.from_arrays(codes, as_array(column.categories), ordered=column.ordered)
+        case FlatUnion():
+            return _flat_union(column, absent)
         case Union():
             return _union(column, absent)
     raise TypeError(f"no layout is called {column.layout}")
@@ -111,7 +139,7 @@ def _dense(column: Dense, absent: NDArray[np.bool_] | None) -> Any:
         flat = _numbers(block.reshape(-1), column.meaning == "time", absent if len(shape) == 1 else None)
         if pa.types.is_timestamp(flat.type) and (zone := time_zone(column)):
             flat = flat.view(pa.timestamp(flat.type.unit, zone))
-    return _nested(flat, shape, absent)
+    return nested(flat, shape, absent)
 
 
 def _numbers(values: NDArray[Any], is_time: bool, absent: NDArray[np.bool_] | None) -> Any:
@@ -141,7 +169,7 @@ def _in_arrows_unit(values: NDArray[Any], is_time: bool) -> NDArray[Any]:
     return found
 
 
-def _nested(flat: Any, shape: Shape, absent: NDArray[np.bool_] | None = None) -> Any:
+def nested(flat: Any, shape: Shape, absent: NDArray[np.bool_] | None = None) -> Any:
     for axis in range(len(shape) - 1, 0, -1):
         arrow_type, validity = pa.list_(flat.type, shape[axis]), _validity(absent if axis == 1 else None)
         flat = pa.Array.from_buffers(arrow_type, math.prod(shape[:axis]), [validity], children=[flat])
@@ -156,6 +184,17 @@ def _union(column: Union, absent: NDArray[np.bool_] | None) -> Any:
         # A union has no mask of its own in Arrow. A slice has each variant's rows in order.
         children.append(_array(variant, None if absent is None else absent[tags == tag]))
     return pa.UnionArray.from_dense(pa.array(tags, pa.int8()), pa.array(index, pa.int32()), children)
+
+
+def _flat_union(column: FlatUnion, absent: NDArray[np.bool_] | None) -> Any:
+    tags, index = np.asarray(column.tags), np.asarray(column.index)
+    children = [_array(variant, None) for variant in column.variants]
+    if not column.names:
+        starts = np.cumsum([0, *map(len, children)])
+        return pa.concat_arrays(children).take(pa.array(starts[tags] + index, mask=absent))
+    tags = tags if absent is None else np.where(absent, -1, tags)
+    fields = [child.take(pa.array(index, mask=tags != tag)) for tag, child in enumerate(children)]
+    return pa.StructArray.from_arrays(fields, column.names, mask=None if absent is None else pa.array(absent))
 
 
 def _buffer(values: Any) -> Any:

@@ -1,5 +1,6 @@
 """Convert columns to pandas objects without losing values or precision."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -13,8 +14,9 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.python import hashable_rows, to_python
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Keyed, Table
+from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.summary import descendants
+from reshape_store.errors import Error
 from reshape_store.integrations.columns import as_column, extra, row_count, time_zone
 from reshape_store.kernels.ranges import Ranges
 
@@ -25,11 +27,20 @@ with extra("pandas"):
     from reshape_store.integrations.arrow import as_array
 
 
-def to_pandas(variable: Any) -> Any:
+def to_pandas(variable: Any, *, columns: Iterable[str] | None = None) -> Any:
     """Convert a table, a record or a matrix to a DataFrame, and any other variable to a Series.
 
     Vectors are ndarrays in a column of objects. A keyed node's keys become the index.
+    With `columns`, only those columns of a table or members of a record are read, in that order.
     """
+    if columns is not None:
+        names = [columns] if isinstance(columns, str) else list(columns)
+        if isinstance(variable, Keyed) and variable.rows is not None:
+            variable = variable.evolve(rows=variable.rows.with_fields(names))
+        elif isinstance(variable, Column | Record):
+            variable = variable.with_fields(names)
+        else:
+            raise Error(f"a {type(variable).__name__} has no columns to choose from")
     column, index = as_column(variable), None
     if isinstance(variable, Keyed) and variable.rows is not None:
         index = _narrowed(_as_objects(as_column(variable.key_column, "a key")))

@@ -1,0 +1,158 @@
+"""Hand a variable over as a stream of Arrow batches, in types that Polars and DuckDB accept."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.arrays import BLOCK, blocks, mapped
+from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Table
+from reshape_store.integrations.arrow import FlatUnion, arrow_column, as_array, is_table, nested, pa
+from reshape_store.integrations.columns import row_count, row_width
+from reshape_store.integrations.partition import batches
+
+# The source types that are nothing but numbers. An enum is stored as integers too, and means something else.
+_NUMBER_TYPE = re.compile(r"((u?int|float)\d*)?", re.IGNORECASE)
+
+
+def record_batches(variable: Any, batch_size: int = BLOCK, name: str = "values") -> Any:
+    """Return a `pyarrow.RecordBatchReader` that reads about `batch_size` bytes of a variable at a time.
+
+    A variable that is not a table becomes the one column `name`. The types are those of `to_arrow`, except
+    that there are no unions, and that ordered categories have the metadata of a Polars enum.
+    """
+    column = _without_unions(arrow_column(variable))
+    if is_table(column):
+        return _reader(_arrays(column, batch_size), _field("", _rows(column, 0, 0), widen=False).type)
+    field = _field(name, _rows(column, 0, 0), widen=False)
+    parts = (pa.StructArray.from_arrays([each], [name]) for each in _arrays(column, batch_size))
+    return _reader(parts, pa.struct([field]))
+
+
+def c_stream(variable: Any, requested_schema: object) -> object:
+    """Implement `__arrow_c_stream__`."""
+    column = _without_unions(arrow_column(variable))
+    arrow_type = _field("", _rows(column, 0, 0)).type
+    parts = (_cast(each, arrow_type) for each in _arrays(column, BLOCK))
+    # pyarrow can export only a stream of tables lazily.
+    stream = _reader(parts, arrow_type) if is_table(column) else pa.chunked_array(list(parts), arrow_type)
+    return stream.__arrow_c_stream__(requested_schema)
+
+
+def c_array(variable: Any, requested_schema: object) -> tuple[object, object]:
+    """Implement `__arrow_c_array__`. Unlike a stream of one column, it can carry the metadata of an enum."""
+    column = _without_unions(arrow_column(variable))
+    array = _rows(column, 0, row_count(column))
+    field = _field("", array)
+    schema, values = _cast(array, field.type).__arrow_c_array__(requested_schema)
+    return field.__arrow_c_schema__() if requested_schema is None else schema, values
+
+
+def c_schema(variable: Any) -> object:
+    """Implement `__arrow_c_schema__`."""
+    return _field("", _rows(_without_unions(arrow_column(variable)), 0, 0)).__arrow_c_schema__()
+
+
+def _reader(structs: Iterator[Any], arrow_type: Any) -> Any:
+    parts = map(pa.RecordBatch.from_struct_array, structs)
+    return pa.RecordBatchReader.from_batches(pa.schema(list(arrow_type)), parts)
+
+
+def _arrays(column: Column, batch_size: int) -> Iterator[Any]:
+    for rows in batches(column, batch_size):
+        yield _rows(column, rows.start, rows.stop)
+
+
+def _rows(column: Column, start: int, stop: int) -> Any:
+    width = row_width(column)
+    array = as_array(column, start * width, stop * width)
+    return nested(array, (stop - start, *column.source_shape[1:])) if column.source_shape else array
+
+
+def _cast(array: Any, arrow_type: Any) -> Any:
+    return array if array.type == arrow_type else array.cast(arrow_type)
+
+
+def _field(name: str, array: Any, widen: bool = True) -> Any:
+    """Describe an array. With `widen`, a type that DuckDB or Polars refuses becomes a wider one."""
+    arrow_type, metadata = array.type, None
+    if pa.types.is_struct(arrow_type):
+        arrow_type = pa.struct(
+            [_field(each.name, array.field(at), widen) for at, each in enumerate(arrow_type)]
+        )
+    elif pa.types.is_large_list(arrow_type):
+        arrow_type = pa.large_list(_field("item", array.values, widen))
+    elif pa.types.is_fixed_size_list(arrow_type):
+        arrow_type = pa.list_(_field("item", array.values, widen), arrow_type.list_size)
+    elif pa.types.is_dictionary(arrow_type):
+        metadata = _polars_enum(array.dictionary) if arrow_type.ordered else None
+        values = _field("", array.dictionary, widen).type
+        arrow_type = pa.dictionary(arrow_type.index_type, values, arrow_type.ordered)
+    elif widen and pa.types.is_float16(arrow_type):
+        arrow_type = pa.float32()
+    elif widen and pa.types.is_decimal256(arrow_type):
+        arrow_type = pa.large_string()
+    return pa.field(name, arrow_type, metadata=metadata)
+
+
+def _polars_enum(categories: Any) -> dict[bytes, bytes] | None:
+    """Return the metadata that makes Polars keep the order of categories. It ignores Arrow's own flag."""
+    if not pa.types.is_large_string(categories.type):
+        return None
+    names = [each.encode() for each in categories.drop_null().unique().to_pylist()]
+    return {b"_PL_ENUM_VALUES2": b"".join(b"%d;%b" % (len(each), each) for each in names)}
+
+
+def _without_unions(column: Column) -> Column:
+    """Mark each union to be flattened. Its form is chosen here, so that all batches have the same."""
+    match column:
+        case Union():
+            return _flattened(column, tuple(map(_without_unions, column.variants)))
+        case Ragged():
+            return column.evolve(items=_without_unions(column.items))
+        case Table():
+            return column.evolve(fields={name: _without_unions(each) for name, each in column.fields.items()})
+        case Nullable():
+            return column.evolve(slots=_without_unions(column.slots))
+        case Categorical():
+            return column.evolve(categories=_without_unions(column.categories))
+    return column
+
+
+def _flattened(union: Union, variants: tuple[Column, ...]) -> FlatUnion:
+    names: list[str] = []
+    if numbers := _as_one_dtype(variants):
+        variants = numbers
+    elif not all(isinstance(each, Text) and each.kind in ("string", "symbol", "char") for each in variants):
+        for each in variants:
+            name = str(each.type_name or each.layout)
+            # DuckDB ignores the case of a field's name.
+            while name.lower() in map(str.lower, names):
+                name += "_"
+            names.append(name)
+    return FlatUnion(union.tags, union.index, variants, tuple(names), source_shape=union.source_shape)
+
+
+def _as_one_dtype(variants: tuple[Column, ...]) -> tuple[Column, ...] | None:
+    """Return the variants in one dtype, if all are real numbers and it holds every one of them exactly."""
+    arrays = [
+        each.block
+        for each in variants
+        if isinstance(each, Dense)
+        and each.block.ndim == 1
+        and each.dtype.kind in "iuf"
+        and _NUMBER_TYPE.fullmatch(each.source_type)
+    ]
+    if len(arrays) < len(variants):
+        return None
+    dtype = np.result_type(*(each.dtype for each in arrays))
+    for array in arrays:
+        may_round = dtype.kind == "f" and array.dtype.kind in "iu" and array.dtype.itemsize == 8
+        if may_round and any(max(-int(part.min()), int(part.max())) > 2**53 for part in blocks(array)):
+            return None
+    return tuple(Dense(mapped(each, lambda part: part.astype(dtype), dtype)) for each in arrays)
