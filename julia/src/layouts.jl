@@ -242,7 +242,8 @@ function read_table(node::Node)
     role(node) == "tuple" && return Table(Tuple(vectors), count)
     keys = field_keys(node, names)
     if is_dictionary(node)
-        masks = Any[layout(member) == "nullable" ? child_array(member, "mask") : nothing for (_, member) in members]
+        may_be_absent(member) = role(node) == "group" && layout(member) == "nullable"
+        masks = Any[may_be_absent(member) ? child_array(member, "mask") : nothing for (_, member) in members]
         return collect_if_loading(node, table_dict_rows(node, keys, vectors, masks, count))
     end
     rows = Table(NamedTuple{Tuple(keys)}(Tuple(vectors)), count)

@@ -4,19 +4,14 @@ using ReshapeStore: Decimal, Object, parse_json
 
 const JSONS = filter(endswith(".json"), readdir(joinpath(FOLDER, "corpus"); join=true))
 
-# The objects of a graph that hold the one being compared.
-const ANCESTORS = Any[]
+# Every cycle in the corpus leads back to its variable, which this holds while it is compared.
+const VARIABLE = Ref{Any}()
 
-function same_in_graph(@nospecialize(want), @nospecialize(got))
-    want isa Object && haskey(want, "\$cycle") && return any(each -> each === got, ANCESTORS)
-    push!(ANCESTORS, got)
-    is_same = same(want, ReshapeStore.unwrap(got))
-    pop!(ANCESTORS)
-    return is_same
-end
+same_variable(@nospecialize(want), @nospecialize(got)) = (VARIABLE[] = got; same(want, got))
 
 same(@nospecialize(want), @nospecialize(got)) =
-    got isa Union{ReshapeStore.Handle,ReshapeStore.Typed} ? same_in_graph(want, got) :
+    want isa Object && haskey(want, "\$cycle") ? got isa ReshapeStore.Handle && got == VARIABLE[] :
+    got isa Union{ReshapeStore.Handle,ReshapeStore.Typed} ? same(want, ReshapeStore.unwrap(got)) :
     got isa ReshapeStore.CategoricalValue ? same(want, got.value) :
     want === nothing ? got === nothing || got === missing :
     want isa Bool ? got === want :
@@ -71,7 +66,7 @@ function same_tagged(tag::String, @nospecialize(want), @nospecialize(got))
     tag == "\$set" && return got isa Set && same(want, sort!(collect(got)))
     tag == "\$function" && !isempty(want["captured"]) && return same(want["captured"], got)
     tag == "\$function" && return got isa Description && endswith(got.text, "." * want["name"])
-    tag == "\$type" && return got isa Description && all(contains(got.text), split(replace(want, "Vector" => "Array"), r"\W+"))
+    tag == "\$type" && return got isa Description && all(occursin(got.text), split(replace(want, "Vector" => "Array"), r"\W+"))
     tag == "\$sparse" && got isa Union{SparseMatrixCSC,SparseVector} || return false
     indices..., stored = findnz(got)
     return same(want["shape"], size(got)) && same(want["indices"], indices) && same(want["values"], stored)
@@ -94,9 +89,9 @@ end
         store, everything = ReshapeStore.open(corpus(name, how)), load(corpus(name, how))
         @test keys(everything) == keys(variables)
         for (path, want) in variables
-            @test same(want, load(corpus(name, how), path))
-            @test same(want, store[path])
-            @test same(want, everything[path])
+            @test same_variable(want, load(corpus(name, how), path))
+            @test same_variable(want, store[path])
+            @test same_variable(want, everything[path])
         end
     end
 end
