@@ -8,6 +8,7 @@ end
 
 Base.first(range::OffsetRange) = range.start
 Base.last(range::OffsetRange) = range.stop
+Base.show(io::IO, range::OffsetRange) = show(io, first(range):last(range))
 
 const OffsetAxis = Base.IdentityUnitRange{OffsetRange}
 const AnyAxis = Union{OffsetAxis,Base.OneTo,Int}
