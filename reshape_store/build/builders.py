@@ -336,8 +336,7 @@ class Builder:
             self._union[1].append(index)
         self.length += total
 
-    @staticmethod
-    def _append_variant(variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
+    def _append_variant(self, variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
         columns = [column for _, column in parts]
         rows = np.concatenate([rows for rows, _ in parts])
         if len(columns) > 1 and is_group(columns[0]):

@@ -14,6 +14,8 @@ from reshape_store.io.locks import DestinationLock, work_folder
 from reshape_store.io.modes import Access, access_to, restrict
 from reshape_store.system.threads import parallel_for
 
+_OLD = "old"
+
 
 class CannotResumeError(Error):
     """An earlier run's partial output does not match this run. It is kept for a run that does."""
@@ -38,43 +40,54 @@ def publishing(
     with os_errors(destination, "write it"):
         lock, keep = DestinationLock(destination), False
         # A run that was taken for dead may wake up. It must not find its successor's files.
-        new, old = lock.folder / f"new.{os.urandom(4).hex()}", lock.folder / "old"
+        new = lock.folder / f"new.{os.urandom(4).hex()}"
         try:
-            _restore(old, destination)
-            to_replace = _stamp(destination) if replace else None
+            put_back_old(lock, destination)
+            to_replace = stamp(destination) if replace else None
             if resume and (earlier := next(filter(is_resumable, lock.folder.glob("new.*")), None)):
                 earlier.rename(new)
             else:
                 lock.clear()
                 new.mkdir()
             yield new
-            limits = [*limits, *([access_to(destination)] if destination.exists() else [])]
-            restrict(new, limits)
-            if is_zip_name(destination):
-                from reshape_store.io.packing import pack
-
-                pack(new, archive := new.with_name(f"{new.name}.zip"))
-                restrict(new := archive, limits)
-            # A full disk or quota may show only here.
-            parallel_for(sync, [new, *new.rglob("*")])
-            lock.confirm()
-            if os.path.lexists(destination):
-                if _stamp(destination) != to_replace:
-                    raise Error("something else created or changed it in the meantime", file=destination)
-                # One file replaces another in one step.
-                if destination.is_dir() or new.is_dir():
-                    destination.rename(old)
-            new.rename(destination)
-            sync(destination.parent)
+            move_into_place(new, destination, lock, to_replace, limits)
         except (SystemExit, CannotResumeError):
             keep = is_resumable(new)
             raise
         finally:
             try:
-                _restore(old, destination)
+                put_back_old(lock, destination)
             except OSError:
                 keep = True
             lock.release(keep)
+
+
+def move_into_place(
+    new: Path,
+    destination: Path,
+    lock: DestinationLock,
+    to_replace: tuple[int, int] | None,
+    limits: Collection[Access],
+) -> None:
+    """Sync a finished folder and give it the destination's name. Whatever is there must have that `stamp`."""
+    limits = [*limits, *([access_to(destination)] if destination.exists() else [])]
+    restrict(new, limits)
+    if is_zip_name(destination):
+        from reshape_store.io.packing import pack
+
+        pack(new, archive := new.with_name(f"{new.name}.zip"))
+        restrict(new := archive, limits)
+    # A full disk or quota may show only here.
+    parallel_for(sync, [new, *new.rglob("*")])
+    lock.confirm()
+    if os.path.lexists(destination):
+        if stamp(destination) != to_replace:
+            raise Error("something else created or changed it in the meantime", file=destination)
+        # One file replaces another in one step.
+        if destination.is_dir() or new.is_dir():
+            destination.rename(lock.folder / _OLD)
+    new.rename(destination)
+    sync(destination.parent)
 
 
 def recover(destination: Path) -> None:
@@ -83,25 +96,30 @@ def recover(destination: Path) -> None:
     if (
         destination.name
         and not os.path.lexists(destination)
-        and os.path.lexists(work_folder(destination) / "old")
+        and os.path.lexists(work_folder(destination) / _OLD)
     ):
         with contextlib.suppress(OSError, Error):
             lock = DestinationLock(destination)
             try:
-                _restore(lock.folder / "old", destination)
+                put_back_old(lock, destination)
             finally:
                 lock.release(keep=not destination.exists())
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def stamp(path: Path) -> tuple[int, int] | None:
     with contextlib.suppress(FileNotFoundError):
         return path.lstat().st_ino, path.lstat().st_ctime_ns
     return None
 
 
-def _restore(old: Path, destination: Path) -> None:
-    if old.exists() and not os.path.lexists(destination):
-        old.rename(destination)
+def put_back_old(lock: DestinationLock, destination: Path) -> None:
+    """Restore what was being replaced if the destination is missing. Otherwise mark that for removal."""
+    old = lock.folder / _OLD
+    if old.exists():
+        # Its removal may stop halfway, as when a file is open on NFS. What is left must not keep the name.
+        old.rename(
+            old.with_name(f"{_OLD}.{os.urandom(4).hex()}") if os.path.lexists(destination) else destination
+        )
 
 
 def sync(path: Path) -> None:

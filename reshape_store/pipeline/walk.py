@@ -7,7 +7,7 @@ source becomes.
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -272,7 +272,7 @@ class Walk:
 
     def _keyed(self, group: Group, path: Names, chosen: dict[int, Selection], visit: Visit) -> Keyed | None:
         """Visit the members that are alike as one column, and remove them from `chosen`."""
-        while group.bulk and len(chosen) >= (1 if _stays_keyed(group) else MIN_NUMBERED):
+        while group.bulk and len(chosen) >= self._fewest_to_key(group, path):
             indices = np.array(list(chosen))
             try:
                 return self._visit_keyed(group, path, chosen, visit)
@@ -298,11 +298,7 @@ class Walk:
             signatures = [
                 signature if own == selection else None for signature, own in zip(signatures, chosen.values())
             ]
-        if _stays_keyed(group):
-            order = [at for at, signature in enumerate(signatures) if signature is not None]
-        else:
-            order = keyed_indices(names, signatures, group.ordered)
-        if not order:
+        if not (order := self._members_to_key(group, path, names, signatures)):
             return None
         kept = [indices[at] for at in order]
         keys = text_column([names[at] for at in order], "symbol" if group.role == "symbol_dict" else "string")
@@ -312,6 +308,17 @@ class Walk:
             for index in kept:
                 del chosen[index]
         return node
+
+    def _fewest_to_key(self, group: Group, path: Names) -> int:
+        return 1 if _stays_keyed(group) else MIN_NUMBERED
+
+    def _members_to_key(
+        self, group: Group, path: Names, names: list[str], signatures: Sequence[Hashable]
+    ) -> list[int]:
+        """The positions among `names` of the members that become rows, in the order of the rows."""
+        if _stays_keyed(group):
+            return [at for at, signature in enumerate(signatures) if signature is not None]
+        return keyed_indices(names, signatures, group.ordered)
 
     def _keyed_rows(
         self, group: Group, kept: list[int], keys: Column, path: Names, selection: Selection, visit: Visit

@@ -39,7 +39,7 @@ _PARTS = "__parts"
 # An array this small stays in memory until the end, since it may go into the metadata.
 _TINY = 1 << 10
 # The number of rows that is assumed for an array that is still growing.
-_ENDLESS = 1 << 60
+ENDLESS = 1 << 60
 _MAX_QUEUED = 24 << 20
 
 
@@ -81,7 +81,7 @@ class StoreSink(Sink):
         self.spool.close()
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
-        return _PartBuffer(self, dtype, guess)
+        return PartBuffer(self, dtype, guess)
 
     def place(self, array: Array, path: str) -> Geometry:
         """Assign data files to the array at `path`: its parts if their chunks suit its shape, else a copy."""
@@ -213,9 +213,9 @@ class _StoreCheckpoints:
 def streaming_geometry(guess: Guess, itemsize: int, sizes: Sizes) -> Geometry:
     """The geometry for a growing array: that of a dense array, so that rows of one shape need no copy."""
     row, certain = guess
-    if 0 not in row and ((geometry := geometry_of((_ENDLESS, *row), itemsize, sizes)).is_flat or certain):
+    if 0 not in row and ((geometry := geometry_of((ENDLESS, *row), itemsize, sizes)).is_flat or certain):
         return geometry
-    return geometry_of((_ENDLESS,), itemsize, sizes)
+    return geometry_of((ENDLESS,), itemsize, sizes)
 
 
 def ended_geometry(streaming: Geometry, length: int, sizes: Sizes) -> Geometry:
@@ -236,7 +236,7 @@ def kept_geometry(streamed: Geometry, shape: Shape, sizes: Sizes) -> Geometry | 
     return geometry if geometry.has_files_of(streamed) else recut(streamed, shape)
 
 
-class _PartBuffer(Buffer):
+class PartBuffer(Buffer):
     """Keeps up to a chunk in memory, and streams anything longer into parts."""
 
     def __init__(self, sink: StoreSink, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> None:
@@ -276,9 +276,12 @@ class _PartBuffer(Buffer):
                 return np.frombuffer(self._pending, self._dtype)
             pending, self._pending = self._pending, bytearray()
             return self._sink.spool.add(pending, self._dtype)
-        geometry = ended_geometry(self._writer.geometry, self._length, self._sink.sizes)
+        geometry = self._ended_geometry(self._writer.geometry)
         self._flush(self._writer)
         return LazyArray(self._sink.close(self._writer, geometry, self._dtype), (self._length,), self._dtype)
+
+    def _ended_geometry(self, streaming: Geometry) -> Geometry:
+        return ended_geometry(streaming, self._length, self._sink.sizes)
 
     def _flush(self, writer: ShardWriter) -> None:
         if self._pending:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -41,6 +42,11 @@ class ShardWriter:
         self._size = self._flushed = self._checksum = 0
         self._starts: list[int] = []
         self._sums: list[int] = []  # The file's checksum so far, at the start of each chunk.
+
+    def adopt(self, create: Callable[[Path], DataFile]) -> None:
+        """Take a finished file as the next shard, before any is written. `create` puts it at a path."""
+        shard = len(self.files)
+        self.files[f"{self._stem}.{shard}"] = create(self._path(shard))
 
     def write(self, data: Bytes) -> None:
         geometry, whole = self.geometry, []

@@ -41,9 +41,12 @@ def root_of_files(files: FileGroup, session: Session) -> Group:
     return entries.variables(files[::2], files[1::2], ordered=False)
 
 
-def root_of_values(variables: Mapping[str, Any], session: Session) -> Group:
+def root_of_values(variables: Mapping[str, Any], session: Session, *, may_share: bool = True) -> Group:
+    """Without `may_share`, an object that occurs twice is read as two values."""
     graph, values = PythonGraph(session, from_file=False), list(variables.values())
-    root = _Entries(graph, may_share=True, in_pickle=False).variables(list(variables), values, ordered=True)
+    root = _Entries(graph, may_share=may_share, in_pickle=False).variables(
+        list(variables), values, ordered=True
+    )
     return dataclasses.replace(root, object_id=graph.addresses.assign_one(variables, size_of(values)))
 
 

@@ -1,0 +1,90 @@
+"""Decide whether new rows have the type of a column's earlier rows, and name both in an error."""
+
+from reshape_store.build.variants import names_time_zone
+from reshape_store.columns.choices import Categorical
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Table
+from reshape_store.columns.source_type import SourceType
+from reshape_store.columns.sparse import Sparse
+
+# The roles of tables whose rows are nothing but named values.
+_PLAIN_ROLES = {"frame", "struct", "dict", "symbol_dict"}
+
+
+def has_same_structure(ours: Column, theirs: Column, *, any_role: bool) -> bool:
+    """Whether one builder can take both. Their items and fields have builders of their own."""
+    match ours, theirs:
+        case Dense(), Dense():
+            numbers = [(each.dtype, each.shape[1:], each.stacked, each.meaning) for each in (ours, theirs)]
+            return numbers[0] == numbers[1]
+        case (Text(), _) | (_, Text()):
+            return getattr(ours, "kind", None) == getattr(theirs, "kind", None)
+        case Ragged(), Ragged():
+            return (ours.role, _row_rank(ours)) == (theirs.role, _row_rank(theirs))
+        case Table(), Table():
+            is_alike = ours.role == theirs.role or (any_role and {ours.role, theirs.role} <= _PLAIN_ROLES)
+            return is_alike and ours.fields.keys() == theirs.fields.keys()
+        case Categorical(), Categorical():
+            return ours.ordered == theirs.ordered
+        case Sparse(), Sparse():
+            return len(ours.shape) == len(theirs.shape)
+    return False
+
+
+def names_agree(ours: str, theirs: str, *, exactly: bool) -> bool:
+    """Whether two names of types allow one column. An empty name is unknown, and agrees with any.
+
+    Julia's types and time zones always count. Others, such as `list` and `ndarray`, count only `exactly`.
+    """
+    if isinstance(ours, SourceType) and isinstance(theirs, SourceType):
+        return ours.declared == theirs.declared
+    if names_time_zone(ours) or names_time_zone(theirs):
+        return ours == theirs
+    return not (exactly and ours and theirs) or ours == theirs
+
+
+def element_type(container: str) -> str:
+    """The type of the elements of a node that is also their container, or "" if that was not kept."""
+    if not isinstance(container, SourceType):
+        return container if names_time_zone(container) else ""
+    if container.element is not None:
+        return container.element
+    if (container.module, container.name) != ("Core", "Array") or not container.parameters:
+        return ""
+    declared = container.declared.definition.parameters[0]
+    return declared if declared.definition.kind == "type" and declared.name != "Any" else ""
+
+
+def own_rank(numbers: Dense) -> int:
+    """The number of axes after the first that belong to the array itself, and not to its elements."""
+    return len(numbers.array_shape()) - 1 - sum(numbers.stacked)
+
+
+def describe_rows(column: Column) -> str:
+    """The type of a column's rows, for a message."""
+    match column:
+        case Dense() if column.has_array_rows:
+            text = f"{column.dtype} arrays of the shape {column.array_shape()[1:]}"
+        case Dense():
+            text = str(column.meaning or column.dtype)
+        case Text():
+            text = "text" if column.kind == "string" else column.kind
+        case Ragged():
+            text = f"{column.role}s" if column.role else f"{_row_rank(column)}-d arrays"
+        case Padded():
+            text = f"padded {column.dtype} arrays"
+        case Table():
+            text = f"rows with the fields {', '.join(column.fields)}"
+        case Categorical():
+            text = "ordered categories" if column.ordered else "categories"
+        case _:
+            text = f"{column.layout} rows"
+    name = column.source_type
+    return f"{text} ({name})" if name and name != text else text
+
+
+def _row_rank(rows: Ragged) -> int:
+    return 1 if rows.shapes is None else rows.shapes.shape[1]

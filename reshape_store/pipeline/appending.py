@@ -1,0 +1,177 @@
+"""Append a source's rows to a store, and the walk that finds them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from reshape_store.columns import summary
+from reshape_store.columns.numbering import name_order
+from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.errors import Error, ObjectError, os_errors
+from reshape_store.io.folders import access_to_source
+from reshape_store.io.identity import Identity
+from reshape_store.io.location import Location
+from reshape_store.pipeline.committing import NextVersion, last_version, locked
+from reshape_store.pipeline.convert import Progress
+from reshape_store.pipeline.freshness import Relation, relation_of
+from reshape_store.pipeline.growth import Growth, Names
+from reshape_store.pipeline.identity import identify_source_before_reading, is_store_source
+from reshape_store.pipeline.opening import opened
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.pooling import Visit
+from reshape_store.pipeline.selection import OptionalPattern, Selection
+from reshape_store.pipeline.walk import Walk
+from reshape_store.pipeline.writing import check_destination
+from reshape_store.sources.base import Group
+from reshape_store.sources.graph.reading import NotATreeError
+from reshape_store.sources.session import Session
+from reshape_store.spelling import option
+from reshape_store.store.manifest import Json, Manifest
+from reshape_store.store.provenance import Provenance, source_facts
+
+
+class AppendingWalk(Walk):
+    """Groups members as the growing tree does, however few they are."""
+
+    def __init__(self, file: Location, options: Options, growth: Growth, *, from_values: bool) -> None:
+        """`from_values` is for a batch of a writer, whose names are variables and recur in the next batch."""
+        super().__init__(file, options, can_skip=False, links_only_cycles=from_values)
+        self._growth = growth
+        self._from_values = from_values
+
+    def append(self, root: Group) -> None:
+        self._growth.add(self.tree(root, lambda _, entry: entry, require_matches=False), self.reporting)
+
+    @contextmanager
+    def reporting(self, path: Names) -> Iterator[None]:
+        with super().reporting(path):
+            try:
+                yield
+            except NotATreeError as error:
+                cause = f"it is a graph, which cannot be appended: {error.cause}"
+                raise ObjectError(cause, hint="leave it out") from error
+
+    def _group(self, group: Group, path: Names, selection: Selection, visit: Visit) -> Record | Table | Keyed:
+        return super()._group(dataclasses.replace(group, graph=None), path, selection, visit)
+
+    def _fewest_to_key(self, group: Group, path: Names) -> int:
+        if self._growth.unkeyed_names(path) is not None:
+            return 1
+        is_unkeyed = self._from_values or self._growth.has(path)
+        return len(group.names) + 1 if is_unkeyed else super()._fewest_to_key(group, path)
+
+    def _members_to_key(
+        self, group: Group, path: Names, names: list[str], signatures: Sequence[Hashable]
+    ) -> list[int]:
+        if (unkeyed := self._growth.unkeyed_names(path)) is None:
+            return super()._members_to_key(group, path, names, signatures)
+        rows = [at for at, name in enumerate(names) if name not in unkeyed and signatures[at] is not None]
+        return rows if group.ordered else sorted(rows, key=lambda at: name_order(names[at]))
+
+
+def append_source(
+    source: Location, store: Path, given: Options, session: Session, progress: Progress | None
+) -> dict[str, Any]:
+    """Add a source's rows and members to an existing store in one commit, and return the summary."""
+    check_destination(source, store, overwrite=True)
+    with locked(store) as lock:
+        if (base := last_version(store)) is None:
+            raise Error("no such store", file=store)
+        recorded, identity = Options.from_json(base.root["options"]), identify_source_before_reading(source)
+        options, record = _reading_options(recorded, given, store), _record_of(source, identity)
+        notes = _refuse_repeat(source, record, base, store)
+
+        def on_batch() -> None:
+            if progress:
+                progress(min(session.bytes_read, identity.size), identity.size)
+
+        with closing(NextVersion(store, lock, base, recorded)) as version, os_errors(store, "write it"):
+            session.scratch = version.sink.folder
+            version.limits.update(access_to_source(source.local) if source.local else ())
+            growth = Growth(version.stored, dataclasses.replace(version.how, on_batch=on_batch))
+            walk = AppendingWalk(source, options, growth, from_values=False)
+            with opened(source, session, options, identity, check_store=True) as (opened_source, _):
+                record["format"] = opened_source.format
+                walk.append(opened_source.root())
+            with walk.reporting(()):
+                tree = growth.finish()
+            written = version.commit(tree, {"appended": [*appended_files(base), record]})
+    notes += [
+        f"{source}: {'/'.join(path) or '/'}: its attributes differ from the store's, which are kept"
+        for path in growth.other_attrs
+    ]
+    return {
+        "format": record["format"],
+        "source_bytes": identity.size,
+        "bytes_read": session.bytes_read,
+        **written.summary(store),
+        "described": summary.described(tree),
+        "skipped": written.contents.skipped,
+        "warnings": [*walk.warnings, *dict.fromkeys(session.diagnostics.notes), *notes],
+    }
+
+
+def appended_files(manifest: Manifest) -> list[Json]:
+    """The records of the files whose rows a store holds."""
+    return [*filter(None, [manifest.root["source"]]), *manifest.root.get("appended", ())]
+
+
+def require_same_storage(recorded: Options, given: Options, store: Path) -> None:
+    """Raise if the user asks for a layout or a compression that the store was not made with."""
+    for name in ("layout", "fill", "compress"):
+        ours, theirs, default = (repr(getattr(each, name)) for each in (recorded, given, Options()))
+        if theirs not in (ours, default):
+            raise Error(
+                f"it was made with {option(name).rstrip('=')} {ours}, which appending cannot change",
+                file=store,
+                hint="leave that option out",
+            )
+
+
+def _reading_options(recorded: Options, given: Options, store: Path) -> Options:
+    """A source is read as the store's first one was, unless the user says otherwise."""
+    require_same_storage(recorded, given, store)
+    return dataclasses.replace(
+        recorded,
+        select=given.select or recorded.select,
+        exclude=(*map(OptionalPattern, recorded.exclude), *given.exclude),
+        transpose=given.transpose or recorded.transpose,
+        skip_unreadable=False,
+        format_options=given.format_options if given.format_options.given else recorded.format_options,
+    )
+
+
+def _record_of(source: Location, identity: Identity) -> Json:
+    record: Json = source_facts(source, "", Provenance.of(source, identity, ()))["source"]
+    # A simulation may write each night's steps to one path, in files of one size.
+    if source.local and source.local.is_file() and not is_store_source(source):
+        with os_errors(source, "read it"), source.local.open("rb") as file:
+            record["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return record
+
+
+def _refuse_repeat(source: Location, record: Json, base: Manifest, store: Path) -> list[str]:
+    """Raise if the store has this source's rows. Returns a warning if it has an earlier file of that path."""
+
+    def has_same(earlier: Json, *keys: str) -> bool:
+        return all(key in record and earlier.get(key) == record[key] for key in keys)
+
+    earlier = appended_files(base)
+    same = [
+        each
+        for each in earlier
+        if has_same(each, "sha256")
+        or (
+            "sha256" not in each.keys() & record.keys()
+            and has_same(each, "size", "mtime_ns")
+            and (has_same(each, "real_path") or (has_same(each, "inode") and source.local))
+        )
+    ]
+    if same or relation_of(source, base) is Relation.SAME:
+        raise Error(f"it holds the rows of {source} already, from {(same or earlier)[0]['path']}", file=store)
+    if any(has_same(each, "real_path") for each in earlier):
+        return [f"{source}: an earlier file of this path is in the store too; all rows of both are kept"]
+    return []

@@ -1,0 +1,384 @@
+"""Add what a source holds to a tree of finished columns: rows to variables, and members to groups."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from reshape_store.build.builders import batches, collect, finished
+from reshape_store.build.continuing import Continuing, ContinuingBuilder
+from reshape_store.build.filling import STEP, computed
+from reshape_store.build.row_types import element_type, own_rank
+from reshape_store.columns.arrays import Array, Shape, as_bytes
+from reshape_store.columns.choices import Nullable, Union
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.python import hashable_rows
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import Stream, sliced, stepwise
+from reshape_store.errors import ObjectError
+from reshape_store.sources.stored_objects import has_references
+from reshape_store.store.values import encode
+
+Names = tuple[str, ...]
+
+
+class GrowingVariable:
+    """A variable that gains rows. The rows of an N-d array are its slices along the first axis."""
+
+    def __init__(self, stored: Column | None, how: Continuing) -> None:
+        if stored is not None and has_references(stored):
+            raise ObjectError("it refers to objects of a graph, so it cannot be appended to")
+        self._how = how
+        # Has the variable's type, attributes and object id.
+        self._header = stored
+        # While all rows are slices of one shape, this is their shape, and the builder has their elements.
+        self._slice: Shape = ()
+        # The shape of the slices and the variable's type, from before other rows came.
+        self._was_array: tuple[Shape, str] | None = None
+        self.length = 0
+        self._builder = how.builder()
+        if stored is not None:
+            elements, shape = _flat(stored)
+            self._start(shape[1:])
+            self.length = shape[0]
+            self._builder.continue_from(_as_elements(elements))
+
+    @property
+    def attrs(self) -> Mapping[str, Any] | None:
+        """None until the variable has been given its first rows."""
+        return None if self._header is None else self._header.attrs
+
+    def append(self, column: Column) -> None:
+        if self._header is None:
+            self._header = _header_of(column, object_id=None)
+        before = self._builder.form if self.length else None
+        if len(column.source_shape or ()) > 1 or not isinstance(column, Stream):
+            self._add(*_flat(column if isinstance(column, Stream) else _as_elements(column)))
+        else:
+            for batch in batches(column, self._how):
+                self._add(*_flat(batch.evolve(source_shape=None) if batch.source_shape else batch))
+        if before and before[1] and before != self._builder.form and not self._was_array:
+            # The old type may not allow absent rows, or rows of the new type.
+            is_known = self._builder.form[1] == 1 or column.source_type == self._header.source_type
+            self._header = _header_of(self._header, source_type=column.source_type if is_known else "")
+
+    def finish(self) -> Column:
+        assert self._header is not None
+        shape = (self.length, *self._slice) if self._slice else None
+        column = finished(self._builder, _header_of(self._header, source_shape=shape), self._how)
+        if self._was_array and isinstance(column, Dense) and column.array_shape()[1:] == self._was_array[0]:
+            return column.evolve(stacked=(), source_type=self._was_array[1])
+        return column
+
+    def _start(self, slice_shape: Shape) -> None:
+        self._slice = slice_shape
+        self._builder = ContinuingBuilder(self._how, row_shape=slice_shape or None)
+
+    def _add(self, elements: Column, shape: Shape) -> None:
+        if self.length and not shape[0]:
+            return
+        if shape[1:] != self._slice and not self.length:
+            self._start(shape[1:])
+        elif shape[1:] != self._slice and self._slice:
+            self._make_rows_of_slices()
+        for batch in batches(elements if shape[1:] == self._slice else _slices(elements, shape), self._how):
+            self._builder.append(batch)
+        self.length += shape[0]
+
+    def _make_rows_of_slices(self) -> None:
+        """Continue with each slice as a row of its own shape. The values stay where they are."""
+        assert self._header is not None
+        elements, shape, count = self._builder.finish(), self._slice, self.length
+        rows: Column
+        if isinstance(elements, Dense):
+            block = elements.block.reshape((count, *shape, *elements.shape[1:]))
+            rows = elements.regrouped(block, stacked=(len(shape), *elements.stacked))
+            # A Julia type would be taken for that of the rows.
+            rows = rows.evolve(source_type=element_type(str(elements.source_type)))
+        else:
+            size = math.prod(shape)
+            offsets = computed(count + 1, lambda start, stop: np.arange(start, stop) * size, np.int64)
+            rows = Ragged(offsets, elements, np.tile(shape, (count, 1)) if len(shape) > 1 else None)
+        self._was_array = shape, self._header.source_type
+        self._header = _header_of(self._header, source_type="")
+        self._start(())
+        self._builder.continue_from(rows)
+
+
+class _GrowingRecord:
+    """A group, a struct or a frame whose members grow."""
+
+    def __init__(self, header: Record | Table, members: Mapping[str, Any]) -> None:
+        self.header = header
+        self.members = dict(members)
+
+    def finish(self) -> Record | Table:
+        fields = {name: _finished(member) for name, member in self.members.items()}
+        if isinstance(self.header, Table):
+            return self.header.evolve(fields=fields, length=len(next(iter(fields.values()))))
+        return self.header.evolve(fields=fields)
+
+
+class _GrowingKeyed:
+    def __init__(self, header: Keyed, is_stored: bool, how: Continuing) -> None:
+        self.header = header
+        self.known = set(hashable_rows(header.key_column)) if is_stored else set()
+        self.keys = GrowingVariable(
+            header.key_column if is_stored else None, dataclasses.replace(how, layout="auto")
+        )
+        self.rows = None if header.rows is None else GrowingVariable(header.rows if is_stored else None, how)
+        self.row_attrs = dict(header.rows.attrs) if is_stored and header.rows is not None else {}
+        self.rest: Any = header.rest if is_stored else None
+
+    def append(self, entry: Keyed) -> None:
+        if (self.rows is None) != (entry.rows is None):
+            raise ObjectError("a set and a dictionary cannot be joined")
+        key_column = collect(entry.key_column)
+        keys = hashable_rows(key_column)
+        self.require_new(keys, taken=_members(self.rest))
+        self.known.update(keys)
+        if self.rows is not None and entry.rows is not None:
+            self.row_attrs = _joined_attrs(self.row_attrs, self.rows.length, entry.rows.attrs, len(keys))
+            self.rows.append(entry.rows)
+        self.keys.append(key_column)
+
+    def require_new(self, keys: list[Any], taken: Mapping[str, Any]) -> None:
+        for key in keys:
+            if key in self.known or key in taken:
+                raise ObjectError(f"the store has the key {key!r} already")
+
+    def finish(self) -> Keyed:
+        rows = None if self.rows is None else self.rows.finish().evolve(attrs=self.row_attrs)
+        return self.header.evolve(key_column=self.keys.finish(), rows=rows, rest=_finished(self.rest))
+
+
+class Growth:
+    """A tree that grows. After an error it must not be used again."""
+
+    def __init__(self, stored: Record | Keyed, how: Continuing) -> None:
+        self._root: Any = stored
+        self._how = how
+        self._reporting: Callable[[Names], AbstractContextManager[None]]
+        # The groups whose attributes differ from those of a later source. They keep their own.
+        self.other_attrs: list[Names] = []
+
+    def add(self, tree: Record | Keyed, reporting: Callable[[Names], AbstractContextManager[None]]) -> None:
+        """Read a tree whose variables are still in the source. `reporting` names the object in an error."""
+        self._reporting = reporting
+        self._root = self._grown(self._root, tree, ())
+        self._how.appends.count += 1
+
+    def finish(self) -> Record | Keyed:
+        root: Record | Keyed = _finished(self._root)
+        return root
+
+    def has(self, path: Names) -> bool:
+        node = self._at(path)
+        return node is not None and not (isinstance(node, Record) and not node.fields)
+
+    def unkeyed_names(self, path: Names) -> Mapping[str, Any] | None:
+        """The members of the keyed node at a path that are not among its rows. None for any other node."""
+        node = self._at(path)
+        return _members(node.rest) if isinstance(node, Keyed | _GrowingKeyed) else None
+
+    def _at(self, path: Names) -> Any:
+        node = self._root
+        for name in path:
+            node = _members(node.rest if isinstance(node, Keyed | _GrowingKeyed) else node).get(name)
+        return node
+
+    def _grown(self, ours: Any, entry: Node, path: Names) -> Any:
+        with self._reporting(path):
+            if isinstance(ours, Link) or isinstance(entry, Link):
+                return self._linked(ours, entry)
+            if isinstance(ours, Keyed | _GrowingKeyed) or isinstance(entry, Keyed):
+                return self._keyed(ours, entry, path)
+            if _is_record(ours) or (ours is None and _is_record(entry)):
+                return self._record(ours, entry, path)
+            return self._variable(ours, entry)
+
+    @staticmethod
+    def _linked(ours: Any, entry: Node) -> Node:
+        if ours is None or (isinstance(ours, Link) and isinstance(entry, Link) and ours.path == entry.path):
+            return entry
+        raise ObjectError(
+            "it is another name of a variable or group, in only one of the store and the new data",
+            hint="leave it out",
+        )
+
+    def _variable(self, ours: Any, entry: Node) -> Any:
+        if not isinstance(entry, Column):
+            raise ObjectError("cannot append a group to a variable")
+        if _is_single(entry) or _is_single(ours):
+            value = collect(entry) if _is_single(entry) else None
+            if ours is None and value is not None:
+                return self._how.build(value) if isinstance(value, Sparse) else value.evolve(object_id=None)
+            if value is None or not _is_single(ours) or not _is_equal(ours, value):
+                raise ObjectError(
+                    "it differs from the store's, and a single value has no rows to append",
+                    hint="leave it out, or make it a list of rows from the start",
+                )
+            return ours
+        if not isinstance(ours, GrowingVariable):
+            ours = GrowingVariable(ours, self._how)
+        # An attribute such as a unit says what the values mean.
+        if ours.attrs is not None and (name := _first_different(ours.attrs, entry.attrs)):
+            raise ObjectError(f"its attribute {name!r} differs from the store's")
+        ours.append(entry)
+        return ours
+
+    def _record(self, ours: Any, entry: Node, path: Names) -> _GrowingRecord:
+        if not isinstance(entry, Record | Table) or not _is_record(entry):
+            raise ObjectError(f"cannot append rows to a {'frame' if _is_frame(ours) else 'group'}")
+        if ours is None or (not path and isinstance(ours, Record) and not (ours.fields or ours.attrs)):
+            ours = _GrowingRecord(entry.evolve(fields={}, object_id=None), {})
+        elif not isinstance(ours, _GrowingRecord):
+            ours = _GrowingRecord(ours, ours.fields)
+        if _first_different(ours.header.attrs, entry.attrs):
+            self.other_attrs.append(path)
+        fields = dict(entry.fields)
+        if isinstance(ours.header, Table) and ours.members:
+            fields = _frame_columns(ours.members, fields)
+        for name, member in fields.items():
+            ours.members[name] = self._grown(ours.members.get(name), member, (*path, name))
+        if isinstance(ours.header, Table) and len(set(map(_length, ours.members.values()))) > 1:
+            raise ObjectError("the new columns of this frame differ in length")
+        record: _GrowingRecord = ours
+        return record
+
+    def _keyed(self, ours: Any, entry: Node, path: Names) -> _GrowingKeyed:
+        is_new = ours is None or (isinstance(ours, Record) and not ours.fields)
+        if is_new and isinstance(entry, Keyed):
+            ours = _GrowingKeyed(entry.evolve(object_id=None), False, self._how)
+        elif isinstance(ours, Keyed):
+            ours = _GrowingKeyed(ours, True, self._how)
+        if not isinstance(ours, _GrowingKeyed) or not isinstance(entry, Keyed | Record):
+            raise ObjectError("it is a keyed group in only one of the store and the new data")
+        if _first_different(ours.header.attrs, entry.attrs):
+            self.other_attrs.append(path)
+        if isinstance(entry, Keyed):
+            ours.append(entry)
+        if rest := entry.rest if isinstance(entry, Keyed) else Record(entry.fields, entry.role):
+            if ours.header.role == "set" or not all(isinstance(key, str) for key in ours.known):
+                raise ObjectError("cannot append named members, since its keys are not text")
+            ours.require_new(list(rest.fields), taken={})
+            ours.rest = self._record(ours.rest, rest, path)
+        return ours
+
+
+def _finished(node: Any) -> Any:
+    return node.finish() if isinstance(node, GrowingVariable | _GrowingRecord | _GrowingKeyed) else node
+
+
+def _members(node: Any) -> Mapping[str, Any]:
+    return node.members if isinstance(node, _GrowingRecord) else node.fields if _is_record(node) else {}
+
+
+def _length(node: Any) -> int:
+    return node.length if isinstance(node, GrowingVariable) else len(node)
+
+
+def _is_frame(node: Any) -> bool:
+    node = node.header if isinstance(node, _GrowingRecord) else node
+    return isinstance(node, Table) and node.role == "frame" and node.source_shape is None
+
+
+def _is_record(node: Any) -> bool:
+    """A frame counts, since each of its columns is a variable with its own type and attributes."""
+    return isinstance(node, Record | _GrowingRecord) or (_is_frame(node) and bool(node.fields))
+
+
+def _is_single(node: Any) -> bool:
+    is_vector = isinstance(node, Sparse) and len(node.shape) == 1
+    return is_vector or (isinstance(node, Column) and node.source_shape == ())
+
+
+def _is_equal(ours: Node | Array, theirs: Node | Array) -> bool:
+    """Whether two small columns have the same layout and bytes."""
+    if not (isinstance(ours, Node) and isinstance(theirs, Node)):
+        arrays = np.asarray(ours), np.asarray(theirs)
+        return len({(each.dtype, each.shape, as_bytes(each).tobytes()) for each in arrays}) == 1
+    parts = ours.children(), theirs.children()
+    return (
+        _kind(ours) == _kind(theirs)
+        and parts[0].keys() == parts[1].keys()
+        and all(_is_equal(parts[0][name], parts[1][name]) for name in parts[0])
+    )
+
+
+def _kind(node: Node) -> object:
+    return type(node), isinstance(node, Text) and node.kind, isinstance(node, Sparse) and node.shape
+
+
+def _frame_columns(ours: Mapping[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """The new columns of a frame, without an index that only goes on counting the rows."""
+    if "index" not in ours and isinstance(index := theirs.get("index"), Column):
+        index, start = collect(index), _length(next(iter(ours.values())))
+        if isinstance(index, Dense) and np.array_equal(index.block, np.arange(start, start + len(index))):
+            del theirs["index"]
+    if ours.keys() != theirs.keys():
+        raise ObjectError(f"cannot append the columns {', '.join(theirs)} to the columns {', '.join(ours)}")
+    if not all(isinstance(each, Column) and not each.source_shape for each in theirs.values()):
+        raise ObjectError("the new columns of this frame are not all vectors")
+    return theirs
+
+
+def _first_different(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    return next((name for name in theirs if encode(theirs[name]) != encode(ours.get(name))), None)
+
+
+def _joined_attrs(
+    ours: Mapping[str, Any], our_count: int, theirs: Mapping[str, Any], their_count: int
+) -> dict[str, Any]:
+    """The attributes of keyed members. One that they do not all share is a list with an entry for each."""
+    if not our_count:
+        return dict(theirs)
+
+    def by_row(value: Any, count: int) -> list[Any]:
+        return value if isinstance(value, list) and len(value) == count else [value] * count
+
+    joined = {}
+    for name in {**ours, **theirs}:
+        values = by_row(ours.get(name), our_count) + by_row(theirs.get(name), their_count)
+        is_shared = not isinstance(values[0], list) and len(set(map(repr, values))) == 1
+        joined[name] = values[0] if is_shared else values
+    return joined
+
+
+def _header_of(column: Column, **changes: Any) -> Column:
+    """An empty column with a variable's type and attributes, which keeps none of its rows alive."""
+    own = {"source_type": column.source_type, "attrs": column.attrs, "object_id": column.object_id}
+    return Table({}, 0).evolve(**own | changes)
+
+
+def _as_elements(variable: Column) -> Column:
+    """A variable with the type of its rows, where it has one node for both."""
+    if isinstance(variable, Nullable | Union):
+        return variable
+    return variable.evolve(source_type=element_type(variable.source_type))
+
+
+def _flat(column: Column) -> tuple[Column, Shape]:
+    """The elements of an N-d array and its shape. Any other column has the shape of a vector."""
+    if isinstance(column, Dense) and (rank := own_rank(column)):
+        shape, element = column.shape[: 1 + rank], column.shape[1 + rank :]
+        return column.evolve(block=column.block.reshape((math.prod(shape), *element))), shape
+    shape = column.source_shape or (len(column),)
+    return column.evolve(source_shape=None) if column.source_shape else column, shape
+
+
+def _slices(elements: Column, shape: Shape) -> Column:
+    """The slices of an N-d array along its first axis, as rows."""
+    size = math.prod(shape[1:])
+
+    def batch(start: int, stop: int) -> Column:
+        shapes = np.tile(shape[1:], (stop - start, 1)) if len(shape) > 2 else None
+        return Ragged(np.arange(stop - start + 1) * size, sliced(elements, start * size, stop * size), shapes)
+
+    return stepwise(shape[0], STEP, batch)
