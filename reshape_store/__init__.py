@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from reshape_store.api.analyzing import analyze
+    from reshape_store.api.appending import Writer, writer
     from reshape_store.api.benchmarking import bench
     from reshape_store.api.converting import convert
     from reshape_store.api.reading import load, open
@@ -52,6 +53,7 @@ __all__ = [
     "Table",
     "Text",
     "Union",
+    "Writer",
     "analyze",
     "bench",
     "convert",
@@ -65,11 +67,13 @@ __all__ = [
     "to_pandas",
     "to_python",
     "verify",
+    "writer",
 ]
 
 # Importing is slow on a network filesystem, so each name is imported when it is first used.
 _EXPORTS = {
     "api.analyzing": ["analyze"],
+    "api.appending": ["Writer", "writer"],
     "api.benchmarking": ["bench"],
     "api.converting": ["convert"],
     "api.reading": ["load", "open"],

@@ -60,6 +60,19 @@ def convert_or_finish(
     }
 
 
+def append_or_convert(
+    path: Location, store: Path, options: Options, run: RunOptions, progress: Progress | None
+) -> dict[str, Any]:
+    """Append one source to a store, or make the store from it if there is none. Returns the summary."""
+    from reshape_store.pipeline.appending import append_source
+    from reshape_store.pipeline.committing import last_version
+
+    if last_version(store) is None:
+        return convert_or_finish(path, store, options, run, progress)
+    summary = append_source(path, store, options, Session(Budget.within(run.memory)), progress)
+    return summary | {"staging": {"staged": False, "network": False, "reason": "an append reads in place"}}
+
+
 def convert_folder(
     folder: Path,
     target: Path,

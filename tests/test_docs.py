@@ -19,7 +19,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/converting.md", "docs/analyze.md", "docs/python.md", "docs/architecture.md"]
+    "page",
+    ["docs/converting.md", "docs/analyze.md", "docs/appending.md", "docs/python.md", "docs/architecture.md"],
 )
 def test_examples_run(page, tmp_path):
     (tmp_path / "runs").mkdir()

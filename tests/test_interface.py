@@ -20,7 +20,7 @@ FUNCTIONS = {
     "analyze": f"source more {CHOOSING} format {HEADERLESS} memory progress",
     "bench": "fs local source select rows with_julia plot progress",
     "convert": f"source destination {CHOOSING} format {HEADERLESS} fill transpose compress overwrite resume "
-    "skip_unreadable memory stage scratch progress client",
+    "append skip_unreadable memory stage scratch progress client",
     "load": f"source {CHOOSING} format {HEADERLESS} transpose fill",
     "open": "store",
     "partition": "variable parts",
@@ -28,14 +28,16 @@ FUNCTIONS = {
     "stage": f"paths {STAGING} keep",
     "to_python": "value",
     "verify": "store source partial with_julia progress",
+    "writer": "destination append layout fill compress overwrite",
 }
 CLASSES = ["Categorical", "Column", "Dense", "Keyed", "LazyArray", "Node", "Nullable", "Padded", "Ragged"]
 CLASSES += ["EnumValue", "Record", "Reference", "Shaped", "Sparse", "Struct", "Table", "Text", "Union"]
+CLASSES += ["Writer"]
 FLAGS = {
     "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
     "bench": "fs local source select rows with_julia plot json",
     "convert": f"{CHOOSING} from {HEADERLESS} fill transpose compress memory stage scratch overwrite resume "
-    "each part scheduler skip_unreadable json",
+    "append each part scheduler skip_unreadable json",
     "info": "json",
     "julia-path": "",
     "prologue": "",

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, parse_location, store_beside
-from reshape_store.converting import RunOptions, convert_folder, convert_or_finish
+from reshape_store.converting import RunOptions, append_or_convert, convert_folder, convert_or_finish
 from reshape_store.errors import Error, system_errors
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
+from reshape_store.spelling import option
 
 
 @system_errors()
@@ -29,6 +30,7 @@ def convert(
     one_based: bool = False,
     weighted: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     resume: bool = False,
     skip_unreadable: bool = False,
     memory: int | str | None = None,
@@ -42,6 +44,7 @@ def convert(
     The store appears whole or not at all. By default it lies beside the source, with the suffix `.zarr`.
     `select` and `exclude` take paths in the source, with * and ? as wildcards.
     `transpose` takes the paths of matrices whose axes are to be swapped.
+    With `append`, an existing store gains the source's rows, and the members of its keyed groups.
     With `resume`, it goes on from where a run with the same options was killed, and accepts a store that
     such a run has finished.
     `format` (the command's `--from`), `dtype`, `columns`, `nodes`, `one_based` and `weighted` describe a
@@ -52,6 +55,17 @@ def convert(
     With `client`, a dask.distributed.Client, its workers do the work, and `memory` bounds each task.
     """
     started, path = time.perf_counter(), parse_location(source)
+    if append:
+        from reshape_store.api.appending import growing_path
+
+        others = {"overwrite": overwrite, "resume": resume, "skip_unreadable": skip_unreadable}
+        if refused := [option(name, True) for name, is_given in others.items() if is_given]:
+            raise Error(f"{option('append', True)} cannot be used with {refused[0]}")
+        if client is not None or stage == "always":
+            raise Error(f"{option('append', True)} reads the source in place, and in this process")
+        if destination is None:
+            raise Error(f"{option('append', True)} needs the store to append to as the destination")
+        destination = growing_path(destination)
     store = store_beside(path) if destination is None else as_path(destination)
     options = Options(
         layout,
@@ -69,7 +83,7 @@ def convert(
         )
     local = None if scratch is None else as_path(scratch)
     run = RunOptions(overwrite, resume, as_size(memory), stage, local, client)
-    summary = convert_or_finish(path, store, options, run, progress)
+    summary = (append_or_convert if append else convert_or_finish)(path, store, options, run, progress)
     seconds = round(time.perf_counter() - started, 3)
     return {"source": str(path), "store": str(store), "seconds": seconds} | summary
 

@@ -1,7 +1,7 @@
 """Write a store from values in memory."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from reshape_store.api.arguments import PathLike, as_path
@@ -12,7 +12,7 @@ from reshape_store.pipeline.options import Options
 
 @system_errors()
 def save(
-    variables: Mapping[str, Any],
+    variables: Mapping[str, Any] | Iterator[Mapping[str, Any]],
     destination: PathLike,
     *,
     layout: Literal["auto", "csr", "padded"] = "auto",
@@ -24,11 +24,20 @@ def save(
 
     A value may be an array, a list of arrays, a SciPy sparse array, a pandas frame, a number or text, or
     lists and dictionaries of those. The options are those of `convert`.
+
+    To save more than fits in memory, pass an iterator of batches, each as `Writer.append` takes it.
     """
-    if not isinstance(variables, Mapping) or not all(isinstance(name, str) for name in variables):
+    is_mapping = isinstance(variables, Mapping) and all(isinstance(name, str) for name in variables)
+    if not (is_mapping or isinstance(variables, Iterator)):
         raise Error(
             "save takes a mapping with text keys, then a path, as in save({'rows': rows}, 'out.zarr')"
         )
     started, store = time.perf_counter(), as_path(destination)
-    summary = save_values(variables, store, Options(layout, fill, compress=compress), overwrite)
+    options = Options(layout, fill, compress=compress)
+    if isinstance(variables, Mapping):
+        summary = save_values(variables, store, options, overwrite)
+    else:
+        from reshape_store.pipeline.batch_writer import save_batches
+
+        summary = save_batches(variables, store, options, overwrite)
     return {"store": str(store), "seconds": round(time.perf_counter() - started, 3)} | summary

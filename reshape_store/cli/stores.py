@@ -2,16 +2,15 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import click
 
 from reshape_store import display
+from reshape_store.api.arguments import as_path
 from reshape_store.cli.headerless import headerless_options
 from reshape_store.cli.output import (
     LOCATION,
-    PATH,
     SIZE,
     echo,
     json_option,
@@ -39,7 +38,7 @@ def _parse_number(context: click.Context, parameter: click.Parameter, text: str 
 
 @click.command()
 @click.argument("source", type=LOCATION)
-@click.argument("destination", type=PATH, required=False)
+@click.argument("destination", type=LOCATION, required=False)
 @selection_options
 @headerless_options
 @click.option(
@@ -64,6 +63,7 @@ def _parse_number(context: click.Context, parameter: click.Parameter, text: str 
 )
 @scratch_option
 @click.option("--overwrite", is_flag=True, help="Replace a store, once the new one is whole.")
+@click.option("--append", is_flag=True, help="Add the rows of SOURCE to the store DESTINATION.")
 @click.option("--resume", is_flag=True, help="Continue from where the same command was killed.")
 @click.option("--each", is_flag=True, help="SOURCE is a tree: make one store for each new or changed file.")
 @click.option(
@@ -74,8 +74,9 @@ def _parse_number(context: click.Context, parameter: click.Parameter, text: str 
 @json_option
 def convert(
     source: Location,
-    destination: Path | None,
+    destination: Location | None,
     as_json: bool,
+    append: bool,
     each: bool,
     part: tuple[int, int] | None,
     scheduler: str | None,
@@ -89,15 +90,19 @@ def convert(
         raise click.UsageError("--fill needs --layout padded")
     if scheduler is not None and (each or options["resume"]):
         raise click.UsageError(f"--scheduler cannot be used with --{'each' if each else 'resume'}")
+    if each and append:
+        raise click.UsageError("--each cannot be used with --append")
     if each:
-        convert_each(source, destination, part or (0, 1), as_json, options)
+        convert_each(source, as_path(destination) if destination else None, part or (0, 1), as_json, options)
         return
     if part:
         raise click.UsageError("--part needs --each")
     from reshape_store.api import converting
 
     with _dask_client(scheduler) as client, progress_bar(source.name) as progress:
-        result = converting.convert(source, destination, progress=progress, client=client, **options)
+        result = converting.convert(
+            source, destination, append=append, progress=progress, client=client, **options
+        )
     if (choice := result["staging"])["staged"] or choice["network"]:
         where = "from a copy on scratch" if choice["staged"] else "in place"
         say(f"Read {source} {where}: {choice['reason']}")

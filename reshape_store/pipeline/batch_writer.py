@@ -1,7 +1,7 @@
 """Write batches of Python values to a store, and commit them."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +115,16 @@ class BatchWriter:
             self._walk().append(root_of_values(variables, session, may_share=False))
         # The caller may change its arrays once this returns.
         sink.flush()
+
+
+def save_batches(
+    batches: Iterator[Mapping[str, Any]], store: Path, options: Options, overwrite: bool
+) -> dict[str, Any]:
+    """Write all the batches as a new store, and return its summary."""
+    with closing(BatchWriter(store, options, append=False, overwrite=overwrite)) as writer:
+        for batch in batches:
+            writer.append(batch)
+        return writer.commit()
 
 
 class _HeldRows:

@@ -45,7 +45,7 @@ def locked(store: Path) -> Iterator[DestinationLock]:
 
 
 def last_version(store: Path) -> Manifest | None:
-    """The root of a store that is to grow, or None if there is none yet. Hold its lock."""
+    """The root of a store that is to grow, or None if there is none yet."""
     real = Path(os.path.realpath(store))
     check_destination(None, store, overwrite=True)
     if is_zip_name(real) or real.is_file():

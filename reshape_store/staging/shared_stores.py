@@ -60,9 +60,9 @@ class SharedStores:
             return None
         start, version = _name_of(self._real, select), self._snapshot.version
         # The version does not cover linked files. A store made before one changed is not replaced, since
-        # a job may be reading it, and it may hold what the new one lacks.
+        # a job may be reading it, and it may hold what the new one lacks. Nor is one that was appended to.
         while (manifest := _manifest_or_none(folder := cache / f"{start}.{version}.zarr")) and (
-            not manifest.inputs_are_unchanged
+            not _is_conversion_of_inputs(manifest)
         ):
             version = digest(version)
         return folder
@@ -72,7 +72,7 @@ class SharedStores:
         cached = list(dict.fromkeys(filter(None, (self.cached, self._cached_whole))))
         for folder in cached:
             # The version in its name is the source's identity.
-            if (manifest := _manifest_or_none(folder)) and manifest.inputs_are_unchanged:
+            if (manifest := _manifest_or_none(folder)) and _is_conversion_of_inputs(manifest):
                 yield manifest
         if not (path := self._source.local):
             return
@@ -183,11 +183,17 @@ def _versions_of(cached: Path) -> list[Path]:
     return sorted(cached.parent.glob(f"{glob.escape(cached.name.rsplit('.', 2)[0])}.*.zarr"))
 
 
+def _is_conversion_of_inputs(manifest: Manifest) -> bool:
+    """Whether a store holds just a source, whose linked files have not changed since."""
+    return manifest.root["source"] is not None and manifest.inputs_are_unchanged
+
+
 def _is_superseded(old: Path, new: Path) -> bool:
     """Whether nothing is lost with an older store, which may be the only copy of what its source held."""
     from reshape_store.pipeline.losses import first_lost
 
-    return is_store(old) and not foreign_files(old) and first_lost(old, new) is None
+    is_conversion = is_store(old) and read_manifest(old).root["source"] is not None
+    return is_conversion and not foreign_files(old) and first_lost(old, new) is None
 
 
 def _is_in_use(folder: Path) -> bool:

@@ -47,12 +47,14 @@ _TYPE = {
     "parameters?": (_Count,),
     "fields?": (_TEXT,),
 }
+_SOURCE = {
+    **dict.fromkeys(["path", "format", "real_path?"], str),
+    "size": _Count,
+    **dict.fromkeys(["mtime_ns", "ctime_ns?", "inode?"], re.compile(r"\$int:-?\d+\Z")),
+}
 _ROOT = {
-    "source": {
-        **dict.fromkeys(["path", "format", "real_path?"], str),
-        "size": _Count,
-        **dict.fromkeys(["mtime_ns", "ctime_ns?", "inode?"], re.compile(r"\$int:-?\d+\Z")),
-    },
+    "source": _SOURCE,
+    "appended?": (_SOURCE,),
     "options": {
         "layout?": str,
         "compress?": str,
