@@ -1,0 +1,1 @@
+"""Write a store as a file of another format."""

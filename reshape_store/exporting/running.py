@@ -1,0 +1,134 @@
+"""Export a store: select its variables, run the format's writer, and publish the file."""
+
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reshape_store import display
+from reshape_store.build.buffers import DiscardingSink
+from reshape_store.columns.column import Column, Node
+from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.resolving import resolved
+from reshape_store.columns.summary import descendants
+from reshape_store.errors import Error, ObjectError
+from reshape_store.exporting.job import Job
+from reshape_store.io.location import LocalPath, Location
+from reshape_store.io.modes import access_to
+from reshape_store.io.publish import publishing_file
+from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.selection import is_built
+from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY, Walk
+from reshape_store.sources.session import Session
+from reshape_store.sources.store import StoreSource
+from reshape_store.spelling import option
+from reshape_store.store.manifest import METADATA, Manifest, read_manifest
+from reshape_store.store.reader import open_store
+from reshape_store.system.budget import Budget
+
+# For each suffix, the module of this package that writes it, and the function there.
+_WRITERS = {
+    ".h5": ("hdf5", "write_hdf5"),
+    ".mat": ("matlab", "write_mat"),
+    ".parquet": ("arrow", "write_parquet"),
+    ".arrow": ("arrow", "write_arrow"),
+    ".npz": ("npz", "write_npz"),
+}
+
+
+class _NeedsBuildingError(Exception):
+    """A selection takes a part of a variable that cannot be read as it is stored."""
+
+
+def export_store(
+    store: Location,
+    destination: Path,
+    select: tuple[str, ...],
+    overwrite: bool,
+    memory: int | None,
+    progress: Callable[[int, int], None] | None,
+) -> dict[str, Any]:
+    """Write the format that the destination's suffix names, and return the summary."""
+    suffix, budget = destination.suffix.lower(), Budget.within(memory)
+    if suffix not in _WRITERS:
+        raise Error("its suffix names no format", file=destination, hint=f"use one of {', '.join(_WRITERS)}")
+    module, function = _WRITERS[suffix]
+    write = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    manifest, real = read_manifest(store), Path(os.path.realpath(destination))
+    _check_destination(manifest, store, real, overwrite)
+    parts = [store.local, store.local / METADATA] if store.local and store.is_dir() else [store.local]
+    limits = [access_to(each) for each in parts if each]
+    with publishing_file(real, replace=overwrite, limits=limits) as file, _naming_store(store):
+        tree = _selected(manifest, store, select, budget, file.parent / "selected.zarr")
+        job = Job(budget, tree.nbytes, progress)
+        write(tree, file, job)
+        job.advance(job.total)
+        job.warnings += _losses(tree, suffix)
+    job.warnings += [
+        f"{each['path']} is not in the store: {each['cause']}" for each in manifest.root.get("skipped", ())
+    ]
+    return {"format": suffix[1:], "bytes": real.stat().st_size, "warnings": job.warnings}
+
+
+@contextmanager
+def _naming_store(store: Location) -> Iterator[None]:
+    try:
+        yield
+    except ObjectError as error:
+        raise Error(error.cause, file=store, object=error.object, hint=error.hint) from None
+    except RecursionError:
+        raise Error(NESTED_TOO_DEEPLY, file=store) from None
+
+
+def _check_destination(manifest: Manifest, store: Location, destination: Path, overwrite: bool) -> None:
+    another = "name another file"
+    if (local := store.resolve().local) and destination.is_relative_to(local):
+        raise Error("it is inside the store that is being read", file=destination, hint=another)
+    if not os.path.lexists(destination):
+        return
+    if not destination.is_file():
+        raise Error("it exists and is not a file, so it is left alone", file=destination, hint=another)
+    source = manifest.root.get("source")
+    if source and Path(os.path.realpath(source["path"])) == destination:
+        raise Error("it is the store's source, which is never replaced", file=destination, hint=another)
+    if not overwrite:
+        raise Error("it exists already", file=destination, hint=f"{option('overwrite', True)} replaces it")
+
+
+def _selected(
+    manifest: Manifest, store: Location, select: tuple[str, ...], budget: Budget, temporary: Path
+) -> Record | Keyed:
+    """Open the selected variables. Some keys of a keyed node, or a graph, are first written as a store."""
+    if not select:
+        return open_store(manifest)
+
+    def keep(path: tuple[str, ...], entry: Column | Keyed) -> Node:
+        if not is_built(entry):
+            raise _NeedsBuildingError
+        return entry
+
+    options = Options(select=select)
+    try:
+        with Session(budget) as session:
+            root = StoreSource(manifest, session, "copy").root()
+            tree = Walk(store, options, can_skip=False).tree(root, keep, sink=DiscardingSink())
+        return resolved(tree).evolve(identity=open_store(manifest).identity)
+    except _NeedsBuildingError:
+        convert_source(store, temporary, options, Session(budget))
+        return open_store(read_manifest(LocalPath(temporary)))
+
+
+def _losses(tree: Record | Keyed, suffix: str) -> list[str]:
+    """Warnings about what the store records beside its values, and the file does not."""
+    notes = []
+    if tree.identity is not None or (tree.objects and suffix != ".h5"):
+        notes.append("an object that the store holds in several places may be written as equal copies")
+    names = sorted({name for part in descendants(tree) if isinstance(part, Node) for name in part.attrs})
+    if names and suffix != ".h5":
+        notes.append(
+            f"{display.counted(len(names), 'attribute')} left out, such as {names[0]!r}; .h5 holds attributes"
+        )
+    return notes
