@@ -1,4 +1,4 @@
-"""Make a folder, or a zip of one, appear whole, or not at all."""
+"""Make a folder, a zip of one, or a file appear whole, or not at all."""
 
 import contextlib
 import errno
@@ -88,6 +88,26 @@ def move_into_place(
             destination.rename(lock.folder / _OLD)
     new.rename(destination)
     sync(destination.parent)
+
+
+@contextmanager
+def publishing_file(destination: Path, *, replace: bool, limits: Collection[Access]) -> Iterator[Path]:
+    """Yield the path of a file to write in a hidden folder. It takes the destination's name once on disk."""
+    with os_errors(destination, "write it"):
+        lock = DestinationLock(destination)
+        try:
+            to_replace = _stamp(destination) if replace else None
+            lock.clear()
+            yield (new := lock.folder / f"new.{os.urandom(4).hex()}")
+            restrict(new, [*limits, *([access_to(destination)] if destination.exists() else [])])
+            sync(new)
+            lock.confirm()
+            if _stamp(destination) not in (None, to_replace):
+                raise Error("something else created or changed it in the meantime", file=destination)
+            new.rename(destination)
+            sync(destination.parent)
+        finally:
+            lock.release()
 
 
 def recover(destination: Path) -> None:

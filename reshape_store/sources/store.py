@@ -33,31 +33,19 @@ Purpose = Literal["convert", "copy", "load"]
 _LINKED = 1 << 62
 
 
-class StoreSource:
-    format = "store"
+class TreeSource:
+    """Gives a tree of finished columns as the entries of a source."""
 
-    def __init__(self, manifest: Manifest, session: Session, purpose: Purpose = "convert") -> None:
-        self.manifest = manifest
+    def __init__(
+        self, tree: Record | Keyed, session: Session, purpose: Purpose, may_be_stacked: bool
+    ) -> None:
         self.purpose = purpose
-        self._tree = open_store(manifest)
-        self._objects = StoredObjects(self._tree.objects, session, self._streamed_rows)
-        self._reader = RowReader(
-            session, manifest.root["options"].get("layout") == "auto", self._objects.batch
-        )
-        targets = dict.fromkeys(node.path for _, node in self._tree.walk() if isinstance(node, Link))
+        self._tree = tree
+        self._objects = StoredObjects(tree.objects, session, self._streamed_rows)
+        self._reader = RowReader(session, may_be_stacked, self._objects.batch)
+        targets = dict.fromkeys(node.path for _, node in tree.walk() if isinstance(node, Link))
         self._linked = {path: _LINKED + number for number, path in enumerate(targets)}
         self._streamed_files: set[str] = set()
-
-    def root(self) -> Group:
-        if not isinstance(root := self._entry(self._tree, ()), Group):
-            raise Error("its root has no named members", file=self.manifest.folder)
-        return root
-
-    def check_streamed_files(self) -> None:
-        """Raise if a file that batches came from is damaged. Reads of less than a chunk are not checked."""
-        if problems := find_damage(self.manifest, lambda count: None, self._streamed_files):
-            count = display.counted(len(problems), "damaged file")
-            raise Error(f"{count}, such as {problems[0]}", file=self.manifest.folder)
 
     def variable(self, column: Column) -> Column:
         """All the rows of a stored column."""
@@ -129,9 +117,9 @@ class StoreSource:
         # Unlike the rows of a keyed node, these values need not be alike.
         return Group(members.role, members, members.open, _BulkByVariant(members), True, source_type, attrs)
 
-    def _entry(self, node: Node, path: tuple[str, ...]) -> Entry:
+    def entry(self, node: Node, path: tuple[str, ...]) -> Entry:
         if isinstance(node, Link):
-            return self._entry(node.target, node.path)
+            return self.entry(node.target, node.path)
         entry = self._contents(node, path)
         object_id = self._linked.get(path) if node.object_id is None else node.object_id
         if isinstance(entry, Group) and self._tree.objects:
@@ -158,7 +146,7 @@ class StoreSource:
             names, fields = list(node.fields), list(node.fields.values())
 
             def open_field(index: int) -> Entry:
-                return self._entry(fields[index], (*path, names[index]))
+                return self.entry(fields[index], (*path, names[index]))
 
             return Group(
                 node.role, names, open_field, ordered=True, source_type=node.source_type, attrs=node.attrs
@@ -174,15 +162,35 @@ class StoreSource:
         return Group(members.role, members, members.open, members, True, node.source_type, node.attrs)
 
     def _rest(self, rest: Record, path: tuple[str, ...]) -> Group:
-        group = self._entry(rest, path)
+        group = self.entry(rest, path)
         assert isinstance(group, Group)
         return dataclasses.replace(group, object_id=None)
+
+
+class StoreSource(TreeSource):
+    format = "store"
+
+    def __init__(self, manifest: Manifest, session: Session, purpose: Purpose = "convert") -> None:
+        self.manifest = manifest
+        may_be_stacked = manifest.root["options"].get("layout") == "auto"
+        super().__init__(open_store(manifest), session, purpose, may_be_stacked)
+
+    def root(self) -> Group:
+        if not isinstance(root := self.entry(self._tree, ()), Group):
+            raise Error("its root has no named members", file=self.manifest.folder)
+        return root
+
+    def check_streamed_files(self) -> None:
+        """Raise if a file that batches came from is damaged. Reads of less than a chunk are not checked."""
+        if problems := find_damage(self.manifest, lambda count: None, self._streamed_files):
+            count = display.counted(len(problems), "damaged file")
+            raise Error(f"{count}, such as {problems[0]}", file=self.manifest.folder)
 
 
 class KeyedMembers(Sequence[str]):
     """The names of a keyed node's members, and their bulk reader. The keys are read on first use."""
 
-    def __init__(self, source: StoreSource, node: Keyed, rest: Group | None) -> None:
+    def __init__(self, source: TreeSource, node: Keyed, rest: Group | None) -> None:
         assert node.rows is not None and isinstance(node.key_column, Text)
         self.rest = rest
         self.stays_keyed = source.purpose == "load"

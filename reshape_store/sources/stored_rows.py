@@ -125,7 +125,8 @@ class RowReader:
                 categories = collect(self.stream(stored, Ranges.span(0, len(stored))))
                 categories = categories.evolve(source_type=stored.source_type, attrs=stored.attrs)
                 return column.evolve_rows(codes=pick(column.codes, rows), categories=categories)
-        assert isinstance(column, Sparse)
+        if not isinstance(column, Sparse):  # It has a layout only once its rows are gathered.
+            return self._batch(column.gather(rows), Ranges.span(0, rows.total), is_fixed)
         lengths, entries = pick_bounds(column.indptr, rows)
         return column.evolve_rows(
             indptr=offsets_of(lengths),
