@@ -96,13 +96,13 @@ def publishing_file(destination: Path, *, replace: bool, limits: Collection[Acce
     with os_errors(destination, "write it"):
         lock = DestinationLock(destination)
         try:
-            to_replace = _stamp(destination) if replace else None
+            to_replace = stamp(destination) if replace else None
             lock.clear()
             yield (new := lock.folder / f"new.{os.urandom(4).hex()}")
             restrict(new, [*limits, *([access_to(destination)] if destination.exists() else [])])
             sync(new)
             lock.confirm()
-            if _stamp(destination) not in (None, to_replace):
+            if stamp(destination) not in (None, to_replace):
                 raise Error("something else created or changed it in the meantime", file=destination)
             new.rename(destination)
             sync(destination.parent)
