@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from reshape_store.api.appending import Writer, writer
     from reshape_store.api.benchmarking import bench
     from reshape_store.api.converting import convert
+    from reshape_store.api.exporting import export
     from reshape_store.api.reading import load, open
     from reshape_store.api.saving import save
     from reshape_store.api.staging import stage
@@ -57,6 +58,7 @@ __all__ = [
     "analyze",
     "bench",
     "convert",
+    "export",
     "load",
     "open",
     "partition",
@@ -76,6 +78,7 @@ _EXPORTS = {
     "api.appending": ["Writer", "writer"],
     "api.benchmarking": ["bench"],
     "api.converting": ["convert"],
+    "api.exporting": ["export"],
     "api.reading": ["load", "open"],
     "api.saving": ["save"],
     "api.staging": ["stage"],

@@ -258,7 +258,9 @@ def _has_short_vectors(column: Ragged) -> bool:
     if items.block.ndim != 1 or items.dtype.kind not in "iuf":
         return False
     step, most = 1 << 20, _MAX_ROW_BYTES // items.dtype.itemsize
-    parts = (rows_of(column.offsets, at, min(at + step, len(column)) + 1) for at in range(0, len(column), step))
+    parts = (
+        rows_of(column.offsets, at, min(at + step, len(column)) + 1) for at in range(0, len(column), step)
+    )
     return all(np.diff(part).max() <= most for part in parts)
 
 

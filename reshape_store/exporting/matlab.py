@@ -22,7 +22,9 @@ from reshape_store.exporting.hdf5 import write_flat
 from reshape_store.exporting.job import CannotHoldError, Job, Names, link_target, naming, without_references
 
 # The text, the offset of the subsystem's data, the version and the byte order.
-_HEADER = b"MATLAB 7.3 MAT-file, Created by: reshape-store HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\0\2IM"
+_HEADER = (
+    b"MATLAB 7.3 MAT-file, Created by: reshape-store HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\0\2IM"
+)
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 _CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}
 
@@ -40,7 +42,9 @@ class _Writer:
         self._job = job
         self._numbers = itertools.count()
 
-    def members(self, group: Any, node: Record | Keyed, path: Names, ancestors: tuple[Node, ...]) -> list[str]:
+    def members(
+        self, group: Any, node: Record | Keyed, path: Names, ancestors: tuple[Node, ...]
+    ) -> list[str]:
         """Write the members of a record or keyed node into a group, and return their names."""
         names = []
         if isinstance(node, Keyed):
@@ -87,7 +91,9 @@ class _Writer:
                 outer = column.shape[: -sum(column.stacked)]
                 block = column.block.reshape((math.prod(outer), *column.shape[len(outer) :]))
                 rows = unstacked(Dense(block, column.stacked))
-                return self._prepared(rows.evolve(source_shape=outer if outer[1:] else column.source_shape), path)
+                return self._prepared(
+                    rows.evolve(source_shape=outer if outer[1:] else column.source_shape), path
+                )
             case Ragged():
                 return column.evolve(items=self._prepared(column.items, path))
             case Table(role="sparse"):

@@ -255,7 +255,9 @@ class _Opener:
             case "categorical":
                 node = Categorical(_integers(child("codes")), child("categories"), mark["ordered"])
             case "sparse":
-                node = Sparse(_integers(child("indptr")), child("indices"), child("data"), tuple(mark["dims"]))
+                node = Sparse(
+                    _integers(child("indptr")), child("indices"), child("data"), tuple(mark["dims"])
+                )
                 same_length = [node.indices, node.data]
             case other:
                 raise ValueError(f"no layout is called {other!r}")
@@ -326,4 +328,6 @@ def _ordered(batch: Column, order: list[Any]) -> Column:
         for name, inner in order
         if name in batch.fields
     }
-    return batch.evolve(fields=listed | {name: batch.fields[name] for name in batch.fields if name not in listed})
+    return batch.evolve(
+        fields=listed | {name: batch.fields[name] for name in batch.fields if name not in listed}
+    )

@@ -13,6 +13,7 @@ from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.messages import Messages
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import open_object
+from reshape_store.sources.hdf5.exported import exported_root, is_exported
 from reshape_store.sources.hdf5.files import Files
 from reshape_store.sources.hdf5.jld import JldDecoder
 from reshape_store.sources.hdf5.library import USES
@@ -47,6 +48,8 @@ class Hdf5Source:
             raise Error(f"its root group cannot be read: {error.cause}", file=h5file.file.path) from None
         if not isinstance(root, Group):
             raise Error("its root is not a group, so the file is damaged", file=h5file.file.path)
+        if is_exported(root):
+            return exported_root(root, self._decoder.session, h5file.file.path)
         if root.attrs.keys() & _FLAT_FORMATS:
             self._decoder.elements = dataclasses.replace(self._decoder.elements, counted=("list",))
         return dataclasses.replace(root, link_graph=self._decoder.paths.link_graph)

@@ -1,0 +1,157 @@
+"""Each export is read by the format's own library."""
+
+from itertools import pairwise
+
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse
+
+import reshape_store as rs
+from tests.exporting.support import assert_same, differences, expected
+
+
+def exported(folder, suffix, values, **options):
+    rs.save(values, folder / "in.zarr", overwrite=True)
+    rs.export(folder / "in.zarr", folder / f"out.{suffix}", overwrite=True, **options)
+    return folder / f"out.{suffix}"
+
+
+def ragged_of(corpus_store, path):
+    ((name, want), *_) = expected("ragged").items()
+    rs.export(corpus_store("ragged"), path, select=name)
+    return name, want
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_pandas_and_polars_read_the_corpus(suffix, corpus_store, tmp_path):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    read = (pandas.read_parquet, polars.read_parquet) if suffix == "parquet" else (pandas.read_feather, polars.read_ipc)
+    name, want = ragged_of(corpus_store, path := tmp_path / f"rows.{suffix}")
+    assert not list(differences(want, [row.tolist() for row in read[0](path)[name]], name))
+    for file in ("dataframe_missing", "dataframe_dates", "dataframe_vector_column"):
+        ((name, want), *_) = expected(file).items()
+        rs.export(corpus_store(file), path := tmp_path / f"{file}.{suffix}", select=name)
+        assert not list(differences(want, read[1](path).to_dict(as_series=False), name))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_tables_convert_back_through_parquet(seed, tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    random = np.random.default_rng(seed)
+    rows = [
+        {
+            "id": int(random.integers(-(2**62), 2**62)),
+            "name": None if random.random() < 0.3 else "é" * int(random.integers(3)),
+            "row": random.random(random.integers(4)).tolist(),
+            "inner": {"ok": bool(random.integers(2)), "x": random.random()},
+        }
+        for _ in range(random.integers(2, 40))
+    ]
+    path = exported(tmp_path, "parquet", {"table": rows})
+    assert_same(rows, parquet.read_table(path).to_pylist())
+
+
+def test_numpy_reads_the_corpus(corpus_store, tmp_path):
+    name, want = ragged_of(corpus_store, tmp_path / "rows.npz")
+    with np.load(tmp_path / "rows.npz", allow_pickle=False) as file:
+        rows = [file[f"{name}/values"][a:b].tolist() for a, b in pairwise(file[f"{name}/offsets"])]
+    assert not list(differences(want, rows, name))
+
+
+def test_the_forms_of_a_numpy_archive(tmp_path):
+    values = {"m": np.eye(2, 3, dtype="f4"), "g": {"n": 3, "s": "é"}, "some": [1, None], "names": ["ab", "c"]}
+    with np.load(exported(tmp_path, "npz", values), allow_pickle=False) as file:
+        assert file["m"].dtype == "f4"
+        assert {name: each.tolist() for name, each in file.items()} == {
+            "m": [[1, 0, 0], [0, 1, 0]],
+            "g/n": 3,
+            "g/s": "é",
+            "some/values": [1, 0],
+            "some/mask": [0, 2],
+            "names/values": list(b"abc"),
+            "names/offsets": [0, 2, 3],
+        }
+
+
+def test_mat73_reads_the_corpus(corpus_store, tmp_path):
+    mat73 = pytest.importorskip("mat73")
+    name, want = ragged_of(corpus_store, tmp_path / "rows.mat")
+    rows = [[] if row is None else np.ravel(row).tolist() for row in mat73.loadmat(tmp_path / "rows.mat")[name]]
+    assert not list(differences(want, rows, name))
+
+
+def test_a_mat_file_keeps_its_classes_and_dimensions(tmp_path):
+    matio = pytest.importorskip("matio")
+    cell, structs = np.empty((2, 3), object), np.empty((1, 2), [("b", object), ("a", object)])
+    for at, index in enumerate(np.ndindex(2, 3)):
+        cell[index] = np.full((2, 2), at, "f4")
+    structs[0, 0], structs[0, 1] = (np.ones((1, 3)), np.array(["x"])), (np.ones((1, 2)), np.array(["yz"]))
+    values = {
+        "matrix": np.arange(6, dtype="i2").reshape(2, 3),
+        "row": np.array([[1 + 2j, 3]]),
+        "flags": np.array([[True], [False]]),
+        "empty": np.zeros((0, 3)),
+        "text": np.array(["héllo"]),
+        "cell": cell,
+        "structs": structs,
+        "sparse": scipy.sparse.csc_array(np.array([[0, 1.5, 0], [2, 0, 0]])),
+    }
+    matio.save_to_mat(tmp_path / "in.mat", values, version="v7.3")
+    rs.convert(tmp_path / "in.mat", tmp_path / "in.zarr")
+    rs.export(tmp_path / "in.zarr", tmp_path / "out.mat")
+
+    def plain(value):
+        if scipy.sparse.issparse(value):
+            return "sparse", value.toarray().tolist()
+        if value.dtype.names:
+            return [(name, plain(value[name])) for name in value.dtype.names]
+        items = list(map(plain, value.flat)) if value.dtype == object else value.tolist()
+        return value.dtype.str, value.shape, items
+
+    want, got = (matio.load_from_mat(tmp_path / name) for name in ("in.mat", "out.mat"))
+    assert {name: plain(got[name]) for name in values} == {name: plain(want[name]) for name in values}
+
+
+def test_python_values_in_a_mat_file(tmp_path):
+    mat73 = pytest.importorskip("mat73")
+    values = {
+        "s": {"z": "é", "pair": (1.5, "a")},
+        "words": ["a", "bc"],
+        "trials": {f"t{n}": np.arange(n + 2.0) for n in range(70)},
+    }
+    found = mat73.loadmat(exported(tmp_path, "mat", values))
+    assert found["s"] == {"z": "é", "pair": [1.5, "a"]} and found["words"] == ["a", "bc"]
+    assert found["trials"]["t1"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "value", "cause"),
+    [
+        ("mat", [1.5, None], "missing value"),
+        ("mat", np.array(["2020"], "M8[D]"), "dates"),
+        ("mat", {"a b": 1}, "not a MATLAB identifier"),
+        ("npz", {"a/b": np.ones(2), "a": {"b": np.ones(2)}}, "two arrays with one path"),
+        ("parquet", {"a": np.ones(2), "b": np.ones(3)}, "rows"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_an_error(suffix, value, cause, tmp_path):
+    pytest.importorskip("pyarrow")
+    with pytest.raises(rs.Error, match=rf"in\.zarr: culprit.*{cause}.*\.h5"):
+        exported(tmp_path, suffix, {"culprit": value})
+    assert [each.name for each in tmp_path.iterdir()] == ["in.zarr"]
+
+
+@pytest.mark.parametrize("suffix", ["mat", "npz", "parquet"])
+def test_a_cycle_is_refused(suffix, corpus_store, tmp_path):
+    pytest.importorskip("pyarrow")
+    with pytest.raises(rs.Error, match=r"\.h5"):
+        rs.export(corpus_store("cycle"), tmp_path / f"out.{suffix}")
+
+
+def test_attributes_that_are_left_out_are_named(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("x", data=[1, 2]).attrs["unit"] = "mV"
+    rs.convert(tmp_path / "in.h5", tmp_path / "in.zarr")
+    (warning,) = rs.export(tmp_path / "in.zarr", tmp_path / "out.npz")["warnings"]
+    assert "'unit'" in warning
