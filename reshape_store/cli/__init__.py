@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from reshape_store import spelling
-from reshape_store.cli import analyze, bench, julia, prologue, staging, stores
+from reshape_store.cli import analyze, bench, export, julia, prologue, staging, stores
 from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
@@ -68,6 +68,7 @@ def commands(context: click.Context, traceback: bool) -> None:
 
 for _command in (analyze.analyze, bench.bench, stores.convert, stores.info, stores.verify, *staging.COMMANDS):
     commands.add_command(verbose_option(_command))
+commands.add_command(verbose_option(export.export))
 for _command in (julia.julia_path, *prologue.COMMANDS):
     commands.add_command(_command)
 

@@ -30,8 +30,7 @@ def _write(tree: Record | Keyed, job: Job, batch_size: int, open_writer: Callabl
         try:
             reader = record_batches(variable, batch_size, path[-1] if path else "values")
         except Error as error:
-            hint = f"choose one table or column with {option('select')}, or use .h5, which holds any store"
-            raise ObjectError(error.cause, hint=hint) from None
+            raise _not_a_table(error.cause) from None
         try:
             with open_writer(reader.schema) as writer:
                 for batch in reader:
@@ -51,6 +50,15 @@ def _only_variable(node: Any) -> tuple[Names, Node]:
     while isinstance(node, Record) and len(node.fields) == 1:
         ((name, node),) = node.fields.items()
         path = (*path, name)
-    if isinstance(node, Column) and node.source_shape == ():
-        node = node.evolve(source_shape=None)
+    if isinstance(node, Column):
+        return path, node.evolve(source_shape=node.source_shape or None)
+    for inner, member in node.walk(path):
+        if isinstance(member, Column) and member.source_shape == ():
+            with naming(inner):
+                raise _not_a_table("it is a single value beside other variables")
     return path, node
+
+
+def _not_a_table(cause: str) -> ObjectError:
+    hint = f"choose one table or column with {option('select')}, or use .h5, which holds any store"
+    return ObjectError(cause, hint=hint)

@@ -26,7 +26,11 @@ def ragged_of(corpus_store, path):
 @pytest.mark.parametrize("suffix", ["parquet", "arrow"])
 def test_pandas_and_polars_read_the_corpus(suffix, corpus_store, tmp_path):
     pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
-    read = (pandas.read_parquet, polars.read_parquet) if suffix == "parquet" else (pandas.read_feather, polars.read_ipc)
+    read = (
+        (pandas.read_parquet, polars.read_parquet)
+        if suffix == "parquet"
+        else (pandas.read_feather, polars.read_ipc)
+    )
     name, want = ragged_of(corpus_store, path := tmp_path / f"rows.{suffix}")
     assert not list(differences(want, [row.tolist() for row in read[0](path)[name]], name))
     for file in ("dataframe_missing", "dataframe_dates", "dataframe_vector_column"):
@@ -77,7 +81,9 @@ def test_the_forms_of_a_numpy_archive(tmp_path):
 def test_mat73_reads_the_corpus(corpus_store, tmp_path):
     mat73 = pytest.importorskip("mat73")
     name, want = ragged_of(corpus_store, tmp_path / "rows.mat")
-    rows = [[] if row is None else np.ravel(row).tolist() for row in mat73.loadmat(tmp_path / "rows.mat")[name]]
+    rows = [
+        [] if row is None else np.ravel(row).tolist() for row in mat73.loadmat(tmp_path / "rows.mat")[name]
+    ]
     assert not list(differences(want, rows, name))
 
 

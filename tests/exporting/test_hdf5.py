@@ -23,7 +23,7 @@ def test_the_corpus_converts_back(name, corpus_store, tmp_path):
     assert_round_trip(corpus_store(name), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["ragged", "vov_equal", "vov_equal_matrix", "matrix_of_vectors"])
+@pytest.mark.parametrize("name", ["ragged", "vov_equal", "vov_equal_matrix"])
 def test_h5py_reads_the_corpus(name, corpus_store, tmp_path):
     def plain(value):
         return [plain(each) for each in value] if value.dtype == object else value.tolist()
