@@ -21,6 +21,7 @@ FUNCTIONS = {
     "bench": "fs local source select rows with_julia plot progress",
     "convert": f"source destination {CHOOSING} format {HEADERLESS} fill transpose compress overwrite resume "
     "append skip_unreadable memory stage scratch progress client",
+    "export": "store file select overwrite memory progress",
     "load": f"source {CHOOSING} format {HEADERLESS} transpose fill",
     "open": "store",
     "partition": "variable parts",
@@ -38,6 +39,7 @@ FLAGS = {
     "bench": "fs local source select rows with_julia plot json",
     "convert": f"{CHOOSING} from {HEADERLESS} fill transpose compress memory stage scratch overwrite resume "
     "append each part scheduler skip_unreadable json",
+    "export": "select memory overwrite json",
     "info": "json",
     "julia-path": "",
     "prologue": "",

@@ -1,6 +1,7 @@
 """Write one table or column as Parquet, or as an Arrow IPC file."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,24 @@ def write_parquet(tree: Record | Keyed, path: Path, job: Job) -> None:
     from pyarrow import parquet
 
     # Each batch is a row group, and readers are slower on small ones.
-    _write(tree, job, 2 * job.budget.batch, lambda schema: parquet.ParquetWriter(path, schema))
+    with _batches(tree, 2 * job.budget.batch) as reader:
+        schema = pa.schema(map(_with_plain_lists, reader.schema))
+        with parquet.ParquetWriter(path, schema) as writer:
+            for batch in reader:
+                writer.write_batch(batch.cast(schema))
+                job.advance(batch.nbytes)
 
 
 def write_arrow(tree: Record | Keyed, path: Path, job: Job) -> None:
-    _write(tree, job, job.budget.batch, lambda schema: pa.ipc.new_file(str(path), schema))
+    with _batches(tree, job.budget.batch) as reader, pa.ipc.new_file(str(path), reader.schema) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+            job.advance(batch.nbytes)
 
 
-def _write(tree: Record | Keyed, job: Job, batch_size: int, open_writer: Callable[[Any], Any]) -> None:
+@contextmanager
+def _batches(tree: Record | Keyed, batch_size: int) -> Iterator[Any]:
+    """Yield a reader of the tree's one variable, and report what Arrow refuses while it is being written."""
     path, variable = _only_variable(tree)
     with naming(path):
         try:
@@ -32,16 +43,22 @@ def _write(tree: Record | Keyed, job: Job, batch_size: int, open_writer: Callabl
         except Error as error:
             raise _not_a_table(error.cause) from None
         try:
-            with open_writer(reader.schema) as writer:
-                for batch in reader:
-                    writer.write_batch(batch)
-                    job.advance(batch.nbytes)
+            yield reader
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise CannotHoldError(f"it ({error})") from None
         except Error as error:
             if error.file:  # The store is damaged.
                 raise
             raise CannotHoldError(f"it ({error.cause})") from None
+
+
+def _with_plain_lists(field: Any) -> Any:
+    """Parquet has no lists of a fixed size, and pyarrow fails to restore those that are empty or missing."""
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(map(_with_plain_lists, field.type)))
+    if pa.types.is_large_list(field.type) or pa.types.is_fixed_size_list(field.type):
+        return field.with_type(pa.large_list(_with_plain_lists(field.type.value_field)))
+    return field
 
 
 def _only_variable(node: Any) -> tuple[Names, Node]:

@@ -73,7 +73,7 @@ class _Writer:
                 cell[at, 0] = self._refs[name].ref
         else:
             assert isinstance(node, Record | Keyed)
-            group = parent.create_group(key, track_order=True)
+            group = _new_struct(parent, key, node)
             _mark_struct(group, self.members(group, node, path, ancestors))
 
     def _prepared(self, column: Column, path: Names) -> Column:
@@ -161,7 +161,7 @@ class _Writer:
                 self._fill(_cell(parent, key, dims), self._rows(column), path)
 
     def _struct(self, parent: Any, key: str, fields: Mapping[str, Any], path: Names) -> None:
-        _mark_struct(group := parent.create_group(key, track_order=True), list(map(_checked, fields)))
+        _mark_struct(group := _new_struct(parent, key, fields), list(map(_checked, fields)))
         for name, value in fields.items():
             self._value(group, name, value, path)
 
@@ -271,6 +271,11 @@ def _cell(parent: Any, key: str, dims: Shape) -> Any:
     dataset = parent.create_dataset(key, dims, h5py.ref_dtype)
     dataset.attrs["MATLAB_class"] = np.bytes_("cell")
     return dataset
+
+
+def _new_struct(parent: Any, key: str, fields: Mapping[Any, Any]) -> Any:
+    """MATLAB marks a struct with no fields as empty. Tracking the order lets a long list of fields fit."""
+    return parent.create_group(key, track_order=True) if fields else _empty(parent, key, (1, 1), "struct")
 
 
 def _mark_struct(target: Any, names: list[str]) -> None:

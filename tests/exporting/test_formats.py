@@ -56,6 +56,13 @@ def test_random_tables_convert_back_through_parquet(seed, tmp_path):
     assert_same(rows, parquet.read_table(path).to_pylist())
 
 
+def test_empty_rows_and_empty_structs_are_readable(tmp_path):
+    parquet, matio = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("matio")
+    path = exported(tmp_path, "parquet", {"x": np.zeros((2, 0))})
+    assert parquet.read_table(path).to_pydict() == {"x": [[], []]}
+    assert "x" in matio.load_from_mat(exported(tmp_path, "mat", {"x": {}}))
+
+
 def test_numpy_reads_the_corpus(corpus_store, tmp_path):
     name, want = ragged_of(corpus_store, tmp_path / "rows.npz")
     with np.load(tmp_path / "rows.npz", allow_pickle=False) as file:
