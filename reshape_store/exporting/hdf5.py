@@ -162,7 +162,7 @@ class _Writer:
             for member, each in zip(names, _by_row(value, len(names))):
                 if each is not None:
                     group[f"{member}/{inside}"].attrs[own] = _attribute(own, each)
-        mark = {"members": names, "kind": node.key_column.kind, "order": _field_order(node.rows)}
+        mark: Json = {"members": names, "kind": node.key_column.kind, "order": _field_order(node.rows)}
         mark |= {"bytes": node.rows.nbytes, "fields": self._fields(group, node.named_members(), path)}
         return mark | self._type(node.rows, "item_type")
 
