@@ -64,7 +64,7 @@ def test_the_corpus_is_handed_over_or_refused_with_a_cause(corpus, name):
         try:
             arrow = rs.to_arrow(variable)
         except rs.Error as error:
-            assert "Invalid UTF8" in str(error), path
+            assert ("is a graph" if name == "cycle_array" else "Invalid UTF8") in str(error), path
             continue
         assert len(arrow) == (getattr(variable, "source_shape", None) or [length])[0], path
         assert len(rs.to_pandas(variable)) == len(arrow), path
