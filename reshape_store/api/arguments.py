@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from reshape_store.errors import Error
 from reshape_store.io.location import LocalPath, Location, as_location
 from reshape_store.io.suffixes import store_path
-from reshape_store.io.urls import located
+from reshape_store.io.urls import Url, located
 from reshape_store.system.limits import parse_size
 
 PathLike = str | os.PathLike[str] | Location
@@ -18,14 +19,23 @@ _MAX_NAME_BYTES = 255
 def as_path(path: PathLike) -> Path:
     location = parse_location(path)
     if not location.local:
-        raise Error(
-            "this must be a path", file=location, hint="only a source file or a store to read may be a URL"
-        )
+        raise Error("this must be a path, and not a URL", file=location)
     return location.local
 
 
+def path_to_write(
+    store: Location, overwrite: bool, source: Location | None = None, scratch: Path | None = None
+) -> AbstractContextManager[Path]:
+    """Give the path at which to write a store. For a URL it is temporary, and is uploaded on leaving."""
+    if not isinstance(store, Url):
+        return nullcontext(as_path(store))
+    from reshape_store.pipeline.uploading import uploading
+
+    return uploading(store, overwrite, source, scratch)
+
+
 def parse_location(given: PathLike) -> Location:
-    """The location of something that is only read, which may be a URL."""
+    """The location of something that may be a URL."""
     if isinstance(given, Location):
         return given
     text = os.fspath(given)

@@ -4,9 +4,18 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, parse_location, store_beside
+from reshape_store.api.arguments import (
+    PathLike,
+    as_path,
+    as_patterns,
+    as_size,
+    parse_location,
+    path_to_write,
+    store_beside,
+)
 from reshape_store.converting import RunOptions, append_or_convert, convert_folder, convert_or_finish
 from reshape_store.errors import Error, system_errors
+from reshape_store.io.location import LocalPath
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.spelling import option
@@ -66,7 +75,9 @@ def convert(
         if destination is None:
             raise Error(f"{option('append', True)} needs the store to append to as the destination")
         destination = growing_path(destination)
-    store = store_beside(path) if destination is None else as_path(destination)
+    store = LocalPath(store_beside(path)) if destination is None else parse_location(destination)
+    if resume and store.is_remote:
+        raise Error(f"{option('resume', True)} needs a destination that is a path", file=store)
     options = Options(
         layout,
         fill,
@@ -83,7 +94,8 @@ def convert(
         )
     local = None if scratch is None else as_path(scratch)
     run = RunOptions(overwrite, resume, as_size(memory), stage, local, client)
-    summary = (append_or_convert if append else convert_or_finish)(path, store, options, run, progress)
+    with path_to_write(store, overwrite, path, local) as target:
+        summary = (append_or_convert if append else convert_or_finish)(path, target, options, run, progress)
     seconds = round(time.perf_counter() - started, 3)
     return {"source": str(path), "store": str(store), "seconds": seconds} | summary
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_path
+from reshape_store.api.arguments import PathLike, parse_location, path_to_write
 from reshape_store.errors import Error, system_errors
 from reshape_store.pipeline.convert import save_values
 from reshape_store.pipeline.options import Options
@@ -32,12 +32,13 @@ def save(
         raise Error(
             "save takes a mapping with text keys, then a path, as in save({'rows': rows}, 'out.zarr')"
         )
-    started, store = time.perf_counter(), as_path(destination)
+    started, store = time.perf_counter(), parse_location(destination)
     options = Options(layout, fill, compress=compress)
-    if isinstance(variables, Mapping):
-        summary = save_values(variables, store, options, overwrite)
-    else:
-        from reshape_store.pipeline.batch_writer import save_batches
+    with path_to_write(store, overwrite) as target:
+        if isinstance(variables, Mapping):
+            summary = save_values(variables, target, options, overwrite)
+        else:
+            from reshape_store.pipeline.batch_writer import save_batches
 
-        summary = save_batches(variables, store, options, overwrite)
+            summary = save_batches(variables, target, options, overwrite)
     return {"store": str(store), "seconds": round(time.perf_counter() - started, 3)} | summary

@@ -70,12 +70,12 @@ class RemoteFile(File):
         for at in range(0, len(buffer), _MAX_REQUEST_BYTES):
             part = buffer[at : at + _MAX_REQUEST_BYTES]
             fetch = functools.partial(self._fetch, offset + at, len(part))
-            part[:] = _with_retries(self._url, "read it", fetch)
+            part[:] = with_retries(self._url, "read it", fetch)
             self._count(len(part))
 
     def _connect(self) -> None:
         self._url.check_login()
-        self._handle = _with_retries(self._url, "open it", lambda: _handle_for(self._url))
+        self._handle = with_retries(self._url, "open it", lambda: _handle_for(self._url))
         self._downloading, self._pid = threading.Lock(), os.getpid()
 
     def _identity(self) -> Identity:
@@ -97,13 +97,13 @@ class RemoteFile(File):
         with self._downloading:
             if not self._copy:
                 with os_errors(self.path, "download it"), tempfile.NamedTemporaryFile() as target:
-                    _with_retries(self._url, "download it", lambda: self._handle.download(Path(target.name)))
+                    with_retries(self._url, "download it", lambda: self._handle.download(Path(target.name)))
                     self._copy, self.is_local = File(Path(target.name)), True
                 if not self._url.inside:  # A store's files would pile up.
                     self._url.download = self.identity, self._copy
 
 
-def _with_retries(url: Url, action: str, request: Callable[[], T]) -> T:
+def with_retries(url: Url, action: str, request: Callable[[], T]) -> T:
     """Make a request. A library's error may quote the URL's credentials, so it is not kept as a cause."""
     pauses = iter(_PAUSES)
     while True:

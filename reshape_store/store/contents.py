@@ -6,7 +6,7 @@ from pathlib import Path
 from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.folders import all_files
-from reshape_store.io.location import LocalPath
+from reshape_store.io.location import Location, as_location
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
 from reshape_store.system.threads import parallel_for
 
@@ -16,9 +16,13 @@ _ZARR_NAME = re.compile(r"(.*/)?(zarr\.json|c(/\d+)*)", re.DOTALL)
 _MAX_NAMED = 10
 
 
-def foreign_files(store: Path) -> list[str]:
-    """The files in a store, a folder or a zip, that we did not write, by their paths inside it."""
-    names = [name for name in _names_in(store) if not _LEFT_BY_NFS.fullmatch(name)]
+def foreign_files(store: Location | Path, listing: list[str] | None = None) -> list[str]:
+    """The files in a store that we did not write, by their paths inside it.
+
+    A folder at a URL needs the `listing` of its files.
+    """
+    names = _names_in(as_location(store)) if listing is None else listing
+    names = [name for name in names if not _LEFT_BY_NFS.fullmatch(name)]
     try:
         manifest = read_manifest(store)
     except Error:
@@ -27,9 +31,9 @@ def foreign_files(store: Path) -> list[str]:
     return sorted(set(names) - manifest.files.keys() - set(_metadata_files(manifest)))
 
 
-def require_no_foreign_files(store: Path) -> None:
+def require_no_foreign_files(store: Location | Path, listing: list[str] | None = None) -> None:
     """Refuse to go on with deleting a store that holds files of the user's."""
-    if names := foreign_files(store):
+    if names := foreign_files(store, listing):
         more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
         raise Error(
             f"it is not replaced, since that would delete {display.counted(len(names), 'file')} "
@@ -60,9 +64,9 @@ def _metadata_files(manifest: Manifest) -> list[str]:
     return [f"{path}/{METADATA}" if path else METADATA for path in manifest.nodes]
 
 
-def _names_in(store: Path) -> list[str]:
-    if not store.is_file():
-        return all_files(store)
+def _names_in(store: Location) -> list[str]:
+    if store.local and not store.is_file():
+        return all_files(store.local)
     from reshape_store.io.zips import Archive
 
-    return list(Archive(LocalPath(store)).entries)
+    return list(Archive(store).entries)
