@@ -71,3 +71,17 @@ def data_files(store):
 def row(i, n):
     """The rows that the corpus is made of."""
     return [100 * i + j / 8 for j in range(1, n + 1)]
+
+
+# Files of the corpus that have every layout between them, for tests that would be slow on all.
+SAMPLES = [
+    *("any_mixed", "cycle_array", "dataframe_edge", "dataframe_pooled", "dict_keys", "eltypes_wide"),
+    *(
+        "matrix_of_vectors",
+        "shared_references",
+        "sparse",
+        "timeseries_groups",
+        "unions",
+        "vector_of_matrices",
+    ),
+]

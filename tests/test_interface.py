@@ -45,6 +45,7 @@ FLAGS = {
     "prologue": "",
     "release": "scratch all keep this_node",
     "run": f"{STAGING} keep",
+    "show": "rows",
     "stage": f"{STAGING} format",
     "staged": "scratch json",
     "verify": "source partial with_julia json",

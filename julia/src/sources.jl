@@ -3,7 +3,8 @@
 const COMMAND = "reshape-store"
 # The Python package has the same list, in io/suffixes.py.
 const KNOWN_SUFFIXES = (".jld2", ".jld", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nwb", ".mat",
-                        ".npy", ".npz", ".bin", ".raw", ".dat", ".edges", ".libsvm", ".svm", ".txt", ".gz", ".zarr")
+                        ".npy", ".npz", ".bin", ".raw", ".dat", ".edges", ".libsvm", ".svm", ".txt", ".gz", ".zarr",
+                        ".parquet", ".arrow", ".arrows", ".feather")
 
 "The default path of a source's store. Only the suffix of a known format is dropped."
 function store_beside(source::String)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from reshape_store import spelling
-from reshape_store.cli import analyze, bench, export, julia, prologue, staging, stores
+from reshape_store.cli import analyze, bench, export, julia, prologue, show, staging, stores
 from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
@@ -66,7 +66,15 @@ def commands(context: click.Context, traceback: bool) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for _command in (analyze.analyze, bench.bench, stores.convert, stores.info, stores.verify, *staging.COMMANDS):
+for _command in (
+    analyze.analyze,
+    bench.bench,
+    stores.convert,
+    stores.info,
+    show.show,
+    stores.verify,
+    *staging.COMMANDS,
+):
     commands.add_command(verbose_option(_command))
 commands.add_command(verbose_option(export.export))
 for _command in (julia.julia_path, *prologue.COMMANDS):

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from reshape_store.columns.arrays import BLOCK, Array, Shape, pick_ids
 from reshape_store.columns.arrow_protocol import ArrowArray
-from reshape_store.columns.formatting import variable_line, variable_table
 from reshape_store.columns.indexing import axes_used, chosen, entries_of, is_integer, position, select
 from reshape_store.columns.lookup import NOT_FOUND, HasMembers, is_names, look_up
 from reshape_store.columns.numpy_protocol import Dimensions, NumpyProtocol
@@ -95,9 +94,9 @@ class Node(ABC):
         }
 
     def __repr__(self) -> str:
-        own, *members = (node.describe(path) for path, node in self.listing())
-        line = variable_line(own, self.layout)
-        return f"{line}\n{variable_table(members)}" if members else line
+        from reshape_store.columns.preview import represent  # It needs the subclasses.
+
+        return represent(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -185,6 +184,11 @@ class Column(Node, NumpyProtocol, HasMembers, ArrowArray):
     def with_fields(self, names: Sequence[str]) -> "Column":
         """Return a table of some fields of the rows, in the given order. No values are read."""
         raise TypeError(f"these {self.layout} rows are not a table, so they have no columns to choose from")
+
+    def reduce_rows(self, name: str, **options: Any) -> Any:
+        from reshape_store.columns.reductions import reduce_rows  # It needs the subclasses.
+
+        return reduce_rows(self, name, **options)
 
     def head(self, count: int = 5) -> Any:
         """Read the first `count` rows, or for a negative count all but the last ones."""

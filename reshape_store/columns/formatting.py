@@ -20,6 +20,9 @@ def variable_table(entries: list[dict[str, Any]], max_lines: int | None = 30) ->
                 _truncated(entry["type"]),
             ]
         )
+    if any("value" in entries[i] for i in shown):
+        values = ["value", *(_truncated(entries[i].get("value", "")) for i in shown)]
+        lines = [[*line, value] for line, value in zip(lines, values)]
     notes = [
         f"{each['path']}: {' by '.join(f'{n:,}' for n in each['shape'])} takes {display.size(each['bytes'])} "
         f"in memory, and {display.size(each['dense_bytes'])} if made dense"

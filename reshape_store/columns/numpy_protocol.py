@@ -35,6 +35,8 @@ _RESPECT_MASKS = {
     *(np.cumsum, np.diff, np.max, np.mean, np.min, np.nonzero, np.prod, np.ravel, np.repeat, np.reshape),
     *(np.round, np.sort, np.squeeze, np.std, np.sum, np.swapaxes, np.take, np.transpose, np.var),
 }
+_REDUCTIONS: dict[Any, str] = {np.sum: "sum", np.mean: "mean", np.std: "std"}
+_REDUCTIONS |= {np.min: "min", np.amin: "min", np.max: "max", np.amax: "max"}
 _READ_ONLY = "a store is read-only; work on np.array(...) of it"
 
 
@@ -48,6 +50,17 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 
 def _method(name: str) -> Callable[..., Any]:
     return lambda self, *arguments, **options: getattr(materialized(self), name)(*arguments, **options)
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def method(self: "NumpyProtocol", axis: Any = None, *arguments: Any, **options: Any) -> Any:
+        is_by_row = isinstance(axis, int | np.integer) and axis == 1
+        is_plain = not arguments and options.keys() <= ({"ddof"} if name == "std" else set())
+        if is_by_row and is_plain and (found := self.reduce_rows(name, **options)) is not None:
+            return found
+        return getattr(materialized(self), name)(axis, *arguments, **options)
+
+    return method
 
 
 class NumpyProtocol:
@@ -69,6 +82,10 @@ class NumpyProtocol:
 
     def require_orderable(self) -> None:
         """Raise if `<` on the values would not give the order that the source defines."""
+
+    def reduce_rows(self, name: str, **options: Any) -> Any:
+        """Return a reduction along axis 1, or None if that takes reading the whole array."""
+        return None
 
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
     __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
@@ -97,8 +114,8 @@ class NumpyProtocol:
     __ipow__ = __ilshift__ = __irshift__ = __iand__ = __ior__ = __ixor__ = _in_place
 
     all, any, astype, copy = _method("all"), _method("any"), _method("astype"), _method("copy")
-    max, mean, min, std = _method("max"), _method("mean"), _method("min"), _method("std")
-    sum, tolist = _method("sum"), _method("tolist")
+    max, mean, min, std = _reduction("max"), _reduction("mean"), _reduction("min"), _reduction("std")
+    sum, tolist = _reduction("sum"), _method("tolist")
 
     @property
     def T(self) -> "Transposed":
@@ -146,6 +163,8 @@ class NumpyProtocol:
                 return function(np.broadcast_to(False, self.array_shape()), *arguments[1:], **options)
             if function in (np.iscomplexobj, np.isrealobj, np.result_type) and hasattr(self, "dtype"):
                 return function(np.empty(0, self.dtype), *arguments[1:], **options)
+            if function in _REDUCTIONS and options.get("axis", [*arguments, None][1]) == 1:
+                return getattr(self, _REDUCTIONS[function])(*arguments[1:], **options)
             if function is np.take and (taken := _take(*arguments, **options)) is not NotImplemented:
                 return taken
         given = (*arguments, *options.values())

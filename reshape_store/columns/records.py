@@ -8,7 +8,6 @@ from typing import Any, Literal, NoReturn
 from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.arrow_protocol import ArrowStream
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.formatting import variable_table
 from reshape_store.columns.identity import IdentityTable
 from reshape_store.columns.lookup import NOT_FOUND, HasMembers, chosen_members, is_names, look_up
 from reshape_store.columns.source_type import row_type
@@ -97,9 +96,6 @@ class Record(Container):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
-
-    def __repr__(self) -> str:
-        return variable_table([node.describe(path) for path, node in self.listing()])
 
     def named_members(self) -> Mapping[str, Any]:
         return self.fields
@@ -207,6 +203,12 @@ class Table(Column):
     def signature(self) -> tuple[str, ...]:
         """The role and field names. Tables can be concatenated if their signatures are equal."""
         return self.role, *(sorted(self.fields) if self.role == "group" else self.fields)
+
+    def _repr_html_(self) -> str:
+        """Show the first rows in a notebook."""
+        from reshape_store.columns.preview import html_rows  # It needs all the layouts.
+
+        return html_rows(self)
 
     def keys(self) -> list[str]:
         """The columns' names."""

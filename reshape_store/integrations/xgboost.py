@@ -210,7 +210,7 @@ def _features_converter(column: Column) -> _Convert:
                 raise Error(
                     f"features has {display.counted(len(others), 'column')} of neither numbers nor "
                     f"categories, such as {others[0]!r}",
-                    hint=f"leave such columns out with {option('exclude')}",
+                    hint=f"choose columns, as in table[['a', 'b']], or drop these with {option('exclude')}",
                 )
             return _table
         case _ if _is_real(_present(column), 1, 2):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reshape_store.columns import summary
+from reshape_store.columns import preview, summary
 from reshape_store.pipeline.freshness import has_source_changed
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.reader import open_store
@@ -20,7 +20,7 @@ def describe_store(manifest: Manifest) -> dict[str, Any]:
         "options": manifest.root["options"],
         "bytes": sum(file.size for file in manifest.files.values()),
         "files": manifest.file_count,
-        "variables": summary.variables(root),
+        "variables": preview.variables_with_values(root),
         "described": summary.described(root),
         "skipped": facts["skipped"],
     }

@@ -16,7 +16,7 @@ from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.sources.hdf5.unsupported_formats import older_format
 from reshape_store.sources.jld2.source import NEVER_CLOSED, SIGNATURES, Jld2Source, is_unclosed
 from reshape_store.sources.session import Session
-from reshape_store.sources.signatures import NUMPY_SIGNATURES, is_gzip, is_text, unsupported_format
+from reshape_store.sources.signatures import NUMPY_SIGNATURES, is_arrow, is_gzip, is_text, unsupported_format
 from reshape_store.spelling import command, option
 
 
@@ -86,11 +86,25 @@ def _open_edges(probe: Probe) -> Source:
     return EdgeSource(probe.file, probe.options, probe.session)
 
 
+def _open_parquet(probe: Probe) -> Source:
+    from reshape_store.sources.arrow.source import ParquetSource
+
+    return ParquetSource(probe.file, probe.session)
+
+
+def _open_arrow(probe: Probe) -> Source:
+    from reshape_store.sources.arrow.source import ArrowSource
+
+    return ArrowSource(probe.file, probe.session)
+
+
 # The first that matches is used. JLD2 precedes HDF5, of which it is a dialect.
 FORMATS = [
     Format("jld2", lambda probe: probe.start.startswith(SIGNATURES), _open_jld2, (".jld2",)),
     Format("numpy", lambda probe: probe.start.startswith(NUMPY_SIGNATURES), _open_numpy, (".npy", ".npz")),
     Format("hdf5", _is_hdf5, _open_hdf5, (".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".jld")),
+    Format("parquet", lambda probe: probe.start.startswith(b"PAR1"), _open_parquet, (".parquet",)),
+    Format("arrow", lambda probe: is_arrow(probe.start), _open_arrow, (".arrow", ".arrows", ".feather")),
     Format("libsvm", _is_libsvm, _open_libsvm),
     Format("raw", None, _open_raw),
     Format("edges", None, _open_edges),

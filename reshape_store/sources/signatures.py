@@ -6,6 +6,7 @@ import zlib
 
 from reshape_store.errors import UnknownFormatError
 from reshape_store.io.files import File
+from reshape_store.spelling import option
 
 NPY_SIGNATURE = b"\x93NUMPY"
 ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
@@ -26,9 +27,8 @@ _COMPRESSED = {
 }
 # Where the pattern is short enough for numbers to match by chance, the file must have a known ending too.
 _OTHERS = [
-    ("a Parquet file", rb"PAR[1E]", (b"PAR1", b"PARE")),
-    ("an Arrow or Feather file", rb"ARROW1|FEA1", (b"ARROW1", b"FEA1")),
-    ("an Arrow stream", rb"\xff{4}.{4}\x10\0{5}\x0a\0", (b"",)),
+    ("an encrypted Parquet file", rb"PARE", (b"PARE",)),
+    ("a Feather file of version 1", rb"FEA1", (b"FEA1",)),
     ("an ORC file", rb"ORC", tuple(b"ORC%c" % length for length in range(256))),
     ("an Avro file", rb"Obj\x01.*avro\.schema", (b"",)),
     (_PICKLE, rb"\x80[\x02-\x05][\x95\x8c-\x8e\x96c}\])(BCGJKMXT]", (b".",)),
@@ -55,17 +55,26 @@ _MIN_CHARACTERS = 9
 
 
 def unsupported_format(file: File) -> UnknownFormatError | None:
-    """If the file is of a known format that is not read, an error that names it and says what to do."""
+    """If the file is of a known format, and so is not bare numbers or text, an error that names it."""
     start = file.read(0, _SNIFFED)
     for name, signature in _COMPRESSED.items():
         if re.match(signature, start, re.DOTALL):
             cause = f"it is {'archived' if name == 'tar' else 'compressed'} with {name}"
             return UnknownFormatError(cause, file=file.path, hint="unpack it first")
+    is_parquet = start.startswith(b"PAR1") and file.read(max(0, file.size - 4), 4) == b"PAR1"
+    if is_parquet or is_arrow(start):
+        name = "a Parquet file" if is_parquet else "an Arrow or Feather file"
+        return UnknownFormatError(f"it is {name}", file=file.path, hint=f"leave out {option('format')}")
     for name, signature, endings in _OTHERS:
         if re.match(signature, start, re.DOTALL) and file.read(max(0, file.size - 8), 8).endswith(endings):
             hint = f"if you trust it, {_LOAD_IT}" if name == _PICKLE else _LOAD_IT
             return UnknownFormatError(f"it is {name}, which is not read", file=file.path, hint=hint)
     return None
+
+
+def is_arrow(start: bytes) -> bool:
+    """Whether a file starts as Arrow's IPC file format or its streaming format does."""
+    return bool(re.match(rb"ARROW1\0\0|\xff{4}.{4}\x10\0{5}\x0a\0", start, re.DOTALL))
 
 
 def is_gzip(file: File) -> bool:

@@ -162,8 +162,10 @@ def test_arrow_and_polars_are_not_cast_to_one_type_of_number(tmp_path):
         pl.DataFrame(columns),
         pl.Series(columns["id"]),
     ):
-        with pytest.raises(rs.Error, match=r"a: it holds a (pyarrow|polars)\..*; make it a pandas .* array$"):
-            rs.save({"a": value}, tmp_path / "out")
+        with pytest.raises(
+            rs.Error, match=r"a: it holds a (pyarrow|polars)\..* inside a row; give it a name"
+        ):
+            rs.save({"a": [value]}, tmp_path / "out")
 
 
 def test_a_stores_variables_are_not_saved_as_their_inner_parts(tmp_path):
@@ -177,8 +179,8 @@ def test_a_stores_variables_are_not_saved_as_their_inner_parts(tmp_path):
     store = rs.open(tmp_path / "first")
     assert_identical(saved(tmp_path, {"a": store["matrix"]})["a"], np.eye(2, dtype="f4"))
     for name in others:
-        with pytest.raises(rs.Error, match=r"variable of a store; pass rs\.to_python of it$"):
-            rs.save({"a": store[name]}, tmp_path / "second")
+        with pytest.raises(rs.Error, match=r"variable of a store inside a row; .* rs\.to_python of it$"):
+            rs.save({"a": [store[name]]}, tmp_path / "second")
 
 
 def in_itself():

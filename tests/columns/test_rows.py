@@ -81,7 +81,7 @@ def test_a_wrong_name_suggests_near_ones():
 def test_repr_tells_layout_rows_and_size(opened):
     store = opened("ragged")
     assert repr(store).splitlines()[1].split() == ["x", "csr", "10", "328", "B", "Vector{Vector{Float64}}"]
-    assert repr(store["x"]) == "<csr: 10 rows, 328 B, Vector{Vector{Float64}}>"
+    assert repr(store["x"]).startswith("<csr: 10 rows, 328 B, Vector{Vector{Float64}}> [[")
 
 
 def test_rows_can_be_sent_to_another_process(opened):

@@ -1,12 +1,15 @@
 """pyarrow, Polars and DuckDB take tables and columns through Arrow's PyCapsule interface."""
 
+import re
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import reshape_store as rs
 from reshape_store.store.shards import Shards
-from tests.support import CORPUS
+from tests.support import CORPUS, ROOT, SAMPLES
 
 pa = pytest.importorskip("pyarrow")
 pl = pytest.importorskip("polars")
@@ -100,7 +103,7 @@ def test_pandas_and_numpy_take_a_table_row_by_row(store):
 
 @pytest.mark.parametrize(
     "path",
-    [each for each in sorted(CORPUS.glob("*.jld2")) if "_v0." not in each.name],
+    [CORPUS / f"{name}.jld2" for name in SAMPLES],
     ids=lambda path: path.stem,
 )
 def test_polars_and_duckdb_take_whatever_arrow_can_hold(path):
@@ -116,3 +119,31 @@ def test_polars_and_duckdb_take_whatever_arrow_can_hold(path):
             )
         else:
             assert len(pl.Series(pa.chunked_array(node))) == count
+
+
+def test_xgboost_takes_chosen_columns(store):
+    xgboost = pytest.importorskip("xgboost")
+    from reshape_store.integrations.xgboost import DataIter
+
+    assert xgboost.QuantileDMatrix(DataIter(store["t"][["half", "id"]])).feature_names == ["half", "id"]
+
+
+def test_torch_takes_chosen_columns(store):
+    pytest.importorskip("torch")
+    from reshape_store.integrations.torch import Dataset
+
+    assert {name: each.item() for name, each in Dataset(store["t"][["id", "half"]])[1].items()} == {
+        "id": 1,
+        "half": 1.5,
+    }
+
+
+def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
+    pytest.importorskip("awkward")
+    shutil.copy(CORPUS / "namedtuple_results.jld2", tmp_path / "data.jld2")
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(
+        r"^```python\n(.*?)^```", (ROOT / "docs/tools.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    assert len(examples) > 5
+    exec("".join(examples), {})

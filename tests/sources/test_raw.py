@@ -188,7 +188,9 @@ def test_a_pickle_is_not_numbers(tmp_path, protocol, value):
 def test_a_table_of_another_format_is_not_numbers(tmp_path, kind):
     need(importlib.util.find_spec("pyarrow"), "pyarrow")
     getattr(pd.DataFrame({"a": [1.5, 2]}), f"to_{kind.lower()}")(tmp_path / "x")
-    assert_refused(tmp_path / "x", f"{kind} file")
+    for format in ("raw", "edges", None) if kind == "ORC" else ("raw", "edges"):
+        with pytest.raises(rs.Error, match=f"{kind} file"):
+            rs.load(tmp_path / "x", format=format, dtype="int32")
 
 
 def test_containers_are_not_numbers_whatever_their_suffix(tmp_path):

@@ -33,6 +33,7 @@ from reshape_store.sources.python.placeholders import (
 )
 from reshape_store.sources.python.rows import Holders, Rows, is_record, shape_of, signature_of, type_of
 from reshape_store.sources.python.sparse import sparse_matrix
+from reshape_store.sources.python.streamed import StreamedValues, is_small_array, is_streamed
 from reshape_store.sources.session import Session
 
 
@@ -53,14 +54,19 @@ def root_of_values(variables: Mapping[str, Any], session: Session, *, may_share:
 class _Entries:
     """Makes the entry of one member of a group, or the column of several."""
 
-    def __init__(self, graph: PythonGraph, *, may_share: bool, in_pickle: bool) -> None:
+    def __init__(
+        self, graph: PythonGraph, *, may_share: bool, in_pickle: bool, streamed: StreamedValues | None = None
+    ) -> None:
+        self._streamed = streamed or StreamedValues(graph.session)
         self.graph = graph
         self.loader = Loader(graph.session, from_file=graph.from_file, may_share=may_share)
         self._rows = Rows(self.loader, graph.addresses)
         self._in_pickle = in_pickle
 
     def for_member(self) -> "_Entries":
-        return _Entries(self.graph, may_share=self.loader.may_share, in_pickle=self._in_pickle)
+        return _Entries(
+            self.graph, may_share=self.loader.may_share, in_pickle=self._in_pickle, streamed=self._streamed
+        )
 
     def variables(self, names: Sequence[str], values: list[Any], *, ordered: bool) -> Group:
         members = _Variables(self, values)
@@ -85,6 +91,8 @@ class _Entries:
         self._record_unpickling()
         if (codes := self._rows.references(originals)) is not None:
             return Reference(codes, source_shape=())
+        if is_streamed(originals[0]):
+            return self._streamed.entry(originals[0])
         (form,), _ = self.loader.normal_forms(originals, types)
         if type(form) in SCALARS or isinstance(form, np.generic):
             return collect(self._rows.column([form], holders)).evolve(source_shape=())
@@ -177,7 +185,17 @@ class _Members:
         for at, old, value in zip(indices.tolist(), given, originals):
             if isinstance(old, Deferred):
                 self._values[at] = Loaded(value, old)
-        return list(map(_signature, loader.normal_forms(originals, types)[0]))
+        # A value that is streamed stays a variable of its own, since a row would have to be read whole.
+        apart = (
+            {at for at, each in enumerate(originals) if is_streamed(each) and not is_small_array(each)}
+            if not loader.from_file
+            else set()
+        )
+        if apart:
+            originals = [None if at in apart else each for at, each in enumerate(originals)]
+            types = set(map(type, originals))
+        forms = loader.normal_forms(originals, types)[0]
+        return [None if at in apart else _signature(each) for at, each in enumerate(forms)]
 
     def column(self, indices: Indices) -> Column:
         return self._entries.for_member().column([self._values[at] for at in indices.tolist()], self._holders)

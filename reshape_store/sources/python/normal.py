@@ -74,7 +74,8 @@ def normal(value: Any) -> Any:
     if isinstance(value, Column) or (isinstance(value, Keyed) and value.rows is None):
         # They would pass for a dataclass and a dictionary.
         raise UnreadableError(
-            f"it holds a {value.layout} variable of a store", hint="pass rs.to_python of it"
+            f"it holds a {value.layout} variable of a store inside a row",
+            hint="give it a name of its own, or pass rs.to_python of it",
         )
     if isinstance(value, ObjectRow | ObjectTuple):
         # Each lookup makes a new Python object, so a cycle among them would never be seen to close.
@@ -99,8 +100,8 @@ def normal(value: Any) -> Any:
     if hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__"):
         # As an array, a table would lose its names and types, and integers with a null would be rounded.
         raise UnreadableError(
-            f"it holds a {cls.__module__}.{cls.__qualname__}",
-            hint="make it a pandas frame or series with Arrow's types, or a NumPy array",
+            f"it holds a {cls.__module__}.{cls.__qualname__} inside a row",
+            hint="give it a name of its own, or make it a pandas frame or a NumPy array",
         )
     if hasattr(value, "__array__") and not isinstance(value, type):
         return _array(np.asarray(value))

@@ -1,0 +1,1 @@
+"""Arrow data: Parquet files, Arrow files, and Python objects with Arrow's PyCapsule interface."""
