@@ -185,11 +185,11 @@ class Pooling:
             # with references that hold the numbers of their objects.
             numbers = np.flatnonzero(objects)
             numbers = numbers[np.argsort(census.addresses[numbers])]
-            reached, undo = Reached(census, choice.sites), self._undoing(session)
+            reached, undo = Reached(census, choice.sites, pool.graph.rows), self._undoing(session)
             with _using(session, Reading(True, census.addresses[numbers], numbers, is_partial=True)):
                 read(reached.visit)
+                objects, selections = reached.pooled_objects()
             undo()
-            objects, selections = reached.pooled_objects()
         counts = self._add_rows(pool, census, objects, path, selections)
         added = np.sort(census.addresses[choice.recursive & ~census.is_known])
         pool.recursive.add(added, np.zeros(len(added), np.int8))

@@ -251,3 +251,23 @@ def test_expression_trees_take_one_table_for_each_type(source, tmp_path):
     assert len(table_sizes(rs.open(tmp_path / "out.zarr"))) == 18
     assert len(files) < 100
     assert sum(map(len, files.values())) <= source.stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("options", "agent_fields"),
+    [
+        ({"exclude": "t/df/who"}, None),
+        ({"exclude": "t/df/who/secret"}, ["id", "friends", "w"]),
+        ({"exclude": "t/df/x"}, ["id", "friends", "secret", "w"]),
+        ({"select": ["t/df/who/id", "t/next"]}, ["id", "friends", "secret", "w"]),
+    ],
+)
+def test_a_selection_leads_through_a_data_frame_in_a_pooled_object(tmp_path, options, agent_fields):
+    source, store = TWINS / "frames_in_graph.jld2", tmp_path / "out.zarr"
+    rs.convert(source, store, **options)
+    rs.verify(store, source, partial=True)
+    written = b"".join(each.read_bytes() for each in store.rglob("*") if each.is_file())
+    assert (b"SECRET" in written) == ("secret" in (agent_fields or ()))
+    assert table_sizes(rs.open(store)).get("Agent") == (agent_fields and 6)
+    for team in rs.to_python(rs.open(store))["t"] if agent_fields else ():
+        assert [(list(each), each["id"]) for each in team["df"]["who"]] == [(agent_fields, i) for i in (1, 2)]
