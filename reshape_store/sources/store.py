@@ -17,6 +17,7 @@ from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.session import Session
+from reshape_store.sources.stored_links import link_graph
 from reshape_store.sources.stored_objects import StoredObjects, has_references
 from reshape_store.sources.stored_rows import RowReader
 from reshape_store.store.checking import find_damage
@@ -178,6 +179,10 @@ class StoreSource(TreeSource):
     def root(self) -> Group:
         if not isinstance(root := self.entry(self._tree, ()), Group):
             raise Error("its root has no named members", file=self.manifest.folder)
+        # Where variables only share an object, as in JLD2, they are excluded separately.
+        origin = self.manifest.root["source"]
+        if self._linked and origin and origin["format"] in ("hdf5", self.format):
+            return dataclasses.replace(root, link_graph=lambda: link_graph(self._tree))
         return root
 
     def check_streamed_files(self) -> None:

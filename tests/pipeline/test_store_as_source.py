@@ -218,3 +218,15 @@ def test_a_sampled_matrix_is_planned_at_its_full_size(source, store, monkeypatch
     for path in (source, store):
         (variable,) = rs.analyze(path, select="large")["sources"][0]["plan"]["variables"]
         assert (variable["shape"], variable["bytes"]) == ([3000, 40], 3000 * 40 * 8)
+
+
+@pytest.mark.parametrize("exclude", ["a/secret", "b/secret", "twin", "a"])
+def test_what_is_excluded_from_a_store_of_hdf5_goes_under_all_its_names(tmp_path, exclude):
+    source, whole = tmp_path / "in.h5", tmp_path / "whole.zarr"
+    with h5py.File(source, "w") as file:
+        file["a/secret"], file["a/open"], file["other"] = np.full(9, 777), np.arange(3), np.arange(4)
+        file["b"], file["twin"] = file["a"], file["a/secret"]
+    rs.convert(source, whole)
+    rs.convert(whole, tmp_path / "part.zarr", exclude=exclude)
+    rest = {} if exclude == "a" else {"a": {"open": [0, 1, 2]}, "b": {"open": [0, 1, 2]}}
+    assert rs.to_python(rs.open(tmp_path / "part.zarr")) == rest | {"other": [0, 1, 2, 3]}
