@@ -21,6 +21,11 @@ from reshape_store.store.provenance import Provenance
 from reshape_store.store.reader import open_store
 from reshape_store.store.values import decode
 
+_VERSION_1_HINT = (
+    "the store is of format version 1, which has some values in another form, such as Symmetric matrices, "
+    "so the source may be unchanged: convert it again"
+)
+
 
 def compare_with_source(
     manifest: Manifest, path: Location, on_share: Callable[[float], None], identity: Identity | None = None
@@ -42,12 +47,17 @@ def compare_with_source(
         comparison = (Version1Comparison if is_version_1 else Comparison)(
             store, session, lambda: on_share(min(1, session.bytes_read / found.size))
         )
-        tree = walk.tree(source.root(), comparison.visit)
-        omitted = [*session.diagnostics.omissions, *unread(path, source.format, options.format_options)]
+        hint = _VERSION_1_HINT if is_version_1 else None
         try:
+            tree = walk.tree(source.root(), comparison.visit)
+            omitted = [*session.diagnostics.omissions, *unread(path, source.format, options.format_options)]
             omitted += comparison.finish(tree)
         except MismatchError as error:
-            raise Error(error.cause, file=path) from None
+            raise Error(error.cause, file=path, hint=hint) from None
+        except Error as error:
+            if isinstance(error.__cause__, MismatchError):
+                raise error.with_context(hint=hint) from None
+            raise
     described = summary.described(store)
     left_out = [
         *(

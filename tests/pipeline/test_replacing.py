@@ -16,9 +16,9 @@ import reshape_store as rs
 from reshape_store.api.reading import info
 from reshape_store.cli.stores import convert as command
 from reshape_store.pipeline import freshness
-from reshape_store.store.manifest import OURS, read_manifest, write_manifest
+from reshape_store.store.manifest import OURS, read_manifest, structure_checksum, write_manifest
 from reshape_store.system.mounts import mount_of
-from tests.support import need
+from tests.support import ROOT, TWINS, need
 
 ONES, TWOS = np.full(2000, 1), np.full(2000, 2)
 
@@ -293,3 +293,35 @@ def test_an_exclusion_must_match_in_some_file_of_the_tree():
     assert list(rs.open("out/a.zarr")) == ["x"]
     Path("in/b.npz").chmod(0o600)
     assert each("in", "--exclude", "secret")[:2] == (0, {"fresh": 2})
+
+
+def test_a_store_of_version_1_that_has_a_wrapper_as_its_fields_is_upgraded():
+    source = Path(shutil.copy(TWINS / "symmetric.jld2", "in"))
+    store = Path(shutil.copytree(ROOT / "tests/stores/version1_symmetric.zarr", "out/symmetric.zarr"))
+    root = json.loads((store / "zarr.json").read_text())
+    recorded = root["attributes"][OURS]["source"]
+    recorded["path"] = str(source.absolute())
+    nodes = root["consolidated_metadata"]["metadata"] | {"": root}
+    root["attributes"][OURS]["checksum"] = structure_checksum(nodes, 1)
+    (store / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(rs.Error, match=r"version 1, .* may be unchanged"):
+        rs.verify(store, source, partial=True)
+    assert "it holds 's/data'" in each("in", "--select", "s")[2]
+    os.utime(source, ns=(0, int(recorded["mtime_ns"].removeprefix("$int:"))))
+    assert each("in", "--select", "s")[:2] == (0, {"converted": 1})
+    assert stored(store, "s") == [[1, 2], [2, 4]]
+
+
+def test_a_field_of_a_graphs_objects_is_not_lost():
+    def save_ring(**fields):
+        nodes = [dict(fields) for _ in range(3)]
+        for node, following in zip(nodes, [*nodes[1:], nodes[0]]):
+            node["next"] = following
+        np.save("in/ring.npy", np.array(nodes))
+
+    save_ring(id=1, weight=2.0)
+    each()
+    save_ring(id=5, weight=2.0)
+    assert each()[:2] == (0, {"converted": 1})
+    save_ring(id=5)
+    assert "it holds 'data/weight'" in each()[2]
