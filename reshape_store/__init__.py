@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from reshape_store.api.analyzing import analyze
     from reshape_store.api.appending import Writer, writer
     from reshape_store.api.benchmarking import bench
+    from reshape_store.api.combining import combine
     from reshape_store.api.converting import convert
     from reshape_store.api.exporting import export
     from reshape_store.api.reading import load, open
@@ -57,6 +58,7 @@ __all__ = [
     "Writer",
     "analyze",
     "bench",
+    "combine",
     "convert",
     "export",
     "load",
@@ -77,6 +79,7 @@ _EXPORTS = {
     "api.analyzing": ["analyze"],
     "api.appending": ["Writer", "writer"],
     "api.benchmarking": ["bench"],
+    "api.combining": ["combine"],
     "api.converting": ["convert"],
     "api.exporting": ["export"],
     "api.reading": ["load", "open"],

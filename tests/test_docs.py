@@ -20,7 +20,14 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    ["docs/converting.md", "docs/analyze.md", "docs/appending.md", "docs/python.md", "docs/architecture.md"],
+    [
+        "docs/converting.md",
+        "docs/analyze.md",
+        "docs/appending.md",
+        "docs/combining.md",
+        "docs/python.md",
+        "docs/architecture.md",
+    ],
 )
 def test_examples_run(page, tmp_path):
     (tmp_path / "runs").mkdir()

@@ -19,6 +19,8 @@ STAGING = "scratch convert select require this_node"
 FUNCTIONS = {
     "analyze": f"source more {CHOOSING} format {HEADERLESS} memory progress",
     "bench": "fs local source select rows with_julia plot progress",
+    "combine": f"sources destination concat {CHOOSING} format {HEADERLESS} fill transpose compress overwrite "
+    "skip_unreadable part memory progress client",
     "convert": f"source destination {CHOOSING} format {HEADERLESS} fill transpose compress overwrite resume "
     "append skip_unreadable memory stage scratch progress client",
     "export": "store file select overwrite memory progress",
@@ -37,6 +39,8 @@ CLASSES += ["Writer"]
 FLAGS = {
     "analyze": f"{CHOOSING} from {HEADERLESS} memory check json",
     "bench": "fs local source select rows with_julia plot json",
+    "combine": f"concat {CHOOSING} from {HEADERLESS} fill transpose compress memory overwrite part scheduler "
+    "skip_unreadable json",
     "convert": f"{CHOOSING} from {HEADERLESS} fill transpose compress memory stage scratch overwrite resume "
     "append each part scheduler skip_unreadable json",
     "export": "select memory overwrite json",

@@ -2,6 +2,7 @@
 
 import random
 import statistics
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ MAX_EXAMINED = 200
 _MANY_FILES = {"high": 100_000, "warning": 1_000}
 _TINY = 1 << 20
 _WORST_LISTED = 5
+_MIN_SWEEP = 20
 
 
 def sample_of(files: list[Path]) -> list[Path]:
@@ -40,7 +42,13 @@ def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, A
             | {"command": command("convert --each", folder, "OUTDIR")}
             | {"worst": paths[:_WORST_LISTED], "estimated": scale > 1}
         )
-    findings += _many_files(folder, readable, scale)
+    is_sweep = _is_sweep(readable, scale)
+    many = _many_files(folder, readable, scale, is_sweep)
+    if is_sweep:
+        # One store for each small file would only multiply the files.
+        cure = {"command": command("combine", folder, "OUT.zarr")}
+        findings, many = [each | cure for each in findings], [each | cure for each in many]
+    findings += many
     plan = {key: round(scale * sum(each["plan"][key] for each in readable)) for key in ("bytes", "files")}
     plan["memory"] = max((each["plan"]["memory"] for each in readable), default=0)
     plan["estimated"] = scale > 1 or any(each["plan"]["estimated"] for each in readable)
@@ -54,12 +62,21 @@ def rolled_up(folder: Path, count: int, examined: int, sources: list[dict[str, A
     }
 
 
-def _many_files(folder: Path, readable: list[dict[str, Any]], scale: float) -> list[Finding]:
+def _is_sweep(readable: list[dict[str, Any]], scale: float) -> bool:
+    """Whether the files are many and small, and most of them share a variable."""
+    if len(readable) * scale < _MIN_SWEEP or statistics.median(each["bytes"] for each in readable) > _TINY:
+        return False
+    uses = Counter(variable["path"] for each in readable for variable in each["plan"]["variables"])
+    return 2 * max(uses.values(), default=0) > len(readable)
+
+
+def _many_files(folder: Path, readable: list[dict[str, Any]], scale: float, is_sweep: bool) -> list[Finding]:
     healthy = [
         each for each in readable if all(finding["level"] == LEVELS[0] for finding in each["findings"])
     ]
     count = round(len(healthy) * scale)
     level = next((level for level, minimum in _MANY_FILES.items() if count >= minimum), None)
+    level = level or (LEVELS[0] if is_sweep and healthy else None)
     if not level or (size := round(statistics.median(each["bytes"] for each in healthy))) > _TINY:
         return []
     finding = {

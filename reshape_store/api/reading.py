@@ -35,10 +35,12 @@ def load(
     """Read a store or a source into memory, as the same objects that `open` returns.
 
     The options are those of `convert`. A store keeps the layout that it was written with.
+    A folder with no NumPy files in it is read as the table that `combine` would write.
     """
     from reshape_store.pipeline import load as loading
     from reshape_store.pipeline.options import Options
     from reshape_store.sources.format_options import FormatOptions
+    from reshape_store.sources.listing import is_sweep
 
     options = Options(
         layout,
@@ -48,7 +50,12 @@ def load(
         transpose=as_patterns(transpose),
         format_options=FormatOptions(format, dtype, columns, nodes, one_based, weighted),
     )
-    return loading.load(parse_location(source), options).with_source_shape()
+    path = parse_location(source)
+    if path.local and is_sweep(path.local):
+        from reshape_store.pipeline.combining.folders import load_folder
+
+        return load_folder(path.local, options)
+    return loading.load(path, options).with_source_shape()
 
 
 def info(store: PathLike) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from reshape_store import spelling
-from reshape_store.cli import analyze, bench, export, julia, prologue, show, staging, stores
+from reshape_store.cli import analyze, bench, combine, export, julia, prologue, show, staging, stores
 from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
@@ -69,6 +69,7 @@ def commands(context: click.Context, traceback: bool) -> None:
 for _command in (
     analyze.analyze,
     bench.bench,
+    combine.combine,
     stores.convert,
     stores.info,
     show.show,

@@ -1,6 +1,7 @@
 """The commands that write, show and check a store."""
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -36,24 +37,36 @@ def _parse_number(context: click.Context, parameter: click.Parameter, text: str 
     raise click.BadParameter(f"{text!r} is not a number")
 
 
+def storage_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that decide how values are stored."""
+    options = (
+        click.option(
+            "--fill",
+            metavar="VALUE",
+            callback=_parse_number,
+            help="What pads rows.  [default: NaN for floats, else 0]",
+        ),
+        click.option(
+            "--transpose", metavar="PATH", multiple=True, help="Swap this matrix's axes. May be repeated."
+        ),
+        click.option(
+            "--compress",
+            type=click.Choice(["none", "zstd"]),
+            default="none",
+            help="zstd is smaller, but slower to read.",
+        ),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @click.command()
 @click.argument("source", type=LOCATION)
 @click.argument("destination", type=LOCATION, required=False)
 @selection_options
 @headerless_options
-@click.option(
-    "--fill",
-    metavar="VALUE",
-    callback=_parse_number,
-    help="What pads rows.  [default: NaN for floats, else 0]",
-)
-@click.option("--transpose", metavar="PATH", multiple=True, help="Swap this matrix's axes. May be repeated.")
-@click.option(
-    "--compress",
-    type=click.Choice(["none", "zstd"]),
-    default="none",
-    help="zstd is smaller, but slower to read.",
-)
+@storage_options
 @click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
 @click.option(
     "--stage",
@@ -99,7 +112,7 @@ def convert(
         raise click.UsageError("--part needs --each")
     from reshape_store.api import converting
 
-    with _dask_client(scheduler) as client, progress_bar(source.name) as progress:
+    with dask_client(scheduler) as client, progress_bar(source.name) as progress:
         result = converting.convert(
             source, destination, append=append, progress=progress, client=client, **options
         )
@@ -111,8 +124,8 @@ def convert(
     if as_json:
         print_json(result)
         return
-    _show_contents(result)
-    echo(f"Wrote {result['store']}: {_size_and_files(result)}, in {result['seconds']:.2f} s")
+    show_contents(result)
+    echo(f"Wrote {result['store']}: {size_and_files(result)}, in {result['seconds']:.2f} s")
 
 
 @click.command()
@@ -127,12 +140,12 @@ def info(store: Location, as_json: bool) -> None:
         print_json(result)
         return
     compression = ", zstd" if result["options"].get("compress") == "zstd" else ""
-    echo(f"{result['store']}: {_size_and_files(result)}{compression}")
+    echo(f"{result['store']}: {size_and_files(result)}{compression}")
     if source := result["source"]:
         echo(f"From {source['path']} ({source['format']}, {display.size(source['size'])})")
     if result["source_changed"]:
         echo("The source has changed since; convert it again with --overwrite")
-    _show_contents(result, everything=True)
+    show_contents(result, everything=True)
 
 
 @click.command()
@@ -163,7 +176,7 @@ def verify(store: Location, source: Location | None, partial: bool, with_julia: 
 
 
 def _show_verified(result: dict[str, Any]) -> None:
-    echo(f"{result['store']} is whole: {_size_and_files(result)}")
+    echo(f"{result['store']} is whole: {size_and_files(result)}")
     if not result["source"]:
         return
     echo(f"Every value in it equals {result['source']}")
@@ -180,7 +193,7 @@ def _show_verified(result: dict[str, Any]) -> None:
         echo(f"... and {len(left_out) - _MAX_LEFT_OUT:,} more; --json lists them all")
 
 
-def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
+def dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
     if scheduler is None:
         return nullcontext()
     from reshape_store.distributed.cluster import connected
@@ -188,7 +201,7 @@ def _dask_client(scheduler: str | None) -> AbstractContextManager[Any]:
     return connected(scheduler, say)
 
 
-def _show_contents(result: dict[str, Any], everything: bool = False) -> None:
+def show_contents(result: dict[str, Any], everything: bool = False) -> None:
     from reshape_store.columns.formatting import variable_table
 
     entries = result["variables"]
@@ -207,5 +220,5 @@ def _show_losses(result: dict[str, Any]) -> None:
         echo(f"Left out {each['path']}: {each['cause']}")
 
 
-def _size_and_files(result: dict[str, Any]) -> str:
+def size_and_files(result: dict[str, Any]) -> str:
     return f"{display.size(result['bytes'])} in {display.counted(result['files'], 'file')}"

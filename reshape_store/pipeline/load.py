@@ -44,7 +44,7 @@ def load(path: Location, options: Options) -> Record | Keyed:
 def load_source(source: Location | Path, options: Options, session: Session) -> Record | Keyed:
     session.budget = session.budget.for_loading()
     path = as_location(source)
-    how = _into_memory(options, session, "convert it, and rs.open reads the store piece by piece")
+    how = into_memory(options, session, "convert it, and rs.open reads the store piece by piece")
     walk = Walk(path, options, can_skip=False)
     with opened(path, session, options) as (opened_source, _):
         tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how), sink=how.sink)
@@ -61,7 +61,7 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
     if options.layout != "auto":
         raise Error("a store keeps the layout that it was written with", file=path, hint="convert it again")
     manifest = read_manifest(path)
-    how = _into_memory(Options.from_json(manifest.root["options"]), session, hint)
+    how = into_memory(Options.from_json(manifest.root["options"]), session, hint)
     if options.select or options.exclude or options.transpose:
         with session:
             source = transposing(StoreSource(manifest, session, "load"), options.transpose, path, session)
@@ -77,7 +77,7 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
     return loaded
 
 
-def _into_memory(options: Options, session: Session, hint: str) -> Building:
+def into_memory(options: Options, session: Session, hint: str) -> Building:
     """Build in memory, and raise an error with this hint before the memory runs out."""
     free = memory_left() - session.budget.load_reserve
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import os
 import threading
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,6 +17,7 @@ from reshape_store.io.modes import Access, access_to, close_to, restrict
 from reshape_store.pipeline.convert import Progress
 from reshape_store.pipeline.exclusions import shared_exclusions
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.sweep_parts import is_in_part
 from reshape_store.pipeline.updating import existing_store
 from reshape_store.pipeline.writing import Approve
 from reshape_store.sources.detect import SUFFIXES
@@ -56,15 +56,11 @@ def sweep(
 ) -> dict[str, Any]:
     """Convert the new and changed files below `folder`, and return them listed by their outcome.
 
-    `part` is (number, count). A file's part follows from its name, so jobs agree even while new files appear.
+    `part` is the share of the files to take, as (number, count).
     """
-    number, parts = part
     result: dict[str, list[Any]] = {
         key: [] for key in ("converted", "fresh", "failed", "ignored", "orphaned", "warnings")
     }
-
-    def is_in_part(name: Path) -> bool:
-        return zlib.crc32(os.fsencode(name)) % parts == number % parts
 
     def not_searched(below: Path, error: Error) -> None:
         mirror = target / below.relative_to(folder)
@@ -74,7 +70,7 @@ def sweep(
     exclude = shared_exclusions(LocalPath(folder), map(LocalPath, every_store), options)
     options = dataclasses.replace(options, exclude=exclude)
     stores = {
-        source: store for source, store in every_store.items() if is_in_part(source.relative_to(folder))
+        source: store for source, store in every_store.items() if is_in_part(source.relative_to(folder), part)
     }
     fatal: list[BaseException] = []
     creating_folders = threading.Lock()
@@ -124,7 +120,7 @@ def sweep(
             fatal.append(error)
             pool.shutdown(cancel_futures=True)
             raise
-    result["orphaned"] += _orphans(target, every_store, is_in_part)
+    result["orphaned"] += _orphans(target, every_store, part)
     return {key: sorted(entries, key=str) for key, entries in result.items()}
 
 
@@ -138,9 +134,7 @@ def _mirror_folders(folder: Path, target: Path, name: Path) -> None:
             close_to(target / each, limits)
 
 
-def _orphans(
-    target: Path, stores: dict[Path, Path], is_in_part: Callable[[Path], bool]
-) -> Iterator[dict[str, str]]:
+def _orphans(target: Path, stores: dict[Path, Path], part: tuple[int, int]) -> Iterator[dict[str, str]]:
     """The stores in the target that no run will update, since their source is gone or has another store."""
     expected = set(stores.values())
     # The names that stores had before another file with the same stem came, or have until it is gone.
@@ -150,7 +144,7 @@ def _orphans(
         for name in (source.name, source.stem)
     }
     for store in zarr_folders_in(target, lambda *fault: None) if os.access(target, os.R_OK) else ():
-        if store in expected or not is_in_part(store.relative_to(target)):
+        if store in expected or not is_in_part(store.relative_to(target), part):
             continue
         with contextlib.suppress(Error, OSError):  # It is no store of ours.
             recorded = provenance_of(read_manifest(store))

@@ -45,9 +45,7 @@ def verify_store(
     }
     if not source:
         return result
-    from reshape_store.pipeline.compare import compare_with_source  # Checksums alone need no NumPy.
-
-    found, _ = compare_with_source(manifest, source, lambda share: on_bytes(int(stored * (1 + share)) - done))
+    found = _compared(manifest, source, lambda share: on_bytes(int(stored * (1 + share)) - done))
     if found["left_out"] and not partial:
         raise Error(
             f"its values are equal, but it holds only a part of {source}, which "
@@ -55,6 +53,17 @@ def verify_store(
             file=manifest.folder,
         )
     return result | found
+
+
+def _compared(manifest: Manifest, source: Location, on_share: Callable[[float], None]) -> dict[str, Any]:
+    # The imports are here, since checksums alone need no NumPy.
+    if "combined" in manifest.root and source.local:
+        from reshape_store.pipeline.combining.folders import compare_with_files
+
+        return compare_with_files(manifest, source.local, on_share)
+    from reshape_store.pipeline.compare import compare_with_source
+
+    return compare_with_source(manifest, source, on_share)[0]
 
 
 def _listed(lines: list[str]) -> str:

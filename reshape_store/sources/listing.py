@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from reshape_store.errors import Error
+from reshape_store.io.folders import SUFFIXES as NUMPY_SUFFIXES
 from reshape_store.io.folders import Names, walk
+from reshape_store.io.suffixes import KNOWN_SUFFIXES
 
 # Called with a folder that cannot be searched, and the reason.
 OnError = Callable[[Path, Error], None]
@@ -50,3 +52,11 @@ def _find(root: Path, on_error: OnError) -> Iterator[tuple[Path, bool]]:
             elif not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
                 del entries[name]
                 yield folder / name, False
+
+
+def is_sweep(folder: Path) -> bool:
+    """Whether a folder is read as one table of its files. With NumPy files, it is a group of arrays."""
+    if not folder.is_dir() or (folder / "zarr.json").exists():
+        return False
+    suffixes = {each.suffix.lower() for each in files_in(folder, lambda *fault: None)}
+    return not suffixes.isdisjoint(KNOWN_SUFFIXES) and suffixes.isdisjoint(NUMPY_SUFFIXES)

@@ -160,11 +160,13 @@ def _rewrite(
 def _convert(request: StageRequest, target: Path, reservation: Reservation) -> None:
     from reshape_store.pipeline.convert import convert_source
     from reshape_store.pipeline.options import Options
+    from reshape_store.sources.listing import is_sweep
     from reshape_store.sources.session import Session
 
     source, listener = request.source, request.listener
     options, session = Options(select=request.select), Session()
-    if request.snapshot.size > _MIN_BYTES_TO_PLAN:
+    folder = source.local if source.local and is_sweep(source.local) else None
+    if request.snapshot.size > _MIN_BYTES_TO_PLAN and not folder:
         from reshape_store.analysis.planning import as_json, plan_of
 
         reservation.reserve(as_json(plan_of(source, options, session))["bytes"])
@@ -174,7 +176,20 @@ def _convert(request: StageRequest, target: Path, reservation: Reservation) -> N
         if listener.progress:
             listener.progress(done, total)
 
-    for warning in convert_source(source, target, options, session, progress=progress)["warnings"]:
+    if folder:
+        from reshape_store.pipeline.combining.combine import combine_files
+
+        size = request.snapshot.size
+        summary = combine_files(
+            [folder],
+            target,
+            options,
+            must_read_all=True,
+            progress=lambda done, total: progress(size * done // total, size),
+        )
+    else:
+        summary = convert_source(source, target, options, session, progress=progress)
+    for warning in summary["warnings"]:
         listener.warn(warning)
     if not read_manifest(target).inputs_are_unchanged:
         raise StagingUnavailableError(LINK_CHANGED)

@@ -61,6 +61,7 @@ _ROOT = {
         **dict.fromkeys(["select?", "exclude?", "transpose?"], (_TEXT,)),
     },
     "types?": (_TYPE,),
+    "combined?": {"concat": bool, "columns": (object,), "folders": (str,), "files": (list,)},
     "inputs?": ([str, str],),
     "files": {"*": [_Count, _Count]},
     "skipped": ({"path": _TEXT, "cause": _TEXT},),

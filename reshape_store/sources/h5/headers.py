@@ -1,8 +1,8 @@
 """Parse one JLD2 object header in full, and note which of its bytes may differ in similar objects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.lookup3 import checksum
@@ -19,7 +19,6 @@ from reshape_store.sources.h5.fields import (
     parse_symbolic,
 )
 from reshape_store.sources.h5.filters import Filter, applied, parse_filters
-from reshape_store.sources.read_cache import ReadCache
 
 _POINTERS = {"reference": 8, "list": 16, "long text": 16}
 
@@ -56,9 +55,19 @@ class Header:
     ignored: list[tuple[int, int]] = field(default_factory=list)
 
 
-def parse_header(cache: ReadCache, base: int, address: int) -> Header:
+class FileBytes(Protocol):
+    """A file's bytes, as a `ReadCache` gives them."""
+
+    size: int
+
+    def read(self, offset: int, count: int) -> bytes: ...
+
+
+def parse_header(
+    cache: FileBytes, base: int, address: int, checksum_of: Callable[[bytes], int] = checksum
+) -> Header:
     try:
-        return _Parser(cache, base, address).parse()
+        return _Parser(cache, base, address, checksum_of).parse()
     except MalformedError as error:
         raise UnreadableError(
             f"the object at byte {base + address:,} cannot be read: {error.cause}"
@@ -66,7 +75,10 @@ def parse_header(cache: ReadCache, base: int, address: int) -> Header:
 
 
 class _Parser:
-    def __init__(self, cache: ReadCache, base: int, address: int) -> None:
+    def __init__(
+        self, cache: FileBytes, base: int, address: int, checksum_of: Callable[[bytes], int]
+    ) -> None:
+        self._checksum_of = checksum_of
         self._cache = cache
         self._base = base
         self._header = Header(address)
@@ -99,7 +111,7 @@ class _Parser:
 
     def _checked(self, address: int, length: int) -> bytes:
         chunk = self._cache.read(self._base + address, length)
-        if length <= 4 or checksum(chunk[:-4]) != int.from_bytes(chunk[-4:], "little"):
+        if length <= 4 or self._checksum_of(chunk[:-4]) != int.from_bytes(chunk[-4:], "little"):
             raise MalformedError("its header does not match its checksum, so the file is damaged")
         return chunk
 

@@ -14,9 +14,9 @@ from reshape_store.sources.session import Session
 
 SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2.0")
 
-_BASE = 512
+BASE = 512
 _SUPERBLOCK_SIZE = 48
-_SUPERBLOCK_START = SIGNATURE + b"\x02\x08\x08"  # Version 2, with 8-byte addresses and lengths.
+SUPERBLOCK_START = SIGNATURE + b"\x02\x08\x08"  # Version 2, with 8-byte addresses and lengths.
 # JLD2 writes the header when it closes a file. Until then there are zeros, and objects after them.
 _UNCLOSED = re.compile(rb"\0{560,576}(OHDR|GCOL)")
 NEVER_CLOSED = (
@@ -37,16 +37,16 @@ class Jld2Source:
     decoder_class = Decoder
 
     def __init__(self, file: File, start: bytes, session: Session) -> None:
-        block = start[_BASE:][:_SUPERBLOCK_SIZE]
+        block = start[BASE:][:_SUPERBLOCK_SIZE]
         if len(block) < _SUPERBLOCK_SIZE:
             raise Error(
                 f"it is cut short: it ends after {file.size:,} bytes, within its header", file=file.path
             )
         if not any(block):
             raise Error(NEVER_CLOSED, file=file.path)
-        if not block.startswith(_SUPERBLOCK_START):
+        if not block.startswith(SUPERBLOCK_START):
             raise Error("its header is damaged", file=file.path)
-        self._h5file = self.file_class(file, start, _BASE, session, is_jld2=True)
+        self._h5file = self.file_class(file, start, BASE, session, is_jld2=True)
         if self._h5file.root == -1:
             raise Error(NEVER_CLOSED, file=file.path)
         self._decoder = self.decoder_class(self._h5file)

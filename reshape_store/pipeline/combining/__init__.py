@@ -1,0 +1,1 @@
+"""Make one table of many files, and keep it up to date."""

@@ -1,0 +1,44 @@
+"""Compare files with their rows in a combined store."""
+
+from itertools import zip_longest
+
+import numpy as np
+
+from reshape_store.columns.records import Record
+from reshape_store.external.repeats import repeats
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.pipeline.combining.parts import Part
+from reshape_store.pipeline.comparison import Comparison, MismatchError, require
+from reshape_store.sources.session import Session
+
+
+class _RowComparison(Comparison):
+    def files(self, part: Part, start: int, stored: Part, first: int, count: int) -> None:
+        numbers = {name: number for number, name in stored.tables.items()}
+
+        def place(name: str) -> tuple[int, int]:
+            require(name in numbers, "its object tables")
+            return numbers[name], stored.span(name, first, first + count)[0]
+
+        rows = part.rows(start, start + count, self._session, place)
+        keys = {key for key in stored.columns if stored.has(key)[first : first + count].any()}
+        require(rows.keys() == keys, "the names of its variables")
+        for at in range(count):
+            require(
+                part.records[start + at].counts == stored.records[first + at].counts, "its number of rows"
+            )
+        for key, column in rows.items():
+            try:
+                self._rows(column, stored.columns[key], Ranges.span(*stored.span(key, first, first + count)))
+            except MismatchError as error:
+                error.object = key if isinstance(key, str) else "/".join(key)
+                raise
+        self._final.append((0, self._id_count))
+        for ours, theirs in zip_longest(*(repeats(self._ids(side), self._session) for side in (0, 1))):
+            require(ours and theirs and np.array_equal(ours, theirs), "which values are one object")
+
+
+def compare_files(part: Part, start: int, stored: Part, first: int, count: int = 1) -> None:
+    """Raise MismatchError unless `count` files of a part from `start` equal those of a store from `first`."""
+    with Session() as session:
+        _RowComparison(Record({}), session, lambda: None).files(part, start, stored, first, count)

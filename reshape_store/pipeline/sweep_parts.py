@@ -1,0 +1,11 @@
+"""Share the files of a folder among the jobs of a job array."""
+
+import os
+import zlib
+from pathlib import Path
+
+
+def is_in_part(name: str | Path, part: tuple[int, int]) -> bool:
+    """`part` is (number, count). It follows from the name, so jobs agree while new files appear."""
+    number, count = part
+    return zlib.crc32(os.fsencode(name)) % count == number % count
