@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from reshape_store.api.staging import stage
     from reshape_store.api.verifying import verify
     from reshape_store.columns.arrays import LazyArray
+    from reshape_store.columns.cf_rows import cf_rows
     from reshape_store.columns.choices import Categorical, Nullable, Union
     from reshape_store.columns.column import Column, Node, Shaped
     from reshape_store.columns.dense import Dense
@@ -58,6 +59,7 @@ __all__ = [
     "Writer",
     "analyze",
     "bench",
+    "cf_rows",
     "combine",
     "convert",
     "export",
@@ -87,6 +89,7 @@ _EXPORTS = {
     "api.staging": ["stage"],
     "api.verifying": ["verify"],
     "columns.arrays": ["LazyArray"],
+    "columns.cf_rows": ["cf_rows"],
     "columns.choices": ["Categorical", "Nullable", "Union"],
     "columns.column": ["Column", "Node", "Shaped"],
     "columns.dense": ["Dense"],

@@ -9,9 +9,9 @@ const BASE_STRUCTS = Dict{Tuple{String,Vector{String}},Any}(
 keeps_order(node::Node) = role(node) == "group" || startswith(bare_type_name(node), "Ordered")
 
 "Read a node as the value that it was in the source. Each node is read once, so that links to it give the same object."
-read_value(node::Node) = layout(node) == "scalar" ? read_scalar(node) : memoize(node, :value) do
+read_value(node::Node) = layout(node) == "scalar" ? unpack(node, read_scalar(node)) : memoize(node, :value) do
     can_hold_links = layout(node) in ("record", "keyed") && !haskey(node.attributes, "rows")
-    can_hold_links ? read_container(node) : restore_axes(node, read_layout(node))
+    can_hold_links ? read_container(node) : restore_axes(node, unpack(node, read_layout(node)))
 end
 
 "Read a record or a keyed node. If a link inside it leads back to it, both it and the link give a handle."

@@ -21,7 +21,7 @@ def analyze(
     layout: Literal["auto", "csr", "padded"] = "auto",
     select: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
-    format: Literal["raw", "edges", "libsvm"] | None = None,
+    format: Literal["raw", "edges", "libsvm", "hdf5"] | None = None,
     dtype: Any = None,
     columns: int | None = None,
     nodes: int | None = None,

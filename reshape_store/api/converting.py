@@ -32,7 +32,7 @@ def convert(
     exclude: str | Iterable[str] = (),
     transpose: str | Iterable[str] = (),
     compress: Literal["none", "zstd"] = "none",
-    format: Literal["raw", "edges", "libsvm"] | None = None,
+    format: Literal["raw", "edges", "libsvm", "hdf5"] | None = None,
     dtype: Any = None,
     columns: int | None = None,
     nodes: int | None = None,

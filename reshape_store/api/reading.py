@@ -13,7 +13,7 @@ from reshape_store.store.reader import open_store
 @system_errors()
 def open(store: PathLike) -> Record | Keyed:
     """Open a store as a Mapping of its variables, by name or by path. Data is read when it is indexed."""
-    return open_store(read_manifest(parse_location(store))).with_source_shape()
+    return open_store(read_manifest(parse_location(store)), unpack=True).with_source_shape()
 
 
 @system_errors()
@@ -25,7 +25,7 @@ def load(
     transpose: str | Iterable[str] = (),
     layout: Literal["auto", "csr", "padded"] = "auto",
     fill: complex | None = None,
-    format: Literal["raw", "edges", "libsvm"] | None = None,
+    format: Literal["raw", "edges", "libsvm", "hdf5"] | None = None,
     dtype: Any = None,
     columns: int | None = None,
     nodes: int | None = None,

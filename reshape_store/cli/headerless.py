@@ -9,8 +9,9 @@ _OPTIONS = (
     click.option(
         "--from",
         "format",
-        type=click.Choice(["raw", "edges", "libsvm"]),
-        help="What a file with no header holds: numbers, pairs of node ids, or LibSVM text.",
+        type=click.Choice(["raw", "edges", "libsvm", "hdf5"]),
+        help="What a file with no header holds: numbers, pairs of node ids, or LibSVM text. "
+        "hdf5 reads the raw structure of an HDF5 file, with no convention applied.",
     ),
     click.option("--dtype", metavar="TYPE", help="Its type of number, such as float32; '>f4' is big-endian."),
     click.option("--columns", metavar="N", type=_COUNT, help="The width of a row, for raw and LibSVM."),

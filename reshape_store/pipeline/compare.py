@@ -15,6 +15,7 @@ from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import OptionalPattern
 from reshape_store.pipeline.walk import Walk
+from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.session import Session
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.provenance import Provenance
@@ -41,6 +42,9 @@ def compare_with_source(
     options = dataclasses.replace(recorded, exclude=exclude, skip_unreadable=False)
     causes = {each["path"]: each["cause"] for each in skipped}
     is_version_1 = manifest.root["version"] == 1
+    if is_version_1 and (manifest.root["source"] or {}).get("format") == "hdf5":
+        # Version 1 held the raw structure of a file that follows a convention.
+        options = dataclasses.replace(options, format_options=FormatOptions("hdf5"))
     walk = Walk(path, options, causes, can_skip=False, links_only_cycles=is_version_1)
     session.expansion.starts += len(skipped)
     with opened(path, session, options, identity) as (source, found):

@@ -12,6 +12,7 @@ from reshape_store.build.buffers import DiscardingSink
 from reshape_store.build.builders import Building, build, collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.packing import DIMENSIONS
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.sparse import Sparse
@@ -97,7 +98,11 @@ def _transposed(entry: Entry, session: Session) -> Column:
         height, width = len(entry), _width(first)
         cells = _cells(entry, width)
     transposed = _swapped(cells, height, width, session)
-    return transposed.evolve(source_shape=(width, height), source_type=entry.source_type, attrs=entry.attrs)
+    attrs = {
+        name: value[::-1] if name == DIMENSIONS and isinstance(value, list) else value
+        for name, value in entry.attrs.items()
+    }
+    return transposed.evolve(source_shape=(width, height), source_type=entry.source_type, attrs=attrs)
 
 
 def _no_matrix(cause: str) -> ObjectError:

@@ -58,8 +58,19 @@ def _open_hdf5(probe: Probe) -> Source:
     from reshape_store.sources.hdf5.source import Hdf5Source
 
     base = find_superblock(probe.file, probe.start)
-    assert base is not None
-    return Hdf5Source(probe.file, probe.start, base, probe.session)
+    if base is None:
+        raise Error("it is not an HDF5 file", file=probe.file.path, hint=f"leave out {option('format')}")
+    return Hdf5Source(probe.file, probe.start, base, probe.session, raw=probe.options.format == "hdf5")
+
+
+def _is_netcdf(probe: Probe) -> bool:
+    return probe.start.startswith((b"CDF\1", b"CDF\2", b"CDF\5"))
+
+
+def _open_netcdf(probe: Probe) -> Source:
+    from reshape_store.sources.netcdf.classic import ClassicSource
+
+    return ClassicSource(probe.file, probe.session)
 
 
 def _is_libsvm(probe: Probe) -> bool:
@@ -102,6 +113,7 @@ def _open_arrow(probe: Probe) -> Source:
 FORMATS = [
     Format("jld2", lambda probe: probe.start.startswith(SIGNATURES), _open_jld2, (".jld2",)),
     Format("numpy", lambda probe: probe.start.startswith(NUMPY_SIGNATURES), _open_numpy, (".npy", ".npz")),
+    Format("netcdf", _is_netcdf, _open_netcdf, (".nc", ".cdf")),
     Format("hdf5", _is_hdf5, _open_hdf5, (".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".jld")),
     Format("parquet", lambda probe: probe.start.startswith(b"PAR1"), _open_parquet, (".parquet",)),
     Format("arrow", lambda probe: is_arrow(probe.start), _open_arrow, (".arrow", ".arrows", ".feather")),
@@ -135,7 +147,7 @@ def is_headerless(path: Location, format_options: FormatOptions) -> bool:
     """Whether a source is raw numbers, edges or LibSVM. Even a plan of such a source may read all of it."""
     from reshape_store.sources.libsvm.source import looks_like_libsvm
 
-    return bool(format_options.format) or (path.is_file() and looks_like_libsvm(path.open()))
+    return format_options.format not in (None, "hdf5") or (path.is_file() and looks_like_libsvm(path.open()))
 
 
 def _format_of(probe: Probe) -> Format:

@@ -17,6 +17,7 @@ _OPTIONS = {
     "raw": ("dtype", "columns"),
     "edges": ("dtype", "nodes", "one_based"),
     "libsvm": ("dtype", "columns", "one_based", "weighted"),
+    "hdf5": (),
 }
 
 

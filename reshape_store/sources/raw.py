@@ -23,7 +23,7 @@ from reshape_store.spelling import option
 from reshape_store.system.threads import prefetch
 
 _HEADERS = (*NUMPY_SIGNATURES, b"HDF5-based Julia", b"Julia data file", b"MATLAB ")
-# Classic netCDF and HDF4 are not read, but get advice once the format options are left out.
+# Classic netCDF, and HDF4, which is not read but gets advice once the format options are left out.
 _OLD_HEADERS = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x0e\x03\x13\x01")
 
 

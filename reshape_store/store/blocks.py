@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Array, LazyArray, Reader, read_only
+from reshape_store.columns.packing import DIMENSIONS
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.records import RESERVED
 from reshape_store.kernels.ranges import Ranges
@@ -127,7 +128,9 @@ def _pack_record(
     fields = ours["fields"]
     alike: dict[str, list[int]] = defaultdict(list)
     for position, field in enumerate(fields):
-        if "key" in field and _can_be_member(children[field["key"]], nbytes):
+        if "key" not in field or DIMENSIONS in children[field["key"]][""][0]["attributes"]:
+            continue  # xarray would not find a netCDF variable in a block.
+        if _can_be_member(children[field["key"]], nbytes):
             alike[_signature(children[field["key"]])].append(position)
     taken, keys, moved = {key.casefold() for key in children}, list[str](), set[int]()
     for positions in alike.values():

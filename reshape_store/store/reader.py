@@ -1,5 +1,6 @@
 """Turn a store's metadata into lazy columns. No data is read, but for the names and index of each block."""
 
+import dataclasses
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from reshape_store.columns.choices import Absence, Categorical, Nullable, Union,
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.identity import IdentityTable, NodePath
+from reshape_store.columns.packing import Packing, unpacked
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
@@ -42,11 +44,12 @@ _DTYPE = re.compile(
 _SPARSE_ATTRIBUTES = ("encoding-type", "encoding-version", "shape")
 
 
-def open_store(manifest: Manifest) -> Record | Keyed:
+def open_store(manifest: Manifest, *, unpack: bool = False) -> Record | Keyed:
+    """With `unpack`, netCDF variables give their values, and not the numbers that are stored."""
     path = manifest.folder.absolute()
     folder = Folder(path, _Unchanged(path, manifest), time.time_ns())
     try:
-        root = _Opener(manifest, folder).root()
+        root = _Opener(manifest, folder, unpack).root()
     except (_MetadataError, UnresolvedError) as error:
         raise Error(f"the metadata is damaged: {error}", file=manifest.folder / METADATA) from error
     except RecursionError:
@@ -90,7 +93,8 @@ class _Unchanged:
 
 
 class _Opener:
-    def __init__(self, manifest: Manifest, folder: Folder) -> None:
+    def __init__(self, manifest: Manifest, folder: Folder, unpack: bool) -> None:
+        self._unpack = unpack
         self._nodes = manifest.nodes
         self._files = manifest.files
         try:
@@ -137,7 +141,8 @@ class _Opener:
         }
         if "shape" in ours:
             common["source_shape"] = tuple(ours["shape"])
-        return _checked(self._layout(path, ours).evolve(**common), path)
+        node = _checked(self._layout(path, ours).evolve(**common), path)
+        return _unpacked(node, ours) if self._unpack else node
 
     def _layout(self, path: str, ours: Json) -> Node:
         prefix = f"{path}/" if path else ""
@@ -185,7 +190,7 @@ class _Opener:
                     if "key" in field
                     else self._link(field)
                     if "link" in field
-                    else _inline(_get(field, "inline"), self._types)
+                    else _inline(_get(field, "inline"), self._types, self._unpack)
                     for field in _get(ours, "fields")
                 }
                 if "blocks" in ours:
@@ -336,11 +341,20 @@ def _source_type(ours: Json, types: list[SourceType]) -> Any:
     return types[ours["type_id"]]
 
 
-def _inline(ours: Json, types: list[SourceType]) -> Node:
+def _unpacked(node: Node, ours: Json) -> Node:
+    if "packing" not in ours:
+        return node
+    known = {field.name for field in dataclasses.fields(Packing)}
+    keys = {key: value for key, value in decode(ours["packing"]).items() if key in known}
+    return unpacked(node, Packing(**keys | {"dtype": _dtype(keys["dtype"], {}).name}))
+
+
+def _inline(ours: Json, types: list[SourceType], unpack: bool) -> Node:
     common = {"source_type": _source_type(ours, types), "attrs": decode(ours.get("attrs", {}))}
     if ours["layout"] == "record":
         fields = {
-            decode(field["name"]): _inline(_get(field, "inline"), types) for field in _get(ours, "fields")
+            decode(field["name"]): _inline(_get(field, "inline"), types, unpack)
+            for field in _get(ours, "fields")
         }
         return Record(fields, _get(ours, "role"), **common)
     column: Column
@@ -356,4 +370,5 @@ def _inline(ours: Json, types: list[SourceType]) -> Node:
         column = _dense(
             read_only(_number(_get(ours, "value"), _dtype(_get(ours, "dtype"), ours))[None]), ours
         )
-    return _checked(column.evolve(source_shape=(), **common), "a single value")
+    node = _checked(column.evolve(source_shape=(), **common), "a single value")
+    return _unpacked(node, ours) if unpack else node

@@ -28,6 +28,7 @@ _NODE: dict[str, Any] = {
     **dict.fromkeys(["attrs?", "shadowed?"], dict),
     "attributes?": (_TEXT,),
     "ordered?": bool,
+    "packing?": {"dtype": str, "unsigned?": bool, "missing?": (object,)},
     "tables?": (_TEXT,),
     "columns?": ({"table?": _Count, "path": (_TEXT,), "count": _Count},),
     "nodes?": ({"table?": _Count, "path": (_TEXT,), "object": _Count},),

@@ -24,6 +24,7 @@ from reshape_store.spelling import option
 from reshape_store.store.blocks import Nodes, with_blocks
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, write_manifest, write_metadata
+from reshape_store.store.netcdf import add_netcdf_metadata, needs_copy
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.values import encode
 from reshape_store.store.xarray_rules import can_break_xarray, dimension_names
@@ -32,12 +33,16 @@ MAX_NODES = 100_000
 _INLINE_TEXT = 1 << 10
 _INLINE_NODE = 64 << 10
 _MAX_NAME_BYTES = 100
+# A netCDF variable brings these keys of an array's metadata with it.
+_OWN_KEYS = ("dimension_names", "data_type", "fill_value")
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
 def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
     """Write the arrays and the metadata, with `facts` in the root. Returns the number of nodes."""
-    laid_out = with_blocks(lay_out(root))
+    laid_out = lay_out(root)
+    add_netcdf_metadata(root, laid_out)
+    laid_out = with_blocks(laid_out)
     require_few_nodes(laid_out)
     nodes: dict[str, Json] = {}
     names = {path.rpartition("/")[2] for path in laid_out}
@@ -45,7 +50,8 @@ def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
         nodes[path] = node
         if array is not None:
             stored = _array_metadata(array, sink.place(array, path), sink.zstd)
-            nodes[path] = node | stored | {"dimension_names": dimension_names(array.shape, names)}
+            defaults = stored | {"dimension_names": dimension_names(array.shape, names)}
+            nodes[path] = node | defaults | {key: node[key] for key in _OWN_KEYS if key in node}
     sink.settle()
     for path in filter(None, nodes):
         (sink.folder / path).mkdir(parents=True, exist_ok=True)
@@ -180,7 +186,14 @@ def _attributes(node: Node, ours: Json) -> Json:
 def _fields(record: Record | Table, types: TypeTable) -> tuple[list[Json], dict[str, Any]]:
     """The list of fields, and the children that are not inline."""
     fields, children, free = [], {}, _INLINE_NODE
-    for (name, child), key in zip(record.fields.items(), _keys(record.fields)):
+    # xarray looks for a variable under its name, so a copy for xarray takes that key.
+    copied = [
+        name for name, child in record.fields.items() if isinstance(record, Record) and needs_copy(child)
+    ]
+    keys = _keys([*record.fields, *(f"{name}~" for name in copied)])
+    moved = dict(zip(copied, keys[len(record.fields) :]))
+    for (name, child), own_key in zip(record.fields.items(), keys):
+        key = moved.get(name, own_key)
         inline = _inline(child, types) if isinstance(record, Record) else None
         if isinstance(child, Link):
             fields.append({"name": encode(name), "link": encode(child.path)})
@@ -190,6 +203,8 @@ def _fields(record: Record | Table, types: TypeTable) -> tuple[list[Json], dict[
         else:
             fields.append({"name": encode(name), "key": key})
             children[key] = child
+        if name in moved:
+            fields[-1]["copy"] = own_key
     return fields, children
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
 from typing import ClassVar, Literal
 
@@ -80,6 +80,8 @@ class Decoder:
             h5file, self.library, lambda: self.is_pytables, self.references, self.paths.column
         )
         self._checked: set[int] = set()
+        # Gives an object that was opened by name the meaning of the convention that it follows.
+        self.interpret: Callable[[Objects, Trail, Entry], Entry] = lambda objects, trail, entry: entry
 
     def decoder_of(self, target: Target) -> "Decoder":
         """The decoder of the file that a link leads to."""

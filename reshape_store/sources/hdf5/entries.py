@@ -42,7 +42,8 @@ def open_object(decoder: Decoder, address: int, trail: Trail) -> Entry:
     # A single reference is its target, unless it adds attributes which the target's other names lack.
     has_own_id = decoder.has_identity(objects) or (bool(attrs) and entry.object_id is not None)
     object_id = address + decoder.origin if has_own_id else entry.object_id
-    return dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs, object_id=object_id)
+    entry = dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs, object_id=object_id)
+    return decoder.interpret(objects, trail, entry)
 
 
 def plain(decoder: Decoder, objects: Objects, trail: Trail) -> Entry:

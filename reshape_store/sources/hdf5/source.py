@@ -1,6 +1,7 @@
 """Open an HDF5 file, and the files beside it that it leads to."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.file import H5File
 from reshape_store.sources.h5.messages import Messages
+from reshape_store.sources.hdf5.conventions.registry import Interpreter
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import open_object
 from reshape_store.sources.hdf5.exported import exported_root, is_exported
@@ -18,6 +20,7 @@ from reshape_store.sources.hdf5.files import Files
 from reshape_store.sources.hdf5.jld import JldDecoder
 from reshape_store.sources.hdf5.library import USES
 from reshape_store.sources.hdf5.matlab import MatlabDecoder
+from reshape_store.sources.hdf5.objects import Scan
 from reshape_store.sources.session import Session
 
 # What a format writes at the start of the user block.
@@ -31,9 +34,10 @@ _FLAT_FORMATS = {"encoding-type", "nwb_version"}
 
 
 class Hdf5Source:
-    def __init__(self, file: File, start: bytes, base: int, session: Session) -> None:
+    def __init__(self, file: File, start: bytes, base: int, session: Session, *, raw: bool = False) -> None:
+        """With `raw`, objects stay plain HDF5, whatever library or convention wrote them."""
         session.diagnostics.add_counts({USES: 0})
-        self._decoder = Files(file.path, session, _new_decoder).add(file, start, base)
+        self._decoder = Files(file.path, session, functools.partial(_new_decoder, raw)).add(file, start, base)
         self.format = self._decoder.format
         if self.format == Decoder.format and _has_user_data(file, start, base, session.budget.batch):
             session.diagnostics.omit(
@@ -45,20 +49,29 @@ class Hdf5Source:
         try:
             root = open_object(self._decoder, h5file.root, Trail.start())
         except UnreadableError as error:
-            raise Error(f"its root group cannot be read: {error.cause}", file=h5file.file.path) from None
-        if not isinstance(root, Group):
+            cause = f"its root group cannot be read: {error.cause}"
+            raise Error(cause, file=h5file.file.path, hint=error.hint) from None
+        if self._decoder.scan(np.array([h5file.root]))[0].what != "group":
             raise Error("its root is not a group, so the file is damaged", file=h5file.file.path)
+        if not isinstance(root, Group):  # The root is one value, such as a pandas frame.
+            value = dataclasses.replace(root, object_id=None)
+            return Group("group", ["data"], lambda _: value)
         if is_exported(root):
             return exported_root(root, self._decoder.session, h5file.file.path)
-        if root.attrs.keys() & _FLAT_FORMATS:
+        if any(Scan(h5file, np.array([h5file.root])).attributes(_FLAT_FORMATS)):
             self._decoder.elements = dataclasses.replace(self._decoder.elements, counted=("list",))
         return dataclasses.replace(root, link_graph=self._decoder.paths.link_graph)
 
 
-def _new_decoder(h5file: H5File, start: bytes, files: Files[Decoder], origin: int) -> Decoder:
+def _new_decoder(raw: bool, h5file: H5File, start: bytes, files: Files[Decoder], origin: int) -> Decoder:
     _refuse_cache_image(h5file)
-    decoder = next(each for signature, each in _DECODERS.items() if start.startswith(signature))
-    return decoder(h5file, files, origin)
+    if raw:
+        return Decoder(h5file, files, origin)
+    kind = next(each for signature, each in _DECODERS.items() if start.startswith(signature))
+    decoder = kind(h5file, files, origin)
+    if kind is Decoder:
+        decoder.interpret = Interpreter(decoder)
+    return decoder
 
 
 def _has_user_data(file: File, start: bytes, base: int, step: int) -> bool:

@@ -10,8 +10,6 @@ def older_format(start: bytes) -> str | None:
     """If these first bytes are those of an unsupported format, say which it is and how to convert it."""
     if start[124:128] in (b"\0\1IM", b"\1\0MI") or _is_mat_4(start):
         return _OLD_MAT
-    if start.startswith((b"CDF\1", b"CDF\2", b"CDF\5")):
-        return "it is a classic netCDF file, not netCDF-4; `nccopy -k nc4` converts it"
     if start.startswith(b"\x0e\x03\x13\x01"):
         return "it is an HDF4 file, not HDF5; `h4toh5` converts it"
     if start.startswith((b"MATLAB 7.3", b"Julia data file (HDF5)")):

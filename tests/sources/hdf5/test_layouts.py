@@ -224,7 +224,7 @@ def test_flat_data_raises_no_warning(path):
         path.with_suffix(".h5ad")
     )
     assert not warnings(path.with_suffix(".h5ad"))
-    assert_agrees(path.with_suffix(".h5ad"))
+    assert_agrees(path.with_suffix(".h5ad"), format="hdf5")
 
 
 def test_many_unlike_datasets_are_found_too(path):

@@ -16,8 +16,8 @@ REFUSED = {
 }
 
 
-def convert(path, tmp_path):
-    rs.convert(path, tmp_path / "out.zarr")
+def convert(path, tmp_path, **options):
+    rs.convert(path, tmp_path / "out.zarr", **options)
     assert rs.verify(tmp_path / "out.zarr", source=path, partial=True)
     assert rs.analyze(path)
     return rs.open(tmp_path / "out.zarr")
@@ -64,7 +64,7 @@ def test_plain_files_agree_with_h5py(path, tmp_path):
         assert set(convert(path, tmp_path)["a0"]) == {"att-0-value-0", "att-0-value-1", "NULL"}
         return
     with h5py.File(path) as file:
-        compare(convert(path, tmp_path), file)
+        compare(convert(path, tmp_path, format="hdf5"), file)
 
 
 def as_in_matlab(item):

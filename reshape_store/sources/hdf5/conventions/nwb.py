@@ -1,0 +1,91 @@
+"""NWB's DynamicTable as a table, in which a column with an `_index` has a list in each row."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.streams import as_stream, stepwise
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.hdf5.conventions.base import Convention, Item, as_column
+from reshape_store.sources.reshaping import integers, read_rows, read_whole, rows_per_batch
+
+
+def _decode(item: Item) -> Entry | None:
+    attrs, group = item.attrs, item.entry
+    if not (
+        isinstance(group, Group) and "colnames" in attrs and attrs.keys() & {"neurodata_type", "data_type"}
+    ):
+        return None
+    members, listed = set(group.names), attrs["colnames"] or []
+    columns = ["id", *(name for name in listed if not (name.endswith("_index") and name[:-6] in listed))]
+    # An AlignedDynamicTable has further tables with the same rows.
+    columns += attrs.get("categories") or []
+    indexes = {name: _indexes(name, members) for name in columns}
+    if len(indexes) < len(columns):
+        raise UnreadableError("two of its columns have one name")
+
+    def column(at: int) -> Entry:
+        entry = item.member(columns[at])
+        if "elements" in entry.attrs:
+            raise UnreadableError("it is an NWB EnumData column, which is not read")
+        if not indexes[columns[at]] and len(getattr(entry, "source_shape", None) or ()) < 2:
+            return entry
+        rows = _by_first_axis(as_column(entry), item)
+        for name in indexes[columns[at]]:
+            rows = _indexed(rows, as_column(item.member(name)), item)
+        return as_stream(rows).evolve(attrs=entry.attrs)
+
+    table = Group("frame", columns, column, ordered=True, source_type="DynamicTable")
+    used = {*columns, *(name for names in indexes.values() for name in names)}
+    if not (others := [name for name in group.names if name not in used]):
+        return dataclasses.replace(table, attrs=item.attrs_without(["colnames"]), object_id=group.object_id)
+    # A table holds only columns, so it goes beside the members that are not, such as links to other objects.
+    own = "table"
+    while own in others:
+        own += "_"
+    return Group(
+        "group",
+        [own, *others],
+        lambda at: item.member(others[at - 1]) if at else table,
+        attrs=item.attrs_without(["colnames"]),
+        object_id=group.object_id,
+    )
+
+
+def _indexes(name: str, members: set[str]) -> list[str]:
+    """A column's index, that index's own index, and so on."""
+    return [index, *_indexes(index, members)] if (index := f"{name}_index") in members else []
+
+
+def _by_first_axis(array: Column, item: Item) -> Column:
+    """An N-d array as rows of one dimension less."""
+    count, *shape = array.source_shape or (len(array),)
+    if not shape:
+        return array.evolve(attrs={}, object_id=None)
+    size = math.prod(shape)
+
+    def batch(start: int, stop: int) -> Column:
+        items = read_rows(array, start * size, stop * size)
+        if isinstance(items, Dense) and items.block.ndim == 1:
+            return items.evolve(block=np.asarray(items).reshape(stop - start, *shape))
+        shapes = np.tile(shape, (stop - start, 1)) if len(shape) > 1 else None
+        return Ragged(np.arange(stop - start + 1) * size, items, shapes)
+
+    return stepwise(count, rows_per_batch(item.session, size), batch)
+
+
+def _indexed(values: Column, index: Column, item: Item) -> Column:
+    """`index` has the position at which each row ends."""
+    ends = integers(read_whole(index, item.session, "the index of a column")) if len(index) else []
+    offsets = np.concatenate([[0], np.asarray(ends).astype(np.int64)])
+    if (np.diff(offsets) < 0).any() or offsets[-1] != len(values):
+        raise UnreadableError("it is a column of an NWB table whose index does not fit its values")
+    return Ragged(offsets, values)
+
+
+CONVENTION = Convention("an NWB table", ("colnames",), _decode)

@@ -1,0 +1,89 @@
+"""The types of the values in a pandas HDFStore: text, times with their zones, periods, and labels."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Text
+from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.sources.hdf5.conventions.pickled import Call
+from reshape_store.sources.reshaping import as_utf8, integers, with_missing
+
+# Python's ordinal of 1970-01-01.
+_EPOCH = 719163
+# The frequencies whose periods pandas counts as NumPy does, by the name and arguments of their class.
+_PERIODS = {"Day": "D", "Hour": "h", "Minute": "m", "Second": "s", "Milli": "ms", "Micro": "us", "Nano": "ns"}
+_PERIODS |= {"MonthEnd": "M", "QuarterEnd 12": "3M", "YearEnd 12": "Y"}
+_TIMESTAMP_UNITS = {7: "s", 8: "ms", 9: "us", 10: "ns"}
+
+
+def typed(stored: Column, dtype: str, zone: Any = None) -> Column:
+    """Stored numbers as pandas's type of this name."""
+    if dtype.startswith(("datetime64", "timedelta64")):
+        name = dtype.partition(",")[0].rstrip("]") + "]" if "[" in dtype else f"{dtype}[ns]"
+        times = integers(stored).astype(np.int64, copy=False).view(name)
+        return Dense(times, source_type=name if zone is None else f"{name[:-1]}, {_zone_name(zone)}]")
+    if dtype == "date":
+        return Dense((integers(stored).astype(np.int64) - _EPOCH).view("M8[D]"))
+    if dtype == "bool":
+        return Dense(integers(stored) != 0)
+    return stored
+
+
+def periods(stored: Column, frequency: Any) -> Column:
+    """Periods as the times at which they start, in a unit of their length."""
+    arguments = frequency.arguments[2:3] if isinstance(frequency, Call) else ()
+    name = frequency.name.rpartition(".")[2] if isinstance(frequency, Call) else label(frequency)
+    if (unit := _PERIODS.get(" ".join([name, *map(label, arguments)]))) is None:
+        raise UnreadableError(f"its periods have the frequency {name}, for which NumPy has no unit")
+    return Dense(integers(stored).astype(np.int64).view(f"M8[{unit}]"), source_type=f"period[{unit}]")
+
+
+def strings(stored: Text, encoding: str, missing: str | None) -> Column:
+    """Fixed-length text, in which the word `missing` stands for no value."""
+    text = as_utf8(stored, encoding)
+    if missing is None:
+        return text
+    word, is_missing = np.frombuffer(missing.encode(), np.uint8), np.zeros(len(text), bool)
+    rows = np.flatnonzero(text.lengths == len(word))
+    found = np.asarray(text.gather(Ranges.each(rows)).items).reshape(len(rows), len(word))
+    is_missing[rows] = (found == word).all(axis=1)
+    return with_missing(text, is_missing)
+
+
+def label(value: Any, is_part: bool = False) -> str:
+    """The name for a column or an index that has this label, as `str` gives it."""
+    if type(value) is tuple and not is_part:
+        return f"({', '.join(label(each, True) for each in value)})"
+    if isinstance(value, Call) and value.name.endswith("_unpickle_timestamp") and value.arguments[2] is None:
+        count, _, _, *unit = value.arguments
+        value = np.datetime64(count, _TIMESTAMP_UNITS[unit[0] if unit else 10]).astype("M8[us]").item()
+    if isinstance(value, str):
+        return repr(str(value)) if is_part else str(value)
+    if value is None or isinstance(
+        value, int | float | bytes | np.generic | datetime.date | datetime.timedelta
+    ):
+        return str(value)
+    raise UnreadableError("it has a label that is not a string, a number or a time")
+
+
+def _zone_name(zone: Any) -> str:
+    if isinstance(zone, Call):
+        names = [each for each in zone.arguments if isinstance(each, str) and each != "_unpickle"]
+        classes = [zone.name, *(each.name for each in zone.arguments if isinstance(each, Call))]
+        if any(each.endswith(("._UTC", ".tzutc")) for each in classes):
+            return "UTC"
+        if zone.name == "pytz.FixedOffset":
+            zone = datetime.timezone(datetime.timedelta(minutes=zone.arguments[0]))
+        elif names:
+            zone = names[0]
+    if isinstance(zone, datetime.timezone):
+        return str(datetime.timezone(zone.utcoffset(None)))
+    if not isinstance(zone, str) or "\n" in zone:
+        raise UnreadableError("its time zone is of an unknown kind")
+    # dateutil knows a zone only by its file.
+    return zone.rpartition("zoneinfo/")[2].removeprefix("dateutil/")

@@ -1,0 +1,66 @@
+"""PyTables: variable-length text and objects as what they were, and no search indexes."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from reshape_store.columns.column import Column
+from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.streams import as_stream, sliced, transformed
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.diagnostics import Pickled
+from reshape_store.sources.hdf5.conventions.base import Convention, Item, with_members
+from reshape_store.sources.hdf5.conventions.pickled import column_of, unpickled_rows
+from reshape_store.sources.python.dtypes import strings_column
+from reshape_store.sources.reshaping import integers, read_rows
+
+# Format 1 of PyTables says in FLAVOR what later formats say in PSEUDOATOM.
+_OLD_KINDS = {"VLString": "utf-8", "Object": "object"}
+_PICKLES_PER_BATCH = 1024
+
+
+def _decode(item: Item) -> Entry | None:
+    if isinstance(group := item.entry, Group):
+        if item.attrs.get("CLASS") != "GROUP":
+            return None
+        indexes = {name for name in group.names if name.startswith("_i_") and _is_index(item, name)}
+        kept = [at for at, name in enumerate(group.names) if name not in indexes]
+        return with_members(group, kept) if indexes else None
+    if item.attrs.get("CLASS") != "VLARRAY":
+        return None
+    kind = item.attrs.get("PSEUDOATOM") or _OLD_KINDS.get(item.attrs.get("FLAVOR", ""))
+    if kind is None:
+        return None
+    rows = as_stream(item.column).evolve(attrs=item.attrs_without(["PSEUDOATOM"]), source_type="")
+    if kind in ("vlstring", "vlunicode", "utf-8"):
+        return transformed(rows, lambda part: _text(part, kind))
+    if kind != "object":
+        raise UnreadableError(f"its rows are of the unknown kind {kind!r}")
+    item.session.diagnostics.record_slowdown(Pickled(len(rows)))
+
+    def read(start: int, stop: int) -> Iterator[Column]:
+        for batch in rows.read(start, stop):
+            for at in range(0, len(batch), _PICKLES_PER_BATCH):
+                part = sliced(batch, at, min(at + _PICKLES_PER_BATCH, len(batch)))
+                yield column_of(unpickled_rows(part, item.session), item.session)
+
+    return rows.evolve(read=read)
+
+
+def _is_index(item: Item, name: str) -> bool:
+    return item.child(name).attrs.get("CLASS") == "TINDEX"
+
+
+def _text(part: Column, kind: str) -> Text:
+    rows = read_rows(part, 0, len(part))
+    if not isinstance(rows, Ragged) or integers(rows.items).itemsize != (4 if kind == "vlunicode" else 1):
+        raise UnreadableError("its text is not rows of characters")
+    if kind != "vlunicode":
+        return Text(rows.offsets, rows.items, kind="bytes" if kind == "vlstring" else "string")
+    joined = np.asarray(rows.items).tobytes().decode("utf-32-le", "surrogatepass")
+    return strings_column([joined[start:stop] for start, stop in pairwise(np.asarray(rows.offsets).tolist())])
+
+
+CONVENTION = Convention("a PyTables node", ("PSEUDOATOM", "DIRTY"), _decode)

@@ -1,0 +1,1 @@
+"""Classic netCDF, and what it shares with netCDF-4."""

@@ -1,0 +1,58 @@
+"""Rearrange the elements of arrays that are still in a source, a batch at a time."""
+
+import codecs
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshape_store.build.builders import collect
+from reshape_store.columns.choices import Nullable
+from reshape_store.columns.column import Column
+from reshape_store.columns.dense import Dense
+from reshape_store.columns.ragged import Text, text_column
+from reshape_store.columns.streams import sliced
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.session import Session
+
+# What an element of unknown type is taken to cost in a batch.
+_ELEMENT_BYTES = 8
+
+
+def shape_of(column: Column) -> tuple[int, ...]:
+    return (len(column),) if column.source_shape is None else column.source_shape
+
+
+def rows_per_batch(session: Session, *row_shape: int) -> int:
+    return max(1, session.budget.batch // (_ELEMENT_BYTES * max(1, math.prod(row_shape))))
+
+
+def read_rows(column: Column, start: int, stop: int) -> Column:
+    """Read some rows of a flat column into memory."""
+    return collect(sliced(column, start, stop).evolve(source_shape=None, attrs={}, object_id=None))
+
+
+def read_whole(column: Column, session: Session, what: str) -> Column:
+    session.require(2 * _ELEMENT_BYTES * len(column), what)
+    return read_rows(column, 0, len(column))
+
+
+def integers(column: Column) -> NDArray[Any]:
+    if not (isinstance(column, Dense) and column.dtype.kind in "biu"):
+        raise UnreadableError("it has other values where it must have integers")
+    return np.asarray(column)
+
+
+def with_missing(values: Column, is_missing: NDArray[np.bool_]) -> Column:
+    return Nullable(is_missing.astype(np.uint8), values) if is_missing.any() else values
+
+
+def as_utf8(text: Text, encoding: str) -> Text:
+    """Bytes in some encoding as strings."""
+    try:
+        if codecs.lookup(encoding).name in ("utf-8", "ascii"):
+            return Text(text.offsets, text.items)
+        return text_column([each.decode(encoding) for each in text.evolve(kind="bytes").decode_all()])
+    except (LookupError, ValueError):
+        raise UnreadableError(f"its text cannot be decoded as {encoding[:40]!r}") from None

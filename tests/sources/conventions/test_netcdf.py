@@ -1,0 +1,200 @@
+"""netCDF-4 and classic netCDF, against netCDF4 and xarray."""
+
+import pickle
+import random
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray
+
+import reshape_store as rs
+from tests.sources.conventions.oracles import assert_same_as_netcdf4, converted
+from tests.support import shared_files
+
+CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::xarray.SerializationWarning", "ignore:.*onsolidated metadata"
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "data.nc"
+
+
+def assert_agrees(path, folder=None, **options):
+    store = converted(path, folder, **options)
+    with netCDF4.Dataset(path) as file:
+        assert_same_as_netcdf4(store, file)
+    return store
+
+
+def assert_xarray_agrees(path, store=None):
+    with xarray.open_dataset(path) as theirs:
+        xarray.testing.assert_equal(xarray.open_zarr(store or f"{path}.zarr", chunks=None), theirs)
+
+
+def write_weather(path, format="NETCDF4"):
+    with netCDF4.Dataset(path, "w", format=format) as file:
+        file.title, file.levels = "Wetter in Köln", [1, 2]
+        for name, size in {"time": None, "station": 3, "letters": 4, "unused": 7, "flags": 2}.items():
+            file.createDimension(name, size)
+
+        def add(name, dtype, dimensions, values, fill=None, **attrs):
+            variable = file.createVariable(name, dtype, dimensions, fill_value=fill)
+            variable.setncatts(attrs)
+            variable[...] = values
+
+        add("time", "f8", ("time",), [0, 1.5], units="days since 2020-01-01")
+        packed = np.ma.array([[280.0, 0, 290.0], [1, 2, 3]], mask=[[0, 1, 0], [0, 0, 0]])
+        add("temp", "i2", ("time", "station"), packed, -32768, scale_factor=0.01, add_offset=273.15)
+        add("height", "i2", ("station",), [40000 - 65536, 1, -1], -1, _Unsigned="true")
+        add("name", "S1", ("station", "letters"), np.array(["ab", "cde", "f"], "S4"), _Encoding="ascii")
+        add("chars", "S1", ("station", "flags"), np.array([list("ab"), ["c", ""], list("de")], "S1"))
+        add("rain", "f4", ("time", "station"), packed, 1e20, coordinates="name level")
+        add("wind", "f4", ("station",), [1, np.nan, 3], np.nan)
+        add("snow", "i4", ("time",), [-9, 4], missing_value=np.int32(-9))
+        add("byte", "i1", ("time",), [1, 2])
+        add("level", "f4", (), 2.5, units="m")
+        add("depth", "i2", (), 7.5, scale_factor=0.5)
+        add("unknown", "f8", (), np.ma.masked, -1.0)
+        if format == "NETCDF4":
+            add("station", str, ("station",), np.array(["Köln", "", "Bonn"], object))
+            add("remark", str, (), np.array("dry", object))
+            add("large", "u8", ("flags",), [2**64 - 1, 3], 2**64 - 1)
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF4_CLASSIC", *CLASSIC])
+def test_values_are_those_of_netcdf4_and_xarray(path, format):
+    write_weather(path, format)
+    store = assert_agrees(path)
+    assert rs.to_python(store["temp"])[0] == [280.0, None, 290.0]
+    assert rs.to_python(store["height"]) == [40000, 1, None]
+    assert isinstance(store["time"], rs.Dense)
+    assert "scale_factor" not in store["temp"].attrs
+    assert_xarray_agrees(path)
+    assert rs.analyze(path)
+
+
+def test_a_store_keeps_its_packed_numbers_when_it_is_converted_again(path, tmp_path):
+    write_weather(path)
+    expected = rs.to_python(converted(path)["temp"])
+    rs.convert(f"{path}.zarr", again := tmp_path / "again.zarr", compress="zstd")
+    assert xarray.open_zarr(again, chunks=None, decode_cf=False)["temp"].values[0, 0] == 685
+    assert rs.to_python(pickle.loads(pickle.dumps(rs.open(again)["temp"]))) == expected
+    assert rs.to_python(rs.load(again, select="temp")["temp"]) == expected
+    assert_xarray_agrees(path, again)
+
+
+def test_a_transposed_variable_has_its_dimensions_swapped(path):
+    write_weather(path)
+    rs.convert(path, f"{path}.zarr", transpose="temp")
+    with xarray.open_dataset(path) as theirs:
+        xarray.testing.assert_equal(xarray.open_zarr(f"{path}.zarr", chunks=None)["temp"], theirs["temp"].T)
+
+
+def test_only_real_variables_appear_and_at_their_real_lengths(path):
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in {"t": None, "x": 2, "u": None}.items():
+            file.createDimension(name, size)
+        file.createVariable("a", "f8", ("t",))[:] = [1, 2, 3, 4]
+        file.createVariable("b", "f8", ("t",), fill_value=-1)[:2] = [5, 6]
+        file.createVariable("x", "f8", ("t", "x"))[:] = np.arange(8).reshape(4, 2)
+        file.createVariable("never", "f4", ("t", "x"))
+        file.createVariable("u", "i4", ("u", "x"))[:3] = 1
+        file.createVariable("words", str, ("t",))[0] = "one"
+        file.createVariable("corner", "i4", ("t", "u"))[:2, :2] = 7
+        file.createGroup("inner").createVariable("longest", "i2", ("t",))[:5] = 1
+    store = converted(path)
+    # netCDF misreads a short variable with two unlimited dimensions, unless it is read by rows.
+    with netCDF4.Dataset(path) as file:
+        assert set(store) == {*file.variables, "inner"}
+        for name, variable in file.variables.items():
+            assert rs.to_python(store[name]) == [np.ma.array(variable[at]).tolist() for at in range(len(variable))], name
+    assert rs.to_python(store["b"]) == [5, 6, None, None, None]
+    assert rs.load(path, format="hdf5")["_nc4_non_coord_x"].shape == (4, 2)
+
+
+def test_float32_packing_valid_ranges_and_other_encodings(path):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("n", 3)
+        packed = file.createVariable("packed", "i2", ("n",))
+        packed[:] = [1, 333, 900]
+        packed.setncatts({"scale_factor": np.float32(0.1), "add_offset": np.float32(0.3)})
+        packed.valid_range = np.array([2, 800], "i2")
+        word = file.createVariable("word", "S1", ("n", "n"))
+        word[:] = np.frombuffer("äb\0c\0\0déf".encode("latin-1"), "S1").reshape(3, 3)
+        word._Encoding = "latin-1"
+    assert assert_agrees(path)["packed"].dtype == np.float32
+
+
+def test_many_like_variables_stay_apart_for_xarray(path):
+    xarray.Dataset({f"v{at}": ("n", np.arange(3) + at) for at in range(70)}).to_netcdf(path)
+    rs.convert(path, f"{path}.zarr")
+    assert_xarray_agrees(path)
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "b"]])
+def test_records_are_read_across_batches(path, names):
+    values = np.arange(3 * 900_001).astype("i2").reshape(-1, 3) // 2
+    with netCDF4.Dataset(path, "w", format="NETCDF3_CLASSIC") as file:
+        file.createDimension("t", None)
+        file.createDimension("x", 3)
+        variables = [file.createVariable(name, "i2", ("t", "x")) for name in names]
+        variables[0][:1] = values[:1]
+    header = bytearray(path.read_bytes())
+    record = np.zeros((len(values), 3 if len(names) == 1 else 8), ">i2")
+    record[:, :3] = values
+    header[4:8] = len(values).to_bytes(4)
+    begin = int.from_bytes(header[(at := header.rindex((8).to_bytes(4), 0, 100)) + 4 : at + 8])
+    path.write_bytes(header[:begin] + record.tobytes())
+    with netCDF4.Dataset(path) as file:
+        assert np.array_equal(file["a"][-5:], values[-5:])
+    rs.convert(path, f"{path}.zarr", memory="256MB")
+    assert np.array_equal(rs.open(f"{path}.zarr")["a"], values)
+
+
+def test_cf_ragged_arrays_read_as_rows(path):
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in {"station": 3, "obs": 4, "sample": 4}.items():
+            file.createDimension(name, size)
+        for name, dimension, values, attrs in (
+            ("count", "station", [3, 0, 1], {"sample_dimension": "obs"}),
+            ("temp", "obs", [1, 2, 3, 4], {"scale_factor": 0.5}),
+            ("owner", "sample", [1, 0, 1, 0], {"instance_dimension": "station"}),
+            ("wind", "sample", [5, 6, 7, 8], {}),
+        ):
+            variable = file.createVariable(name, "i4", (dimension,))
+            variable.setncatts(attrs)
+            variable[:] = values
+    store = assert_agrees(path)
+    assert rs.to_python(rs.cf_rows(store, "temp")) == [[1, 2, 3], [], [4]]
+    assert rs.to_python(rs.cf_rows(store, "wind")) == [[6, 8], [5, 7], []]
+    with pytest.raises(rs.Error, match="no variable counts or indexes"):
+        rs.cf_rows(store, "count")
+
+
+@pytest.mark.parametrize("format", [CLASSIC[0], CLASSIC[2]])
+def test_a_damaged_classic_file_gives_values_or_an_error(path, format):
+    write_weather(path, format)
+    whole, rng = path.read_bytes(), random.Random(0)
+    path.write_bytes(whole[:-9])
+    with pytest.raises(rs.Error, match="cut short"):
+        rs.load(path)
+    refused = 0
+    for _ in range(100):
+        data = bytearray(whole)
+        data[rng.randrange(4, len(data))] = rng.choice([0, 1, 127, 255])
+        path.write_bytes(data)
+        try:
+            rs.to_python(rs.load(path))
+        except rs.Error:
+            refused += 1
+    assert 0 < refused < 100
+
+
+# netCDF4 cannot read the nested types of the other files in that folder.
+@pytest.mark.parametrize("source", [*shared_files("public/netcdf4/*rover.nc"), *shared_files("faults/public/*.nc")])
+def test_files_that_others_wrote(source, tmp_path):
+    assert_agrees(source, tmp_path)

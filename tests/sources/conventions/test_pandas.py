@@ -1,0 +1,189 @@
+"""HDFStores against pandas.read_hdf, and PyTables's variable-length rows against PyTables."""
+
+import datetime
+import os
+import zoneinfo
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import tables
+
+import reshape_store as rs
+from tests.sources.conventions.oracles import assert_same_frame, converted, plain
+from tests.support import shared_files
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::pandas.errors.PerformanceWarning", "ignore::tables.NaturalNameWarning", "ignore::tables.PerformanceWarning"
+)
+FORMATS = pytest.mark.parametrize("format", ["fixed", "table"])
+TIMES = pd.to_datetime(["2020-01-01", "2021-06-03", None])
+DAYS = pd.date_range("2020-03-28", periods=3)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "data.h5"
+
+
+def assert_agrees(path, folder=None):
+    store = converted(path, folder)
+    with pd.HDFStore(path, "r") as file:
+        for key in (key for key in file if "/meta/" not in key):
+            theirs = file[key]
+            if isinstance(theirs, pd.Series):
+                theirs = theirs.to_frame("values" if theirs.name is None else theirs.name)
+            index = theirs.index
+            is_plain = index.names == [None] and list(index) == list(range(len(index)))
+            theirs.columns = theirs.columns.to_flat_index()
+            assert_same_frame(store[key[1:]], theirs.reset_index(drop=is_plain))
+    return store
+
+
+@FORMATS
+def test_columns_of_every_type(path, format):
+    frame = pd.DataFrame(
+        {
+            "id": [1, 2, 3],
+            "größe m": np.array([1.5, np.nan, 3], "f4"),
+            "name": ["a", None, "Köln"],
+            "other": ["", "bb", "c"],
+            "count": [4, 5, 6],
+            "flag": [True, False, True],
+            "z": [1j, 2, 3],
+            "when": TIMES,
+            "paris": TIMES.tz_localize("Europe/Paris"),
+            "utc": TIMES.tz_localize("UTC"),
+            "tokyo": TIMES.tz_localize(zoneinfo.ZoneInfo("Asia/Tokyo")),
+            "east": TIMES.tz_localize(datetime.timezone(datetime.timedelta(hours=2))),
+            "span": pd.to_timedelta([1, None, 3], "s"),
+        }
+    )
+    if format == "fixed":
+        frame["trace"], frame["mixed"] = [np.ones(3), np.ones(5), np.zeros(0)], [1, "two", np.nan]
+        frame.to_hdf(path, key="df")
+    else:
+        frame["kind"] = pd.Categorical(["u", "v", None], ["v", "u", "w"], ordered=True)
+        frame["grade"], frame["none"] = pd.Categorical([3, 1, 3]), pd.Categorical([None] * 3)
+        frame.to_hdf(path, key="df", format=format, data_columns=["name", "grade"], complevel=1)
+    assert_agrees(path)
+    assert rs.info(f"{path}.zarr")["bytes"] < 2000
+
+
+@FORMATS
+def test_indexes_labels_and_series(path, format):
+    indexes = [
+        pd.Index([5, 6, 7]),
+        pd.Index([0, 1, 2], name="No."),
+        pd.Index(["a", "b", "é"], name="key"),
+        pd.Index([0.5, 1.5, 2.5]),
+        pd.Index(DAYS.date),
+        DAYS.tz_localize("Europe/Paris"),
+        pd.timedelta_range("1h", periods=3, freq="h"),
+        pd.period_range("2020", periods=3, freq="M"),
+        pd.MultiIndex.from_arrays([["a", "a", "b"], DAYS], names=["k", None]),
+    ]
+    options = {"format": format, "index": False}
+    for at, index in enumerate(indexes):
+        pd.DataFrame({"x": [1, 2, 3]}, index).to_hdf(path, key=f"indexed/f{at}", **options)
+    pd.DataFrame(np.eye(3)).to_hdf(path, key="numbered", **options)
+    pd.DataFrame(np.eye(3), columns=DAYS).to_hdf(path, key="dated", **options)
+    pairs = pd.MultiIndex.from_product([["a"], [1, 2, 3]])
+    pd.DataFrame(np.eye(3), columns=pairs).to_hdf(path, key="paired", **options)
+    pd.Series(["a", "b", "c"]).to_hdf(path, key="series", **options)
+    pd.Series([1, 2, 3], indexes[-1], name="n").to_hdf(path, key="named", **options)
+    pd.DataFrame({"s": ["é", "?"]}).to_hdf(path, key="latin", encoding="latin-1", nan_rep="?", **options)
+    assert_agrees(path)
+
+
+@FORMATS
+def test_times_keep_their_unit(path, format):
+    """pandas 2 reads these as nanoseconds, so the frame that was written is the answer."""
+    frame = pd.DataFrame({"when": TIMES.as_unit("ms"), "there": TIMES.as_unit("s").tz_localize("Asia/Tokyo")})
+    frame.to_hdf(path, key="df", format=format, index=False)
+    assert_same_frame(rs.load(path)["df"], frame)
+
+
+def test_an_empty_frame_has_no_rows(path):
+    columns = {"a": np.array([], float), "b": np.array([], object), "c": np.array([], "M8[ns]")}
+    pd.DataFrame(columns).to_hdf(path, key="empty")
+    pd.DataFrame().to_hdf(path, key="nothing")
+    assert len(assert_agrees(path)["empty"]) == 0
+
+
+@FORMATS
+@pytest.mark.parametrize("is_own_file", [True, False])
+def test_many_like_frames_are_each_a_table(path, format, is_own_file):
+    if not is_own_file:
+        h5py.File(path, "w").close()
+    for at in range(9):
+        pd.DataFrame({"x": [at]}).to_hdf(path, key=f"run{at}/result", format=format, index=False)
+    assert rs.to_python(rs.load(path)["run8/result"]["x"]) == [8]
+
+
+@FORMATS
+def test_rows_across_batches(path, format):
+    count = 300_000
+    frame = pd.DataFrame({"a": np.arange(count), "b": np.arange(count) * 2, "c": np.arange(count) / 2})
+    frame.index = np.append(np.arange(count - 1), 0)
+    frame.to_hdf(path, key="df", format=format, index=False)
+    rs.convert(path, f"{path}.zarr", memory="256MB")
+    pd.testing.assert_frame_equal(rs.to_pandas(rs.open(f"{path}.zarr")["df"]), frame.reset_index())
+    assert list(rs.load(path, select="df/b")["df"].fields) == ["b"]
+
+
+def test_analyze_reports_a_pickled_column(path):
+    pd.DataFrame({"trace": [np.ones(at % 5) for at in range(20_000)]}).to_hdf(path, key="df")
+    assert "pickled" in [each["code"] for each in rs.analyze(path)["warnings"]]
+
+
+class Command:
+    def __init__(self, line):
+        self.line = line
+
+    def __reduce__(self):
+        return os.system, (self.line,)
+
+
+def test_no_pickle_runs_code(path, tmp_path):
+    command = Command(f"touch {tmp_path}/ran")
+    pd.DataFrame({"x": [command]}).to_hdf(path, key="column")
+    pd.Series([1]).to_hdf(path, key="label")
+    with tables.open_file(path, "a") as file:
+        file.root.label._v_attrs.name = command
+    for key, cause in (("column", "system"), ("label", "label")):
+        with pytest.raises(rs.Error, match=f"a pandas frame or series.*{cause}.*hdf5"):
+            rs.load(path, select=key)
+    assert "block0_values" in rs.load(path, format="hdf5")["column"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_frame_that_lacks_a_part_is_an_error(path):
+    pd.DataFrame({"x": [1]}).to_hdf(path, key="df")
+    with h5py.File(path, "a") as file:
+        del file["df"].attrs["nblocks"]
+    with pytest.raises(rs.Error, match=r"df: it is a pandas frame or series.*nblocks"):
+        rs.load(path)
+
+
+def test_pytables_text_and_objects_are_what_they_were(path):
+    rows = {
+        "raw": (tables.VLStringAtom(), [b"ab", b"", b"\xff\0"]),
+        "text": (tables.VLUnicodeAtom(), ["é", "", "x😀"]),
+        "objects": (tables.ObjectAtom(), [{"a": 1}, [1, 2], "s", None, np.arange(3)]),
+    }
+    with tables.open_file(path, "w") as file:
+        for name, (atom, values) in rows.items():
+            array = file.create_vlarray("/", name, atom)
+            for value in values:
+                array.append(value)
+        file.create_table("/", "events", np.array([(1,), (2,)], [("n", "i4")])).cols.n.create_index()
+    store = converted(path)
+    with tables.open_file(path) as file:
+        assert plain(rs.to_python(store)) == {leaf.name: plain(leaf.read()) for leaf in file.root}
+
+
+@pytest.mark.parametrize("source", shared_files("faults/public/*employees.h5"))
+def test_a_file_that_others_wrote(source, tmp_path):
+    assert assert_agrees(source, tmp_path)
