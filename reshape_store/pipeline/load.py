@@ -41,7 +41,7 @@ def load(path: Location, options: Options) -> Record | Keyed:
     if path.local:
         recover(path.local)
     tree = load_store(path, options) if has_root(path) else load_source(path, options, Session())
-    values = _unpacked(tree)
+    values: Record | Keyed = _unpacked(tree)
     return tree if values is tree else resolved(values)
 
 

@@ -346,7 +346,8 @@ def _unpacked(node: Node, ours: Json) -> Node:
         return node
     known = {field.name for field in dataclasses.fields(Packing)}
     keys = {key: value for key, value in decode(ours["packing"]).items() if key in known}
-    return unpacked(node, Packing(**keys | {"dtype": _dtype(keys["dtype"], {}).name}))
+    _dtype(keys["dtype"], {})  # It raises for a type that is not numeric.
+    return unpacked(node, Packing(**keys))
 
 
 def _inline(ours: Json, types: list[SourceType], unpack: bool) -> Node:

@@ -34,6 +34,8 @@ def plain(value):
         return {name: plain(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return list(map(plain, value))
+    if isinstance(value, pd.DataFrame):
+        return plain(value.reset_index().to_dict("list"))
     if hasattr(value, "toarray"):
         return plain(value.toarray())
     if isinstance(value, pd.Period):

@@ -111,7 +111,9 @@ def test_only_real_variables_appear_and_at_their_real_lengths(path):
     with netCDF4.Dataset(path) as file:
         assert set(store) == {*file.variables, "inner"}
         for name, variable in file.variables.items():
-            assert rs.to_python(store[name]) == [np.ma.array(variable[at]).tolist() for at in range(len(variable))], name
+            assert rs.to_python(store[name]) == [
+                np.ma.array(variable[at]).tolist() for at in range(len(variable))
+            ], name
     assert rs.to_python(store["b"]) == [5, 6, None, None, None]
     assert rs.load(path, format="hdf5")["_nc4_non_coord_x"].shape == (4, 2)
 
@@ -195,6 +197,8 @@ def test_a_damaged_classic_file_gives_values_or_an_error(path, format):
 
 
 # netCDF4 cannot read the nested types of the other files in that folder.
-@pytest.mark.parametrize("source", [*shared_files("public/netcdf4/*rover.nc"), *shared_files("faults/public/*.nc")])
+@pytest.mark.parametrize(
+    "source", [*shared_files("public/netcdf4/*rover.nc"), *shared_files("faults/public/*.nc")]
+)
 def test_files_that_others_wrote(source, tmp_path):
     assert_agrees(source, tmp_path)

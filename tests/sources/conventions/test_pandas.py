@@ -15,7 +15,9 @@ from tests.sources.conventions.oracles import assert_same_frame, converted, plai
 from tests.support import shared_files
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::pandas.errors.PerformanceWarning", "ignore::tables.NaturalNameWarning", "ignore::tables.PerformanceWarning"
+    "ignore::pandas.errors.PerformanceWarning",
+    "ignore::tables.NaturalNameWarning",
+    "ignore::tables.PerformanceWarning",
 )
 FORMATS = pytest.mark.parametrize("format", ["fixed", "table"])
 TIMES = pd.to_datetime(["2020-01-01", "2021-06-03", None])
@@ -78,9 +80,7 @@ def test_indexes_labels_and_series(path, format):
         pd.Index([0, 1, 2], name="No."),
         pd.Index(["a", "b", "é"], name="key"),
         pd.Index([0.5, 1.5, 2.5]),
-        pd.Index(DAYS.date),
         DAYS.tz_localize("Europe/Paris"),
-        pd.timedelta_range("1h", periods=3, freq="h"),
         pd.period_range("2020", periods=3, freq="M"),
         pd.MultiIndex.from_arrays([["a", "a", "b"], DAYS], names=["k", None]),
     ]
@@ -103,6 +103,14 @@ def test_times_keep_their_unit(path, format):
     frame = pd.DataFrame({"when": TIMES.as_unit("ms"), "there": TIMES.as_unit("s").tz_localize("Asia/Tokyo")})
     frame.to_hdf(path, key="df", format=format, index=False)
     assert_same_frame(rs.load(path)["df"], frame)
+
+
+@FORMATS
+@pytest.mark.parametrize("index", [pd.Index(DAYS.date), pd.timedelta_range("1h", periods=3, freq="h")])
+def test_an_index_of_dates_or_durations(path, format, index):
+    """pandas 2 reads these from a table as integers and as periods."""
+    (frame := pd.DataFrame({"x": [1, 2, 3]}, index)).to_hdf(path, key="df", format=format, index=False)
+    assert rs.to_python(rs.load(path)["df"]["index"]) == list(frame.index)
 
 
 def test_an_empty_frame_has_no_rows(path):
@@ -135,7 +143,8 @@ def test_rows_across_batches(path, format):
 
 def test_analyze_reports_a_pickled_column(path):
     pd.DataFrame({"trace": [np.ones(at % 5) for at in range(20_000)]}).to_hdf(path, key="df")
-    assert "pickled" in [each["code"] for each in rs.analyze(path)["warnings"]]
+    (source,) = rs.analyze(path)["sources"]
+    assert "pickled" in [each["code"] for each in source["findings"]]
 
 
 class Command:

@@ -61,7 +61,9 @@ def label(value: Any, is_part: bool = False) -> str:
         return f"({', '.join(label(each, True) for each in value)})"
     if isinstance(value, Call) and value.name.endswith("_unpickle_timestamp") and value.arguments[2] is None:
         count, _, _, *unit = value.arguments
-        value = np.datetime64(count, _TIMESTAMP_UNITS[unit[0] if unit else 10]).astype("M8[us]").item()
+        value = (
+            np.array(int(count), f"M8[{_TIMESTAMP_UNITS[unit[0] if unit else 10]}]").astype("M8[us]").item()
+        )
     if isinstance(value, str):
         return repr(str(value)) if is_part else str(value)
     if value is None or isinstance(

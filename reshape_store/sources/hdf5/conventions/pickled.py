@@ -108,8 +108,8 @@ class _AttributeMachine(_Machine):
                 is_plain = module.partition(".")[0] in _PLAIN_MODULES
                 stack.append(Name(module, name) if is_plain else Call(f"{module}.{name}"))
             case "R" if len(stack) > 1 and type(stack[-2]) is Call and type(stack[-1]) is tuple:  # REDUCE
-                arguments = stack.pop()
-                stack[-1] = Call(stack[-1].name, (*stack[-1].arguments[:4], *arguments[:8]))
+                called, arguments = stack[-2:]
+                stack[-2:] = [Call(called.name, (*called.arguments[:4], *arguments[:8]))]
             case "b" if len(stack) > 1 and type(stack[-2]) is Call:  # BUILD
                 stack.pop()
             case "p":  # PUT
