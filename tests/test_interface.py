@@ -29,7 +29,7 @@ FUNCTIONS = {
     "partition": "variable parts",
     "save": "variables destination layout fill compress overwrite",
     "stage": f"paths {STAGING} keep",
-    "cf_rows": "group, name",
+    "cf_rows": "group name",
     "to_python": "value",
     "verify": "store source partial with_julia progress",
     "writer": "destination append layout fill compress overwrite",

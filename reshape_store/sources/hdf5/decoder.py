@@ -81,7 +81,7 @@ class Decoder:
         )
         self._checked: set[int] = set()
         # Gives an object that was opened by name the meaning of the convention that it follows.
-        self.interpret: Callable[[Objects, Trail, Entry], Entry] = lambda objects, trail, entry: entry
+        self.interpret: Callable[[Objects, Trail, Entry], Entry] | None = None
 
     def decoder_of(self, target: Target) -> "Decoder":
         """The decoder of the file that a link leads to."""

@@ -43,7 +43,7 @@ def open_object(decoder: Decoder, address: int, trail: Trail) -> Entry:
     has_own_id = decoder.has_identity(objects) or (bool(attrs) and entry.object_id is not None)
     object_id = address + decoder.origin if has_own_id else entry.object_id
     entry = dataclasses.replace(entry, attrs=dict(entry.attrs) | attrs, object_id=object_id)
-    return decoder.interpret(objects, trail, entry)
+    return decoder.interpret(objects, trail, entry) if decoder.interpret else entry
 
 
 def plain(decoder: Decoder, objects: Objects, trail: Trail) -> Entry:

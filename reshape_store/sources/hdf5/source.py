@@ -57,6 +57,7 @@ class Hdf5Source:
             value = dataclasses.replace(root, object_id=None)
             return Group("group", ["data"], lambda _: value)
         if is_exported(root):
+            self._decoder.interpret = None  # Its sparse matrices have anndata's attributes, beside ours.
             return exported_root(root, self._decoder.session, h5file.file.path)
         if any(Scan(h5file, np.array([h5file.root])).attributes(_FLAT_FORMATS)):
             self._decoder.elements = dataclasses.replace(self._decoder.elements, counted=("list",))

@@ -70,7 +70,7 @@ def test_columns_of_every_type(path, format):
         frame["grade"], frame["none"] = pd.Categorical([3, 1, 3]), pd.Categorical([None] * 3)
         frame.to_hdf(path, key="df", format=format, data_columns=["name", "grade"], complevel=1)
     assert_agrees(path)
-    assert rs.info(f"{path}.zarr")["bytes"] < 2000
+    assert rs.verify(f"{path}.zarr")["bytes"] < 2000
 
 
 @FORMATS
