@@ -23,7 +23,8 @@ def save(
     """Write named values as a store, and return a summary like that of `convert`.
 
     A value may be an array, a list of arrays, a SciPy sparse array, a pandas frame, a number or text, or
-    lists and dictionaries of those. The options are those of `convert`.
+    lists and dictionaries of those. It may also be a variable of another store, or anything with Arrow's
+    stream interface, which are written a batch at a time. The options are those of `convert`.
 
     To save more than fits in memory, pass an iterator of batches, each as `Writer.append` takes it.
     """

@@ -184,7 +184,7 @@ def _unrecognized(file: File, start: bytes) -> Error:
         return Error("it is a Git LFS pointer, not the data", file=file.path, hint="run `git lfs pull`")
     if error := unsupported_format(file):
         return error
-    cause = f"not a JLD2, HDF5 or NumPy file: it starts with {start[:16]!r}"
+    cause = f"not a JLD2, HDF5, NumPy, Parquet or Arrow file: it starts with {start[:16]!r}"
     if is_gzip(file):
         return UnknownFormatError(f"{cause}. It is gzipped", file=file.path, hint="unpack it first")
     if is_text(file):

@@ -30,6 +30,8 @@ def test_convert_info_and_verify(tmp_path):
     assert info["files"] == sum(path.is_file() for path in store.rglob("*"))
     assert info["bytes"] == sum(map(len, data_files(store).values()))
     assert json.loads(run("verify", store, "--source", source, "--json").stdout)["files"] == info["files"]
+    values = {each["path"]: each.pop("value") for each in info["variables"] if each["layout"] == "scalar"}
+    assert values["results/settings/dt"] == "0.01"
     assert (
         json.loads(run("convert", source, "--overwrite", "--json").stdout)["variables"] == info["variables"]
     )
