@@ -20,6 +20,7 @@ from reshape_store.build.builders import Builder, Building, collect
 from reshape_store.build.filling import Present, append_zeros, computed, constant, spread
 from reshape_store.build.groups import GroupBuilder, can_join, is_group
 from reshape_store.build.row_types import (
+    container_type,
     describe_rows,
     element_type,
     has_same_structure,
@@ -27,7 +28,7 @@ from reshape_store.build.row_types import (
     own_rank,
 )
 from reshape_store.build.states import State
-from reshape_store.build.variants import Variant, names_time_zone
+from reshape_store.build.variants import Variant
 from reshape_store.columns.arrays import Array, Shape, mapped, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
@@ -262,8 +263,12 @@ def _forms(stored: Column) -> list[Column]:
     if isinstance(stored, Dense) and stored.stacked:
         # Stacking has left one type for both the rows and their items.
         rows = unstacked(stored)
-        own = name.declared if isinstance(name, SourceType) else "" if names_time_zone(name) else name
-        return [stored, rows.evolve(source_type=own, items=rows.items.evolve(source_type=element_type(name)))]
+        return [
+            stored,
+            rows.evolve(
+                source_type=container_type(name), items=rows.items.evolve(source_type=element_type(name))
+            ),
+        ]
     if isinstance(stored, Padded):
         stored = stored.as_ragged().evolve(source_type=name)
     if type(stored) is Ragged and isinstance(stored.items, Dense) and own_rank(stored.items):

@@ -40,7 +40,8 @@ def names_agree(ours: str, theirs: str, *, exactly: bool) -> bool:
     Julia's types and time zones always count. Others, such as `list` and `ndarray`, count only `exactly`.
     """
     if isinstance(ours, SourceType) and isinstance(theirs, SourceType):
-        return ours.declared == theirs.declared
+        elements = {ours.element, theirs.element} - {None}
+        return (ours.declared, ours.uplo) == (theirs.declared, theirs.uplo) and len(elements) < 2
     if names_time_zone(ours) or names_time_zone(theirs):
         return ours == theirs
     return not (exactly and ours and theirs) or ours == theirs
@@ -56,6 +57,13 @@ def element_type(container: str) -> str:
         return ""
     declared = container.declared.definition.parameters[0]
     return declared if declared.definition.kind == "type" and declared.name != "Any" else ""
+
+
+def container_type(stacked: str) -> str:
+    """The type of a node that is also its elements, without what it says about those."""
+    if not isinstance(stacked, SourceType):
+        return "" if names_time_zone(stacked) else stacked
+    return stacked.declared.refined(uplo=stacked.uplo) if stacked.uplo else stacked.declared
 
 
 def own_rank(numbers: Dense) -> int:
@@ -83,6 +91,8 @@ def describe_rows(column: Column) -> str:
         case _:
             text = f"{column.layout} rows"
     name = column.source_type
+    if isinstance(name, SourceType) and name.uplo:
+        return f"{text} ({name}, uplo {name.uplo})"
     return f"{text} ({name})" if name and name != text else text
 
 

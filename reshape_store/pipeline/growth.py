@@ -19,6 +19,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Stream, sliced, stepwise
 from reshape_store.errors import ObjectError
@@ -32,8 +33,7 @@ class GrowingVariable:
     """A variable that gains rows. The rows of an N-d array are its slices along the first axis."""
 
     def __init__(self, stored: Column | None, how: Continuing) -> None:
-        if stored is not None and has_references(stored):
-            raise ObjectError("it refers to objects of a graph, so it cannot be appended to")
+        _require_tree(stored)
         self._how = how
         # Has the variable's type, attributes and object id.
         self._header = stored
@@ -62,6 +62,9 @@ class GrowingVariable:
             self._add(*_flat(column if isinstance(column, Stream) else _as_elements(column)))
         else:
             for batch in batches(column, self._how):
+                # The batches of a store have the type of the whole variable.
+                if isinstance(batch.source_type, SourceType) and batch.source_type == column.source_type:
+                    batch = _as_elements(batch)
                 self._add(*_flat(batch.evolve(source_shape=None) if batch.source_shape else batch))
         if before and before[1] and before != self._builder.form and not self._was_array:
             # The old type may not allow absent rows, or rows of the new type.
@@ -213,6 +216,7 @@ class Growth:
         )
 
     def _variable(self, ours: Any, entry: Node) -> Any:
+        _require_tree(ours)
         if not isinstance(entry, Column):
             raise ObjectError("cannot append a group to a variable")
         if _is_single(entry) or _is_single(ours):
@@ -270,6 +274,11 @@ class Growth:
             ours.require_new(list(rest.fields), taken={})
             ours.rest = self._record(ours.rest, rest, path)
         return ours
+
+
+def _require_tree(stored: object) -> None:
+    if isinstance(stored, Node) and has_references(stored):
+        raise ObjectError("it refers to objects of a graph, so it cannot be appended to", hint="leave it out")
 
 
 def _finished(node: Any) -> Any:

@@ -1,0 +1,115 @@
+"""convert --append, and what else must treat a store that has grown with care."""
+
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import reshape_store as rs
+from tests.support import CORPUS, run
+
+
+def night(path, steps, dt=0.5, unit="m"):
+    with h5py.File(path, "w") as file:
+        file["t"], file["dt"] = np.array(steps, float), dt
+        file["u"] = np.array(steps)[:, None].repeat(4, axis=1)
+        file["u"].attrs["unit"] = unit
+        for step in steps:
+            file[f"steps/step{step}/v"] = np.arange(step)
+            file[f"steps/step{step}"].attrs["seed"] = step
+    return path
+
+
+@pytest.fixture
+def store(tmp_path):
+    rs.convert(night(tmp_path / "first.h5", range(10)), tmp_path / "run.zarr", append=True)
+    return tmp_path / "run.zarr"
+
+
+def test_rows_and_keyed_members_are_added(store, tmp_path):
+    run("convert", "--append", night(tmp_path / "out.h5", [10, 11]), store, check=True)
+    done = rs.convert(night(tmp_path / "out.h5", [12]), store, append=True)
+    assert "an earlier file of this path" in done["warnings"][0]
+    rs.convert(night(tmp_path / "all.h5", range(13)), tmp_path / "all.zarr")
+    grown = rs.open(store)
+    assert repr(rs.to_python(grown)) == repr(rs.to_python(rs.open(tmp_path / "all.zarr")))
+    assert grown["steps"].rows.attrs["seed"] == list(range(13)) and grown["u"].attrs == {"unit": "m"}
+
+
+def test_repeats_and_differences_are_refused(store, tmp_path):
+    rs.convert(second := night(tmp_path / "second.h5", [10]), store, append=True)
+    for source, message in [
+        (tmp_path / "first.h5", "already, from .*first.h5"),
+        (second, "already, from .*second.h5"),
+        (shutil.copy(second, tmp_path / "copy.h5"), "already, from .*second.h5"),
+        (night(tmp_path / "key.h5", [10, 11]), "the key 'step10' already"),
+        (night(tmp_path / "unit.h5", [11], unit="km"), "u: its attribute 'unit' differs"),
+        (night(tmp_path / "dt.h5", [11], dt=0.25), "dt: it differs"),
+        (store, "the source lies there"),
+    ]:
+        with pytest.raises(rs.Error, match=message):
+            rs.convert(source, store, append=True)
+    rs.convert(tmp_path / "dt.h5", store, append=True, exclude="dt")
+    assert list(rs.open(store)["t"]) == list(range(12))
+
+
+def test_julia_types_are_kept_and_compared(tmp_path):
+    rs.convert(CORPUS / "ragged.jld2", store := tmp_path / "x.zarr")
+    rs.convert(store, copy := tmp_path / "copy.zarr")
+    before = rs.load(store)["x"]
+    rs.convert(copy, store, append=True)
+    grown = rs.open(store)["x"]
+    assert grown.source_type == before.source_type and len(grown) == 2 * len(before)
+    with pytest.raises(rs.Error, match="cannot append"):
+        rs.convert(CORPUS / "vector_of_matrices.jld2", store, append=True)
+
+
+def test_rows_keep_the_triangle_that_defines_them(tmp_path):
+    rs.convert(CORPUS / "wrappers.jld2", store := tmp_path / "x.zarr", select="hermitian/rows")
+    (copy := tmp_path / "copy.jld2").write_bytes((CORPUS / "wrappers.jld2").read_bytes() + bytes(8))
+    rs.convert(store, grown := tmp_path / "grown.zarr")
+    rs.convert(copy, grown, append=True, select="hermitian/rows")
+    before, after = (
+        [(each.source_type.uplo, len(each)) for each in rs.open(path)["hermitian/rows"].variants]
+        for path in (store, grown)
+    )
+    assert len(before) == 2 and after == [(uplo, 2 * count) for uplo, count in before]
+
+
+def test_a_grown_store_is_never_fresh_or_replaced(tmp_path):
+    (runs := tmp_path / "runs").mkdir()
+    source, store = night(runs / "a.h5", range(10)), tmp_path / "out/a.zarr"
+    run("convert", "--each", runs, store.parent, check=True)
+    rs.convert(night(tmp_path / "more.h5", [10]), store, append=True)
+    assert "is not replaced" in (done := run("convert", "--each", runs, store.parent)).stdout + done.stderr
+    with pytest.raises(rs.Error):
+        rs.convert(source, store, resume=True)
+    assert len(rs.open(store)["t"]) == 11
+
+
+def test_staging_notices_growth(store, tmp_path):
+    with rs.stage(store, scratch=tmp_path / "scratch") as copy:
+        with pytest.raises(rs.Error, match="read-only"):
+            rs.writer(copy, append=True)
+        assert len(rs.open(copy)["t"]) == 10
+    rs.convert(night(tmp_path / "more.h5", [10]), store, append=True)
+    with rs.stage(store, scratch=tmp_path / "scratch") as copy:
+        assert len(rs.open(copy)["t"]) == 11
+
+
+def test_the_cache_neither_uses_nor_evicts_a_grown_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("RESHAPE_STORE_CACHE", os.fspath(cache := tmp_path / "cache"))
+    source = night(tmp_path / "a.h5", range(10))
+
+    def staged_rows(scratch):
+        with rs.stage(source, scratch=tmp_path / scratch, convert=True) as copy:
+            return len(rs.open(copy)["t"])
+
+    assert staged_rows("one") == 10
+    (cached,) = cache.glob("*.zarr")
+    rs.convert(night(tmp_path / "more.h5", [10]), cached, append=True)
+    assert staged_rows("two") == 10
+    night(source, range(20))
+    assert staged_rows("three") == 20 and len(rs.open(cached)["t"]) == 11
