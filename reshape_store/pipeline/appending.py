@@ -103,6 +103,8 @@ def append_source(
         f"{source}: {'/'.join(path) or '/'}: its attributes differ from the store's, which are kept"
         for path in growth.other_attrs
     ]
+    if growth.added:
+        notes.append(f"{source}: added names that the store lacked, such as {'/'.join(growth.added[0])!r}")
     return {
         "format": record["format"],
         "source_bytes": identity.size,

@@ -170,6 +170,8 @@ class Growth:
         self._reporting: Callable[[Names], AbstractContextManager[None]]
         # The groups whose attributes differ from those of a later source. They keep their own.
         self.other_attrs: list[Names] = []
+        # The variables and groups that the tree lacked, outermost first.
+        self.added: list[Names] = []
 
     def add(self, tree: Record | Keyed, reporting: Callable[[Names], AbstractContextManager[None]]) -> None:
         """Read a tree whose variables are still in the source. `reporting` names the object in an error."""
@@ -197,6 +199,8 @@ class Growth:
         return node
 
     def _grown(self, ours: Any, entry: Node, path: Names) -> Any:
+        if ours is None:
+            self.added.append(path)
         with self._reporting(path):
             if isinstance(ours, Link) or isinstance(entry, Link):
                 return self._linked(ours, entry)

@@ -62,13 +62,18 @@ def test_julia_types_are_kept_and_compared(tmp_path):
     rs.convert(copy, store, append=True)
     grown = rs.open(store)["x"]
     assert grown.source_type == before.source_type and len(grown) == 2 * len(before)
-    with pytest.raises(rs.Error, match="cannot append"):
-        rs.convert(CORPUS / "vector_of_matrices.jld2", store, append=True)
+    with (
+        pytest.raises(rs.Error, match=r"float32.* to float64 \(Float64\)"),
+        rs.writer(store, append=True) as writer,
+    ):
+        writer.append({"x": [np.ones(2, "f4")]})
+    done = rs.convert(CORPUS / "vector_of_matrices.jld2", store, append=True)
+    assert "that the store lacked, such as 'same'" in done["warnings"][0]
 
 
 def test_rows_keep_the_triangle_that_defines_them(tmp_path):
-    rs.convert(CORPUS / "wrappers.jld2", store := tmp_path / "x.zarr", select="hermitian/rows")
-    (copy := tmp_path / "copy.jld2").write_bytes((CORPUS / "wrappers.jld2").read_bytes() + bytes(8))
+    rs.convert(CORPUS / "types/wrappers.jld2", store := tmp_path / "x.zarr", select="hermitian/rows")
+    (copy := tmp_path / "copy.jld2").write_bytes((CORPUS / "types/wrappers.jld2").read_bytes() + bytes(8))
     rs.convert(store, grown := tmp_path / "grown.zarr")
     rs.convert(copy, grown, append=True, select="hermitian/rows")
     before, after = (
