@@ -98,6 +98,7 @@ class BatchWriter:
         require_same_storage(options, self._given, self._store)
         self._facts = {"appended": files} if base and (files := appended_files(base)) else {}
         self._version = NextVersion(self._store, self._lock, base, options)
+        self._version.sink.copies_values = True
         self._growth = Growth(self._version.stored, self._version.how)
         self._has_changes = base is None
         return self._version
@@ -113,8 +114,6 @@ class BatchWriter:
         sink, self._has_changes = (self._version or self._begin()).sink, True
         with Session(scratch=sink.folder) as session:
             self._walk().append(root_of_values(variables, session, may_share=False))
-        # The caller may change its arrays once this returns.
-        sink.flush()
 
 
 def save_batches(

@@ -226,7 +226,7 @@ class Growth:
         if _is_single(entry) or _is_single(ours):
             value = collect(entry) if _is_single(entry) else None
             if ours is None and value is not None:
-                return self._how.build(value) if isinstance(value, Sparse) else value.evolve(object_id=None)
+                return self._how.build(value).evolve(object_id=None)
             if value is None or not _is_single(ours) or not _is_equal(ours, value):
                 raise ObjectError(
                     "it differs from the store's, and a single value has no rows to append",

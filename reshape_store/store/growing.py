@@ -17,6 +17,7 @@ from reshape_store.build.buffers import Buffer, Guess
 from reshape_store.build.states import State
 from reshape_store.columns.arrays import Array, LazyArray, Reader, blocks, rows_of
 from reshape_store.errors import Error
+from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.geometry import Geometry, Sizes
 from reshape_store.store.manifest import VERSION, DataFile, Manifest
 from reshape_store.store.parts import ENDLESS, PartBuffer, StoreSink
@@ -32,9 +33,14 @@ class GrowingSink(StoreSink):
         # The files of an earlier format are all written anew, which upgrades the store.
         self._base = base.folder.absolute() if base and base.root["version"] == VERSION else None
         self._base_files = base.files if base else {}
+        # Set it if the appended arrays may change while they wait to be written.
+        self.copies_values = False
 
     def _new_buffer(self, dtype: np.dtype[Any], guess: Callable[[], Guess]) -> Buffer:
         return _GrowingBuffer(self, dtype, guess)
+
+    def write(self, writer: ShardWriter, data: Bytes) -> None:
+        super().write(writer, data.copy() if self.copies_values else data)
 
     def place(self, array: Array, path: str) -> Geometry:
         shards = self.shards_of(array)

@@ -69,6 +69,15 @@ def test_a_dense_column_keeps_its_shards_as_it_becomes_csr_and_nullable(store, s
     assert [None if row is None else row.tolist() for row in grown] == [*rows.tolist(), [1, 1, 1], None]
 
 
+def test_single_values_are_stored_once(store):
+    same = {"dt": 0.5, "note": "long " * 400, "none": None, "options": {"steps": 3}}
+    with rs.writer(store) as writer:
+        writer.append(same | {"seed": (seed := np.array(7))})
+        seed += 1
+        writer.append(same)
+    assert rs.to_python(append(store, same)) == same | {"seed": 7}
+
+
 def test_a_filesystem_without_hard_links(store, small_shards, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, "no links")
@@ -202,8 +211,8 @@ def test_shared_objects_and_graphs_of_the_store_stay(store):
 def test_saving_batches_takes_bounded_memory(store):
     tracemalloc.start()
     try:
-        summary = rs.save(({"x": [np.full(16_000, float(at))]} for at in range(600)), store)
+        summary = rs.save(({"x": [np.full(16_000, float(at))]} for at in range(1200)), store)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < summary["bytes"] / 2 and np.array_equal(rs.open(store)["x"][:, -1], np.arange(600))
+    assert peak < summary["bytes"] / 2 and np.array_equal(rs.open(store)["x"][:, -1], np.arange(1200))
