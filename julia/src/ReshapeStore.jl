@@ -1,8 +1,8 @@
 """
 Read the Zarr stores that `reshape-store` writes, as Julia values.
 
-[`load`](@ref) reads into memory and [`open`](@ref) is lazy. [`flat`](@ref) and [`matrix`](@ref) give the
-numbers behind a vector of vectors. Nothing is exported, because Base and other packages use these names.
+[`load`](@ref) reads into memory and [`open`](@ref) is lazy. [`restore`](@ref) gives the original types.
+[`flat`](@ref) and [`matrix`](@ref) give the numbers behind a vector of vectors. Nothing is exported, because Base and other packages use these names.
 """
 module ReshapeStore
 
@@ -11,7 +11,7 @@ using Base64: base64decode
 using CRC32c: crc32c
 using Dates
 
-VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, flat, load, matrix, open, typename"))
+VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, attributes, flat, levels, load, matrix, open, restore, typename"))
 
 "The exception that ReshapeStore throws. Its message names the file, if there is one, and the cause."
 struct Error <: Exception
@@ -52,6 +52,12 @@ include("rebuild.jl")
 include("rebuild_graphs.jl")
 include("sources.jl")
 include("loading.jl")
+include("attributes.jl")
+include("resolve.jl")
+include("restore.jl")
+include("restore_structs.jl")
+include("restore_columns.jl")
+include("restore_wrappers.jl")
 include("precompile.jl")
 
 end

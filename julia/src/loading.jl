@@ -2,6 +2,7 @@
 
 """
     ReshapeStore.open(path; mmap=false) -> AbstractDict{String,Any}
+    ReshapeStore.open(f, path; mmap=false) -> f(store)
 
 Open a store lazily. Index the result with a name, or with a path such as `"results/modes/trace"`.
 
@@ -18,6 +19,8 @@ function open(path::AbstractString; mmap::Bool=false)
     root = root_node(with_access(store, mmap && is_mappable(store.folder) ? :open_mapped : :open_paged))
     return has_names(root) ? Group(root) : read_value(root)
 end
+
+open(action::Function, path::AbstractString; mmap::Bool=false) = action(open(path; mmap))
 
 """
     ReshapeStore.load(path, name)
@@ -58,13 +61,7 @@ end
 
 function load_each(path::String, names::Vector{String})
     store = store_for(path, names)
-    values = Any[]
-    for name in names
-        found = find_path(root_node(store), name)
-        found === nothing && throw(unknown_name_error(store, name))
-        push!(values, load_found(something(found)))
-    end
-    return values
+    return Any[load_found(find_variable(store, name)) for name in names]
 end
 
 "Add each variable below `group` under its full path, as JLD2's `load` does. A link to an enclosing group is one variable."

@@ -83,6 +83,37 @@ end
 "The result of `find_path` as a value in memory."
 load_found(@nospecialize(found)) = found isa Node ? read_value(found) : invokelatest(materialize, open_found(found))
 
+"The result of `find_path` from the root. Throws if there is none."
+function find_variable(store::Store, name::String)
+    found = find_path(root_node(store), name)
+    return found === nothing ? throw(unknown_name_error(store, name)) : something(found)
+end
+
+"The number of characters to insert, delete or replace to turn `a` into `b`."
+function edit_distance(a::String, b::String)
+    costs = collect(0:length(b))
+    for (i, x) in enumerate(a)
+        diagonal, costs[1] = costs[1], i
+        for (j, y) in enumerate(b)
+            diagonal, costs[j+1] = costs[j+1], min(costs[j+1] + 1, costs[j] + 1, diagonal + (x != y))
+        end
+    end
+    return costs[end]
+end
+
+"The path below `node` that differs from `path` by a few characters in its names, or `nothing`."
+function nearest_path(node::Node, path::String)
+    has_names(node) && !isempty(member_index(node).names) || return nothing
+    head, tail... = String.(split(lstrip(path, '/'), '/'; limit=2))
+    names = member_index(node).names
+    distance, at = head in names ? (0, findfirst(==(head), names)) : findmin(name -> edit_distance(lowercase(head), lowercase(name)), names)
+    distance <= min(length(head) - 1, max(2, length(head) ÷ 3)) || return nothing
+    all(isempty, tail) && return names[at]
+    member = member_index(node).by_name[names[at]]
+    rest = member isa Node ? nearest_path(member, tail[1]) : nothing
+    return rest === nothing ? nothing : "$(names[at])/$rest"
+end
+
 function unknown_name_error(store::Store, name::String)
     for each in store.root["skipped"]
         path = decode_text(each["path"])
@@ -90,6 +121,8 @@ function unknown_name_error(store::Store, name::String)
             return Error("$(store.folder): $path was skipped when the source was converted: $(each["cause"])")
     end
     root = root_node(store)
+    nearest = nearest_path(root, name)
+    nearest === nothing || return Error("$(store.folder): there is no $(repr(name)) in it. Did you mean $(repr(nearest))?")
     names = has_names(root) ? member_index(root).names : String[]
     listed = join(map(repr, first(names, 8)), ", ") * (length(names) > 8 ? ", ..." : "")
     return Error("$(store.folder): there is no $(repr(name)) in it" * (isempty(names) ? "" : ". It has $listed"))

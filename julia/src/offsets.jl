@@ -39,11 +39,7 @@ Base.similar(::Type{A}, axes::OffsetAxes) where {A<:AbstractArray} = similar_wit
 "Give an array the axes that its node records, if it was an OffsetArray."
 function restore_axes(node::Node, @nospecialize(array))
     "offsets" in get(node.attributes, "attributes", ()) && startswith(bare_type_name(node), "Offset") || return array
-    store, root = node.store, root_node(node.store)
-    memoize(() -> attributes_checksum(store.nodes), root, :attributes_checksum) === store.root["attributes_checksum"] ||
-        throw_damaged(root, "its attributes do not match their checksum")
-    offsets = get_nested(store.nodes[node.path], "attributes", "offsets")::Vector{Any}
-    return OffsetArray(array, Tuple(decode_number(Int, each) for each in offsets))
+    return OffsetArray(array, Tuple(source_attributes(node)["offsets"]))
 end
 
 "Each row of a table with the role `offset` as an `OffsetArray`."
