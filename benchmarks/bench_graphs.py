@@ -15,7 +15,7 @@ MEMORY = 512_000_000
 def measure(bench: Bench) -> None:
     require_jld2()
     for name, target in TARGETS.items():
-        source = _written(bench, name)
+        source = written(bench, name)
         rs.load(source)
         (ours,) = bench.race(lambda source=source: rs.load(source))
         peer = statistics.median(map(float, run("julia", SCRIPT, "load", source, bench.repeats).split()))
@@ -25,7 +25,7 @@ def measure(bench: Bench) -> None:
 
 
 def _growth(bench: Bench, name: str) -> None:
-    small, large = (_written(bench, name, size) for size in (100_000, 1_000_000))
+    small, large = (written(bench, name, size) for size in (100_000, 1_000_000))
     store, peaks = bench.work / "out.zarr", []
 
     def convert(source: Path) -> None:
@@ -36,7 +36,7 @@ def _growth(bench: Bench, name: str) -> None:
     at_most("its peak memory, against --memory", max(peaks), MEMORY, 1, "B")
 
 
-def _written(bench: Bench, name: str, *size: int) -> Path:
+def written(bench: Bench, name: str, *size: int) -> Path:
     path = bench.data / f"{'_'.join(['graph', name, *map(str, size)])}.jld2"
     if not path.exists():
         run("julia", SCRIPT, "write", bench.work / path.name, name, *size)

@@ -42,3 +42,27 @@ Base.show(io::IO, x::CategoricalValue) = show(io, x.value)
 Base.print(io::IO, x::CategoricalValue) = print(io, x.value)
 Base.String(x::CategoricalValue{String}) = x.value
 Base.broadcastable(x::CategoricalValue) = Ref(x)
+
+"""
+    ReshapeStore.levels(path, name) -> Vector
+    ReshapeStore.levels(column) -> Vector
+
+The levels of a categorical column, in order, with those that no row uses. An unordered column is loaded as a plain
+array, so only the first form has its levels.
+"""
+function levels(path::AbstractString, name::AbstractString)
+    node = find_variable(store_for(String(path), [String(name)]), String(name))
+    while node isa Node && layout(node) in ("nullable", "csr")
+        node = child(node, "values")
+    end
+    node isa Node && layout(node) == "categorical" || throw(Error("$path: $(repr(name)) is not categorical"))
+    return collect(read_column(child(node, "categories"; has_placeholders=false)))
+end
+
+levels(x::CategoricalValue) = copy(x.levels)
+
+function levels(column::AbstractArray)
+    at = findfirst(x -> x isa CategoricalValue, column)
+    at === nothing && throw(Error("this array has no ordered categorical values; use `ReshapeStore.levels(path, name)`"))
+    return levels(column[at])
+end

@@ -34,7 +34,7 @@ function Base.get(default::Base.Callable, dict::OrderedDict, key)
 end
 
 check_writable(dict::OrderedDict) =
-    dict.is_read_only && throw(Error("this dictionary is read-only, because it came from `open`; `copy` it first"))
+    dict.is_read_only && throw(Error("this dictionary is read-only, because it came from `open`; `copy` it, or use `ReshapeStore.restore`"))
 
 function Base.setindex!(dict::OrderedDict{K,V}, value, key) where {K,V}
     check_writable(dict)

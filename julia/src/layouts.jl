@@ -101,7 +101,7 @@ end
 "Counts of a time unit as values of type `T`. NumPy's NaT, which a JLD2 file cannot hold, becomes `missing`."
 function decode_times(node::Node, counts::AbstractArray{Int64}, ::Type{T}, decode) where {T}
     source = node.store.root["source"]
-    is_from_julia = source !== nothing && source["format"] == "jld2"
+    is_from_julia = haskey(node.attributes, "type_id") || (source !== nothing && source["format"] == "jld2")
     (is_from_julia || (node.store.access == :load && !(NOT_A_TIME in counts))) && return lazy_map(decode, T, counts)
     return lazy_map(count -> count == NOT_A_TIME ? missing : decode(count), Union{Missing,T}, counts)
 end

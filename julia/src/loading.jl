@@ -50,6 +50,9 @@ function load(path::AbstractString, name::AbstractString, ::Type{T}) where {T}
         return invokelatest(rebuild_graph, T, stored)::T
     catch error
         error isa TypeMismatchError || rethrow()
+        # Only the store knows the types of the values in an abstract field.
+        restored, warnings = restore_quietly(String(path), [String(name)], ())
+        isempty(warnings) && restored[1] isa T && return restored[1]
         throw(Error("$path: $name$(join(error.path)): $(error.cause)"))
     end
 end

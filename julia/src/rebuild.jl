@@ -98,11 +98,14 @@ end
 "Return `made`, or throw if converting `x` to it changed the value."
 check_exact(made, x) = isequal(made, x) || (made == x) === true ? made : throw_mismatch(typeof(made), x, " without changing it")
 
+"An enum is stored as its bits, and its type gives them a sign."
+enum_number(::Type{<:Enum{B}}, x::Integer) where {B} = x isa Unsigned && sizeof(x) == sizeof(B) ? x % B : x
+
 "Rebuild `x` as the concrete type `T`."
 build(::Type{T}, x) where {T} = rebuild_by_convert(T, x)
 build(::Type{T}, x::CategoricalValue) where {T} = rebuild(T, x.value)
 build(::Type{T}, x::Number) where {T<:Number} = check_exact(try_convert(() -> convert(T, x), T, x), x)
-build(::Type{T}, x::Integer) where {T<:Enum} = try_convert(() -> T(x), T, x)
+build(::Type{T}, x::Integer) where {T<:Enum} = try_convert(() -> T(enum_number(T, x)), T, x)
 build(::Type{T}, x::TimeType) where {T<:TimeType} = check_exact(try_convert(() -> convert(T, x), T, x), x)
 
 function build(::Type{T}, x::AbstractArray) where {T<:AbstractArray}

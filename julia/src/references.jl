@@ -15,8 +15,10 @@ Base.size(selection::Selection) = size(getfield(selection, :indices))
 Base.propertynames(selection::Selection) = propertynames(getfield(selection, :rows))
 Base.getproperty(selection::Selection, name::Symbol) =
     Selection(getproperty(getfield(selection, :rows), name), getfield(selection, :indices))
-Base.view(selection::Selection, range::UnitRange{Int}) =
+Base.view(selection::Selection, range::RowSpan) =
     Selection(getfield(selection, :rows), view(getfield(selection, :indices), range))
+Base.getindex(selection::Selection, indices::RowIndices) = Selection(getfield(selection, :rows), getfield(selection, :indices)[indices])
+Base.filter(keep, selection::Selection) = selection[findall(keep, selection)]
 
 @propagate_inbounds Base.getindex(selection::Selection, i::Int) =
     referenced_row(getfield(selection, :rows), getfield(selection, :indices)[i])

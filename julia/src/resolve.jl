@@ -143,7 +143,8 @@ new_struct(@nospecialize(T), values::Vector{Any}) = @ccall jl_new_structv(T::Any
 function named_value(resolver::Resolver, description::Description)
     text = description.text
     return unless_unresolved(description) do
-        syntax = contains(text, '{') ? Meta.parse(text; raise=false) : nothing
+        # A variable that Julia named, such as `#s1`, would start a comment.
+        syntax = contains(text, '{') ? Meta.parse(replace(text, r"(?<![\w.\"])#(?=s\d)" => "_"); raise=false) : nothing
         found = syntax === nothing ? named(resolver, text) : interpret_type(resolver, text, syntax, Dict{Symbol,TypeVar}())
         found isa Union{Function,Type,Module} ? found : throw_unresolved(resolver, text, "is not a function, type or module")
     end

@@ -46,6 +46,15 @@ restore(path::AbstractString, name::AbstractString, names::AbstractString...; ty
 restore(path::AbstractString; typemap=()) = only(restore_each(String(path), String[], typemap))
 
 function restore_each(path::String, names::Vector{String}, @nospecialize(typemap))
+    restored, warnings = restore_quietly(path, names, typemap)
+    for warning in warnings
+        @warn escape_string("$path: $warning, so its values are as `ReshapeStore.load` gives them", "")
+    end
+    return restored
+end
+
+"The restored values, and what is wrong with each type that could not be used."
+function restore_quietly(path::String, names::Vector{String}, @nospecialize(typemap))
     store, unfit = store_for(path, names), IdDict{Any,String}()
     is_sparse(metadata) = "sparse" in (attribute_of(metadata)["layout"], get(attribute_of(metadata), "role", ""))
     any(is_sparse, values(store.nodes)) && Base.require(SPARSE_ARRAYS)
@@ -55,10 +64,7 @@ function restore_each(path::String, names::Vector{String}, @nospecialize(typemap
         try
             # `invokelatest`, because SparseArrays may just have been loaded.
             restored = invokelatest(restore_variables, Restoration(resolver), names)::Vector{Any}
-            for warning in unique(resolver.warnings)
-                @warn escape_string("$path: $warning, so its values are as `ReshapeStore.load` gives them", "")
-            end
-            return restored
+            return restored, unique(resolver.warnings)
         catch error
             error isa UnfitType || rethrow()
             haskey(unfit, error.type) && throw(Error("$path: $(error.type) $(error.cause); use `ReshapeStore.load`"))

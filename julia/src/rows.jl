@@ -5,9 +5,24 @@
 #
 # Offsets and shapes come from files, so they are checked even under @inbounds.
 
+"The indices of a row. They have a type of their own, so that `deepcopy` and `push!` can tell a row from other views."
+struct RowRange <: AbstractUnitRange{Int}
+    start::Int
+    stop::Int
+end
+
+Base.first(range::RowRange) = range.start
+Base.last(range::RowRange) = range.stop
+Base.length(range::RowRange) = range.stop - range.start + 1
+
 "A view of `array` at `indices` on its last axes, with all of its other axes."
 @propagate_inbounds trailing_view(array::AbstractArray{<:Any,N}, indices::Vararg{Any,K}) where {N,K} =
     view(array, ntuple(Returns(:), Val(N - K))..., indices...)
+
+"A row that is the part of `array` at `indices` on its last axes."
+@propagate_inbounds row_view(array::AbstractArray, range::UnitRange{Int}) = trailing_view(array, RowRange(first(range), last(range)))
+@propagate_inbounds row_view(array::AbstractArray{<:Any,N}, indices::Vararg{Int,K}) where {N,K} =
+    K == N ? view(array, indices...) : trailing_view(array, RowRange(1, size(array, N - K)), indices...)
 
 "The size of row `i`. The stored shapes are in C order, so this reverses them."
 @inline row_size(shapes::AbstractMatrix, i::Int, ::Val{R}) where {R} = ntuple(k -> Int(shapes[R+1-k, i]), Val(R))
@@ -23,14 +38,14 @@ end
 "Split `block` into rows that have its first `R` axes."
 function Stacked(block::B, ::Val{R}) where {B,R}
     N = ndims(B) - R
-    return Stacked{Base.promote_op(trailing_view, B, ntuple(Returns(Int), N)...),N,B}(block)
+    return Stacked{Base.promote_op(row_view, B, ntuple(Returns(Int), N)...),N,B}(block)
 end
 
 Base.size(rows::Stacked{T,N}) where {T,N} = ntuple(k -> size(rows.block, ndims(rows.block) - N + k), Val(N))
 
 @inline function Base.getindex(rows::Stacked{T,N}, indices::Vararg{Int,N}) where {T,N}
     @boundscheck checkbounds(rows, indices...)
-    return @inbounds trailing_view(rows.block, indices...)
+    return @inbounds row_view(rows.block, indices...)
 end
 
 "Rows of different lengths, as views of their concatenated `values`."
@@ -39,7 +54,7 @@ struct Ragged{T,V<:AbstractArray,O<:AbstractVector{Int64}} <: AbstractVector{T}
     offsets::O
 end
 
-Ragged(values::V, offsets::O) where {V,O} = Ragged{typeof(trailing_view(values, 1:0)),V,O}(values, offsets)
+Ragged(values::V, offsets::O) where {V,O} = Ragged{typeof(row_view(values, 1:0)),V,O}(values, offsets)
 
 Base.size(rows::Ragged) = (length(rows.offsets) - 1,)
 
@@ -47,7 +62,7 @@ Base.size(rows::Ragged) = (length(rows.offsets) - 1,)
     @boundscheck checkbounds(rows, i)
     start, stop = @inbounds (rows.offsets[i], rows.offsets[i+1])
     0 <= start <= stop <= size(rows.values)[end] || throw_bad_row(i)
-    return @inbounds trailing_view(rows.values, start+1:stop)
+    return @inbounds row_view(rows.values, start+1:stop)
 end
 
 "Rows of different sizes, as views of a padded `block` whose last axis indexes them. `R` of their axes are padded."
@@ -58,7 +73,7 @@ end
 
 function Padded(block::B, shapes::E) where {B,E}
     rank = size(shapes, 1)
-    T = Base.promote_op(trailing_view, B, ntuple(Returns(UnitRange{Int}), rank)..., Int)
+    T = Base.promote_op(trailing_view, B, ntuple(Returns(RowRange), rank)..., Int)
     return Padded{T,rank,B,E}(block, shapes)
 end
 
@@ -69,7 +84,7 @@ Base.size(rows::Padded) = (size(rows.shapes, 2),)
     dims = row_size(rows.shapes, i, Val(R))
     padded_dims = ntuple(k -> size(rows.block)[end-1-R+k], Val(R))
     all(map((n, limit) -> 0 <= n <= limit, dims, padded_dims)) || throw_bad_row(i)
-    return trailing_view(rows.block, map(n -> 1:n, dims)..., i)
+    return trailing_view(rows.block, map(n -> RowRange(1, n), dims)..., i)
 end
 
 "An array whose element `i` is `compute(i)`."
@@ -93,7 +108,7 @@ lazy_map(f::F, ::Type{T}, array::AbstractArray) where {F,T} = Computed{T}(i -> f
 "Reshape each flat row to its stored shape."
 function reshape_rows(rows::Ragged, shapes::AbstractMatrix, rank::Val{R}) where {R}
     leading = Base.front(size(rows.values))
-    example = reshape(trailing_view(rows.values, 1:0), leading..., ntuple(Returns(0), rank)...)
+    example = reshape(row_view(rows.values, 1:0), leading..., ntuple(Returns(0), rank)...)
     return Computed{typeof(example)}(size(rows)) do i
         row, dims = rows[i], row_size(shapes, i, rank)
         # Multiply as floats, because `reshape` accepts an integer product that overflows to the right number.
@@ -129,21 +144,36 @@ Base.getproperty(table::Table, name::Symbol) = getfield(columns(table), name)
     end
 end
 
+const RowSpan = Union{UnitRange{Int},RowRange}
+
 "The columns of a range of rows, as views."
-@inline column_views(table::Table, range::UnitRange{Int}) = map(column -> view(column, range), columns(table))
+@inline column_views(table::Table, range::RowSpan) =
+    map(column -> view(column, RowRange(first(range), last(range))), columns(table))
 
 # A view of a table is a table, so that each row of a vector of vectors of structs has columns too.
-@inline function Base.view(table::Table{T}, range::UnitRange{Int}) where {T}
+@inline function Base.view(table::Table{T}, range::RowSpan) where {T}
     @boundscheck checkbounds(table, range)
     views = column_views(table, range)
     return Table{T,typeof(views)}(views, length(range))
 end
 
+const RowIndices = Union{UnitRange{Int},StepRange{Int,Int},Vector{Int},Vector{Bool},BitVector}
+
+# So is a selection of its rows, as in `events[1:3].id`.
+function Base.getindex(table::Table{T}, indices::RowIndices) where {T}
+    checkbounds(table, indices)
+    chosen = map(column -> column[indices], columns(table))
+    return Table{T,typeof(chosen)}(chosen, eltype(indices) === Bool ? count(indices) : length(indices))
+end
+
+Base.filter(keep, table::Table) = table[findall(keep, table)]
+
 Base.IndexStyle(::Type{<:Union{Ragged,Padded,Computed,Table}}) = IndexLinear()
 
 const ReadOnlyArray = Union{Stacked,Ragged,Padded,Computed,Table,Paged}
 
-throw_read_only() = throw(Error("the elements of this array cannot be replaced or reordered in place; `copy` it first"))
+throw_read_only() = throw(Error("the elements of this array cannot be replaced or reordered in place; " *
+                                "`copy` it, or use `ReshapeStore.restore`, which gives ordinary arrays"))
 Base.setindex!(::ReadOnlyArray, value, indices...) = throw_read_only()
 
 # Show short names, because the full types take several lines.

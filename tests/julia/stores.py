@@ -29,6 +29,7 @@ def write_corpus(folder):
     (folder / "corpus").symlink_to(CORPUS)
     for how in ("auto", "padded", "cut"):
         (folder / how).mkdir()
+    rs.convert(CORPUS / "types" / "meaning.jld2", folder / "meaning.zarr")
     sources = sorted(CORPUS.glob("*.jld2"))
     with ThreadPoolExecutor(2) as pool:
         list(

@@ -47,6 +47,7 @@ def folder(tmp_path_factory):
         ("corpus", INTERPRETED),
         ("values", INTERPRETED),
         ("vectors", INTERPRETED),
+        ("restore", INTERPRETED),
         ("sources", INTERPRETED),
         ("graphs", "--optimize=0"),
         ("integrity", "--threads=1"),
