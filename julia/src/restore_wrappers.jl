@@ -22,7 +22,9 @@ end
 function wrap_array(@nospecialize(T), @nospecialize(array::AbstractArray), uplo::Symbol=:U)
     array isa T && return array
     made = T <: Union{AbstractArray,Tuple} ? attempt(() -> make_wrapper(T, array, uplo)) : nothing
-    made isa T && isequal(made isa Tuple ? collect(made) : made, array) && return made
+    elements = made isa Tuple ? collect(made) : made
+    # `==` too, because conjugation changes the sign of the zeros that a sparse array does not store.
+    made isa T && (isequal(elements, array) || (elements == array) === true) && return made
     throw(UnfitType(T, "cannot be rebuilt from its elements"))
 end
 
