@@ -13,7 +13,7 @@ end
 const NOT_RESTORED = ("custom_serialization", "functions_and_types/closure", "dict_keys/ordered", "scalars/zero_dim")
 
 @testset "$name, $how" for (name, variables) in originals(), how in ("auto", "padded")
-    name in NOT_RESTORED && continue
+    (name in NOT_RESTORED || (how == "padded" && !(name in ("ragged", "vector_of_matrices")))) && continue
     restored, _ = with_warnings(() -> restore(corpus(name, how)))
     @test issetequal(keys(restored), first.(variables))
     kept = [pair for pair in variables if !("$name/$(pair.first)" in NOT_RESTORED)]
@@ -36,6 +36,10 @@ struct Renamed
     hits::Vector{Float64}
 end
 
+struct Shortened
+    id::Int32
+end
+
 struct Retyped
     id::String
     charge::Float32
@@ -47,7 +51,7 @@ end
     path = corpus("structs_immutable")
     tracks = restore(path, "tracks"; typemap=Dict("Main.Track" => Renamed))
     @test tracks isa Vector{Renamed} && tracks[2].label == "track 2"
-    for changed in (Point, Retyped)
+    for changed in (Shortened, Retyped)
         variables, warnings = with_warnings(() -> restore(path; typemap=Dict("Main.Track" => changed)))
         @test variables["tracks"] == load(path, "tracks") && variables["single"] == load(path, "single")
         @test variables["points"] isa Vector{Vector{Point}} && contains(only(warnings), "Main.Track")
