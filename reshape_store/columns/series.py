@@ -14,7 +14,7 @@ from reshape_store.columns.choices import Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
 from reshape_store.columns.ragged import Ragged, Text, text_column
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import Keyed, Link, Record, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +39,8 @@ def merge_series(node: Keyed) -> MergedSeries | None:
     for row, (stem, numbers) in enumerate(map(name_order, names)):
         series.setdefault(tuple(stem), []).append((numbers, row))
     outliers = sorted((name for name in numbered if tuple(numbered[name][0]) in series), key=name_order)
+    # A member that contains itself has no form as a row.
+    outliers = [name for name in outliers if not _has_cycle(node.rest.fields[name])]
     if not outliers:
         return None
 
@@ -67,9 +69,19 @@ def merge_series(node: Keyed) -> MergedSeries | None:
     )
 
 
+def _has_cycle(node: Node, followed: frozenset[tuple[str, ...]] = frozenset()) -> bool:
+    """Whether following the links below a node comes to one of them a second time."""
+    if isinstance(node, Link):
+        return node.path in followed or _has_cycle(node.target, followed | {node.path})
+    record = node.rest if isinstance(node, Keyed) else node
+    return isinstance(record, Record) and any(_has_cycle(each, followed) for each in record.fields.values())
+
+
 def _as_one_row(node: Node) -> Column:
     """Return a column whose only row is the node."""
     match node:
+        case Link():
+            return _as_one_row(node.target)
         case Column(source_shape=()):
             return node.evolve_rows()
         case Column():

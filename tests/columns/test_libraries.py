@@ -3,6 +3,7 @@
 import datetime
 import pickle
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,6 +145,16 @@ def test_a_numbered_member_of_another_type_keeps_its_place(stored, stray, root):
         == [rs.to_python(keyed[key]) for key in keyed]
         == [*expected, "run"]
     )
+
+
+def test_a_numbered_member_that_contains_its_group_stays_beside_the_rows(tmp_path):
+    with h5py.File(tmp_path / "steps.h5", "w") as file:
+        for at in (0, 1, 2, 3, 5, 6, 7, 8, 9):
+            file[f"steps/u{at}"] = np.full(3, at)
+        file["steps/u4/parent"] = file["steps"]
+    steps = rs.load(tmp_path / "steps.h5")["steps"]
+    assert [row[0] for row in steps.rows] == [int(key[1:]) for key in steps.key_column]
+    assert steps["u4/parent/u9"].tolist() == [9, 9, 9]
 
 
 def test_values_reshape_as_an_array_does(stored):
