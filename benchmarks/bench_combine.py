@@ -67,9 +67,8 @@ def _ten_times(bench: Bench, sweep: Path, many: Path, store: Path) -> None:
 
 
 def _cold(bench: Bench, sweep: Path) -> None:
-    backing = bench.work / "backing"
-    shutil.copytree(sweep, backing / "sweep", copy_function=os.link)
-    os.sync()
+    # Not a fresh copy, since files that changed within the last minute are synced before they are read.
+    backing = sweep.parent
 
     def seconds(work: Callable[[Path], object], before: Callable[[], object] = lambda: None) -> float:
         times = []
@@ -81,9 +80,9 @@ def _cold(bench: Bench, sweep: Path) -> None:
                 times.append(time.perf_counter() - started)
         return median(times)
 
-    cat = seconds(lambda mount: run("sh", "-c", 'cat "$0"/* > /dev/null', mount / "sweep"))
+    cat = seconds(lambda mount: run("sh", "-c", 'cat "$0"/* > /dev/null', mount / sweep.name))
     ours = seconds(
-        lambda mount: run(*COMMAND, "combine", mount / "sweep", mount / "sweep.zarr"),
+        lambda mount: run(*COMMAND, "combine", mount / sweep.name, mount / "sweep.zarr"),
         lambda: remove(backing / "sweep.zarr"),
     )
     faster("2,000 files, cold on slowfs at 2 ms, against cat", ours, cat, 3)
@@ -91,3 +90,4 @@ def _cold(bench: Bench, sweep: Path) -> None:
     faster(
         "loading that store cold, against cat", seconds(lambda mount: rs.load(mount / "sweep.zarr")), cat, 50
     )
+    remove(backing / "sweep.zarr")
