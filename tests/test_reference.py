@@ -32,9 +32,10 @@ def test_a_signature_has_the_real_parameters_and_defaults(name):
 def test_the_table_of_classes_is_complete_and_has_the_real_bases():
     table = dict(re.findall(r"^\| `rs\.([A-Z]\w+)` \|(.*?)\|", REFERENCE, re.MULTILINE))
     assert table.keys() == {name for name in rs.__all__ if not name.islower()} - {"Error"}
+    others = {"Mapping": Mapping, "dict": dict, "int": int}
     for name, bases in table.items():
         for base in re.findall(r"\w+", bases):
-            assert issubclass(getattr(rs, name), Mapping if base == "Mapping" else getattr(rs, base))
+            assert issubclass(getattr(rs, name), others.get(base) or getattr(rs, base))
 
 
 def test_an_opened_store_has_the_exported_classes(tmp_path):
