@@ -1,5 +1,5 @@
 """
-Read the Zarr stores that `reshape-store` writes, as Julia values.
+Read the Zarr stores of `reshape-store` as Julia values, and write them with [`save`](@ref) and [`writer`](@ref).
 
 [`load`](@ref) reads into memory and [`open`](@ref) is lazy. [`restore`](@ref) gives the original types.
 [`flat`](@ref) and [`matrix`](@ref) give the numbers behind a vector of vectors. Nothing is exported, because Base and other packages use these names.
@@ -11,7 +11,7 @@ using Base64: base64decode
 using CRC32c: crc32c
 using Dates
 
-VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, attributes, flat, levels, load, matrix, open, restore, typename"))
+VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, attributes, flat, levels, load, matrix, open, restore, typename, commit, save, writer"))
 
 "The exception that ReshapeStore throws. Its message names the file, if there is one, and the cause."
 struct Error <: Exception
@@ -59,6 +59,8 @@ include("restore.jl")
 include("restore_structs.jl")
 include("restore_columns.jl")
 include("restore_wrappers.jl")
+include("writing/Writing.jl")
+using .Writing: commit, save, writer
 include("precompile.jl")
 
 end
