@@ -1,5 +1,6 @@
 """netCDF's packed numbers: how a variable's attributes turn what is stored into its values."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from reshape_store.columns.arrays import Array, Computed, LazyArray, blocks, pic
 from reshape_store.columns.choices import Nullable
 from reshape_store.columns.column import Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.records import Record
+from reshape_store.columns.resolving import Root, resolved
 from reshape_store.kernels.ranges import Ranges
 
 # The attribute that marks a netCDF variable, and lists the names of its dimensions.
@@ -126,7 +129,7 @@ def unpacked(node: Node, packing: Packing | None) -> Node:
     """A variable's values, without the attributes that have been applied. A lazy one stays lazy."""
     if packing is None or not isinstance(node, Dense):
         return node
-    attrs = {name: value for name, value in node.attrs.items() if name not in _ATTRIBUTES}
+    attrs = without_packing(node.attrs)
     source_type = "" if node.source_type == PACKED_FLOAT32 else node.source_type
     values = _mapped(node.block, packing.values, packing.dtype)
     if not packing.has_mask:
@@ -139,6 +142,24 @@ def unpacked(node: Node, packing: Packing | None) -> Node:
         attrs=attrs,
         object_id=node.object_id,
     )
+
+
+def without_packing(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if name not in _ATTRIBUTES}
+
+
+def unpacked_tree(tree: Root) -> Root:
+    """A tree with its netCDF variables unpacked by their attributes."""
+
+    def visit(node: Any) -> Any:
+        if not isinstance(node, Record):
+            return unpacked(node, packing_of(node))
+        fields = {name: visit(each) for name, each in node.fields.items()}
+        is_same = all(map(operator.is_, fields.values(), node.fields.values()))
+        return node if is_same else node.evolve(fields=fields)
+
+    values: Root = visit(tree)
+    return tree if values is tree else resolved(values)
 
 
 class _Elementwise(Computed):

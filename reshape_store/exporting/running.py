@@ -10,6 +10,7 @@ from typing import Any
 from reshape_store import display
 from reshape_store.build.buffers import DiscardingSink
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.resolving import resolved
 from reshape_store.columns.summary import descendants
@@ -103,7 +104,7 @@ def _selected(
 ) -> Record | Keyed:
     """Open the selected variables. Some keys of a keyed node, or a graph, are first written as a store."""
     if not select:
-        return open_store(manifest)
+        return open_store(manifest, unpack=True)
 
     def keep(path: tuple[str, ...], entry: Column | Keyed) -> Node:
         if not is_built(entry):
@@ -115,10 +116,10 @@ def _selected(
         with Session(budget) as session:
             root = StoreSource(manifest, session, "copy").root()
             tree = Walk(store, options, can_skip=False).tree(root, keep, sink=DiscardingSink())
-        return resolved(tree).evolve(identity=open_store(manifest).identity)
+        return unpacked_tree(resolved(tree)).evolve(identity=open_store(manifest).identity)
     except _NeedsBuildingError:
         convert_source(store, temporary, options, Session(budget))
-        return open_store(read_manifest(LocalPath(temporary)))
+        return open_store(read_manifest(LocalPath(temporary)), unpack=True)
 
 
 def _losses(tree: Record | Keyed, suffix: str) -> list[str]:

@@ -15,6 +15,7 @@ from reshape_store.io.location import Location
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Names, Walk, built
+from reshape_store.sources.netcdf.unpacking import unpacking
 from reshape_store.sources.session import Session
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
@@ -27,7 +28,7 @@ def variables_at(file: Location, path: str, count: int) -> Iterator[tuple[str, N
     if not has_root(file):
         return _variables(_first_rows_of_source(file, path, count), "")
     try:
-        return _variables(_member(open_store(read_manifest(file)), path), path)
+        return _variables(_member(open_store(read_manifest(file), unpack=True), path), path)
     except UnknownNameError as error:
         raise Error(str(error), file=file) from None
 
@@ -69,7 +70,8 @@ def _first_rows_of_source(file: Location, path: str, count: int) -> Node:
         return built(entry.evolve(key_column=_first_rows(entry.key_column, count), rows=rows), how)
 
     with opened(file, session, options) as (source, _):
-        return resolved(Walk(file, options, can_skip=False).tree(source.root(), visit, sink=how.sink))
+        root = unpacking(source.root(), session)
+        return resolved(Walk(file, options, can_skip=False).tree(root, visit, sink=how.sink))
 
 
 def _first_rows(column: Column, count: int) -> Column:

@@ -1,7 +1,6 @@
 """Read the selected variables of a source or a store into memory."""
 
 import dataclasses
-import operator
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,7 @@ from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import LazyArray, Reader, read_only
 from reshape_store.columns.column import Node
-from reshape_store.columns.packing import packing_of, unpacked
+from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Link, Record
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import resolved
@@ -41,18 +40,7 @@ def load(path: Location, options: Options) -> Record | Keyed:
     if path.local:
         recover(path.local)
     tree = load_store(path, options) if has_root(path) else load_source(path, options, Session())
-    values: Record | Keyed = _unpacked(tree)
-    return tree if values is tree else resolved(values)
-
-
-def _unpacked(node: Any) -> Any:
-    """A tree in memory with its netCDF variables unpacked, or the same object if there is nothing to do."""
-    if not isinstance(node, Record):
-        return unpacked(node, packing_of(node))
-    fields = {name: _unpacked(each) for name, each in node.fields.items()}
-    return (
-        node if all(map(operator.is_, fields.values(), node.fields.values())) else node.evolve(fields=fields)
-    )
+    return unpacked_tree(tree)
 
 
 def load_source(source: Location | Path, options: Options, session: Session) -> Record | Keyed:

@@ -36,6 +36,7 @@ from reshape_store.sources.base import Source
 from reshape_store.sources.detect import SUFFIXES
 from reshape_store.sources.jld2.plain import PlainFile, PlainReader
 from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
+from reshape_store.sources.netcdf.unpacking import unpacking
 from reshape_store.sources.session import Session
 from reshape_store.store.provenance import Provenance
 from reshape_store.system.budget import Budget
@@ -177,7 +178,8 @@ class Reader:
     ) -> Part:
         path, options = LocalPath(file.path), self.options
         with self._opened(path, session, contents) as (source, identity):
-            root = source.root()
+            # Each netCDF file may have its own scale and fill value, so the rows hold the unpacked values.
+            root = unpacking(source.root(), session)
             # A file need not have all that is selected, and may have none of it.
             lacking = Search(path).unmatched(root, [each for each in options.select if each != "/"], "assume")
             select = tuple(each for each in options.select if each not in lacking)

@@ -87,6 +87,22 @@ def test_a_store_keeps_its_packed_numbers_when_it_is_converted_again(path, tmp_p
     assert_xarray_agrees(path, again)
 
 
+def test_combine_and_export_hold_the_unpacked_values(tmp_path):
+    paths, values = [tmp_path / "a.nc", tmp_path / "b.nc"], [[1.0, 2.0], [3.0, None]]
+    for path, scale in zip(paths, (0.5, 0.25)):
+        with netCDF4.Dataset(path, "w") as file:
+            file.createDimension("n", 2)
+            (variable := file.createVariable("v", "i2", ("n", "n"))).scale_factor = scale
+            variable[:] = np.ma.masked_equal([[1, 2], [3, 0]], 0)
+    rs.convert(paths[1], store := tmp_path / "b.zarr")
+    for number, sources in enumerate((paths, [paths[0], store])):
+        rs.combine(sources, combined := tmp_path / f"combined{number}.zarr")
+        assert rs.to_python(rs.open(combined)["data"]["v"]) == [values, values]
+    for number, select in enumerate(((), "v")):
+        rs.export(store, exported := tmp_path / f"exported{number}.h5", select=select)
+        assert rs.to_python(rs.load(exported)["v"]) == values
+
+
 def test_a_transposed_variable_has_its_dimensions_swapped(path):
     write_weather(path)
     rs.convert(path, f"{path}.zarr", transpose="temp")
