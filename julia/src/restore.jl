@@ -197,6 +197,9 @@ function build_value(r::Restoration, node::Node, source::SourceType)
     shape = haskey(node.attributes, "shape") ? integers(node.attributes["shape"]) : nothing
     shape == Int[] && return only(force(r, restore_rows(r, node, 1:1)))
     (T === nothing || kind == "opaque" || haskey(node.attributes, "mask")) && return read_value(node)
+    if kind == "scalar" && T <: Array{<:Any,0}
+        return only(restore_arrays(() -> restore_leaves(r, node, element_type(source, node), [read_scalar(node)]), r, node, source, [0, 1], [()]))
+    end
     kind == "scalar" && return only(restore_leaves(r, node, source, [read_scalar(node)]))
     kind == "sparse" && return wrap_array(T, read_sparse(node), source.uplo)
     kind == "keyed" && return restore_keyed(r, node, T)
