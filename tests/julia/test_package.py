@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import reshape_store as rs
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Table
 from reshape_store.store.geometry import Sizes
@@ -56,6 +57,28 @@ def folder(tmp_path_factory):
 )
 def test_in_julia(folder, part, option):
     assert "Pass" in julia(option, PACKAGE / "test" / "runtests.jl", folder, part)
+
+
+def densified(value):
+    if isinstance(value, list):
+        return [densified(each) for each in value]
+    return value.toarray() if hasattr(value, "toarray") else value
+
+
+def test_saved_values_are_restored_and_read_as_the_converted_ones(folder):
+    assert "Pass" in julia(INTERPRETED, PACKAGE / "test" / "runtests.jl", folder, "round_trips")
+    paths = sorted((folder / "saved").glob("*.zarr"))
+    assert len(paths) > 20
+    for path in paths:
+        rs.verify(path)
+        saved, converted = rs.open(path), rs.open(folder / "auto" / path.name)
+        # NumPy's comparison would not end on a cycle.
+        for name in ["rows"] if path.stem.startswith("cycle") else converted:
+            np.testing.assert_equal(
+                densified(rs.to_python(saved[name])),
+                densified(rs.to_python(converted[name])),
+                f"{path}: {name}",
+            )
 
 
 WIDE_TABLE = """
