@@ -21,8 +21,8 @@ def export(
 ) -> dict[str, Any]:
     """Write a store in the format that the file's suffix names, and return what `export --json` prints.
 
-    The suffixes are .h5, .mat, .parquet, .arrow and .npz. The file appears whole or not at all, and a
-    variable that the format cannot hold is an error. The options are those of `convert`.
+    The suffixes are .h5, .mat, .parquet, .arrow, .npz and .jld2. The file appears whole or not at all,
+    and a variable that the format cannot hold is an error. The options are those of `convert`.
     """
     started, source, target = time.perf_counter(), parse_location(store), as_path(file)
     summary = export_store(source, target, as_patterns(select), overwrite, as_size(memory), progress)

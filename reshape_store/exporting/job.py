@@ -15,6 +15,7 @@ from reshape_store.columns.references import references_in
 from reshape_store.errors import ObjectError
 from reshape_store.integrations.columns import expanded
 from reshape_store.integrations.partition import batches
+from reshape_store.io.location import Location
 from reshape_store.system.budget import Budget
 
 Names = tuple[str, ...]
@@ -31,6 +32,8 @@ class CannotHoldError(ObjectError):
 class Job:
     """One export: its memory, its progress and its warnings."""
 
+    # The store that holds the variables, which for a selection may be a temporary one.
+    store: Location
     budget: Budget
     total: int
     progress: Callable[[int, int], None] | None

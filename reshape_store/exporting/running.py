@@ -10,7 +10,6 @@ from typing import Any
 from reshape_store import display
 from reshape_store.build.buffers import DiscardingSink
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.resolving import resolved
 from reshape_store.columns.summary import descendants
@@ -37,6 +36,7 @@ _WRITERS = {
     ".parquet": ("arrow", "write_parquet"),
     ".arrow": ("arrow", "write_arrow"),
     ".npz": ("npz", "write_npz"),
+    ".jld2": ("jld2", "write_jld2"),
 }
 
 
@@ -63,8 +63,14 @@ def export_store(
     parts = [store.local, store.local / METADATA] if store.local and store.is_dir() else [store.local]
     limits = [access_to(each) for each in parts if each]
     with publishing_file(real, replace=overwrite, limits=limits) as file, _naming_store(store):
-        tree = _selected(manifest, store, select, budget, file.parent / "selected.zarr")
-        job = Job(budget, tree.nbytes, progress)
+        # Julia reads a whole store, by its path.
+        needs_copy = suffix == ".jld2" and (select or not store.local)
+        holder, tree = store, None if needs_copy else _selected(manifest, store, select, budget)
+        if tree is None:
+            holder = LocalPath(temporary := file.parent / "selected.zarr")
+            convert_source(store, temporary, Options(select=select), Session(budget))
+            tree = open_store(read_manifest(holder))
+        job = Job(holder, budget, tree.nbytes, progress)
         write(tree, file, job)
         job.advance(job.total)
         job.warnings += _losses(tree, suffix)
@@ -100,32 +106,30 @@ def _check_destination(manifest: Manifest, store: Location, destination: Path, o
 
 
 def _selected(
-    manifest: Manifest, store: Location, select: tuple[str, ...], budget: Budget, temporary: Path
-) -> Record | Keyed:
-    """Open the selected variables. Some keys of a keyed node, or a graph, are first written as a store."""
+    manifest: Manifest, store: Location, select: tuple[str, ...], budget: Budget
+) -> Record | Keyed | None:
+    """Open the selected variables, or return None if they must be built, as a graph or some keys must."""
     if not select:
-        return open_store(manifest, unpack=True)
+        return open_store(manifest)
 
     def keep(path: tuple[str, ...], entry: Column | Keyed) -> Node:
         if not is_built(entry):
             raise _NeedsBuildingError
         return entry
 
-    options = Options(select=select)
     try:
         with Session(budget) as session:
             root = StoreSource(manifest, session, "copy").root()
-            tree = Walk(store, options, can_skip=False).tree(root, keep, sink=DiscardingSink())
-        return unpacked_tree(resolved(tree)).evolve(identity=open_store(manifest).identity)
+            tree = Walk(store, Options(select=select), can_skip=False).tree(root, keep, sink=DiscardingSink())
+        return resolved(tree).evolve(identity=open_store(manifest).identity)
     except _NeedsBuildingError:
-        convert_source(store, temporary, options, Session(budget))
-        return open_store(read_manifest(LocalPath(temporary)), unpack=True)
+        return None
 
 
 def _losses(tree: Record | Keyed, suffix: str) -> list[str]:
     """Warnings about what the store records beside its values, and the file does not."""
     notes = []
-    if tree.identity is not None or (tree.objects and suffix != ".h5"):
+    if suffix != ".jld2" and (tree.identity is not None or (tree.objects and suffix != ".h5")):
         notes.append("an object that the store holds in several places may be written as equal copies")
     names = sorted({name for part in descendants(tree) if isinstance(part, Node) for name in part.attrs})
     if names and suffix != ".h5":

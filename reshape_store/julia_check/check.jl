@@ -1,4 +1,4 @@
-"Use JLD2.jl to compare a file with a store, and to time how long the file takes to load."
+"Use JLD2.jl to compare a file with a store, to time how long the file takes to load, and to save a store as a file."
 module JuliaCheck
 
 # JLD2 loads a value as its real type only if that type's module is loaded.
@@ -16,6 +16,7 @@ end
 include("placeholders.jl")
 include("cycles.jl")
 include("comparing.jl")
+include("saving.jl")
 
 "Call a function below by its name. Returns whether it succeeded, and its result or its error as valid text."
 function answer(name, arguments...)

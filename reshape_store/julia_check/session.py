@@ -23,11 +23,19 @@ from reshape_store.sources.jld2.source import SIGNATURES
 _HERE = Path(__file__).parent
 
 
-@contextlib.contextmanager
-def julia_session(source: Path) -> Iterator[Callable[..., str]]:
-    """Yield a function that calls a function of check.jl by name, with strings. Errors name the `source`."""
+def julia_session(source: Path) -> contextlib.AbstractContextManager[Callable[..., str]]:
+    """Start Julia, to check or to time a JLD2 file."""
     _require_jld2(source)
-    environment = _environment()
+    return julia_process(source, _option())
+
+
+@contextlib.contextmanager
+def julia_process(source: Path, purpose: str) -> Iterator[Callable[..., str]]:
+    """Yield a function that calls a function of check.jl by name, with strings. Errors name the `source`.
+
+    `purpose` names what needs Julia, for the error if something is not installed.
+    """
+    environment = _environment(purpose)
     command = [sys.executable, "-P", *map(str, (_HERE / "child.py", _HERE / "check.jl", package_folder()))]
     pipe = subprocess.PIPE
     with (
@@ -64,17 +72,17 @@ def _require_jld2(source: Path) -> None:
             raise Error(f"{_option()} is for JLD2 files, and this is not one", file=source)
 
 
-def _environment() -> dict[str, str]:
+def _environment(purpose: str) -> dict[str, str]:
     try:
         version = importlib.metadata.version("juliacall")
     except importlib.metadata.PackageNotFoundError:
         raise Error(
-            f"{_option()} needs juliacall", hint="in reshape-store's folder, run pip install '.[julia]'"
+            f"{purpose} needs juliacall", hint="in reshape-store's folder, run pip install '.[julia]'"
         ) from None
     named = os.environ.get("PYTHON_JULIACALL_EXE") or "julia"
     if not (julia := shutil.which(named)):
         raise Error(
-            f"{_option()} needs Julia 1.10 or later, and there is no program {named!r}",
+            f"{purpose} needs Julia 1.10 or later, and there is no program {named!r}",
             hint="install it from https://julialang.org/install, and put it on the PATH or in "
             "PYTHON_JULIACALL_EXE",
         )
@@ -84,14 +92,14 @@ def _environment() -> dict[str, str]:
         **({"RESHAPE_STORE_BIN": command} if command else {}),
         **os.environ,
         "PYTHON_JULIACALL_EXE": julia,
-        "PYTHON_JULIACALL_PROJECT": _project(julia, version),
+        "PYTHON_JULIACALL_PROJECT": _project(julia, version, purpose),
         "PYTHON_JULIACALL_STARTUP_FILE": "no",
         # Julia needs its signals, to survive a stack overflow and to run threads.
         "PYTHON_JULIACALL_HANDLE_SIGNALS": "yes",
     }
 
 
-def _project(julia: str, version: str) -> str:
+def _project(julia: str, version: str, purpose: str) -> str:
     """The Julia environment to run in, which must have JLD2 and the PythonCall that goes with juliacall."""
     chosen = os.environ.get("PYTHON_JULIACALL_PROJECT")
     command = [julia, f"--project={chosen}"] if chosen else [julia]
@@ -110,7 +118,7 @@ def _project(julia: str, version: str) -> str:
         wanted[f"PythonCall.jl {version}{found}"] = f'Pkg.add(name="PythonCall", version="{version}")'
     if wanted:
         line = " ".join(map(display.shell_word, [*command, "-e", "; ".join(["using Pkg", *wanted.values()])]))
-        raise Error(f"{_option()} needs {' and '.join(wanted)} in Julia's environment", hint=f"run {line}")
+        raise Error(f"{purpose} needs {' and '.join(wanted)} in Julia's environment", hint=f"run {line}")
     # Packages may come from the load path alone, but juliacall insists on a folder.
     return project if project and Path(project).is_dir() else str(package_folder())
 
