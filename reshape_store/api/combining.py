@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from reshape_store import display
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size
+from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, parse_location, path_to_write
 from reshape_store.errors import Error, system_errors
 from reshape_store.io.location import Location
 from reshape_store.pipeline.combining.combine import combine_files
@@ -49,7 +49,7 @@ def combine(
     `part` is (I, N), and takes one of N shares of the files. `progress` is called with the files done and
     the files to read. The other options are those of `convert`, and apply to each file.
     """
-    started, store = time.perf_counter(), as_path(destination)
+    started, store = time.perf_counter(), parse_location(destination)
     paths = list(map(as_path, [sources] if isinstance(sources, str | os.PathLike | Location) else sources))
     if not paths:
         raise Error("there are no sources to combine")
@@ -65,17 +65,18 @@ def combine(
         as_patterns(transpose),
         format_options=FormatOptions(format, dtype, columns, nodes, one_based, weighted),
     )
-    summary = combine_files(
-        paths,
-        store,
-        options,
-        concat=concat,
-        overwrite=overwrite,
-        part=part,
-        memory=as_size(memory),
-        client=client,
-        progress=progress,
-    )
+    with path_to_write(store, overwrite) as target:
+        summary = combine_files(
+            paths,
+            target,
+            options,
+            concat=concat,
+            overwrite=overwrite,
+            part=part,
+            memory=as_size(memory),
+            client=client,
+            progress=progress,
+        )
     if failed := summary["failed"]:
         count = display.counted(len(failed), "file")
         warnings.warn(f"{count} could not be combined, such as {failed[0]['error']}", stacklevel=3)

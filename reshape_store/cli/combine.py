@@ -10,6 +10,7 @@ import click
 from reshape_store import display
 from reshape_store.cli.headerless import headerless_options
 from reshape_store.cli.output import (
+    LOCATION,
     PATH,
     SIZE,
     echo,
@@ -21,6 +22,7 @@ from reshape_store.cli.output import (
 )
 from reshape_store.cli.stores import dask_client, show_contents, size_and_files, storage_options
 from reshape_store.cli.sweeps import parse_part
+from reshape_store.io.location import Location
 
 _MAX_LISTED = 20
 _OUTCOMES = {
@@ -34,7 +36,7 @@ _OUTCOMES = {
 
 @click.command()
 @click.argument("sources", metavar="SOURCE...", type=PATH, nargs=-1, required=True)
-@click.argument("destination", type=PATH)
+@click.argument("destination", type=LOCATION)
 @click.option("--concat", is_flag=True, help="Join the files' rows end to end, for data saved in pieces.")
 @selection_options
 @headerless_options
@@ -47,7 +49,7 @@ _OUTCOMES = {
 @json_option
 def combine(
     sources: tuple[Path, ...],
-    destination: Path,
+    destination: Location,
     as_json: bool,
     part: tuple[int, int] | None,
     scheduler: str | None,

@@ -19,6 +19,7 @@ from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.modes import access_to
 from reshape_store.io.publish import publishing_file
 from reshape_store.pipeline.convert import convert_source
+from reshape_store.pipeline.load import unpacked_tree
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
 from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY, Walk
@@ -70,10 +71,12 @@ def export_store(
             holder = LocalPath(temporary := file.parent / "selected.zarr")
             convert_source(store, temporary, Options(select=select), Session(budget))
             tree = open_store(read_manifest(holder))
+        # HDF5 keeps the attributes that say how to unpack, and Julia reads the store itself.
+        tree = tree if suffix in (".h5", ".jld2") else unpacked_tree(tree)
         job = Job(holder, budget, tree.nbytes, progress)
         write(tree, file, job)
         job.advance(job.total)
-        job.warnings += _losses(tree, suffix)
+        job.warnings += _losses(tree, suffix, open_store(manifest).identity is not None)
     job.warnings += [
         f"{each['path']} is not in the store: {each['cause']}" for each in manifest.root.get("skipped", ())
     ]
@@ -121,15 +124,15 @@ def _selected(
         with Session(budget) as session:
             root = StoreSource(manifest, session, "copy").root()
             tree = Walk(store, Options(select=select), can_skip=False).tree(root, keep, sink=DiscardingSink())
-        return resolved(tree).evolve(identity=open_store(manifest).identity)
+        return resolved(tree)
     except _NeedsBuildingError:
         return None
 
 
-def _losses(tree: Record | Keyed, suffix: str) -> list[str]:
+def _losses(tree: Record | Keyed, suffix: str, has_identity: bool) -> list[str]:
     """Warnings about what the store records beside its values, and the file does not."""
     notes = []
-    if suffix != ".jld2" and (tree.identity is not None or (tree.objects and suffix != ".h5")):
+    if suffix != ".jld2" and (has_identity or (tree.objects and suffix != ".h5")):
         notes.append("an object that the store holds in several places may be written as equal copies")
     names = sorted({name for part in descendants(tree) if isinstance(part, Node) for name in part.attrs})
     if names and suffix != ".h5":

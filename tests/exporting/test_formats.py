@@ -5,10 +5,11 @@ from itertools import pairwise
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 
 import reshape_store as rs
-from tests.exporting.support import assert_same, differences, expected
+from tests.exporting.support import assert_round_trip, assert_same, differences, expected
 
 
 def exported(folder, suffix, values, **options):
@@ -168,3 +169,14 @@ def test_attributes_that_are_left_out_are_named(tmp_path):
     rs.convert(tmp_path / "in.h5", tmp_path / "in.zarr")
     (warning,) = rs.export(tmp_path / "in.zarr", tmp_path / "out.npz")["warnings"]
     assert "'unit'" in warning
+
+
+def test_packed_netcdf_variables_keep_their_values(tmp_path):
+    with scipy.io.netcdf_file(tmp_path / "in.nc", "w") as file:
+        file.createDimension("n", 2)
+        variable = file.createVariable("x", "i2", ("n",))
+        variable[:], variable.scale_factor = [1, 3], 0.5
+    rs.convert(tmp_path / "in.nc", tmp_path / "in.zarr")
+    rs.export(tmp_path / "in.zarr", tmp_path / "out.npz", select="x")
+    assert np.load(tmp_path / "out.npz")["x"].tolist() == [0.5, 1.5]
+    assert assert_round_trip(tmp_path / "in.zarr", tmp_path)["x"][:].tolist() == [0.5, 1.5]

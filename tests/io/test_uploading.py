@@ -31,6 +31,13 @@ def test_convert_writes_to_a_bucket(suffix, url, source, rows):
     assert rs.to_python(rs.open(url + suffix)) == {"x": [0, 1, 2]}
 
 
+def test_combine_writes_to_a_bucket(url, tmp_path):
+    for number in range(2):
+        np.savez(tmp_path / f"{number}.npz", x=np.arange(number + 1))
+    assert rs.combine(sorted(tmp_path.glob("*.npz")), url)["store"] == url
+    assert rs.to_python(rs.open(url)["data"]["x"]) == [[0], [0, 1]]
+
+
 def test_a_replacement_shows_the_old_store_then_none_then_the_new(s3, url, monkeypatch):
     old, new, seen = {"x": [1, 2], "gone": [3, 4]}, {"x": [5, 6]}, []
     rs.save(old, url)
