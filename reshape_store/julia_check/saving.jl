@@ -23,8 +23,10 @@ function save_variables(target::String, root)
     variables = is_named ? root : Dict("data" => root)
     # The default maps the file, which turns a full disk into a crash.
     JLD2.jldopen(target, "w"; iotype=IOStream) do file
+        # Variables share objects only if they are written in one session.
+        session = JLD2.JLDWriteSession()
         for name in sort!(collect(keys(variables)))
-            file[name] = variables[name]
+            write(file, name, variables[name], session)
         end
     end
 end
