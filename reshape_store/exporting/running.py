@@ -10,6 +10,7 @@ from typing import Any
 from reshape_store import display
 from reshape_store.build.buffers import DiscardingSink
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.resolving import resolved
 from reshape_store.columns.summary import descendants
@@ -19,7 +20,6 @@ from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.modes import access_to
 from reshape_store.io.publish import publishing_file
 from reshape_store.pipeline.convert import convert_source
-from reshape_store.pipeline.load import unpacked_tree
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
 from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY, Walk
@@ -71,8 +71,7 @@ def export_store(
             holder = LocalPath(temporary := file.parent / "selected.zarr")
             convert_source(store, temporary, Options(select=select), Session(budget))
             tree = open_store(read_manifest(holder))
-        # HDF5 keeps the attributes that say how to unpack, and Julia reads the store itself.
-        tree = tree if suffix in (".h5", ".jld2") else unpacked_tree(tree)
+        tree = unpacked_tree(tree)
         job = Job(holder, budget, tree.nbytes, progress)
         write(tree, file, job)
         job.advance(job.total)
