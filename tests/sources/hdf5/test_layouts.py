@@ -261,7 +261,9 @@ def test_other_filters_go_through_h5py_and_are_counted(path, packing):
 
 
 @pytest.mark.parametrize(
-    "packing", [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(64, "none"), hdf5plugin.Blosc()], ids=str
+    "packing",
+    [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(64, "none"), hdf5plugin.Blosc()],
+    ids=lambda each: type(each).__name__,
 )
 def test_pointers_behind_filters_that_set_their_own_options(path, packing):
     with h5py.File(path, "w") as file:
