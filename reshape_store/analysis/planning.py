@@ -21,6 +21,7 @@ from reshape_store.io.location import Location
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.pooling import Pooled
+from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.diagnostics import Slowdown
 from reshape_store.sources.session import Session
@@ -146,6 +147,8 @@ def plan_of(path: Location, options: Options, real: Session, *, takes_census: bo
 
         restarts = _Restarts(variables, sink, session, real)
         tree = walk.tree(source.root(), visit, sink=sink, restarts=restarts, takes_census=takes_census)
+        if sink.has_all_ids and takes_census:
+            tree = with_identity(tree, sink, session)
     return Plan(
         source.format,
         identity.size,

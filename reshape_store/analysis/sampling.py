@@ -20,6 +20,8 @@ _MIN_PROBE_BYTES = 16 << 10
 _TRIAL_ROWS = 8
 # Arrays this small are kept, since their values decide whether they go into the metadata.
 _MAX_KEPT_BYTES = 2 << 10
+# A plan that reads all rows keeps this much of the int64 arrays, since object ids are among them.
+_MAX_ID_BYTES = 64 << 20
 
 
 class _SampledArray(LazyArray):
@@ -45,7 +47,8 @@ class SampledBuffer(Discarded):
     def append(self, values: NDArray[Any]) -> None:
         super().append(values)
         self.full_length += values.size * self._sink.weight
-        if self.length * self.dtype.itemsize <= _MAX_KEPT_BYTES:
+        may_be_ids = self.dtype == np.int64 and self._sink.reserve_for_ids(values.nbytes)
+        if may_be_ids or self.length * self.dtype.itemsize <= _MAX_KEPT_BYTES:
             self._kept += values.tobytes()
         if self.dtype == np.int64 and values.size:
             if len(steps := np.diff(np.append(self._last, values))):
@@ -81,6 +84,15 @@ class SamplingSink(Sink):
         self._budget = budget
         self._objects = self._overhead = 0.0
         self._is_estimate = False
+        self._id_bytes_left = _MAX_ID_BYTES if budget == math.inf else -1
+
+    @property
+    def has_all_ids(self) -> bool:
+        return self._id_bytes_left >= 0
+
+    def reserve_for_ids(self, count: int) -> bool:
+        self._id_bytes_left -= count
+        return self.has_all_ids
 
     def take_tally(self) -> tuple[int, int, bool]:
         """Objects and bytes of overhead since the last call, and whether anything was estimated."""

@@ -152,25 +152,26 @@ def test_the_form_of_a_state_changes_only_with_its_version(tmp_path):
         sink.flush()
         form = key_lists(builder.state())
     assert (STATE_VERSION, form) == (
-        3,
+        5,
         {
             "",
-            "attrs block class meaning source_shape source_type stacked",
-            "attrs categories class codes ordered source_shape source_type",
-            "attrs class data indices indptr shape source_shape source_type",
-            "attrs class fields length role source_shape source_type",
-            "attrs class items kind offsets role shapes source_shape source_type",
-            "attrs class items offsets role shapes source_shape source_type",
+            "attrs block class meaning object_id object_ids source_shape source_type stacked",
+            "attrs categories class codes object_id object_ids ordered source_shape source_type",
+            "attrs class data indices indptr object_id object_ids shape source_shape source_type",
+            "attrs class fields length object_id object_ids role source_shape source_type",
+            "attrs class items kind object_id object_ids offsets role shapes source_shape source_type",
+            "attrs class items object_id object_ids offsets role shapes source_shape source_type",
             (
-                "checksum chunk_checksums chunk_shape chunk_starts finished_shards itemsize "
-                "partial_chunk position shape shard shard_shape size stem"
+                "checksum chunk_checksums chunk_shape chunk_starts finished_shards "
+                "itemsize partial_chunk position shape shard shard_shape size stem"
             ),
             "counts examples has_blanks if_empty mask row_shape union variants",
             "data indices indptr width",
-            "fields length",
-            "first_shape items max_shape min_shape offsets shapes",
+            "fields ids length",
+            "first_shape ids items max_shape min_shape offsets shapes",
+            "ids length",
+            "ids length values",
             "length pending writer",
-            "length values",
             "offsets rows total",
         },
     )
