@@ -15,6 +15,7 @@ from reshape_store.benchmark.copies import joined
 from reshape_store.benchmark.readers import Job, column_check
 from reshape_store.benchmark.sample import Sample
 from reshape_store.benchmark.tracing import HEADER_BYTES, Trace
+from reshape_store.benchmark.variables import without_census
 from reshape_store.build.buffers import DiscardingSink, MemorySink
 from reshape_store.build.builders import Building, build
 from reshape_store.errors import Error, os_errors
@@ -102,7 +103,7 @@ class Replay:
     @contextmanager
     def _traced(self) -> Iterator[tuple[Entry, Trace]]:
         trace, variable = Trace(), self._sample.variable
-        with Session(Budget(threads=0)) as session, variable.naming_errors(self._sample.file):
+        with without_census(Session(Budget(threads=0))) as session, variable.naming_errors(self._sample.file):
             yield variable.find(trace.open(self._sample.file, session)), trace
 
     def _read(self, entry: Entry, start: int, stop: int) -> None:

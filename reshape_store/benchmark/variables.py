@@ -25,6 +25,7 @@ from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import Selection
 from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.graph.reading import Reading
 from reshape_store.sources.session import MAX_DEPTH, Session
 
 MAX_BYTES = 256_000_000
@@ -76,7 +77,10 @@ class Variable:
 
     @contextmanager
     def opened(self, file: Path, session: Session) -> Iterator[Entry]:
-        with self.naming_errors(file), opened(LocalPath(file), session, Options()) as (source, _):
+        with (
+            self.naming_errors(file),
+            opened(LocalPath(file), without_census(session), Options()) as (source, _),
+        ):
             yield self.find(source.root())
 
     @contextmanager
@@ -91,6 +95,12 @@ class Variable:
         """Open the file, and build the first rows."""
         with self.opened(file, session or Session()) as entry:
             return build(self.rows(entry, 0, count), how)
+
+
+def without_census(session: Session) -> Session:
+    """Make a session read shared objects for each use. A census would read far more than a sample."""
+    session.reading = Reading(has_census=True)
+    return session
 
 
 def bounded(session: Session) -> Building:
@@ -114,7 +124,7 @@ class Choice:
 def choose_variable(file: Path, select: str | None) -> Choice:
     """Choose the variable that looks slowest to read, of those that can be tried in a few seconds."""
     session = Session()
-    with opened(LocalPath(file), session, Options()) as (source, _):
+    with opened(LocalPath(file), without_census(session), Options()) as (source, _):
         search = _Search(session)
         search.visit(source.root(), Variable((), (), 0, 0), Selection.of([select] if select else [], []))
     if search.costs:
