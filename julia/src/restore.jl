@@ -180,15 +180,22 @@ function share(r::Restoration, place::Place, @nospecialize(items::AbstractVector
     return shared
 end
 
+"Stands for a value while it is being restored."
+struct Unfinished end
+
 "Restore a node that is one value: a variable, a group, a field of one of those, or a DataFrame's column."
 function restore_value(r::Restoration, node::Node)
     place = (node.path, node.member, -1)
     # An inline node's path is made from its true name, and may be another node's too.
     is_inline = !haskey(node.store.nodes, node.path) || attribute_of(node.store.nodes[node.path]) !== node.attributes
     is_inline && (place = (string(objectid(node.attributes), '\0'), node.member, -1))
-    return get!(r.values, place) do
-        only(share(r, (node.path, node.member, -1), Any[build_value(r, node, node_type(r.types, node))], 1:1))
+    if haskey(r.values, place)
+        # A link back to an immutable record cannot be the record itself, so it stays as `load` gives it.
+        return r.values[place] isa Unfinished ? read_value(node) : r.values[place]
     end
+    r.values[place] = Unfinished()
+    built = build_value(r, node, node_type(r.types, node))
+    return r.values[place] = only(share(r, (node.path, node.member, -1), Any[built], 1:1))
 end
 
 function build_value(r::Restoration, node::Node, source::SourceType)
