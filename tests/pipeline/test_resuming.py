@@ -103,12 +103,12 @@ def test_another_file_of_the_same_size_and_time_is_not_joined_to_the_first(tmp_p
 
 def test_a_checkpoint_runs_no_code_and_a_short_part_is_noticed(tmp_path):
     cut_off(BULK, tmp_path / "out", 20)
-    (state,) = tmp_path.glob(".out.partial/new.*/__checkpoint/1")
+    (state,) = tmp_path.glob(".out.partial/new.*/__checkpoint/*1")
     good, hostile = state.read_bytes(), pickle.dumps(os.system)
     state.write_bytes(google_crc32c.value(hostile).to_bytes(4, "little") + hostile)
     with pytest.raises(rs.Error, match="damaged: it is not JSON and arrays"):
         convert(BULK, tmp_path / "out", resume=True)
-    next(tmp_path.glob(".out.partial/new.*/__checkpoint/1")).write_bytes(good)
+    next(tmp_path.glob(".out.partial/new.*/__checkpoint/*1")).write_bytes(good)
     for part in tmp_path.glob(".out.partial/new.*/__parts/*.0"):
         os.truncate(part, 5)
     with pytest.raises(rs.Error, match="missing or short"):

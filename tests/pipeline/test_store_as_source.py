@@ -197,17 +197,17 @@ def test_loading_reads_each_array_once(store, monkeypatch):
     assert sorted(reads) == sorted(data_files(store))
 
 
-def test_deep_nesting_is_a_clear_error_and_leaves_the_recursion_limit(tmp_path):
+def test_deep_nesting_converts_and_leaves_the_recursion_limit(tmp_path):
     with h5py.File(tmp_path / "deep.h5", "w") as file:
         file["/".join(["g"] * 90)] = 1
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(250)
     try:
-        with pytest.raises(rs.Error, match=r"deep\.h5: .*nested too deeply"):
-            rs.convert(tmp_path / "deep.h5")
+        rs.convert(tmp_path / "deep.h5")
         assert sys.getrecursionlimit() == 250
     finally:
         sys.setrecursionlimit(limit)
+    assert rs.open(tmp_path / "deep.zarr")["/".join(["g"] * 90)] == 1
 
 
 def test_a_sampled_matrix_is_planned_at_its_full_size(source, store, monkeypatch):

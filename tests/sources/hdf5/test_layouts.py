@@ -19,6 +19,9 @@ from reshape_store.sources.session import Session
 from reshape_store.system.budget import Budget
 from tests.sources.hdf5.oracle import assert_agrees, converted
 
+# Importing netCDF4 points h5py at plugins that were built for another copy of the HDF5 library.
+hdf5plugin.register(force=True)
+
 FORMATS = pytest.mark.parametrize("libver", ["earliest", "latest"])
 
 
