@@ -224,5 +224,5 @@ def test_a_stores_references_are_refused_with_a_hint(tmp_path):
     rs.save({"agents": agents(9)}, tmp_path / "a")
     store = rs.open(tmp_path / "a")
     for value in (store, store["agents"], store["agents"][3]):
-        with pytest.raises(rs.Error, match=r"of a store; pass rs\.to_python of it$"):
+        with pytest.raises(rs.Error, match=r"(of a|in another) store; pass rs\.to_python of it"):
             rs.save({"a": value}, tmp_path / "b")
