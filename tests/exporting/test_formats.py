@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
@@ -57,8 +58,15 @@ def test_random_tables_convert_back_through_parquet(seed, tmp_path):
     assert_same(rows, parquet.read_table(path).to_pylist())
 
 
-def test_empty_rows_and_empty_structs_are_readable(tmp_path):
-    parquet, matio = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("matio")
+@pytest.fixture
+def matio():
+    # Importing it turns this option on for the whole process, which would change other tests' frames.
+    with pd.option_context("future.infer_string", pd.get_option("future.infer_string")):
+        yield pytest.importorskip("matio")
+
+
+def test_empty_rows_and_empty_structs_are_readable(tmp_path, matio):
+    parquet = pytest.importorskip("pyarrow.parquet")
     path = exported(tmp_path, "parquet", {"x": np.zeros((2, 0))})
     assert parquet.read_table(path).to_pydict() == {"x": [[], []]}
     assert "x" in matio.load_from_mat(exported(tmp_path, "mat", {"x": {}}))
@@ -95,8 +103,7 @@ def test_mat73_reads_the_corpus(corpus_store, tmp_path):
     assert not list(differences(want, rows, name))
 
 
-def test_a_mat_file_keeps_its_classes_and_dimensions(tmp_path):
-    matio = pytest.importorskip("matio")
+def test_a_mat_file_keeps_its_classes_and_dimensions(tmp_path, matio):
     cell, structs = np.empty((2, 3), object), np.empty((1, 2), [("b", object), ("a", object)])
     for at, index in enumerate(np.ndindex(2, 3)):
         cell[index] = np.full((2, 2), at, "f4")
