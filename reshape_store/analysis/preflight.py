@@ -3,9 +3,9 @@
 import dataclasses
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reshape_store import display
-from reshape_store.analysis.planning import Plan, as_json, plan_of
 from reshape_store.errors import Error
 from reshape_store.io.location import Location
 from reshape_store.pipeline.identity import identify_source, is_store_source
@@ -14,13 +14,16 @@ from reshape_store.sources.detect import is_headerless
 from reshape_store.sources.session import Session
 from reshape_store.spelling import option
 
+if TYPE_CHECKING:
+    from reshape_store.analysis.planning import Plan
+
 # Making a plan takes a moment, so it is skipped where there is this many times the source's size to spare.
 _AMPLE = 20
 
 
 def preflight(
     source: Location, store: Path, options: Options, session: Session, *, check_disk: bool
-) -> Plan | None:
+) -> "Plan | None":
     """Raise if the conversion cannot fit. Returns its plan, or None if it needed none."""
     size = identify_source(source).size
     try:
@@ -29,11 +32,15 @@ def preflight(
         return None  # Writing will name the cause.
     is_padded = options.layout == "padded"
     is_tight = check_disk and total > 0 and (free < _AMPLE * size or is_padded) and options.compress == "none"
-    is_small = size < min(session.budget.memory // _AMPLE, session.budget.work_memory)
+    # On a network, the plan also tells whether rows lie so far out of order that staging the source pays.
+    may_need_staging = size >= session.budget.work_memory and source.mount().kind == "network"
+    is_small = size < session.budget.memory // _AMPLE and not may_need_staging
     if not is_tight and (
         is_small or is_store_source(source) or is_headerless(source, options.format_options)
     ):
         return None
+    from reshape_store.analysis.planning import as_json, plan_of
+
     # Planning refuses what would not fit in memory, just as the conversion would.
     plan = plan_of(source, dataclasses.replace(options, skip_unreadable=True), session, takes_census=False)
     if is_tight and (needed := as_json(plan)["bytes"]) > free:

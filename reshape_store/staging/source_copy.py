@@ -5,9 +5,8 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from reshape_store.analysis.planning import Plan
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
@@ -16,6 +15,9 @@ from reshape_store.sources.session import Session
 from reshape_store.spelling import option
 from reshape_store.staging.scratch import StagingUnavailableError, choose_scratch
 from reshape_store.system.mounts import mount_of
+
+if TYPE_CHECKING:
+    from reshape_store.analysis.planning import Plan
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ def prepare_conversion(
     source: Location,
     store: Path,
     session: Session,
-    plan: Plan | None,
+    plan: "Plan | None",
     *,
     mode: str,
     scratch: Path | None,
@@ -90,7 +92,7 @@ def prepare_conversion(
         yield decision
 
 
-def _scattered_objects(plan: Plan, session: Session) -> int:
+def _scattered_objects(plan: "Plan", session: Session) -> int:
     """How many objects take a read each, because they lie out of order over more than fits in memory."""
     return sum(each.objects for each in plan.variables if each.scatter > session.budget.work_memory)
 
