@@ -19,8 +19,13 @@ _MAX_KEYS = 100_000
 def first_lost(old: Path, new: Path) -> str | None:
     """The path of a variable or a column of the old store that the new one lacks, or has with no rows."""
     before, after = read_manifest(old), read_manifest(new)
-    search = _Search(is_upgrade=before.root["version"] == 1 and _source_stamp(before) == _source_stamp(after))
-    return next(search.lost(open_store(before), open_store(after), ""), None)
+    is_upgrade = before.root["version"] == 1 and _source_stamp(before) == _source_stamp(after)
+    return first_lost_in(open_store(before), open_store(after), is_upgrade=is_upgrade)
+
+
+def first_lost_in(old: Node, new: Node, *, is_upgrade: bool = False) -> str | None:
+    """The same for two trees."""
+    return next(_Search(is_upgrade).lost(old, new, ""), None)
 
 
 def _source_stamp(manifest: Manifest) -> tuple[int, int] | None:

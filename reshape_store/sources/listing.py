@@ -19,15 +19,21 @@ def _raise(folder: Path, error: Error) -> None:
 
 def files_in(folder: Path, on_error: OnError = _raise) -> list[Path]:
     """The files at any depth, sorted. Links are followed; hidden files and Zarr stores are left out."""
-    return sorted(path for path, is_zarr in _find(folder, on_error) if not is_zarr)
+    return list(entries_in(folder, on_error))
+
+
+def entries_in(folder: Path, on_error: OnError) -> dict[Path, os.DirEntry[str]]:
+    """The same files, each with what the listing of its folder says about it."""
+    entries = {path: entry for path, entry in _find(folder, on_error) if entry}
+    return {path: entries[path] for path in sorted(entries)}
 
 
 def zarr_folders_in(folder: Path, on_error: OnError) -> list[Path]:
-    return sorted(path for path, is_zarr in _find(folder, on_error) if is_zarr)
+    return sorted(path for path, entry in _find(folder, on_error) if not entry)
 
 
-def _find(root: Path, on_error: OnError) -> Iterator[tuple[Path, bool]]:
-    """Yield each file with False, and each Zarr folder with True. Failing to list `root` always raises."""
+def _find(root: Path, on_error: OnError) -> Iterator[tuple[Path, os.DirEntry[str] | None]]:
+    """Yield each file with its entry, and each Zarr folder with None. Failing to list `root` raises."""
     real_paths: dict[Names, Path] = {(): Path(os.path.realpath(root))}
 
     def enter(names: Names, entry: os.DirEntry[str]) -> bool:
@@ -45,13 +51,13 @@ def _find(root: Path, on_error: OnError) -> Iterator[tuple[Path, bool]]:
         folder = root.joinpath(*names)
         if "zarr.json" in entries or ".zgroup" in entries:
             entries.clear()
-            yield folder, True
+            yield folder, None
         for name, entry in list(entries.items()):
             if name.startswith("."):
                 del entries[name]
             elif not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
                 del entries[name]
-                yield folder / name, False
+                yield folder / name, entry
 
 
 def is_sweep(folder: Path) -> bool:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tarfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -146,12 +147,13 @@ def test_a_second_run_reads_only_new_and_changed_files(runs, store, monkeypatch)
     assert (store / "zarr.json").stat().st_ino == before
     (runs / "run1.npz").unlink()
     write_runs(runs, [5])
-    write(runs, "run2.npz", i=-2)
+    write(runs, "run2.npz", i=-2, u=[0.5], grid=np.full((1, 1), 7))
     read = record_reads(monkeypatch)
     done = rs.combine(runs, store)
     assert (done["added"], done["replaced"], done["fresh"]) == (["run5.npz"], ["run2.npz"], ["run10.npz"])
     assert read == ["run2.npz", "run5.npz"]
-    assert rows(store) == [*run_rows([1]), {"file": "run2.npz", "i": -2}, *run_rows([5, 10])]
+    changed = {"file": "run2.npz", "i": -2, "u": [0.5], "grid": [[7]]}
+    assert rows(store) == [*run_rows([1]), changed, *run_rows([5, 10])]
     assert done["unions"] == []
 
 
@@ -161,6 +163,68 @@ def test_a_file_that_has_become_unreadable_keeps_its_row(runs, store):
     with pytest.warns(UserWarning, match="1 file could not be combined"):
         rs.combine(runs, store)
     assert rows(store) == run_rows([1, 2, 10])
+
+
+@pytest.mark.parametrize("options", [{}, {"layout": "padded"}, {"concat": True}])
+@pytest.mark.parametrize(
+    ("now", "lost"),
+    [({"i": 1}, "out"), ({"i": 1, "out/v": 1}, "out/u"), ({"i": 1, "out/u": np.empty(0)}, "out/u")],
+)
+def test_a_file_that_has_lost_a_variable_keeps_its_row(now, lost, options, tmp_path, store):
+    def write_h5(name, variables):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.update(variables)
+
+    write_h5("1.h5", {"i": 1, "out/u": [1.5, 2.5]})
+    write_h5("2.h5", {"i": 2, "out/u": [0.5], "out/w": 2})
+    rs.combine(tmp_path / "*.h5", store, **options)
+    before = data_files(store)
+    write_h5("1.h5", now)
+    rs.combine(tmp_path / "1.h5", part := tmp_path / "part.zarr", **options)
+    for source in (tmp_path / "*.h5", part):
+        with pytest.warns(UserWarning, match=rf"1\.h5: its row is not replaced, since that holds '{lost}"):
+            rs.combine(source, store, **options)
+        assert data_files(store) == before
+    assert rs.combine([store, part], tmp_path / "new.zarr", **options)["replaced"] == ["1.h5"]
+    # What only another file has is no loss.
+    write_h5("1.h5", {"i": 1, "out/u": [3.5]})
+    assert rs.combine(tmp_path / "*.h5", store, **options)["replaced"] == ["1.h5"]
+
+
+def test_a_file_is_looked_up_once_and_only_shortly_before_it_is_read(tmp_path, store, monkeypatch):
+    (tmp_path / "in").mkdir()
+    for number in range(24):
+        shutil.copy(CORPUS / "ragged.jld2", tmp_path / f"in/{number}.jld2")
+    calls = []
+
+    def recording(name):
+        original = getattr(os, name)
+
+        def call(path, *more, **options):
+            if str(path).endswith(".jld2"):
+                calls.append((name, int(Path(path).stem)))
+            return original(path, *more, **options)
+
+        return call
+
+    for name in ("stat", "lstat", "open"):
+        monkeypatch.setattr(os, name, recording(name))
+    monkeypatch.setattr(scheduling, "_GROUP_FILES", 4)
+    monkeypatch.setattr(scheduling, "cpus", lambda: 1)
+    monkeypatch.setattr("reshape_store.io.identity._WRITEBACK", 0)
+    rs.combine(tmp_path / "in", store)
+    assert sorted(calls) == [(name, number) for name in ("open", "stat") for number in range(24)]
+    assert calls.index(("open", 0)) < calls.index(("stat", 20))
+
+
+def test_links_are_followed_and_their_files_taken_once(runs, store, tmp_path):
+    write_runs(tmp_path / "other", [3])
+    (runs / "run3.npz").symlink_to(tmp_path / "other/run3.npz")
+    (runs / "same.npz").symlink_to("run1.npz")
+    (runs / "dead.npz").symlink_to("nothing")
+    with pytest.warns(UserWarning, match=r"1 file could not be combined, such as .*dead\.npz"):
+        rs.combine([runs, tmp_path / "other"], store)
+    assert rows(store) == run_rows([1, 2, 3, 10])
 
 
 def test_contents_decide_where_times_do_not(runs, store, tmp_path):

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from reshape_store import display
 from reshape_store.build.builders import Building
 from reshape_store.columns import summary
+from reshape_store.columns.records import Record
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import LocalPath
-from reshape_store.io.modes import Access, access_to, restrict
+from reshape_store.io.modes import Access, restrict
 from reshape_store.io.publish import recover
 from reshape_store.pipeline.combining.comparing import compare_files
 from reshape_store.pipeline.combining.finding import Found, find
@@ -28,6 +29,7 @@ from reshape_store.pipeline.exclusions import shared_exclusions
 from reshape_store.pipeline.freshness import confirm
 from reshape_store.pipeline.identity import identify_source
 from reshape_store.pipeline.info import describe_store
+from reshape_store.pipeline.losses import first_lost_in
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.sweep_parts import is_in_part
@@ -61,6 +63,10 @@ class Row(NamedTuple):
     def order(self) -> tuple[Any, ...]:
         return row_order(self.record.name, self.record.provenance.path)
 
+    @property
+    def outline(self) -> Record:
+        return self.part.outline(self.at)
+
 
 class _NothingToWriteError(Exception):
     pass
@@ -87,17 +93,18 @@ class Combination:
             key: [] for key in ("added", "replaced", "fresh", "failed", "ignored", "warnings")
         }
         self.result["failed"] += found.failed
-        self.limits: set[Access] = set()
+        self.limits = set(found.limits)
         # Whether a record has changed though its rows have not.
         self.has_new_records = False
         self._where = LocalPath(sources[0])
-        self._found = found
         exclude = shared_exclusions(self._where, (LocalPath(each.path) for each in found.files), options)
         reader = Reader(dataclasses.replace(options, exclude=exclude), concat, self.budget)
         self.schedule = Schedule(reader, memory, client)
         self._progress = progress
         # The rows that stores have, by the real paths of their files.
         self._kept: dict[str, Row] = {}
+        # The rows of the store that is being updated.
+        self._existing: Part | None = None
         self._store_count = 0
         self._to_read: list[SourceFile] = []
         self._done = 0
@@ -119,16 +126,30 @@ class Combination:
             )
         self._store_count += 1
         part = part_of(manifest, self._store_count << ID_BITS)
-        if not is_destination and manifest.folder.local:
-            self.limits |= self._found.limits[manifest.folder.local]
+        if is_destination:
+            self._existing = part
         for at, record in enumerate(part.records):
             path, known = record.provenance.path, self._kept.get(record.provenance.path)
             if known and _age(record.provenance.identity) <= _age(known.record.provenance.identity):
                 self.result["fresh"].append(record.name)
-                continue
-            self._kept[path] = Row(part, at)
-            if not is_destination:
-                self.result["replaced" if known else "added"].append(record.name)
+            elif is_destination or self._accepts(Row(part, at)):
+                self._kept[path] = Row(part, at)
+
+    def _accepts(self, row: Row) -> bool:
+        """List a row as added or replaced, or as failed if the store would lose a variable by taking it."""
+        path, name = row.record.provenance.path, row.record.name
+        known = self._kept.get(path)
+        if known and known.part is self._existing and (lost := first_lost_in(known.outline, row.outline)):
+            afresh = option("overwrite", True)
+            error = Error(
+                f"its row is not replaced, since that holds {lost!r}, which the file now lacks or has empty",
+                file=path,
+                hint=f"rename the file to add it as another row, or start afresh with {afresh}",
+            )
+            self.result["failed"].append({"source": path, "error": str(error)})
+            return False
+        self.result["replaced" if known else "added"].append(name)
+        return True
 
     def plan(self, files: Sequence[SourceFile]) -> bool:
         """Decide which files to read. Returns whether there are any."""
@@ -137,10 +158,17 @@ class Combination:
             if path not in present:
                 by_name[row.record.name].append(path)
         identities: dict[Path, Identity] = {}
+        unchanged: set[Path] = set()
 
         def identify(file: SourceFile) -> None:
+            path, known = LocalPath(file.path), self._kept.get(file.real_path)
             with contextlib.suppress(Error, OSError):  # Reading it will say what is wrong.
-                identities[file.path] = identify_source(LocalPath(file.path), revalidate=True)
+                identity = identities[file.path] = identify_source(path, revalidate=True)
+                self.limits |= file.examined().limits
+                # This looks the path up again, which is free only right after the first time.
+                recorded = known and known.record.provenance
+                if recorded and confirm(path, identity, recorded, lambda: None) == recorded:
+                    unchanged.add(file.path)
 
         parallel_for(
             identify, [each for each in files if each.real_path in self._kept or each.name in by_name]
@@ -157,9 +185,10 @@ class Combination:
                     if each in self._kept and not os.path.lexists(each)
                 ]
             identity = identities.get(file.path)
-            if identity and any(self._is_fresh(file, identity, path) for path in paths):
+            if file.path in unchanged or (
+                identity and any(self._is_fresh(file, identity, each) for each in paths)
+            ):
                 self.result["fresh"].append(file.name)
-                self.limits |= self._found.limits[file.path]
             else:
                 self._to_read.append(file)
         self._to_read.sort(key=lambda file: row_order(file.name, file.real_path))
@@ -187,21 +216,17 @@ class Combination:
         """Read the planned files, and join their rows with those that are kept."""
         builder = PartBuilder(how, session, self.concat)
         kept = deque(sorted(self._kept.values(), key=lambda row: row.order))
-        paths = {each.real_path: each.path for each in self._to_read}
         with contextlib.closing(self.schedule.parts(self._to_read, self._note)) as parts:
             for part in parts:
                 rows = []
                 for at, record in enumerate(part.records):
                     row, real_path = Row(part, at), record.provenance.path
+                    if not self._accepts(row):
+                        continue
                     while kept and kept[0].order <= row.order:
                         if (earlier := kept.popleft()).record.provenance.path != real_path:
                             rows.append(earlier)
                     rows.append(row)
-                    self.result["replaced" if real_path in self._kept else "added"].append(record.name)
-                    self.limits |= self._found.limits[paths[real_path]]
-                    self.limits.update(
-                        access_to(each.path) for each in record.provenance.inputs if each.version
-                    )
                 for run in _runs(rows):
                     builder.append(*run)
         unmatched = [each for each in self.options.select if each not in self._matched]
@@ -216,6 +241,7 @@ class Combination:
         self.result["ignored"] += outcome.ignored
         self.result["warnings"] += outcome.warnings
         self._matched |= outcome.matched
+        self.limits |= outcome.limits
         self._done += len(outcome.part.records) + len(outcome.failed) + len(outcome.ignored)
         if self._progress:
             self._progress(self._done, len(self._to_read))
@@ -257,9 +283,13 @@ def combine_files(
     **running: Any,
 ) -> dict[str, Any]:
     """Write or update a combined store, and return its summary. `running` is for `Combination`."""
-    for source in sources:
+
+    def require_outside(source: Path) -> None:
         if Path(os.path.realpath(source)).is_relative_to(os.path.realpath(destination)):
             check_destination(LocalPath(source), destination, overwrite)
+
+    recover(destination)
+    parallel_for(require_outside, sources if os.path.lexists(destination) else ())
     existing = None if overwrite else _existing_store(destination)
     check_destination(None, destination, overwrite or existing is not None)
     found = find(sources, destination)
@@ -329,7 +359,6 @@ def combine_files(
 
 
 def _existing_store(destination: Path) -> Manifest | None:
-    recover(destination)
     if not (os.path.lexists(destination) and is_store(destination)):
         return None
     if not is_combined(manifest := read_manifest(destination)):

@@ -1,5 +1,7 @@
 """Find the files and the combined stores that folders, paths and patterns name."""
 
+import enum
+import functools
 import glob
 import os
 import stat
@@ -8,18 +10,22 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from reshape_store.errors import Error, os_errors
+from reshape_store.errors import Error
 from reshape_store.io.location import LocalPath, is_zip_name
 from reshape_store.io.modes import Access, access_to
 from reshape_store.pipeline.combining.reading import SourceFile
 from reshape_store.pipeline.combining.stores import is_combined
 from reshape_store.pipeline.identity import is_store_source
-from reshape_store.sources.listing import files_in, zarr_folders_in
+from reshape_store.sources.listing import entries_in, files_in, zarr_folders_in
 from reshape_store.store.manifest import Manifest, is_store, read_manifest
 from reshape_store.system.threads import parallel_for
 
-# Stands for the size of a store, which is always read by itself.
-_STORE_SIZE = 1 << 62
+
+class _Kind(enum.Enum):
+    MISSING = enum.auto()
+    FOLDER = enum.auto()  # To search, so not a store.
+    FILE = enum.auto()
+    OTHER = enum.auto()  # Such as a link to a file, or a store.
 
 
 @dataclass
@@ -28,88 +34,106 @@ class Found:
     # Combined stores, whose rows are taken as they are.
     stores: list[Manifest] = field(default_factory=list)
     failed: list[dict[str, str]] = field(default_factory=list)
-    # What the mode of a store of them may allow, by the path of each file or store.
-    limits: dict[Path, frozenset[Access]] = field(default_factory=dict)
+    # What the mode of a store with the rows of `stores` may allow.
+    limits: set[Access] = field(default_factory=set)
 
 
 def find(sources: Sequence[Path], destination: Path | None = None) -> Found:
-    """Each file is listed once, however many sources lead to it. The destination is never a source."""
-    found = Found()
-    listed: dict[Path, tuple[str, bool]] = {}
-    real_destination = destination and os.path.realpath(destination)
+    """Each file is listed once, however many sources lead to it. The destination is never a source.
+
+    A folder's listing says enough about its regular files, so they cost no request here.
+    """
+    found, kinds = Found(), _kinds(sources)
     # Files that are named one by one, as by the shell, are named from the folder that holds them all.
-    named = [each.absolute().parent for each in sources if os.path.lexists(each) and not _is_folder(each)]
+    named = [each.absolute().parent for each in sources if kinds[each] in (_Kind.FILE, _Kind.OTHER)]
     common = Path(os.path.commonpath(list(map(os.path.abspath, named)))) if named else Path()
+    listed: dict[Path, tuple[str, bool, _Kind]] = {}
     for source in sources:
-        for path, name, is_named in _below(source, common, found):
-            listed.setdefault(path, (name, is_named))
+        if kinds[source] in (_Kind.FILE, _Kind.OTHER):
+            listed.setdefault(source, (os.path.relpath(source, common), True, kinds[source]))
+        else:
+            for path, name, kind in _below(source, kinds[source], found):
+                listed.setdefault(path, (name, False, kind))
+
+    @functools.cache
+    def folder_facts(folder: Path, depth: int) -> tuple[Path, frozenset[Access]]:
+        above = [folder, *folder.parents][:depth]
+        return Path(os.path.realpath(folder)), frozenset(map(Access.through, above))
+
     files: dict[Path, SourceFile] = {}
-    folders: dict[Path, tuple[str, Access]] = {}
-    shared: dict[frozenset[Access], frozenset[Access]] = {}
+    stores: dict[Path, Manifest] = {}
 
-    def folder_facts(folder: Path) -> tuple[str, Access]:
-        if folder not in folders:
-            folders[folder] = os.path.realpath(folder), Access.through(folder)
-        return folders[folder]
-
-    def examine(path: Path) -> None:
-        name, is_named = listed[path]
+    def describe(path: Path) -> None:
+        name, is_named, kind = listed[path]
         try:
-            with os_errors(path, "open it"):
-                status = path.lstat()
-                if stat.S_ISLNK(status.st_mode) or path.name in ("", ".."):
-                    real, status = os.path.realpath(path), path.stat()
-                else:
-                    real = os.path.join(folder_facts(path.parent)[0], path.name)  # noqa: PTH118
-            above = [folder_facts(each)[1] for each, _ in zip(path.parents, name.split("/"))]
+            folder, limits = folder_facts(path.parent, name.count("/") + 1)
         except Error as error:
             found.failed.append({"source": str(path), "error": str(error)})
             return
-        if real != real_destination:
-            size = _STORE_SIZE if stat.S_ISDIR(status.st_mode) or is_zip_name(path) else status.st_size
-            files[path] = SourceFile(path, name, real, is_named, size)
-            limits = frozenset([Access.of(status), *above])
-            found.limits[path] = shared.setdefault(limits, limits)
+        real = str(folder / path.name) if kind is _Kind.FILE else os.path.realpath(path)
+        if real == real_destination:
+            return
+        files[path] = SourceFile(path, name, real, is_named, limits)
+        may_be_store = is_zip_name(path) or (kind is _Kind.OTHER and path.is_dir())
+        if may_be_store and (manifest := _combined_store(path)):
+            stores[path] = manifest
 
-    parallel_for(examine, listed)
-    by_real_path = {files[path].real_path: files[path] for path in reversed(listed) if path in files}
-    for file in reversed(by_real_path.values()):
-        if file.size == _STORE_SIZE and (manifest := _combined_store(file.path)):
-            found.stores.append(manifest)
-            if file.path.is_dir():
-                found.limits[file.path] |= {access_to(file.path / "zarr.json")}
-        else:
+    real_destination = destination and os.path.realpath(destination)
+    parallel_for(describe, listed)
+    firsts: dict[str, SourceFile] = {}
+    for path in filter(files.__contains__, listed):
+        firsts.setdefault(files[path].real_path, files[path])
+    for file in firsts.values():
+        if file.path not in stores:
             found.files.append(file)
+            continue
+        found.stores.append(stores[file.path])
+        found.limits |= file.examined().limits
+        if file.path.is_dir():
+            found.limits.add(access_to(file.path / "zarr.json"))
     return found
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_store_source(LocalPath(path))
+def _kinds(paths: Sequence[Path]) -> dict[Path, _Kind]:
+    kinds = dict.fromkeys(paths, _Kind.MISSING)
+
+    def look_up(path: Path) -> None:
+        try:
+            is_regular = stat.S_ISREG(path.lstat().st_mode)
+        except OSError:
+            return
+        is_folder = not is_regular and path.is_dir() and not is_store_source(LocalPath(path))
+        kinds[path] = _Kind.FILE if is_regular else _Kind.FOLDER if is_folder else _Kind.OTHER
+
+    parallel_for(look_up, paths)
+    return kinds
 
 
-def _below(source: Path, common: Path, found: Found) -> Iterator[tuple[Path, str, bool]]:
-    """Yield each file or store of a source, with its name and whether the user named it."""
-    if os.path.lexists(source) and not _is_folder(source):
-        yield source, os.path.relpath(source, common), True
-        return
-    base, matches = source, [source]
-    if not os.path.lexists(source):
+def _below(source: Path, kind: _Kind, found: Found) -> Iterator[tuple[Path, str, _Kind]]:
+    """Yield each file or store that a folder holds or a pattern matches, with its name."""
+    base, matches = source, {source: kind}
+    if kind is _Kind.MISSING:
         base = Path(*takewhile(lambda name: not set(name) & set("*?["), source.parts))
-        matches = sorted(map(Path, glob.glob(str(source), recursive=True)))  # noqa: PTH207
+        matches = _kinds(sorted(map(Path, glob.glob(str(source), recursive=True))))  # noqa: PTH207
         if not matches:
             raise Error("there is no such file" if base == source else "no file matches it", file=source)
 
     def not_searched(folder: Path, error: Error) -> None:
         found.failed.append({"source": str(folder), "error": str(error)})
 
-    for match in matches:
-        paths = [match]
-        if _is_folder(match):
+    for match, own in matches.items():
+        paths = {match: own}
+        if own is _Kind.FOLDER:
             # Stores that lie among other files were probably made from them.
-            paths = [each for each in files_in(match, not_searched) if not is_zip_name(each)]
-            paths = paths or [*files_in(match), *filter(is_store, zarr_folders_in(match, not_searched))]
+            paths = {
+                path: _Kind.OTHER if entry.is_symlink() else _Kind.FILE
+                for path, entry in entries_in(match, not_searched).items()
+                if not is_zip_name(path)
+            } or dict.fromkeys(
+                [*files_in(match), *filter(is_store, zarr_folders_in(match, not_searched))], _Kind.OTHER
+            )
         skipped = len(base.parts)
-        yield from ((path, "/".join(path.parts[skipped:]), False) for path in paths)
+        yield from ((path, "/".join(path.parts[skipped:]), each) for path, each in paths.items())
 
 
 def _combined_store(path: Path) -> Manifest | None:

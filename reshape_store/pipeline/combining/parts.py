@@ -3,6 +3,7 @@
 One file, the files that a worker has read, and a combined store are each a `Part`.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,11 +13,12 @@ from numpy.typing import NDArray
 
 from reshape_store.build.builders import Builder, Building, batches
 from reshape_store.build.variants import names_time_zone
-from reshape_store.columns.choices import Absence, Nullable, absent
-from reshape_store.columns.column import NO_ID, Column
+from reshape_store.columns.choices import Absence, Nullable, Union, absent
+from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, unstacked
-from reshape_store.columns.records import Table
+from reshape_store.columns.padded import Padded
+from reshape_store.columns.ragged import Ragged, Text, unstacked
+from reshape_store.columns.records import Record, Table
 from reshape_store.columns.references import Reference, pack, unpack
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.streams import transformed
@@ -66,6 +68,16 @@ class Part:
             else:
                 self._presence[key] = np.ones(len(self.records), bool)
         return self._presence[key]
+
+    def outline(self, at: int) -> Record:
+        """The names of one file's variables. Each is a column with no values, which is empty if it is."""
+        variables: dict[str, Node] = {}
+        for key, column in self.columns.items():
+            if isinstance(key, tuple) and self.has(key)[at]:
+                outline = Table({}, self.records[at].counts[key]) if self.concat else _outline(column, at)
+                assert outline is not None
+                variables["/".join(key)] = outline
+        return Record(variables)
 
     def rows(
         self, start: int, stop: int, session: Session, place: Callable[[str], tuple[int, int]]
@@ -117,6 +129,27 @@ class Part:
             return self._uniform(part)
 
         return batch.evolve(items=transformed(batch.items, items), source_type=_without_element(container))
+
+
+def _outline(column: Column, row: int) -> Node | None:
+    """One row as `Part.outline` gives it. None if its group has no such member."""
+    match column:
+        case Nullable() if column.mask[row]:
+            return None if column.mask[row] == Absence.NO_MEMBER else Table({}, 1)
+        case Nullable():
+            return _outline(column.slots, row)
+        case Union():
+            return _outline(column.variants[int(column.tags[row])], int(column.index[row]))
+        case Table() if column.role != "sparse":
+            members = {name: _outline(each, row) for name, each in column.fields.items()}
+            return Record({name: each for name, each in members.items() if each is not None})
+        case Padded():
+            return _outline(column.gather(Ranges.span(row, row + 1)).as_ragged(), 0)
+        case Ragged() if not isinstance(column, Text):
+            return Table({}, int(column.offsets[row + 1] - column.offsets[row]))
+        case Dense():
+            return Table({}, math.prod(column.shape[1:]))
+    return Table({}, 1)
 
 
 def _item_type(container: str, known: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import stat
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,8 +19,9 @@ from reshape_store.columns.source_type import SourceType
 from reshape_store.errors import Error, ObjectError, UnknownFormatError
 from reshape_store.io.files import File
 from reshape_store.io.identity import Identity, settle
-from reshape_store.io.location import LocalPath
+from reshape_store.io.location import LocalPath, is_zip_name
 from reshape_store.io.memory import FileInMemory
+from reshape_store.io.modes import PRIVATE, Access, access_to
 from reshape_store.pipeline.combining.parts import ID_BITS, Part, PartBuilder
 from reshape_store.pipeline.combining.plain_runs import can_be_example, part_like
 from reshape_store.pipeline.combining.records import FileRecord, Key
@@ -55,9 +57,21 @@ class SourceFile(NamedTuple):
     real_path: str
     # Whether the user named it, so that it must be of a known format.
     is_named: bool
+    # What the mode of a store with its rows may allow, by the folders above it.
+    limits: frozenset[Access] = frozenset()
     size: int = 0
     # Tells its objects from those of every other file and store in this run.
     number: int = 0
+
+    def examined(self) -> "SourceFile":
+        """This file with its size, and with its own mode among the limits. It costs a request."""
+        try:
+            status = self.path.stat()
+        except OSError:  # Reading it will say what is wrong.
+            return self._replace(limits=frozenset([PRIVATE]))
+        # A store is always read by itself.
+        size = GROUP_BYTES + 1 if stat.S_ISDIR(status.st_mode) or is_zip_name(self.path) else status.st_size
+        return self._replace(size=size, limits=self.limits | {Access.of(status)})
 
 
 @dataclass
@@ -74,6 +88,8 @@ class Outcome:
     left_out: list[str] = field(default_factory=list)
     # The patterns of `select` that some file has.
     matched: set[str] = field(default_factory=set)
+    # What the mode of a store with the part's rows may allow.
+    limits: set[Access] = field(default_factory=set)
 
 
 class _TooLargeError(Exception):
@@ -131,6 +147,7 @@ class Reader:
                 run = []
             if contents and plain and plain.signature in examples:
                 run.append((FileRecord(file.name, Provenance(file.real_path, contents.identity, ())), plain))
+                outcome.limits |= file.limits
                 continue
             try:
                 part = self.read(file, MemorySink(check), outcome, contents)
@@ -210,6 +227,9 @@ class Reader:
         if source.format != "jld2":
             lines = unread(path, source.format, options.format_options)
             outcome.left_out += [f"{file.name}: {each}" for each in lines]
+        outcome.limits.update(
+            file.limits, (access_to(each.path) for each in provenance.inputs if each.version)
+        )
         record = FileRecord(file.name, provenance, counts, walk.skipped)
         return Part([record], columns, self.concat, tables, file.number << ID_BITS)
 

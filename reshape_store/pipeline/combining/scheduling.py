@@ -1,10 +1,12 @@
 """Read many files in order, several at a time."""
 
 import contextlib
+import functools
 import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from reshape_store.pipeline.combining.parts import Part
 from reshape_store.pipeline.combining.reading import GROUP_BYTES, Outcome, Reader, SourceFile
 from reshape_store.sources.session import Session
 from reshape_store.system.limits import cpus, memory_limit
+from reshape_store.system.threads import parallel_for, prefetch
 from reshape_store.system.workers import Submit, worker_processes
 
 _GROUP_FILES = 128
@@ -35,16 +38,23 @@ class Schedule:
         self, files: Sequence[SourceFile], on_outcome: Callable[[Outcome], None]
     ) -> Generator[Part, None, None]:
         """Yield the files that can be read, in order. A part is valid until the next is asked for."""
-        groups = _groups(files)
+        # Files are looked up while earlier ones are read, and so shortly before they are opened that the
+        # client of a network filesystem still has the answers.
+        starts = range(0, len(files), _GROUP_FILES)
+        lookups = prefetch((functools.partial(_groups, files[at : at + _GROUP_FILES]) for at in starts), 1)
+        first: list[list[SourceFile]] = next(lookups, [])
+        expected = max(len(starts), sum(len(group) > 1 for group in first))
         waiting: deque[tuple[list[SourceFile], Future[Outcome] | None]] = deque()
-        with self._workers(sum(len(group) > 1 for group in groups)) as (submit, count):
-            for at, group in enumerate(groups):
+        with self._workers(expected) as (submit, count):
+            for group in chain(first, chain.from_iterable(lookups)):
                 is_small = group[0].size <= GROUP_BYTES
                 waiting.append(
                     (group, submit(self.reader.read_group, group) if submit and is_small else None)
                 )
-                while len(waiting) > (count + 1 if at + 1 < len(groups) else 0):
+                while len(waiting) > (count + 1 if count else 0):
                     yield from self._finished(*waiting.popleft(), on_outcome)
+            while waiting:
+                yield from self._finished(*waiting.popleft(), on_outcome)
 
     def _finished(
         self, group: list[SourceFile], future: "Future[Outcome] | None", on_outcome: Callable[[Outcome], None]
@@ -84,12 +94,14 @@ class Schedule:
 
 
 def _groups(files: Sequence[SourceFile]) -> list[list[SourceFile]]:
-    """Cut the files into runs that fit in memory together. A large file is alone."""
+    """Look the files up, and cut them into runs that fit in memory together. A large file is alone."""
+    examined = list(files)
+    parallel_for(lambda at: examined.__setitem__(at, files[at].examined()), range(len(files)))
     groups: list[list[SourceFile]] = []
     size = 0
-    for file in files:
+    for file in examined:
         size += file.size
-        if not groups or size > GROUP_BYTES or len(groups[-1]) == _GROUP_FILES:
+        if not groups or size > GROUP_BYTES:
             groups.append([])
             size = file.size
         groups[-1].append(file)
