@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from reshape_store.errors import Error
     from reshape_store.integrations.arrow import to_arrow
     from reshape_store.integrations.dask import to_dask
+    from reshape_store.integrations.duckdb import to_duckdb
     from reshape_store.integrations.pandas import to_pandas
     from reshape_store.integrations.partition import partition
 
@@ -70,6 +71,7 @@ __all__ = [
     "stage",
     "to_arrow",
     "to_dask",
+    "to_duckdb",
     "to_pandas",
     "to_python",
     "verify",
@@ -103,6 +105,7 @@ _EXPORTS = {
     "errors": ["Error"],
     "integrations.arrow": ["to_arrow"],
     "integrations.dask": ["to_dask"],
+    "integrations.duckdb": ["to_duckdb"],
     "integrations.pandas": ["to_pandas"],
     "integrations.partition": ["partition"],
 }

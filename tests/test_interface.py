@@ -60,7 +60,7 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 def test_functions_and_their_arguments():
-    assert set(rs.__all__) == {"Error", "to_arrow", "to_dask", "to_pandas", *FUNCTIONS, *CLASSES}
+    assert set(rs.__all__) == {"Error", "to_arrow", "to_dask", "to_duckdb", "to_pandas", *FUNCTIONS, *CLASSES}
     assert all(f"rs.{name}" in REFERENCE for name in rs.__all__)
     for name, arguments in FUNCTIONS.items():
         assert set(inspect.signature(getattr(rs, name)).parameters) == set(arguments.split()), name
@@ -101,7 +101,7 @@ def test_json_keys(tmp_path):
     keys(variable, "path layout type rows shape bytes files memory padding_bytes estimated")
 
 
-@pytest.mark.parametrize("name", ["to_arrow", "to_pandas", "to_dask"])
+@pytest.mark.parametrize("name", ["to_arrow", "to_pandas", "to_dask", "to_duckdb"])
 def test_a_missing_extra_fails_only_when_it_is_used(name):
     blocked = "import sys; sys.modules.update(pyarrow=None, pandas=None, dask=None)"
     script = f"{blocked}; from reshape_store import *; print('imported'); {name}(1)"

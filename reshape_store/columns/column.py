@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -97,6 +97,33 @@ class Node(ABC):
         from reshape_store.columns.preview import represent  # It needs the subclasses.
 
         return represent(self)
+
+    def _repr_html_(self) -> str | None:
+        """Show the first rows of a table in a notebook."""
+        from reshape_store.columns.preview import html_rows
+
+        return html_rows(self)
+
+    @property
+    def iterates_as_values(self) -> bool:
+        """Whether iterating to any depth gives the values. A mapping that is no dict gives its keys."""
+        return all(each.iterates_as_values for each in self.children().values() if isinstance(each, Node))
+
+    # Awkward iterates over any object that it does not know. DLPack is the only protocol that it tries
+    # before that, and so the only place to refuse.
+    @property
+    def __dlpack__(self) -> Callable[..., NoReturn]:
+        if self.iterates_as_values:
+            raise AttributeError("__dlpack__")
+        return _refuse_iterating
+
+    __dlpack_device__ = __dlpack__
+
+
+def _refuse_iterating(*arguments: Any, **options: Any) -> NoReturn:
+    raise TypeError(
+        "mappings, shared structs and sparse rows form no plain array; pass rs.to_arrow(...) of them"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -44,8 +44,9 @@ def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: _operate(function, *operands)
 
 
-def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _operate(function, other, self)
+def _binary(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return an operator's method and its reflected method."""
+    return _operator(function), lambda self, other: _operate(function, other, self)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -90,20 +91,20 @@ class NumpyProtocol:
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
     __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
     __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
-    __add__, __radd__ = _operator(operator.add), _reflected(operator.add)
-    __sub__, __rsub__ = _operator(operator.sub), _reflected(operator.sub)
-    __mul__, __rmul__ = _operator(operator.mul), _reflected(operator.mul)
-    __matmul__, __rmatmul__ = _operator(operator.matmul), _reflected(operator.matmul)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _reflected(operator.truediv)
-    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _reflected(operator.floordiv)
-    __mod__, __rmod__ = _operator(operator.mod), _reflected(operator.mod)
-    __divmod__, __rdivmod__ = _operator(divmod), _reflected(divmod)
-    __pow__, __rpow__ = _operator(operator.pow), _reflected(operator.pow)
-    __lshift__, __rlshift__ = _operator(operator.lshift), _reflected(operator.lshift)
-    __rshift__, __rrshift__ = _operator(operator.rshift), _reflected(operator.rshift)
-    __and__, __rand__ = _operator(operator.and_), _reflected(operator.and_)
-    __or__, __ror__ = _operator(operator.or_), _reflected(operator.or_)
-    __xor__, __rxor__ = _operator(operator.xor), _reflected(operator.xor)
+    __add__, __radd__ = _binary(operator.add)
+    __sub__, __rsub__ = _binary(operator.sub)
+    __mul__, __rmul__ = _binary(operator.mul)
+    __matmul__, __rmatmul__ = _binary(operator.matmul)
+    __truediv__, __rtruediv__ = _binary(operator.truediv)
+    __floordiv__, __rfloordiv__ = _binary(operator.floordiv)
+    __mod__, __rmod__ = _binary(operator.mod)
+    __divmod__, __rdivmod__ = _binary(divmod)
+    __pow__, __rpow__ = _binary(operator.pow)
+    __lshift__, __rlshift__ = _binary(operator.lshift)
+    __rshift__, __rrshift__ = _binary(operator.rshift)
+    __and__, __rand__ = _binary(operator.and_)
+    __or__, __ror__ = _binary(operator.or_)
+    __xor__, __rxor__ = _binary(operator.xor)
     __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
     __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
 

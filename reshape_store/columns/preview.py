@@ -1,6 +1,5 @@
 """Format the first values of a variable as text or HTML, and read only those."""
 
-import html
 import math
 from collections.abc import Iterable
 from itertools import islice
@@ -74,7 +73,12 @@ def text_rows(node: Column | Keyed, count: int = ROWS, width: int = display.WIDT
     return "\n".join([display.table([header, *rows] if any(header) else rows, width=width), *notes])
 
 
-def html_rows(node: Table) -> str:
+def html_rows(node: Node) -> str | None:
+    """Format the first rows of a table as HTML. Any other node gives None."""
+    import html  # Only notebooks need it, and its list of entities is slow to load.
+
+    if not isinstance(node, Table):
+        return None
     header, rows, notes = _cells(node, 2 * ROWS, _HTML_COLUMNS)
 
     def line(tag: str, cells: list[str]) -> str:

@@ -64,6 +64,10 @@ class Ragged(Column):
         return True
 
     @property
+    def iterates_as_values(self) -> bool:
+        return self.role != "dict" and super().iterates_as_values
+
+    @property
     def values(self) -> Array | Column:
         """All rows, concatenated: an array if they hold numbers, else a column."""
         return self.items.block if isinstance(self.items, Dense) else self.items

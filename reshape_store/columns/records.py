@@ -48,6 +48,10 @@ class Container(Node, _Members, ArrowStream):
         for table in self.objects.values():
             yield from table.walk((f"({table.type_name or 'objects'})",))
 
+    @property
+    def iterates_as_values(self) -> bool:
+        return isinstance(self, Keyed) and self.rows is None
+
     def _with_tables(self, children: dict[str, Node | Array]) -> dict[str, Node | Array]:
         """Add the object tables and the identity table, under a name that no member has."""
         tables: dict[str, Node] = {str(number): table for number, table in self.objects.items()}
@@ -160,6 +164,25 @@ class Row(_Members):
         return self.fields.get(name, NOT_FOUND)
 
 
+class _DictRow(Row, dict[str, Any]):
+    """A row in memory. It is a dict, since Awkward and others take any other mapping for a list of keys."""
+
+    def __init__(self, fields: Mapping[str, Any], role: Role, source_type: str) -> None:
+        super().__init__(fields, role, source_type)
+        dict.update(self, fields)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _DictRow, (self.fields, self.role, self.source_type)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("a row is read-only; work on dict(row)")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Table(Column):
     """Rows with named fields, stored as columns: `table[0]` is a row and `table["name"]` a column."""
@@ -200,15 +223,13 @@ class Table(Column):
         return True
 
     @property
+    def iterates_as_values(self) -> bool:
+        return self.role != "sparse" and super().iterates_as_values
+
+    @property
     def signature(self) -> tuple[str, ...]:
         """The role and field names. Tables can be concatenated if their signatures are equal."""
         return self.role, *(sorted(self.fields) if self.role == "group" else self.fields)
-
-    def _repr_html_(self) -> str:
-        """Show the first rows in a notebook."""
-        from reshape_store.columns.preview import html_rows  # It needs all the layouts.
-
-        return html_rows(self)
 
     def keys(self) -> list[str]:
         """The columns' names."""
@@ -256,7 +277,7 @@ class Table(Column):
         return (
             tuple(values.values())
             if self.role == "tuple"
-            else Row(values, self.role, row_type(self.source_type))
+            else _DictRow(values, self.role, row_type(self.source_type))
         )
 
 

@@ -181,6 +181,12 @@ class Reference(Column, Dimensions):
             return None
         return self.evolve(objects=fields, is_field=True, source_type="", object_id=None)
 
+    @property
+    def iterates_as_values(self) -> bool:
+        return not self.is_recursive and all(
+            not isinstance(each, Table) and each.iterates_as_values for each in self.targets
+        )
+
     def with_fields(self, names: Sequence[str]) -> Column:
         found = {name: each for name in names if (each := self.field_column(name)) is not None}
         known = dict.fromkeys(self.member_names()) | found

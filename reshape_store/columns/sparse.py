@@ -76,6 +76,10 @@ class Sparse(Column):
             entry["dense_bytes"] = math.prod(self.shape) * self.data.dtype.itemsize
         return entry
 
+    @property
+    def iterates_as_values(self) -> bool:
+        return False  # Each row is a matrix of one row, which would add an axis.
+
     def children(self) -> dict[str, Node | Array]:
         return {"data": self.data, "indices": self.indices, "indptr": self.indptr}
 

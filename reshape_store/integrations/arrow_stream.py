@@ -1,6 +1,7 @@
 """Hand a variable over as a stream of Arrow batches, in types that Polars and DuckDB accept."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,33 +21,45 @@ from reshape_store.integrations.partition import batches
 _NUMBER_TYPE = re.compile(r"((u?int|float)\d*)?", re.IGNORECASE)
 
 
-def record_batches(variable: Any, batch_size: int = BLOCK, name: str = "values") -> Any:
+def stream_column(variable: Any) -> Column:
+    """Convert an argument to a column whose batches all have one Arrow type, which holds no union."""
+    return _without_unions(arrow_column(variable))
+
+
+def record_batches(variable: Any, batch_size: int = BLOCK, name: str = "values", widen: bool = False) -> Any:
     """Return a `pyarrow.RecordBatchReader` that reads about `batch_size` bytes of a variable at a time.
 
     A variable that is not a table becomes the one column `name`. The types are those of `to_arrow`, except
-    that there are no unions, and that ordered categories have the metadata of a Polars enum.
+    that there are no unions, and that ordered categories have the metadata of a Polars enum. With `widen`,
+    a type that DuckDB or Polars refuses becomes a wider one.
     """
-    column = _without_unions(arrow_column(variable))
-    if is_table(column):
-        return _reader(_arrays(column, batch_size), _field("", _rows(column, 0, 0), widen=False).type)
-    field = _field(name, _rows(column, 0, 0), widen=False)
-    parts = (pa.StructArray.from_arrays([each], [name]) for each in _arrays(column, batch_size))
-    return _reader(parts, pa.struct([field]))
+    column = stream_column(variable)
+    schema = empty_batch(column, name, widen).schema
+    parts = (_batch(column, each, schema) for each in _arrays(column, batch_size))
+    return pa.RecordBatchReader.from_batches(schema, parts)
+
+
+def empty_batch(column: Column, name: str = "values", widen: bool = True) -> Any:
+    """Return a batch of no rows, which has the schema and the categories of `record_batches`."""
+    array = _rows(column, 0, 0)
+    field = _field(name, array, widen)
+    return _batch(column, array, pa.schema(list(field.type) if is_table(column) else [field]))
 
 
 def c_stream(variable: Any, requested_schema: object) -> object:
     """Implement `__arrow_c_stream__`."""
-    column = _without_unions(arrow_column(variable))
-    arrow_type = _field("", _rows(column, 0, 0)).type
-    parts = (_cast(each, arrow_type) for each in _arrays(column, BLOCK))
-    # pyarrow can export only a stream of tables lazily.
-    stream = _reader(parts, arrow_type) if is_table(column) else pa.chunked_array(list(parts), arrow_type)
-    return stream.__arrow_c_stream__(requested_schema)
+    column = stream_column(variable)
+    if is_table(column):
+        return record_batches(column, widen=True).__arrow_c_stream__(requested_schema)
+    from reshape_store.integrations.arrow_column_stream import only_column  # cffi is slow to load.
+
+    # The interface lets a producer ignore the requested schema. The consumer then casts.
+    return only_column(record_batches(column, name="", widen=True).__arrow_c_stream__())
 
 
 def c_array(variable: Any, requested_schema: object) -> tuple[object, object]:
-    """Implement `__arrow_c_array__`. Unlike a stream of one column, it can carry the metadata of an enum."""
-    column = _without_unions(arrow_column(variable))
+    """Implement `__arrow_c_array__`."""
+    column = stream_column(variable)
     array = _rows(column, 0, row_count(column))
     field = _field("", array)
     schema, values = _cast(array, field.type).__arrow_c_array__(requested_schema)
@@ -54,13 +67,33 @@ def c_array(variable: Any, requested_schema: object) -> tuple[object, object]:
 
 
 def c_schema(variable: Any) -> object:
-    """Implement `__arrow_c_schema__`."""
-    return _field("", _rows(_without_unions(arrow_column(variable)), 0, 0)).__arrow_c_schema__()
+    """Implement `__arrow_c_schema__`. Of the libraries that take the rows, only DuckDB calls it."""
+    array = _rows(stream_column(variable), 0, 0)
+    warn_of_lost_order("", array)
+    return _field("", array).__arrow_c_schema__()
 
 
-def _reader(structs: Iterator[Any], arrow_type: Any) -> Any:
-    parts = map(pa.RecordBatch.from_struct_array, structs)
-    return pa.RecordBatchReader.from_batches(pa.schema(list(arrow_type)), parts)
+def warn_of_lost_order(path: str, array: Any) -> None:
+    """Warn of ordered categories that DuckDB would compare wrongly, since it goes by their values."""
+    if pa.types.is_struct(array.type):
+        for at, field in enumerate(array.type):
+            warn_of_lost_order(f"{path}.{field.name}" if path else field.name, array.field(at))
+    elif pa.types.is_large_list(array.type) or pa.types.is_fixed_size_list(array.type):
+        warn_of_lost_order(path, array.values)
+    elif pa.types.is_dictionary(array.type) and array.type.ordered:
+        labels = array.dictionary.drop_null()
+        if pa.types.is_nested(labels.type) or not labels.equals(labels.sort()):
+            is_text = pa.types.is_large_string(labels.type)
+            warnings.warn(
+                f"DuckDB compares and sorts the ordered categories of {path or 'the column'!r} by their "
+                f"values, not in their order; {'query rs.to_duckdb(...)' if is_text else 'use their codes'}",
+                stacklevel=2,
+            )
+
+
+def _batch(column: Column, array: Any, schema: Any) -> Any:
+    parts = array.flatten() if is_table(column) else [array]
+    return pa.RecordBatch.from_arrays(list(map(_cast, parts, schema.types)), schema=schema)
 
 
 def _arrays(column: Column, batch_size: int) -> Iterator[Any]:
@@ -111,6 +144,8 @@ def _polars_enum(categories: Any) -> dict[bytes, bytes] | None:
 def _without_unions(column: Column) -> Column:
     """Mark each union to be flattened. Its form is chosen here, so that all batches have the same."""
     match column:
+        case FlatUnion():
+            return column
         case Union():
             return _flattened(column, tuple(map(_without_unions, column.variants)))
         case Ragged():

@@ -1,11 +1,15 @@
 """pyarrow, Polars and DuckDB take tables and columns through Arrow's PyCapsule interface."""
 
+import json
+import pickle
 import re
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import reshape_store as rs
 from reshape_store.store.shards import Shards
@@ -41,8 +45,25 @@ def by_duckdb(t):
     return dict(zip(found.columns, map(list, zip(*found.fetchall()))))
 
 
+@pytest.fixture
+def reads(monkeypatch):
+    """The path and the number of elements of each read."""
+    reads, copy = [], Shards.copy
+    monkeypatch.setattr(
+        Shards, "copy", lambda self, a, b: reads.append((self.where(), b - a)) or copy(self, a, b)
+    )
+    return reads
+
+
+@pytest.mark.filterwarnings("ignore:DuckDB compares")
 @pytest.mark.parametrize(
-    "read", [lambda t: pa.table(t).to_pydict(), lambda t: pl.DataFrame(t).to_dict(as_series=False), by_duckdb]
+    "read",
+    [
+        lambda t: pa.table(t).to_pydict(),
+        lambda t: pl.DataFrame(t).to_dict(as_series=False),
+        by_duckdb,
+        lambda t: by_duckdb(rs.to_duckdb(t)),
+    ],
 )
 def test_a_table_arrives_with_its_values(store, read):
     assert read(store["t"]) == FRAME
@@ -70,11 +91,7 @@ def test_categories_keep_their_order(store):
     assert pa.table(store["t"]).schema.field("level").type.ordered
 
 
-def test_a_stream_reads_the_chosen_columns_a_batch_at_a_time(store, monkeypatch):
-    reads, copy = [], Shards.copy
-    monkeypatch.setattr(
-        Shards, "copy", lambda self, a, b: reads.append((self.where(), b - a)) or copy(self, a, b)
-    )
+def test_a_stream_reads_the_chosen_columns_a_batch_at_a_time(store, reads):
     t = store["large"][["a"]]
     reader = pa.RecordBatchReader.from_stream(t)
     assert not reads
@@ -82,6 +99,101 @@ def test_a_stream_reads_the_chosen_columns_a_batch_at_a_time(store, monkeypatch)
     assert duckdb.sql("select sum(a) from t").fetchall() == [(len(t) * (len(t) - 1) // 2,)]
     assert list(rs.to_pandas(store["large"], columns=["a"])) == ["a"]
     assert all(where.endswith("large/a") for where, _ in reads)
+
+
+def test_a_lone_column_is_read_a_batch_at_a_time(store, reads):
+    t = store["large/a"]
+    t.__arrow_c_stream__()
+    assert not reads
+    chunks = pa.chunked_array(t)
+    assert chunks.num_chunks > 1 and np.array_equal(chunks, np.arange(len(t)))
+    assert duckdb.sql("select sum(#1) from t").fetchall() == [(len(t) * (len(t) - 1) // 2,)]
+    assert pa.chunked_array(store["t/id"], pa.int8()).equals(pa.chunked_array([FRAME["id"]], pa.int8()))
+    del chunks
+    before = pa.total_allocated_bytes()
+    pa.chunked_array(store["t/half"])
+    assert pa.total_allocated_bytes() == before
+
+
+def test_a_failed_read_never_looks_like_the_end_of_a_stream(store, monkeypatch):
+    def fail(self, start, stop):
+        raise rs.Error("it is damaged")
+
+    monkeypatch.setattr(Shards, "copy", fail)
+    with pytest.raises(Exception, match="it is damaged"):
+        pa.chunked_array(store["large/a"])
+    with pytest.raises(Exception, match="it is damaged"):
+        rs.to_duckdb(store["large"]).sum("a").fetchall()
+
+
+def test_a_relation_reads_the_columns_of_each_query(store, reads):
+    t = rs.to_duckdb(store["large"], connection := duckdb.connect())
+    count = len(store["large"])
+    assert connection.sql("select sum(b) from t").fetchall() == [(count,)]
+    assert {where[-7:] for where, _ in reads} == {"large/b"}
+    assert connection.sql("select sum(b) from t where a < 10").fetchall() == [(10,)]
+    assert connection.sql("select count(*) from t").fetchall() == [(count,)]
+    assert t.filter("a = 7").fetchall() == [(7, 1)]
+    assert rs.to_duckdb(store["t/trace"]).fetchall() == [(each,) for each in FRAME["trace"]]
+
+
+def test_duckdb_keeps_the_order_of_categories_or_says_so(store, tmp_path):
+    t = rs.to_duckdb(store["t"])
+    assert t.order("level").project("id").fetchall() == [(1,), (3,), (2,)]
+    assert t.aggregate("max(level)").fetchall() == [("high",)]
+    assert t.filter("level = 'low'").project("id").fetchall() == [(1,)]
+    assert duckdb.sql("select a.id from t a, t b where a.level < b.level").fetchall() == [(1,)]
+    with pytest.warns(UserWarning, match="'level' by their values.*to_duckdb"):
+        by_duckdb(store["t"])
+    with warnings.catch_warnings(action="error"):
+        pa.table(store["t"]), pl.DataFrame(store["t"]), by_duckdb(store["t"][["id"]])
+
+    labels = pa.DictionaryArray.from_arrays([1, 0], ["z'); --", "a"], ordered=True)
+    rows = pa.ListArray.from_arrays([0, 2], pa.StructArray.from_arrays([labels], ['x"']))
+    rs.save({"t": pa.table({'a "b': rows})}, tmp_path / "a.zarr")
+    t = rs.to_duckdb(rs.open(tmp_path / "a.zarr")["t"])
+    assert t.project('list_max("a ""b")').fetchall() == [({'x"': "a"},)]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"z": 1, "a": [1.5], "s": {"t": "x"}}, {"z": 2, "a": [], "s": {"t": "y"}}],
+        [[{"z": 1}], [{"z": 2}, {"z": 3}]],
+        [{"z": 1}, None],
+        [[1.0], [2.0, 3.0]],
+    ],
+)
+def test_awkward_takes_the_rows(rows, tmp_path):
+    ak = pytest.importorskip("awkward")
+    rs.save({"x": rows}, tmp_path / "a.zarr")
+    assert ak.Array(rs.open(tmp_path / "a.zarr")["x"]).tolist() == rows
+
+
+def test_awkward_never_takes_keys_for_values(tmp_path):
+    ak = pytest.importorskip("awkward")
+    values = {
+        "group": {"p": np.arange(2), "q": np.ones(2)},
+        "keyed": {f"k{at}": np.ones(at % 2) for at in range(70)},
+        "dicts": [{"d": {1: 2.0}}, {"d": {3: 4.0, 5: 6.0}}],
+        "sparse": scipy.sparse.csr_array(np.eye(2)),
+    }
+    rs.save(values, tmp_path / "a.zarr")
+    for variable in rs.open(tmp_path / "a.zarr").values():
+        with pytest.raises(TypeError, match="to_arrow"):
+            ak.Array(variable)
+        assert len(ak.Array(rs.to_arrow(variable))) in (2, 70)
+    graph = rs.load(ROOT / "tests/columns/agents.jld2")
+    with pytest.raises(TypeError, match="shared structs"):
+        ak.Array(next(node for _, node in graph.walk() if isinstance(node, rs.Reference)))
+
+
+def test_a_row_is_a_read_only_dict(store):
+    row = store["t"][["level", "id"]][0]
+    assert json.dumps(row, default=int) == '{"level": "high", "id": 3}'
+    assert pickle.loads(pickle.dumps(row)) == row != store["t"][["level", "id"]][1]
+    with pytest.raises(TypeError, match="read-only"):
+        row["id"] = 4
 
 
 def test_wrong_names_are_refused(store):
@@ -101,6 +213,7 @@ def test_pandas_and_numpy_take_a_table_row_by_row(store):
     }
 
 
+@pytest.mark.filterwarnings("ignore:DuckDB compares")
 @pytest.mark.parametrize(
     "path",
     [CORPUS / f"{name}.jld2" for name in SAMPLES],
@@ -117,6 +230,7 @@ def test_polars_and_duckdb_take_whatever_arrow_can_hold(path):
             assert (
                 len(pl.DataFrame(pa.table(t))) == len(duckdb.sql("select * from t").to_arrow_table()) == count
             )
+            assert len(rs.to_duckdb(t).to_arrow_table()) == count
         else:
             assert len(pl.Series(pa.chunked_array(node))) == count
 
