@@ -1,5 +1,4 @@
 import base64
-import gc
 import itertools
 import json
 import multiprocessing
@@ -101,8 +100,6 @@ def test_hdf5_that_needs_other_files_is_refused(web, source, kind):
             layout = h5py.VirtualLayout((1000,), "i8")
             layout[:] = h5py.VirtualSource("rows.h5", "größe", (1000,))
             file.create_virtual_dataset("x", layout)
-    # h5py holds its lock while it waits for the server, whose threads must not collect h5py's objects.
-    gc.collect()
     with pytest.raises(rs.Error, match="from a URL; copy"):
         rs.load(f"{web.url}/a.h5")
 

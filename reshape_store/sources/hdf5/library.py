@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import io
 import math
 import threading
@@ -29,6 +30,7 @@ from reshape_store.sources.h5.filters import Data, Filter
 USES = "h5py_fallbacks"
 # This filter puts so many options of its own before those that a new dataset is given.
 _BITSHUFFLE, _BITSHUFFLE_ADDS = 32008, 3
+_PAUSE_LOCK = threading.RLock()
 
 
 class Library:
@@ -129,7 +131,8 @@ class Library:
                     f"it is compressed with filter {each.label}, which neither h5py nor hdf5plugin has",
                     hint="put the plugin's folder in HDF5_PLUGIN_PATH",
                 )
-        with self._lock:
+        is_remote = self._h5file.file.path.is_remote
+        with self._lock, _garbage_collection_paused() if is_remote else contextlib.nullcontext():
             self._h5file.session.diagnostics.add_counts({USES: int(address not in self._used)})
             self._used.add(address)
             try:
@@ -170,6 +173,28 @@ class Library:
         # Left open, the library would call into Python after that has shut down.
         self._h5file.session.on_close(weakref.finalize(self, file.close))
         return file
+
+
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Prevent a deadlock while the library reads from a URL.
+
+    h5py holds its global lock during a read, which waits for the thread that makes the request. A collection
+    on that thread could free an h5py object, ours or the user's, and freeing one waits for the same lock.
+    """
+    import asyncio
+
+    from fsspec.asyn import get_loop, sync
+
+    with _PAUSE_LOCK:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            sync(get_loop(), asyncio.sleep, 0)  # A collection that has begun on fsspec's thread ends first.
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def _references(h5py: Any, raw: Bytes, dtype: Any) -> Any:
