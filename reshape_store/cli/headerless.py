@@ -10,7 +10,7 @@ _OPTIONS = (
         "--from",
         "format",
         type=click.Choice(["raw", "edges", "libsvm", "hdf5"]),
-        help="What a file with no header holds: numbers, pairs of node ids, or LibSVM text. "
+        help="What a file with no header holds: numbers, pairs of node ids (binary or text), or LibSVM text. "
         "hdf5 reads the raw structure of an HDF5 file, with no convention applied.",
     ),
     click.option("--dtype", metavar="TYPE", help="Its type of number, such as float32; '>f4' is big-endian."),

@@ -64,7 +64,7 @@ class FormatOptions:
                 first, *others = (each for each, names in _OPTIONS.items() if name in names)
                 formats = " or ".join([option("format", first), *others])
                 raise Error(f"{option(name)} applies to {formats}, not to {format}", file=file)
-        if self.dtype is None and format in ("raw", "edges"):
+        if self.dtype is None and format == "raw":
             raise Error(
                 f"{option('format', format)} needs {option('dtype')}, such as {option('dtype', 'int32')}",
                 file=file,

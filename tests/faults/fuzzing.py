@@ -243,12 +243,32 @@ def metadata(rng, folder):
     show(rs.load(store))
 
 
+def edges(rng, folder):
+    delimiter = rng.choice([b",", b";", b"\t", b" "])
+    head = rng.choice([b"", b"# note\n", b"source,target,weight,label\r\n", b"A title\n\n,0,1,2\n"])
+    rows = b'0,1,0.5,"a ""b"""\n3,2,NA,{c d}\r\n\n2,2.0,-1e3,e # note\n' * rng.choice([1, 3])
+    data = bytearray((head + rows).replace(b",", delimiter))
+    words = [b"", b"\xef\xbb\xbf", b"\xff", b"9" * 200, *(bytes([each]) for each in b',;|\t \n\r#%"{}e-+.\0')]
+    for _ in range(rng.choice([1, 2, 4])):
+        at = rng.randrange(len(data))
+        # An id of some millions would be read, and take seconds.
+        number = str(rng.choice([0, 7, 255, 2**31, 2**53, 2**63, 2**64])).encode()
+        data[at : at + rng.choice([0, 1, 3])] = rng.choice([*words, number])
+    if rng.random() < 0.2:
+        data = bytearray(gzip.compress(data, mtime=0))
+        mutate(data, rng, [])
+    (folder / "source").write_bytes(data)
+    options = {"dtype": rng.choice([None, None, "uint8"]), "nodes": rng.choice([300, 300, None])}
+    show(rs.load(folder / "source", format="edges", **options))
+
+
 TARGETS = {
     "jld2": jld2,
     "hdf5": hdf5,
     "nested": functools.partial(hdf5, files=samples.nested_files),
     "pickles": pickles,
     "libsvm": libsvm,
+    "edges": edges,
     "metadata": metadata,
 }
 

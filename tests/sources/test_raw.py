@@ -94,7 +94,7 @@ def test_options_that_make_no_sense_are_refused(options, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("edges.txt", b"0 1\n1 2\n2 3\n3 0\n", "it is text"),
+        ("edges.txt", b"a b\nb c\nc d\nd e\nf g\nh 1\n", "it is text|not an edge"),
         ("edges.gz", gzip.compress(bytes(64), mtime=0), "gzipped"),
         ("edges.npy", b"\x93NUMPY" + bytes(122), "it has a header"),
         ("edges.npz", b"PK\x03\x04" + bytes(124), "it has a header"),
@@ -160,10 +160,11 @@ TEXTS = {
 }
 
 
-def assert_refused(path, message):
+def assert_refused(path, message, as_edges=None):
     """As numbers, as edges, and with no options, where --from raw must not be suggested."""
     for format_options in ({"format": "raw", "dtype": "float16"}, {"format": "edges", "dtype": "uint8"}, {}):
-        with pytest.raises(rs.Error, match=message) as refusal:
+        is_edges = as_edges and format_options.get("format") == "edges"
+        with pytest.raises(rs.Error, match=as_edges if is_edges else message) as refusal:
             rs.load(path, **format_options)
         assert "format='raw'" not in str(refusal.value)
 
@@ -171,7 +172,9 @@ def assert_refused(path, message):
 @pytest.mark.parametrize("name", TEXTS)
 def test_text_in_any_encoding_is_not_numbers(tmp_path, name):
     (tmp_path / "x").write_bytes(TEXTS[name])
-    assert_refused(tmp_path / "x", "t is text")
+    assert_refused(
+        tmp_path / "x", "t is text", as_edges="is not an edge|UTF-16 or UTF-32 text|more than 1,000 fields"
+    )
     assert rs.load(tmp_path / "x", format="raw", dtype="uint8")["data"].values.tobytes() == TEXTS[name]
 
 

@@ -1,1 +1,1 @@
-"""Graphs as interleaved source and target ids."""
+"""Graphs as pairs of source and target ids, in binary or as text."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.kernels.ranges import offsets_of
+from reshape_store.sources.edges.text import TextEdges
 from reshape_store.sources.raw import Numbers
 from reshape_store.sources.session import Session
 
@@ -16,7 +17,7 @@ _STEP = 1 << 17
 
 
 class Degrees:
-    def __init__(self, numbers: Numbers, base: int, nodes: int, session: Session) -> None:
+    def __init__(self, numbers: Numbers | TextEdges, base: int, nodes: int, session: Session) -> None:
         self._numbers = numbers
         self._base = base
         self._nodes = nodes

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store import display
+from reshape_store.columns.column import Column
 from reshape_store.columns.streams import Outline, Stream
 from reshape_store.errors import Error
 from reshape_store.external.sorting import MAX_KEYS, Sorter
 from reshape_store.io.files import File
 from reshape_store.sources.base import Group
-from reshape_store.sources.diagnostics import InterleavedEdges
+from reshape_store.sources.diagnostics import InterleavedEdges, NumbersAsText
 from reshape_store.sources.edges.degrees import Degrees
+from reshape_store.sources.edges.text import TextEdges, is_edge_text
 from reshape_store.sources.expansion import MAX_EXPANSION
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.raw import Numbers
@@ -40,25 +42,41 @@ class _IdStats(NamedTuple):
     has_high_half: bool
 
 
+def _ids_of(file: File, dtype: str | None, session: Session) -> Numbers | TextEdges:
+    if is_edge_text(file, may_be_binary=dtype is not None):
+        return TextEdges(file, dtype, session)
+    if dtype is None:
+        raise Error(
+            f"it is not text, so {option('format', 'edges')} needs {option('dtype')}, "
+            f"such as {option('dtype', 'int32')}",
+            file=file.path,
+        )
+    return Numbers(file, dtype, 2, "edge")
+
+
 class EdgeSource:
     format = "edges"
 
     def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
         self._options = format_options
         self._session = session
-        self._numbers = Numbers(file, format_options.dtype, 2, "edge")
+        self._numbers = _ids_of(file, format_options.dtype, session)
         self._base = int(format_options.one_based)
-        self._high_half = 0 if format_options.dtype.startswith(">") else 1
+        self._high_half = 0 if str(format_options.dtype).startswith(">") else 1
+        self._is_text = isinstance(self._numbers, TextEdges)
         self._ids = self._checked_ids()
         self._nodes = format_options.nodes or self._ids.largest + 1 - self._base
         free = _FREE_STATED_NODES if format_options.nodes else _FREE_NODES
-        limit = min(MAX_KEYS, free + MAX_EXPANSION * file.size // _NODE_BYTES)
+        # Text counts as its binary form, so that the way in which it is saved makes no difference.
+        size = 2 * self._numbers.rows * self._numbers.dtype.itemsize
+        limit = min(MAX_KEYS, free + MAX_EXPANSION * size // _NODE_BYTES)
         if self._nodes > limit:
+            advice = f"state {option('nodes')} or number the nodes without gaps"
             raise Error(
                 f"{self._nodes:,} nodes for {display.counted(self._numbers.rows, 'edge')} "
                 f"is past the limit of {limit:,}; the largest id is {self._ids.largest:,}",
                 file=file.path,
-                hint=f"check {option('dtype')}, and state {option('nodes')} or number the nodes without gaps",
+                hint=advice if self._is_text else f"check {option('dtype')}, and {advice}",
             )
         edges, id_dtype = self._numbers.rows, self._numbers.dtype
         self._sort_dtype = np.dtype(np.int32 if max(self._nodes, edges) < 2**31 else np.int64)
@@ -70,10 +88,22 @@ class EdgeSource:
         self._degrees = Degrees(self._numbers, self._base, self._nodes, session)
 
     def root(self) -> Group:
-        return Group("group", ["neighbors", "edge_ids"], lambda at: self._rows((_TARGETS, _EDGE_IDS)[at]))
+        further = self._numbers.columns() if isinstance(self._numbers, TextEdges) else []
+        names = ["neighbors", "edge_ids"]
+        for name, _ in further:
+            while name in names:
+                name += "_"
+            names.append(name)
+
+        def member(at: int) -> Column:
+            return self._rows((_TARGETS, _EDGE_IDS)[at]) if at < 2 else further[at - 2][1]
+
+        return Group("group", names, member)
 
     def _rows(self, field: int) -> Stream:
-        if field == _TARGETS:
+        if field == _TARGETS and self._is_text:
+            self._session.diagnostics.record_slowdown(NumbersAsText())
+        elif field == _TARGETS:
             self._session.diagnostics.record_slowdown(
                 InterleavedEdges(
                     cause="interleaved",
@@ -106,7 +136,8 @@ class EdgeSource:
         jobs = (partial(self._id_stats, at, min(at + step, edges)) for at in range(0, edges, step))
         smallest, largest, bad, first_bad, has_high_half = zip(*prefetch(jobs, self._session.budget.threads))
         whole = _IdStats(min(smallest), max(largest), sum(bad), min(first_bad), any(has_high_half))
-        self._check_width(whole)
+        if not self._is_text:
+            self._check_width(whole)
         if whole.bad:
             raise self._bad_id_error(whole)
         return whole
@@ -141,6 +172,10 @@ class EdgeSource:
         nodes, at = self._options.nodes, ids.first_bad
         source, target = self._numbers.read(2 * at, 2 * at + 2).tolist()
         wrong = f"outside {self._base} to {nodes - 1 + self._base:,}" if nodes else f"below {self._base}"
+        if isinstance(self._numbers, TextEdges):
+            place = f"on line {self._numbers.line_of(at)}"
+        else:
+            place = f"at byte {2 * at * self._numbers.dtype.itemsize:,}"
         hint = None
         if not self._base and ids.smallest >= 1 and ids.largest == nodes:
             hint = f"if they count from 1, add {option('one_based', True)}"
@@ -149,7 +184,7 @@ class EdgeSource:
         return Error(
             f"{ids.bad:,} of its {display.counted(self._numbers.rows, 'edge')} "
             f"{'has' if ids.bad == 1 else 'have'} an id {wrong}. The first is edge {at:,} "
-            f"(from 0; at byte {2 * at * self._numbers.dtype.itemsize:,}): {source} -> {target}. "
+            f"(from 0; {place}): {source} -> {target}. "
             f"Its ids run from {ids.smallest:,} to {ids.largest:,}",
             file=self._numbers.file.path,
             hint=hint,

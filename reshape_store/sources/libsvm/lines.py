@@ -9,32 +9,17 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
-from reshape_store.kernels.numerals import MAX_LENGTH, Flags, floats, integers
+from reshape_store.kernels.numerals import Flags, floats, integers
 from reshape_store.kernels.ranges import Indices, offsets_of
+from reshape_store.sources.text import BadTokenError, bad_token, tokens_between, with_line_feeds, with_margins
 from reshape_store.spelling import option
 
 _COMMENT = re.compile(rb"#[^\n]*")
-_MARGIN = b" " * MAX_LENGTH
-_SHOWN = 40
-
-
-class BadTokenError(Exception):
-    """A token is not valid LibSVM. `line` counts from 0 within the block."""
-
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(line, cause)
-        self.line = line
-        self.cause = cause
-
-    def describe(self, first_line: int) -> str:
-        """The cause with the line's number in the file, given that of the block's first line."""
-        return f"line {first_line + self.line}: {self.cause}"
 
 
 def cleaned(text: bytes) -> bytes:
     """The same lines with no comments, and with only spaces and line feeds between tokens."""
-    if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = with_line_feeds(text)
     if b"#" in text:
         text = _COMMENT.sub(b"", text)
     return text.replace(b"\t", b" ")
@@ -42,12 +27,11 @@ def cleaned(text: bytes) -> bytes:
 
 class Lines:
     def __init__(self, block: bytes) -> None:
-        self._text = text = np.frombuffer(b"".join([_MARGIN, cleaned(block), b"\n    "]), np.uint8)
+        self._text = text = with_margins(cleaned(block))
         is_gap = text == ord("\n")
         self._line_ends = np.flatnonzero(is_gap)
         is_gap |= text == ord(" ")
-        edges = np.flatnonzero(is_gap[1:] != is_gap[:-1])
-        self._starts, self._stops = edges[0::2] + 1, edges[1::2] + 1
+        self._starts, self._stops = tokens_between(is_gap)
         bounds = np.append(0, np.searchsorted(self._starts, self._line_ends))
         counts = np.diff(bounds)
         # For each row, that is each line with a token: its first token, and how many it has.
@@ -156,12 +140,7 @@ class Lines:
             raise self._error(tokens[at], cause if isinstance(cause, str) else cause(at))
 
     def _error(self, token: int, cause: str) -> BadTokenError:
-        start, stop = self._starts[token], self._stops[token]
-        word = self._text[start : min(stop, start + _SHOWN)].tobytes().decode(errors="backslashreplace")
-        if stop - start > MAX_LENGTH:
-            cause += f" (a number has at most {MAX_LENGTH} characters)"
-        shown = f"{word!r}..." if stop - start > _SHOWN else repr(word)
-        return BadTokenError(int(np.searchsorted(self._line_ends, start)), f"{shown} {cause}")
+        return bad_token(self._text, self._starts[token], self._stops[token], cause)
 
 
 def inconsistent_row_cause(name: str, has_it: bool) -> str:

@@ -5,7 +5,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,16 +19,13 @@ from reshape_store.io.files import File
 from reshape_store.sources.base import Group
 from reshape_store.sources.diagnostics import NumbersAsText
 from reshape_store.sources.format_options import FormatOptions
-from reshape_store.sources.libsvm.lines import BadTokenError, Lines, cleaned, inconsistent_row_cause
-from reshape_store.sources.libsvm.text import Text
+from reshape_store.sources.libsvm.lines import Lines, cleaned, inconsistent_row_cause
 from reshape_store.sources.session import Session
+from reshape_store.sources.text import BadTokenError, Text, in_order
 from reshape_store.spelling import option
-from reshape_store.system.threads import prefetch
 
 _ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
 _SNIFFED = 64 << 10
-# Larger blocks are slower: their arrays leave the processor's cache.
-_BLOCK = 512 << 10
 # The fields that come before the features on a line.
 _ROW_FIELDS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
 
@@ -56,15 +52,12 @@ class LibsvmSource:
         self._session = session
         self._blocks: list[_Block] = []
         self._row_fields: dict[str, Spill] = {}
-        self._block_size = min(_BLOCK, session.budget.batch)
         self._rows = 0
         self._largest = -1
         self._may_lack_labels = True
         # What the first and last rows hold, if just an integer; and the two largest labels, rising.
         self._lone_integers: list[int | None] = []
         self._top_labels = np.empty(0)
-        if self._text.read(0, 2) in (b"\xff\xfe", b"\xfe\xff"):
-            raise Error("it is UTF-16 text", file=file.path, hint="save it as UTF-8")
         try:
             self._find_rows()
         except ObjectError as error:
@@ -113,7 +106,7 @@ class LibsvmSource:
 
     def _find_rows(self) -> None:
         line = 1
-        scans = self._in_order((len(text), partial(_scan, at, text)) for at, text in self._texts())
+        scans = in_order(((len(text), partial(_scan, at, text)) for at, text in self._texts()), self._session)
         try:
             for scan in scans:
                 if scan.rows:
@@ -129,17 +122,12 @@ class LibsvmSource:
             raise ObjectError(bad.describe(line)) from None
 
     def _texts(self) -> Iterator[tuple[int, bytes]]:
-        for offset, text in self._text.blocks(self._block_size, self._session):
+        for offset, text in self._text.blocks(self._session):
             if b"#" in text:
                 self._session.diagnostics.omit(
                     f"{self._text.path}: its comments, which start with #, are left out"
                 )
             yield offset, text
-
-    def _in_order(self, jobs: Iterator[tuple[int, Any]]) -> Iterator[Any]:
-        """Run (size, job) pairs and yield the results. Long lines are parsed singly, to fit in memory."""
-        for is_long, alike in groupby(jobs, lambda job: job[0] > 2 * self._block_size):
-            yield from prefetch((job for _, job in alike), 0 if is_long else self._session.budget.threads)
 
     def _add_row_fields(self, scan: "_BlockScan") -> None:
         if not self._row_fields:
@@ -174,10 +162,11 @@ class LibsvmSource:
             return iter([self._parsed(_Block(0, 0, 1, start), b"", start, stop)])
         first = bisect_right(self._blocks, start, key=lambda block: block.first_row) - 1
         last = bisect_left(self._blocks, stop, key=lambda block: block.first_row)
-        return self._in_order(
+        jobs = (
             (block.size, partial(self._parsed, block, self._text.read(block.offset, block.size), start, stop))
             for block in self._blocks[first:last]
         )
+        return in_order(jobs, self._session)
 
     def _parsed(self, block: _Block, text: bytes, start: int, stop: int) -> Column:
         format_options, base = self._options, int(self._options.one_based)
