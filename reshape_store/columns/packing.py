@@ -125,6 +125,12 @@ def _exactly(attrs: Mapping[str, Any], name: str, dtype: np.dtype[Any]) -> NDArr
     return np.empty(0, dtype)
 
 
+def fill_character(attrs: Mapping[str, Any]) -> bytes:
+    """The byte that stands for a missing value in a char array. There is none if NULs pad it, as is usual."""
+    fill = attrs.get("_FillValue")
+    return fill.encode(errors="surrogateescape")[:1].rstrip(b"\0") if isinstance(fill, str) else b""
+
+
 def unpacked(node: Node, packing: Packing | None) -> Node:
     """A variable's values, without the attributes that have been applied. A lazy one stays lazy."""
     if packing is None or not isinstance(node, Dense):

@@ -5,17 +5,19 @@ import dataclasses
 import functools
 import math
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Array, blocks, derived, rows_of
+from reshape_store.columns.choices import Nullable
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.packing import DIMENSIONS, packing_of
+from reshape_store.columns.packing import DIMENSIONS, fill_character, packing_of
 from reshape_store.columns.ragged import Text
-from reshape_store.columns.records import Record
+from reshape_store.columns.records import Record, Table
 from reshape_store.store.blocks import Nodes
 from reshape_store.store.manifest import OURS, Json
 from reshape_store.store.values import encode
@@ -28,9 +30,24 @@ def needs_copy(node: Node) -> bool:
     """Whether this is a netCDF variable that is not stored as the Zarr array which xarray expects."""
     if _dimensions(node) is None:
         return False
-    return isinstance(node, Text) or (
-        isinstance(node, Dense) and node.source_shape == () and node.dtype.kind in "iuf" and not node.stacked
+    return _text(node) is not None or (
+        isinstance(node, Dense)
+        and node.source_shape == ()
+        and node.dtype.kind in "biufc"
+        and not node.stacked
     )
+
+
+def is_variable(node: Node) -> bool:
+    return DIMENSIONS in node.attrs
+
+
+def _text(node: Node) -> Text | None:
+    found = node.slots if isinstance(node, Nullable) else node
+    if found is not node and isinstance(found, Table):  # A char array in which every element is missing.
+        offsets = np.broadcast_to(np.int64(0), len(found) + 1)
+        return Text(offsets, Dense(np.empty(0, np.uint8)), kind="bytes")
+    return found if isinstance(found, Text) else None
 
 
 def add_netcdf_metadata(record: Node, nodes: Nodes, path: str = "") -> None:
@@ -97,12 +114,12 @@ def _copy(node: Node) -> tuple[Json, Array | None]:
     """A Zarr array of a single number or of text, which only other readers use."""
     attrs, dimensions = _attributes(node), node.attrs[DIMENSIONS]
     array: Array | None = None
-    if isinstance(node, Text):
-        shape, width = _shape(node), _longest(node.offsets)
-        if node.kind != "bytes" or width > 1:
+    if isinstance(node, Column) and (text := _text(node)) is not None:
+        shape, width = _shape(node), _longest(text.offsets)
+        if text.kind != "bytes" or width > 1:
             shape, dimensions = (*shape, width), [*dimensions, f"_string{width}"]
-            attrs |= {} if node.kind == "bytes" else {"_Encoding": "utf-8"}
-        array = derived(node.offsets, functools.partial(_characters, node, width), shape, np.uint8)
+        attrs |= {} if text.kind == "bytes" else _string_attributes(node.attrs)
+        array = derived(text.offsets, functools.partial(_characters, node, text, width), shape, np.uint8)
         metadata: Json = {"data_type": _CHARACTER, "fill_value": ""}
         if not shape:
             metadata = _single(_CHARACTER, base64.b64encode(np.asarray(array).tobytes()).decode())
@@ -110,12 +127,32 @@ def _copy(node: Node) -> tuple[Json, Array | None]:
     else:
         assert isinstance(node, Dense)
         value = node.block[0].item()
-        if not math.isfinite(value):
-            value = "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-        metadata = _single(node.dtype.name, value)
+        fill = [_number(value.real), _number(value.imag)] if type(value) is complex else _number(value)
+        metadata = _single(node.dtype.name, fill)
     attrs[OURS] = {"layout": "copy", "attributes": list(attrs)}
     common = {"zarr_format": 3, "node_type": "array", "attributes": attrs, "dimension_names": dimensions}
     return common | metadata, array
+
+
+def _string_attributes(attrs: Mapping[str, Any]) -> Json:
+    """The attributes by which xarray decodes and masks strings as it does in the source."""
+    # xarray refuses a _FillValue for text in Zarr. That of a char array is bytes, and so masks no string.
+    names = ("missing_value",) if "_Encoding" in attrs else ("missing_value", "_FillValue")
+    missing = [attrs[name] for name in names if isinstance(attrs.get(name), str)]
+    return {"_Encoding": "utf-8"} | ({"missing_value": encode(missing)} if missing else {})
+
+
+def _number(value: float) -> float | str:
+    """A number as Zarr spells it in JSON."""
+    return (
+        value
+        if math.isfinite(value)
+        else "NaN"
+        if math.isnan(value)
+        else "Infinity"
+        if value > 0
+        else "-Infinity"
+    )
 
 
 def _single(data_type: Any, value: Any) -> Json:
@@ -137,7 +174,7 @@ def _longest(offsets: Array) -> int:
     return longest
 
 
-def _characters(text: Text, width: int, start: int, stop: int) -> NDArray[Any]:
+def _characters(node: Column, text: Text, width: int, start: int, stop: int) -> NDArray[Any]:
     """A range of the bytes of all the rows, each padded with zeros to `width`."""
     first = start // width
     offsets = rows_of(text.offsets, first, -(-stop // width) + 1)
@@ -145,4 +182,6 @@ def _characters(text: Text, width: int, start: int, stop: int) -> NDArray[Any]:
     grid[np.arange(width) < np.diff(offsets)[:, None]] = np.asarray(
         text.items.slice_rows(int(offsets[0]), int(offsets[-1]))
     )
+    if isinstance(node, Nullable) and (fill := fill_character(node.attrs)):
+        grid[rows_of(node.mask, first, first + len(grid)) != 0, 0] = fill[0]
     return grid.reshape(-1)[start - first * width : stop - first * width]

@@ -3,7 +3,8 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from reshape_store.spelling import option
 from reshape_store.store.blocks import Nodes, with_blocks
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, write_manifest, write_metadata
-from reshape_store.store.netcdf import add_netcdf_metadata, needs_copy
+from reshape_store.store.netcdf import add_netcdf_metadata, is_variable, needs_copy
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.values import encode
 from reshape_store.store.xarray_rules import can_break_xarray, dimension_names
@@ -44,6 +45,7 @@ def write_store(root: Record | Keyed, sink: StoreSink, facts: Json) -> int:
     add_netcdf_metadata(root, laid_out)
     laid_out = with_blocks(laid_out)
     require_few_nodes(laid_out)
+    _require_own_folders(laid_out, sink.folder)
     nodes: dict[str, Json] = {}
     names = {path.rpartition("/")[2] for path in laid_out}
     for path, (node, array) in laid_out.items():
@@ -190,7 +192,8 @@ def _fields(record: Record | Table, types: TypeTable) -> tuple[list[Json], dict[
     copied = [
         name for name, child in record.fields.items() if isinstance(record, Record) and needs_copy(child)
     ]
-    keys = _keys([*record.fields, *(f"{name}~" for name in copied)])
+    variables = {name for name, child in record.fields.items() if is_variable(child)}
+    keys = _keys([*record.fields, *(f"{name}~" for name in copied)], variables)
     moved = dict(zip(copied, keys[len(record.fields) :]))
     for (name, child), own_key in zip(record.fields.items(), keys):
         key = moved.get(name, own_key)
@@ -213,7 +216,8 @@ def _inline(node: Node, types: TypeTable) -> Json | None:
     if isinstance(node, Record):
         fields = []
         for name, child in node.fields.items():
-            if (inline := _inline(child, types)) is None:
+            # A netCDF variable needs its group as a node, for its packing and its copy.
+            if is_variable(child) or (inline := _inline(child, types)) is None:
                 return None
             fields.append({"name": encode(name), "inline": inline})
         return common | {"role": node.role, "fields": fields}
@@ -238,21 +242,46 @@ def _inline(node: Node, types: TypeTable) -> Json | None:
     return None
 
 
-def _keys(names: Iterable[str]) -> list[str]:
-    """A folder name for each name: the same, if Zarr and every filesystem allow it."""
-    keys, taken = [], {METADATA, RESERVED}
+def _keys(names: Iterable[str], variables: Collection[str]) -> list[str]:
+    """A folder name for each name: the same, if Zarr and every filesystem allow it.
+
+    xarray knows the netCDF `variables` by their folders, so these may start with __ or differ only in case.
+    """
+    keys, taken, kept = [], {METADATA, RESERVED}, set[str]()
     for index, name in enumerate(names):
         # TensorStore keeps names that end in .__lock for itself.
         key = re.sub(
             r"[/\\\x00-\x1f\x7f\ud800-\udfff]|^_(?=_)|^\.(?=\.*$|z|nfs)|\.(?=__lock\Z)", _percent, name
         )
+        if name in variables and name.startswith("__"):
+            key = "_" + key.removeprefix("%5F")
         if not key or len(key.encode()) > 2 * _MAX_NAME_BYTES:
             key = f"{key.encode()[:_MAX_NAME_BYTES].decode(errors='ignore')}~{index}"
-        while (folded := unicodedata.normalize("NFD", key).casefold()) in taken:
-            key = f"{key}~{index}"
+        is_kept = key == name and name in variables
+        while (folded := _folded(key)) in taken and not (is_kept and folded in kept):
+            key, is_kept = f"{key}~{index}", False
         taken.add(folded)
+        kept.update([folded] * is_kept)
         keys.append(key)
     return keys
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _require_own_folders(paths: Iterable[str], root: Path) -> None:
+    """Refuse paths that differ only in case if the filesystem takes them for one."""
+    first: dict[str, str] = {}
+    for path in paths:
+        if (other := first.setdefault(_folded(path), path)) != path:
+            for each in (other, path):
+                (root / each).mkdir(parents=True, exist_ok=True)
+            if (root / other).samefile(root / path):
+                raise ObjectError(
+                    f"the store's filesystem ignores case, so it cannot hold both {other!r} and {path!r}",
+                    hint=f"write to another filesystem, or leave one out with {option('exclude')}",
+                )
 
 
 def _percent(match: re.Match[str]) -> str:

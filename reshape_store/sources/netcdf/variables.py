@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from reshape_store.columns.column import Column
-from reshape_store.columns.packing import DIMENSIONS, PACKED_FLOAT32
+from reshape_store.columns.packing import DIMENSIONS, PACKED_FLOAT32, fill_character
 from reshape_store.columns.ragged import Text
 from reshape_store.columns.streams import as_stream, stepwise, transformed
 from reshape_store.sources.python.dtypes import elements_column
-from reshape_store.sources.reshaping import as_utf8, read_rows, rows_per_batch
+from reshape_store.sources.reshaping import as_utf8, read_rows, rows_per_batch, with_missing
 from reshape_store.sources.session import Session
 
 SCALING = ("scale_factor", "add_offset")
@@ -36,11 +37,19 @@ def variable(
             column = _strings(column, math.prod(shape[:-1]), shape[-1], encoding, session)
             names, shape = names[:-1], shape[:-1]
         else:
-            column = as_stream(transformed(column, lambda part: part.evolve(kind="bytes", source_type="")))
+            column = as_stream(transformed(column, partial(_characters, fill_character(attrs))))
         column = column.evolve(source_type="")
     elif dtype is not None and scaling_types and np.result_type(dtype, *scaling_types) == np.float32:
         column = column.evolve(source_type=PACKED_FLOAT32)
     return column.evolve(source_shape=None if len(shape) == 1 else shape, attrs={**attrs, DIMENSIONS: names})
+
+
+def _characters(fill: bytes, part: Column) -> Column:
+    assert isinstance(part, Text)
+    is_missing = np.zeros(len(part), bool)
+    if fill:
+        is_missing[part.lengths > 0] = np.asarray(part.items) == fill[0]
+    return with_missing(part.evolve(kind="bytes", source_type=""), is_missing)
 
 
 def _strings(characters: Column, count: int, width: int, encoding: str, session: Session) -> Any:

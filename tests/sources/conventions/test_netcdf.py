@@ -9,6 +9,7 @@ import pytest
 import xarray
 
 import reshape_store as rs
+from reshape_store.store.writer import _require_own_folders
 from tests.sources.conventions.oracles import assert_same_as_netcdf4, converted
 from tests.support import shared_files
 
@@ -145,12 +146,88 @@ def test_float32_packing_valid_ranges_and_other_encodings(path):
         word[:] = np.frombuffer("äb\0c\0\0déf".encode("latin-1"), "S1").reshape(3, 3)
         word._Encoding = "latin-1"
     assert assert_agrees(path)["packed"].dtype == np.float32
+    # JSON has no float32, so xarray unpacks any Zarr store to float64, even one that it wrote itself.
+    with xarray.open_dataset(path, drop_variables="word") as theirs:
+        theirs.to_zarr(own := path.with_name("own.zarr"))
+    opened = [xarray.open_zarr(each, drop_variables="word")["packed"] for each in (f"{path}.zarr", own)]
+    xarray.testing.assert_equal(*opened)
 
 
 def test_many_like_variables_stay_apart_for_xarray(path):
     xarray.Dataset({f"v{at}": ("n", np.arange(3) + at) for at in range(70)}).to_netcdf(path)
     rs.convert(path, f"{path}.zarr")
     assert_xarray_agrees(path)
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", CLASSIC[2]])
+def test_fill_values_of_bytes_and_text(path, format):
+    with netCDF4.Dataset(path, "w", format=format) as file:
+        for name, size in {"n": 3, "letters": 2, "width": 2}.items():
+            file.createDimension(name, size)
+        file.createVariable("filled", "u1", ("n",))[:] = [0, 254, 255]
+        file.createVariable("signed", "i1", ("n",))[:] = [-127, -128, 1]
+        file.createVariable("unfilled", "u1", ("n",), fill_value=False)[:] = [0, 254, 255]
+        file.createVariable("flag", "S1", ("n",), fill_value=b"-")[:] = np.array(["a", "-", "c"], "S1")
+        file.createVariable("never", "S1", ("n", "letters"), fill_value=b" ")
+        file.createVariable("one", "S1", (), fill_value=b"-")
+        file.createVariable("padded", "S1", ("n", "width"), fill_value=b"\0")[0] = np.array(["a", ""], "S1")
+        if format == "NETCDF4":
+            file.createVariable("words", str, ("n",), fill_value="none")[0] = "a"
+    store = assert_agrees(path)
+    assert rs.to_python(store["flag"]) == [b"a", None, b"c"]
+    # xarray cannot mask bytes in Zarr, so it shows the fill character.
+    with xarray.open_dataset(path) as theirs, xarray.open_dataset(path, mask_and_scale=False) as unmasked:
+        expected = theirs.assign(unmasked[["flag", "one", "padded"]])
+        xarray.testing.assert_equal(xarray.open_zarr(f"{path}.zarr", chunks=None), expected)
+
+
+def test_a_group_of_single_values_keeps_their_packing(path):
+    with netCDF4.Dataset(path, "w") as file:
+        group = file.createGroup("outer/inner")
+        (variable := group.createVariable("depth", "i2", ())).scale_factor = 0.5
+        variable[...] = 7.5
+        group.createVariable("unknown", "f4", ())
+    assert rs.to_python(assert_agrees(path)["outer/inner"]) == {"depth": 7.5, "unknown": None}
+    with xarray.open_datatree(path) as theirs:
+        xarray.testing.assert_equal(xarray.open_datatree(f"{path}.zarr", engine="zarr"), theirs)
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", CLASSIC[1]])
+def test_xarray_reads_back_what_it_wrote(path, format):
+    times = np.array(["2020-01-01", "2020-01-02T03:04:05", "NaT"], "M8[ns]")
+    variables = {
+        "T": (("t", "place"), np.arange(4.0).reshape(2, 2)),
+        "__xarray_dataarray_variable__": ("t", [1, 2]),
+        "when": ("n", times),
+        "span": ("n", times - times[0]),
+        "start": times[1],
+        "flags": ("n", [True, False, True]),
+        "flag": True,
+        "nan": np.nan,
+        "title": "Köln",
+        "blank": "",
+        "raw": ("t", [b"ab", b"c"]),
+        "labels": (("t", "place"), [["a", ""], ["ü", "long one"]]),
+        "nothing": ("empty", np.zeros(0)),
+        "bounds": (("t", "side"), [times[:2], times[:2]]),
+    }
+    coordinates = {
+        "t": ("t", times[:2], {"bounds": "bounds"}),
+        "place": ["x", "yy"],
+        "height": 2.0,
+        "site": "A",
+    }
+    dataset = xarray.Dataset(variables, coordinates | {"unused": ("other", [1, 2])})
+    dataset["t"].encoding["units"] = "seconds since 2020-01-01"
+    dataset.to_netcdf(path, format=format, engine="netcdf4")
+    assert_agrees(path)
+    assert_xarray_agrees(path)
+
+
+def test_names_that_the_filesystem_takes_for_one_are_refused(tmp_path):
+    (tmp_path / "t").symlink_to("T")  # Stands in for a filesystem that ignores case.
+    with pytest.raises(rs.Error, match="ignores case"):
+        _require_own_folders(["T", "t"], tmp_path)
 
 
 @pytest.mark.parametrize("names", [["a"], ["a", "b"]])
