@@ -24,7 +24,7 @@ _WHY = {
     "strided": "Values that are used together do not lie together. Reading a row or a column also reads the "
     "bytes between its values, or jumps about the file.",
     "pickled": "The rows are Python objects in a pickle. None can be read without unpacking them all, and "
-    "np.load would run any code that the file held.",
+    "unpickling would run any code that the file held.",
     "text": "The numbers are written as text. Every load parses all of it again, and no row can be found "
     "without reading those before it.",
     "many-files": "Each file is fine, but on a network filesystem opening one takes several trips to the "
@@ -48,6 +48,7 @@ _PYTHON = {
     "strided": "np.ascontiguousarray(x)  # one plain array each, chunked by whole rows",
     "pickled": "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])  # save these two",
 }
+_HDF_STORE = 'frame.to_hdf(path, key=key, format="table")  # text needs no pickle'
 _MATLAB = {
     "ragged": "values = [c{:}]; offsets = cumsum([0, cellfun(@numel, c(:)')]);",
     "stackable": "x = cat(ndims(c{1}) + 1, c{:});",
@@ -69,5 +70,10 @@ def why(finding: dict[str, Any]) -> str:
 
 def next_time(finding: dict[str, Any], format: str) -> str | None:
     """A line or two in the language that wrote the file."""
+    if (finding["code"], finding.get("type")) in (
+        ("pickled", "DataFrame"),
+        ("pickled", "Series"),
+    ) and format == "hdf5":
+        return _HDF_STORE
     language = _JULIA if format.startswith("jld") else _MATLAB if format.startswith("mat") else _PYTHON
     return language.get(finding["code"])

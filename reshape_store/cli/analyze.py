@@ -145,7 +145,11 @@ def _findings(findings: list[Json]) -> Iterator[str]:
                 yield from f"  Next time: {finding['next_time']}".replace("\n", "\n" + " " * 13).split("\n")
     if len(findings) > shown:
         yield from ("", f"... and {len(findings) - shown:,} lesser findings; --json lists them all")
-    if all(each["level"] == "info" for each in findings):
+    if any(each["level"] != "info" for each in findings):
+        return
+    if any(each["code"] == "pickled" for each in findings):
+        yield from ("", "These are too small to be slow, but pickled values can only be read whole.")
+    else:
         yield from (
             "",
             "Healthy: these are too small to be slow." if findings else "Healthy: no slow layout was found.",
