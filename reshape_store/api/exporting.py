@@ -21,7 +21,7 @@ def export(
 ) -> dict[str, Any]:
     """Write a store in the format that the file's suffix names, and return what `export --json` prints.
 
-    The suffixes are .h5, .mat, .parquet, .arrow, .npz and .jld2. The file appears whole or not at all,
+    The suffixes are .h5, .h5ad, .mat, .parquet, .arrow, .npz and .jld2. The file appears whole or not at all,
     and a variable that the format cannot hold is an error. The options are those of `convert`.
     """
     started, source, target = time.perf_counter(), parse_location(store), as_path(file)

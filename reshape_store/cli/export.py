@@ -20,7 +20,7 @@ from reshape_store.io.location import Location
 def export(store: Location, file: Path, as_json: bool, **options: Any) -> None:
     """Write STORE in the format that FILE's suffix names.
 
-    The suffixes are .h5, .mat, .parquet, .arrow, .npz and .jld2.
+    The suffixes are .h5, .h5ad, .mat, .parquet, .arrow, .npz and .jld2.
     """
     from reshape_store.api import exporting
 

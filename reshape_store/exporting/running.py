@@ -33,6 +33,7 @@ from reshape_store.system.budget import Budget
 # For each suffix, the module of this package that writes it, and the function there.
 _WRITERS = {
     ".h5": ("hdf5", "write_hdf5"),
+    ".h5ad": ("h5ad", "write_h5ad"),
     ".mat": ("matlab", "write_mat"),
     ".parquet": ("arrow", "write_parquet"),
     ".arrow": ("arrow", "write_arrow"),
@@ -133,7 +134,10 @@ def _losses(tree: Record | Keyed, suffix: str, has_identity: bool) -> list[str]:
     notes = []
     if suffix != ".jld2" and (has_identity or (tree.objects and suffix != ".h5")):
         notes.append("an object that the store holds in several places may be written as equal copies")
-    names = sorted({name for part in descendants(tree) if isinstance(part, Node) for name in part.attrs})
+    held = {"_index"} if suffix == ".h5ad" else set()  # It marks a table's index.
+    names = sorted(
+        {name for part in descendants(tree) if isinstance(part, Node) for name in part.attrs} - held
+    )
     if names and suffix != ".h5":
         notes.append(
             f"{display.counted(len(names), 'attribute')} left out, such as {names[0]!r}; .h5 holds attributes"

@@ -9,20 +9,31 @@ import pandas as pd
 import pynwb
 import pytest
 import scipy.sparse
+from pynwb.testing.mock import ecephys, ophys
+from pynwb.testing.mock.file import mock_NWBFile
 
 import reshape_store as rs
-from tests.sources.conventions.oracles import assert_same_frame, converted, plain
+from tests.sources.conventions.oracles import (
+    assert_same_as_anndata,
+    assert_same_as_pynwb,
+    assert_same_frame,
+    converted,
+    plain,
+)
 from tests.support import shared_files
 
 
-def assert_same_as_anndata(path, folder=None):
+def assert_agrees(path, folder=None):
+    """The store must hold what anndata reads, and so must the h5ad file that is exported from it."""
     store, theirs = converted(path, folder), anndata.read_h5ad(path)
-    for name in ("obs", "var"):
-        assert_same_frame(store[name], getattr(theirs, name).reset_index())
-    assert plain(rs.to_python(store["X"]) if "X" in store else None) == plain(theirs.X)
-    for name in {"layers", "obsm", "obsp", "uns"} & set(store):
-        assert plain(rs.to_python(store[name])) == plain(dict(getattr(theirs, name)))
+    assert_same_as_anndata(store, theirs)
     assert not any("encoding-type" in node.attrs for _, node in store.walk())
+    folder = folder or path.parent
+    rs.export(folder / f"{path.name}.zarr", folder / "again.h5ad", overwrite=True)
+    again = anndata.read_h5ad(folder / "again.h5ad")
+    assert_same_as_anndata(store, again)
+    for name in ("obs", "var"):
+        pd.testing.assert_frame_equal(getattr(again, name), getattr(theirs, name))
     return store
 
 
@@ -32,23 +43,75 @@ def write_cells(path):
         "n": pd.array([1, None, 3], "Int64"),
         "ok": pd.array([True, None, False], "boolean"),
         "size": [0.5, 1.5, 2.5],
+        "whole": pd.array([1, 2, 3], "UInt8"),
+        "none": pd.array([None] * 3, "Int64"),
+        "unused": pd.Categorical([None] * 3, ["a", "b"]),
+        "cluster": pd.Categorical([7, 5, 7]),
+        "note": ["é", "", "c"],
+        "cell": ["c1", "c2", "c3"],
     }
     matrix = np.array([[1, 0], [0, 0], [2, 3]], "f4")
     layers = {f"l{at}": scipy.sparse.csc_matrix(matrix * at) for at in range(9)}
-    anndata.AnnData(
+    ranks = np.array([("g1", 0.5), ("g2", 1.5)], [("name", object), ("score", "f4")])
+    cells = anndata.AnnData(
         scipy.sparse.csr_matrix(matrix),
         pd.DataFrame(obs, pd.Index(["c1", "c2", "c3"], name="cell")),
         layers=layers,
-        obsm={"pca": matrix},
-        uns={"method": "pca", "more": {"k": 3, "nothing": None}},
-    ).write_h5ad(path)
+        obsm={"pca": matrix, "table": pd.DataFrame({"index": [1, 2, 3]}, pd.Index(obs["cell"], name="cell"))},
+        uns={
+            "method": "pca",
+            "more": {"k": 3, "nothing": None, "on": True, "empty": {}, "none": np.zeros((0, 2))},
+            "ranks": ranks,
+            "colors": np.array([["red", "blue"]], object),
+            "frame": pd.DataFrame({"index": [1.5]}, ["a"]),
+        },
+    )
+    cells.raw = cells
+    cells.write_h5ad(path)
 
 
 def test_h5ad_has_tables_and_sparse_matrices(tmp_path):
     write_cells(path := tmp_path / "cells.h5ad")
-    store = assert_same_as_anndata(path)
+    store = assert_agrees(path)
     assert store["X"].layout == store["layers/l8"].layout == "sparse"
     assert rs.to_python(store["obs"]["kind"]) == ["B", "T", None]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_from_before_anndata_0_7(tmp_path):
+    with h5py.File(path := tmp_path / "old.h5ad", "w") as file:
+        file["X"] = file["raw.X"] = np.eye(3, 2, dtype="f4")
+        file["obs"] = np.array([(b"a", 1), (b"b", -1), (b"c", 0)], [("index", "S1"), ("kind", "i1")])
+        file["var"] = file["raw.var"] = np.array([(b"g", 5), (b"h", 0)], [("index", "S1"), ("kind", "i1")])
+        file["obsm"] = np.ones(3, [("X_pca", "f4", (2,))])
+        file["uns/kind_categories"], file["uns/neighbors/method"] = (
+            np.array([b"B", b"T"]),
+            np.array([b"umap"]),
+        )
+        file["uns/neighbors/distances"] = np.eye(3)
+        file.update({f"uns/many/m{at}": np.arange(at + 2) for at in range(9)})
+    assert rs.to_python(assert_agrees(path)["obs"]["kind"]) == ["T", None, "B"]
+
+
+def test_a_saved_store_or_a_selection_is_exported_as_h5ad(tmp_path):
+    store, file = tmp_path / "cells.zarr", tmp_path / "cells.h5ad"
+    uns = {"runs": {f"run{at}": {"loss": np.arange(at), "name": "a", "seed": at} for at in range(9)}}
+    cells = {
+        "X": np.eye(2),
+        "obs": pd.DataFrame({"n": [1, 2]}),
+        "var": pd.DataFrame({"m": [3, 4]}),
+        "uns": uns,
+    }
+    rs.save(cells | {"other": 1}, store)
+    with pytest.raises(rs.Error, match="other: this format cannot hold a variable that is none of X"):
+        rs.export(store, file)
+    with pytest.raises(rs.Error, match="without the tables obs and var"):
+        rs.export(store, file, select="X")
+    assert not file.exists()
+    rs.export(store, file, select=list(cells))
+    found = anndata.read_h5ad(file)
+    assert found.obs["n"].to_dict() == {"0": 1, "1": 2}
+    assert plain([found.X, found.uns]) == plain([cells["X"], uns])
 
 
 def test_an_unknown_encoding_or_a_wrong_code_is_an_error(tmp_path):
@@ -63,7 +126,7 @@ def test_an_unknown_encoding_or_a_wrong_code_is_an_error(tmp_path):
 
 @pytest.mark.parametrize("source", shared_files("public/h5ad/*"))
 def test_an_h5ad_file_that_others_wrote(source, tmp_path):
-    assert_same_as_anndata(source, tmp_path)
+    assert_agrees(source, tmp_path)
 
 
 def test_nwb_tables_have_rows(tmp_path):
@@ -93,3 +156,26 @@ def test_nwb_tables_have_rows(tmp_path):
     assert (len(units["table"]), units["notes"]) == (3, "no column")
     with pytest.raises(rs.Error, match="NWB table whose index does not fit"):
         rs.load(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_nwb_references_regions_and_enumerations(tmp_path):
+    session = mock_NWBFile()
+    session.add_epoch(0.0, 1.0, ["a"], [ecephys.mock_ElectricalSeries(nwbfile=session)])
+    ophys.mock_RoiResponseSeries(nwbfile=session)
+    session.add_unit(spike_times=[1.0, 2.0], electrodes=[0, 1])
+    session.add_trial_column("kind", "a stimulus", enum=True)
+    for kind in "aba":
+        session.add_trial(0.0, 1.0, kind=kind)
+    with pynwb.NWBHDF5IO(path := tmp_path / "session.nwb", "w") as file:
+        file.write(session, cache_spec=False)
+    with pynwb.NWBHDF5IO(path) as file:
+        assert_same_as_pynwb(store := converted(path, tmp_path), file)
+    assert rs.to_python(store["intervals/trials"]["kind"]) == ["a", "b", "a"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("source", shared_files("public/nwb/*"))
+def test_an_nwb_file_that_others_wrote(source, tmp_path):
+    with pynwb.NWBHDF5IO(source) as file:
+        assert_same_as_pynwb(converted(source, tmp_path), file)

@@ -9,13 +9,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import tables
+from click.testing import CliRunner
 
 import reshape_store as rs
-from tests.sources.conventions.oracles import assert_same_frame, converted, plain
+from reshape_store.cli import commands
+from tests.sources.conventions.oracles import (
+    assert_same_as_pandas,
+    assert_same_as_pytables,
+    assert_same_frame,
+    converted,
+    plain,
+)
 from tests.support import shared_files
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::pandas.errors.PerformanceWarning",
+    "ignore:.*pickle",
     "ignore::tables.NaturalNameWarning",
     "ignore::tables.PerformanceWarning",
 )
@@ -31,15 +40,7 @@ def path(tmp_path):
 
 def assert_agrees(path, folder=None):
     store = converted(path, folder)
-    with pd.HDFStore(path, "r") as file:
-        for key in (key for key in file if "/meta/" not in key):
-            theirs = file[key]
-            if isinstance(theirs, pd.Series):
-                theirs = theirs.to_frame("values" if theirs.name is None else theirs.name)
-            index = theirs.index
-            is_plain = index.names == [None] and list(index) == list(range(len(index)))
-            theirs.columns = theirs.columns.to_flat_index()
-            assert_same_frame(store[key[1:]], theirs.reset_index(drop=is_plain))
+    assert_same_as_pandas(store, path)
     return store
 
 
@@ -113,6 +114,22 @@ def test_an_index_of_dates_or_durations(path, format, index):
     assert rs.to_python(rs.load(path)["df"]["index"]) == list(frame.index)
 
 
+@FORMATS
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_period_is_the_time_at_which_it_starts(path, format):
+    for at, frequency in enumerate(["W-SUN", "W-WED", "B", "Q-DEC", "Q-MAR", "Y-JUN"]):
+        index = pd.period_range("1969-12-22", periods=9, freq=frequency).insert(3, pd.NaT)
+        pd.Series(range(10), index).to_hdf(path, key=f"s{at}", format=format, index=False)
+    assert_agrees(path)
+
+
+@FORMATS
+def test_a_key_below_another_key_is_kept(path, format):
+    for key, value in {"run": 1, "run/fit": 2}.items():
+        pd.DataFrame({"x": [value]}).to_hdf(path, key=key, format=format)
+    assert rs.to_python(converted(path)["run"]) == {"table": {"x": [1]}, "fit": {"x": [2]}}
+
+
 def test_an_empty_frame_has_no_rows(path):
     columns = {"a": np.array([], float), "b": np.array([], object), "c": np.array([], "M8[ns]")}
     pd.DataFrame(columns).to_hdf(path, key="empty")
@@ -145,6 +162,14 @@ def test_analyze_reports_a_pickled_column(path):
     pd.DataFrame({"trace": [np.ones(at % 5) for at in range(20_000)]}).to_hdf(path, key="df")
     (source,) = rs.analyze(path)["sources"]
     assert "pickled" in [each["code"] for each in source["findings"]]
+
+
+def test_analyze_does_not_call_a_small_pickled_column_healthy(path):
+    pd.DataFrame({"name": ["a", "b"]}).to_hdf(path, key="df")
+    shown = CliRunner().invoke(commands, ["analyze", str(path)]).output
+    assert "pickled: df" in shown
+    assert 'format="table"' in shown
+    assert "Healthy" not in shown
 
 
 class Command:
@@ -196,3 +221,17 @@ def test_pytables_text_and_objects_are_what_they_were(path):
 @pytest.mark.parametrize("source", shared_files("faults/public/*employees.h5"))
 def test_a_file_that_others_wrote(source, tmp_path):
     assert assert_agrees(source, tmp_path)
+
+
+def test_a_time64_is_its_seconds(path):
+    with tables.open_file(path, "w") as file:
+        file.create_table("/", "events", {"t": tables.Time64Col()}).append([(1700000000.25,)])
+    assert rs.to_python(converted(path)["events"]["t"]) == [1700000000.25]
+
+
+# PyTables itself cannot read the files that need LZO, or that have a type which it does not support.
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("source", shared_files("public/hdf5/PyTables__PyTables__[beftv]*"))
+def test_a_pytables_file_that_others_wrote(source, tmp_path):
+    with tables.open_file(source) as file:
+        assert_same_as_pytables(converted(source, tmp_path), file)

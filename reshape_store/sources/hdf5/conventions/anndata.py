@@ -6,17 +6,16 @@ Its encoding attributes are dropped, since they would make anndata misread the s
 import dataclasses
 from collections.abc import Callable
 
-import numpy as np
-
-from reshape_store.columns.choices import Absence, Categorical, absent
+from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import as_stream, sliced, stepwise, transformed
+from reshape_store.columns.streams import sliced, stepwise, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.external.sparse import checked_indptr, read_indices, transposed_sparse
-from reshape_store.sources.base import Entry, Group
-from reshape_store.sources.hdf5.conventions.base import Convention, Item, as_column
+from reshape_store.sources.base import Entry
+from reshape_store.sources.hdf5.conventions.anndata_frames import frame, is_old_root, old_root
+from reshape_store.sources.hdf5.conventions.base import Convention, Item, as_column, coded
 from reshape_store.sources.reshaping import integers, read_rows, read_whole, rows_per_batch, with_missing
 
 _OWN_ATTRIBUTES = ("encoding-type", "encoding-version")
@@ -25,6 +24,8 @@ _PLAIN = ("array", "string-array", "rec-array", "string", "bytes", "numeric-scal
 
 def _decode(item: Item) -> Entry | None:
     attrs = item.attrs
+    if is_old_root(item):
+        return old_root(item)
     if "h5sparse_format" in attrs:  # From before anndata 0.7.
         kind = f"{attrs['h5sparse_format']}_matrix"
     elif (kind := attrs.get("encoding-type", "")) == "" or "encoding-version" not in attrs:
@@ -39,40 +40,24 @@ def _decode(item: Item) -> Entry | None:
 
 
 def _frame(item: Item) -> Entry:
-    """The index is the first column."""
-    index, columns = item.attrs["_index"], item.attrs["column-order"] or []
-    keys = [index, *(name for name in columns if name != index)]
+    keys = [item.attrs["_index"], *(item.attrs["column-order"] or [])]
     if others := set(item.group.names) - {*keys, "__categories"}:
         raise UnreadableError(f"its member {min(others)!r} is not among its columns")
-    name = "index" if index == "_index" else index
-    while name in keys[1:]:
-        name += "_"
 
-    def column(at: int) -> Entry:
-        found = item.member(keys[at])
+    def column(key: str) -> Column:
+        found = as_column(item.member(key))
         if "__categories" not in item.group.names or "categories" not in found.attrs:
             return found
         # Before anndata 0.8, codes refer to their categories through an attribute.
-        categories = item.child("__categories").child(keys[at])
-        return _coded(as_column(found), categories.column, categories)
+        categories = item.child("__categories").child(key)
+        return coded(found, categories.column, bool(categories.attrs.get("ordered")), item.session)
 
-    return Group("frame", [name, *keys[1:]], column, ordered=True, source_type="DataFrame")
+    return frame(keys, column)
 
 
 def _categorical(item: Item) -> Entry:
-    return _coded(as_column(item.member("codes")), as_column(item.member("categories")), item)
-
-
-def _coded(codes: Column, categories: Column, item: Item) -> Column:
-    labels, ordered = read_whole(categories, item.session, "its categories"), bool(item.attrs.get("ordered"))
-
-    def batch(part: Column) -> Column:
-        found = integers(part)
-        if ((found < -1) | (found >= len(labels))).any():
-            raise UnreadableError("a code lies outside its categories")
-        return with_missing(Categorical(np.maximum(found, 0), labels, ordered), found < 0)
-
-    return transformed(as_stream(codes), batch).evolve(attrs={}, source_type="", object_id=None)
+    codes, categories = as_column(item.member("codes")), as_column(item.member("categories"))
+    return coded(codes, categories, bool(item.attrs.get("ordered")), item.session)
 
 
 def _nullable(item: Item) -> Entry:
@@ -84,7 +69,7 @@ def _nullable(item: Item) -> Entry:
         return with_missing(read_rows(values, start, stop), integers(read_rows(mask, start, stop)) != 0)
 
     return stepwise(len(values), rows_per_batch(item.session, 4), batch).evolve(
-        source_shape=values.source_shape
+        source_shape=values.source_shape, source_type=item.attrs["encoding-type"]
     )
 
 

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
+from reshape_store.columns.streams import as_stream, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Bulk, Entry, Group
@@ -16,6 +19,7 @@ from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import plain
 from reshape_store.sources.hdf5.objects import Objects
+from reshape_store.sources.reshaping import integers, read_whole, with_missing
 from reshape_store.sources.session import Session
 
 
@@ -85,6 +89,40 @@ def as_column(entry: Entry) -> Column:
     if not isinstance(entry, Column):
         raise UnreadableError("it has a group where it must have a dataset")
     return entry
+
+
+def beside_members(item: Item, table: Entry, others: Sequence[str], attrs: Mapping[str, Any]) -> Entry:
+    """The table that a group stands for. If the group has other members too, it is their sibling `table`."""
+    if not others:
+        return dataclasses.replace(table, attrs=attrs, object_id=item.entry.object_id)
+    own = "table"
+    while own in others:
+        own += "_"
+    return Group(
+        "group",
+        [own, *others],
+        lambda at: item.member(others[at - 1]) if at else table,
+        attrs=attrs,
+        object_id=item.entry.object_id,
+    )
+
+
+def coded(codes: Column, categories: Column, ordered: bool, session: Session) -> Column:
+    """A categorical column, in which the code -1 stands for a missing value."""
+    labels = read_whole(categories, session, "its categories")
+
+    def batch(part: Column) -> Column:
+        found = checked_codes(part, len(labels))
+        return with_missing(Categorical(np.maximum(found, 0), labels, ordered), found < 0)
+
+    return transformed(as_stream(codes), batch).evolve(attrs={}, source_type="", object_id=None)
+
+
+def checked_codes(codes: Column, count: int) -> NDArray[Any]:
+    found = integers(codes)
+    if ((found < -1) | (found >= count)).any():
+        raise UnreadableError("a code lies outside its categories")
+    return found
 
 
 def with_members(group: Group, kept: Sequence[int]) -> Group:

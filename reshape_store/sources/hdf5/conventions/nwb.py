@@ -1,6 +1,5 @@
 """NWB's DynamicTable as a table, in which a column with an `_index` has a list in each row."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -11,7 +10,7 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.streams import as_stream, stepwise
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.base import Entry, Group
-from reshape_store.sources.hdf5.conventions.base import Convention, Item, as_column
+from reshape_store.sources.hdf5.conventions.base import Convention, Item, as_column, beside_members, coded
 from reshape_store.sources.reshaping import integers, read_rows, read_whole, rows_per_batch
 
 
@@ -29,10 +28,17 @@ def _decode(item: Item) -> Entry | None:
     if len(indexes) < len(columns):
         raise UnreadableError("two of its columns have one name")
 
+    # An EnumData column holds codes, and refers to a sibling that has their values.
+    elements = {
+        name: f"{name}_elements"
+        for name in columns
+        if f"{name}_elements" in members and "elements" in item.child(name).attrs
+    }
+
     def column(at: int) -> Entry:
         entry = item.member(columns[at])
         if "elements" in entry.attrs:
-            raise UnreadableError("it is an NWB EnumData column, which is not read")
+            entry = _enumerated(as_column(entry), elements.get(columns[at]), item)
         if not indexes[columns[at]] and len(getattr(entry, "source_shape", None) or ()) < 2:
             return entry
         rows = _by_first_axis(as_column(entry), item)
@@ -40,21 +46,20 @@ def _decode(item: Item) -> Entry | None:
             rows = _indexed(rows, as_column(item.member(name)), item)
         return as_stream(rows).evolve(attrs=entry.attrs)
 
-    table = Group("frame", columns, column, ordered=True, source_type="DynamicTable")
-    used = {*columns, *(name for names in indexes.values() for name in names)}
-    if not (others := [name for name in group.names if name not in used]):
-        return dataclasses.replace(table, attrs=item.attrs_without(["colnames"]), object_id=group.object_id)
-    # A table holds only columns, so it goes beside the members that are not, such as links to other objects.
-    own = "table"
-    while own in others:
-        own += "_"
-    return Group(
-        "group",
-        [own, *others],
-        lambda at: item.member(others[at - 1]) if at else table,
-        attrs=item.attrs_without(["colnames"]),
-        object_id=group.object_id,
+    used = {*columns, *(name for names in indexes.values() for name in names), *elements.values()}
+    return beside_members(
+        item,
+        Group("frame", columns, column, ordered=True, source_type="DynamicTable"),
+        [name for name in group.names if name not in used],
+        item.attrs_without(["colnames"]),
     )
+
+
+def _enumerated(codes: Column, elements: str | None, item: Item) -> Column:
+    attrs = dict(codes.attrs)
+    if elements is None or str(attrs.pop("elements")).rpartition("/")[2] != elements:
+        raise UnreadableError("it is an NWB EnumData column whose elements are not beside it")
+    return coded(codes, as_column(item.member(elements)), False, item.session).evolve(attrs=attrs)
 
 
 def _indexes(name: str, members: set[str]) -> list[str]:

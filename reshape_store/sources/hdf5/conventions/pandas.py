@@ -20,12 +20,11 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.diagnostics import Pickled
-from reshape_store.sources.hdf5.conventions.base import Convention, Item
+from reshape_store.sources.hdf5.conventions.base import Convention, Item, beside_members, checked_codes
 from reshape_store.sources.hdf5.conventions.pandas_values import label, periods, strings, typed
 from reshape_store.sources.hdf5.conventions.pickled import attribute, column_of, unpickled_rows
 from reshape_store.sources.python.placeholders import Missing, Objects, Pairs
 from reshape_store.sources.reshaping import (
-    integers,
     read_rows,
     read_whole,
     rows_per_batch,
@@ -37,6 +36,8 @@ _OWN_ATTRIBUTES = re.compile(
     r"CLASS|TITLE|VERSION|FILTERS|pandas_(type|version)|encoding|errors|name|ndim|nblocks|\w+_(variety|nlevels)"
     r"|table_type|(index|values)_cols|non_index_axes|data_columns|nan_rep|levels|info|metadata"
 )
+_FIXED_MEMBERS = re.compile(r"(axis\d|index|block\d+_items)(_(level|label)\d+)?|(block\d+_)?values")
+_TABLE_MEMBERS = re.compile(r"table|_i_table|meta")
 _TABLE_TYPES = ("appendable_frame", "appendable_multiframe", "appendable_series", "appendable_multiseries")
 
 # An index, or one of its levels: its name, if it has one, and its values.
@@ -52,11 +53,16 @@ def _decode(item: Item) -> Entry | None:
         rows = _Appendable(item).rows()
     else:
         raise UnreadableError(f"it is of the kind {kind!r}, and only frames and series are read")
-    return rows.evolve(
-        source_type="Series" if kind.startswith("series") else "DataFrame",
-        attrs={name: value for name, value in item.attrs.items() if not _OWN_ATTRIBUTES.fullmatch(name)},
-        object_id=item.entry.object_id,
-    )
+    own = _FIXED_MEMBERS if kind in ("frame", "series") else _TABLE_MEMBERS
+    # One key may lie below another, as `run/fit` does below `run`.
+    others = [name for name in item.entry.names if not own.fullmatch(name) or _is_key(item, name)]
+    attrs = {name: value for name, value in item.attrs.items() if not _OWN_ATTRIBUTES.fullmatch(name)}
+    table = rows.evolve(source_type="Series" if kind.startswith("series") else "DataFrame")
+    return beside_members(item, table, others, attrs)
+
+
+def _is_key(item: Item, name: str) -> bool:
+    return name == "meta" and "pandas_type" in item.child(name).attrs
 
 
 def _get(item: Item, name: str, default: Any = None) -> Any:
@@ -216,17 +222,10 @@ class _Fixed:
 
 def _taken(values: Column, codes: Column) -> Column:
     """The values at some positions, where -1 stands for a missing one."""
-    found = _checked_codes(codes, len(values))
+    found = checked_codes(codes, len(values))
     if not len(values):
         return with_missing(Table({}, len(found)) if len(found) else values, found < 0)
     return with_missing(values.gather(Ranges.each(np.maximum(found, 0).astype(np.int64))), found < 0)
-
-
-def _checked_codes(codes: Column, count: int) -> Any:
-    found = integers(codes)
-    if ((found < -1) | (found >= count)).any():
-        raise UnreadableError("a code lies outside its list of values")
-    return found
 
 
 class _Appendable:
@@ -293,7 +292,7 @@ class _Appendable:
         categories = self._categories(field)
 
         def convert(values: Column) -> Column:
-            codes = _checked_codes(values, len(categories))
+            codes = checked_codes(values, len(categories))
             return with_missing(
                 Categorical(np.maximum(codes, 0), categories, bool(details.get("ordered"))), codes < 0
             )

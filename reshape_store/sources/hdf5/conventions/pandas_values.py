@@ -15,9 +15,9 @@ from reshape_store.sources.reshaping import as_utf8, integers, with_missing
 
 # Python's ordinal of 1970-01-01.
 _EPOCH = 719163
-# The frequencies whose periods pandas counts as NumPy does, by the name and arguments of their class.
+# The frequencies whose periods pandas counts as NumPy does, by the name of their class.
 _PERIODS = {"Day": "D", "Hour": "h", "Minute": "m", "Second": "s", "Milli": "ms", "Micro": "us", "Nano": "ns"}
-_PERIODS |= {"MonthEnd": "M", "QuarterEnd 12": "3M", "YearEnd 12": "Y"}
+_PERIODS |= {"MonthEnd": "M"}
 _TIMESTAMP_UNITS = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 
 
@@ -35,12 +35,29 @@ def typed(stored: Column, dtype: str, zone: Any = None) -> Column:
 
 
 def periods(stored: Column, frequency: Any) -> Column:
-    """Periods as the times at which they start, in a unit of their length."""
-    arguments = frequency.arguments[2:3] if isinstance(frequency, Call) else ()
-    name = frequency.name.rpartition(".")[2] if isinstance(frequency, Call) else label(frequency)
-    if (unit := _PERIODS.get(" ".join([name, *map(label, arguments)]))) is None:
-        raise UnreadableError(f"its periods have the frequency {name}, for which NumPy has no unit")
-    return Dense(integers(stored).astype(np.int64).view(f"M8[{unit}]"), source_type=f"period[{unit}]")
+    """Periods as the times at which they start."""
+    if not isinstance(frequency, Call):
+        raise UnreadableError("its periods have no frequency")
+    if frequency.name.endswith("._reconstructor"):  # Before pandas 1.1, the class is an argument.
+        frequency = Call(frequency.arguments[0].name)
+    name, counts = frequency.name.rpartition(".")[2], integers(stored).astype(np.int64)
+    is_missing = counts == np.iinfo(np.int64).min
+    match name, frequency.arguments[2:]:
+        case _ if name in _PERIODS:
+            unit = _PERIODS[name]
+        case (("QuarterEnd" | "YearEnd"), [12]):
+            unit = "3M" if name == "QuarterEnd" else "Y"
+        case (("QuarterEnd" | "YearEnd"), [int(last_month)]):
+            unit, counts = "M", counts * (3 if name == "QuarterEnd" else 12) + last_month - 12
+        # Weeks and business days are counted from a Monday before 1970-01-01, which was a Thursday.
+        case "Week", [int(last_weekday)]:
+            unit, counts = "D", counts * 7 + (last_weekday + 1) % 7 - 10
+        case "BusinessDay", _:
+            unit, counts = "D", (counts + 3) // 5 * 7 + (counts + 3) % 5 - 3
+        case _:
+            raise UnreadableError(f"its periods have the frequency {name}, which is not read")
+    counts[is_missing] = np.iinfo(np.int64).min
+    return Dense(counts.view(f"M8[{unit}]"), source_type=f"period[{unit}]")
 
 
 def strings(stored: Text, encoding: str, missing: str | None) -> Column:
