@@ -340,6 +340,16 @@ def test_rows_from_a_store_have_the_types_of_rows_from_a_file(name, tmp_path, st
     assert repr(rows(store)) == repr([{"file": f"{number}.jld2"} | expected for number in (1, 2)])
 
 
+@pytest.mark.parametrize(("name", "variable"), [("matrix_of_vectors", "equal"), ("views", "slices")])
+def test_concatenated_slices_from_a_store_have_the_type_of_those_from_a_file(name, variable, tmp_path, store):
+    (tmp_path / "in").mkdir()
+    for number in (2, 1):
+        shutil.copy(CORPUS / f"{name}.jld2", tmp_path / f"in/{number}.jld2")
+        assert rs.combine(tmp_path / "in", store, concat=True, select=variable)["unions"] == []
+    expected = np.asarray(rs.load(CORPUS / f"{name}.jld2")[variable])
+    np.testing.assert_array_equal(rs.open(store)[variable], np.concatenate([expected, expected]))
+
+
 @pytest.mark.parametrize("name", ["ragged", "vov_equal_matrix", "vov_equal_v0.4.55"])
 def test_plain_files_of_one_signature_are_decoded_once(name, tmp_path, store, monkeypatch):
     (tmp_path / "in").mkdir()
@@ -381,6 +391,18 @@ def test_graphs_and_shared_objects_stay_within_their_files(tmp_path, store):
             ring.append(ring[-1][2])
         assert [node[:2] for node in ring] == [[number, at % length] for at in range(1, length + 2)]
         assert ring[-1] is ring[0]
+    rs.verify(store, tmp_path / "in")
+
+
+@pytest.mark.parametrize(("name", "variable"), [("cycle_array", "itself"), ("cycle", "ring")])
+def test_a_row_on_a_cycle_is_the_object_that_the_cycle_returns_to(name, variable, tmp_path, store):
+    (tmp_path / "in").mkdir()
+    for number in (2, 1):
+        shutil.copy(CORPUS / f"{name}.jld2", tmp_path / f"in/{number}.jld2")
+        rs.combine(tmp_path / "in", store)
+    # The text of a list or a dictionary shows where it meets itself.
+    expected = repr(rs.to_python(rs.load(CORPUS / f"{name}.jld2")[variable]))
+    assert [repr(rs.to_python(row[variable])) for row in rs.open(store)["data"]] == [expected] * 2
     rs.verify(store, tmp_path / "in")
 
 

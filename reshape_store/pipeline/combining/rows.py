@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from reshape_store.build.builders import Building, batches
+from reshape_store.columns.arrays import blocks
 from reshape_store.columns.choices import Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.records import Keyed, Link, Record, Table
-from reshape_store.columns.source_type import row_type
+from reshape_store.columns.references import Reference, pack
+from reshape_store.columns.source_type import Definition, SourceType, row_type
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
 from reshape_store.pipeline.comparison import member_at
@@ -91,7 +93,7 @@ class FileRows:
                     yield (*path, *below[len(real) :]), column
         elif isinstance(node, Column) and node.source_shape != () and not _is_sparse_vector(node):
             self._note_attributes(node, path)
-            yield path, _along_first_axis(node)
+            yield path, _with_array_type(_along_first_axis(node), self._types.get(real, ""))
         else:
             yield path, self._row(node, real, ancestors)
 
@@ -122,6 +124,8 @@ class FileRows:
         """A column whose only row is this node."""
         node, path = self._followed(node, path, ancestors)
         self._note_attributes(node, path)
+        if (reference := self._reference_to(node)) is not None:
+            return reference
         source_type = self._types.get(path, node.source_type)
         row: Column
         match node:
@@ -144,6 +148,16 @@ class FileRows:
                 items = node.evolve(source_type="") if getattr(node, "role", "") == "frame" else node
                 row = _one_row(items).evolve(shapes=shapes, source_type=source_type)
         return row if node.object_id is None else row.evolve(object_ids=np.array([node.object_id], np.int64))
+
+    def _reference_to(self, node: Node) -> Reference | None:
+        """A row that refers to a node's object, if an object table has that, as when it is on a cycle."""
+        for number, table in self._tree.objects.items() if node.object_id is not None else ():
+            start = 0
+            for ids in () if table.object_ids is None else blocks(table.object_ids):
+                if len(rows := np.flatnonzero(ids == node.object_id)):
+                    return Reference(pack(number, start + rows[:1]))
+                start += len(ids)
+        return None
 
     def _collection(self, node: Keyed, path: Names, ancestors: tuple[Names, ...]) -> Ragged:
         """A set or a dictionary as one row. A keyed group becomes a dictionary."""
@@ -190,6 +204,24 @@ def _one_row(items: Column) -> Ragged:
 
 def _is_sparse_vector(column: Column) -> bool:
     return isinstance(column, Sparse) and len(column.shape) == 1
+
+
+def _with_array_type(rows: Column, whole: str) -> Column:
+    """Give a Julia type to rows that are slices of the array of the type `whole`, and so have none.
+
+    Otherwise a store that stacks them would record their items' type as theirs.
+    """
+    if type(rows) is not Ragged or rows.source_type or not isinstance(whole, SourceType):
+        return rows
+    is_array = (whole.module, whole.name) == ("Core", "Array")
+    element = row_type(whole.declared) if is_array else rows.items.source_type
+    if not isinstance(element, SourceType):
+        return rows
+    rank = 1 if rows.shapes is None else int(rows.shapes.shape[1])
+    integer = SourceType("Int64", Definition("type", "Core", "Int64"))
+    parameters = element.declared, SourceType(str(rank), Definition("value", value=rank, type=integer))
+    text = {1: f"Vector{{{element}}}", 2: f"Matrix{{{element}}}"}.get(rank, f"Array{{{element}, {rank}}}")
+    return rows.evolve(source_type=SourceType(text, Definition("type", "Core", "Array", parameters)))
 
 
 def _along_first_axis(column: Column) -> Column:
