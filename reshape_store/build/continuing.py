@@ -37,6 +37,7 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, unstacked
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference, pack
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Part, sliced
@@ -56,9 +57,8 @@ class Appends:
 
 @dataclass(frozen=True)
 class Continuing(Building):
-    """How to continue columns. Unless `is_strict`, rows of another type make a union, and not an error."""
+    """How to continue columns. Rows of another type than those of an earlier append are an error."""
 
-    is_strict: bool = True
     appends: Appends = field(default_factory=Appends)
 
     def builder(self, guess: Callable[[], Guess] = Guess) -> "ContinuingBuilder":
@@ -97,7 +97,7 @@ class ContinuingBuilder(Builder):
         return self._mask is not None, len(self._variants)
 
     def continue_from(self, column: Column) -> None:
-        """Start with the rows of a finished column that has no references. This builder must be empty."""
+        """Start with the rows of a finished column. This builder must be empty."""
         if not len(column):
             self._stored_empty = column
             return
@@ -138,9 +138,7 @@ class ContinuingBuilder(Builder):
         if not self._variants:
             self._typed_in = self._how.appends.count
         # A union is of mixed types already, so it takes a new one.
-        is_settled = (
-            self._how.is_strict and len(self._variants) == 1 and self._typed_in < self._how.appends.count
-        )
+        is_settled = len(self._variants) == 1 and self._typed_in < self._how.appends.count
         for tag, variant in enumerate(self._variants):
             is_stored = isinstance(cast(object, variant), _Stored)
             for form in _forms(variant.example) if is_stored else [variant.example]:
@@ -153,7 +151,7 @@ class ContinuingBuilder(Builder):
                     if isinstance(builder := self._variants[tag], GroupBuilder):
                         builder.add_fields(cast(Table, column))
                     return tag
-        if is_settled:
+        if is_settled and not _may_be_one_type(self._variants[0].example, column):
             raise ObjectError(
                 f"cannot append {describe_rows(column)} to {describe_rows(self._variants[0].example)}",
                 hint="no value is cast, so give the new rows the type of the earlier ones",
@@ -253,6 +251,14 @@ class _CategoriesBuilder:
         )
 
 
+def _may_be_one_type(ours: Column, theirs: Column) -> bool:
+    """Whether one has references and the other objects. Each source decides which objects it refers to."""
+    return any(
+        isinstance(one, Reference) and (type(other) in (Table, Ragged, Padded) or other.has_array_rows)
+        for one, other in ((ours, theirs), (theirs, ours))
+    )
+
+
 def _without_ids(column: Column) -> Column:
     return column if column.object_ids is None else column.evolve(object_ids=None)
 
@@ -322,6 +328,9 @@ def _state(form: Column, stored: Column) -> State:
             return {"length": count, "fields": fields, "ids": ids} | groups
         case Categorical():
             return _stored(form.codes)
+        case Reference():
+            codes = {"length": count, "values": _stored(_packed(form)), "ids": {"length": count, "ids": None}}
+            return {"tables": form.tables, "codes": codes}
     assert isinstance(form, Sparse)
     return {
         "width": form.shape[-1],
@@ -329,6 +338,16 @@ def _state(form: Column, stored: Column) -> State:
         "indices": _stored(form.indices),
         "data": _stored(form.data),
     }
+
+
+def _packed(stored: Reference) -> Array:
+    """The codes of stored references, as a batch has them."""
+    tables = np.array(stored.tables or (0,))
+    if not tables.any():
+        return stored.codes
+    return mapped(
+        stored.codes, lambda codes: pack(tables[codes % len(tables)], codes // len(tables)), np.int64
+    )
 
 
 def _shapes_state(form: Ragged, stored: Column) -> State:

@@ -7,6 +7,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
+from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 
@@ -29,6 +30,8 @@ def has_same_structure(ours: Column, theirs: Column, *, any_role: bool) -> bool:
             return is_alike and ours.fields.keys() == theirs.fields.keys()
         case Categorical(), Categorical():
             return ours.ordered == theirs.ordered
+        case Reference(), Reference():
+            return True
         case Sparse(), Sparse():
             return len(ours.shape) == len(theirs.shape)
     return False

@@ -1,19 +1,24 @@
 """Append a source's rows to a store, and the walk that finds them."""
 
 import dataclasses
+import filecmp
 import hashlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from reshape_store.build.builders import Building
 from reshape_store.columns import summary
+from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed
 from reshape_store.errors import Error, ObjectError, os_errors
+from reshape_store.external.spill_sink import SpillSink
 from reshape_store.io.folders import access_to_source
-from reshape_store.io.identity import Identity
+from reshape_store.io.identity import Identity, Match, identify, match
 from reshape_store.io.location import Location
+from reshape_store.kernels.ranges import Ranges
 from reshape_store.pipeline.committing import NextVersion, last_version, locked
 from reshape_store.pipeline.convert import Progress
 from reshape_store.pipeline.freshness import Relation, relation_of
@@ -21,16 +26,17 @@ from reshape_store.pipeline.growth import Growth, Names
 from reshape_store.pipeline.identity import identify_source_before_reading, is_store_source
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.pooling import Visit
-from reshape_store.pipeline.selection import OptionalPattern, Selection
-from reshape_store.pipeline.walk import Walk
+from reshape_store.pipeline.selection import OptionalPattern
+from reshape_store.pipeline.walk import Walk, built
 from reshape_store.pipeline.writing import check_destination
 from reshape_store.sources.base import Group
 from reshape_store.sources.graph.reading import NotATreeError
 from reshape_store.sources.session import Session
+from reshape_store.sources.stored_objects import has_references
+from reshape_store.sources.stored_rows import RowReader
 from reshape_store.spelling import option
 from reshape_store.store.manifest import Json, Manifest
-from reshape_store.store.provenance import Provenance, source_facts
+from reshape_store.store.provenance import Provenance, parse_provenance, source_facts
 
 
 class AppendingWalk(Walk):
@@ -42,8 +48,31 @@ class AppendingWalk(Walk):
         self._growth = growth
         self._from_values = from_values
 
-    def append(self, root: Group) -> None:
-        self._growth.add(self.tree(root, lambda _, entry: entry, require_matches=False), self.reporting)
+    def append(self, root: Group, session: Session) -> None:
+        """Variables are read as they are appended. Only a graph is read first, to number its objects."""
+        how = Building(SpillSink(session), "flat")
+        reader, tables = RowReader(session, False, self._growth.objects.moved), {}
+
+        def visit(path: Names, entry: Column | Keyed) -> Node:
+            if not session.reading.has_census:
+                if self.pooling.attempts and self._growth.has_references(path):
+                    session.reading.suspect("the store has its objects in tables")
+                return entry
+            if has_references(node := built(entry, how)):
+                self._growth.graphs.add(path)
+            if isinstance(node, Keyed):
+                if has_references(node.key_column):
+                    raise ObjectError("its keys are objects of a graph, which cannot be appended")
+                return node.evolve(rows=None if node.rows is None else reader.variable(node.rows))
+            assert isinstance(node, Column)
+            if path[0] == RESERVED:
+                tables[int(path[1])] = node, reader.stream(node, Ranges.span(0, len(node)))
+            return node if node.source_shape == () else reader.variable(node)
+
+        tree = self.tree(root, visit, require_matches=False)
+        with self.reporting(()):
+            self._growth.objects.add(tables)
+        self._growth.add(tree, self.reporting)
 
     @contextmanager
     def reporting(self, path: Names) -> Iterator[None]:
@@ -51,11 +80,10 @@ class AppendingWalk(Walk):
             try:
                 yield
             except NotATreeError as error:
-                cause = f"it is a graph, which cannot be appended: {error.cause}"
+                if self.pooling.attempts:
+                    raise
+                cause = f"it is a graph, since {error.cause}, and the store has no such rows for it"
                 raise ObjectError(cause, hint="leave it out") from error
-
-    def _group(self, group: Group, path: Names, selection: Selection, visit: Visit) -> Record | Table | Keyed:
-        return super()._group(dataclasses.replace(group, graph=None), path, selection, visit)
 
     def _fewest_to_key(self, group: Group, path: Names) -> int:
         if self._growth.unkeyed_names(path) is not None:
@@ -95,7 +123,7 @@ def append_source(
             walk = AppendingWalk(source, options, growth, from_values=False)
             with opened(source, session, options, identity, check_store=True) as (opened_source, _):
                 record["format"] = opened_source.format
-                walk.append(opened_source.root())
+                walk.append(opened_source.root(), session)
             with walk.reporting(()):
                 tree = growth.finish()
             written = version.commit(tree, {"appended": [*appended_files(base), record]})
@@ -155,6 +183,18 @@ def _record_of(source: Location, identity: Identity) -> Json:
     return record
 
 
+def _is_copy_of(earlier: Json, source: Location) -> bool:
+    """Whether a source has the bytes of a recorded file, if that is still in place and unchanged."""
+    recorded = parse_provenance({"source": earlier})
+    if not (source.local and recorded.path.startswith("/")):
+        return False
+    try:
+        is_unchanged = match(recorded.identity, identify(Path(recorded.path))) is not Match.CHANGED
+        return is_unchanged and filecmp.cmp(recorded.path, source.local, shallow=False)
+    except (Error, OSError):
+        return False
+
+
 def _refuse_repeat(source: Location, record: Json, base: Manifest, store: Path) -> list[str]:
     """Raise if the store has this source's rows. Returns a warning if it has an earlier file of that path."""
 
@@ -171,6 +211,7 @@ def _refuse_repeat(source: Location, record: Json, base: Manifest, store: Path) 
             and has_same(each, "size", "mtime_ns")
             and (has_same(each, "real_path") or (has_same(each, "inode") and source.local))
         )
+        or ("sha256" not in each and has_same(each, "size") and _is_copy_of(each, source))
     ]
     if same or relation_of(source, base) is Relation.SAME:
         raise Error(f"it holds the rows of {source} already, from {(same or earlier)[0]['path']}", file=store)

@@ -113,7 +113,7 @@ class BatchWriter:
             return
         sink, self._has_changes = (self._version or self._begin()).sink, True
         with Session(scratch=sink.folder) as session:
-            self._walk().append(root_of_values(variables, session, may_share=False))
+            self._walk().append(root_of_values(variables, session, may_share=False), session)
 
 
 def save_batches(

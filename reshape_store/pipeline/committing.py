@@ -74,9 +74,6 @@ class NextVersion:
         lock: DestinationLock,
         base: Manifest | None,
         options: Options,
-        *,
-        is_strict: bool = True,
-        sizes: Sizes | None = None,
     ) -> None:
         """With no `base`, this version starts empty, and replaces any store that is there."""
         self._store, self._real, self._lock = store, Path(os.path.realpath(store)), lock
@@ -91,8 +88,8 @@ class NextVersion:
             lock.clear()
             folder = lock.folder / f"new.{os.urandom(4).hex()}"
             folder.mkdir()
-            self.sink = GrowingSink(folder, options.compress == "zstd", sizes or Sizes(), base)
-        self.how = Continuing(self.sink, options.layout, options.fill, is_strict=is_strict)
+            self.sink = GrowingSink(folder, options.compress == "zstd", Sizes(), base)
+        self.how = Continuing(self.sink, options.layout, options.fill)
 
     def commit(self, tree: Record | Keyed, facts: Json) -> Written:
         """Publish a finished tree. `facts` are added to the root, which names no source."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from reshape_store.build.builders import batches, collect, finished
 from reshape_store.build.continuing import Continuing, ContinuingBuilder
 from reshape_store.build.filling import STEP, computed
-from reshape_store.build.row_types import element_type, own_rank
+from reshape_store.build.row_types import container_type, element_type, names_agree, own_rank
 from reshape_store.columns.arrays import Array, Shape, as_bytes
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
@@ -23,6 +23,8 @@ from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Stream, sliced, stepwise
 from reshape_store.errors import ObjectError
+from reshape_store.pipeline.comparison import member_at
+from reshape_store.pipeline.object_growth import GrowingObjects
 from reshape_store.sources.stored_objects import has_references
 from reshape_store.store.values import encode
 
@@ -33,10 +35,10 @@ class GrowingVariable:
     """A variable that gains rows. The rows of an N-d array are its slices along the first axis."""
 
     def __init__(self, stored: Column | None, how: Continuing) -> None:
-        _require_tree(stored)
         self._how = how
-        # Has the variable's type, attributes and object id.
-        self._header = stored
+        self.has_references = stored is not None and has_references(stored)
+        # Has the variable's type and attributes.
+        self._header = None if stored is None else _header_of(stored)
         # While all rows are slices of one shape, this is their shape, and the builder has their elements.
         self._slice: Shape = ()
         # The shape of the slices and the variable's type, from before other rows came.
@@ -56,7 +58,11 @@ class GrowingVariable:
 
     def append(self, column: Column) -> None:
         if self._header is None:
-            self._header = _header_of(column, object_id=None)
+            self._header = _header_of(column)
+        types = self._header.source_type, column.source_type
+        # References have no type of their own that could differ.
+        if self.has_references and not names_agree(*map(container_type, types), exactly=False):
+            raise ObjectError(f"cannot append the rows of a {types[1]} to a {types[0]}")
         before = self._builder.form if self.length else None
         if len(column.source_shape or ()) > 1 or not isinstance(column, Stream):
             self._add(*_flat(column if isinstance(column, Stream) else _as_elements(column)))
@@ -118,7 +124,7 @@ class _GrowingRecord:
     """A group, a struct or a frame whose members grow."""
 
     def __init__(self, header: Record | Table, members: Mapping[str, Any]) -> None:
-        self.header = header
+        self.header = header.evolve(object_id=None)
         self.members = dict(members)
 
     def finish(self) -> Record | Table:
@@ -130,7 +136,7 @@ class _GrowingRecord:
 
 class _GrowingKeyed:
     def __init__(self, header: Keyed, is_stored: bool, how: Continuing) -> None:
-        self.header = header
+        self.header = header.evolve(object_id=None)
         self.known = set(hashable_rows(header.key_column)) if is_stored else set()
         self.keys = GrowingVariable(
             header.key_column if is_stored else None, dataclasses.replace(how, layout="auto")
@@ -167,6 +173,11 @@ class Growth:
     def __init__(self, stored: Record | Keyed, how: Continuing) -> None:
         self._root: Any = stored
         self._how = how
+        self.objects = GrowingObjects(stored.objects, how)
+        # The paths of variables that were given references, which a stream does not show.
+        self.graphs: set[Names] = set()
+        self._links = dict(_links_in(stored, ()))
+        self._tree: Record | Keyed
         self._reporting: Callable[[Names], AbstractContextManager[None]]
         # The groups whose attributes differ from those of a later source. They keep their own.
         self.other_attrs: list[Names] = []
@@ -175,13 +186,21 @@ class Growth:
 
     def add(self, tree: Record | Keyed, reporting: Callable[[Names], AbstractContextManager[None]]) -> None:
         """Read a tree whose variables are still in the source. `reporting` names the object in an error."""
-        self._reporting = reporting
+        self._tree, self._reporting = tree, reporting
+        self._separate_links()
         self._root = self._grown(self._root, tree, ())
         self._how.appends.count += 1
 
     def finish(self) -> Record | Keyed:
         root: Record | Keyed = _finished(self._root)
-        return root
+        return root.evolve(objects=self.objects.finish())
+
+    def has_references(self, path: Names) -> bool:
+        node = self._at(path)
+        node = node.rows if isinstance(node, Keyed | _GrowingKeyed) else node
+        if isinstance(node, Node):
+            return has_references(node)
+        return path in self.graphs or (isinstance(node, GrowingVariable) and node.has_references)
 
     def has(self, path: Names) -> bool:
         node = self._at(path)
@@ -198,32 +217,53 @@ class Growth:
             node = _members(node.rest if isinstance(node, Keyed | _GrowingKeyed) else node).get(name)
         return node
 
+    def _separate_links(self) -> None:
+        """Replace a link by a copy of its target if the two are about to get different rows."""
+        waiting = list(self._links.items())
+        for path, link in waiting:
+            entry = member_at(self._tree, path)
+            is_touched = entry is not None or member_at(self._tree, link.path) is not None
+            if is_touched and not _is_same_link(link, entry) and not _is_within(path, link.path):
+                self._root = _replaced(self._root, path, link.target)
+                del self._links[path]
+                inner = dict(_links_in(link.target, path))
+                self._links |= inner
+                waiting += inner.items()
+
     def _grown(self, ours: Any, entry: Node, path: Names) -> Any:
         if ours is None:
             self.added.append(path)
         with self._reporting(path):
             if isinstance(ours, Link) or isinstance(entry, Link):
-                return self._linked(ours, entry)
+                return self._linked(ours, entry, path)
             if isinstance(ours, Keyed | _GrowingKeyed) or isinstance(entry, Keyed):
                 return self._keyed(ours, entry, path)
             if _is_record(ours) or (ours is None and _is_record(entry)):
                 return self._record(ours, entry, path)
             return self._variable(ours, entry)
 
-    @staticmethod
-    def _linked(ours: Any, entry: Node) -> Node:
-        if ours is None or (isinstance(ours, Link) and isinstance(entry, Link) and ours.path == entry.path):
-            return entry
+    def _linked(self, ours: Any, entry: Node, path: Names) -> Any:
+        if _is_same_link(ours, entry):
+            return ours
+        if isinstance(entry, Link) and not isinstance(ours, Link):
+            is_cycle = _is_within(path, entry.path)
+            if ours is None and (is_cycle or any(_is_within(entry.path, each) for each in self.added)):
+                return entry
+            if not is_cycle and (target := member_at(self._tree, entry.path)) is not None:
+                return self._grown(ours, target, path)
         raise ObjectError(
-            "it is another name of a variable or group, in only one of the store and the new data",
+            "it leads to a group that it is in, in only one of the store and the new data",
             hint="leave it out",
         )
 
     def _variable(self, ours: Any, entry: Node) -> Any:
-        _require_tree(ours)
         if not isinstance(entry, Column):
             raise ObjectError("cannot append a group to a variable")
         if _is_single(entry) or _is_single(ours):
+            if has_references(entry) or (isinstance(ours, Node) and has_references(ours)):
+                raise ObjectError(
+                    "it is one object of a graph, and has no rows to append", hint="leave it out"
+                )
             value = collect(entry) if _is_single(entry) else None
             if ours is None and value is not None:
                 return self._how.build(value).evolve(object_id=None)
@@ -245,7 +285,7 @@ class Growth:
         if not isinstance(entry, Record | Table) or not _is_record(entry):
             raise ObjectError(f"cannot append rows to a {'frame' if _is_frame(ours) else 'group'}")
         if ours is None or (not path and isinstance(ours, Record) and not (ours.fields or ours.attrs)):
-            ours = _GrowingRecord(entry.evolve(fields={}, object_id=None), {})
+            ours = _GrowingRecord(entry.evolve(fields={}), {})
         elif not isinstance(ours, _GrowingRecord):
             ours = _GrowingRecord(ours, ours.fields)
         if _first_different(ours.header.attrs, entry.attrs):
@@ -263,7 +303,7 @@ class Growth:
     def _keyed(self, ours: Any, entry: Node, path: Names) -> _GrowingKeyed:
         is_new = ours is None or (isinstance(ours, Record) and not ours.fields)
         if is_new and isinstance(entry, Keyed):
-            ours = _GrowingKeyed(entry.evolve(object_id=None), False, self._how)
+            ours = _GrowingKeyed(entry, False, self._how)
         elif isinstance(ours, Keyed):
             ours = _GrowingKeyed(ours, True, self._how)
         if not isinstance(ours, _GrowingKeyed) or not isinstance(entry, Keyed | Record):
@@ -280,9 +320,36 @@ class Growth:
         return ours
 
 
-def _require_tree(stored: object) -> None:
-    if isinstance(stored, Node) and has_references(stored):
-        raise ObjectError("it refers to objects of a graph, so it cannot be appended to", hint="leave it out")
+def _links_in(node: Node, path: Names) -> Iterator[tuple[Names, Link]]:
+    if isinstance(node, Link):
+        yield path, node
+    for name, member in _members(node.rest if isinstance(node, Keyed) else node).items():
+        yield from _links_in(member, (*path, name))
+
+
+def _is_same_link(ours: object, theirs: object) -> bool:
+    return isinstance(ours, Link) and isinstance(theirs, Link) and ours.path == theirs.path
+
+
+def _is_within(path: Names, group: Names) -> bool:
+    return path[: len(group)] == group
+
+
+def _replaced(node: Any, path: Names, new: Node) -> Any:
+    """A tree, finished or growing, with another member at a path."""
+    if not path:
+        return new
+    if isinstance(node, Keyed):
+        return node.evolve(rest=_replaced(node.rest, path, new))
+    if isinstance(node, _GrowingKeyed):
+        node.rest = _replaced(node.rest, path, new)
+        return node
+    members = {**_members(node), path[0]: _replaced(_members(node)[path[0]], path[1:], new)}
+    return (
+        _GrowingRecord(node.header, members)
+        if isinstance(node, _GrowingRecord)
+        else node.evolve(fields=members)
+    )
 
 
 def _finished(node: Any) -> Any:
@@ -365,8 +432,11 @@ def _joined_attrs(
 
 
 def _header_of(column: Column, **changes: Any) -> Column:
-    """An empty column with a variable's type and attributes, which keeps none of its rows alive."""
-    own = {"source_type": column.source_type, "attrs": column.attrs, "object_id": column.object_id}
+    """An empty column with a variable's type and attributes, which keeps none of its rows alive.
+
+    It has no object id, since what grows is no longer the same object as anything else in the store.
+    """
+    own = {"source_type": column.source_type, "attrs": column.attrs}
     return Table({}, 0).evolve(**own | changes)
 
 

@@ -9,6 +9,7 @@ from reshape_store.io.location import Location
 from reshape_store.spelling import option
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest
+from reshape_store.store.provenance import parse_provenance, real_path
 
 _MAX_NAMED = 10
 
@@ -63,7 +64,17 @@ def _compared(manifest: Manifest, source: Location, on_share: Callable[[float], 
         return compare_with_files(manifest, source.local, on_share)
     from reshape_store.pipeline.compare import compare_with_source
 
-    return compare_with_source(manifest, source, on_share)[0]
+    try:
+        return compare_with_source(manifest, source, on_share)[0]
+    except Error as error:
+        appended = [parse_provenance({"source": each}).path for each in manifest.root.get("appended", ())]
+        if real_path(source) not in appended:
+            raise
+        raise Error(
+            f"it has been appended to, so it holds more than {source}, and cannot be compared with that",
+            file=manifest.folder,
+            hint=f"without {option('source').rstrip('=')}, its checksums are checked",
+        ) from error
 
 
 def _listed(lines: list[str]) -> str:

@@ -65,8 +65,8 @@ def provenance_of(manifest: Manifest) -> Provenance | None:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             later = json.loads(record_beside(store).read_bytes())
             if later["checksum"] == manifest.root["checksum"]:
-                return _parsed(later)
-    return _parsed(manifest.root)
+                return parse_provenance(later)
+    return parse_provenance(manifest.root)
 
 
 def record_again(manifest: Manifest, source: Location, provenance: Provenance) -> None:
@@ -100,7 +100,7 @@ def _store_path(manifest: Manifest) -> Path | None:
     return (folder.archive or folder).local
 
 
-def _parsed(facts: Json) -> Provenance:
+def parse_provenance(facts: Json) -> Provenance:
     """Parse a record. One without the real path, change time and inode never matches for certain."""
     source = facts["source"]
     numbers = (int(source.get(name, "0").removeprefix("$int:")) for name in Identity._fields[1:])

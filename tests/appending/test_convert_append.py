@@ -42,6 +42,7 @@ def test_repeats_and_differences_are_refused(store, tmp_path):
     rs.convert(second := night(tmp_path / "second.h5", [10]), store, append=True)
     for source, message in [
         (tmp_path / "first.h5", "already, from .*first.h5"),
+        (shutil.copy(tmp_path / "first.h5", tmp_path / "again.h5"), "already, from .*first.h5"),
         (second, "already, from .*second.h5"),
         (shutil.copy(second, tmp_path / "copy.h5"), "already, from .*second.h5"),
         (night(tmp_path / "key.h5", [10, 11]), "the key 'step10' already"),
@@ -69,6 +70,39 @@ def test_julia_types_are_kept_and_compared(tmp_path):
         writer.append({"x": [np.ones(2, "f4")]})
     done = rs.convert(CORPUS / "vector_of_matrices.jld2", store, append=True)
     assert "that the store lacked, such as 'same'" in done["warnings"][0]
+
+
+def test_a_link_stays_one_only_while_every_file_has_it(tmp_path):
+    def append(value, *links):
+        with h5py.File(path := tmp_path / f"{value}.h5", "w") as file:
+            file["a"], file["b"] = [value], [-value]
+            file.update(dict.fromkeys(links, file["a"]))
+        rs.convert(path, tmp_path / "x.zarr", append=True)
+        return rs.open(tmp_path / "x.zarr")
+
+    append(1, "c")
+    grown = append(2, "c", "d")
+    assert grown.fields["c"].layout == "link"
+    assert rs.to_python(grown) == {"a": [1, 2], "b": [-1, -2], "c": [1, 2], "d": [2]}
+    assert rs.to_python(append(3, "d")) == {"a": [1, 2, 3], "b": [-1, -2, -3], "c": [1, 2], "d": [2, 3]}
+
+
+def test_julia_structs_that_refer_to_each_other_gain_rows(tmp_path):
+    (source,) = CORPUS.rglob("frames_in_graph.jld2")
+    rs.convert(source, store := tmp_path / "x.zarr", select="t")
+    (copy := tmp_path / "copy.jld2").write_bytes(source.read_bytes() + bytes(8))
+    rs.convert(copy, store, append=True)
+    before, after = rs.load(source, select="t"), rs.open(store)
+    assert repr(rs.to_python(after["t"])) == repr(2 * rs.to_python(before["t"]))
+    assert list(map(len, after.objects.values())) == [2 * len(each) for each in before.objects.values()]
+
+
+def test_verifying_says_why_one_file_cannot_be_compared(store, tmp_path):
+    rs.convert(night(tmp_path / "second.h5", [10]), store, append=True)
+    for name in ("first.h5", "second.h5"):
+        with pytest.raises(rs.Error, match=f"has been appended to, so it holds more than .*{name}"):
+            rs.verify(store, tmp_path / name)
+    assert rs.verify(store, night(tmp_path / "all.h5", range(11)))["left_out"] == []
 
 
 def test_rows_keep_the_triangle_that_defines_them(tmp_path):

@@ -203,9 +203,60 @@ def test_shared_objects_and_graphs_of_the_store_stay(store):
     rs.save({"rows": [shared, shared], "graph": [cycle]}, store)
     back = rs.to_python(append(store, {"rows": [np.arange(2)]}))
     assert back["rows"][0] is back["rows"][1] and back["graph"][0]["next"][0] is back["graph"][0]
-    for batch in ({"graph": [1]}, {"new": [cycle]}):
-        with pytest.raises(rs.Error, match="graph"):
-            append(store, batch)
+    with pytest.raises(rs.Error, match=r"cannot append int64 .*to reference rows"):
+        append(store, {"graph": [1]})
+
+
+def test_rows_reach_only_the_variable_that_they_are_for(store):
+    empty, group = np.zeros(1), {"a": np.zeros(1)}
+    rs.save(
+        {"rows": [empty], "t": empty, "u": empty, "v": empty, "g": group, "h": group, "gs": [group]}, store
+    )
+    back = rs.to_python(append(store, {"u": [1.0]}, {"t": [2.0], "g": {"a": [3.0]}}, {"v": [4.0]}))
+    assert back == {
+        "rows": [[0]],
+        "t": [0, 2],
+        "u": [0, 1],
+        "v": [0, 4],
+        "g": {"a": [0, 3]},
+        "h": {"a": [0]},
+        "gs": [{"a": [0]}],
+    }
+
+
+def ring(length, first):
+    nodes = [{"value": first + at} for at in range(length)]
+    for at, node in enumerate(nodes):
+        node["next"] = nodes[(at + 1) % length]
+    return nodes[0]
+
+
+def tree(depth, value):
+    return {"value": value, "children": [tree(depth - 1, 2 * value + at) for at in range(2 if depth else 0)]}
+
+
+@pytest.mark.parametrize("commits", [False, True])
+def test_graphs_gain_rows(store, small_shards, commits):
+    batches = [
+        {"rings": [ring(3, 0), None], "trees": [tree(0, 1)]},
+        {"trees": [tree(8, 2), tree(0, 3)], "rings": [ring(600, 10)]},
+        {"trees": [tree(1, 4)], "both": [tree(4, 5), ring(2, 1000)]},
+        {"both": [ring(1, 2000)], "rings": [ring(2, 3000)]},
+    ]
+    for part in ([each] for each in batches) if commits else [batches]:
+        grown = append(store, *part)
+    rs.verify(store)
+    back = rs.to_python(grown)
+    node = long = back["rings"].pop(2)
+    for value in range(10, 610):
+        assert node["value"] == value
+        node = node["next"]
+    assert node is long
+    del batches[1]["rings"]
+    for name, rows in back.items():
+        # The text of a dictionary shows where it meets itself.
+        assert repr(rows) == repr([row for batch in batches for row in batch.get(name, ())])
+    assert len(grown.objects) == 2
 
 
 def test_saving_batches_takes_bounded_memory(store):
