@@ -4,12 +4,18 @@ import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from reshape_store.errors import Error
 from reshape_store.io.location import LocalPath, Location, as_location
 from reshape_store.io.suffixes import store_path
 from reshape_store.io.urls import Url, located
 from reshape_store.system.limits import parse_size
+
+if TYPE_CHECKING:
+    from reshape_store.build.builders import Layout
+    from reshape_store.pipeline.options import Options
+    from reshape_store.sources.format_options import FormatOptions
 
 PathLike = str | os.PathLike[str] | Location
 
@@ -68,6 +74,25 @@ def _in_working_folder(path: Path) -> Path:
 
 def as_patterns(patterns: str | Iterable[str]) -> tuple[str, ...]:
     return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def as_options(
+    layout: "Layout",
+    fill: complex | None,
+    select: str | Iterable[str],
+    exclude: str | Iterable[str],
+    transpose: str | Iterable[str],
+    headerless: "FormatOptions",
+    compress: str = "none",
+    skip_unreadable: bool = False,
+) -> "Options":
+    """The arguments that decide what a store holds."""
+    from reshape_store.pipeline.options import Options  # It loads NumPy.
+
+    select, exclude, transpose = map(as_patterns, (select, exclude, transpose))
+    return Options(
+        layout, fill, select, exclude, compress, skip_unreadable, transpose, format_options=headerless
+    )
 
 
 def as_size(size: int | str | None) -> int | None:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from reshape_store import display
-from reshape_store.api.arguments import PathLike, as_path, as_patterns, as_size, parse_location, path_to_write
+from reshape_store.api.arguments import PathLike, as_options, as_path, as_size, parse_location, path_to_write
 from reshape_store.errors import Error, system_errors
 from reshape_store.io.location import Location
 from reshape_store.pipeline.combining.combine import combine_files
-from reshape_store.pipeline.options import Options
 from reshape_store.sources.format_options import FormatOptions
 
 
@@ -27,7 +26,7 @@ def combine(
     exclude: str | Iterable[str] = (),
     transpose: str | Iterable[str] = (),
     compress: Literal["none", "zstd"] = "none",
-    format: Literal["raw", "edges", "libsvm"] | None = None,
+    format: Literal["raw", "edges", "libsvm", "hdf5"] | None = None,
     dtype: Any = None,
     columns: int | None = None,
     nodes: int | None = None,
@@ -55,16 +54,8 @@ def combine(
         raise Error("there are no sources to combine")
     if not 0 <= part[0] <= part[1] or part[1] < 1:
         raise Error(f"part is {part}, and must be (I, N), with I from 1 to N or from 0 to N-1")
-    options = Options(
-        layout,
-        fill,
-        as_patterns(select),
-        as_patterns(exclude),
-        compress,
-        skip_unreadable,
-        as_patterns(transpose),
-        format_options=FormatOptions(format, dtype, columns, nodes, one_based, weighted),
-    )
+    headerless = FormatOptions(format, dtype, columns, nodes, one_based, weighted)
+    options = as_options(layout, fill, select, exclude, transpose, headerless, compress, skip_unreadable)
     with path_to_write(store, overwrite) as target:
         summary = combine_files(
             paths,

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from reshape_store.api.arguments import (
     PathLike,
+    as_options,
     as_path,
-    as_patterns,
     as_size,
     parse_location,
     path_to_write,
@@ -78,16 +78,8 @@ def convert(
     store = LocalPath(store_beside(path)) if destination is None else parse_location(destination)
     if resume and store.is_remote:
         raise Error(f"{option('resume', True)} needs a destination that is a path", file=store)
-    options = Options(
-        layout,
-        fill,
-        as_patterns(select),
-        as_patterns(exclude),
-        compress,
-        skip_unreadable,
-        as_patterns(transpose),
-        format_options=FormatOptions(format, dtype, columns, nodes, one_based, weighted),
-    )
+    headerless = FormatOptions(format, dtype, columns, nodes, one_based, weighted)
+    options = as_options(layout, fill, select, exclude, transpose, headerless, compress, skip_unreadable)
     if client is not None and (resume or stage == "always"):
         raise Error(
             f"a run on Dask cannot be {'resumed' if resume else 'staged'}", hint="run it without Dask"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from reshape_store.api.arguments import PathLike, as_patterns, parse_location
+from reshape_store.api.arguments import PathLike, as_options, parse_location
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import system_errors
 from reshape_store.store.manifest import read_manifest
@@ -38,18 +38,11 @@ def load(
     A folder with no NumPy files in it is read as the table that `combine` would write.
     """
     from reshape_store.pipeline import load as loading
-    from reshape_store.pipeline.options import Options
     from reshape_store.sources.format_options import FormatOptions
     from reshape_store.sources.listing import is_sweep
 
-    options = Options(
-        layout,
-        fill,
-        as_patterns(select),
-        as_patterns(exclude),
-        transpose=as_patterns(transpose),
-        format_options=FormatOptions(format, dtype, columns, nodes, one_based, weighted),
-    )
+    headerless = FormatOptions(format, dtype, columns, nodes, one_based, weighted)
+    options = as_options(layout, fill, select, exclude, transpose, headerless)
     path = parse_location(source)
     if path.local and is_sweep(path.local):
         from reshape_store.pipeline.combining.folders import load_folder

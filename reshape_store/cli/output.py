@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -66,6 +66,14 @@ def print_json(result: Any) -> None:
 def echo(line: str) -> None:
     """Print a line of the result on standard output, with control characters escaped."""
     click.echo(printable(line))
+
+
+def echo_some(lines: Sequence[str], most: int = 20) -> None:
+    """Print the first lines of a list that may be long."""
+    for line in lines[:most]:
+        echo(line)
+    if len(lines) > most:
+        echo(f"... and {len(lines) - most:,} more; --json lists them all")
 
 
 def say(message: str) -> None:

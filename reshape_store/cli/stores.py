@@ -14,6 +14,7 @@ from reshape_store.cli.output import (
     LOCATION,
     SIZE,
     echo,
+    echo_some,
     json_option,
     print_json,
     progress_bar,
@@ -25,7 +26,6 @@ from reshape_store.cli.sweeps import convert_each, parse_part
 from reshape_store.io.location import Location
 
 _MAX_LISTED = 5
-_MAX_LEFT_OUT = 20
 
 
 def _parse_number(context: click.Context, parameter: click.Parameter, text: str | None) -> complex | None:
@@ -37,9 +37,11 @@ def _parse_number(context: click.Context, parameter: click.Parameter, text: str 
     raise click.BadParameter(f"{text!r} is not a number")
 
 
-def storage_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that decide how values are stored."""
+def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that `convert` and `combine` share."""
     options = (
+        selection_options,
+        headerless_options,
         click.option(
             "--fill",
             metavar="VALUE",
@@ -55,6 +57,8 @@ def storage_options(command: Callable[..., None]) -> Callable[..., None]:
             default="none",
             help="zstd is smaller, but slower to read.",
         ),
+        click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read."),
+        click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB."),
     )
     for option in reversed(options):
         command = option(command)
@@ -64,10 +68,7 @@ def storage_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("source", type=LOCATION)
 @click.argument("destination", type=LOCATION, required=False)
-@selection_options
-@headerless_options
-@storage_options
-@click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
+@conversion_options
 @click.option(
     "--stage",
     type=click.Choice(["auto", "always", "never"]),
@@ -83,7 +84,6 @@ def storage_options(command: Callable[..., None]) -> Callable[..., None]:
     "--part", metavar="I/N", callback=parse_part, help="With --each, take one of N shares, for a job array."
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Work on a Dask cluster: its address or scheduler file.")
-@click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read.")
 @json_option
 def convert(
     source: Location,
@@ -187,10 +187,7 @@ def _show_verified(result: dict[str, Any]) -> None:
         return
     chosen = [f" --{key} {display.shell_word(each)}" for key in ("select", "exclude") for each in result[key]]
     echo(f"It holds only a part of the source:{''.join(chosen)}")
-    for line in left_out[:_MAX_LEFT_OUT]:
-        echo(f"Left out {line}")
-    if len(left_out) > _MAX_LEFT_OUT:
-        echo(f"... and {len(left_out) - _MAX_LEFT_OUT:,} more; --json lists them all")
+    echo_some([f"Left out {line}" for line in left_out])
 
 
 def dask_client(scheduler: str | None) -> AbstractContextManager[Any]:

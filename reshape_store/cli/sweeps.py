@@ -12,6 +12,22 @@ import click
 from reshape_store.cli.output import echo, print_json, progress_bar, say
 from reshape_store.io.location import Location
 
+_OUTCOMES = {"fresh": "up to date", "ignored": "of no known format"}
+
+
+def outcome_counts(result: dict[str, Any], *done: str) -> str:
+    """How many files had each outcome. `done` are the keys of those that were read."""
+    keys = [key for key in (*done, "fresh", "failed", "ignored") if result[key] or key == done[0]]
+    counts = ", ".join(f"{len(result[key]):,} {_OUTCOMES.get(key, key)}" for key in keys)
+    return f"{counts}, in {result['seconds']:.2f} s"
+
+
+def exit_if_failed(result: dict[str, Any]) -> None:
+    for each in result["failed"]:
+        say(f"Error: {each['error']}")
+    if result["failed"]:
+        sys.exit(1)
+
 
 def parse_part(
     context: click.Context, parameter: click.Parameter, text: str | None
@@ -56,17 +72,5 @@ def convert_each(
         for each in result["converted"]:
             for skipped in each["skipped"]:
                 echo(f"{each['source']}: left out {skipped['path']}: {skipped['cause']}")
-        words = {
-            "converted": "converted",
-            "fresh": "up to date",
-            "failed": "failed",
-            "ignored": "of no known format",
-        }
-        counts = [
-            f"{len(result[key]):,} {word}" for key, word in words.items() if result[key] or key == "converted"
-        ]
-        click.echo(f"{', '.join(counts)}, in {result['seconds']:.2f} s")
-    for each in result["failed"]:
-        say(f"Error: {each['error']}")
-    if result["failed"]:
-        sys.exit(1)
+        echo(outcome_counts(result, "converted"))
+    exit_if_failed(result)
