@@ -4,6 +4,9 @@ BIN := .venv/bin
 # The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Installing compiles the kernels, so a change in them installs again.
+PACKAGE := pyproject.toml $(wildcard reshape_store/kernels/c/*.[ch])
+
 .PHONY: demo test lint benchmarks
 
 demo: .venv/has-command
@@ -27,10 +30,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/has-command: pyproject.toml | $(BIN)/pip
+.venv/has-command: $(PACKAGE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-%: $(PACKAGE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

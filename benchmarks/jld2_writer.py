@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reshape_store.kernels.lookup3 import checksum, checksums
+from reshape_store.kernels.hdf5 import checksum
 
 _BASE = 512
 _FLOAT64 = bytes.fromhex("31203f000800000000004000340b0034ff030000")
@@ -58,10 +58,8 @@ def write_rows(path: Path, lengths: np.ndarray, order: np.ndarray | None = None,
             heads = np.tile(np.frombuffer(model[:-4].ljust(room, b"\0"), np.uint8), (len(own), 1))
             for at, values in zip(fields, (own, starts[first:last] + room, own * itemsize)):
                 heads[:, at : at + 8] = values.astype("<i8")[:, None].view(np.uint8)
-            words = list(heads.view("<u4").T[: -(-(len(model) - 4) // 4)])
-            heads[:, len(model) - 4 : len(model)] = checksums(words, len(model) - 4, len(own))[:, None].view(
-                np.uint8
-            )
+            sums = np.array([checksum(each.tobytes()) for each in heads[:, : len(model) - 4]], "<u4")
+            heads[:, len(model) - 4 : len(model)] = sums[:, None].view(np.uint8)
             if len(own) == 1:
                 file.write(heads.tobytes())
                 for at in range(0, own[0], _STEP):

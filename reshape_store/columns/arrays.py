@@ -13,7 +13,7 @@ from reshape_store.columns.indexing import position, select
 from reshape_store.columns.numpy_protocol import NumpyProtocol
 from reshape_store.columns.numpy_protocol import Shape as Shape
 from reshape_store.errors import Error
-from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, gather_into
 
 # The number of bytes to read at a time in a pass over a whole array or column.
 BLOCK = 8 << 20
@@ -67,8 +67,7 @@ class Scattered(Reader):
         return pick(gather_bytes(self._data, self._runs).view(self._dtype), ranges)
 
     def join_into(self, target: Bytes) -> None:
-        bounds = zip(self._runs.starts.tolist(), self._runs.stops.tolist())
-        np.concatenate([self._data[start:stop] for start, stop in bounds], out=target)
+        gather_into(target, self._data, self._runs)
 
 
 class _Picked(Reader):

@@ -1,5 +1,6 @@
 """Many ranges of one array, and how to copy them end to end without a Python loop."""
 
+import ctypes
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,13 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.kernels.compiled import BYTES, INDICES, INT, kernel
+
 Indices = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-# For ranges of at least this many bytes, a slice for each is faster than an index array.
-_MIN_SLICED = 2048
-# Index arrays are built for this many units at a time, which keeps them in the processor's windows.
-_INDEXED = 1 << 17
+_gather = kernel("gather", ctypes.c_bool, BYTES, INT, INDICES, INDICES, INT, BYTES, INT)
 
 
 def offsets_of(lengths: NDArray[Any]) -> Indices:
@@ -64,6 +64,13 @@ class Ranges:
     def total(self) -> int:
         return int(self.offsets[-1])
 
+    def as_arguments(self) -> tuple[Indices, Indices, int]:
+        """The starts, the lengths and their count, as a compiled kernel takes them."""
+        if self.starts.shape != self.lengths.shape:
+            raise ValueError("ranges need as many lengths as starts")
+        starts, lengths = (np.ascontiguousarray(each, np.int64) for each in (self.starts, self.lengths))
+        return starts, lengths, len(starts)
+
     def indices(self) -> Indices:
         found: Indices = np.repeat(self.starts - self.offsets[:-1], self.lengths)
         found += np.arange(len(found))
@@ -103,42 +110,20 @@ class Ranges:
 
 
 def gather_bytes(data: Bytes, ranges: Ranges) -> Bytes:
-    """The ranges of `data` end to end. The caller has checked that they lie inside it."""
-    total, count = ranges.total, len(ranges)
-    if total == 0:
-        return np.empty(0, np.uint8)
-    if count == 1:
-        return data[ranges.starts[0] :][:total]
-    if total >= _MIN_SLICED * count:
-        return np.concatenate([data[a:b] for a, b in zip(ranges.starts.tolist(), ranges.stops.tolist())])
-    if (ranges.lengths == (width := total // count)).all():
-        windows = np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
-        return windows[ranges.starts].view(np.uint8)
-    # Move the largest unit that divides every start and length.
-    phase = int(ranges.starts[0]) % 8
-    bits = int(np.bitwise_or.reduce((ranges.starts - phase) | ranges.lengths)) | 8
-    shift = (bits & -bits).bit_length() - 1
-    units = data[phase:][: (len(data) - phase) >> shift << shift].view(f"u{1 << shift}")
-    # `take` would copy an unaligned array whole, each time that it is called.
-    units = units if units.flags.aligned else units.view(f"V{1 << shift}")
-    if (ranges.starts < phase).any():
-        phase, shift, units = 0, 0, data
-    return _gather_units(units, Ranges((ranges.starts - phase) >> shift, ranges.lengths >> shift)).view(
-        np.uint8
-    )
+    """The ranges of `data` end to end. A single range gives a view."""
+    if len(ranges) == 1:
+        return data[ranges.starts[0] :][: ranges.lengths[0]]
+    target = np.empty(ranges.lengths.sum(), np.uint8)
+    gather_into(target, data, ranges)
+    return target
 
 
-def _gather_units(units: NDArray[Any], ranges: Ranges) -> NDArray[Any]:
-    first, last = int(ranges.starts[0]), int(ranges.stops[-1])
-    if ranges.total > 24 * len(ranges) and last - first < 2 * ranges.total:
-        gaps = ranges.starts[1:] - ranges.stops[:-1]
-        if (gaps >= 0).all():
-            # A mask of long runs is copied run by run.
-            runs = np.empty(2 * len(ranges) - 1, np.int64)
-            runs[0::2], runs[1::2] = ranges.lengths, gaps
-            return np.asarray(units[first:last][np.repeat(np.arange(len(runs)) & 1 == 0, runs)])
-    found = np.empty(ranges.total, units.dtype)
-    blocks = [(0, len(ranges))] if ranges.total <= _INDEXED else cuts(ranges.offsets, _INDEXED)
-    for a, b in blocks:
-        units.take(ranges[a:b].indices(), out=found[ranges.offsets[a] : ranges.offsets[b]], mode="clip")
-    return found
+def gather_into(target: Bytes, data: Bytes, ranges: Ranges) -> None:
+    """Fill `target` with the ranges of `data`, end to end."""
+    if not _gather(np.ascontiguousarray(data), len(data), *ranges.as_arguments(), target, len(target)):
+        raise IndexError("the ranges lie outside their buffer, or do not fill their target")
+
+
+def numbers_at(data: Bytes, starts: Indices) -> Indices:
+    """The 64-bit integer at each of these byte offsets."""
+    return np.ndarray(len(data) - 7, "<i8", data, strides=(1,))[starts]

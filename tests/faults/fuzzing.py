@@ -28,7 +28,7 @@ from numcodecs.jenkins import jenkins_lookup3
 
 import reshape_store as rs
 from reshape_store.columns.summary import descendants
-from reshape_store.kernels.lookup3 import checksum
+from reshape_store.kernels.hdf5 import checksum
 from reshape_store.store import manifest
 from tests.faults import samples
 from tests.support import CORPUS, TWINS

@@ -1,25 +1,21 @@
 """An HDF5 file's superblock, which says where its addresses count from and how wide they are."""
 
-import functools
-from collections.abc import Callable
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 
 from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.files import File
-from reshape_store.kernels.lookup3 import checksum, checksums
+from reshape_store.kernels.hdf5 import are_intact, checksum
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
-from reshape_store.sources.h5.block import Block, rows_by_key
+from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.cursor import Cursor, MalformedError
 from reshape_store.sources.h5.heaps import POINTER, Heaps
 from reshape_store.sources.h5.signature import SIGNATURE
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
 
-# From this many structures of one length, their checksums are quicker to work out side by side.
-_MANY = 1500
 # The flags that are set while a file is open for writing, alone or with readers (SWMR).
 _WRITING = 0b101
 # Some tools pad a file with zeros or line ends. Up to this many bytes of them are ignored.
@@ -119,7 +115,8 @@ class H5File:
         data = self.cache.read(self.base + address, length + 4) if address >= 0 else b""
         if not data or not data.startswith(signature):
             raise MalformedError(f"its {signature.decode()} block is missing, so the file is damaged")
-        _verify_one(data)
+        if checksum(data[:-4]) != int.from_bytes(data[-4:], "little"):
+            raise MalformedError(_MISMATCH)
         return Cursor(data, len(signature), length)
 
     def locate(self, pointers: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
@@ -133,30 +130,5 @@ class H5File:
 
 def verify(block: Block, at: Indices, lengths: Indices) -> None:
     """Raise unless each of these structures ends with its own checksum."""
-    for rows in rows_by_key(lengths):
-        length = int(lengths[rows[0]]) - 4
-        if len(rows) < _MANY or length < 1:
-            for text in block.texts(at[rows], lengths[rows]):
-                _verify_one(text)
-            continue
-        words = np.ascontiguousarray(block.rows(at[rows], (length + 3) // 4 * 4).view("<u4").T)
-        words[-1] &= 0xFFFFFFFF >> 8 * (-length % 4)
-        if (checksums(list(words), length, len(rows)) != block.number(at[rows] + length, 4)).any():
-            raise MalformedError(_MISMATCH)
-
-
-def _verify_one(text: bytes) -> None:
-    if len(text) < 5 or lookup3(text[:-4]) != int.from_bytes(text[-4:], "little"):
+    if not are_intact(block.data, Ranges(at, lengths)):
         raise MalformedError(_MISMATCH)
-
-
-def lookup3(data: bytes) -> int:
-    return int(_compiled()(data))
-
-
-@functools.cache
-def _compiled() -> Callable[[bytes], int]:
-    """Files in the old format have no checksums, and need not wait for this import."""
-    from numcodecs.jenkins import jenkins_lookup3
-
-    return cast(Callable[[bytes], int], jenkins_lookup3)

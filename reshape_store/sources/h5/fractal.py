@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from reshape_store.kernels.hdf5 import checksum
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes
 from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.btrees import v2_records, width_of
 from reshape_store.sources.h5.cursor import MalformedError
-from reshape_store.sources.h5.file import H5File, lookup3
+from reshape_store.sources.h5.file import H5File
 
 _MANAGED, _HUGE = 0, 1
 # Far above any real heap, and low enough for sums to fit in 64 bits.
@@ -67,7 +68,7 @@ class FractalHeap:
         block, starts = self._h5file.block(addresses, sizes, b"FHDB")
         for text in block.texts(starts, sizes) if self._has_checksums else ():
             stored = int.from_bytes(text[self._head : self._head + 4], "little")
-            if lookup3(text[: self._head] + bytes(4) + text[self._head + 4 :]) != stored:
+            if checksum(text[: self._head] + bytes(4) + text[self._head + 4 :]) != stored:
                 raise _damaged()
         return block.data, Ranges((starts - firsts)[which] + offsets, lengths)
 

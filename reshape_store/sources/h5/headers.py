@@ -1,11 +1,11 @@
 """Parse one JLD2 object header in full, and note which of its bytes may differ in similar objects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.lookup3 import checksum
+from reshape_store.kernels.hdf5 import checksum
 from reshape_store.sources.h5.cursor import Cursor, MalformedError, text
 from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
 from reshape_store.sources.h5.fields import (
@@ -63,11 +63,9 @@ class FileBytes(Protocol):
     def read(self, offset: int, count: int) -> bytes: ...
 
 
-def parse_header(
-    cache: FileBytes, base: int, address: int, checksum_of: Callable[[bytes], int] = checksum
-) -> Header:
+def parse_header(cache: FileBytes, base: int, address: int) -> Header:
     try:
-        return _Parser(cache, base, address, checksum_of).parse()
+        return _Parser(cache, base, address).parse()
     except MalformedError as error:
         raise UnreadableError(
             f"the object at byte {base + address:,} cannot be read: {error.cause}"
@@ -75,10 +73,7 @@ def parse_header(
 
 
 class _Parser:
-    def __init__(
-        self, cache: FileBytes, base: int, address: int, checksum_of: Callable[[bytes], int]
-    ) -> None:
-        self._checksum_of = checksum_of
+    def __init__(self, cache: FileBytes, base: int, address: int) -> None:
         self._cache = cache
         self._base = base
         self._header = Header(address)
@@ -111,7 +106,7 @@ class _Parser:
 
     def _checked(self, address: int, length: int) -> bytes:
         chunk = self._cache.read(self._base + address, length)
-        if length <= 4 or self._checksum_of(chunk[:-4]) != int.from_bytes(chunk[-4:], "little"):
+        if length <= 4 or checksum(chunk[:-4]) != int.from_bytes(chunk[-4:], "little"):
             raise MalformedError("its header does not match its checksum, so the file is damaged")
         return chunk
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reshape_store.errors import UnreadableError
+from reshape_store.kernels.hdf5 import HEAP_HEADER, heap_objects
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
@@ -15,7 +16,6 @@ POINTER = np.dtype([("count", "<u4"), ("heap", "<i8"), ("index", "<u4")])
 
 _SIGNATURE = int.from_bytes(b"GCOL\x01", "little")
 _USUAL_SIZE = 4096 + 16
-_HEADER = 16  # Of a heap, and of each object in it.
 
 
 class _Index(NamedTuple):
@@ -28,7 +28,7 @@ class Heaps:
         self._cache = cache
         self._base = base
         self._session = session
-        self._extra = 0 if size_includes_header else _HEADER
+        self._extra = 0 if size_includes_header else HEAP_HEADER
         self._one = functools.lru_cache(16)(self._index_one)
 
     def locate(self, raw: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
@@ -36,7 +36,7 @@ class Heaps:
         pointers = np.ascontiguousarray(raw).reshape(-1).view(POINTER)
         sizes = pointers["count"].astype(np.int64) * itemsize
         starts, used = np.zeros(len(sizes), np.int64), np.flatnonzero(sizes)
-        self._session.diagnostics.count_objects(0, len(sizes) * POINTER.itemsize + len(used) * _HEADER)
+        self._session.diagnostics.count_objects(0, len(sizes) * POINTER.itemsize + len(used) * HEAP_HEADER)
         if not len(used):
             return Ranges(starts, sizes)
         addresses = pointers["heap"][used] + self._base
@@ -68,15 +68,18 @@ class Heaps:
         return self._index(np.array([min(address, self._cache.size)]))
 
     def _index(self, heaps: Indices) -> _Index:
-        data, indices = self._cache.view(Ranges.each(heaps, _HEADER), _USUAL_SIZE)
-        heads = gather_bytes(data, Ranges.each(indices, _HEADER)).view("<i8").reshape(-1, 2)
-        wrong = (heads[:, 0] & 0xFFFFFFFFFF != _SIGNATURE) | (heads[:, 1] < _HEADER)
+        data, indices = self._cache.view(Ranges.each(heaps, HEAP_HEADER), _USUAL_SIZE)
+        heads = gather_bytes(data, Ranges.each(indices, HEAP_HEADER)).view("<i8").reshape(-1, 2)
+        wrong = (heads[:, 0] & 0xFFFFFFFFFF != _SIGNATURE) | (heads[:, 1] < HEAP_HEADER)
         if wrong.any():
             raise _damaged(heaps[wrong][0])
         # Heaps do not overlap, and the last may be cut off where its free space begins.
         available = np.diff(heaps, append=self._cache.size)
         sizes = np.minimum(np.minimum(heads[:, 1], available) + self._extra, available)
-        whole, max_bytes = Ranges(heaps, np.maximum(sizes, _HEADER) // 8 * 8), self._session.budget.max_batch
+        whole, max_bytes = (
+            Ranges(heaps, np.maximum(sizes, HEAP_HEADER) // 8 * 8),
+            self._session.budget.max_batch,
+        )
         large = np.flatnonzero(whole.lengths > max_bytes)
         found = [self._walk(int(heaps[position]), int(sizes[position]), int(position)) for position in large]
         small = np.flatnonzero(whole.lengths <= max_bytes)
@@ -89,42 +92,21 @@ class Heaps:
         return _Index(keys, Ranges(starts, lengths))
 
     def _follow(self, heaps: Ranges, indices: Indices) -> Indices:
-        """Each object's key, start and size. An object's size leads to the next, so this is a chain.
-
-        Every word that could start an object is given its successor; then the jumps are doubled until all
-        that can be reached from the heaps' starts has been.
-        """
-        words, bounds = self._cache.gather(heaps).view("<u8"), heaps.offsets // 8
-        candidates = np.flatnonzero(
-            (words[1:] <= int(heaps.lengths.max())) & (words[:-1].astype(np.uint16) != 0)
-        )
-        heap = np.searchsorted(bounds, candidates, "right") - 1
-        sizes = words[candidates + 1].view(np.int64)
-        following = candidates + 2 + (sizes + 7 >> 3)
-        end = len(candidates)
-        number = np.full(len(words) + 3, end)
-        number[candidates] = np.where(following <= bounds[heap + 1], np.arange(end), end)
-        jump = np.append(number[np.where(following < bounds[heap + 1], following, -1)], end)
-        fresh = number[np.where(heaps.lengths > _HEADER, bounds[:-1] + 2, -1)]
-        reached = fresh[:0]
-        while len(fresh := fresh[fresh != end]):
-            reached = np.concatenate([reached, fresh])
-            fresh, jump = jump[reached], jump[jump]
-        reached.sort()
-        heap, at = heap[reached], candidates[reached]
-        keys = indices[heap] << 32 | words[at].astype(np.uint16)
-        return np.stack([keys, heaps.starts[heap] + (at - bounds[heap]) * 8 + _HEADER, sizes[reached]])
+        """Each object's key, start and size, from heaps that fit in a batch together."""
+        data, positions = self._cache.view(heaps)
+        heap, number, start, size = heap_objects(data, Ranges(positions, heaps.lengths))
+        return np.stack([indices[heap] << 32 | number, heaps.starts[heap] + start, size])
 
     def _walk(self, start: int, size: int, position: int) -> Indices:
         """Each object's key, start and size, read one at a time from a heap that is too large for a batch."""
         found: list[tuple[int, int, int]] = []
-        at, stop = start + _HEADER, start + size
-        while at + _HEADER <= stop and len(found) < 0xFFFF:
-            number, length = struct.unpack("<H6xQ", self._cache.read(at, _HEADER))
-            if not number or at + _HEADER + length > stop:
+        at, stop = start + HEAP_HEADER, start + size
+        while at + HEAP_HEADER <= stop and len(found) < 0xFFFF:
+            number, length = struct.unpack("<H6xQ", self._cache.read(at, HEAP_HEADER))
+            if not number or at + HEAP_HEADER + length > stop:
                 break
-            found.append((position << 32 | number, at + _HEADER, length))
-            at += _HEADER + (length + 7) // 8 * 8
+            found.append((position << 32 | number, at + HEAP_HEADER, length))
+            at += HEAP_HEADER + (length + 7) // 8 * 8
         return np.array(found, np.int64).reshape(-1, 3).T
 
 

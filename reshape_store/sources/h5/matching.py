@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.kernels.matching import equal_rows, field, matches, rows_at
-from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.kernels.hdf5 import matches
+from reshape_store.kernels.ranges import Indices, Ranges, numbers_at
 from reshape_store.sources.h5.headers import Header, parse_header
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
@@ -48,14 +48,10 @@ class Matcher:
         addresses: Indices,
         key: Callable[[Header], Hashable],
         counted: bool = True,
-        checked: bool = True,
     ) -> list[Objects]:
-        """The objects, gathered by a key that must tell apart those of different ranks or names.
-
-        Without `checked`, most checksums are not tested, for a caller that reads the objects again.
-        """
+        """The objects, gathered by a key that must tell apart those of different ranks or names."""
         gathered: dict[Hashable, list[Objects]] = {}
-        matched = self._matched(addresses, checked)
+        matched = self._matched(addresses)
         # Empty and small arrays are not compressed. They belong with the others all the same.
         usual = next((each.header.filters for each in matched if each.header.filters), ())
         for each in matched:
@@ -65,25 +61,22 @@ class Matcher:
             self._session.diagnostics.count_objects(len(addresses), overhead)
         return [_merged(parts) for parts in gathered.values()]
 
-    def _matched(self, addresses: Indices, checked: bool) -> list[Objects]:
+    def _matched(self, addresses: Indices) -> list[Objects]:
         if len(addresses) == 1:
             return [self._parse_one(addresses, 0)]
         starts = addresses + self._base
         # The last object is about as long as the others, and its data is wanted next.
         typical = (int(starts.max()) - int(starts.min())) // len(starts)
         prefetch = 1024 + (2 * typical if typical <= self._session.budget.gap else 0)
-        prefixes = rows_at(*self._cache.view(Ranges.each(starts, _PREFIX), prefetch), _PREFIX).view(
-            np.uint64
-        )[:, 0]
+        prefixes = numbers_at(*self._cache.view(Ranges.each(starts, _PREFIX), prefetch))
         found: list[Objects] = []
-        for rows in equal_rows(prefixes):
+        for rows in _equal_rows(prefixes):
             misses = 0
             while len(rows) >= _FEW and misses < _MAX_MISSES:
                 header = self.header(int(addresses[rows[0]]))
-                length = _padded(header)
-                if header.continued or length > min(_MAX_LENGTH, self._cache.size - starts[rows[0]]):
+                if header.continued or len(header.first_chunk) > _MAX_LENGTH:
                     break
-                alike, rows = self._match(header, starts, rows, checked)
+                alike, rows = self._match(header, starts, rows)
                 found.append(alike)
                 misses += len(alike.rows) < _FEW
             found += [self._parse_one(addresses, row) for row in rows.tolist()]
@@ -103,42 +96,45 @@ class Matcher:
             array[None, 3 + rank :],
         )
 
-    def _match(
-        self, header: Header, starts: Indices, rows: Indices, checked: bool
-    ) -> tuple[Objects, Indices]:
+    def _match(self, header: Header, starts: Indices, rows: Indices) -> tuple[Objects, Indices]:
         """Split the rows into those that match `header`, which is the first row's, and the rest."""
-        length = _padded(header)
+        length = len(header.first_chunk)
         # A header that would cross the end of the file is read from an earlier offset, and never matches.
         wanted = starts if len(rows) == len(starts) else starts[rows]
         own = np.minimum(wanted, self._cache.size - length)
-        texts = rows_at(*self._cache.view(Ranges.each(own, length)), length)
-        same = matches(texts, header.first_chunk, _varying(header), checked) & (own == wanted)
+        cached, positions = self._cache.view(Ranges.each(own, length))
+        same = matches(cached, positions, header.first_chunk, _varying(header)) & (own == wanted)
         others = rows[:0]
         if not same.all():
             same[0] = True  # Whatever a changing file does, each round must take at least this one.
-            others, rows, own, texts = rows[~same], rows[same], own[same], texts[same]
+            others, rows, own, positions = rows[~same], rows[same], own[same], positions[same]
 
         def fields(offsets: Sequence[int]) -> Indices:
-            found = np.empty((len(rows), len(offsets)), np.int64)
-            for column, at in enumerate(offsets):
-                found[:, column] = field(texts, at, "<i8")
-            return found
+            return numbers_at(cached, positions[:, None] + np.array(offsets, np.int64))
 
         if header.data_address_at is None or header.data_size_at is None:
             data = Ranges.each(own + (header.data_address - header.address), header.data_size)
         else:
-            data = Ranges(
-                field(texts, header.data_address_at, "<i8") + self._base, fields([header.data_size_at])[:, 0]
-            )
+            stored = numbers_at(cached, positions + header.data_address_at)
+            data = Ranges(stored + self._base, numbers_at(cached, positions + header.data_size_at))
         dims = fields(header.dims_at if header.dims else [])
         return Objects(
             header, rows, dims, data, np.full(len(rows), bool(header.filters)), fields(header.links_at)
         ), others
 
 
-def _padded(header: Header) -> int:
-    """The header's length rounded up to 8 bytes, since aligned words are quicker to read."""
-    return (len(header.first_chunk) + 7) // 8 * 8
+def _equal_rows(values: Indices) -> list[Indices]:
+    """The indices of each distinct value. There are mostly one or two, for which sorting is too slow."""
+    groups: list[Indices] = []
+    left = np.arange(len(values))
+    while len(left) and len(groups) < 4:
+        same = values == values[0]
+        if same.all():
+            return [*groups, left]
+        groups.append(left[same])
+        left, values = left[~same], values[~same]
+    order = np.argsort(values, kind="stable")
+    return groups + np.split(left[order], np.flatnonzero(np.diff(values[order])) + 1)
 
 
 def _header_bytes(header: Header) -> int:

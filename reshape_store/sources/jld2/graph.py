@@ -43,7 +43,7 @@ class Jld2Graph:
     def _describe(self, addresses: Indices, start: int, stop: int) -> list[Described]:
         matcher, schema_of = self._decoder.matcher, self._decoder.catalog.schema
         found = []
-        for objects in matcher.objects(addresses[start:stop], schema_of, counted=False, checked=False):
+        for objects in matcher.objects(addresses[start:stop], schema_of, counted=False):
             schema, rows = schema_of(objects.header), start + objects.rows
             if isinstance(schema, Schema):
                 kind, edges = self._type(schema), list(self._references(objects, schema))

@@ -11,8 +11,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from reshape_store.errors import UnreadableError
+from reshape_store.kernels.hdf5 import checksum
 from reshape_store.sources.h5.datatypes import Datatype
-from reshape_store.sources.h5.file import lookup3
 from reshape_store.sources.h5.headers import Header, parse_header
 from reshape_store.sources.jld2.source import BASE, SIGNATURES, SUPERBLOCK_START
 from reshape_store.sources.jld2.values import user_attributes
@@ -67,9 +67,11 @@ class PlainReader:
         for length, start, stop in spans:
             chunk = file.data[at : at + length]
             if known := self._headers.get((length, start, stop, chunk[:start] + chunk[stop:-4])):
-                _require(len(chunk) == length and lookup3(chunk[:-4]) == int.from_bytes(chunk[-4:], "little"))
+                _require(
+                    len(chunk) == length and checksum(chunk[:-4]) == int.from_bytes(chunk[-4:], "little")
+                )
                 return replace(known, data_address=address + start) if start else known
-        header = parse_header(file, BASE, address, lookup3)
+        header = parse_header(file, BASE, address)
         if not header.continued:
             chunk, start, stop = header.first_chunk, 0, 0
             if header.is_dataset and header.data_address_at is None:
@@ -103,9 +105,9 @@ class _Scanner:
     def file(self) -> PlainFile:
         data, at = self.data, BASE + len(SUPERBLOCK_START)
         _require(data.startswith(SIGNATURES) and data.startswith(SUPERBLOCK_START, BASE))
-        flags, base, _, end, address, checksum = _SUPERBLOCK.unpack_from(data, at)
+        flags, base, _, end, address, stored = _SUPERBLOCK.unpack_from(data, at)
         _require(not flags and base == BASE and end == self.size)
-        _require(checksum == lookup3(data[BASE : at + _SUPERBLOCK.size - 4]))
+        _require(stored == checksum(data[BASE : at + _SUPERBLOCK.size - 4]))
         root = self._object(address)
         _require(root.datatype is None and not (root.symbolic_links or root.attributes))
         found = {name: self._variable(address) for name, address in root.links.items() if name != "_types"}

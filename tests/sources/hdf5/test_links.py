@@ -10,9 +10,9 @@ import resource
 import h5py
 import numpy as np
 import pytest
+from numcodecs.jenkins import jenkins_lookup3
 
 import reshape_store as rs
-from reshape_store.sources.h5.file import lookup3
 from tests.sources.hdf5.oracle import assert_agrees, assert_same, attributes, converted
 from tests.support import run
 
@@ -350,7 +350,7 @@ def test_a_size_past_64_bits_is_damage(path):
     data = bytearray(path.read_bytes())
     heap = data.index(b"FRHP")
     data[heap + 119] = 0x80  # The top of the size of its first block.
-    data[heap + 142 : heap + 146] = lookup3(bytes(data[heap : heap + 142])).to_bytes(4, "little")
+    data[heap + 142 : heap + 146] = jenkins_lookup3(bytes(data[heap : heap + 142])).to_bytes(4, "little")
     path.write_bytes(data)
     with pytest.raises(rs.Error, match="damaged"):
         rs.load(path)

@@ -3,9 +3,9 @@
 import h5py
 import numpy as np
 import pytest
+from numcodecs.jenkins import jenkins_lookup3
 
 import reshape_store as rs
-from reshape_store.sources.h5.file import lookup3
 from tests.sources.hdf5.oracle import assert_same, attributes, expected
 from tests.support import shared_files
 
@@ -58,7 +58,7 @@ def test_plain_files_agree_with_h5py(path, tmp_path):
             convert(path, tmp_path)
         data = bytearray(path.read_bytes())
         data[11] = 0  # As h5clear does.
-        data[44:48] = lookup3(bytes(data[:44])).to_bytes(4, "little")
+        data[44:48] = jenkins_lookup3(bytes(data[:44])).to_bytes(4, "little")
         (path := tmp_path / path.name).write_bytes(data)
         # HDF5 2.0 refuses this file's small heap, so these are from a look at its bytes.
         assert set(convert(path, tmp_path)["a0"]) == {"att-0-value-0", "att-0-value-1", "NULL"}

@@ -1,0 +1,78 @@
+// The loops over HDF5's small structures: checksums, comparing object headers, and walking global heaps.
+
+#include "common.h"
+
+static inline uint32_t rotated(uint32_t word, int shift) { return word << shift | word >> (32 - shift); }
+
+#define MIX(x, y, shift, z) (x -= y, x ^= rotated(y, shift), y += z)
+#define FINAL(x, y, shift) (x ^= y, x -= rotated(y, shift))
+
+// Bob Jenkins's lookup3 hash with the seed 0, which is the checksum of HDF5's metadata.
+uint32_t lookup3(const uint8_t *data, int64_t length) {
+    uint32_t a = 0xDEADBEEF + (uint32_t)length, b = a, c = a;
+    if (length == 0) return c;
+    for (; length > 12; length -= 12, data += 12) {
+        a += load32(data), b += load32(data + 4), c += load32(data + 8);
+        MIX(a, c, 4, b), MIX(b, a, 6, c), MIX(c, b, 8, a), MIX(a, c, 16, b), MIX(b, a, 19, c), MIX(c, b, 4, a);
+    }
+    uint64_t low = 0, high = 0;
+    for (int at = 0; at < length && at < 8; at++) low |= (uint64_t)data[at] << 8 * at;
+    for (int at = 8; at < length; at++) high |= (uint64_t)data[at] << 8 * (at - 8);
+    a += (uint32_t)low, b += (uint32_t)(low >> 32), c += (uint32_t)high;
+    FINAL(c, b, 14), FINAL(a, c, 11), FINAL(b, a, 25), FINAL(c, b, 16), FINAL(a, c, 4), FINAL(b, a, 14);
+    FINAL(c, b, 24);
+    return c;
+}
+
+static inline bool ends_with_checksum(const uint8_t *text, int64_t length) {
+    return length > 4 && lookup3(text, length - 4) == load32(text + length - 4);
+}
+
+// Whether every range lies inside `data` and ends with the checksum of its other bytes.
+bool are_intact(const uint8_t *data, int64_t size, const int64_t *starts, const int64_t *lengths, int64_t count) {
+    for (int64_t row = 0; row < count; row++)
+        if (!is_inside(starts[row], lengths[row], size) || !ends_with_checksum(data + starts[row], lengths[row]))
+            return false;
+    return true;
+}
+
+// Sets `same` to whether the `length` bytes at each start equal the model wherever the mask has a bit,
+// and end with their checksum.
+void match(const uint8_t *data, int64_t size, const int64_t *starts, int64_t count, const uint8_t *model,
+           const uint8_t *mask, int64_t length, bool *same) {
+    for (int64_t row = 0; row < count; row++) {
+        same[row] = false;
+        if (!is_inside(starts[row], length, size)) continue;
+        const uint8_t *text = data + starts[row];
+        uint64_t differing = 0;
+        int64_t at = 0;
+        for (; at + 8 <= length; at += 8) differing |= (load64(text + at) ^ load64(model + at)) & load64(mask + at);
+        for (; at < length; at++) differing |= (text[at] ^ model[at]) & mask[at];
+        same[row] = !differing && ends_with_checksum(text, length);
+    }
+}
+
+enum { HEAP_HEADER = 16 };  // The bytes before a heap's first object, and before each object's data.
+
+// Lists the objects of global heaps, each of which is a range of `data`, and returns how many there are.
+// Each gets a row of `found`: its heap's index, its number, and the start and length of its data in the heap.
+// Returns -1 if a heap lies outside `data` or `found` has too few rows.
+int64_t heap_objects(const uint8_t *data, int64_t size, const int64_t *starts, const int64_t *lengths,
+                     int64_t count, int64_t (*found)[4], int64_t capacity) {
+    int64_t used = 0;
+    for (int64_t heap = 0; heap < count; heap++) {
+        int64_t end = lengths[heap];
+        if (!is_inside(starts[heap], end, size)) return -1;
+        for (int64_t at = HEAP_HEADER; at + HEAP_HEADER <= end;) {
+            const uint8_t *header = data + starts[heap] + at;
+            int64_t number = load32(header) & 0xFFFF, length = load64(header + 8);
+            // The number 0 marks the free space at a heap's end.
+            if (number == 0 || !is_inside(at + HEAP_HEADER, length, end)) break;
+            if (used == capacity) return -1;
+            int64_t *row = found[used++];
+            row[0] = heap, row[1] = number, row[2] = at + HEAP_HEADER, row[3] = length;
+            at += HEAP_HEADER + (length + 7) / 8 * 8;
+        }
+    }
+    return used;
+}
