@@ -20,6 +20,7 @@ from reshape_store.build.builders import Builder, Building, collect
 from reshape_store.build.filling import Present, append_zeros, computed, constant, spread
 from reshape_store.build.groups import GroupBuilder, can_join, is_group
 from reshape_store.build.row_types import (
+    conformed,
     container_type,
     describe_rows,
     element_type,
@@ -28,7 +29,7 @@ from reshape_store.build.row_types import (
     own_rank,
 )
 from reshape_store.build.states import State
-from reshape_store.build.variants import Variant
+from reshape_store.build.variants import SparseBuilder, TableBuilder, Variant
 from reshape_store.columns.arrays import Array, Shape, mapped, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
@@ -60,6 +61,8 @@ class Continuing(Building):
     """How to continue columns. Rows of another type than those of an earlier append are an error."""
 
     appends: Appends = field(default_factory=Appends)
+    # Whether the numbers are the indices of sparse matrices, whose width SciPy chooses by itself.
+    holds_indices: bool = False
 
     def builder(self, guess: Callable[[], Guess] = Guess) -> "ContinuingBuilder":
         return ContinuingBuilder(self, guess)
@@ -118,6 +121,8 @@ class ContinuingBuilder(Builder):
         self.continue_from(state["stored"])
 
     def append(self, column: Column, present: Present = None) -> None:
+        if len(self._variants) == 1:
+            column = conformed(column, self._variants[0].example, is_index=self._how.holds_indices)
         super().append(_without_ids(column), present)
 
     def finish(self) -> Column:
@@ -171,6 +176,10 @@ class ContinuingBuilder(Builder):
     def _new_variant(self, first: Column) -> Variant:
         if isinstance(first, Categorical):
             return cast(Variant, _CategoriesBuilder(first, self._how))
+        if isinstance(first, Sparse):
+            return _SparseBuilder(first, self._how)
+        if isinstance(first, Table) and first.role == "sparse":
+            return _SparseRowsBuilder(first, self._how)
         return super()._new_variant(first)
 
     def _append_variant(self, variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
@@ -184,6 +193,19 @@ class ContinuingBuilder(Builder):
             edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
             runs += [(rows[a:b], sliced(part, a, b)) for a, b in pairwise(edges)]
         super()._append_variant(variant, sorted(runs, key=lambda run: run[0][0]), supplied)
+
+
+class _SparseBuilder(SparseBuilder):
+    def __init__(self, first: Sparse, how: Continuing) -> None:
+        super().__init__(first, how)
+        self._indices = replace(how, holds_indices=True).builder()
+
+
+class _SparseRowsBuilder(TableBuilder):
+    def __init__(self, first: Table, how: Continuing) -> None:
+        super().__init__(first, how)
+        for name in first.fields.keys() & {"indices", "indptr"}:
+            self._fields[name] = replace(how, holds_indices=True).builder()
 
 
 class _CategoriesBuilder:

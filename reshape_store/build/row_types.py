@@ -1,15 +1,18 @@
 """Decide whether new rows have the type of a column's earlier rows, and name both in an error."""
 
+import numpy as np
+
 from reshape_store.build.variants import names_time_zone
 from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
-from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.streams import mixed
 
 # The roles of tables whose rows are nothing but named values.
 _PLAIN_ROLES = {"frame", "struct", "dict", "symbol_dict"}
@@ -35,6 +38,22 @@ def has_same_structure(ours: Column, theirs: Column, *, any_role: bool) -> bool:
         case Sparse(), Sparse():
             return len(ours.shape) == len(theirs.shape)
     return False
+
+
+def conformed(batch: Column, earlier: Column, *, is_index: bool) -> Column:
+    """A batch in the form of the earlier rows, where a source may choose between two forms of one type."""
+    match batch, earlier:
+        case Dense(), Dense() if is_index and batch.dtype != earlier.dtype:
+            indices = np.asarray(batch.block)
+            if np.array_equal(cast := indices.astype(earlier.dtype), indices):
+                return batch.evolve(block=cast, source_type="")
+        case Table(role="dict"), Ragged(role="dict"):
+            count, width = len(batch), len(batch.fields)
+            parts = [(np.arange(count) * width + at, each) for at, each in enumerate(batch.fields.values())]
+            entries = {"keys": text_column(list(batch.fields) * count), "values": mixed(count * width, parts)}
+            offsets = np.arange(count + 1) * width
+            return Ragged(offsets, Table(entries, count * width), role="dict", source_type=batch.source_type)
+    return batch
 
 
 def names_agree(ours: str, theirs: str, *, exactly: bool) -> bool:

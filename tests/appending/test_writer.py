@@ -159,6 +159,27 @@ def test_sparse_rows_text_matrices_and_unions(store):
     ]
 
 
+@pytest.mark.parametrize("widths", [(np.int32, np.int64), (np.int64, np.int32)])
+def test_the_width_of_sparse_indices_is_no_type(store, widths):
+    for value, width in enumerate(widths, 1):
+        matrix = scipy.sparse.csr_array(([value], np.array([value], width), np.array([0, 1], width)), (1, 3))
+        assert matrix.indices.dtype == width
+        back = rs.to_python(append(store, {"matrix": matrix, "rows": [matrix]}))
+    assert back["matrix"].toarray().tolist() == [[0, 1, 0], [0, 0, 2]]
+    assert [each.toarray().tolist() for each in back["rows"]] == [[[0, 1, 0]], [[0, 0, 2]]]
+
+
+def test_dictionaries_with_equal_keys_join_those_with_any_keys(store):
+    batches = [
+        [{f"k{at}": at, "s": "a"} for at in range(100)],
+        [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}],
+        [{}],
+    ]
+    for batch in batches:
+        grown = append(store, {"x": batch})["x"]
+    assert grown.layout == "csr" and rs.to_python(grown) == [row for batch in batches for row in batch]
+
+
 def test_an_exception_keeps_the_last_commit_and_an_open_reader_its_version(store):
     reader = append(store, {"x": np.arange(500)})["x"]
     with pytest.raises(ZeroDivisionError), rs.writer(store, append=True) as writer:
