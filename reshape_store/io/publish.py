@@ -126,6 +126,14 @@ def recover(destination: Path) -> None:
                 lock.release(keep=not destination.exists())
 
 
+def is_being_replaced(destination: Path) -> bool:
+    """Whether a run has moved the destination away, and has yet to remove it."""
+    real = Path(os.path.realpath(destination))
+    with contextlib.suppress(OSError):
+        return bool(real.name) and any(work_folder(real).glob(f"{_OLD}*"))
+    return False
+
+
 def stamp(path: Path) -> tuple[int, int] | None:
     with contextlib.suppress(FileNotFoundError):
         return path.lstat().st_ino, path.lstat().st_ctime_ns

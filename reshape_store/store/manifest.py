@@ -5,6 +5,7 @@ This module imports no NumPy, so that commands which only copy a store start qui
 
 import json
 import struct
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from reshape_store.io.files import open_file
 from reshape_store.io.identity import Identity
 from reshape_store.io.inputs import first_changed
 from reshape_store.io.location import Location, NotFoundError, as_location
-from reshape_store.io.publish import recover
+from reshape_store.io.publish import is_being_replaced, recover
 from reshape_store.store.locating import METADATA as METADATA
 from reshape_store.store.locating import has_root, root_of
 from reshape_store.store.schema import malformed
@@ -76,6 +77,18 @@ def is_store(folder: Location | Path) -> bool:
 def read_manifest(folder: Location | Path) -> Manifest:
     """Open a store's root with one read, and check it."""
     folder = as_location(folder)
+    # Between the two renames of a commit there is no store.
+    for pause in (0.01, 0.1, 1):
+        try:
+            return _read_root(folder)
+        except Error:
+            if not (folder.local and is_being_replaced(folder.local)):
+                raise
+        time.sleep(pause)
+    return _read_root(folder)
+
+
+def _read_root(folder: Location) -> Manifest:
     if folder.local and not folder.exists():
         recover(folder.local)
     folder = root_of(folder)

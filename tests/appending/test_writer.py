@@ -3,7 +3,10 @@
 import errno
 import os
 import shutil
+import threading
 import tracemalloc
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ import scipy.sparse
 import zarr
 
 import reshape_store as rs
+from reshape_store.store import manifest
 from tests.support import ROOT
 
 
@@ -191,6 +195,30 @@ def test_an_exception_keeps_the_last_commit_and_an_open_reader_its_version(store
     assert [each.name for each in store.parent.iterdir()] == [store.name]
     with pytest.raises(rs.Error, match="replaced after it was opened"):
         reader[:]
+
+
+def test_a_store_that_is_opened_in_the_middle_of_a_commit_is_waited_for(store, monkeypatch):
+    append(store, {"x": [1]})
+    rename, waiting, renamed, readers = os.rename, threading.Event(), threading.Event(), []
+
+    def sleep(seconds):
+        waiting.set()
+        assert renamed.wait(30)
+
+    def rename_with_a_reader(source, target):
+        if target == store:
+            monkeypatch.setattr(manifest, "time", types.SimpleNamespace(sleep=sleep))
+            readers.append(pool.submit(rs.open, store))
+            assert waiting.wait(30)
+            rename(source, target)
+            renamed.set()
+        else:
+            rename(source, target)
+
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(os, "rename", rename_with_a_reader)
+        append(store, {"x": [2]})
+    assert list(readers[0].result()["x"]) == [1, 2]
 
 
 def test_what_cannot_be_appended_to(store, tmp_path):
