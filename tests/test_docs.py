@@ -26,6 +26,7 @@ def blocks(page, language):
         "docs/appending.md",
         "docs/combining.md",
         "docs/python.md",
+        "docs/pickles.md",
         "docs/architecture.md",
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 KNOWN_SUFFIXES = {
     *(".jld2", ".jld", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nwb", ".mat"),
     *(".npy", ".npz", ".bin", ".raw", ".dat", ".edges", ".libsvm", ".svm", ".txt", ".gz", ".zarr"),
-    *(".parquet", ".arrow", ".arrows", ".feather"),
+    *(".parquet", ".arrow", ".arrows", ".feather", ".pkl", ".pickle", ".pt", ".pth"),
 }
 
 

@@ -15,6 +15,7 @@ from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.h5.signature import find_superblock
 from reshape_store.sources.hdf5.unsupported_formats import older_format
 from reshape_store.sources.jld2.source import NEVER_CLOSED, SIGNATURES, Jld2Source, is_unclosed
+from reshape_store.sources.pickled.recognizing import PICKLE_SUFFIXES, TORCH_SUFFIXES, is_pickle, is_torch
 from reshape_store.sources.session import Session
 from reshape_store.sources.signatures import NUMPY_SIGNATURES, is_arrow, is_gzip, is_text, unsupported_format
 from reshape_store.spelling import command, option
@@ -48,6 +49,12 @@ def _open_numpy(probe: Probe) -> Source:
     from reshape_store.sources.numpy.source import NumpySource
 
     return NumpySource(probe.file, probe.start, probe.session)
+
+
+def _open_pickle(probe: Probe) -> Source:
+    from reshape_store.sources.pickled.source import PickleSource
+
+    return PickleSource(probe.file, probe.start, probe.session)
 
 
 def _is_hdf5(probe: Probe) -> bool:
@@ -109,14 +116,17 @@ def _open_arrow(probe: Probe) -> Source:
     return ArrowSource(probe.file, probe.session)
 
 
-# The first that matches is used. JLD2 precedes HDF5, of which it is a dialect.
+# The first that matches is used. JLD2 precedes HDF5, of which it is a dialect, and PyTorch
+# precedes NumPy, which takes any zip.
 FORMATS = [
     Format("jld2", lambda probe: probe.start.startswith(SIGNATURES), _open_jld2, (".jld2",)),
+    Format("pytorch", lambda probe: is_torch(probe.file, probe.start), _open_pickle, TORCH_SUFFIXES),
     Format("numpy", lambda probe: probe.start.startswith(NUMPY_SIGNATURES), _open_numpy, (".npy", ".npz")),
     Format("netcdf", _is_netcdf, _open_netcdf, (".nc", ".cdf")),
     Format("hdf5", _is_hdf5, _open_hdf5, (".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".jld")),
     Format("parquet", lambda probe: probe.start.startswith(b"PAR1"), _open_parquet, (".parquet",)),
     Format("arrow", lambda probe: is_arrow(probe.start), _open_arrow, (".arrow", ".arrows", ".feather")),
+    Format("pickle", lambda probe: is_pickle(probe.file, probe.start), _open_pickle, PICKLE_SUFFIXES),
     Format("libsvm", _is_libsvm, _open_libsvm),
     Format("raw", None, _open_raw),
     Format("edges", None, _open_edges),
@@ -184,7 +194,7 @@ def _unrecognized(file: File, start: bytes) -> Error:
         return Error("it is a Git LFS pointer, not the data", file=file.path, hint="run `git lfs pull`")
     if error := unsupported_format(file):
         return error
-    cause = f"not a JLD2, HDF5, NumPy, Parquet or Arrow file: it starts with {start[:16]!r}"
+    cause = f"not a JLD2, HDF5, NumPy, pickle, PyTorch, Parquet or Arrow file: it starts with {start[:16]!r}"
     if is_gzip(file):
         return UnknownFormatError(f"{cause}. It is gzipped", file=file.path, hint="unpack it first")
     if is_text(file):

@@ -44,6 +44,13 @@ def integers(column: Column) -> NDArray[Any]:
     return np.asarray(column)
 
 
+def checked_codes(codes: Column, count: int) -> NDArray[Any]:
+    found = integers(codes)
+    if ((found < -1) | (found >= count)).any():
+        raise UnreadableError("a code lies outside its categories")
+    return found
+
+
 def with_missing(values: Column, is_missing: NDArray[np.bool_]) -> Column:
     return Nullable(is_missing.astype(np.uint8), values) if is_missing.any() else values
 

@@ -12,8 +12,11 @@ NPY_SIGNATURE = b"\x93NUMPY"
 ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 NUMPY_SIGNATURES = (NPY_SIGNATURE, *ZIP_SIGNATURES)
 
+# A pattern for the start of a pickle of protocol 2 to 5, and the start of what PyTorch wrote before 1.6.
+PICKLE_START = rb"\x80[\x02-\x05][\x95\x8a\x8c-\x8f\x96c}\])(BCGJKMTUX]"
+OLDER_TORCH = b"\x80\x02\x8a\nl\xfc\x9cF"
+
 _SNIFFED = 4096
-_PICKLE = "a Python pickle"
 _LOAD_IT = "load it with its own library, and pass the data to `rs.save`"
 
 # Patterns for a file's first bytes.
@@ -31,8 +34,6 @@ _OTHERS = [
     ("a Feather file of version 1", rb"FEA1", (b"FEA1",)),
     ("an ORC file", rb"ORC", tuple(b"ORC%c" % length for length in range(256))),
     ("an Avro file", rb"Obj\x01.*avro\.schema", (b"",)),
-    (_PICKLE, rb"\x80[\x02-\x05][\x95\x8c-\x8e\x96c}\])(BCGJKMXT]", (b".",)),
-    ("a PyTorch file", rb"\x80\x02\x8a\nl\xfc\x9cF", (b"",)),
     ("a safetensors file", rb'.{4}\0{4}\{ ?"', (b"",)),
     ("a GGUF file", rb"GGUF[\x01-\x09]\0{3}", (b"",)),
     ("a file of Julia's Serialization", rb"7JL.[\x00-\x07]\0{3}", (b"",)),
@@ -65,10 +66,14 @@ def unsupported_format(file: File) -> UnknownFormatError | None:
     if is_parquet or is_arrow(start):
         name = "a Parquet file" if is_parquet else "an Arrow or Feather file"
         return UnknownFormatError(f"it is {name}", file=file.path, hint=f"leave out {option('format')}")
+    if start.startswith(OLDER_TORCH) or (
+        re.match(PICKLE_START, start) and file.read(file.size - 1, 1) == b"."
+    ):
+        name = "a PyTorch file" if start.startswith(OLDER_TORCH) else "a Python pickle"
+        return UnknownFormatError(f"it is {name}", file=file.path, hint=f"leave out {option('format')}")
     for name, signature, endings in _OTHERS:
         if re.match(signature, start, re.DOTALL) and file.read(max(0, file.size - 8), 8).endswith(endings):
-            hint = f"if you trust it, {_LOAD_IT}" if name == _PICKLE else _LOAD_IT
-            return UnknownFormatError(f"it is {name}, which is not read", file=file.path, hint=hint)
+            return UnknownFormatError(f"it is {name}, which is not read", file=file.path, hint=_LOAD_IT)
     return None
 
 

@@ -184,7 +184,9 @@ def test_text_in_any_encoding_is_not_numbers(tmp_path, name):
 )
 def test_a_pickle_is_not_numbers(tmp_path, protocol, value):
     (tmp_path / "x").write_bytes(pickle.dumps(value, protocol))
-    assert_refused(tmp_path / "x", "it is a Python pickle")
+    for format, dtype in (("raw", "float16"), ("edges", "uint8")):
+        with pytest.raises(rs.Error, match=r"it is a Python pickle.*leave out format"):
+            rs.load(tmp_path / "x", format=format, dtype=dtype)
 
 
 @pytest.mark.parametrize("kind", ["Parquet", "Feather", "ORC"])

@@ -90,7 +90,9 @@ class Member(Region):
 
     def seekable(self) -> Region:
         if not self.is_seekable:
-            return InSpill(self, self._session)
+            step = self._session.budget.batch
+            parts = (self.read(at, min(step, self.size - at)) for at in range(0, self.size, step))
+            return InSpill(parts, self._session)
         self.check()
         return self
 
@@ -100,15 +102,22 @@ class Member(Region):
 
     def _streamed(self) -> Region:
         if self._large is None:
-            info = self._info
-            header = self._archive.small_read(
-                info.header_offset, min(HEADER.size, self._entry.end - info.header_offset)
-            )
-            reader = _Stored if info.compress_type == zipfile.ZIP_STORED else _Compressed
+            reader = _Stored if self._info.compress_type == zipfile.ZIP_STORED else _Compressed
             self._large = reader(
-                self._archive, info.header_offset + self._data_start(header), info, self._session.budget.batch
+                self._archive, self.offset_in_archive(), self._info, self._session.budget.batch
             )
         return self._large
+
+    @property
+    def lacks_checksum(self) -> bool:
+        """Whether it is uncompressed and has 0 for its checksum, as PyTorch may be told to write."""
+        return self._info.compress_type == zipfile.ZIP_STORED and not self._info.CRC
+
+    def offset_in_archive(self) -> int:
+        start = self._info.header_offset
+        return start + self._data_start(
+            self._archive.small_read(start, min(HEADER.size, self._entry.end - start))
+        )
 
     def _data_start(self, header: bytes) -> int:
         info = self._info

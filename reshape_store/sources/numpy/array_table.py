@@ -14,6 +14,7 @@ from reshape_store.sources.numpy.constructors import Span, bytes_of, construct, 
 from reshape_store.sources.numpy.headers import checked_shape
 from reshape_store.sources.numpy.regions import SMALL, Region
 from reshape_store.sources.numpy.stored import Stored
+from reshape_store.sources.numpy.views import Storage, View
 from reshape_store.sources.python.placeholders import ArrayRef, Masked, Objects, Structs
 from reshape_store.sources.session import Session
 
@@ -114,6 +115,22 @@ class ArrayUnpickler:
             if key in self._tables:
                 return self._tables[key].add(offset or 0, shape)
         return Stored(self._region, offset or 0, dtype, shape, bool(is_fortran), self._session)
+
+    def from_buffer(self, arguments: tuple[Any, ...]) -> Any:
+        """Make an array as protocol 5 does. With the order `K`, its axes are permuted."""
+        require(len(arguments) in (4, 5))
+        data, given, shape, order = arguments[:4]
+        require(type(order) is str and order in ("C", "F", "K") and not dtype_of(given).hasobject)
+        if order != "K":
+            return self.build((shape, given, order == "F", data), None)
+        stored = _resolved(self.build((shape, given, False, data), None))
+        axes = checked_shape(arguments[-1])
+        require(sorted(axes) == list(range(len(shape))))
+        if isinstance(stored, np.ndarray):
+            return stored.transpose(axes)
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in axes)
+        storage = Storage(self._region, stored.offset, math.prod(shape) * stored.dtype.itemsize)
+        return View(storage, stored.dtype, 0, tuple(shape[axis] for axis in axes), strides, self._session)
 
     def masked(self, state: Any) -> Masked:
         require(len(state) == 7)

@@ -18,7 +18,14 @@ import numpy as np
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy.headers import MalformedError, checked_shape
 from reshape_store.sources.numpy.regions import Region
-from reshape_store.sources.python.placeholders import Deferred, Pairs, SetItems, SparseParts, Structs
+from reshape_store.sources.python.placeholders import (
+    Deferred,
+    Pairs,
+    SetItems,
+    SparseParts,
+    Structs,
+    not_plain_data,
+)
 
 T = TypeVar("T")
 
@@ -34,16 +41,11 @@ class Name(Deferred):
 
     __slots__ = ("text",)
 
-    def __init__(self, module: str, name: str) -> None:
-        module = _OLD_MODULES.get(module, module).replace("numpy._core", "numpy.core")
-        self.text = f"{module}.{name}"
-        if not (self.text in _CALLS or self.text in _ARGUMENTS or _SPARSE.fullmatch(self.text)):
-            self.load()
+    def __init__(self, text: str) -> None:
+        self.text = text
 
     def load(self) -> NoReturn:
-        raise UnreadableError(
-            f"its pickle holds {self.text[:200]}, which is not plain data; no code from a file is run"
-        )
+        raise not_plain_data(self.text)
 
 
 class Span(Deferred):
@@ -152,6 +154,15 @@ class Dtype(Deferred):
             raise UnreadableError("its pickle has a dtype with too many fields, or levels of them")
 
 
+def full_name(module: str, name: str) -> str:
+    """One spelling of a name, whichever release of Python or NumPy wrote it."""
+    return f"{_OLD_MODULES.get(module, module).replace('numpy._core', 'numpy.core')}.{name}"
+
+
+def is_allowed(name: str) -> bool:
+    return name in _CALLS or name in _ARGUMENTS or bool(_SPARSE.fullmatch(name))
+
+
 def require(condition: object) -> None:
     if not condition:
         raise MalformedError
@@ -248,13 +259,6 @@ def _scalar(given: Any, data: Any) -> Any:
     return found.reshape(()) if dtype.kind == "V" else found[0]
 
 
-def _from_buffer(data: Any, given: Any, shape: Any, order: Any) -> Any:
-    dtype, data = dtype_of(given), bytes_of(data)
-    require(not dtype.hasobject and not dtype.subdtype and type(order) is str and order in ("C", "F"))
-    require(len(data) == math.prod(checked_shape(shape)) * dtype.itemsize)
-    return construct(lambda: np.frombuffer(data, dtype).reshape(shape, order=order))
-
-
 def _string_dtype(*_: Any) -> Dtype:
     """Treat StringDType as the object dtype, since its arrays list their strings in the same way."""
     made = Dtype("O8")
@@ -267,7 +271,9 @@ def _encode(text: Any, codec: Any) -> bytes:
     return str.encode(text, "latin-1")
 
 
-def _bytes(data: Any = b"", codec: Any = None) -> bytes:
+def _bytes(data: Any = b"", codec: Any = None) -> bytes | Span:
+    if type(data) is Span and not data.is_text and codec is None:
+        return data
     return bytes_of(data) if codec is None else _encode(data, codec)
 
 
@@ -316,17 +322,15 @@ def _time(state: Any, zone: Any = None) -> datetime.time:
     return construct(datetime.time, data[0] & 0x7F, data[1], data[2], int.from_bytes(data[3:]), zone)
 
 
-def _datetime(state: Any, zone: Any = None) -> datetime.datetime:
+def datetime_of(state: Any, zone: Any = None) -> datetime.datetime:
     require(len(data := bytes_of(state)) == 10)
-    return datetime.datetime.combine(
-        _date(bytes([*data[:2], data[2] & 0x7F, data[3]])), _time(data[4:], zone)
-    )
+    date = _date(bytes([*data[:2], data[2] & 0x7F, data[3]]))
+    return datetime.datetime.combine(date, _time(data[4:], zone)).replace(fold=data[2] >> 7)
 
 
 _CALLS: dict[str, Callable[..., Any]] = {
     "numpy.core.multiarray._reconstruct": _array,
     "numpy.core.multiarray.scalar": _scalar,
-    "numpy.core.numeric._frombuffer": _from_buffer,
     "numpy.core._internal._convert_to_stringdtype_kwargs": _string_dtype,
     "numpy.dtype": Dtype,
     "numpy.ma.core._mareconstruct": lambda *_: Unbuilt("masked"),
@@ -345,7 +349,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "collections.deque": lambda items=(), maxlen=None: _listed(items),
     "datetime.date": _date,
     "datetime.time": _time,
-    "datetime.datetime": _datetime,
+    "datetime.datetime": datetime_of,
     "datetime.timedelta": _with_types(datetime.timedelta, int),
     "datetime.timezone": _with_types(datetime.timezone, datetime.timedelta, str),
     "decimal.Decimal": _decimal,
@@ -359,9 +363,18 @@ _ARRAYS = {
     "numpy.recarray",
     "numpy.rec.recarray",
     "numpy.core.records.recarray",
+    "pandas.core.indexes.frozen.FrozenNDArray",
 }
-# These may be passed as arguments, but not called.
-_ARGUMENTS = _ARRAYS | {"numpy.record", "numpy.void", "numpy.ma.MaskedArray", "numpy.ma.core.MaskedArray"}
+# It makes an array in protocol 5, for which it needs to know the file.
+FROM_BUFFER = "numpy.core.numeric._frombuffer"
+# These are known to the allow-list, but `call` refuses them.
+_ARGUMENTS = _ARRAYS | {
+    FROM_BUFFER,
+    "numpy.record",
+    "numpy.void",
+    "numpy.ma.MaskedArray",
+    "numpy.ma.core.MaskedArray",
+}
 _ARGUMENTS |= {
     f"builtins.{name}"
     for name in ("object", "list", "dict", "int", "float", "str", "bool", "tuple", "long", "unicode")

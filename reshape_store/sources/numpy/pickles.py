@@ -2,14 +2,17 @@
 
 Python's unpickler is unsafe even with its classes restricted: one opcode can make it allocate gigabytes,
 and a deeply nested key overflows the stack when it is hashed. Here nothing nested is hashed, every size is
-checked against the file, and the elements of arrays are only located.
+checked against the file, and the elements of arrays are only located. What names and calls mean is up to
+evaluation.py.
 """
 
 import bisect
+import codecs
 import itertools
 import math
 import re
 import struct
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +21,8 @@ import numpy as np
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy import constructors
 from reshape_store.sources.numpy.array_table import ArrayTable, ArrayUnpickler
-from reshape_store.sources.numpy.constructors import Dtype, Name, Span, Unbuilt, require
+from reshape_store.sources.numpy.constructors import Dtype, Name, Span, Unbuilt, construct, require
+from reshape_store.sources.numpy.evaluation import Evaluator
 from reshape_store.sources.numpy.headers import MalformedError
 from reshape_store.sources.numpy.pickle_fastpath import MARGIN, Matches, Pattern, Run, learn
 from reshape_store.sources.numpy.regions import SMALL, Region
@@ -26,6 +30,8 @@ from reshape_store.sources.numpy.stored import Stored
 from reshape_store.sources.python.normal import SCALARS
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
+    Call,
+    Global,
     Masked,
     Objects,
     Pairs,
@@ -45,14 +51,16 @@ _MAX_MATCHED = 16 << 10
 _MAX_SEARCHES = 6
 _RECENT = 64
 _FLOATS = re.compile(rb"(?:G.{8}){1,1000}", re.DOTALL)
+_UINT32 = struct.Struct("<I").unpack_from
 _FLOAT = np.dtype([("opcode", "u1"), ("value", ">f8")])
 _ONE_FLOAT, _INT32 = struct.Struct(">d").unpack_from, struct.Struct("<i").unpack_from
 # It is no opcode, so running off the end of the file stops the machine.
 _PADDING = b"\xff" * MARGIN
 # How many values an opcode needs on the stack, for those that `_other` follows.
-_OPERANDS = {"r": 1, "q": 1, "0": 1, "R": 2, "b": 2, "a": 2, "\x81": 2, "\x93": 2, "s": 3}
+_OPERANDS = dict.fromkeys("rqp02Q", 1) | dict.fromkeys("Rba\x81\x93", 2) | dict.fromkeys("s\x92", 3)
 # Ordinary pickles take these from the memo again and again. None holds other objects or has an identity.
-_NO_IDENTITY = SCALARS | {Name, Dtype, Span}
+_NO_IDENTITY = SCALARS | {Name, Global, Dtype, Span}
+_SMALL_WINDOW = 16 * MARGIN
 
 
 class Unpickled(NamedTuple):
@@ -60,11 +68,24 @@ class Unpickled(NamedTuple):
     end: int
     objects: int
     shares_objects: bool
+    persistent_ids: list[Any]
 
 
-def unpickle(region: Region, offset: int, session: Session, reserve: Callable[[int, str], None]) -> Unpickled:
-    """Read the pickle at an offset. `reserve` is called with the memory that this takes, and may raise."""
-    machine = _Machine(region, offset, session, reserve)
+def unpickle(
+    region: Region,
+    offset: int,
+    session: Session,
+    reserve: Callable[[int, str], None],
+    read: Callable[[Call], Any] | None = None,
+    *,
+    is_short: bool = False,
+) -> Unpickled:
+    """Read the pickle at an offset. `reserve` is called with the memory that this takes, and may raise.
+
+    Without `read`, a name outside the allow-list is an error. With it, each use of such a name becomes a
+    `Call`, whose value `read` gives when it is needed. With `is_short`, little is read ahead.
+    """
+    machine = _Machine(region, offset, session, reserve, read, is_short)
     try:
         value = machine.run()
     except (MalformedError, UnicodeError):
@@ -72,13 +93,21 @@ def unpickle(region: Region, offset: int, session: Session, reserve: Callable[[i
             raise UnreadableError("it is cut short within its pickle") from None
         raise UnreadableError(f"its pickle is damaged near byte {machine.position:,}") from None
     rows = math.prod(value.shape) if isinstance(value, Objects | Structs) else 1
+    rows = len(value) if type(value) is list else rows
     shares = not machine.recalled_types <= _NO_IDENTITY
-    return Unpickled(value, machine.position, max(1, rows, machine.arrays_made), shares)
+    objects = max(1, rows, machine.arrays_made + machine.evaluator.objects)
+    return Unpickled(value, machine.position, objects, shares, machine.evaluator.persistent_ids)
 
 
 class _Machine:
     def __init__(
-        self, region: Region, offset: int, session: Session, reserve: Callable[[int, str], None]
+        self,
+        region: Region,
+        offset: int,
+        session: Session,
+        reserve: Callable[[int, str], None],
+        read: Callable[[Call], Any] | None,
+        is_short: bool,
     ) -> None:
         self.arrays_made = 0
         self.recalled_types: set[type] = set()
@@ -86,6 +115,8 @@ class _Machine:
         self._session = session
         self._reserve = reserve
         self._arrays = ArrayUnpickler(region, session, self._charge)
+        self.evaluator = Evaluator(self._arrays, self._charge, read)
+        self._read_ahead = _SMALL_WINDOW if is_short else session.budget.batch
         self._window, self._base, self._at = b"", offset, 0
         self._refill_at = -1
         self._stack: list[Any] = []
@@ -139,6 +170,11 @@ class _Machine:
                     stack.append(recalled := memo[window[at]])
                     note_recalled(type(recalled))
                     at += 1
+                elif code == 0x72 and stack:  # LONG_BINPUT
+                    (slot,) = _UINT32(window, at)
+                    at += 4
+                    require(slot >= self._memo_size)
+                    memo[slot], self._memo_size = stack[-1], slot + 1
                 elif code == 0x4D:  # BININT2
                     stack.append(window[at] | window[at + 1] << 8)
                     at += 2
@@ -164,8 +200,8 @@ class _Machine:
                     stack.append([])
                 elif code == 0x65 and self._marks:  # APPENDS
                     items, stack = stack, self._marks.pop()
-                    require(stack and type(stack[-1]) is list)
-                    stack[-1] += items
+                    require(stack)
+                    self.evaluator.extend(stack[-1], list, items)
                 elif 0x85 <= code <= 0x87:  # TUPLE1 to TUPLE3
                     require(len(stack) >= code - 0x84)
                     stack[0x84 - code :] = [tuple(stack[0x84 - code :])]
@@ -184,17 +220,18 @@ class _Machine:
         stack = self._stack
         require(len(stack) >= _OPERANDS.get(code, 0))
         match code:
-            case "r" | "q":  # LONG_BINPUT, BINPUT
-                slot = self._number(4 if code == "r" else 1)
+            case "q" | "p":  # BINPUT, PUT
+                slot = self._number(1) if code == "q" else construct(int, self._line())
                 # Picklers count upwards. Runs rely on no entry ever being replaced.
-                require(slot >= self._memo_size)
+                require(self._memo_size <= slot < 1 << 32)
                 self._memo[slot], self._memo_size = stack[-1], slot + 1
-            case "j" | "h":  # LONG_BINGET, BINGET
-                stack.append(self._recall(self._number(4 if code == "j" else 1)))
+            case "j" | "h" | "g":  # LONG_BINGET, BINGET, GET
+                slot = construct(int, self._line()) if code == "g" else self._number(4 if code == "j" else 1)
+                stack.append(self._recall(slot))
                 self.recalled_types.add(type(stack[-1]))
             case "R":  # REDUCE
                 arguments = stack.pop()
-                stack[-1] = self._waiting(constructors.call(stack[-1], arguments, self._charge))
+                stack[-1] = self._waiting(self.evaluator.call(stack[-1], arguments))
             case "\x89" | "\x88" | "N":  # NEWFALSE, NEWTRUE, NONE
                 stack.append(None if code == "N" else code == "\x88")
             case "t":  # TUPLE
@@ -202,6 +239,8 @@ class _Machine:
                 self._stack.append(tuple(items))
             case "b":  # BUILD
                 self._build(stack.pop())
+            case "Q":  # BINPERSID
+                stack[-1] = self.evaluator.persistent(stack[-1])
             case "C" | "B" | "U" | "T" | "\x8e" | "\x96":  # Bytes, and Python 2's text
                 stack.append(
                     self._bytes(self._number(1 if code in "CU" else 4 if code in "BT" else 8), code in "UT")
@@ -228,29 +267,37 @@ class _Machine:
                         self._take(self._number(1 if code == "\x8a" else 4)), "little", signed=True
                     )
                 )
-            case "I":  # INT, which Python 2 uses past 32 bits
-                line = self._line()
-                require(re.fullmatch(r"-?[0-9]+", line))
-                stack.append(line == "01" if line in ("00", "01") else int(line))
+            case "I" | "L" | "F" | "S" | "V":  # INT, LONG, FLOAT, STRING, UNICODE
+                stack.append(construct(_literal, code, self._line()))
+            case "l" | "d":  # LIST, DICT
+                items = self._marked()
+                require(code == "l" or len(items) % 2 == 0)
+                self._stack.append(items if code == "l" else Pairs(items))
             case "c":  # GLOBAL
-                stack.append(Name(self._line(), self._line()))
+                stack.append(self.evaluator.find(self._line().decode(), self._line().decode()))
             case "\x93":  # STACK_GLOBAL
-                require(
-                    type(stack[-1]) is type(stack[-2]) is str and len(stack[-1]) + len(stack[-2]) < MARGIN
-                )
-                stack.append(Name(stack.pop(-2), stack.pop()))
-            case "\x81":  # NEWOBJ
-                stack.pop()
-                stack[-1] = self._waiting(constructors.instance(stack[-1]))
+                stack.append(self.evaluator.find(stack.pop(-2), stack.pop()))
+            case "\x81" | "\x92":  # NEWOBJ, NEWOBJ_EX
+                arguments = (stack.pop(-2), stack.pop()) if code == "\x92" else stack.pop()
+                stack[-1] = self._waiting(self.evaluator.instance(stack[-1], arguments))
             case "\x91":  # FROZENSET
                 items = self._marked()
                 self._stack.append(SetItems(items))
             case "0":  # POP
-                stack.pop()
+                self.evaluator.discard(stack.pop())
             case "1":  # POP_MARK
                 self._marked()
-            case "i":  # INST
-                Name(self._line(), self._line()).load()
+            case "2":  # DUP
+                stack.append(stack[-1])
+                self.recalled_types.add(type(stack[-1]))
+            case "i" | "o":  # INST, OBJ
+                named = (
+                    [self.evaluator.find(self._line().decode(), self._line().decode())] if code == "i" else []
+                )
+                require(items := named + self._marked())
+                self._stack.append(self._waiting(self.evaluator.instance(items[0], tuple(items[1:]))))
+            case "\x97":  # NEXT_BUFFER
+                raise UnreadableError("its pickle refers to out-of-band buffers, which are not in the file")
             case "\x94" | "e":  # MEMOIZE on an empty stack, or APPENDS with no mark
                 raise MalformedError
             case _:
@@ -265,8 +312,8 @@ class _Machine:
         return items
 
     def _extend(self, container: type, items: list[Any]) -> None:
-        require(self._stack and type(self._stack[-1]) is container)
-        self._stack[-1] += items
+        require(self._stack)
+        self.evaluator.extend(self._stack[-1], container, items)
 
     def _waiting(self, made: Any) -> Any:
         if type(made) is Unbuilt:
@@ -275,11 +322,10 @@ class _Machine:
 
     def _build(self, state: Any) -> None:
         target = self._stack[-1]
-        if type(target) is Dtype:
-            target.build(state)
-            self._charge(64 * target.parts)
+        if type(target) is not Unbuilt:
+            self.evaluator.set_state(target, state)
             return
-        require(type(target) is Unbuilt and isinstance(state, tuple | list))
+        require(isinstance(state, tuple | list))
         if target.type_name == "array":
             require(state)
             data, (latest, offset) = state[-1], self._latest
@@ -386,11 +432,25 @@ class _Machine:
         self._at += width
         return int.from_bytes(self._window[self._at - width : self._at], "little")
 
-    def _line(self) -> str:
-        end = self._window.find(b"\n", self._at, self._at + MARGIN // 2 - 1)
-        require(end >= 0 or (self.position + MARGIN // 2 > self._region.size and self._cut_short()))
-        line, self._at = self._window[self._at : end], end + 1
-        return line.decode()
+    def _line(self) -> bytes:
+        start, end = self._at, self._window.find(b"\n", self._at)
+        if end >= 0:
+            self._at = end + 1
+            if end - start > 255:
+                self._charge(end - start)
+            if self._at > self._refill_at:  # The opcode may have a second line.
+                line = self._window[start:end]
+                self._refill()
+                return line
+            return self._window[start:end]
+        parts = []
+        while end < 0:
+            parts.append(self._window[self._at : -MARGIN])
+            self._charge(2 * len(parts[-1]))
+            self._at = len(self._window) - MARGIN
+            self._refill()
+            end = self._window.find(b"\n")
+        return b"".join([*parts, self._line()])
 
     def _take(self, size: int) -> bytes:
         offset = self.position
@@ -412,7 +472,8 @@ class _Machine:
         self._base, self._at = self.position, 0
         left = self._region.size - self._base
         require(left > 0)
-        size = min(left, 16 * MARGIN if has_jumped else max(16 * MARGIN, self._session.budget.batch))
+        size = min(left, _SMALL_WINDOW if has_jumped else max(_SMALL_WINDOW, self._read_ahead))
+        self._read_ahead = min(4 * self._read_ahead, self._session.budget.batch)
         self._window = b"".join([self._region.read(self._base, size).data, _PADDING])
         self._refill_at = size - (1 if size == left else MARGIN)
         self._matches, self._searches = {}, 0
@@ -420,3 +481,19 @@ class _Machine:
     def _charge(self, count: int) -> None:
         self._session.spend(count)
         self._reserve(count, "the index of its pickle")
+
+
+def _literal(code: str, line: bytes) -> Any:
+    """The value that an opcode of protocol 0 gives as a line of text."""
+    match code:
+        case "I" if line in (b"00", b"01"):
+            return line == b"01"
+        case "I" | "L":
+            return int(line.removesuffix(b"L"))
+        case "F":
+            return float(line)
+        case "V":
+            return line.decode("raw-unicode-escape")
+    require(len(line) > 1 and line[0] == line[-1] and line[0] in b"'\"")
+    with warnings.catch_warnings(action="ignore"):  # An unknown escape stays as it is, as in `pickle`.
+        return codecs.escape_decode(line[1:-1])[0].decode(errors="surrogateescape")

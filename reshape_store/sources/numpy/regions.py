@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +76,30 @@ class InFile(Region):
         return self._file.read(offset, count)
 
 
+class InRegion(Region):
+    """A range of another region."""
+
+    __slots__ = ("_start", "_whole")
+
+    def __init__(self, whole: Region, start: int, size: int) -> None:
+        self._whole, self._start = whole, start
+        self.size = size
+
+    def read(self, offset: int, count: int) -> Bytes:
+        return self._whole.read(self._start + offset, count)
+
+
+class InMemory(Region):
+    __slots__ = ("_data",)
+
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+        self.size = len(data)
+
+    def read(self, offset: int, count: int) -> Bytes:
+        return self._data[offset : offset + count]
+
+
 class InFolder(Region):
     """A file of a folder. It is open only during a read, since a process may not hold that many open."""
 
@@ -125,11 +149,12 @@ class InFolder(Region):
 class InSpill(Region):
     __slots__ = ("_spill",)
 
-    def __init__(self, region: Region, session: Session) -> None:
+    def __init__(self, parts: Iterable[Bytes], session: Session) -> None:
         self._spill = Spill(session)
-        self.size = region.size
-        for at in range(0, self.size, session.budget.batch):
-            self._spill.write(at, region.read(at, min(session.budget.batch, self.size - at)))
+        self.size = 0
+        for part in parts:
+            self._spill.append(part)
+            self.size += len(part)
 
     def read(self, offset: int, count: int) -> Bytes:
         return self._spill.read(offset, count, np.dtype(np.uint8))

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from reshape_store.kernels.ranges import Indices, offsets_of
-from reshape_store.sources.python.normal import Frame, Series
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     FileArray,
+    Frame,
     Masked,
     Objects,
+    Series,
     SparseParts,
     Structs,
 )
@@ -98,9 +99,9 @@ def size_of(value: Any) -> int:
         case SparseParts() if isinstance(data := value.parts.get("data"), np.ndarray | FileArray | ArrayRef):
             return 2 * size_of(data)
         case Frame():
-            return _HEADER + _SLOT * int(value.frame.size)
+            return _HEADER + _SLOT * value.length * value.width
         case Series():
-            return _HEADER + _SLOT * len(value.series)
+            return _HEADER + _SLOT * value.length
     return _HEADER
 
 

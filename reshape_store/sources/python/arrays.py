@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -66,7 +67,7 @@ def rows_of_arrays(arrays: Sequence[Plain], session: Session) -> Ragged:
     everything, step = Ranges(np.zeros_like(sizes), sizes), _step(dtype, session)
 
     def small(first: int, last: int, start: int, stop: int) -> Column:
-        flat = np.concatenate(_read_all(arrays[first:last]))
+        flat = np.concatenate(read_all(arrays[first:last]))
         return elements_column(flat[start:stop])
 
     def read(start: int, stop: int) -> Iterator[Column]:
@@ -133,10 +134,14 @@ def _rows(shapes: Indices, items: Stream, dtype: np.dtype[Any]) -> Ragged:
     )
 
 
-def _read_all(arrays: Sequence[Plain]) -> list[NDArray[Any]]:
-    unread = [each for each in arrays if isinstance(each, FileArray)]
-    read = iter(unread[0].read_all(unread) if unread else ())
-    return [each.ravel() if isinstance(each, np.ndarray) else next(read) for each in arrays]
+def read_all(arrays: Sequence[Plain]) -> list[NDArray[Any]]:
+    """Read several small arrays whole and flat, with few reads."""
+    unread: dict[type[FileArray], list[FileArray]] = defaultdict(list)
+    for each in arrays:
+        if not isinstance(each, np.ndarray):
+            unread[type(each)].append(each)
+    read = {cls: iter(cls.read_all(alike)) for cls, alike in unread.items()}
+    return [each.ravel() if isinstance(each, np.ndarray) else next(read[type(each)]) for each in arrays]
 
 
 def _step(dtype: np.dtype[Any], session: Session) -> int:

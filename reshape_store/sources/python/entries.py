@@ -17,17 +17,18 @@ from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.diagnostics import Pickled
 from reshape_store.sources.python.addresses import IMMUTABLE, size_of
 from reshape_store.sources.python.dtypes import checked_names
-from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.graph import PythonGraph, keep_loaded
 from reshape_store.sources.python.loading import Loader
-from reshape_store.sources.python.normal import SCALARS, Frame, Series
+from reshape_store.sources.python.normal import SCALARS
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Deferred,
     Fields,
     FileGroup,
+    Frame,
     Loaded,
     Pairs,
+    Series,
     SetItems,
     SparseParts,
 )
@@ -136,8 +137,9 @@ class _Entries:
             case list() | tuple():
                 return as_stream(rows.column(value, holders)).evolve(source_type=type(value).__name__)
             case Frame():
-                named = named_series(value.frame)
-                return self._group("frame", list(named), list(map(Series, named.values())), holders)
+                named = value.columns()
+                group = self._group("frame", list(named), list(named.values()), holders)
+                return dataclasses.replace(group, source_type=value.source_type, attrs=value.attrs)
             case Series():
                 return rows.elements(value, holders)
             case SparseParts():
@@ -149,7 +151,7 @@ class _Entries:
 
     def _group(self, role: Role, names: Sequence[str], values: list[Any], holders: Holders) -> Group:
         members = _Members(self, values, holders)
-        name = {"dict": "dict", "tuple": "tuple", "frame": "DataFrame"}.get(role, "")
+        name = role if role in ("dict", "tuple") else ""
         return Group(
             role, checked_names(names), members.open, members if role == "dict" else None, True, name
         )

@@ -1,6 +1,7 @@
 """The columns of pandas frames. pandas is never imported here: whoever has a frame has done that."""
 
 import datetime
+import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -15,9 +16,19 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import as_stream, mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import checked_names
+from reshape_store.sources.python.placeholders import Frame, Series
 
 
-def named_series(frame: Any) -> dict[str, Any]:
+def frame_of(frame: Any) -> Frame:
+    return Frame(len(frame), frame.shape[1], functools.partial(_named_series, frame))
+
+
+def series_of(series: Any) -> Series:
+    objects = series.tolist if series.dtype == object else None
+    return Series(len(series), functools.partial(_series_column, series), objects)
+
+
+def _named_series(frame: Any) -> dict[str, Series]:
     """The columns, after the index unless that only counts the rows."""
     levels = [] if has_plain_index(frame) else range(frame.index.nlevels)
     unnamed = "index" if len(levels) == 1 else "level_{}"
@@ -29,7 +40,7 @@ def named_series(frame: Any) -> dict[str, Any]:
             raise UnreadableError(
                 f"the frame has {count} columns or index levels named {name!r}", hint="rename them"
             )
-    return {str(name): series for name, series in found}
+    return {str(name): series_of(series) for name, series in found}
 
 
 def has_plain_index(data: Any) -> bool:
@@ -39,12 +50,12 @@ def has_plain_index(data: Any) -> bool:
     return bool((index == np.arange(len(index))).all())
 
 
-def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
+def _series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     """Make a column of a series. `elements` is the function that does so for a NumPy array."""
     pandas, dtype = sys.modules["pandas"], series.dtype
     common: dict[str, Any] = {"source_type": str(dtype)}
     if isinstance(dtype, pandas.ArrowDtype) and getattr(dtype.pyarrow_dtype, "tz", None):
-        return series_column(series.array.__arrow_array__().to_pandas(), elements)
+        return _series_column(series.array.__arrow_array__().to_pandas(), elements)
     if isinstance(dtype, pandas.DatetimeTZDtype):
         # The type names the zone too, since a column inside rows keeps no attributes.
         zone, times = _zone_name(dtype.tz), series.dt.tz_convert(None).to_numpy()
@@ -54,7 +65,7 @@ def series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     is_missing = np.asarray(series.isna())
     present = series[~is_missing]
     if isinstance(dtype, pandas.CategoricalDtype):
-        categories = collect(series_column(dtype.categories.to_series(), elements))
+        categories = collect(_series_column(dtype.categories.to_series(), elements))
         values: Column = Categorical(present.cat.codes.to_numpy(), categories, bool(dtype.ordered))
     elif str(dtype) == "time64[ns][pyarrow]":
         # Python's times end at microseconds.

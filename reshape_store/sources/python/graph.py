@@ -14,17 +14,18 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.graph.protocol import Described, Edges, ObjectType
 from reshape_store.sources.python.addresses import Addresses, size_of
-from reshape_store.sources.python.frames import named_series
 from reshape_store.sources.python.loading import Loader
-from reshape_store.sources.python.normal import SCALARS, Frame, Series, normal
+from reshape_store.sources.python.normal import SCALARS, normal
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Deferred,
     Fields,
     FileGroup,
+    Frame,
     Loaded,
     Objects,
     Pairs,
+    Series,
     SetItems,
     SparseParts,
     Structs,
@@ -185,12 +186,12 @@ def _contents(form: Any) -> tuple[Sequence[str], Sequence[Any]]:
             return (), form
         case Objects():
             return (), form.items
-        case Series() if form.series.dtype == object:
-            return (), form.series.tolist()
+        case Series() if form.objects:
+            return (), form.objects()
         case Structs():
             return _columns({name: normal(each) for name, each in form.fields.items()})
         case Frame():
-            return _columns({name: Series(each) for name, each in named_series(form.frame).items()})
+            return _columns(form.columns())
     return (), ()
 
 

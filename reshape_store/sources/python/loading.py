@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from reshape_store.errors import UnreadableError
+from reshape_store.sources.python.arrays import read_all
 from reshape_store.sources.python.normal import is_normal, normal
 from reshape_store.sources.python.placeholders import Deferred, FileArray, Objects
 from reshape_store.sources.session import MAX_DEPTH, Session
@@ -97,6 +98,5 @@ def _element(wrapper: Any) -> Any:
 
 
 def _elements(singles: list[FileArray | Objects]) -> list[Any]:
-    unread = [each for each in singles if isinstance(each, FileArray)]
-    read = iter(unread[0].read_all(unread) if unread else ())
+    read = iter(read_all([each for each in singles if isinstance(each, FileArray)]))
     return [each.items[0] if isinstance(each, Objects) else next(read).reshape(()) for each in singles]

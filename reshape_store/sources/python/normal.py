@@ -18,16 +18,18 @@ from reshape_store.columns.records import Keyed
 from reshape_store.columns.references import ObjectRow, ObjectTuple
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column
-from reshape_store.sources.python.frames import has_plain_index
+from reshape_store.sources.python.frames import frame_of, has_plain_index, series_of
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Fields,
     FileArray,
     FileGroup,
+    Frame,
     Masked,
     Missing,
     Objects,
     Pairs,
+    Series,
     SetItems,
     SparseParts,
     Structs,
@@ -36,16 +38,6 @@ from reshape_store.sources.python.sparse import parts_of
 
 SCALARS = {type(None), Missing, bool, int, float, complex, str, bytes, decimal.Decimal}
 SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class Frame:
-    frame: Any
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class Series:
-    series: Any
 
 
 _CONTAINERS = {list, tuple, Pairs, Fields, FileGroup, SetItems, Structs, Masked, SparseParts, Frame, Series}
@@ -117,14 +109,14 @@ def _from_library(value: Any) -> Any:
     if not (pandas := sys.modules.get("pandas")):
         return None
     if isinstance(value, pandas.DataFrame):
-        return Frame(value)
+        return frame_of(value)
     if isinstance(value, pandas.MultiIndex):
-        return Frame(value.to_frame(index=False, allow_duplicates=True))
+        return frame_of(value.to_frame(index=False, allow_duplicates=True))
     if isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
         value = pandas.Series(value)
     if isinstance(value, pandas.Series):
         name = "values" if value.name is None else value.name
-        return Series(value) if has_plain_index(value) else Frame(value.to_frame(name))
+        return series_of(value) if has_plain_index(value) else frame_of(value.to_frame(name))
     if value is pandas.NA or value is pandas.NaT:
         return Missing()
     if isinstance(value, pandas.Timestamp) and value.tz:

@@ -4,14 +4,16 @@ Nothing here is hashed or compared, and all of it is freed without recursion, ho
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
+from reshape_store.columns.column import Column
+from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges
 
 
@@ -75,6 +77,28 @@ class SparseParts:
     source_type: str
 
 
+@dataclass(eq=False, repr=False)
+class Series:
+    """A column of a data frame."""
+
+    length: int
+    # Makes the column, given the function that makes one of an array's elements.
+    column: Callable[[Callable[[Any], Column]], Column]
+    # Gives its values, if they are Python objects.
+    objects: Callable[[], Sequence[Any]] | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Frame:
+    """A data frame. Its columns start with the levels of its index."""
+
+    length: int
+    width: int
+    columns: Callable[[], dict[str, Series]]
+    source_type: str = "DataFrame"
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
 class Deferred(ABC):
     """A value that is read when it is needed."""
 
@@ -117,6 +141,42 @@ class Loaded(Deferred):
     @property
     def shares_objects(self) -> bool:
         return self._origin.shares_objects
+
+
+class Call(Deferred):
+    """A record of a call that a pickle asks for. It is never made: `read` works out the value that it means.
+
+    If the result of a call is called in turn, the arguments of both are listed together.
+    """
+
+    __slots__ = ("_value", "arguments", "name", "read", "state")
+
+    def __init__(self, name: str, arguments: tuple[Any, ...], read: Callable[["Call"], Any]) -> None:
+        self.name = name
+        self.arguments = arguments
+        self.read = read
+        self.state: Any = None  # What `__setstate__` would get.
+        self._value: Any = None
+
+    def load(self) -> Any:
+        if self._value is None:
+            self._value = self.read(self)
+        return self._value
+
+    def refuse(self) -> NoReturn:
+        raise not_plain_data(self.name)
+
+
+class Global(Call):
+    """A class, function or constant that a pickle names, but has not called."""
+
+    __slots__ = ()
+
+
+def not_plain_data(name: str) -> UnreadableError:
+    return UnreadableError(
+        f"its pickle holds {name[:200]}, which is not plain data; no code from a file is run"
+    )
 
 
 class FileArray(ABC):

@@ -32,16 +32,17 @@ from reshape_store.sources.python.arrays import (
     rows_of_table,
 )
 from reshape_store.sources.python.dtypes import checked_names, elements_column, label
-from reshape_store.sources.python.frames import named_series, series_column
 from reshape_store.sources.python.loading import Loader
-from reshape_store.sources.python.normal import SCALARS, Frame, Series, normal
+from reshape_store.sources.python.normal import SCALARS, normal
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Fields,
     FileArray,
+    Frame,
     Masked,
     Objects,
     Pairs,
+    Series,
     SetItems,
     SparseParts,
     Structs,
@@ -131,14 +132,13 @@ class Rows:
             case Masked():
                 return self._masked(array)
             case Series():
-                return series_column(array.series, lambda values: self.elements(values, holders))
+                return array.column(lambda values: self.elements(values, holders))
             case Frame():
-                named = named_series(array.frame)
                 fields = {
-                    name: self._when_selected(each.shape, self.elements, Series(each), holders)
-                    for name, each in named.items()
+                    name: self._when_selected((array.length,), self.elements, each, holders)
+                    for name, each in array.columns().items()
                 }
-                return Table(fields, len(array.frame), "frame")
+                return Table(fields, array.length, "frame")
         self._loader.spend(math.prod(array.shape) * max(array.dtype.itemsize, 1))
         return elements_of(array, self.session)
 
@@ -348,16 +348,14 @@ def shape_of(array: Any) -> tuple[int, ...]:
             return array.table.array(array).shape
         case Masked():
             return shape_of(array.data)
-        case Frame():
-            return (len(array.frame),)
-        case Series():
-            return (len(array.series),)
+        case Frame() | Series():
+            return (array.length,)
     return tuple(array.shape)
 
 
 def type_of(array: Any) -> str:
     if isinstance(array, Frame | Series):
-        return "DataFrame" if isinstance(array, Frame) else "Series"
+        return array.source_type if isinstance(array, Frame) else "Series"
     element = {Objects: "object", Structs: "struct", Masked: "masked"}.get(type(array))
     return array_type(element or label(array.dtype), len(shape_of(array)))
 

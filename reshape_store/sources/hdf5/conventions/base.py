@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
@@ -19,7 +18,7 @@ from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import plain
 from reshape_store.sources.hdf5.objects import Objects
-from reshape_store.sources.reshaping import integers, read_whole, with_missing
+from reshape_store.sources.reshaping import checked_codes, read_whole, with_missing
 from reshape_store.sources.session import Session
 
 
@@ -116,13 +115,6 @@ def coded(codes: Column, categories: Column, ordered: bool, session: Session) ->
         return with_missing(Categorical(np.maximum(found, 0), labels, ordered), found < 0)
 
     return transformed(as_stream(codes), batch).evolve(attrs={}, source_type="", object_id=None)
-
-
-def checked_codes(codes: Column, count: int) -> NDArray[Any]:
-    found = integers(codes)
-    if ((found < -1) | (found >= count)).any():
-        raise UnreadableError("a code lies outside its categories")
-    return found
 
 
 def with_members(group: Group, kept: Sequence[int]) -> Group:

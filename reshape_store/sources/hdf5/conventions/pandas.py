@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.build.builders import collect
-from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import to_python
@@ -20,16 +18,24 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.diagnostics import Pickled
-from reshape_store.sources.hdf5.conventions.base import Convention, Item, beside_members, checked_codes
-from reshape_store.sources.hdf5.conventions.pandas_values import label, periods, strings, typed
+from reshape_store.sources.hdf5.conventions.base import Convention, Item, beside_members
+from reshape_store.sources.hdf5.conventions.pandas_values import strings, typed
 from reshape_store.sources.hdf5.conventions.pickled import attribute, column_of, unpickled_rows
-from reshape_store.sources.python.placeholders import Missing, Objects, Pairs
+from reshape_store.sources.pickled.pandas_rules import (
+    categorical,
+    counts_rows,
+    index_names,
+    label,
+    marked_missing,
+    taken,
+)
+from reshape_store.sources.pickled.times import periods
+from reshape_store.sources.python.placeholders import Objects, Pairs
 from reshape_store.sources.reshaping import (
     read_rows,
     read_whole,
     rows_per_batch,
     shape_of,
-    with_missing,
 )
 
 _OWN_ATTRIBUTES = re.compile(
@@ -78,31 +84,9 @@ def _dict(pairs: Any) -> dict[str, Any]:
 
 def _index_names(levels: Sequence[_Level], columns: Sequence[str], item: Item) -> list[str]:
     """The names that an index's levels take as columns. One that only counts the rows takes none."""
-    if len(set(columns)) < len(columns):
-        raise UnreadableError("two of its columns have one name")
-    if len(levels) == 1 and levels[0][0] is None and _counts_rows(levels[0][1], item):
-        return []
-    names: list[str] = []
-    for at, (given, _) in enumerate(levels):
-        name = label(given) if given is not None else "index" if len(levels) == 1 else f"level_{at}"
-        while name in columns or name in names:
-            name += "_"
-        names.append(name)
-    return names
-
-
-def _counts_rows(index: Column, item: Item) -> bool:
-    done = 0
-    for batch in as_stream(index).read(0, len(index)):
-        part = collect(batch)
-        if not (isinstance(part, Dense) and part.dtype.kind == "i"):
-            return not len(index)
-        if not np.array_equal(part.block, np.arange(done, done + len(part))):
-            return False
-        if item.session.planning:  # A plan reads only samples.
-            break
-        done += len(part)
-    return True
+    names = index_names([name for name, _ in levels], columns)
+    is_plain = len(levels) == 1 and levels[0][0] is None and counts_rows(levels[0][1], item.session)
+    return [] if is_plain else names
 
 
 def _split(flat: Column, width: int) -> list[Column]:
@@ -157,7 +141,7 @@ class _Fixed:
         levels = []
         for at in range(item.attrs[f"{key}_nlevels"]):
             name, values = self._index(item.child(f"{key}_level{at}"))
-            take = functools.partial(_taken, read_whole(values, self._session, "a level of its index"))
+            take = functools.partial(taken, read_whole(values, self._session, "a level of its index"))
             levels.append((name, transformed(self._array(item.child(f"{key}_label{at}")), take)))
         return levels
 
@@ -212,20 +196,7 @@ class _Fixed:
     def _with_missing(self, values: Sequence[Any]) -> Column:
         if not len(values):
             return text_column([])
-        if not {type(None), float}.isdisjoint(map(type, values)):
-            missing = Missing()
-            values = [
-                missing if each is None or (type(each) is float and each != each) else each for each in values
-            ]
-        return column_of(values, self._session)
-
-
-def _taken(values: Column, codes: Column) -> Column:
-    """The values at some positions, where -1 stands for a missing one."""
-    found = checked_codes(codes, len(values))
-    if not len(values):
-        return with_missing(Table({}, len(found)) if len(found) else values, found < 0)
-    return with_missing(values.gather(Ranges.each(np.maximum(found, 0).astype(np.int64))), found < 0)
+        return column_of(marked_missing(values), self._session)
 
 
 class _Appendable:
@@ -252,7 +223,7 @@ class _Appendable:
         # The levels of a MultiIndex are the first columns, and the stored index only counts the rows.
         is_multi, index = "multi" in item.attrs["table_type"], self._index_converter(label(key))
         level = self._details(key).get("index_name"), transformed(stored, index)
-        index_names = _index_names([] if is_multi else [level], columns, item)
+        names_of_index = _index_names([] if is_multi else [level], columns, item)
 
         def batch(part: Column) -> Table:
             found = {
@@ -260,7 +231,7 @@ class _Appendable:
                 for field, (names, convert) in blocks.items()
                 for name, each in zip(names, _split(_elements(part, field, len(names)), len(names)))
             }
-            fields = {name: index(part) for name in index_names}
+            fields = {name: index(part) for name in names_of_index}
             return Table(fields | {name: found[name] for name in columns}, len(part), "frame")
 
         return as_stream(transformed(stored, batch))
@@ -289,15 +260,7 @@ class _Appendable:
                 if isinstance(values, Text)
                 else typed(values, dtype, details.get("tz"))
             )
-        categories = self._categories(field)
-
-        def convert(values: Column) -> Column:
-            codes = checked_codes(values, len(categories))
-            return with_missing(
-                Categorical(np.maximum(codes, 0), categories, bool(details.get("ordered"))), codes < 0
-            )
-
-        return convert
+        return functools.partial(categorical, self._categories(field), bool(details.get("ordered")))
 
     def _categories(self, field: str) -> Column:
         item = self._item
