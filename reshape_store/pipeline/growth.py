@@ -260,11 +260,11 @@ class Growth:
         if not isinstance(entry, Column):
             raise ObjectError("cannot append a group to a variable")
         if _is_single(entry) or _is_single(ours):
-            if has_references(entry) or (isinstance(ours, Node) and has_references(ours)):
+            value = collect(entry) if _is_single(entry) else None
+            if any(isinstance(each, Node) and has_references(each) for each in (ours, value)):
                 raise ObjectError(
                     "it is one object of a graph, and has no rows to append", hint="leave it out"
                 )
-            value = collect(entry) if _is_single(entry) else None
             if ours is None and value is not None:
                 return self._how.build(value).evolve(object_id=None)
             if value is None or not _is_single(ours) or not _is_equal(ours, value):

@@ -87,6 +87,20 @@ def test_a_link_stays_one_only_while_every_file_has_it(tmp_path):
     assert rs.to_python(append(3, "d")) == {"a": [1, 2, 3], "b": [-1, -2, -3], "c": [1, 2], "d": [2, 3]}
 
 
+@pytest.mark.parametrize("name", ["nested_groups", "strings_awkward", "structs_immutable"])
+def test_vectors_gain_rows_and_equal_single_values_stay(name, tmp_path):
+    rs.convert(source := CORPUS / f"{name}.jld2", store := tmp_path / "x.zarr")
+    (copy := tmp_path / "copy.jld2").write_bytes(source.read_bytes() + bytes(8))
+    rs.convert(copy, store, append=True)
+
+    def doubled(value):
+        if isinstance(value, dict):
+            return {key: doubled(each) for key, each in value.items()}
+        return 2 * value if isinstance(value, list) else value
+
+    assert repr(rs.to_python(rs.open(store))) == repr(doubled(rs.to_python(rs.load(source))))
+
+
 def test_julia_structs_that_refer_to_each_other_gain_rows(tmp_path):
     (source,) = CORPUS.rglob("frames_in_graph.jld2")
     rs.convert(source, store := tmp_path / "x.zarr", select="t")
