@@ -34,7 +34,7 @@ class Piece(NamedTuple):
     characters: Bytes
     offsets: Indices
     notations: set[Notation]
-    starts_with_number: bool = False
+    starts_with_numbers: bool = False
     # Whether a comma is followed by other than three digits, and so is no thousands separator.
     has_decimal_comma: bool = False
     # The first value that is not a plain number.
@@ -47,7 +47,7 @@ class Attribute:
         self.is_empty = True
         self._spill = spill
         self._notations = set(_PARSERS)
-        self._has_decimal_comma = self._starts_with_number = False
+        self._has_decimal_comma = self._starts_with_numbers = False
         self._oddity = ""
         # For each block: its number of rows, and where its offsets are in the spill. The characters follow.
         self._blocks: list[tuple[int, int]] = []
@@ -59,25 +59,25 @@ class Attribute:
         values = cells.take(~cells.are_missing())
         # Text is slow to fail as numbers, so a column that is known to be text is not tried again.
         if not self._notations or values.integers()[1].all():
-            return piece._replace(starts_with_number=bool(len(values.starts)))
+            return piece._replace(starts_with_numbers=bool(len(values.starts)))
         valid = values.floats()[1]
         has_commas = values.contain(b",")
         if valid.all():
             notations: set[Notation] = {"decimal point"}
             if not values.contain(b".").any():
                 notations.add("decimal comma")
-            return piece._replace(notations=notations, starts_with_number=True)
+            return piece._replace(notations=notations, starts_with_numbers=True)
         with_comma = _PARSERS["decimal comma"](values)[1]
         return piece._replace(
             notations={"decimal comma"} if with_comma.all() else set(),
-            starts_with_number=bool(valid[0] or with_comma[0]),
+            starts_with_numbers=bool((valid | with_comma).mean() >= 0.5),
             has_decimal_comma=bool((has_commas & ~_may_be_thousands(values)).any()),
             oddity=values.error(int(valid.argmin()), "is not a plain number"),
         )
 
     def add(self, piece: Piece, first_line: int) -> None:
         if self.is_empty:
-            self.is_empty, self._starts_with_number = not len(piece.characters), piece.starts_with_number
+            self.is_empty, self._starts_with_numbers = not len(piece.characters), piece.starts_with_numbers
         if piece.oddity and not self._oddity:
             self._oddity = piece.oddity.describe(first_line)
         self._notations = self._notations & piece.notations
@@ -87,8 +87,8 @@ class Attribute:
 
     @property
     def warning(self) -> str | None:
-        """Why a column that starts with a number is text, if it is."""
-        if self._notation is None and self._starts_with_number:
+        """Why a column that starts with mostly numbers is text, if it is."""
+        if self._notation is None and self._starts_with_numbers:
             return f"{self._oddity}, so its column is kept as text"
         return None
 

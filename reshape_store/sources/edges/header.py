@@ -58,11 +58,10 @@ class Head:
 
     def _dialect(self, number: int, line: bytes) -> Dialect | None:
         """The dialect in which this line is an edge, if there is one."""
-        above = max(self.titles, default=-1)
         for delimiter in _DELIMITERS:
             if len(row := _split(number, line, delimiter)) < 2:
                 continue
-            names = _without_empty_end(_split(above, self.titles.get(above, b""), delimiter))
+            above, names = self._header(delimiter)
             filled = len(_without_empty_end(row))
             is_header = len(names) > 1 and filled <= len(names) <= len(row) and _are_names(names)
             columns = _id_columns(names if is_header else [])
@@ -82,6 +81,12 @@ class Head:
             # With no further column to hold blanks or be empty, tabs and spaces may be mixed.
             return Dialect(None if (delimiter, len(row)) == (b"\t", 2) else delimiter, names, columns)
         return None
+
+    def _header(self, delimiter: bytes | None) -> tuple[int, list[str]]:
+        """The line that may be the header, split. It is the last, unless one above names the ids."""
+        rows = [(at, _without_empty_end(_split(at, line, delimiter))) for at, line in self.titles.items()]
+        named = [each for each in rows if all(_named_columns(each[1]))]
+        return (named or rows or [(-1, [])])[-1]
 
     def _refuse_edges_among_titles(self, delimiter: bytes | None, width: int) -> None:
         for number, line in self.titles.items():
@@ -110,15 +115,23 @@ def _are_names(fields: list[str]) -> bool:
     return fields[:3] == ["", "0", "1"] or not any(map(_NUMBER.fullmatch, fields[:2]))
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _named_columns(names: list[str]) -> list[list[int]]:
+    """The columns that are named as sources, and those that are named as targets."""
+    return [
+        [at for at, name in enumerate(names) if each.fullmatch(_plain(name))] for each in (_SOURCE, _TARGET)
+    ]
+
+
 def _id_columns(names: list[str]) -> tuple[int, int] | None:
     """The columns of the sources and the targets, or None if the names leave them in doubt."""
-    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
-    sources, targets = (
-        [at for at, name in enumerate(plain) if pattern.fullmatch(name)] for pattern in (_SOURCE, _TARGET)
-    )
+    plain, (sources, targets) = list(map(_plain, names)), _named_columns(names)
     if len(sources) == len(targets) == 1:
         return sources[0], targets[0]
-    first = int(len(names) > 2 and bool(_ROW_NUMBER.fullmatch(plain[0])))
+    first = int(len(names) > 2 and all(plain[1:3]) and bool(_ROW_NUMBER.fullmatch(plain[0])))
     is_doubtful = len(names) > first + 2 and _DOUBTFUL.fullmatch(plain[first])
     if is_doubtful or sources[:1] not in ([], [first]) or targets[:1] not in ([], [first + 1]):
         return None

@@ -92,9 +92,12 @@ def test_further_columns_equal_what_pandas_wrote(tmp_path, options):
         ("0 1 {}\n1 0 {'a': 1, 'b': '#'}\n", [[1], [0]], {"column3": ["{}", "{'a': 1, 'b': '#'}"]}),
         (",0,1\n0,1,0\n1,1,1\n", [[], [0, 1]], {"column1": [0, 1]}),
         ("0\t1\t\ta b\n0\t0\t2\tc\n", [[1, 0], []], {"column3": [None, 2], "column4": ["a b", "c"]}),
+        ("w,src,dst\n(kg),(-),(-)\n5,1,0\n", [[], [0]], {"w": [5]}),
+        ("a,b,w\n,,kg\n1,0,5\n", [[], [0]], {"kg": [5]}),
         ("a b\n2 2\n0 1\n1 0\n", [[1], [0], [2]], {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*a title above")
 def test_small_files(tmp_path, text, neighbors, further):
     found = load(tmp_path, text)
     assert {name: rs.to_python(found[name]) for name in found if name != "edge_ids"} == {
@@ -107,6 +110,11 @@ def test_small_files(tmp_path, text, neighbors, further):
 def test_a_number_that_could_be_misread_stays_text(tmp_path, value):
     with pytest.warns(UserWarning, match=f"line 2: '{value}' is not a plain number"):
         assert rs.to_python(load(tmp_path, f"0;1;5\n1;0;{value}\n")["column3"]) == ["5", value]
+
+
+def test_a_column_of_numbers_that_starts_with_text_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match="line 1: '５' is not a plain number"):
+        load(tmp_path, "0,1,５\n1,0,2\n1,1,3\n")
 
 
 def test_the_options_of_the_binary_form_apply(tmp_path):
