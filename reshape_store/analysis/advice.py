@@ -27,6 +27,8 @@ _WHY = {
     "unpickling would run any code that the file held.",
     "text": "The numbers are written as text. Every load parses all of it again, and no row can be found "
     "without reading those before it.",
+    "many-chunks": "Each chunk is a small file of its own. On a network filesystem opening one takes longer "
+    "than reading it, and quotas count files, too.",
     "many-files": "Each file is fine, but on a network filesystem opening one takes several trips to the "
     "server, and so longer than reading one this small. Quotas count files, too.",
 }
@@ -46,6 +48,7 @@ _PYTHON = {
     "boxed": "np.array(list(x))  # save it with one dtype",
     "many-datasets": "np.stack(samples)  # save one array, with the sample as its first axis",
     "strided": "np.ascontiguousarray(x)  # one plain array each, chunked by whole rows",
+    "many-chunks": "zarr.create_array(..., shards=shape)  # many chunks in each file",
     "pickled": "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])  # save these two",
 }
 _HDF_STORE = 'frame.to_hdf(path, key=key, format="table")  # text needs no pickle'

@@ -44,11 +44,14 @@ def findings_of(plan: Plan, path: Location) -> list[Finding]:
         found.append(_finding("many-datasets", level, "/", objects, payload, overhead, estimated))
     found += map(_of_pooled, plan.pooled)
     found += [{"code": "unreadable", "level": "high", **each} for each in plan.skipped]
+    # The default destination of `a.zarr` would be itself.
+    is_in_the_way = path.local and path.suffix == ".zarr"
+    destination = [_word(str(path).removesuffix(".zarr") + ".converted.zarr")] if is_in_the_way else []
     for each in found:
         flags = ["--skip-unreadable"] if plan.skipped else []
         each |= {
             "why": why(each),
-            "command": command("convert", path, *plan.flags, *flags),
+            "command": command("convert", path, *destination, *plan.flags, *flags),
             "next_time": next_time(each, plan.format),
         }
     return sorted(found, key=severity, reverse=True)
@@ -59,8 +62,11 @@ def severity(finding: Finding) -> tuple[int, int]:
 
 
 def command(verb: str, path: Location | Path, *more: str) -> str:
-    name = f"./{path}" if str(path).startswith("-") else str(path)
-    return " ".join(["reshape-store", verb, display.shell_word(name), *more])
+    return " ".join(["reshape-store", verb, _word(str(path)), *more])
+
+
+def _word(path: str) -> str:
+    return display.shell_word(f"./{path}" if path.startswith("-") else path)
 
 
 def _is_within(path: Names, outer: Names) -> bool:

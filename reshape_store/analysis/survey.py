@@ -12,8 +12,9 @@ from reshape_store.errors import Error, UnknownFormatError
 from reshape_store.io.location import Location, as_location
 from reshape_store.pipeline.exclusions import shared_exclusions
 from reshape_store.pipeline.options import Options
-from reshape_store.sources.listing import files_in
+from reshape_store.sources.listing import sources_in
 from reshape_store.sources.session import Session
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.manifest import is_store
 
 _MAX_PLANNED = 20_000
@@ -24,7 +25,9 @@ def survey(
 ) -> dict[str, Any]:
     """The findings and plans for conversions that would run with the budget of the session `real`."""
     listed = {
-        path: files_in(path.local) for path in paths if path.local and path.is_dir() and not is_store(path)
+        path: sources_in(path.local)
+        for path in paths
+        if path.local and path.is_dir() and not (is_store(path) or foreign_root(path))
     }
     examined = {
         path: list(map(as_location, sample_of(listed[path]))) if path in listed else [path] for path in paths

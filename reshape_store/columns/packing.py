@@ -20,6 +20,8 @@ from reshape_store.kernels.ranges import Ranges
 DIMENSIONS = "_NetcdfDimensions"
 # The type of a variable that unpacks to float32. Its attributes cannot tell, since JSON has one float type.
 PACKED_FLOAT32 = "packed float32"
+# The type of a variable from another tool's Zarr store. As in xarray, only its own fill values are missing.
+ZARR_VARIABLE = "Zarr variable"
 # What netCDF holds where nothing was written, unless a variable has a _FillValue.
 DEFAULT_FILLS = {
     "int8": -127,
@@ -100,6 +102,10 @@ def packing_of(node: Node) -> Packing | None:
     if len(bounds) != 2:
         bounds = [next(iter(numbers(name)), None) for name in ("valid_min", "valid_max")]
     masking: dict[str, Any] = {"missing": missing, "min": bounds[0], "max": bounds[1]}
+    if node.source_type == ZARR_VARIABLE:
+        # A NaN stays one, since xarray declares that fill value for every float.
+        stated = (*numbers("missing_value"), *numbers("_FillValue"))
+        masking = {"missing": tuple(each for each in stated if each == each)}
     trial = Packing(dtype.name, unsigned, **masking)
     if not (trial.has_mask and any(trial.mask(block).any() for block in blocks(node.block))):
         masking = {}

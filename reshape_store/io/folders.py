@@ -1,4 +1,4 @@
-"""List folders: any tree, and the NumPy files that make a folder one source."""
+"""List folders: any tree, and the files that make a folder one source."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -10,7 +10,8 @@ from reshape_store.io.modes import Access, access_to
 from reshape_store.system.threads import parallel_for
 
 SUFFIXES = (".npy", ".npz")
-_ZARR_METADATA = {"zarr.json", ".zgroup", ".zarray"}
+# The file that makes a folder a Zarr node. Where there are several, the first counts.
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 # The components of a path below the root of a walk.
 Names = tuple[str, ...]
@@ -64,7 +65,7 @@ def all_files(root: Path) -> list[str]:
 
 @dataclass
 class Listing:
-    """The NumPy files below a folder."""
+    """The NumPy files below a folder, or all the files of a Zarr store."""
 
     # Each file's size and modification time.
     members: dict[Names, tuple[int, int]] = field(default_factory=dict)
@@ -91,10 +92,15 @@ class Listing:
 
 
 def list_folder(folder: Path) -> Listing:
-    """Find the NumPy files at any depth, skipping hidden entries, Zarr stores and links to folders."""
+    """Find the NumPy files at any depth, skipping hidden entries, Zarr stores and links to folders.
+
+    In a folder that is itself a Zarr store, find every file.
+    """
     listing = Listing()
     for names, entries in walk(folder):
-        if names and not _ZARR_METADATA.isdisjoint(entries):
+        if any(name in entries for name in ZARR_METADATA):
+            if not names:
+                return _list_zarr(folder)
             entries.clear()
         for name, entry in list(entries.items()):
             if name.startswith("."):
@@ -108,8 +114,26 @@ def list_folder(folder: Path) -> Listing:
     return listing
 
 
+def _list_zarr(folder: Path) -> Listing:
+    """Links to folders are followed, as Zarr's readers do, except where they lead in a circle."""
+
+    def enter(names: Names, entry: os.DirEntry[str]) -> bool:
+        if not entry.is_symlink():
+            return True
+        above = (folder.joinpath(*names[:depth]).resolve() for depth in range(len(names)))
+        return not any(each.is_relative_to(os.path.realpath(entry)) for each in above)
+
+    listing, files = Listing(), []
+    for names, entries in walk(folder, enter):
+        for name, entry in list(entries.items()):
+            if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):  # noqa: PTH112
+                files.append(((*names, name), entries.pop(name)))
+    parallel_for(lambda file: listing.add(*file), files)
+    return listing
+
+
 def access_to_source(path: Path) -> set[Access]:
-    """The permissions of a file, or of a folder and its NumPy files."""
+    """The permissions of a file, or of a folder and the files that make it a source."""
     if not path.is_dir():
         return {access_to(path)}
     listing = list_folder(path)

@@ -60,7 +60,7 @@ def match(then: Identity, now: Identity) -> Match:
 
 
 def identify(path: Path, *, revalidate: bool = False) -> Identity:
-    """A file's identity, or a folder's, which covers its NumPy files.
+    """A file's identity, or a folder's, which covers its NumPy files, or all the files of a Zarr store.
 
     A file is always revalidated with an NFS server. For a folder's members that is costly, and optional.
     """

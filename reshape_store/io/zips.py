@@ -3,6 +3,7 @@
 import functools
 import struct
 import zipfile
+import zlib
 from typing import Any, NamedTuple
 
 from reshape_store.errors import Error, UnreadableError
@@ -130,13 +131,48 @@ class ZipMember(Location):
     def identity(self) -> Identity:
         return self._shown.identity()
 
+    @property
+    def is_compressed(self) -> bool:
+        return self._entry().info.compress_type != zipfile.ZIP_STORED
+
+    def sizes(self) -> dict[str, int]:
+        """The size in the zip of each file below this folder, by its relative path."""
+        prefix = f"{self._inside}/" if self._inside else ""
+        return {
+            name.removeprefix(prefix): entry.info.compress_size
+            for name, entry in self._archive.entries.items()
+            if name.startswith(prefix)
+        }
+
     def open(self) -> File:
-        whole, entries = self._archive.file(), self._archive.entries
-        if (entry := entries.get(self._inside)) is None:
-            raise NotFoundError("it is missing", file=self)
-        if entry.info.compress_type != zipfile.ZIP_STORED or entry.is_encrypted:
+        if self.is_compressed or self._entry().is_encrypted:
             cause = "it is compressed or encrypted, so it cannot be read in place"
             raise Error(cause, file=self, hint="unzip the store")
+        return self._stored()
+
+    def read(self) -> bytes:
+        """Read the whole file, which may be deflated, and check it against its checksum."""
+        entry = self._entry()
+        if entry.is_encrypted or entry.info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise Error("it is encrypted, or compressed with other than deflate", file=self, hint="unzip it")
+        data = self._stored().read(0, entry.info.compress_size)
+        if self.is_compressed:
+            try:
+                data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, entry.info.file_size + 1)
+            except (zlib.error, OverflowError) as error:
+                raise Error(f"it is damaged: {error}", file=self) from None
+        if zlib.crc32(data) != entry.info.CRC:
+            raise Error("it is damaged: it does not match its checksum", file=self)
+        return data
+
+    def _entry(self) -> ZipEntry:
+        if (entry := self._archive.entries.get(self._inside)) is None:
+            raise NotFoundError("it is missing", file=self)
+        return entry
+
+    def _stored(self) -> File:
+        """The bytes as they are in the zip."""
+        whole, entry = self._archive.file(), self._entry()
         name, offset = self._inside.encode(), entry.info.header_offset
         header = whole.read(offset, HEADER.size + len(name))
         try:
@@ -145,7 +181,7 @@ class ZipMember(Location):
             raise Error(error.cause, file=self) from None
         if header[HEADER.size :] != name or HEADER.unpack_from(header)[1] != len(name):
             raise Error(_DAMAGED_HEADER, file=self)
-        return _MemberFile(self, whole, offset + start, entry.info.file_size)
+        return _MemberFile(self, whole, offset + start, entry.info.compress_size)
 
 
 class _MemberFile(File):

@@ -49,7 +49,7 @@ def compare_with_source(
     session.expansion.starts += len(skipped)
     with opened(path, session, options, identity) as (source, found):
         comparison = (Version1Comparison if is_version_1 else Comparison)(
-            store, session, lambda: on_share(min(1, session.bytes_read / found.size))
+            store, session, lambda: on_share(min(1, session.bytes_read / max(1, found.size)))
         )
         hint = _VERSION_1_HINT if is_version_1 else None
         try:

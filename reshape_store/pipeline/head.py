@@ -17,6 +17,7 @@ from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.walk import Names, Walk, built
 from reshape_store.sources.netcdf.unpacking import unpacking
 from reshape_store.sources.session import Session
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
 from reshape_store.store.reader import open_store
@@ -25,7 +26,7 @@ from reshape_store.store.reader import open_store
 def variables_at(file: Location, path: str, count: int) -> Iterator[tuple[str, Node]]:
     """Yield the variables at or below a path, by name. Those of a source have only `count` rows."""
     path = path.strip("/")
-    if not has_root(file):
+    if not has_root(file) or foreign_root(file):
         return _variables(_first_rows_of_source(file, path, count), "")
     try:
         return _variables(_member(open_store(read_manifest(file), unpack=True), path), path)

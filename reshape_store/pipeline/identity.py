@@ -3,14 +3,16 @@
 from reshape_store.io.identity import Identity, identify, identify_before_reading
 from reshape_store.io.location import Location, is_zip_name
 from reshape_store.io.suffixes import KNOWN_SUFFIXES
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
 
 
 def is_store_source(path: Location) -> bool:
-    """Whether a source is a store. A local file is read only if its suffix is that of no known format."""
+    """Whether a source is our store. A local file is read only if its suffix is that of no known format."""
     may_be_renamed_zip = path.local is not None and path.suffix.lower() not in KNOWN_SUFFIXES - {".zarr"}
-    return _is_evidently_store(path) or (may_be_renamed_zip and has_root(path))
+    has_zarr_root = _is_evidently_store(path) or (may_be_renamed_zip and has_root(path))
+    return has_zarr_root and not foreign_root(path)
 
 
 def _is_evidently_store(path: Location) -> bool:
@@ -21,16 +23,24 @@ def _is_evidently_store(path: Location) -> bool:
 
 
 def identify_source(path: Location, *, revalidate: bool = False) -> Identity:
-    if _is_evidently_store(path):
-        return _of_store(path)
+    if identity := _of_zarr(path):
+        return identity
     return identify(path.local, revalidate=revalidate) if path.local else path.identity()
 
 
 def identify_source_before_reading(path: Location) -> Identity:
     """An identity that can be recorded, since any later write will change it."""
-    if _is_evidently_store(path):
-        return _of_store(path)
+    if identity := _of_zarr(path):
+        return identity
     return identify_before_reading(path.local) if path.local else path.identity()
+
+
+def _of_zarr(path: Location) -> Identity | None:
+    """The identity of a Zarr store, or None for a source that has that of a plain file or folder."""
+    if root := foreign_root(path):
+        # A folder at a URL cannot be listed. With no size and no time, only its values can show a change.
+        return None if root.local or root.archive else Identity(0, 0)
+    return _of_store(path) if _is_evidently_store(path) else None
 
 
 def _of_store(path: Location) -> Identity:

@@ -30,6 +30,7 @@ from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
 from reshape_store.store.blocks import read_together
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
 from reshape_store.store.reader import open_store
@@ -39,7 +40,8 @@ from reshape_store.system.limits import memory_left
 def load(path: Location, options: Options) -> Record | Keyed:
     if path.local:
         recover(path.local)
-    tree = load_store(path, options) if has_root(path) else load_source(path, options, Session())
+    is_ours = has_root(path) and not foreign_root(path)
+    tree = load_store(path, options) if is_ours else load_source(path, options, Session())
     return unpacked_tree(tree)
 
 

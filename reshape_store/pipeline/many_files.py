@@ -21,7 +21,7 @@ from reshape_store.pipeline.sweep_parts import is_in_part
 from reshape_store.pipeline.updating import existing_store
 from reshape_store.pipeline.writing import Approve
 from reshape_store.sources.detect import SUFFIXES
-from reshape_store.sources.listing import files_in, zarr_folders_in
+from reshape_store.sources.listing import sources_in, zarr_folders_in
 from reshape_store.store.manifest import is_store, read_manifest
 from reshape_store.store.provenance import provenance_of
 
@@ -36,11 +36,18 @@ def stores_for(files: list[Path], folder: Path, target: Path) -> dict[Path, Path
     stems = Counter(each.with_suffix("") for each in names if each.suffix.lower() in SUFFIXES)
     is_plain = [stems[each.with_suffix("")] == 1 and each.suffix.lower() in SUFFIXES for each in names]
     taken = set(names)
-    return {
+    stores = {
         folder / name: target
         / f"{name.with_suffix('') if plain and name.with_suffix('') not in taken else name}.zarr"
         for name, plain in zip(names, is_plain)
     }
+    # Another tool's `a.zarr` keeps its name, unless that is its own path or another source's store.
+    used = {*stores.values(), *stores}
+    for name in names:
+        is_zarr = name.suffix == ".zarr" and target / name not in used
+        if is_zarr and target.resolve() != folder.resolve():
+            stores[folder / name] = target / name
+    return stores
 
 
 def sweep(
@@ -66,7 +73,7 @@ def sweep(
         mirror = target / below.relative_to(folder)
         result["failed"].append({"source": str(below), "store": str(mirror), "error": str(error)})
 
-    every_store = stores_for(files_in(folder, not_searched), folder, target)
+    every_store = stores_for(sources_in(folder, not_searched), folder, target)
     exclude = shared_exclusions(LocalPath(folder), map(LocalPath, every_store), options)
     options = dataclasses.replace(options, exclude=exclude)
     stores = {

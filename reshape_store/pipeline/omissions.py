@@ -20,7 +20,7 @@ def unread(source: Location, format: str, format_options: FormatOptions) -> Iter
     if format == "store":
         names = foreign_files(source.local) if source.local else []
         yield from (f"{name}: this file is no part of the store, and is not converted" for name in names)
-    elif source.local and source.is_dir():
+    elif format != "zarr" and source.local and source.is_dir():
         others = set(all_files(source.local)) - set(map("/".join, list_folder(source.local).members))
         yield from (f"{name}: this file of the folder is not converted" for name in sorted(others))
     if format != "libsvm":

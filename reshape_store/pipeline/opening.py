@@ -13,6 +13,8 @@ from reshape_store.pipeline.transpose import transposing
 from reshape_store.sources.base import Source
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
+from reshape_store.spelling import option
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.manifest import read_manifest
 
 
@@ -46,6 +48,13 @@ def _open(path: Location, session: Session, options: Options) -> Source:
     if is_store_source(path):
         options.format_options.check("a store", path)
         return StoreSource(read_manifest(path), session)
+    if root := foreign_root(path):
+        from reshape_store.sources.zarr.source import ZarrSource
+
+        options.format_options.check(ZarrSource.format, path)
+        if options.format_options.format:
+            raise Error("it is a Zarr store", file=path, hint=f"leave out {option('format')}")
+        return ZarrSource(path, root, session)
     from reshape_store.sources.detect import open_source  # Reading a store needs no decoder.
 
     return open_source(path, session, options.format_options)

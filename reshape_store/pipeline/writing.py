@@ -9,7 +9,7 @@ from typing import Any
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import Error, ObjectError
-from reshape_store.io.location import Location
+from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.modes import Access
 from reshape_store.io.publish import publishing, recover
 from reshape_store.pipeline.options import Options
@@ -17,6 +17,7 @@ from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY
 from reshape_store.spelling import option
 from reshape_store.store.checkpoint import has_checkpoint
 from reshape_store.store.contents import require_no_foreign_files
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.manifest import Json, is_store
 from reshape_store.store.parts import StoreSink
@@ -111,7 +112,7 @@ def check_destination(source: Location | None, destination: Path, overwrite: boo
     if source and (local := source.resolve().local):
         if local.is_relative_to(real):
             raise Error("the source lies there, and is never replaced", file=destination, hint=another)
-        if real.is_relative_to(local) and is_store(local):
+        if real.is_relative_to(local) and (is_store(local) or foreign_root(LocalPath(local))):
             raise Error("it is inside the store that is being read", file=destination, hint=another)
     if not os.path.lexists(real):
         return

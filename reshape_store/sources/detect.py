@@ -194,12 +194,18 @@ def _unrecognized(file: File, start: bytes) -> Error:
         return Error("it is a Git LFS pointer, not the data", file=file.path, hint="run `git lfs pull`")
     if error := unsupported_format(file):
         return error
-    cause = f"not a JLD2, HDF5, NumPy, pickle, PyTorch, Parquet or Arrow file: it starts with {start[:16]!r}"
+    formats = "JLD2, HDF5, NumPy, pickle, PyTorch, Parquet or Arrow file, nor a Zarr store"
+    cause = f"not a {formats}: it starts with {start[:16]!r}"
     if is_gzip(file):
-        return UnknownFormatError(f"{cause}. It is gzipped", file=file.path, hint="unpack it first")
+        return UnknownFormatError(
+            f"{cause}. It is gzipped",
+            file=file.path,
+            hint=f"unpack it first, or add `{option('format', 'edges')}` if it is an edge list",
+        )
     if is_text(file):
         return UnknownFormatError(
-            f"{cause}. It is text, of which only LibSVM in UTF-8 is read (`{option('format', 'libsvm')}`)",
+            f"{cause}. It is text, of which only LibSVM (`{option('format', 'libsvm')}`) "
+            f"and edge lists (`{option('format', 'edges')}`) are read, in UTF-8",
             file=file.path,
             hint="load a table such as CSV with pandas, and pass it to `rs.save`",
         )

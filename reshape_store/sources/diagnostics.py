@@ -42,9 +42,17 @@ class NumbersAsText:
     code: ClassVar[str] = "text"
 
 
+@dataclass(frozen=True)
+class SmallChunks:
+    """A Zarr array is many small files."""
+
+    code: ClassVar[str] = "many-chunks"
+    objects: int
+
+
 # A cause of slow reading that the decoded columns do not show. `analyze` reports it as a finding with this
 # `code`, and with its fields as JSON keys.
-Slowdown = Strided | Pickled | NumbersAsText
+Slowdown = Strided | Pickled | NumbersAsText | SmallChunks
 
 
 @dataclass

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from reshape_store.errors import Error
 from reshape_store.io.folders import SUFFIXES as NUMPY_SUFFIXES
-from reshape_store.io.folders import Names, walk
+from reshape_store.io.folders import ZARR_METADATA, Names, walk
+from reshape_store.io.location import LocalPath
 from reshape_store.io.suffixes import KNOWN_SUFFIXES
+from reshape_store.store.foreign import foreign_root
 
 # Called with a folder that cannot be searched, and the reason.
 OnError = Callable[[Path, Error], None]
@@ -26,6 +28,15 @@ def entries_in(folder: Path, on_error: OnError) -> dict[Path, os.DirEntry[str]]:
     """The same files, each with what the listing of its folder says about it."""
     entries = {path: entry for path, entry in _find(folder, on_error) if entry}
     return {path: entries[path] for path in sorted(entries)}
+
+
+def sources_in(folder: Path, on_error: OnError = _raise) -> list[Path]:
+    """Like `files_in`, with the Zarr stores below the folder that other tools wrote."""
+    return sorted(
+        path
+        for path, entry in _find(folder, on_error)
+        if entry or (path != folder and foreign_root(LocalPath(path)))
+    )
 
 
 def zarr_folders_in(folder: Path, on_error: OnError) -> list[Path]:
@@ -49,7 +60,7 @@ def _find(root: Path, on_error: OnError) -> Iterator[tuple[Path, os.DirEntry[str
 
     for names, entries in walk(root, enter, on_error):
         folder = root.joinpath(*names)
-        if "zarr.json" in entries or ".zgroup" in entries:
+        if any(name in entries for name in ZARR_METADATA):
             entries.clear()
             yield folder, None
         for name, entry in list(entries.items()):
@@ -62,7 +73,7 @@ def _find(root: Path, on_error: OnError) -> Iterator[tuple[Path, os.DirEntry[str
 
 def is_sweep(folder: Path) -> bool:
     """Whether a folder is read as one table of its files. With NumPy files, it is a group of arrays."""
-    if not folder.is_dir() or (folder / "zarr.json").exists():
+    if not folder.is_dir() or any((folder / name).exists() for name in ZARR_METADATA):
         return False
     suffixes = {each.suffix.lower() for each in files_in(folder, lambda *fault: None)}
     return not suffixes.isdisjoint(KNOWN_SUFFIXES) and suffixes.isdisjoint(NUMPY_SUFFIXES)

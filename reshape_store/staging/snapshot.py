@@ -12,6 +12,7 @@ from reshape_store.io.folders import walk
 from reshape_store.io.identity import Identity, current_status, settle
 from reshape_store.io.location import Location, as_location, is_zip_name
 from reshape_store.staging.scratch import StagingUnavailableError
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import METADATA, has_root
 from reshape_store.system.threads import parallel_for
 
@@ -60,6 +61,10 @@ def take_snapshot(source: Location | Path) -> Snapshot:
 
 
 def _of_url(url: Location) -> Snapshot:
+    if (foreign := foreign_root(url)) and not foreign.archive:
+        raise StagingUnavailableError(
+            "it is another tool's Zarr store, whose files cannot be listed at a URL; convert it first"
+        )
     if not is_zip_name(url) and has_root(url):
         from reshape_store.store.manifest import read_manifest
 

@@ -6,6 +6,8 @@ from reshape_store.errors import Error
 from reshape_store.io.location import ZIP_START, Location, as_location, is_zip_name
 
 METADATA = "zarr.json"
+# The attribute that holds our part of a node's metadata.
+OURS = "reshape_store"
 
 
 def root_of(path: Location | Path) -> Location:

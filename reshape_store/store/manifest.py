@@ -19,12 +19,14 @@ from reshape_store.io.identity import Identity
 from reshape_store.io.inputs import first_changed
 from reshape_store.io.location import Location, NotFoundError, as_location
 from reshape_store.io.publish import is_being_replaced, recover
+from reshape_store.spelling import command
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import METADATA as METADATA
+from reshape_store.store.locating import OURS as OURS
 from reshape_store.store.locating import has_root, root_of
 from reshape_store.store.schema import malformed
 
 VERSION = 2
-OURS = "reshape_store"
 
 Json = dict[str, Any]
 
@@ -82,6 +84,9 @@ def read_manifest(folder: Location | Path) -> Manifest:
         try:
             return _read_root(folder)
         except Error:
+            if foreign_root(folder):
+                hint = f"convert it first, with `{command('convert')}` and a destination"
+                raise Error("it is a Zarr store that another tool wrote", file=folder, hint=hint) from None
             if not (folder.local and is_being_replaced(folder.local)):
                 raise
         time.sleep(pause)

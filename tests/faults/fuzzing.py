@@ -31,6 +31,7 @@ from reshape_store.columns.summary import descendants
 from reshape_store.kernels.hdf5 import checksum
 from reshape_store.store import manifest
 from tests.faults import samples
+from tests.sources.zarr.fuzzing import mutated_store
 from tests.support import CORPUS, TWINS
 
 NUMBERS = [0, 1, 2, 7, 8, 16, 255, 4096, 65535, 2**31, 2**32 - 1, 2**40, 2**62, 2**63 - 1, 2**64 - 1]
@@ -269,6 +270,7 @@ TARGETS = {
     "pickles": pickles,
     "libsvm": libsvm,
     "edges": edges,
+    "zarr": lambda rng, folder: show(mutated_store(rng, folder)),
     "metadata": metadata,
 }
 

@@ -21,6 +21,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.io.files import Seekable
+from reshape_store.kernels.boxes import boxes
 from reshape_store.kernels.ranges import Bytes, Indices, offsets_of
 from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.file import H5File
@@ -90,7 +91,7 @@ class Library:
                 raise UnreadableError(
                     "it is a virtual dataset whose size follows its sources, which is not read"
                 )
-            found = [_read(dataset, *box, box[1]) for box in _boxes(dims, start, stop)]
+            found = [_read(dataset, *box, box[1]) for box in boxes(dims, start, stop)]
             return np.concatenate(found) if found else np.empty(0, np.uint8)
 
     def regions(self, raw: Bytes, paths: Callable[[Indices], Column]) -> Column:
@@ -220,20 +221,6 @@ def _read(dataset: Any, corner: Shape, shape: Shape, padded_shape: Shape) -> Byt
     data = np.zeros(math.prod(padded_shape) * datatype.get_size(), np.uint8)
     dataset.read(memory_space, file_space, data, datatype)
     return data
-
-
-def _boxes(dims: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
-    """A range of elements in C order, as corners and shapes."""
-    if not dims:
-        yield (), ()
-    while dims and start < stop:
-        corner = tuple(map(int, np.unravel_index(start, dims)))
-        for axis in range(len(dims)):
-            unit = math.prod(dims[axis + 1 :])
-            if not start % unit and (count := min(dims[axis] - corner[axis], (stop - start) // unit)):
-                yield corner, (*[1] * axis, count, *dims[axis + 1 :])
-                start += count * unit
-                break
 
 
 def _min_shape(h5py: Any, space: Any) -> Shape:

@@ -1,0 +1,1 @@
+"""Zarr stores that other tools wrote, read with zarr-python."""
