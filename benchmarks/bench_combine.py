@@ -67,6 +67,8 @@ def _ten_times(bench: Bench, sweep: Path, many: Path, store: Path) -> None:
 
 
 def _cold(bench: Bench, sweep: Path) -> None:
+    # slowfs answers the lookups in one folder one at a time, however many threads ask. A lookup is one of the
+    # three round trips that `cat` waits for, so no reader can be more than 3 times as fast there.
     # Not a fresh copy, since files that changed within the last minute are synced before they are read.
     backing = sweep.parent
 
