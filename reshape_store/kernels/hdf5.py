@@ -10,7 +10,21 @@ from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 
 _lookup3 = kernel("lookup3", ctypes.c_uint32, ctypes.c_char_p, INT)
 _are_intact = kernel("are_intact", ctypes.c_bool, BYTES, INT, INDICES, INDICES, INT)
-_match = kernel("match", None, BYTES, INT, INDICES, INT, ctypes.c_char_p, BYTES, INT, pointer(np.bool_))
+_match = kernel(
+    "match",
+    INT,
+    BYTES,
+    INT,
+    INDICES,
+    INT,
+    ctypes.c_char_p,
+    BYTES,
+    INT,
+    INDICES,
+    INT,
+    pointer(np.bool_),
+    INDICES,
+)
 _heap_objects = kernel("heap_objects", INT, BYTES, INT, INDICES, INDICES, INT, INDICES, INT)
 
 # The bytes before a global heap's first object, and before each object's data.
@@ -27,14 +41,24 @@ def are_intact(data: Bytes, ranges: Ranges) -> bool:
     return bool(_are_intact(data, len(data), *ranges.as_arguments()))
 
 
-def matches(data: Bytes, starts: Indices, model: bytes, varying: list[tuple[int, int]]) -> NDArray[np.bool_]:
-    """Where `data` has a header that equals the model outside the `varying` spans, with a right checksum."""
+def matches(
+    data: Bytes, starts: Indices, model: bytes, varying: list[tuple[int, int]], fields_at: list[int]
+) -> tuple[NDArray[np.bool_], Indices]:
+    """Find the headers that equal the model outside the `varying` spans, and have a right checksum.
+
+    Returns which of the starts have one, and a row for each of `fields_at` with their 64-bit numbers there.
+    """
     mask = np.full(len(model), 0xFF, np.uint8)
     for start, stop in [*varying, (len(model) - 4, len(model))]:
         mask[start:stop] = 0
-    same = np.empty(len(starts), bool)
-    _match(data, len(data), np.ascontiguousarray(starts), len(starts), model, mask, len(model), same)
-    return same
+    starts, offsets = np.ascontiguousarray(starts), np.array(fields_at, np.int64)
+    same, fields = np.empty(len(starts), bool), np.empty((len(offsets), len(starts)), np.int64)
+    count = _match(
+        data, len(data), starts, len(starts), model, mask, len(model), offsets, len(offsets), same, fields
+    )
+    if count < 0:
+        raise IndexError("a field lies outside its header")
+    return same, fields[:, :count]
 
 
 def heap_objects(data: Bytes, heaps: Ranges) -> Indices:

@@ -122,8 +122,3 @@ def gather_into(target: Bytes, data: Bytes, ranges: Ranges) -> None:
     """Fill `target` with the ranges of `data`, end to end."""
     if not _gather(np.ascontiguousarray(data), len(data), *ranges.as_arguments(), target, len(target)):
         raise IndexError("the ranges lie outside their buffer, or do not fill their target")
-
-
-def numbers_at(data: Bytes, starts: Indices) -> Indices:
-    """The 64-bit integer at each of these byte offsets."""
-    return np.ndarray(len(data) - 7, "<i8", data, strides=(1,))[starts]

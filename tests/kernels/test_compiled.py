@@ -74,8 +74,12 @@ def test_headers_match_where_only_the_varying_bytes_differ():
     body = bytes(range(21))
     texts = [sealed(body[:at] + b"\xff" + body[at + 1 :]) for at in range(21)] + [body + b"oops"]
     starts = np.append(np.arange(22) * 25, [-1, 22 * 25 - 24, 2**63 - 1])
-    same = matches(as_array(b"".join(texts)), starts, sealed(body), [(3, 5), (19, 20)])
+    data = as_array(b"".join(texts))
+    same, fields = matches(data, starts, sealed(body), [(3, 5), (19, 20)], [0, 13])
     assert np.flatnonzero(same).tolist() == [3, 4, 19]
+    assert fields.T.tolist() == [list(struct.unpack("<q5xq4x", texts[row])) for row in (3, 4, 19)]
+    with pytest.raises(IndexError):
+        matches(data, starts, sealed(body), [], [18])
 
 
 @pytest.mark.parametrize("last", [(0, 8), (9, 9), (9, 2**64 - 16)], ids=["free", "too long", "negative"])

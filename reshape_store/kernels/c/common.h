@@ -16,6 +16,14 @@ static inline bool is_inside(int64_t start, int64_t length, int64_t size) {
     return (uint64_t)start <= (uint64_t)size && (uint64_t)length <= (uint64_t)(size - start);
 }
 
+// Asks for the bytes of a later row. Rows lie too far apart for the processor to guess the next one.
+static inline void prefetch(const uint8_t *data, int64_t size, const int64_t *starts, int64_t row, int64_t count) {
+    if (row + 16 < count && is_inside(starts[row + 16], 64, size)) {
+        __builtin_prefetch(data + starts[row + 16]);
+        __builtin_prefetch(data + starts[row + 16] + 64);
+    }
+}
+
 static inline uint32_t load32(const uint8_t *at) {
     uint32_t number;
     memcpy(&number, at, sizeof number);

@@ -28,6 +28,15 @@ static inline bool ends_with_checksum(const uint8_t *text, int64_t length) {
     return length > 4 && lookup3(text, length - 4) == load32(text + length - 4);
 }
 
+static inline bool is_like(const uint8_t *text, const uint8_t *model, const uint8_t *mask, int64_t length) {
+    int64_t at = 0;
+    for (; at + 8 <= length; at += 8)
+        if ((load64(text + at) ^ load64(model + at)) & load64(mask + at)) return false;
+    for (; at < length; at++)
+        if ((text[at] ^ model[at]) & mask[at]) return false;
+    return true;
+}
+
 // Whether every range lies inside `data` and ends with the checksum of its other bytes.
 bool are_intact(const uint8_t *data, int64_t size, const int64_t *starts, const int64_t *lengths, int64_t count) {
     for (int64_t row = 0; row < count; row++)
@@ -36,20 +45,26 @@ bool are_intact(const uint8_t *data, int64_t size, const int64_t *starts, const 
     return true;
 }
 
-// Sets `same` to whether the `length` bytes at each start equal the model wherever the mask has a bit,
-// and end with their checksum.
-void match(const uint8_t *data, int64_t size, const int64_t *starts, int64_t count, const uint8_t *model,
-           const uint8_t *mask, int64_t length, bool *same) {
+// Finds the headers that equal the model wherever the mask has a bit, and end with their checksum.
+// `same` says which they are. Each gets a column of `fields`, which has `count` columns and a row for each
+// of the `offsets`, with the 64-bit number at that offset of the header. Returns how many there are,
+// or -1 if an offset lies outside the model.
+int64_t match(const uint8_t *data, int64_t size, const int64_t *starts, int64_t count, const uint8_t *model,
+              const uint8_t *mask, int64_t length, const int64_t *offsets, int64_t field_count, bool *same,
+              int64_t *fields) {
+    int64_t used = 0;
+    for (int64_t field = 0; field < field_count; field++)
+        if (!is_inside(offsets[field], 8, length)) return -1;
     for (int64_t row = 0; row < count; row++) {
-        same[row] = false;
-        if (!is_inside(starts[row], length, size)) continue;
-        const uint8_t *text = data + starts[row];
-        uint64_t differing = 0;
-        int64_t at = 0;
-        for (; at + 8 <= length; at += 8) differing |= (load64(text + at) ^ load64(model + at)) & load64(mask + at);
-        for (; at < length; at++) differing |= (text[at] ^ model[at]) & mask[at];
-        same[row] = !differing && ends_with_checksum(text, length);
+        prefetch(data, size, starts, row, count);
+        same[row] = is_inside(starts[row], length, size) && is_like(data + starts[row], model, mask, length) &&
+                    ends_with_checksum(data + starts[row], length);
+        if (!same[row]) continue;
+        for (int64_t field = 0; field < field_count; field++)
+            fields[field * count + used] = load64(data + starts[row] + offsets[field]);
+        used++;
     }
+    return used;
 }
 
 enum { HEAP_HEADER = 16 };  // The bytes before a heap's first object, and before each object's data.

@@ -8,6 +8,7 @@ bool gather(const uint8_t *data, int64_t size, const int64_t *starts, const int6
     int64_t used = 0;
     for (int64_t row = 0; row < count; row++) {
         int64_t start = starts[row], length = lengths[row];
+        prefetch(data, size, starts, row, count);
         if (length == 0) continue;
         if (!is_inside(start, length, size) || !is_inside(used, length, total)) return false;
         // A copy of a fixed size needs no call. The ranges that follow overwrite its excess.

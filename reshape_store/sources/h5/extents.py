@@ -1,7 +1,6 @@
 """The bytes of many objects end to end, whether they are stored plain or compressed."""
 
 import functools
-import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 from reshape_store.columns.arrays import LazyArray, Scattered
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
-from reshape_store.sources.h5.filters import READ_SIZE, Filter, FilterError, decode_stream
+from reshape_store.sources.h5.filters import READ_SIZE, Filter, FilterError, decode_chunk, decode_stream
 from reshape_store.sources.read_cache import ReadCache
 
 # No supported filter compresses better than this, except bzip2 on megabytes of one byte.
 _MAX_RATIO = 50_000
-_MIN_RUN = 4 << 10
+# Rows of this many bytes are most of what the read cache holds, so keeping that costs little memory.
+_MIN_RUN = 256
 
 
 class Extents:
@@ -104,14 +104,17 @@ class Extents:
         stored, sizes = self._stored[which], self._sizes[which]
         compressed, bounds = self._cache.gather(stored).data, stored.offsets.tolist()
         whole, is_compressed = np.empty(sizes.total, np.uint8), self._compressed[which]
-        for row, (a, b) in enumerate(zip(sizes.offsets.tolist(), sizes.offsets[1:].tolist())):
-            with _decompressing(int(stored.starts[row])):
-                stream = io.BytesIO(compressed[bounds[row] : bounds[row + 1]])
-                _fill(
-                    decode_stream(stream, self._filters, b - a) if is_compressed[row] else stream,
-                    whole[a:b],
-                    is_last=True,
+        target, ends = whole.data, sizes.offsets.tolist()
+        for row, filtered in enumerate(is_compressed.tolist()):
+            chunk, size = compressed[bounds[row] : bounds[row + 1]], ends[row + 1] - ends[row]
+            try:
+                target[ends[row] : ends[row + 1]] = decode_chunk(
+                    chunk, self._filters if filtered else (), size
                 )
+            except FilterError as error:
+                raise _damaged(int(stored.starts[row]), error) from None
+        if wanted.total == sizes.total:
+            return whole
         return gather_bytes(whole, Ranges(sizes.offsets[:-1] + wanted.starts - sizes.starts, wanted.lengths))
 
     def _streamed(
@@ -135,7 +138,11 @@ def _decompressing(address: int) -> Iterator[None]:
     try:
         yield
     except FilterError as error:
-        raise UnreadableError(f"the compressed data at byte {address:,} is damaged: {error.cause}") from None
+        raise _damaged(address, error) from None
+
+
+def _damaged(address: int, error: FilterError) -> UnreadableError:
+    return UnreadableError(f"the compressed data at byte {address:,} is damaged: {error.cause}")
 
 
 def _fill(stream: Any, target: Bytes, is_last: bool) -> None:

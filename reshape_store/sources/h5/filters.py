@@ -75,10 +75,10 @@ def applied(filters: tuple[Filter, ...], mask: int) -> tuple[Filter, ...]:
 
 
 def decode_chunk(data: Data, filters: tuple[Filter, ...], size: int) -> Data:
-    """Reverse standard filters on a chunk that had `size` bytes before them."""
+    """Reverse supported filters on a chunk that had `size` bytes before them."""
     limit = _size_limit(size)
     for each in reversed(filters):
-        data = _CHUNK_DECODERS[each.number](data, each, limit)
+        data = _CHUNK_DECODERS.get(each.number, _read_stream)(data, each, limit)
     if len(data) != size:
         raise FilterError(_WRONG_SIZE)
     return data
@@ -107,6 +107,10 @@ def _read_all(stream: Any, limit: int) -> bytearray:
         if len(data) > limit:
             raise FilterError(_WRONG_SIZE)
     return data
+
+
+def _read_stream(data: Data, codec: Filter, limit: int) -> Data:
+    return _read_all(_STREAM_DECODERS[codec.number](io.BytesIO(data)), limit)
 
 
 def _inflate(data: Data, _: Filter, limit: int) -> Data:

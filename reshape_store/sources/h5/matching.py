@@ -1,14 +1,16 @@
 """Read many object headers at once: parse one in full, then match the others against its bytes."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store.errors import UnreadableError
 from reshape_store.kernels.hdf5 import matches
-from reshape_store.kernels.ranges import Indices, Ranges, numbers_at
+from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.h5.headers import Header, parse_header
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
@@ -20,6 +22,8 @@ _FEW = 6
 # After this many headers that matched hardly any other, the rest are parsed one by one.
 _MAX_MISSES = 16
 _MAX_LENGTH = 16 << 10
+# Reading this much of every object costs no more than reading its first bytes.
+_USUAL_LENGTH = 160
 
 
 @dataclass(frozen=True)
@@ -68,19 +72,40 @@ class Matcher:
         # The last object is about as long as the others, and its data is wanted next.
         typical = (int(starts.max()) - int(starts.min())) // len(starts)
         prefetch = 1024 + (2 * typical if typical <= self._session.budget.gap else 0)
-        prefixes = numbers_at(*self._cache.view(Ranges.each(starts, _PREFIX), prefetch))
+        self._cache.view(Ranges.each(starts, _PREFIX), prefetch)
         found: list[Objects] = []
-        for rows in _equal_rows(prefixes):
-            misses = 0
-            while len(rows) >= _FEW and misses < _MAX_MISSES:
-                header = self.header(int(addresses[rows[0]]))
-                if header.continued or len(header.first_chunk) > _MAX_LENGTH:
-                    break
-                alike, rows = self._match(header, starts, rows)
-                found.append(alike)
-                misses += len(alike.rows) < _FEW
-            found += [self._parse_one(addresses, row) for row in rows.tolist()]
+        # Mostly all are like the first, or like one other. Only what remains is sorted by its first bytes.
+        rest = self._match_some(addresses, starts, np.arange(len(starts)), found, 2, _USUAL_LENGTH)
+        for rows in self._by_prefix(starts, rest):
+            unmatched = self._match_some(addresses, starts, rows, found, len(rows), _MAX_LENGTH)
+            found += [self._parse_one(addresses, row) for row in unmatched.tolist()]
         return found
+
+    def _match_some(
+        self,
+        addresses: Indices,
+        starts: Indices,
+        rows: Indices,
+        found: list[Objects],
+        rounds: int,
+        max_length: int,
+    ) -> Indices:
+        """Add the objects that are like the first of the rows to `found`, repeatedly. Returns the rest."""
+        misses = 0
+        while rounds and len(rows) >= _FEW and misses < _MAX_MISSES:
+            header = self.header(int(addresses[rows[0]]))
+            if header.continued or len(header.first_chunk) > max_length:
+                break
+            alike, rows = self._match(header, starts, rows)
+            found.append(alike)
+            misses, rounds = misses + (len(alike.rows) < _FEW), rounds - 1
+        return rows
+
+    def _by_prefix(self, starts: Indices, rows: Indices) -> list[Indices]:
+        if len(rows) < _FEW:
+            return [rows]
+        prefixes = self._cache.gather(Ranges.each(starts[rows], _PREFIX)).view(np.int64)
+        return [rows[each] for each in rows_by_key(prefixes)]
 
     def _parse_one(self, addresses: Indices, row: int) -> Objects:
         header = self.header(int(addresses[row]))
@@ -99,42 +124,25 @@ class Matcher:
     def _match(self, header: Header, starts: Indices, rows: Indices) -> tuple[Objects, Indices]:
         """Split the rows into those that match `header`, which is the first row's, and the rest."""
         length = len(header.first_chunk)
-        # A header that would cross the end of the file is read from an earlier offset, and never matches.
         wanted = starts if len(rows) == len(starts) else starts[rows]
-        own = np.minimum(wanted, self._cache.size - length)
-        cached, positions = self._cache.view(Ranges.each(own, length))
-        same = matches(cached, positions, header.first_chunk, _varying(header)) & (own == wanted)
+        # What would cross the end of the file is cut off there, and so cannot match.
+        cached, positions = self._cache.view(Ranges(wanted, np.minimum(self._cache.size - wanted, length)))
+        dims_at = header.dims_at if header.dims else []
+        data_at = [at for at in (header.data_address_at, header.data_size_at) if at is not None]
+        same, fields = matches(
+            cached, positions, header.first_chunk, _varying(header), [*dims_at, *header.links_at, *data_at]
+        )
+        if not same[0]:
+            raise UnreadableError(f"the object at byte {wanted[0]:,} changed while it was being read")
         others = rows[:0]
-        if not same.all():
-            same[0] = True  # Whatever a changing file does, each round must take at least this one.
-            others, rows, own, positions = rows[~same], rows[same], own[same], positions[same]
-
-        def fields(offsets: Sequence[int]) -> Indices:
-            return numbers_at(cached, positions[:, None] + np.array(offsets, np.int64))
-
-        if header.data_address_at is None or header.data_size_at is None:
-            data = Ranges.each(own + (header.data_address - header.address), header.data_size)
+        if fields.shape[1] < len(rows):
+            others, rows, wanted = rows[~same], rows[same], wanted[same]
+        dims, links, stored = np.split(fields, [len(dims_at), len(fields) - len(data_at)])
+        if data_at:
+            data = Ranges(stored[0] + self._base, stored[1])
         else:
-            stored = numbers_at(cached, positions + header.data_address_at)
-            data = Ranges(stored + self._base, numbers_at(cached, positions + header.data_size_at))
-        dims = fields(header.dims_at if header.dims else [])
-        return Objects(
-            header, rows, dims, data, np.full(len(rows), bool(header.filters)), fields(header.links_at)
-        ), others
-
-
-def _equal_rows(values: Indices) -> list[Indices]:
-    """The indices of each distinct value. There are mostly one or two, for which sorting is too slow."""
-    groups: list[Indices] = []
-    left = np.arange(len(values))
-    while len(left) and len(groups) < 4:
-        same = values == values[0]
-        if same.all():
-            return [*groups, left]
-        groups.append(left[same])
-        left, values = left[~same], values[~same]
-    order = np.argsort(values, kind="stable")
-    return groups + np.split(left[order], np.flatnonzero(np.diff(values[order])) + 1)
+            data = Ranges.each(wanted + (header.data_address - header.address), header.data_size)
+        return Objects(header, rows, dims.T, data, np.full(len(rows), bool(header.filters)), links.T), others
 
 
 def _header_bytes(header: Header) -> int:
