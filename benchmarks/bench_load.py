@@ -24,7 +24,7 @@ def measure(bench: Bench) -> None:
     at_most("long, against np.fromfile of the file", ours, peer, 1.5)
 
     seconds = {}
-    for name in ("short", "mid", "structs"):
+    for name in ("short", "mid", "long", "structs"):
         source = bench.workload(name)
         load_and_sum(source)
         (seconds[name],) = bench.race(lambda source=source: load_and_sum(source))
@@ -39,7 +39,7 @@ def measure(bench: Bench) -> None:
         (ours,) = bench.race(lambda boxed=boxed: load_and_sum(boxed))
         peer = sum(h5py_seconds(boxed, name) for name in names)
         faster("32,000 boxed scalars, against h5py", ours, peer, 50)
-    for name, target in (("short", 10), ("mid", 5), ("structs", 5)):
+    for name, target in (("short", 25), ("mid", 10), ("long", 1.5), ("structs", 5)):
         faster(
             f"{name}, against JLD2.jl",
             seconds[name],

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.bench_graphs import written
-from benchmarks.bench_julia import JULIA
-from benchmarks.harness import COMMAND, Bench, faster, remove, run
-from benchmarks.peers import require_jld2
+from benchmarks.harness import COMMAND, JULIA, Bench, faster, remove, require_jld2, run
 
 SCRIPT = Path(__file__).with_name("julia_restoring.jl")
 TIMES_FASTER = {"short": 10, "structs": 5, "agents": 2}
@@ -14,7 +11,7 @@ TIMES_FASTER = {"short": 10, "structs": 5, "agents": 2}
 def measure(bench: Bench) -> None:
     require_jld2()
     for name, target in TIMES_FASTER.items():
-        source = written(bench, name) if name == "agents" else bench.workload(name)
+        source = bench.workload(name)
         store = bench.work / f"{name}.zarr"
         run(*COMMAND, "convert", source, store)
         ours, theirs = map(float, run(*JULIA, SCRIPT, source, store, bench.repeats).split())

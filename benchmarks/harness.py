@@ -1,5 +1,6 @@
 """Time contenders side by side, and print each ratio beside its target."""
 
+import functools
 import lzma
 import os
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 COMMAND = [sys.executable, "-m", "reshape_store"]
+JULIA = ["julia", "--startup-file=no", f"--project={ROOT / 'julia'}"]
 
 _COPY = "import numpy, os, shutil, sys; shutil.copyfile(*sys.argv[1:]); os.fsync(os.open(sys.argv[2], 0))"
 # A child's peak starts at its parent's size, so a small process stands between.
@@ -33,15 +35,18 @@ class Bench:
     work: Path  # Emptied afterwards.
     repeats: int
 
-    def workload(self, name: str) -> Path:
-        """One of the files that make_workloads.jl writes."""
-        path, packed = self.data / f"{name}.jld2", SHARED / "workloads" / f"{name}.jld2.xz"
+    def workload(self, name: str, scale: int = 1) -> Path:
+        """One of the files that jld2_writing.jl writes, at `scale` times its usual size."""
+        path = self.data / (f"{name}.jld2" if scale == 1 else f"{name}_x{scale}.jld2")
         if not path.exists():
-            if not packed.exists():
-                raise Unavailable(f"needs {path}; run `julia benchmarks/make_workloads.jl {self.data}`")
-            with lzma.open(packed) as source, (self.work / name).open("wb") as target:
-                shutil.copyfileobj(source, target)
-            (self.work / name).rename(path)
+            unfinished = self.work / path.name
+            if packed := next(SHARED.glob(f"*/{path.name}.xz"), None):
+                with lzma.open(packed) as source, unfinished.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+            else:
+                require_jld2()
+                run(*JULIA, ROOT / "benchmarks" / "jld2_writing.jl", unfinished, name, scale)
+            unfinished.rename(path)
         return path
 
     def race(
@@ -61,6 +66,13 @@ class Bench:
 
 def run(*command: object) -> str:
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@functools.cache
+def require_jld2() -> None:
+    probe = [*JULIA, "-e", "using DataFrames, JLD2"]
+    if not shutil.which("julia") or subprocess.run(probe, capture_output=True).returncode:
+        raise Unavailable("needs a julia on the PATH that has JLD2.jl and DataFrames.jl")
 
 
 def plain_copy(source: Path, target: Path) -> None:

@@ -1,6 +1,5 @@
 """The usual ways to read a JLD2 file."""
 
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from benchmarks.harness import Unavailable
+from benchmarks.harness import require_jld2
 
 _JLD2_LOAD = """
 using JLD2
@@ -22,14 +21,6 @@ once()
 println(join((begin GC.gc(); @elapsed once() end for _ in 1:parse(Int, ARGS[2])), " "))
 """
 _EVENT = "struct Event; id::Int64; label::String; hits::Vector{Float64}; end"
-
-
-def require_jld2() -> None:
-    if (
-        not shutil.which("julia")
-        or subprocess.run(["julia", "-e", "using JLD2"], capture_output=True).returncode
-    ):
-        raise Unavailable("needs a julia on PATH that has JLD2.jl")
 
 
 def jld2_seconds(path: Path, repeats: int) -> float:

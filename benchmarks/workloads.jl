@@ -1,11 +1,19 @@
-# Writes a graph with JLD2.jl, or times loading one.
-#
-#     julia graphs.jl write FILE NAME [SIZE]
-#     julia graphs.jl load FILE REPEATS
-
-using JLD2
+# The values that the benchmarks save and load. Each follows from its index i, which counts from 0.
 
 row(i, n=i * 7919 % 21) = [i % 1000 + j / 8 for j in 0:n-1]
+rows(count, shortest, spread) = [row(i, shortest + i * 7919 % spread) for i in 0:count-1]
+
+struct Event
+    id::Int64
+    label::String
+    hits::Vector{Float64}
+end
+
+struct Reading
+    value::Real
+    tags::AbstractVector
+    note::Union{Nothing,String}
+end
 
 mutable struct Agent
     id::Int
@@ -48,8 +56,12 @@ mutable struct Cell
     parent::Union{Nothing,Cell}
 end
 
+short(n) = rows(n, 0, 21)
+structs(n) = [Event(i, "event $i", row(i, i * 7919 % 41)) for i in 0:n-1]
+reading(i) = Reading(isodd(i) ? i : i / 8, isodd(i) ? row(i) : [i], i % 3 == 0 ? nothing : "n$i")
+
 # Flocks of 50, in which each agent knows the next three.
-function agents(n=100_000)
+function agents(n)
     all = [Agent(i, row(i), Agent[]) for i in 0:n-1]
     for agent in all, step in 1:3
         push!(agent.friends, all[agent.id÷50*50+(agent.id+step)%50+1])
@@ -57,7 +69,7 @@ function agents(n=100_000)
     return all
 end
 
-function tree(n=65_535)
+function tree(n)
     branches = [Branch(i, nothing, Branch[]) for i in 0:n-1]
     for child in branches[2:end]
         child.parent = branches[(child.id-1)÷2+1]
@@ -66,7 +78,7 @@ function tree(n=65_535)
     return branches[1]
 end
 
-function ensemble(n=1_000)
+function ensemble(n)
     mesh = Mesh(reshape(row(0, 90_000), 3, :), [Int32.(i:i+2+i%2) for i in 0:19_999])
     return [Member(i, mesh, row(i, 100)) for i in 0:n-1]
 end
@@ -76,21 +88,7 @@ function term(k, depth)
     kind = isodd(k ÷ 3) ? Sum : Product
     return kind(term((31k + 1) % 10_007, depth - 1), term((17k + 5) % 10_007, depth - 1))
 end
-terms(n=1_000) = Term[term(i, 8) for i in 0:n-1]
+terms(n) = Term[term(i, 8) for i in 0:n-1]
 
 chain(n, first=0) = foldl((parent, k) -> Cell(first + k, parent), 0:n-1; init=nothing)
-lineages(n=100) = [chain(301, 1_000i) for i in 0:n-1]
-
-function main(command, file, arguments...)
-    if command == "write"
-        name, size... = arguments
-        value = getfield(Main, Symbol(name))(parse.(Int, size)...)
-        # JLD2.jl recurses for each link of a chain.
-        wait(schedule(Task(() -> jldsave(file; value), typemax(Int32) - 4095)))
-    else
-        load(file)
-        println(join((begin GC.gc(); @elapsed load(file) end for _ in 1:parse(Int, only(arguments))), " "))
-    end
-end
-
-main(ARGS...)
+lineages(n) = [chain(301, 1_000i) for i in 0:n-1]
