@@ -2,6 +2,8 @@
 
 import datetime
 import os
+import pickle
+import random
 import zoneinfo
 
 import h5py
@@ -12,7 +14,12 @@ import tables
 from click.testing import CliRunner
 
 import reshape_store as rs
+from reshape_store.build.builders import collect
 from reshape_store.cli import commands
+from reshape_store.columns.ragged import Ragged
+from reshape_store.sources.hdf5.conventions.pickled_text import pickled_text
+from reshape_store.sources.session import Session
+from tests.faults.fuzzing import mutate
 from tests.sources.conventions.oracles import (
     assert_same_as_pandas,
     assert_same_as_pytables,
@@ -128,6 +135,54 @@ def test_a_key_below_another_key_is_kept(path, format):
     for key, value in {"run": 1, "run/fit": 2}.items():
         pd.DataFrame({"x": [value]}).to_hdf(path, key=key, format=format)
     assert rs.to_python(converted(path)["run"]) == {"table": {"x": [1]}, "fit": {"x": [2]}}
+
+
+@FORMATS
+def test_the_attributes_that_a_user_added_are_kept(path, format):
+    notes = {"metadata": {"source": "lab", "runs": [1, 2]}, "nothing": None, "sentence": "It ends."}
+    loop = []
+    loop.append(loop)
+    with pd.HDFStore(path) as file:
+        file.put("df", pd.DataFrame({"x": [1]}), format=format)
+        array = file.root._v_file.create_array("/", "array", [1, 2])
+        for name, value in notes.items():
+            file.get_storer("df").attrs[name] = array.attrs[name] = value
+        array.attrs.code, array.attrs.loop = Command("true"), loop
+    store = converted(path)
+    assert store["df"].attrs == notes
+    assert {name: store["array"].attrs[name] for name in notes} == notes
+    assert all(store["array"].attrs[name].endswith(".") for name in ("code", "loop"))
+
+
+@pytest.mark.parametrize("odd", ["é😀\0한", "long" * 100, None, np.nan], ids=range(4))
+def test_pickled_text_needs_no_interpreter(path, odd, monkeypatch):
+    monkeypatch.setattr("reshape_store.sources.hdf5.conventions.pandas.unpickled_rows", None)
+    words = [*(f"word {at}" for at in range(1000)), "", odd]
+    pd.DataFrame({"a": words, "b": words[::-1], "none": None}).to_hdf(path, key="df")
+    pd.Series(words[-3:], dtype=object).to_hdf(path, key="few")
+    assert_agrees(path)
+
+
+@pytest.mark.parametrize(
+    "odd", [1.5, b"bytes", "|", "long" * 20_000, "\udc80", ("a", "b", "c", "d"), ["a"]], ids=range(7)
+)
+def test_other_objects_among_pickled_text(path, odd):
+    pd.Series(["a", odd]).to_hdf(path, key="s")
+    assert plain(rs.to_python(rs.load(path)["s"]["values"])) == plain(["a", odd])
+
+
+def test_damaged_pickled_text_is_read_or_left_to_the_interpreter():
+    whole, session = pickle.dumps(np.array(["ab", None, np.nan, "c" * 300, "ab"], object), 5), Session()
+    refused = 0
+    for seed in range(500):
+        data, rng = bytearray(whole), random.Random(seed)
+        mutate(data, rng, [(len(whole) - 340, len(whole) - 305), (len(whole) - 12, len(whole))])
+        text = pickled_text(
+            Ragged(np.array([0, len(data)]), rs.Dense(np.frombuffer(data, np.uint8))), session
+        )
+        refused += text is None
+        assert text is None or len(collect(text.evolve(source_shape=None))) == 5
+    assert 0 < refused < 500
 
 
 def test_an_empty_frame_has_no_rows(path):

@@ -21,6 +21,8 @@ from reshape_store.sources.diagnostics import Pickled
 from reshape_store.sources.hdf5.conventions.base import Convention, Item, beside_members
 from reshape_store.sources.hdf5.conventions.pandas_values import strings, typed
 from reshape_store.sources.hdf5.conventions.pickled import attribute, column_of, unpickled_rows
+from reshape_store.sources.hdf5.conventions.pickled_text import pickled_text
+from reshape_store.sources.hdf5.conventions.pytables import unpickled_attributes
 from reshape_store.sources.pickled.pandas_rules import (
     categorical,
     counts_rows,
@@ -38,9 +40,12 @@ from reshape_store.sources.reshaping import (
     shape_of,
 )
 
-_OWN_ATTRIBUTES = re.compile(
-    r"CLASS|TITLE|VERSION|FILTERS|pandas_(type|version)|encoding|errors|name|ndim|nblocks|\w+_(variety|nlevels)"
-    r"|table_type|(index|values)_cols|non_index_axes|data_columns|nan_rep|levels|info|metadata"
+# pandas's own attributes and members. Any others are the user's.
+_COMMON = r"CLASS|TITLE|VERSION|FILTERS|pandas_(type|version)|encoding|errors"
+_FRAME_ATTRIBUTES = re.compile(rf"{_COMMON}|ndim|nblocks|\w+_(variety|nlevels)")
+_SERIES_ATTRIBUTES = re.compile(rf"{_COMMON}|name|index_(variety|nlevels)")
+_TABLE_ATTRIBUTES = re.compile(
+    rf"{_COMMON}|table_type|(index|values)_cols|non_index_axes|data_columns|nan_rep|levels|info"
 )
 _FIXED_MEMBERS = re.compile(r"(axis\d|index|block\d+_items)(_(level|label)\d+)?|(block\d+_)?values")
 _TABLE_MEMBERS = re.compile(r"table|_i_table|meta")
@@ -62,7 +67,13 @@ def _decode(item: Item) -> Entry | None:
     own = _FIXED_MEMBERS if kind in ("frame", "series") else _TABLE_MEMBERS
     # One key may lie below another, as `run/fit` does below `run`.
     others = [name for name in item.entry.names if not own.fullmatch(name) or _is_key(item, name)]
-    attrs = {name: value for name, value in item.attrs.items() if not _OWN_ATTRIBUTES.fullmatch(name)}
+    used = {"frame": _FRAME_ATTRIBUTES, "series": _SERIES_ATTRIBUTES}.get(kind, _TABLE_ATTRIBUTES)
+    attrs = unpickled_attributes(
+        {name: value for name, value in item.attrs.items() if not used.fullmatch(name)}, item.session
+    )
+    # Older releases list a table's categorical fields under this name, which users also give their notes.
+    if used is _TABLE_ATTRIBUTES and isinstance(attrs.get("metadata"), list):
+        del attrs["metadata"]
     table = rows.evolve(source_type="Series" if kind.startswith("series") else "DataFrame")
     return beside_members(item, table, others, attrs)
 
@@ -148,7 +159,8 @@ class _Fixed:
     def _index(self, node: Item) -> _Level:
         kind, name = node.attrs["kind"], _get(node, "name")
         if node.attrs.get("CLASS") == "VLARRAY":
-            return name, self._with_missing(self._objects(node))
+            values = self._objects(node)
+            return name, values if isinstance(values, Column) else self._with_missing(values)
 
         def convert(part: Column) -> Column:
             if isinstance(part, Text):
@@ -185,9 +197,13 @@ class _Fixed:
             typed(each, dtype, zone) for each in _split(read_rows(values, start * width, stop * width), width)
         ]
 
-    def _objects(self, node: Item) -> Sequence[Any]:
-        """The elements of an array of objects, which is one pickle."""
-        (array,) = unpickled_rows(node.column, self._session)
+    def _objects(self, node: Item) -> Column | Sequence[Any]:
+        """The elements of an array of objects, which is one pickle. Strings alone are a column already."""
+        pickle = read_rows(node.column, 0, len(node.column))
+        if (text := pickled_text(pickle, self._session)) is not None:
+            self._session.diagnostics.record_slowdown(Pickled(len(text)))
+            return text
+        (array,) = unpickled_rows(pickle, self._session)
         if not isinstance(array, Objects):
             raise UnreadableError("a pickled block is not an array of objects")
         self._session.diagnostics.record_slowdown(Pickled(len(array.items)))
