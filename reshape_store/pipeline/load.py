@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import LazyArray, Reader, read_only
-from reshape_store.columns.column import Node
+from reshape_store.columns.column import Column, Node
 from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Link, Record
 from reshape_store.columns.references import Reference
@@ -35,6 +35,9 @@ from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
 from reshape_store.store.reader import open_store
 from reshape_store.system.limits import memory_left
+from reshape_store.system.threads import parallel_for
+
+_LARGE = 1 << 20
 
 
 def load(path: Location, options: Options) -> Record | Keyed:
@@ -111,7 +114,15 @@ def _in_memory(part: Any, members: Mapping[Reader, NDArray[Any]]) -> Any:
             )
             return part.evolve(**{name: _in_memory(getattr(part, name), members) for name in names})
         case dict():
-            return {name: _in_memory(each, members) for name, each in part.items()}
+            # One array is often a single read, so large fields are read side by side.
+            large = [
+                name for name, each in part.items() if isinstance(each, Column) and each.nbytes >= _LARGE
+            ]
+            done: dict[Any, Any] = {}
+            parallel_for(lambda name: done.update({name: _in_memory(part[name], members)}), large)
+            return {
+                name: done[name] if name in done else _in_memory(each, members) for name, each in part.items()
+            }
         case tuple():
             return tuple(_in_memory(each, members) for each in part)
     return part
