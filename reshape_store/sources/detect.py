@@ -80,6 +80,16 @@ def _open_netcdf(probe: Probe) -> Source:
     return ClassicSource(probe.file, probe.session)
 
 
+def _is_mat5(probe: Probe) -> bool:
+    return probe.start[124:128] in (b"\0\1IM", b"\1\0MI")
+
+
+def _open_mat5(probe: Probe) -> Source:
+    from reshape_store.sources.matlab.source import Mat5Source
+
+    return Mat5Source(probe.file, probe.start, probe.session)
+
+
 def _is_libsvm(probe: Probe) -> bool:
     from reshape_store.sources.libsvm.source import looks_like_libsvm
 
@@ -124,6 +134,7 @@ FORMATS = [
     Format("numpy", lambda probe: probe.start.startswith(NUMPY_SIGNATURES), _open_numpy, (".npy", ".npz")),
     Format("netcdf", _is_netcdf, _open_netcdf, (".nc", ".cdf")),
     Format("hdf5", _is_hdf5, _open_hdf5, (".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".jld")),
+    Format("mat5", _is_mat5, _open_mat5, (".mat",)),
     Format("parquet", lambda probe: probe.start.startswith(b"PAR1"), _open_parquet, (".parquet",)),
     Format("arrow", lambda probe: is_arrow(probe.start), _open_arrow, (".arrow", ".arrows", ".feather")),
     Format("pickle", lambda probe: is_pickle(probe.file, probe.start), _open_pickle, PICKLE_SUFFIXES),
@@ -194,7 +205,7 @@ def _unrecognized(file: File, start: bytes) -> Error:
         return Error("it is a Git LFS pointer, not the data", file=file.path, hint="run `git lfs pull`")
     if error := unsupported_format(file):
         return error
-    formats = "JLD2, HDF5, NumPy, pickle, PyTorch, Parquet or Arrow file, nor a Zarr store"
+    formats = "JLD2, HDF5, MAT, NumPy, pickle, PyTorch, Parquet or Arrow file, nor a Zarr store"
     cause = f"not a {formats}: it starts with {start[:16]!r}"
     if is_gzip(file):
         return UnknownFormatError(

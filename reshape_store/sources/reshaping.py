@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.build.builders import collect
-from reshape_store.columns.choices import Nullable
+from reshape_store.columns.choices import Absence, Nullable, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Text, text_column
-from reshape_store.columns.streams import sliced
+from reshape_store.columns.ragged import Ragged, Text, text_column, unstacked
+from reshape_store.columns.streams import as_stream, sliced, take_apart
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.session import Session
 
@@ -36,6 +36,20 @@ def read_rows(column: Column, start: int, stop: int) -> Column:
 def read_whole(column: Column, session: Session, what: str) -> Column:
     session.require(2 * _ELEMENT_BYTES * len(column), what)
     return read_rows(column, 0, len(column))
+
+
+def only_row(column: Column) -> Column:
+    """A value that was decoded as a column of one row: an array becomes its items."""
+    mask, parts = take_apart(column)
+    if mask is not None:
+        return absent(1, Absence(mask[0])).evolve(source_shape=())
+    row = parts[0][1]
+    if isinstance(row, Dense) and row.stacked:
+        row = unstacked(row)
+    if type(row) is not Ragged:
+        return row.evolve(source_shape=())
+    shape = None if row.shapes is None else tuple(row.shapes[0].tolist())
+    return as_stream(row.items).evolve(source_shape=shape, source_type=row.source_type)
 
 
 def integers(column: Column) -> NDArray[Any]:

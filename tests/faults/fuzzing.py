@@ -31,6 +31,7 @@ from reshape_store.columns.summary import descendants
 from reshape_store.kernels.hdf5 import checksum
 from reshape_store.store import manifest
 from tests.faults import samples
+from tests.sources.matlab import samples as matlab_samples
 from tests.sources.zarr.fuzzing import mutated_store
 from tests.support import CORPUS, TWINS
 
@@ -263,7 +264,15 @@ def edges(rng, folder):
     show(rs.load(folder / "source", format="edges", **options))
 
 
+def mat5(rng, folder):
+    data = bytearray(rng.choice(matlab_samples.files()))
+    tags = [number.to_bytes(4, "little") for number in (*range(19), 0x806, 0x209, 0x40005, 0xDD000000)]
+    mutate(data, rng, [(128, len(data))], tags)
+    try_source(data, rng, folder)
+
+
 TARGETS = {
+    "mat5": mat5,
     "jld2": jld2,
     "hdf5": hdf5,
     "nested": functools.partial(hdf5, files=samples.nested_files),

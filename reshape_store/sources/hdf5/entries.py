@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, unstacked
-from reshape_store.columns.streams import as_stream, flagged, take_apart, transformed
+from reshape_store.columns.streams import as_stream, flagged, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.base import Entry, Group
@@ -24,6 +22,7 @@ from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH, enum_name, is_complex
 from reshape_store.sources.hdf5.graph import ObjectGraph
 from reshape_store.sources.hdf5.objects import Objects, Scan
+from reshape_store.sources.reshaping import only_row
 
 # HDF5 keeps this much of a dataset's chunks. Where those of one row fit, the next rows cost nothing more.
 _CHUNK_CACHE = 1 << 20
@@ -96,20 +95,6 @@ def _value(decoder: Decoder, datatype: Datatype, raw: Bytes, trail: Trail) -> En
         if addresses[0] and not Scan(decoder.h5file, addresses).is_relation()[0]:
             return open_object(decoder, int(addresses[0]), trail)
     return only_row(decoder.elements.column(datatype, raw, trail))
-
-
-def only_row(column: Column) -> Column:
-    """A value that was decoded as a column of one row: an array becomes its items."""
-    mask, parts = take_apart(column)
-    if mask is not None:
-        return absent(1, Absence(mask[0])).evolve(source_shape=())
-    row = parts[0][1]
-    if isinstance(row, Dense) and row.stacked:
-        row = unstacked(row)
-    if type(row) is not Ragged:
-        return row.evolve(source_shape=())
-    shape = None if row.shapes is None else tuple(row.shapes[0].tolist())
-    return as_stream(row.items).evolve(source_shape=shape, source_type=row.source_type)
 
 
 def group(decoder: Decoder, objects: Objects, trail: Trail) -> Group:

@@ -1,8 +1,8 @@
 """MAT files of v7.3, where attributes say what each object means to MATLAB."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
-from itertools import pairwise
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, Text, text_column
+from reshape_store.columns.python import to_python
+from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
-from reshape_store.columns.sparse import Sparse, are_valid_offsets
-from reshape_store.columns.streams import Part, mixed, sliced, take_apart, transformed
+from reshape_store.columns.streams import Part, mixed, sliced, transformed
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
+from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.graph.protocol import ObjectType
@@ -24,19 +24,35 @@ from reshape_store.sources.h5.block import numbered, rows_by_key
 from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.decoder import Decoder, GroupForm
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
-from reshape_store.sources.hdf5.matlab_empties import with_typed_empties
 from reshape_store.sources.hdf5.objects import Objects, check_shapes
+from reshape_store.sources.matlab.classes import CLASSES, decode_objects, left_out, with_objects
+from reshape_store.sources.matlab.empties import with_typed_empties
+from reshape_store.sources.matlab.subsystem import NO_SUBSYSTEM, Subsystem, is_enumeration
+from reshape_store.sources.matlab.values import (
+    NUMBERS,
+    as_scalar,
+    as_variable,
+    char_rows,
+    column_pointers,
+    lists,
+    loaded_integers,
+    logical,
+    sparse_rows,
+    vectors,
+    without_data,
+)
+from reshape_store.sources.reshaping import only_row
 
 _CLASS, _EMPTY, _OBJECT = "MATLAB_class", "MATLAB_empty", "MATLAB_object_decode"
 _FIELDS, _SPARSE = "MATLAB_fields", "MATLAB_sparse"
-_NUMBERS = {"double": "f8", "single": "f4", "logical": "?"} | {
-    f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+_SUBSYSTEM = "#subsystem#"
+# The value of _OBJECT for an object of an old-style class, which is a struct with the class's name.
+_OLD_OBJECT = b"\2"
 
 
 class MatlabDecoder(Decoder):
     format = "mat73"
-    hidden = ("#refs#",)
+    hidden = ("#refs#", _SUBSYSTEM)
     has_plain_groups = False
     class_attrs = (_CLASS, _EMPTY, _OBJECT)
     own_attributes = (*class_attrs, _FIELDS, _SPARSE, "MATLAB_int_decode", "H5PATH")
@@ -75,12 +91,14 @@ class MatlabDecoder(Decoder):
         name = _class(objects)
         if not name:
             return None
+        if _is_opaque(objects):
+            return as_variable(self._opaque(objects, trail.deferred(), is_variable=True))
         if objects.what == "group":
             return self._group(objects, trail)
-        if name not in _NUMBERS or objects.class_attrs.get(_EMPTY) or objects.rank < 1:
-            return with_typed_empties(entries.only_row(self.rows(objects, trail.deferred())), _NUMBERS)
-        value = _numbers(objects, entries.array(self, objects, trail)).evolve(source_type=_type(objects))
-        return collect(value).evolve(source_shape=()) if value.source_shape == (1, 1) else value
+        if name not in NUMBERS or objects.class_attrs.get(_EMPTY) or objects.rank < 1:
+            return with_typed_empties(only_row(self.rows(objects, trail.deferred())), NUMBERS)
+        value = _numbers(objects, entries.array(self, objects, trail))
+        return as_scalar(value.evolve(source_type=_type(objects)))
 
     def _group(self, objects: Objects, trail: Trail) -> Entry:
         members, ((_, names, links),) = entries.group(self, objects, trail), objects.by_names()
@@ -89,43 +107,31 @@ class MatlabDecoder(Decoder):
             order = [names.index(each) for each in _ordered(names, self._values(objects, _FIELDS)[0])]
             own = [names[index] for index in order]
             return Group("struct", own, lambda at: members.open(order[at]), source_type=_class(objects))
-        row = entries.only_row(self.rows(objects, trail))
-        if not is_sparse:
-            return with_typed_empties(row, _NUMBERS)
-        assert isinstance(row, Table)
-        indptr, indices, data = (entries.only_row(row.fields[each]) for each in ("indptr", "indices", "data"))
-        indices, data = indices.evolve(source_type=""), data.evolve(source_type="")
-        dims = tuple(row.fields["dims"][0].tolist())
-        return Sparse(np.asarray(collect(indptr)), indices, data, dims, source_type=row.source_type)
+        return as_variable(self.rows(objects, trail))
 
     def rows(self, objects: Objects, trail: Trail) -> Column:
         name = _class(objects)
+        if _is_opaque(objects):
+            return self._opaque(objects, trail)
         if not name or objects.what != "dataset" or objects.rank < 1:
             return super().rows(objects, trail)
         if objects.class_attrs.get(_EMPTY):
             return self._empties(objects, trail)
-        if objects.class_attrs.get(_OBJECT) and objects.datatype.family == "uint":
-            return self._handles(objects, trail)
         if name == "char":
-            return self._chars(objects.dims, self._load_integers(objects, trail))
+            return char_rows(objects.dims, self._load_integers(objects, trail), self.session)
         if objects.datatype.family == "reference":
-            return _lists(objects.dims, name, lambda own: self.items(objects[own], trail[own]))
+            return lists(objects.dims, name, lambda own: self.items(objects[own], trail[own]))
         items, shapes = (
             _numbers(objects, self.items(objects, trail)),
             objects.dims if objects.rank > 1 else None,
         )
-        return Ragged(offsets_of(objects.counts), items, shapes, source_type=_type(objects))
+        rows = Ragged(offsets_of(objects.counts), items, shapes, source_type=_type(objects))
+        return with_objects(rows, trail, lambda: self._subsystem)
 
     def _load_integers(self, objects: Objects, trail: Trail) -> NDArray[Any]:
         """The integers of some datasets, in memory."""
         self.session.require(4 * objects.datatype.size * int(objects.counts.sum()), "its text or metadata")
-        return _integers(self.items(objects, trail))
-
-    def _chars(self, dims: Indices, codes: NDArray[Any]) -> Column:
-        """Decode char arrays. Empty rows count as expansion: they take no space but become strings."""
-        if dims.shape[1] > 1:
-            self.session.spend(8 * int(np.delete(dims, -2, axis=1).prod(axis=1).sum()))
-        return _strings(dims, codes)
+        return loaded_integers(self.items(objects, trail))
 
     def _empties(self, objects: Objects, trail: Trail) -> Column:
         """Decode empty arrays, which store their size instead of their data."""
@@ -141,28 +147,44 @@ class MatlabDecoder(Decoder):
                 raise UnreadableError("it is marked as empty, but its size is not that of an empty array")
             check_shapes(dims, 8)
             if name == "char":
-                parts.append((own, self._chars(dims, np.empty(0, np.uint16))))
-            elif name in _NUMBERS:
-                items = Dense(np.empty(0, _NUMBERS[name]))
+                parts.append((own, char_rows(dims, np.empty(0, np.uint16), self.session)))
+            elif name in NUMBERS:
+                items = Dense(np.empty(0, NUMBERS[name]))
                 shapes = dims if dims.shape[1] > 1 else None
                 parts.append((own, Ragged(np.zeros(len(own) + 1, np.int64), items, shapes, source_type=name)))
             else:
-                self.session.spend(int(dims.prod(axis=1, dtype=float).sum()))
-                parts.append((own, _without_data(dims, name, fields[own[0]] or ())))
+                parts.append((own, without_data(dims, name, fields[own[0]] or (), self.session)))
         return mixed(len(objects), parts)
 
-    def _handles(self, objects: Objects, trail: Trail) -> Column:
-        """Describe objects of MATLAB classes. Each is a handle into an undocumented part of the file."""
-        name, numbers = _class(objects), self._load_integers(objects, trail).tolist()
-        texts = [
-            f"a MATLAB {name}, stored in #subsystem# under the handle {numbers[a:b]}"
-            for a, b in pairwise(offsets_of(objects.counts).tolist())
-        ]
-        return text_column(texts, "description", name)
+    def _opaque(self, objects: Objects, trail: Trail, *, is_variable: bool = False) -> Column:
+        """Decode function handles and objects of classes. Most hold only their numbers in the subsystem."""
+        name = _class(objects)
+        is_handle = objects.what == "dataset" and objects.datatype.family == "uint" and objects.rank > 0
+        if name not in CLASSES or not is_handle:
+            return left_out(name, len(objects), self.session, self.h5file.file.path)
+        handles = Ragged(offsets_of(objects.counts), Dense(self._load_integers(objects, trail)))
+        return decode_objects(self._subsystem, handles, trail, is_variable=is_variable)
+
+    @cached_property
+    def _subsystem(self) -> Subsystem:
+        address = self.h5file.root
+        for name in (_SUBSYSTEM, "MCOS"):
+            (group,) = self.scan(np.array([address]))
+            ((_, names, links),) = group.by_names()
+            if name not in names or (address := int(links[0, names.index(name)])) <= 0:
+                raise UnreadableError(NO_SUBSYSTEM)
+        (cells,) = self.scan(np.array([address]))
+        if cells.what != "dataset" or cells.datatype.family != "reference":
+            raise UnreadableError(NO_SUBSYSTEM)
+        self.session.require(32 * int(cells.counts[0]), "the list of its objects")
+        addresses = self.elements.addresses(self.contents(cells).read().reshape(-1, cells.datatype.size))
+        return Subsystem(addresses, self.members, self.session, self.h5file.file.path)
 
     def groups(self, objects: Objects, names: list[str], links: Indices, trail: Trail) -> Column:
         if not _class(objects):
             return super().groups(objects, names, links, trail)
+        if is_enumeration(names, trail):
+            return left_out("enumeration", len(objects), self.session, self.h5file.file.path)
         links, others = self.resolved(objects, links)
         if others:
             raise UnreadableError(
@@ -190,6 +212,11 @@ class MatlabDecoder(Decoder):
     def _values(self, objects: Objects, name: str) -> list[Any]:
         """An attribute of each object, or None. Names of fields are stored as lists of characters."""
         found = {owner: value for _, owner, value in attributes.values(self, objects.scan, [name])}
+        for each in objects.scan.attributes([name]) if name == _FIELDS else ():
+            # A list that is too long for an attribute is a dataset, to which the attribute refers.
+            if each.datatype.family == "reference" and each.raw.shape[1] == each.datatype.size:
+                for owner, address in zip(each.owners.tolist(), self.elements.addresses(each.raw)[:, None]):
+                    found[owner] = to_python(collect(super().rows(self.scan(address)[0], Trail.start())))[0]
         values = [found.get(row) for row in objects.rows.tolist()]
         if name == _FIELDS:
             return [tuple(map(_field_name, each)) if isinstance(each, list) else None for each in values]
@@ -219,38 +246,30 @@ class MatlabDecoder(Decoder):
                 columns = [self.items(each[rows], trail[own[rows]]) for each in alike]
                 return Table(dict(zip(fields, columns)), len(columns[0]), source_type=name)
 
-            parts.append((own, _lists(alike[0].dims, name, table)))
+            parts.append((own, lists(alike[0].dims, name, table)))
         return mixed(len(class_codes[0]), parts)
 
     def _sparse(self, name: str, heights: list[Any], fields: dict[str, Indices], trail: Trail) -> Column:
-        """Decode CSC matrices. With their dimensions reversed, the same arrays are CSR."""
         count = len(heights)
         has_heights = all(isinstance(each, int) and 0 <= each < 2**55 for each in heights)
-        if "jc" not in fields or name not in _NUMBERS or not has_heights:
+        if "jc" not in fields or name not in NUMBERS or not has_heights:
             raise UnreadableError("it is marked as sparse, but is not stored so")
-        pointers = _vectors(collect(self.members(fields["jc"], trail)))
-        indptr, offsets = _integers(pointers.items).astype(np.int64), np.asarray(pointers.offsets)
-        if not are_valid_offsets(indptr, offsets):
-            raise UnreadableError("the column pointers of a sparse array are out of order")
-        counts = indptr[offsets[1:] - 1]
+        pointers, counts = column_pointers(self.members(fields["jc"], trail))
 
-        def part(key: str, dtype: str, change: Any) -> Column:
+        def part(key: str, dtype: str) -> Ragged:
             """The values or the row indices. MATLAB leaves both out of a matrix with no entries."""
             rows = Ragged(np.zeros(count + 1, np.int64), Dense(np.empty(0, dtype)))
-            rows = _vectors(self.members(fields[key], trail)) if key in fields else rows
+            rows = vectors(self.members(fields[key], trail)) if key in fields else rows
             if count == 1 and counts[0] < len(rows.items):
                 rows = Ragged(offsets_of(counts), sliced(rows.items, 0, int(counts[0])))
             if not np.array_equal(rows.lengths, counts):
                 raise UnreadableError("the parts of a sparse array differ in length")
-            return rows.evolve(items=transformed(rows.items, change))
+            return rows
 
-        columns = {
-            "dims": Dense(np.column_stack([pointers.lengths - 1, heights]).astype(np.int64), (1,)),
-            "data": part("data", _NUMBERS[name], _logical if name == "logical" else lambda each: each),
-            "indices": part("ir", "i8", lambda each: Dense(_integers(each).astype(np.int64))),
-            "indptr": Ragged(offsets, Dense(indptr)),
-        }
-        return Table(columns, count, "sparse", source_type=f"sparse {name}")
+        data = part("data", NUMBERS[name])
+        if name == "logical":
+            data = data.evolve(items=transformed(data.items, logical))
+        return sparse_rows(name, np.array(heights, np.int64), pointers, part("ir", "i8"), data)
 
 
 def _class(objects: Objects) -> str:
@@ -258,12 +277,19 @@ def _class(objects: Objects) -> str:
     return "double" if name == "canonical empty" else name
 
 
+def _is_opaque(objects: Objects) -> bool:
+    return _class(objects) == "function_handle" or objects.class_attrs.get(_OBJECT, b"") not in (
+        b"",
+        _OLD_OBJECT,
+    )
+
+
 def _type(objects: Objects) -> str:
     return f"complex {_class(objects)}" if objects.datatype.family == "compound" else _class(objects)
 
 
 def _numbers(objects: Objects, stored: Column) -> Column:
-    return transformed(stored, _logical) if _class(objects) == "logical" else stored
+    return transformed(stored, logical) if _class(objects) == "logical" else stored
 
 
 def _field_name(value: Any) -> str:
@@ -273,81 +299,3 @@ def _field_name(value: Any) -> str:
 def _ordered(names: list[str], listed: tuple[str, ...] | None) -> list[str]:
     """A struct's fields in their original order, which MATLAB lists because HDF5 sorts them."""
     return list(listed) if listed and sorted(listed) == sorted(names) else names
-
-
-def _integers(column: Column) -> NDArray[Any]:
-    loaded = collect(column)
-    if not isinstance(loaded, Dense) or loaded.block.ndim != 1 or loaded.dtype.kind not in "biu":
-        raise UnreadableError("it does not hold the integers that its MATLAB class needs")
-    return np.asarray(loaded)
-
-
-def _logical(column: Column) -> Column:
-    return Dense(_integers(column) != 0)
-
-
-def _vectors(column: Column) -> Ragged:
-    mask, parts = take_apart(column)
-    rows = parts[0][1] if mask is None and len(parts) == 1 else collect(column)
-    if type(rows) is not Ragged:
-        raise UnreadableError("the parts of a sparse array are not vectors")
-    return rows
-
-
-def _lists(dims: Indices, name: str, items: Callable[[Indices], Column]) -> Column:
-    """Cell or struct arrays. One row or column of them is a plain list, and so is an empty one."""
-    counts, parts = dims.prod(axis=1), []
-    is_list = ((dims != 1).sum(axis=1) < 2) | (counts == 0)
-    for own in rows_by_key(is_list):
-        shapes = None if is_list[own[0]] else dims[own]
-        parts.append((own, Ragged(offsets_of(counts[own]), items(own), shapes, source_type=name)))
-    return mixed(len(dims), parts)
-
-
-def _without_data(dims: Indices, name: str, fields: tuple[str, ...]) -> Column:
-    """Cell or struct arrays with no elements, or structs with no fields."""
-
-    def items(rows: Indices) -> Column:
-        count = int(dims[rows].prod(axis=1).sum())
-        return Table(
-            {each: Table({}, 0) for each in fields}, count, source_type=name if name != "cell" else ""
-        )
-
-    is_lone = (dims == 1).all(axis=1)
-    lone, arrays = np.flatnonzero(is_lone), np.flatnonzero(~is_lone)
-    return mixed(
-        len(dims), [(lone, items(lone)), (arrays, _lists(dims[arrays], name, lambda own: items(arrays[own])))]
-    )
-
-
-def _strings(dims: Indices, codes: NDArray[Any]) -> Column:
-    """One row of characters is a string, and any other array is its rows as strings."""
-    dims = dims if dims.shape[1] > 1 else np.column_stack([dims, np.ones(len(dims), np.int64)])
-    whole = Ranges(offsets_of(dims.prod(axis=1))[:-1], dims.prod(axis=1))
-    is_string = dims[:, -1] * dims[:, :-2].prod(axis=1) <= 1
-    parts: list[Part] = []
-    for own in rows_by_key(is_string):
-        if is_string[own[0]]:
-            units = codes if len(own) == len(dims) else codes[whole[own].indices()]
-            parts.append((own, _text(units, whole.lengths[own])))
-            continue
-        pages = [codes[whole.starts[at] : whole.stops[at]].reshape(dims[at]).swapaxes(-1, -2) for at in own]
-        shapes = np.delete(dims[own], -2, axis=1)
-        counts = shapes.prod(axis=1)
-        lines = _text(np.concatenate([each.reshape(-1) for each in pages]), dims[own, -2].repeat(counts))
-        shaped = shapes if shapes.shape[1] > 1 else None
-        parts.append((own, Ragged(offsets_of(counts), lines, shaped, source_type="char")))
-    return mixed(len(dims), parts)
-
-
-def _text(units: NDArray[Any], lengths: Indices) -> Text:
-    """UTF-16, or UTF-32 as Python's writers store it. Half a surrogate pair is kept, as invalid UTF-8."""
-    offsets = offsets_of(lengths)
-    if units.itemsize == 1 or units.max(initial=0) < 0x80:
-        return Text(offsets, Dense(units.astype(np.uint8)), source_type="char")
-    codec = f"utf-{8 * units.itemsize}-le"
-    try:
-        rows = [units[a:b].tobytes().decode(codec, "surrogatepass") for a, b in pairwise(offsets.tolist())]
-    except (UnicodeError, LookupError):
-        raise UnreadableError("its characters are not Unicode") from None
-    return text_column([row.encode(errors="surrogatepass") for row in rows], "string", "char")

@@ -3,12 +3,12 @@
 import re
 import struct
 
-_OLD_MAT = "it is a MAT file older than v7.3; load it in MATLAB and save it again with `save -v7.3`"
+_OLD_MAT = "it is a MAT file of v4, which is not read; load it in MATLAB, Octave or SciPy and save it again"
 
 
 def older_format(start: bytes) -> str | None:
     """If these first bytes are those of an unsupported format, say which it is and how to convert it."""
-    if start[124:128] in (b"\0\1IM", b"\1\0MI") or _is_mat_4(start):
+    if _is_mat_4(start):
         return _OLD_MAT
     if start.startswith(b"\x0e\x03\x13\x01"):
         return "it is an HDF4 file, not HDF5; `h4toh5` converts it"

@@ -111,8 +111,7 @@ def test_impossible_sizes_are_refused(tmp_path, name, change, cause):
         converted(tmp_path / "data.mat")
 
 
-@pytest.mark.parametrize("version", ["4", "5"])
-def test_an_older_mat_file_is_named(tmp_path, version):
-    scipy.io.savemat(tmp_path / "old.mat", {"x": np.eye(2)}, format=version)
-    with pytest.raises(rs.Error, match=r"a MAT file older than v7\.3"):
+def test_a_mat_file_of_v4_is_named(tmp_path):
+    scipy.io.savemat(tmp_path / "old.mat", {"x": np.eye(2)}, format="4")
+    with pytest.raises(rs.Error, match="a MAT file of v4"):
         rs.load(tmp_path / "old.mat")

@@ -1,12 +1,12 @@
 """Files that others wrote, against h5py."""
 
 import h5py
-import numpy as np
 import pytest
 from numcodecs.jenkins import jenkins_lookup3
 
 import reshape_store as rs
 from tests.sources.hdf5.oracle import assert_same, attributes, expected
+from tests.sources.matlab.oracle import assert_agrees, by_matio
 from tests.support import shared_files
 
 PLAIN = [each for kind in ("hdf5", "netcdf4", "nwb", "h5ad") for each in shared_files(f"public/{kind}/*")]
@@ -67,57 +67,9 @@ def test_plain_files_agree_with_h5py(path, tmp_path):
         compare(convert(path, tmp_path, format="hdf5"), file)
 
 
-def as_in_matlab(item):
-    """A loop over h5py, one object at a time."""
-    name = item.attrs.get("MATLAB_class", b"").decode()
-    if isinstance(item, h5py.Group):
-        if "MATLAB_sparse" in item.attrs:
-            dense = np.zeros((len(item["jc"]) - 1, item.attrs["MATLAB_sparse"]), complex)
-            if "ir" in item:
-                data = item["data"][()]
-                rows = np.repeat(np.arange(len(dense)), np.diff(item["jc"][()]).astype(int))
-                dense[rows, item["ir"][()]] = data.view(complex) if data.dtype.names else data
-            return dense.tolist()
-        fields = {key: as_in_matlab(each) for key, each in item.items()}
-        if any("MATLAB_class" in each.attrs for each in item.values()):
-            return fields
-        return [dict(zip(fields, row)) for row in zip(*fields.values())]
-    if "MATLAB_empty" in item.attrs:
-        return {"char": "", "struct": [], "cell": []}.get(name, np.zeros(item[()][::-1]).tolist())
-    if "MATLAB_object_decode" in item.attrs:
-        return f"a MATLAB {name}, stored in #subsystem# under the handle {item[()].ravel().tolist()}"
-    if name == "char":
-        lines = [line.tobytes().decode("utf-16-le") for line in item[()].T]
-        return lines if len(lines) > 1 else lines[0]
-    if item.dtype == object:
-        return [as_in_matlab(item.file[each]) for each in item[()].ravel()]
-    data = (
-        item[()].view(complex)
-        if item.dtype.names
-        else item[()].astype(bool if name == "logical" else item.dtype)
-    )
-    return data.tolist()
-
-
-def without_lone_brackets(value):
-    """MATLAB has no scalars, only matrices of one element."""
-    if isinstance(value, dict):
-        return {name: without_lone_brackets(each) for name, each in value.items()}
-    if hasattr(value, "toarray"):
-        return value.toarray().astype(complex).tolist()
-    if isinstance(value, list):
-        is_lone = len(value) == 1 and isinstance(value[0], list) and len(value[0]) == 1
-        return without_lone_brackets(value[0][0]) if is_lone else list(map(without_lone_brackets, value))
-    return value
-
-
 @pytest.mark.parametrize("path", shared_files("public/mat73/*"))
-def test_mat_files_agree_with_h5py(path, tmp_path):
-    ours = rs.to_python(convert(path, tmp_path))
-    with h5py.File(path) as file:
-        assert set(ours) == set(file) - {"#refs#"}
-        for name in set(ours) - {"#subsystem#"}:
-            assert_same(*map(without_lone_brackets, (ours[name], as_in_matlab(file[name]))), name)
+def test_mat_files_agree_with_mat_io(path, tmp_path):
+    assert_agrees(path, by_matio(path), tmp_path / "out.zarr")
 
 
 def as_in_julia(value):
