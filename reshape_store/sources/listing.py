@@ -21,22 +21,22 @@ def _raise(folder: Path, error: Error) -> None:
 
 def files_in(folder: Path, on_error: OnError = _raise) -> list[Path]:
     """The files at any depth, sorted. Links are followed; hidden files and Zarr stores are left out."""
-    return list(entries_in(folder, on_error))
-
-
-def entries_in(folder: Path, on_error: OnError) -> dict[Path, os.DirEntry[str]]:
-    """The same files, each with what the listing of its folder says about it."""
-    entries = {path: entry for path, entry in _find(folder, on_error) if entry}
-    return {path: entries[path] for path in sorted(entries)}
+    return sorted(path for path, entry in _find(folder, on_error) if entry)
 
 
 def sources_in(folder: Path, on_error: OnError = _raise) -> list[Path]:
     """Like `files_in`, with the Zarr stores below the folder that other tools wrote."""
-    return sorted(
-        path
+    return list(entries_in(folder, on_error))
+
+
+def entries_in(folder: Path, on_error: OnError) -> dict[Path, os.DirEntry[str] | None]:
+    """The same sources, each with what the listing of its folder says about it. A store has None."""
+    entries = {
+        path: entry
         for path, entry in _find(folder, on_error)
         if entry or (path != folder and foreign_root(LocalPath(path)))
-    )
+    }
+    return {path: entries[path] for path in sorted(entries)}
 
 
 def zarr_folders_in(folder: Path, on_error: OnError) -> list[Path]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import zarr
 from click.testing import CliRunner
 
 import reshape_store as rs
@@ -112,6 +113,26 @@ def test_the_summary_names_lacking_mixed_and_renamed_variables(tmp_path, store):
         {"file": "deep/b.npz", "x": "one", "y": 2.5},
     ]
     assert rs.verify(store, tmp_path / "in")["left_out"] == []
+
+
+def test_a_number_counts_before_the_text_after_it(tmp_path, store):
+    names = ["t1.npz", "t2_restart.npz", "t3/a.npz", "t10.npz", "t11_a.npz"]
+    for at, name in enumerate(names):
+        write(tmp_path / "in", name, t=[at])
+    rs.combine(tmp_path / "in", store, concat=True)
+    assert list(rs.open(store)["t"]) == list(range(5))
+
+
+def test_each_zarr_store_of_another_tool_is_one_file(runs, tmp_path):
+    for i in (3, 4):
+        zarr.open_group(runs / f"run{i}.zarr", mode="w", zarr_format=i - 1)["u"] = np.arange(i)
+    expected = [{"file": f"run{i}.zarr", "u": list(range(i))} for i in (3, 4)]
+    rs.combine(runs / "*.zarr", tmp_path / "matched.zarr")
+    assert rows(tmp_path / "matched.zarr") == expected
+    rs.combine(runs, store := tmp_path / "all.zarr")
+    assert rows(store) == [*run_rows([1, 2]), *expected, *run_rows([10])]
+    zarr.open_group(runs / "run4.zarr")["u"][0] = 7
+    assert rs.combine(runs, store)["replaced"] == ["run4.zarr"]
 
 
 def test_attributes_become_columns(tmp_path, store):

@@ -17,6 +17,7 @@ from reshape_store.pipeline.combining.reading import SourceFile
 from reshape_store.pipeline.combining.stores import is_combined
 from reshape_store.pipeline.identity import is_store_source
 from reshape_store.sources.listing import entries_in, files_in, zarr_folders_in
+from reshape_store.store.foreign import foreign_root
 from reshape_store.store.manifest import Manifest, is_store, read_manifest
 from reshape_store.system.threads import parallel_for
 
@@ -102,7 +103,8 @@ def _kinds(paths: Sequence[Path]) -> dict[Path, _Kind]:
             is_regular = stat.S_ISREG(path.lstat().st_mode)
         except OSError:
             return
-        is_folder = not is_regular and path.is_dir() and not is_store_source(LocalPath(path))
+        source = LocalPath(path)
+        is_folder = not is_regular and path.is_dir() and not (is_store_source(source) or foreign_root(source))
         kinds[path] = _Kind.FILE if is_regular else _Kind.FOLDER if is_folder else _Kind.OTHER
 
     parallel_for(look_up, paths)
@@ -124,11 +126,11 @@ def _below(source: Path, kind: _Kind, found: Found) -> Iterator[tuple[Path, str,
     for match, own in matches.items():
         paths = {match: own}
         if own is _Kind.FOLDER:
-            # Stores that lie among other files were probably made from them.
+            # Our stores that lie among other files were probably made from them.
             paths = {
-                path: _Kind.OTHER if entry.is_symlink() else _Kind.FILE
+                path: _Kind.FILE if entry and not entry.is_symlink() else _Kind.OTHER
                 for path, entry in entries_in(match, not_searched).items()
-                if not is_zip_name(path)
+                if not is_zip_name(path) or foreign_root(LocalPath(path))
             } or dict.fromkeys(
                 [*files_in(match), *filter(is_store, zarr_folders_in(match, not_searched))], _Kind.OTHER
             )

@@ -1,5 +1,6 @@
 """What a combined store records of each of its files, in the key `combined` of its root."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,9 @@ class FileRecord:
 
 
 def row_order(name: str, real_path: str) -> tuple[Any, ...]:
-    return name_order(name), name, real_path
+    """Natural order. Each number counts before the text after it, so `t2_restart` comes before `t10`."""
+    texts, numbers = name_order(name)
+    return list(zip(texts, [*numbers, -math.inf])), name, real_path
 
 
 def records_to_json(records: Sequence[FileRecord], keys: Sequence[Key], concat: bool) -> Json:
