@@ -115,3 +115,12 @@ def test_a_mat_file_of_v4_is_named(tmp_path):
     scipy.io.savemat(tmp_path / "old.mat", {"x": np.eye(2)}, format="4")
     with pytest.raises(rs.Error, match="a MAT file of v4"):
         rs.load(tmp_path / "old.mat")
+
+
+def test_a_long_list_of_fields_is_a_dataset_of_its_own(tmp_path):
+    (path := tmp_path / "data.mat").write_bytes(mat_file(s={"zb": 1.0, "a": 2.0}))
+    with h5py.File(path, "r+") as file:
+        names = file["s"].attrs["MATLAB_fields"]
+        listed = file.create_dataset("#refs#/names", data=names, dtype=h5py.vlen_dtype("S1"))
+        file["s"].attrs["MATLAB_fields"] = listed.ref
+    assert list(rs.load(path)["s"]) == ["zb", "a"]

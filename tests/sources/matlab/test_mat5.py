@@ -46,6 +46,7 @@ def test_the_store_is_that_of_the_same_values_in_v73(tmp_path, is_compressed):
         assert_same(found[name], expected(value), name)
 
 
+@pytest.mark.filterwarnings("ignore:.*function_handle are left out")
 def test_scipys_own_files(tmp_path):
     paths = [each for each in sorted(SCIPY.glob("*.mat")) if not each.name.startswith(DAMAGED)]
     if not (paths := [each for each in paths if scipy.io.matlab.matfile_version(each)[0] == 1]):
