@@ -81,7 +81,7 @@ class _Writer:
         match column := without_references(column):
             case Padded():
                 return self._prepared(column.as_ragged().evolve(source_shape=column.source_shape), path)
-            case Dense(meaning="int128" | "uint128"):
+            case Dense(meaning="int128" | "uint128") | Ragged(items=Dense(meaning="int128" | "uint128")):
                 raise CannotHoldError("integers of 128 bits")
             case Text(kind="bigint" | "bigfloat"):
                 raise CannotHoldError("numbers of arbitrary precision")

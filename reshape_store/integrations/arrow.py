@@ -108,13 +108,22 @@ def _array(column: Column, absent: NDArray[np.bool_] | None) -> Any:
         case Nullable():
             return _array(column.slots, _absent_rows(column, absent))
         case Categorical():
-            codes = pa.array(column.codes, mask=absent)
-            return pa.DictionaryArray.from_arrays(codes, as_array(column.categories), ordered=column.ordered)
+            return _dictionary(column, absent)
         case FlatUnion():
             return _flat_union(column, absent)
         case Union():
             return _union(column, absent)
     raise TypeError(f"no layout is called {column.layout}")
+
+
+def _dictionary(column: Categorical, absent: NDArray[np.bool_] | None) -> Any:
+    codes, categories = pa.array(column.codes, mask=absent), as_array(column.categories)
+    if 0 < categories.null_count < len(categories):
+        # Parquet and pandas refuse a missing category, so its rows get a missing code.
+        is_valid = np.asarray(categories.is_valid())
+        renumbered = pa.array(np.cumsum(is_valid) - is_valid, codes.type, mask=~is_valid)
+        codes, categories = renumbered.take(codes), categories.drop_null()
+    return pa.DictionaryArray.from_arrays(codes, categories, ordered=column.ordered)
 
 
 def _absent_rows(column: Nullable, outer: NDArray[np.bool_] | None) -> NDArray[np.bool_]:

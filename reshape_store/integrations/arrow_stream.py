@@ -26,23 +26,23 @@ def stream_column(variable: Any) -> Column:
     return _without_unions(arrow_column(variable))
 
 
-def record_batches(variable: Any, batch_size: int = BLOCK, name: str = "values", widen: bool = False) -> Any:
+def record_batches(variable: Any, batch_size: int = BLOCK, name: str = "values") -> Any:
     """Return a `pyarrow.RecordBatchReader` that reads about `batch_size` bytes of a variable at a time.
 
     A variable that is not a table becomes the one column `name`. The types are those of `to_arrow`, except
-    that there are no unions, and that ordered categories have the metadata of a Polars enum. With `widen`,
-    a type that DuckDB or Polars refuses becomes a wider one.
+    that there are no unions, that ordered categories have the metadata of a Polars enum, and that a type
+    which DuckDB or Polars refuses becomes a wider one.
     """
     column = stream_column(variable)
-    schema = empty_batch(column, name, widen).schema
+    schema = empty_batch(column, name).schema
     parts = (_batch(column, each, schema) for each in _arrays(column, batch_size))
     return pa.RecordBatchReader.from_batches(schema, parts)
 
 
-def empty_batch(column: Column, name: str = "values", widen: bool = True) -> Any:
+def empty_batch(column: Column, name: str = "values") -> Any:
     """Return a batch of no rows, which has the schema and the categories of `record_batches`."""
     array = _rows(column, 0, 0)
-    field = _field(name, array, widen)
+    field = _field(name, array)
     return _batch(column, array, pa.schema(list(field.type) if is_table(column) else [field]))
 
 
@@ -50,11 +50,11 @@ def c_stream(variable: Any, requested_schema: object) -> object:
     """Implement `__arrow_c_stream__`."""
     column = stream_column(variable)
     if is_table(column):
-        return record_batches(column, widen=True).__arrow_c_stream__(requested_schema)
+        return record_batches(column).__arrow_c_stream__(requested_schema)
     from reshape_store.integrations.arrow_column_stream import only_column  # cffi is slow to load.
 
     # The interface lets a producer ignore the requested schema. The consumer then casts.
-    return only_column(record_batches(column, name="", widen=True).__arrow_c_stream__())
+    return only_column(record_batches(column, name="").__arrow_c_stream__())
 
 
 def c_array(variable: Any, requested_schema: object) -> tuple[object, object]:
@@ -111,24 +111,22 @@ def _cast(array: Any, arrow_type: Any) -> Any:
     return array if array.type == arrow_type else array.cast(arrow_type)
 
 
-def _field(name: str, array: Any, widen: bool = True) -> Any:
-    """Describe an array. With `widen`, a type that DuckDB or Polars refuses becomes a wider one."""
+def _field(name: str, array: Any) -> Any:
+    """Describe an array. A type that DuckDB or Polars refuses becomes a wider one."""
     arrow_type, metadata = array.type, None
     if pa.types.is_struct(arrow_type):
-        arrow_type = pa.struct(
-            [_field(each.name, array.field(at), widen) for at, each in enumerate(arrow_type)]
-        )
+        arrow_type = pa.struct([_field(each.name, array.field(at)) for at, each in enumerate(arrow_type)])
     elif pa.types.is_large_list(arrow_type):
-        arrow_type = pa.large_list(_field("item", array.values, widen))
+        arrow_type = pa.large_list(_field("item", array.values))
     elif pa.types.is_fixed_size_list(arrow_type):
-        arrow_type = pa.list_(_field("item", array.values, widen), arrow_type.list_size)
+        arrow_type = pa.list_(_field("item", array.values), arrow_type.list_size)
     elif pa.types.is_dictionary(arrow_type):
         metadata = _polars_enum(array.dictionary) if arrow_type.ordered else None
-        values = _field("", array.dictionary, widen).type
+        values = _field("", array.dictionary).type
         arrow_type = pa.dictionary(arrow_type.index_type, values, arrow_type.ordered)
-    elif widen and pa.types.is_float16(arrow_type):
+    elif pa.types.is_float16(arrow_type):
         arrow_type = pa.float32()
-    elif widen and pa.types.is_decimal256(arrow_type):
+    elif pa.types.is_decimal256(arrow_type):
         arrow_type = pa.large_string()
     return pa.field(name, arrow_type, metadata=metadata)
 

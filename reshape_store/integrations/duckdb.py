@@ -64,7 +64,7 @@ class _Dataset(Dataset):  # type: ignore[misc]
             assert isinstance(column, Table)
             used = [name for name in column.fields if name in names or self._is_used(name, condition)]
             column = column.with_fields(used or [min(column.fields, key=lambda name: column[name].nbytes)])
-        for batch in record_batches(column, widen=True):
+        for batch in record_batches(column):
             table = pa.Table.from_batches([batch])
             yield from (table if condition is None else table.filter(condition)).select(names).to_batches()
 

@@ -5,7 +5,9 @@ import reshape_store as rs
 from tests.support import CORPUS, TOOLS
 
 NAMES = sorted(path.stem for path in CORPUS.glob("*.jld2"))
-differences = runpy.run_path(str(TOOLS / "check-corpus"))["differences"]
+differences, nest, spell = map(
+    runpy.run_path(str(TOOLS / "check-corpus")).get, ("differences", "nest", "spell")
+)
 
 
 def expected(name):

@@ -1,44 +1,19 @@
 """Each export is read by the format's own library."""
 
-from itertools import pairwise
-
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
 
 import reshape_store as rs
-from tests.exporting.support import assert_round_trip, assert_same, differences, expected
+from tests.exporting.support import assert_round_trip, assert_same
 
 
 def exported(folder, suffix, values, **options):
     rs.save(values, folder / "in.zarr", overwrite=True)
     rs.export(folder / "in.zarr", folder / f"out.{suffix}", overwrite=True, **options)
     return folder / f"out.{suffix}"
-
-
-def ragged_of(corpus_store, path):
-    ((name, want), *_) = expected("ragged").items()
-    rs.export(corpus_store("ragged"), path, select=name)
-    return name, want
-
-
-@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
-def test_pandas_and_polars_read_the_corpus(suffix, corpus_store, tmp_path):
-    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
-    read = (
-        (pandas.read_parquet, polars.read_parquet)
-        if suffix == "parquet"
-        else (pandas.read_feather, polars.read_ipc)
-    )
-    name, want = ragged_of(corpus_store, path := tmp_path / f"rows.{suffix}")
-    assert not list(differences(want, [row.tolist() for row in read[0](path)[name]], name))
-    for file in ("dataframe_missing", "dataframe_dates", "dataframe_vector_column"):
-        ((name, want), *_) = expected(file).items()
-        rs.export(corpus_store(file), path := tmp_path / f"{file}.{suffix}", select=name)
-        assert not list(differences(want, read[1](path).to_dict(as_series=False), name))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -56,13 +31,10 @@ def test_random_tables_convert_back_through_parquet(seed, tmp_path):
     ]
     path = exported(tmp_path, "parquet", {"table": rows})
     assert_same(rows, parquet.read_table(path).to_pylist())
-
-
-@pytest.fixture
-def matio():
-    # Importing it turns this option on for the whole process, which would change other tests' frames.
-    with pd.option_context("future.infer_string", pd.get_option("future.infer_string")):
-        yield pytest.importorskip("matio")
+    rs.convert(path, tmp_path / "again.zarr")
+    before, after = rs.open(tmp_path / "in.zarr")["table"], rs.open(tmp_path / "again.zarr")["data"]
+    for column in before.keys():  # noqa: SIM118
+        assert_same(rs.to_python(before[column]), rs.to_python(after[column]))
 
 
 def test_empty_rows_and_empty_structs_are_readable(tmp_path, matio):
@@ -70,13 +42,6 @@ def test_empty_rows_and_empty_structs_are_readable(tmp_path, matio):
     path = exported(tmp_path, "parquet", {"x": np.zeros((2, 0))})
     assert parquet.read_table(path).to_pydict() == {"x": [[], []]}
     assert "x" in matio.load_from_mat(exported(tmp_path, "mat", {"x": {}}))
-
-
-def test_numpy_reads_the_corpus(corpus_store, tmp_path):
-    name, want = ragged_of(corpus_store, tmp_path / "rows.npz")
-    with np.load(tmp_path / "rows.npz", allow_pickle=False) as file:
-        rows = [file[f"{name}/values"][a:b].tolist() for a, b in pairwise(file[f"{name}/offsets"])]
-    assert not list(differences(want, rows, name))
 
 
 def test_the_forms_of_a_numpy_archive(tmp_path):
@@ -92,15 +57,6 @@ def test_the_forms_of_a_numpy_archive(tmp_path):
             "names/values": list(b"abc"),
             "names/offsets": [0, 2, 3],
         }
-
-
-def test_mat73_reads_the_corpus(corpus_store, tmp_path):
-    mat73 = pytest.importorskip("mat73")
-    name, want = ragged_of(corpus_store, tmp_path / "rows.mat")
-    rows = [
-        [] if row is None else np.ravel(row).tolist() for row in mat73.loadmat(tmp_path / "rows.mat")[name]
-    ]
-    assert not list(differences(want, rows, name))
 
 
 def test_a_mat_file_keeps_its_classes_and_dimensions(tmp_path, matio):

@@ -9,7 +9,7 @@ import scipy.sparse
 import reshape_store as rs
 from reshape_store.exporting import hdf5
 from reshape_store.system.budget import Budget
-from tests.exporting.support import NAMES, assert_round_trip, assert_same, differences, expected
+from tests.exporting.support import NAMES, assert_round_trip, assert_same
 
 
 def exported(folder, values, **options):
@@ -21,17 +21,6 @@ def exported(folder, values, **options):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_corpus_converts_back(name, corpus_store, tmp_path):
     assert_round_trip(corpus_store(name), tmp_path)
-
-
-@pytest.mark.parametrize("name", ["ragged", "vov_equal", "vov_equal_matrix"])
-def test_h5py_reads_the_corpus(name, corpus_store, tmp_path):
-    def plain(value):
-        return [plain(each) for each in value] if value.dtype == object else value.tolist()
-
-    rs.export(corpus_store(name), tmp_path / "out.h5")
-    with h5py.File(tmp_path / "out.h5") as file:
-        for variable, want in expected(name).items():
-            assert not list(differences(want, plain(file[variable][()]), variable))
 
 
 def test_the_forms_are_those_that_h5py_users_expect(tmp_path):

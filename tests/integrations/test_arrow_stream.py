@@ -1,5 +1,6 @@
 """pyarrow, Polars and DuckDB take tables and columns through Arrow's PyCapsule interface."""
 
+import importlib.util
 import json
 import pickle
 import re
@@ -13,11 +14,11 @@ import scipy.sparse
 
 import reshape_store as rs
 from reshape_store.store.shards import Shards
-from tests.support import CORPUS, ROOT, SAMPLES
+from tests.support import CORPUS, ROOT, SAMPLES, need
 
-pa = pytest.importorskip("pyarrow")
-pl = pytest.importorskip("polars")
-duckdb = pytest.importorskip("duckdb")
+_LIBRARIES = ("awkward", "duckdb", "polars", "pyarrow")
+need(all(map(importlib.util.find_spec, _LIBRARIES)), ", ".join(_LIBRARIES))
+ak, duckdb, pl, pa = map(importlib.import_module, _LIBRARIES)
 
 LEVELS = ["low", "mid;é", "high"]
 FRAME = {
@@ -165,13 +166,11 @@ def test_duckdb_keeps_the_order_of_categories_or_says_so(store, tmp_path):
     ],
 )
 def test_awkward_takes_the_rows(rows, tmp_path):
-    ak = pytest.importorskip("awkward")
     rs.save({"x": rows}, tmp_path / "a.zarr")
     assert ak.Array(rs.open(tmp_path / "a.zarr")["x"]).tolist() == rows
 
 
 def test_awkward_never_takes_keys_for_values(tmp_path):
-    ak = pytest.importorskip("awkward")
     values = {
         "group": {"p": np.arange(2), "q": np.ones(2)},
         "keyed": {f"k{at}": np.ones(at % 2) for at in range(70)},
@@ -253,7 +252,6 @@ def test_torch_takes_chosen_columns(store):
 
 
 def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
-    pytest.importorskip("awkward")
     shutil.copy(CORPUS / "namedtuple_results.jld2", tmp_path / "data.jld2")
     monkeypatch.chdir(tmp_path)
     examples = re.findall(
