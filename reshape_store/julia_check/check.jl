@@ -16,6 +16,7 @@ end
 include("placeholders.jl")
 include("cycles.jl")
 include("comparing.jl")
+include("stand_ins.jl")
 include("saving.jl")
 
 "Call a function below by its name. Returns whether it succeeded, and its result or its error as valid text."

@@ -7,13 +7,16 @@ const RESTORED_PACKAGES = ("DataFrames" => "a93c6f00-e57d-5684-b7b6-d8193f3e46c0
                            "StaticArrays" => "90137ffa-7385-5640-81b9-e52037218182",
                            "OrderedCollections" => "bac558e1-5e72-5ebc-8fee-abe8a469f55d")
 
-"Save what `ReshapeStore.restore` gives. Returns a line for each type that could not be restored."
-function save_restored(store::String, target::String)
+function load_restored_packages()
     for (name, uuid) in RESTORED_PACKAGES
         package = Base.PkgId(Base.UUID(uuid), name)
         Base.locate_package(package) === nothing || Base.require(package)
     end
-    restored, warnings = invokelatest(ReshapeStore.restore_quietly, store, String[], ())
+end
+
+"Save what `ReshapeStore.restore` gives. Returns a line for each type that could not be restored."
+function save_restored(store::String, target::String)
+    restored, warnings = ReshapeStore.restore_quietly(store, String[], ())
     invokelatest(save_variables, target, only(restored))
     return join(("$(escape_string(each)), so its values are saved as `ReshapeStore.load` gives them" for each in warnings), '\n')
 end

@@ -1,34 +1,59 @@
-"""JLD2.jl and PythonCall.jl come from Julia's registry, so this may skip even in CI."""
+"""JLD2.jl and PythonCall.jl come from Julia's registry, so what needs them may skip even in CI."""
+
+import contextlib
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
 import reshape_store as rs
+from reshape_store.exporting import jld2
+from reshape_store.exporting.stand_ins import stand_ins
 from tests.exporting.support import differences, expected
+from tests.support import CORPUS
 
 
-def test_jld2_saves_the_values_with_their_types_and_sharing(corpus_store, tmp_path):
-    store = corpus_store("shared_references")
-    try:
-        rs.export(store, tmp_path / "out.jld2")
-    except rs.Error as error:
-        if "exporting to .jld2 needs" not in str(error):
-            raise
-        pytest.skip(str(error))
-    before, after = rs.open(store), rs.load(tmp_path / "out.jld2")
-    values = rs.to_python(after)
-    for name, want in expected("shared_references").items():
-        assert not list(differences(want, values[name], name))
+@pytest.fixture(scope="module")
+def one_julia():
+    """Runs all exports in one process, which saves compiling JLD2 for each."""
+    with contextlib.ExitStack() as stack:
+        try:
+            call = stack.enter_context(jld2.julia_process(CORPUS, "this test"))
+        except rs.Error as error:
+            if "this test needs" not in str(error):
+                raise
+            pytest.skip(str(error))
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setattr(jld2, "julia_process", lambda *arguments: contextlib.nullcontext(call))
+        yield
 
-    def pattern(root):
-        """For each list, the position of the first that is the same object."""
-        found, waiting, first = [], [root[name] for name in sorted(root)], {}
-        while waiting:
-            if isinstance(value := waiting.pop(), list | dict):
-                found.append(first.setdefault(id(value), len(first)))
-                waiting += value.values() if isinstance(value, dict) else value
-        return found
 
-    shared = pattern(rs.to_python(before))
-    assert pattern(values) == shared and len(set(shared)) < len(shared)
-    arrays = [name for name in before if str(before.fields[name].source_type).startswith("Vector{Vector")]
-    assert arrays and all(after[name].source_type == before[name].source_type for name in arrays)
+def test_a_session_with_the_users_types_gets_them_back(one_julia, tmp_path):
+    def julia(*arguments):
+        script = Path(__file__).with_name("user_types.jl")
+        command = [shutil.which("julia"), "--startup-file=no", "-O0", script, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    julia("save", tmp_path / "in.jld2")
+    rs.convert(tmp_path / "in.jld2", tmp_path / "in.zarr")
+    assert rs.export(tmp_path / "in.zarr", tmp_path / "out.jld2")["warnings"] == []
+    assert julia("check", tmp_path / "out.jld2") == ""
+
+
+@pytest.mark.parametrize("name", ["namedtuple_results", "dataframe_missing", "graphs"])
+def test_the_file_holds_the_values_of_the_corpus(name, one_julia, corpus_store, tmp_path):
+    rs.export(corpus_store(name), tmp_path / "out.jld2")
+    again = rs.load(tmp_path / "out.jld2")
+    for variable, want in expected(name).items():
+        assert not list(differences(want, rs.to_python(again[variable]), variable))
+
+
+def test_stand_ins_have_the_names_and_fields_of_the_source(corpus_store):
+    found = {each[2]: each for each in stand_ins(rs.open(corpus_store("structs_immutable")))}
+    assert found.keys() == {"Track", "Point", "Shape", "Marker"}
+    assert " ".join(found["Point"]) == "struct Main Point 0 x Float64 flag Bool y Float32"
+    assert " ".join(found["Track"]) == "mutable Main Track 0 id Int32 charge Float32 hits Any label String"
+    assert (found["Shape"][3], found["Marker"][4:]) == ("1", [])
