@@ -12,7 +12,7 @@ _ROWS, _COLUMNS = 50_000_000, 4
 _QUERY = "select sum(c0) from t"
 _IN_A_PROCESS = (
     "import sys, duckdb, reshape_store as rs;"
-    "t = rs.open(sys.argv[1])['data']{}; duckdb.sql(sys.argv[2]).fetchall()"
+    "t = rs.open(sys.argv[1])['data']; t = {}; duckdb.sql(sys.argv[2]).fetchall()"
 )
 
 
@@ -47,10 +47,20 @@ def _duckdb(bench: Bench) -> None:
         return total(duckdb.read_parquet(str(parquet)))
 
     assert np.isclose(chosen(), from_parquet())
-    ours, whole, peer = bench.race(chosen, lambda: total(rs.open(store)["data"]), from_parquet)
+    ours, relation, whole, peer = bench.race(
+        chosen,
+        lambda: total(rs.to_duckdb(rs.open(store)["data"])),
+        lambda: total(rs.open(store)["data"]),
+        from_parquet,
+    )
     at_most("DuckDB summing a chosen column, against Parquet", ours, peer, 1)
-    print(f"  the same without choosing the column: {whole:.3g} s")
-    for what, choice in (("its memory", "[['c0']]"), ("its memory without choosing", "")):
+    at_most("the same through to_duckdb, which chooses it", relation, peer, 1)
+    print(f"  the same with neither: {whole:.3g} s")
+    for what, choice in (
+        ("its memory", "t[['c0']]"),
+        ("its memory through to_duckdb", "rs.to_duckdb(t)"),
+        ("its memory with neither", "t"),
+    ):
         peak = peak_memory(sys.executable, "-c", _IN_A_PROCESS.format(choice), store, _QUERY)
         at_most(what, peak, 500e6, 1, "B")
 
