@@ -116,7 +116,8 @@ def _field(name: str, array: Any) -> Any:
     arrow_type, metadata = array.type, None
     if pa.types.is_struct(arrow_type):
         arrow_type = pa.struct([_field(each.name, array.field(at)) for at, each in enumerate(arrow_type)])
-    elif pa.types.is_large_list(arrow_type):
+    elif pa.types.is_large_list(arrow_type) or getattr(arrow_type, "list_size", None) == 0:
+        # Polars cannot read a list whose fixed size is 0 from a file.
         arrow_type = pa.large_list(_field("item", array.values))
     elif pa.types.is_fixed_size_list(arrow_type):
         arrow_type = pa.list_(_field("item", array.values), arrow_type.list_size)

@@ -1,7 +1,7 @@
-import json
 import runpy
 
 import reshape_store as rs
+from tests.sources.jld2 import test_corpus
 from tests.support import CORPUS, TOOLS
 
 NAMES = sorted(path.stem for path in CORPUS.glob("*.jld2"))
@@ -11,8 +11,7 @@ differences, nest, spell = map(
 
 
 def expected(name):
-    variables = json.loads((CORPUS / f"{name}.json").read_text())["variables"]
-    return {name: entry["value"] for name, entry in variables.items()}
+    return test_corpus.expected(CORPUS / f"{name}.jld2")
 
 
 def assert_same(want, got):

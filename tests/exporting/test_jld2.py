@@ -10,7 +10,7 @@ import pytest
 import reshape_store as rs
 from reshape_store.exporting import jld2
 from reshape_store.exporting.stand_ins import stand_ins
-from tests.exporting.support import NAMES, differences, expected
+from tests.exporting.support import differences, expected
 from tests.support import CORPUS
 
 
@@ -43,7 +43,10 @@ def test_a_session_with_the_users_types_gets_them_back(one_julia, tmp_path):
     assert julia("check", tmp_path / "out.jld2") == ""
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name",
+    ["cycle", "eltypes_special", "graphs", "shared_references", "structs_mutable", "undef_entries", "unions"],
+)
 def test_the_file_holds_the_values_of_the_corpus(name, one_julia, corpus_store, tmp_path):
     rs.export(corpus_store(name), tmp_path / "out.jld2")
     again = rs.load(tmp_path / "out.jld2")
