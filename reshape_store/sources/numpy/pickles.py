@@ -45,6 +45,7 @@ from reshape_store.sources.session import Session
 _OPCODES = 1 << 14
 _OPCODE_COST = 40
 _ARRAY_REF_COST = 88
+_CHECK_BYTES = 1 << 16
 # Longer arrays are few enough to follow opcode by opcode, which skips their elements unread.
 _MAX_MATCHED = 16 << 10
 # Searching a window costs as much as following some hundred arrays, so it is not done for every odd one.
@@ -110,6 +111,7 @@ class _Machine:
         is_short: bool,
     ) -> None:
         self.arrays_made = 0
+        self._unchecked, self._check_at = 0, _CHECK_BYTES
         self.recalled_types: set[type] = set()
         self._region = region
         self._session = session
@@ -206,6 +208,7 @@ class _Machine:
                     require(len(stack) >= code - 0x84)
                     stack[0x84 - code :] = [tuple(stack[0x84 - code :])]
                 elif code == 0x2E:  # STOP
+                    self._check_at = 0
                     self._charge(done * _OPCODE_COST)
                     return True
                 else:
@@ -479,8 +482,12 @@ class _Machine:
         self._matches, self._searches = {}, 0
 
     def _charge(self, count: int) -> None:
-        self._session.spend(count)
-        self._reserve(count, "the index of its pickle")
+        """Account for memory. Checking the limits takes two locks, so small amounts are added up first."""
+        self._unchecked += count
+        if self._unchecked >= self._check_at:
+            count, self._unchecked = self._unchecked, 0
+            self._session.spend(count)
+            self._reserve(count, "the index of its pickle")
 
 
 def _literal(code: str, line: bytes) -> Any:

@@ -96,7 +96,7 @@ class PandasArrays:
                 return transformed(self._plain(data, "i"), decode).evolve(source_type="category")
             case "IntervalArray":
                 details = members(dtype.state) if isinstance(dtype, Call) else {}
-                closed = details.get("closed") or state.get("_closed")
+                closed = state.get("_closed") if details.get("closed") is None else details["closed"]
                 return self._intervals(state.get("_left"), state.get("_right"), closed, depth + 1)
             case "SparseArray":
                 return self._sparse(state)

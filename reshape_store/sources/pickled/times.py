@@ -45,7 +45,7 @@ def zone_name(zone: Any) -> str:
         case (
             ("_p", (name, *_))
             | ("tzfile", (_, name))
-            | ("getattr", (Call(name="zoneinfo.ZoneInfo"), "_unpickle", name, *_))
+            | ("getattr", (Call(name="zoneinfo.ZoneInfo"), str("_unpickle"), name, *_))
         ):
             zone = name
     if isinstance(zone, datetime.timezone):

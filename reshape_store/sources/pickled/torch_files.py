@@ -144,10 +144,10 @@ class TorchFiles:
 def _described(persistent_id: Any) -> tuple[str, str, int]:
     """A storage's key, the type of its elements, and its size in bytes."""
     match persistent_id:
-        case ("storage", cls, str(key), _, count, *_):
+        case (str("storage"), cls, str(key), _, count, *_):
             dtype, size = storage_type(cls)
             return key, dtype, size * count_of(count)
-        case ("module", *_):
+        case (str("module"), *_):
             raise UnreadableError(
                 "it holds a model's code; no code from a file is run",
                 hint="save the model's `state_dict()` instead",

@@ -1,7 +1,8 @@
-"""Values of pandas to pickle. Any release from 1.0 can make them, so that a script can try them all."""
+"""Values of pandas to pickle. Run this file with any release from 1.0 to add its pickle to `releases/`."""
 
 import datetime
 import decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,3 +66,7 @@ def samples():
         "period": pd.Period("2020-02"),
         "interval": pd.Interval(0, 1.5, "both"),
     }
+
+
+if __name__ == "__main__":
+    pd.to_pickle(samples(), str(Path(__file__).parent / "releases" / f"pandas-{pd.__version__}.pkl.xz"))

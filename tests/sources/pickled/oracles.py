@@ -47,7 +47,8 @@ def assert_column(found, values):
         assert list(map(str, moments.tz_convert(name))) == list(map(str, moments.tz_convert(zone)))
         series = series.dt.tz_convert(None)
     if isinstance(series.dtype, np.dtype) and series.dtype != object and found.layout == "dense":
-        assert found.dtype == series.dtype
+        # The default unit of times depends on the release of pandas.
+        assert found.dtype.str.partition("[")[0] == series.dtype.str.partition("[")[0]
     if isinstance(dtype, pd.CategoricalDtype) and series.notna().any():
         coded = getattr(found, "slots", found)
         assert coded.ordered == dtype.ordered

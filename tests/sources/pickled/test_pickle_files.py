@@ -9,6 +9,7 @@ import lzma
 import os
 import pickle
 import zoneinfo
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -126,12 +127,18 @@ def test_joblib_is_named(tmp_path):
         rs.load(tmp_path / "a.pkl")
 
 
-@pytest.mark.parametrize("protocol", [2, 5])
-def test_the_values_of_pandas(protocol, tmp_path):
-    pd.to_pickle(samples(), path := tmp_path / "a.pkl", protocol=protocol)
+def test_the_values_of_pandas(tmp_path):
+    pd.to_pickle(samples(), path := tmp_path / "a.pkl", protocol=2)
     store = converted(path)["data"]
     for name, expected in pd.read_pickle(path).items():
         assert_pandas(store[name], expected)
+
+
+@pytest.mark.parametrize("release", ["1.0.5", "1.5.3", "3.1.2"])
+def test_the_pickles_of_other_releases_of_pandas(release):
+    found = rs.load(Path(__file__).parent / "releases" / f"pandas-{release}.pkl.xz")["data"]
+    for name, expected in samples().items():
+        assert_pandas(found[name], expected)
 
 
 def arrow_frame():
@@ -168,7 +175,7 @@ def test_units_attributes_and_the_names_of_labels(tmp_path):
     frame.attrs, frame.columns.name = {"run": {"seeds": [1, np.int8(2)]}}, "sensor"
     found = converted(saved(tmp_path, frame))["data"]
     assert_pandas(found, frame)
-    assert found["t"].attrs["timezone"] == "Asia/Tokyo"
+    assert (found["t"].dtype, found["t"].attrs["timezone"]) == ("M8[ms]", "Asia/Tokyo")
     assert dict(found.attrs) == {"run": {"seeds": [1, 2]}, "column_levels": ["sensor"]}
 
 
@@ -176,6 +183,10 @@ def test_frames_as_rows(tmp_path):
     frames = [pd.DataFrame({"a": np.arange(size), "b": [str(size)] * size}) for size in (2, 0, 3)]
     found = converted(saved(tmp_path, frames))["data"]
     assert rs.to_python(found) == [each.to_dict("list") for each in frames]
+    zoned = [
+        pd.DataFrame({"t": pd.date_range("2020", periods=size, tz="Asia/Tokyo", unit="s")}) for size in (1, 2)
+    ]
+    assert converted(saved(tmp_path, zoned))["data"].items["t"].source_type == "datetime64[s, Asia/Tokyo]"
 
 
 @pytest.mark.parametrize("protocol", [4, 5])
