@@ -6,12 +6,15 @@ Read the Zarr stores of `reshape-store` as Julia values, and write them with [`s
 """
 module ReshapeStore
 
+# A store's types are known only as it is read. Inferring each method that an untyped call might reach would take most of the compile time.
+Base.Experimental.@max_methods 1
+
 using Base: @propagate_inbounds
 using Base64: base64decode
 using CRC32c: crc32c
 using Dates
 
-VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, attributes, flat, levels, load, matrix, open, restore, typename, commit, save, writer"))
+VERSION >= v"1.11" && eval(Meta.parse("public CategoricalValue, Description, Error, OffsetArray, Reference, Typed, attributes, cf_rows, flat, levels, load, matrix, open, restore, typename, commit, save, writer"))
 
 "The exception that ReshapeStore throws. Its message names the file, if there is one, and the cause."
 struct Error <: Exception
@@ -54,6 +57,7 @@ include("rebuild_graphs.jl")
 include("sources.jl")
 include("loading.jl")
 include("attributes.jl")
+include("cf_rows.jl")
 include("resolve.jl")
 include("restore.jl")
 include("restore_structs.jl")

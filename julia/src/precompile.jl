@@ -1,50 +1,31 @@
-# Read a small store during precompilation, so that a job's first `load` does not wait for the compiler.
+# Save and read a small store during precompilation, so that a job's first calls do not wait for the compiler.
 
-"Write a minimal store that has the common layouts, and return the names of its variables."
-function write_example(folder::String)
-    nodes, files = Dict{String,Object}(), Object()
-    node(path, entries...) = nodes[path] = Object("attributes" => Object(ATTRIBUTE => Object(entries...)))
-    function array(path, numbers::Array, entries...)
-        shape, name = Any[reverse(size(numbers))...], string(path, "/c", "/0"^ndims(numbers))
-        merge!(node(path, "layout" => "dense", entries...), Object(
-            "shape" => shape, "data_type" => findfirst(==(eltype(numbers)), NUMBER_TYPES),
-            "chunk_grid" => Object("configuration" => Object("chunk_shape" => shape)),
-            "codecs" => Any[Object("name" => "bytes")]))
-        mkpath(dirname(joinpath(folder, name)))
-        files[name] = Any[write(joinpath(folder, name), numbers), Int(crc32c(read(joinpath(folder, name))))]
-    end
-    function rows(path, values, entries...)
-        node(path, entries...)
-        array("$path/values", values)
-        array("$path/offsets", [0, 2])
-    end
-    listed(names) = Any[Object("name" => name, "key" => name) for name in names]
-    names = ["table"]
-    for T in (Float64, Float32, Int64)
-        array("vector$T", zeros(T, 2))
-        array("matrix$T", zeros(T, 2, 2))
-        array("equal$T", zeros(T, 2, 2), "stacked" => Any[1])
-        rows("ragged$T", zeros(T, 2), "layout" => "csr")
-        append!(names, ("vector$T", "matrix$T", "equal$T", "ragged$T"))
-    end
-    node("table", "layout" => "record", "role" => "struct", "rows" => 1, "fields" => listed(["text"]))
-    rows("table/text", UInt8[97, 98], "layout" => "text", "kind" => "string")
-    root = node("", "layout" => "record", "role" => "group", "fields" => listed(names), "version" => FORMAT_VERSION,
-                "files" => files, "options" => Object("compress" => "none"), "source" => nothing)
-    attribute_of(root)["checksum"] = structure_checksum(nodes)
-    root["consolidated_metadata"] = Object("metadata" => delete!(Object(nodes), ""))
-    write(joinpath(folder, METADATA), take!(write_json(IOBuffer(), root)))
-    return names
+struct ExampleRow
+    id::Int
+    label::String
+    trace::Vector{Float64}
 end
 
 if @ccall(jl_generating_output()::Cint) == 1
     mktempdir() do folder
-        for name in write_example(folder)
-            load(folder, name)
-            open(folder)[name]
+        path, variables = joinpath(folder, "example.zarr"), Dict{String,Any}()
+        for T in (Float64, Float32, Int64)
+            variables["vector$T"], variables["matrix$T"] = zeros(T, 2), zeros(T, 2, 2)
+            variables["equal$T"], variables["ragged$T"] = [zeros(T, 2), zeros(T, 2)], [zeros(T, 1), zeros(T, 2)]
         end
-        load(folder)
+        variables["rows"] = [ExampleRow(1, "a", [1.0]), ExampleRow(2, "b", [2.0, 3.0])]
+        variables["settings"] = (seed=1, step=0.5, name="a", method=:a, done=true, labels=["a"], counts=Dict("a" => 1))
+        save(path; seed=1)
+        save(path, variables; overwrite=true)
+        for name in keys(variables)
+            load(path, name)
+            open(path)[name]
+            restore(path, name)
+        end
+        load(path)
+        restore(path)
     end
     precompile(load, (String, String))
     precompile(open, (String,))
+    precompile(restore, (String, String))
 end

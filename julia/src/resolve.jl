@@ -5,9 +5,10 @@ struct SourceType
     type::Any
     element::Union{Nothing,SourceType}  # The type of an array's elements, where it is narrower than the declared one.
     uplo::Symbol
+    details::Vector{Any}  # The `parameters` of a refined type, with `nothing` for each that is not defined.
 end
 
-SourceType(@nospecialize(type)) = SourceType(type, nothing, :U)
+SourceType(@nospecialize(type)) = SourceType(type, nothing, :U, Any[])
 
 const UNTYPED = SourceType(Any)
 
@@ -67,7 +68,8 @@ source_type(resolver::Resolver, id::Int)::SourceType = get!(resolver.resolved, i
     entry["kind"] == "refined" ||
         return SourceType(unless_unresolved(() -> resolve(resolver, id, Dict{Int,TypeVar}()), nothing))
     element = haskey(entry, "element") ? source_type(resolver, entry["element"]::Int) : nothing
-    SourceType(source_type(resolver, entry["type"]::Int).type, element, Symbol(get(entry, "uplo", "U")))
+    details = Any[source_type(resolver, each).type for each in integers(get(entry, "parameters", Any[]))]
+    SourceType(source_type(resolver, entry["type"]::Int).type, element, Symbol(get(entry, "uplo", "U")), details)
 end
 
 # These keep their other members' types when one member's type is unknown.

@@ -200,17 +200,15 @@ end
 
 function build_value(r::Restoration, node::Node, source::SourceType)
     kind, T = layout(node), source.type
+    T !== nothing && T <: Array{<:Any,0} && return restore_zero_dimensional(r, node, source)
     (kind == "scalar" && get(node.attributes, "kind", "") == "name") && return only(restore_leaves(r, node, source, [read_scalar(node)]))
     shape = haskey(node.attributes, "shape") ? integers(node.attributes["shape"]) : nothing
     shape == Int[] && return only(force(r, restore_rows(r, node, 1:1)))
     (T === nothing || kind == "opaque" || haskey(node.attributes, "mask")) && return read_value(node)
-    if kind == "scalar" && T <: Array{<:Any,0}
-        return only(restore_arrays(() -> restore_leaves(r, node, element_type(source, node), [read_scalar(node)]), r, node, source, [0, 1], [()]))
-    end
     kind == "scalar" && return only(restore_leaves(r, node, source, [read_scalar(node)]))
     kind == "sparse" && return wrap_array(T, read_sparse(node), source.uplo)
     kind == "keyed" && return restore_keyed(r, node, T)
-    kind == "record" && (!haskey(node.attributes, "rows") || role(node) == "frame") && return restore_record(r, node, T)
+    kind == "record" && (!haskey(node.attributes, "rows") || role(node) == "frame") && return restore_record(r, node, source)
     dims = kind == "dense" ? outer_dims(node) : (count_rows(node),)
     rows = 1:last(dims)
     shape === nothing || (dims = (Base.front(dims)..., reverse(shape)...))
@@ -222,15 +220,25 @@ function build_value(r::Restoration, node::Node, source::SourceType)
     return is_offset(T) ? make_offset(T, array, source_attributes(node)["offsets"]) : array
 end
 
+"An array of no dimensions, which is stored as its element."
+function restore_zero_dimensional(r::Restoration, node::Node, source::SourceType)
+    element = element_type(source, node)
+    element.type === nothing && return read_value(node)
+    arrays = restore_arrays(r, node, source, [0, 1], [()]) do
+        layout(node) == "scalar" ? restore_leaves(r, node, element, [read_scalar(node)]) : restore_rows(r, node, 1:1, element)
+    end
+    return only(arrays)
+end
+
 is_offset(@nospecialize(T)) = is_named(T, :OffsetArrays, :OffsetArray)
 
-function restore_record(r::Restoration, node::Node, @nospecialize(T))
-    members = fields(node)
+function restore_record(r::Restoration, node::Node, source::SourceType)
+    T, members = source.type, fields(node)
     names = String[name for (name, _) in members]
     values() = Any[restore_value(r, member) for (_, member) in members]
     if role(node) == "frame"
         T === Any && return NamedTuple{Tuple(field_keys(node, names))}(Tuple(values()))
-        return make_frame(T, names, values(), source_attributes(node))
+        return make_frame(T, names, values(), source_attributes(node), source.details)
     elseif is_dictionary(node)
         dict = new_collection(r, node, T, role(node) == "symbol_dict" ? Dict{Symbol,Any} : Dict{String,Any})
         push!(r.jobs, () -> insert_entries!(dict, field_keys(node, names), values(), eachindex(names)))

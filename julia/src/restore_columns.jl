@@ -122,6 +122,7 @@ the size `sizes[i]`, or is a vector if `sizes` is `nothing`. `node` holds the el
 """
 function restore_arrays(@nospecialize(elements), r::Restoration, node::Node, source::SourceType, offsets::Vector{Int}, @nospecialize(sizes))
     T = source.type
+    T <: Array{<:Any,0} && all(==(1), diff(offsets)) && (sizes = fill((), length(offsets) - 1))
     E, N = plain_eltype(T), sizes === nothing ? 1 : fieldcount(eltype(sizes))
     is_plain = T === Any || T <: Array
     T <: Array && !(Array{eltype(T),N} <: T) && throw(UnfitType(T, "has other dimensions than the stored arrays"))
@@ -138,6 +139,7 @@ function restore_arrays(@nospecialize(elements), r::Restoration, node::Node, sou
         arrays = fill_arrays!(allocate_arrays(E, offsets, sizes), items, offsets)
     end
     (is_plain || is_offset(T)) && return arrays
+    T <: AbstractRange && return T[@something(listed_range(T, source.details, array), wrap_array(T, array)) for array in arrays]
     is_categorical(T) || return T[wrap_array(T, array, source.uplo) for array in arrays]
     found = categories(r, node)
     found === nothing && throw(UnfitType(T, "is stored without its levels"))
@@ -189,7 +191,7 @@ function restore_csr(r::Restoration, node::Node, source::SourceType, rows::Rows)
     values = child(node, "values"; has_placeholders=false)
     items, offsets = select_items(node, child_array(node, "offsets"), rows)
     role(node) in ("dict", "set") && return restore_collections(r, node, source.type, items, offsets)
-    role(values) == "frame" && return restore_frames(r, values, source.type, items, offsets)
+    role(values) == "frame" && return restore_frames(r, values, source, items, offsets)
     element = node_type(r.types, values, element_type(source, values))
     element.type === nothing && layout(values) == "dense" && plain_eltype(source.type) !== Any && return loaded_rows(node, rows)
     leading = layout(values) == "dense" ? Base.front(outer_dims(values)) : ()
@@ -238,11 +240,16 @@ function restore_collections(r::Restoration, node::Node, @nospecialize(T), items
     return collections
 end
 
-"DataFrames that are rows. The store holds the type of their columns' elements, but not of the columns."
-function restore_frames(r::Restoration, table::Node, @nospecialize(T), items::Rows, offsets::Vector{Int})
-    members, categorical = fields(table), find_global("CategoricalArrays.CategoricalArray")
+"DataFrames that are rows. `save` lists the types of their columns, and `convert` gives only those of the elements."
+function restore_frames(r::Restoration, table::Node, frames::SourceType, items::Rows, offsets::Vector{Int})
+    T, members, categorical = frames.type, fields(table), find_global("CategoricalArrays.CategoricalArray")
     names = String[name for (name, _) in members]
-    columns = map(members) do (_, member)
+    columns = map(enumerate(members)) do (k, (_, member))
+        listed = get(frames.details, k, nothing)
+        # Rows that were appended later may not fit the listed type.
+        if listed isa DataType && !(layout(member) in ("nullable", "union") && isconcretetype(eltype(listed)))
+            return restore_arrays(() -> restore_rows(r, member, items), r, member, SourceType(listed), offsets, nothing)
+        end
         E = node_type(r.types, member).type
         source = isconcretetype(E) && layout(member) != "nullable" && layout(member) != "categorical" ? SourceType(Vector{E}) : UNTYPED
         arrays = restore_arrays(() -> restore_rows(r, member, items), r, member, source, offsets, nothing)
@@ -251,7 +258,7 @@ function restore_frames(r::Restoration, table::Node, @nospecialize(T), items::Ro
     end
     return map(1:length(offsets)-1) do i
         own = Any[column[i] for column in columns]
-        T === Any ? plain_record(table, names, own) : make_frame(T, names, own, source_attributes(table))
+        T === Any ? plain_record(table, names, own) : make_frame(T, names, own, source_attributes(table), Any[])
     end
 end
 

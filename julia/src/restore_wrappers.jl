@@ -13,7 +13,7 @@ function attempt(make)
     try
         return make()
     catch error
-        error isa Union{MethodError,InexactError,ArgumentError,DimensionMismatch,BoundsError,TypeError,ErrorException} || rethrow()
+        error isa Union{MethodError,InexactError,ArgumentError,DimensionMismatch,BoundsError,TypeError,ErrorException,UnfitType} || rethrow()
         return nothing
     end
 end
@@ -42,8 +42,9 @@ function make_wrapper(@nospecialize(T), @nospecialize(array), uplo::Symbol)
     elseif T <: PermutedDimsArray
         return PermutedDimsArray(wrap_array(fieldtype(T, :parent), permutedims(array, T.parameters[4])), T.parameters[3])
     elseif T <: Slices
-        dims = findfirst(!=(Colon), fieldtypes(fieldtype(T, :slicemap)))
-        return eachslice(wrap_array(fieldtype(T, :parent), stack(array; dims)); dims)
+        is_sliced = Bool[each !== Colon for each in fieldtypes(fieldtype(T, :slicemap))]
+        whole = permutedims(stack(array), invperm(sortperm(is_sliced)))
+        return eachslice(wrap_array(fieldtype(T, :parent), whole); dims=Tuple(findall(is_sliced)))
     end
     is_named(T, :SentinelArrays, :ChainedVector) && return Base.typename(T).wrapper([array])
     if is_named(T, :SentinelArrays, :SentinelArray)
@@ -78,7 +79,13 @@ function make_structured(@nospecialize(T), @nospecialize(array), uplo::Symbol)
     return name in (:Symmetric, :Hermitian) ? wrapper(wrap_array(P, array), uplo) : wrapper(wrap_array(P, array))
 end
 
-"A range with exactly these elements. A store does not hold the step, so the likely ones are tried."
+"The first of the ranges that `save` listed which has exactly these elements, or `nothing`."
+function listed_range(@nospecialize(T), ranges::Vector{Any}, @nospecialize(items))
+    at = findfirst(range -> range isa T && length(range) == length(items) && all(splat(isequal), zip(range, items)), ranges)
+    return at === nothing ? nothing : ranges[at]
+end
+
+"A range with exactly these elements, where the store does not hold the step. The likely ones are tried."
 function make_range(@nospecialize(T), @nospecialize(items))
     E, count = eltype(T), length(items)
     start = count > 0 ? items[1] : E <: TimeType ? E(1) : oneunit(E)
@@ -113,20 +120,40 @@ end
 make_offset(@nospecialize(T), @nospecialize(parent), offsets) =
     Base.typename(T).wrapper(wrap_array(fieldtype(T, :parent), parent), map(Int, Tuple(offsets)))
 
-"A DataFrames.jl table of the type `T` that owns `columns`, with the metadata in `attributes`."
-function make_frame(@nospecialize(T), names::Vector{String}, columns::Vector{Any}, attributes::Dict{String,Any})
+"A DataFrames.jl table of the type `T` that owns `columns`, with the metadata in `attributes`, whose `types` `save` lists."
+function make_frame(@nospecialize(T), names::Vector{String}, columns::Vector{Any}, attributes::Dict{String,Any}, types::Vector{Any})
     is_view = is_named(T, :DataFrames, :SubDataFrame)
     is_view || is_named(T, :DataFrames, :DataFrame) || throw(UnfitType(T, "is not a DataFrame"))
     package = parentmodule(T)
     frame = package.DataFrame(AbstractVector[each for each in columns], Symbol.(names); copycols=false)
+    listed = Dict{Any,Any}((each[1], String(each[2])) => each[3] for each in types if each isa Tuple)
+    typed(column, key, value) = something(attempt(() -> Some(from_attribute(get(listed, (column, key), Any), value))), Some(value))
     for (key, (value, style)) in get(attributes, "metadata", ())
-        package.metadata!(frame, key, value; style=Symbol(style))
+        package.metadata!(frame, key, typed(nothing, key, value); style=Symbol(style))
     end
     for (column, notes) in get(attributes, "colmetadata", ()), (key, (value, style)) in notes
-        package.colmetadata!(frame, column, key, value; style=Symbol(style))
+        package.colmetadata!(frame, column, key, typed(Symbol(column), key, value); style=Symbol(style))
     end
     is_view || return frame
     rows, width = wrap_array(fieldtype(T, :rows), collect(1:size(frame, 1))), length(names)
     views = [view(frame, rows, chosen) for chosen in (:, 1:width, collect(1:width))]
     return views[something(findfirst(each -> each isa T, views), 1)]
 end
+
+"The `T` that was written as this value of an attribute."
+function from_attribute(@nospecialize(T), @nospecialize(value))
+    T === Any && return value
+    value === nothing && return Missing <: T ? missing : nothing
+    T = Base.typesplit(T, Union{Missing,Nothing})
+    T <: Union{BigInt,BigFloat} && value isa String && return from_text(T, value)
+    T === Char && return from_text(T, value)
+    T <: Complex && return T(value...)
+    T <: Tuple && return convert(T, Tuple(Any[from_attribute(fieldtype(T, k), each) for (k, each) in enumerate(value)]))
+    T <: NamedTuple && return T(Any[from_attribute(fieldtype(T, name), value[String(name)]) for name in fieldnames(T)])
+    T <: AbstractDict && return T(from_key(keytype(T), key) => from_attribute(valtype(T), each) for (key, each) in value)
+    T <: Union{AbstractVector,AbstractSet} || return value isa T ? value : T(value)
+    items = eltype(T)[from_attribute(eltype(T), each) for each in value]
+    return T <: AbstractSet ? T(items) : T <: AbstractRange ? something(make_range(T, items)) : convert(T, items)
+end
+
+from_key(@nospecialize(K), key::String) = K <: Real ? parse(K, key) : from_attribute(K, key)

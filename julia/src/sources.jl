@@ -4,7 +4,7 @@ const COMMAND = "reshape-store"
 # The Python package has the same list, in io/suffixes.py.
 const KNOWN_SUFFIXES = (".jld2", ".jld", ".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nwb", ".mat",
                         ".npy", ".npz", ".bin", ".raw", ".dat", ".edges", ".libsvm", ".svm", ".txt", ".gz", ".zarr",
-                        ".parquet", ".arrow", ".arrows", ".feather")
+                        ".parquet", ".arrow", ".arrows", ".feather", ".pkl", ".pickle", ".pt", ".pth")
 
 "The default path of a source's store. Only the suffix of a known format is dropped."
 function store_beside(source::String)
@@ -17,6 +17,7 @@ function store_for(given::String, names::Vector{String})
     isempty(given) && throw(Error("the path is empty"))
     # Not `abspath`, which takes `link/..` for the folder that the link is in.
     path = isabspath(given) ? given : joinpath(pwd(), given)
+    ispath(path) || Writing.recover(path)
     is_file = isfile(path)
     if !is_file || is_zip(path)
         store = read_store(path, is_file)

@@ -3,6 +3,7 @@
 const FORMAT_VERSION = 2
 const METADATA = "zarr.json"
 const ATTRIBUTE = "reshape_store"
+const NETCDF_DIMENSIONS = "_NetcdfDimensions"
 
 # The inode, size and modification time of a file.
 const Stamp = Tuple{UInt64,Int64,Float64}

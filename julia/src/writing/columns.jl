@@ -28,6 +28,7 @@ all_assigned(values::Vector) = all(i -> isassigned(values, i), eachindex(values)
 
 "Plan rows of any types. The rows of an object table are planned as they are, though their type is pooled."
 function column_plan(planning::Planning, rows::Rows, present::Present, trail::Trail; is_table::Bool=false)::Plan
+    planning.stored !== nothing && trail.path in planning.stored.dictionary_tables && (rows = mapped(as_group, Any, rows))
     T = rows.type
     length(rows) == 0 && return empty_plan(planning, T, present, trail)
     if isconcretetype(T) && is_one_variant(T) && form_of(T) !== :absent &&
@@ -44,6 +45,12 @@ function column_plan(planning::Planning, rows::Rows, present::Present, trail::Tr
     values = isempty(classes.variants) ? table_plan("struct", Pair{String,Plan}[], length(tags)) :
              union_plan(planning, rows, classes, tags .> 0, trail, is_table)
     return Plan("nullable", ["values" => values, "mask" => array_plan(UInt8[max(0, -tag) for tag in tags])])
+end
+
+"A dictionary with text keys as a group, whose members are the fields of a table. Any other value stays as it is."
+function as_group(@nospecialize(value))
+    value isa AbstractDict && all(key -> key isa Union{String,Symbol}, keys(value)) || return value
+    return Group(String[String(key) for key in keys(value)], collect(Any, values(value)))
 end
 
 "Plan no rows. The declared type gives the layout, if it is concrete."
@@ -88,7 +95,7 @@ function variant_plan(planning::Planning, rows::Rows, variant::Variant, present:
         return plan
     end
     trail = length(rows) == 0 ? inside(trail, T) : enter(planning, trail, T)
-    has_identity(T) && note_objects!(planning, rows, trail)
+    has_identity(T) && !is_copied(planning, T) && note_objects!(planning, rows, trail)
     plan = if form in (:array, :coded)
         arrays_plan(planning, rows, variant, present, trail)
     elseif form in (:dict, :set)
@@ -107,7 +114,8 @@ function variant_plan(planning::Planning, rows::Rows, variant::Variant, present:
         end
         table_plan(form === :offset ? "offset" : T <: Tuple ? "tuple" : "struct", fields, slot_count(rows, present))
     end
-    form === :group || (plan.type = holding(NodeType(T, nothing, variant.uplo), plan.type))
+    details = form === :frame ? Any[column.type for (_, column) in variant.details] : T <: AbstractRange && form === :array ? listed_ranges(rows) : Any[]
+    form === :group || (plan.type = holding(NodeType(T, nothing, variant.uplo, details), plan.type))
     has_identity(T) && push!(plan.objects, Objects(rows, present, 0))
     return plan
 end
@@ -235,9 +243,7 @@ function frames_plan(planning::Planning, rows::Rows, variant::Variant, present::
     offsets, fields = item_offsets(mapped(frame -> 1:size(frame, 1), UnitRange{Int}, rows)), Pair{String,Plan}[]
     for (name, column) in variant.details
         columns = mapped(frame -> is_whole_frame(frame) ? getproperty(frame, name) : frame[:, name], column.type, rows)
-        plan = elements_plan(planning, columns, column, offsets, below(trail, name))
-        plan.type = holding(NodeType(column.type), plan.type)
-        push!(fields, name => plan)
+        push!(fields, name => elements_plan(planning, columns, column, offsets, below(trail, name)))
     end
     return csr_plan(table_plan("frame", fields, offsets[end]), offsets, present)
 end

@@ -144,6 +144,20 @@ function with_lock(@nospecialize(action), path::String)
     end
 end
 
+"If a store is missing because a run is between the two renames of a commit, or ended there, get its last commit back."
+function recover(path::String)
+    has_old() = isdir(dirname(abspath(path))) && ccall(:access, Cint, (Cstring, Cint), joinpath(work_folder(resolved(path)), "old"), 0) == 0
+    for _ in 1:50
+        !ispath(path) && has_old() || return
+        try
+            with_lock(Returns(nothing), path)
+        catch error
+            error isa Error || rethrow()
+            sleep(0.1)
+        end
+    end
+end
+
 "A path with its links resolved, even if the last one leads to nothing yet."
 function resolved(path::String)
     path = String(rstrip(isabspath(path) ? path : joinpath(pwd(), path), '/'))

@@ -127,7 +127,7 @@ function finish_file!(writer::ArrayWriter)
 end
 
 "Write an array's rows, with zeros for the slots that are not present."
-function put_data!(writer::Union{ArrayWriter,IOStream}, data::Data)
+function put_data!(writer::Union{ArrayWriter,IO}, data::Data)
     present, slot_bytes = data.present, prod(data.shape[2:end]) * itemsize_of(data.data_type)
     slot, left_in_run = 1, present === nothing ? typemax(Int) : 0
     for k in batch_numbers(data.rows)

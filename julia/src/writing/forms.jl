@@ -127,6 +127,36 @@ function frame_attributes(@nospecialize(frame))
     return attributes
 end
 
+"For each value in a data frame's metadata that JSON would give back as another type: its column or `nothing`, its key and its type."
+function metadata_types(@nospecialize(frame))
+    attributes, found = frame_attributes(frame), Any[]
+    for (column, notes) in Any[(nothing, get(attributes, "metadata", ())); collect(Any, get(attributes, "colmetadata", ()))]
+        for (key, (value, _)) in notes
+            value isa Union{String,Int,Float64,Bool} || contains(key, '\0') || push!(found, (column, Symbol(key), typeof(value)))
+        end
+    end
+    return found
+end
+
+const MAX_LISTED_RANGES = 100
+
+"The distinct ranges in a column, whose elements alone may not give their start and step. If there are very many, the first ones."
+function listed_ranges(rows::Rows)
+    found = Any[]
+    isbitstype(rows.type) || return found
+    for k in batch_numbers(rows)
+        length(found) < MAX_LISTED_RANGES && list_ranges!(found, batch(rows, k))
+    end
+    return found
+end
+
+function list_ranges!(found::Vector{Any}, ranges::Vector)
+    for range in ranges
+        length(found) < MAX_LISTED_RANGES || break
+        (range isa AbstractUnitRange && !isempty(range)) || any(each -> each === range, found) || push!(found, range)
+    end
+end
+
 "A sparse vector or matrix as it is, and a wrapper of one as the sparse matrix that it stands for."
 plain_sparse(@nospecialize(array)) =
     nameof(parentmodule(typeof(array))) === :SparseArrays ? array : invokelatest(from_sparse_arrays(:sparse), array)

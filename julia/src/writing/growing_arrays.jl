@@ -8,12 +8,19 @@ struct StoredFiles
     files::Object  # The root's.
 end
 
-"The bytes of `stored`, followed by `pieces`: offsets and lengths in the spool, where the offset -1 stands for zeros."
+"Bytes in the spool, from `start`. Without a spool they are zeros."
+struct Piece
+    spool::Union{IOStream,Nothing}
+    start::Int
+    count::Int
+end
+
+"The bytes of `stored`, followed by those of `pieces`."
 mutable struct GrowingArray
     const data_type::String
     shape::Vector{Int}
     const stored::Union{StoredFiles,Nothing}
-    const pieces::Vector{Tuple{Int,Int}}
+    const pieces::Vector{Piece}
 end
 
 function stored_array(store::String, path::String, node::Object, files::Object)
@@ -21,18 +28,18 @@ function stored_array(store::String, path::String, node::Object, files::Object)
     codec, itemsize = node["codecs"][1]::Object, itemsize_of(node["data_type"])
     geometry = codec["name"] == "sharding_indexed" ? Geometry(shape, itemsize, integers(codec["configuration"]["chunk_shape"]), edges) :
                Geometry(shape, itemsize, edges, nothing)
-    return GrowingArray(node["data_type"], shape, StoredFiles(store, path, geometry, files), Tuple{Int,Int}[])
+    return GrowingArray(node["data_type"], shape, StoredFiles(store, path, geometry, files), Piece[])
 end
 
-function put_bytes!(spool::IOStream, source::Ptr{UInt8}, count::Int)
-    written = source == C_NULL ? write(spool, zeros(UInt8, count)) : unsafe_write(spool, source, count)
+function put_bytes!(io::IO, source::Ptr{UInt8}, count::Int)
+    written = source == C_NULL ? write(io, zeros(UInt8, count)) : unsafe_write(io, source, count)
     systemerror("write", written != count)
 end
 
 function spooled(spool::IOStream, data::Data)
     start = position(seekend(spool))
     put_data!(spool, data)
-    return GrowingArray(data.data_type, data.shape, nothing, [(start, position(spool) - start)])
+    return GrowingArray(data.data_type, data.shape, nothing, [Piece(spool, start, position(spool) - start)])
 end
 
 function extend!(ours::GrowingArray, theirs::GrowingArray)
@@ -43,7 +50,7 @@ end
 
 "`count` rows of zeros."
 zeros_like(array::GrowingArray, count::Int) = GrowingArray(
-    array.data_type, vcat(count, array.shape[2:end]), nothing, [(-1, count * prod(array.shape[2:end]) * itemsize_of(array.data_type))])
+    array.data_type, vcat(count, array.shape[2:end]), nothing, [Piece(nothing, 0, count * prod(array.shape[2:end]) * itemsize_of(array.data_type))])
 
 "The name and the number of chunks of each data file of an array."
 function file_list(path::String, geometry::Geometry)
@@ -80,26 +87,24 @@ end
 bytes_to_end_of_line(writer::ArrayWriter) =
     writer.line_bytes - writer.chunks_done % cld(writer.line_bytes, length(writer.chunk)) * length(writer.chunk)
 
-function put_growing!(sink, array::GrowingArray, spool::IOStream, skipped::Int=0)
+function put_growing!(sink, array::GrowingArray, skipped::Int)
     array.stored === nothing || put_stored!(sink, array.stored, skipped)
     buffer = UInt8[]
-    for (start, count) in array.pieces, done in 0:MAX_CHUNK_BYTES:count-1
+    for (; spool, start, count) in array.pieces, done in 0:MAX_CHUNK_BYTES:count-1
         resize!(buffer, min(MAX_CHUNK_BYTES, count - done))
-        start < 0 ? fill!(buffer, 0) : read!(seek(spool, start + done), buffer)
+        spool === nothing ? fill!(buffer, 0) : read!(seek(spool, start + done), buffer)
         GC.@preserve buffer put_bytes!(sink, pointer(buffer), length(buffer))
     end
 end
 
-put_bytes!(bytes::IOBuffer, source::Ptr{UInt8}, count::Int) = unsafe_write(bytes, source, count)
-
-function all_bytes(array::GrowingArray, spool::IOStream)
+function array_bytes(array::GrowingArray)
     bytes = IOBuffer()
-    put_growing!(bytes, array, spool)
+    put_growing!(bytes, array, 0)
     return take!(bytes)
 end
 
 "Write an array into a draft. The files that stay the same are links to the last version's."
-function write_growing(draft::Draft, path::String, array::GrowingArray, spool::IOStream)
+function write_array(draft::Draft, path::String, array::GrowingArray)
     stored, geometry, kept = array.stored, Geometry(array.shape, itemsize_of(array.data_type)), Pair{String,Int}[]
     if stored !== nothing && stored.geometry.shape[2:end] == array.shape[2:end]
         files, is_same = file_list(stored.path, stored.geometry), stored.geometry.shape == array.shape
@@ -118,6 +123,6 @@ function write_growing(draft::Draft, path::String, array::GrowingArray, spool::I
         writer.chunks_done += count
     end
     isempty(kept) || (writer.left_in_line = bytes_to_end_of_line(writer))
-    write_array(each -> put_growing!(each, array, spool, length(kept)), writer)
+    write_array(each -> put_growing!(each, array, length(kept)), writer)
     describe_array!(draft.nodes[path], array.data_type, geometry)
 end

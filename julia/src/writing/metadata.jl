@@ -7,14 +7,14 @@ const MAX_INLINE_TEXT, MAX_INLINE_BYTES = 1 << 10, 64 << 10
 struct Draft
     folder::String
     nodes::Dict{String,Object}
-    arrays::Vector{Pair{String,Data}}  # Those that are still to be written.
+    arrays::Dict{String,Any}  # Each is a `Data` or a `GrowingArray`.
     files::Object
     types::TypeTable
     table_names::Vector{String}
 end
 
 Draft(folder::String, types::TypeTable, table_names::Vector{String}) =
-    Draft(folder, Dict{String,Object}(), Pair{String,Data}[], Object(), types, table_names)
+    Draft(folder, Dict{String,Object}(), Dict{String,Any}(), Object(), types, table_names)
 
 function object(@nospecialize(entries::Pair...))
     result = Object()
@@ -39,13 +39,12 @@ end
 
 "Add a plan and all below it to the draft."
 function add_node!(draft::Draft, plan::Plan, path::String)
-    length(draft.nodes) < MAX_NODES || throw(Refusal(path, "the store would have over $MAX_NODES nodes"))
     keys, attributes = common_keys(draft, plan), copy(plan.attributes)
     isempty(attributes) || (keys["attributes"] = Any[name for (name, _) in attributes])
     plan.layout == "reference" && (keys["tables"] = Any[encode_text(draft.table_names[number]) for number in keys["tables"]])
     attributes[ATTRIBUTE] = keys
     draft.nodes[path] = object("zarr_format" => 3, "node_type" => "group", "attributes" => attributes)
-    plan.data === nothing || push!(draft.arrays, path => plan.data)
+    plan.data === nothing || (draft.arrays[path] = plan.data)
     if plan.layout == "record"
         keys["fields"] = add_fields!(draft, plan, path)
     else
@@ -90,13 +89,10 @@ function folder_name!(taken::Set{String}, name::String, index::Int)
     return key
 end
 
-function data_bytes(data::Data)
-    bytes = UInt8[]
-    for k in batch_numbers(data.rows)
-        values = batch(data.rows, k)
-        GC.@preserve values append!(bytes, unsafe_wrap(Array, Ptr{UInt8}(pointer(values))::Ptr{UInt8}, sizeof(values)::Int))
-    end
-    return bytes
+function array_bytes(data::Data)
+    bytes = IOBuffer()
+    put_data!(bytes, data)
+    return take!(bytes)
 end
 
 "A plan as a node in its parent's `fields`, or `nothing` if it needs files."
@@ -114,14 +110,14 @@ function inline_node(draft::Draft, plan::Plan)::Union{Object,Nothing}
         return node
     elseif plan.layout == "dense" && !haskey(node, "stacked")
         data = plan.data::Data
-        T, bytes = NUMBER_TYPES[data.data_type], data_bytes(data)
+        T, bytes = NUMBER_TYPES[data.data_type], array_bytes(data)
         numbers = GC.@preserve bytes Any[encode(unsafe_load(Ptr{T}(pointer(bytes)), i)) for i in 1:prod(data.shape)]
         node["dtype"], node["value"] = data.data_type, length(numbers) == 1 ? numbers[1] : numbers
     elseif plan.layout == "text" && child_named(plan, "values").data.shape[1] < MAX_INLINE_TEXT
-        text = String(data_bytes(child_named(plan, "values").data))
+        text = String(array_bytes(child_named(plan, "values").data))
         node["value"] = node["kind"] == "bytes" ? "\$bytes:" * base64encode(text) : encode_text(text)
     elseif plan.layout == "nullable"
-        node["mask"] = Int(data_bytes(child_named(plan, "mask").data)[1])
+        node["mask"] = Int(array_bytes(child_named(plan, "mask").data)[1])
     else
         return nothing
     end
@@ -155,12 +151,18 @@ function write_file(path::String, bytes::Vector{UInt8})
     end
 end
 
+function write_array(draft::Draft, path::String, data::Data)
+    geometry = Geometry(data.shape, itemsize_of(data.data_type))
+    write_array(writer -> put_data!(writer, data), ArrayWriter(draft.folder, path, draft.files, geometry))
+    describe_array!(draft.nodes[path], data.data_type, geometry)
+end
+
 "Write the draft's arrays and all metadata. The root goes last, with `facts` in it, and its checksum is returned."
 function write_draft(draft::Draft, facts::Object)
-    for (path, data) in draft.arrays
-        geometry = Geometry(data.shape, itemsize_of(data.data_type))
-        write_array(writer -> put_data!(writer, data), ArrayWriter(draft.folder, path, draft.files, geometry))
-        describe_array!(draft.nodes[path], data.data_type, geometry)
+    gather_blocks!(draft.nodes, draft.arrays)
+    length(draft.nodes) <= MAX_NODES || throw(Refusal("", "the store would have over $MAX_NODES nodes; put like values in vectors"))
+    for (path, array) in draft.arrays
+        write_array(draft, path, array)
     end
     node_names, children = Set{String}(basename(path) for path in keys(draft.nodes)), Object()
     for (path, node) in draft.nodes

@@ -41,9 +41,16 @@ end
 Pool() = Pool(Base.IdSet{Any}(), Set{Tuple{String,UInt}}(), Vector{Any}[], IdDict{Any,Int}(), IdDict{Any,Int}(), Base.IdSet{Any}())
 is_pooled(pool::Pool, T::DataType, trail::Trail) = T in pool.types || (trail.path, objectid(T)) in pool.sites
 
+"The layouts that a store has for dictionaries with text keys, by their paths. A batch gets the same, so that it can be appended."
+struct StoredLayouts
+    keyed::Dict{String,Vector{String}}  # With the names in each one's `rest`.
+    dictionary_tables::Set{String}
+end
+
 "One attempt to plan all values."
 mutable struct Planning
     const pool::Pool
+    const stored::Union{StoredLayouts,Nothing}  # Only for a writer's batch.
     const seen::AddressSet
     const repeated::Set{UInt}
     const paths::IdDict{Any,Vector{Any}}  # Of single objects, for links to them.
@@ -51,7 +58,10 @@ mutable struct Planning
     copied_bytes::Int
 end
 
-Planning(pool::Pool) = Planning(pool, AddressSet(), Set{UInt}(), IdDict{Any,Vector{Any}}(), 0, 0)
+Planning(pool::Pool, stored::Union{StoredLayouts,Nothing}) = Planning(pool, stored, AddressSet(), Set{UInt}(), IdDict{Any,Vector{Any}}(), 0, 0)
+
+"Whether an object that is met again is written again. So it is for a batch's arrays of plain values, which are rows to append."
+is_copied(planning::Planning, T::DataType) = planning.stored !== nothing && T <: AbstractArray && (isbitstype(eltype(T)) || eltype(T) === String)
 
 "More is pooled than when the attempt began."
 struct PlanAgain <: Exception end
@@ -188,11 +198,11 @@ function reference_plan(planning::Planning, rows::Rows, present::Present)
 end
 
 "Plan a group of variables as the root, with its object tables and its identity table."
-function root_plan(variables::Group)
+function root_plan(variables::Group, stored::Union{StoredLayouts,Nothing}=nothing)
     pool = Pool()
     while true
         try
-            return root_plan(Planning(pool), variables)
+            return root_plan(Planning(pool, stored), variables)
         catch error
             error isa PlanAgain || rethrow()
         end

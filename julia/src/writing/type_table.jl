@@ -7,7 +7,9 @@ struct NodeType
     type::Any
     element::Union{NodeType,Nothing}
     uplo::String
-    NodeType(@nospecialize(type), element::Union{NodeType,Nothing}=nothing, uplo::String="") = new(type, element, uplo)
+    details::Core.SimpleVector  # The `parameters` of a refined type. Unlike a Vector, it is `===` to an equal one.
+    NodeType(@nospecialize(type), element::Union{NodeType,Nothing}=nothing, uplo::String="", details::Vector{Any}=Any[]) =
+        new(type, element, uplo, Core.svec(details...))
 end
 
 "The type of a node that is both a container and its elements."
@@ -15,7 +17,7 @@ function holding(container::NodeType, element::Union{NodeType,Nothing})
     element === nothing && return container
     parameters = (container.type::DataType).parameters
     is_named = element === container || (!isempty(parameters) && element === NodeType(parameters[1]))
-    return is_named ? container : NodeType(container.type, element, container.uplo)
+    return is_named ? container : NodeType(container.type, element, container.uplo, collect(Any, container.details))
 end
 
 encode_text(text::String) =
@@ -103,7 +105,7 @@ TypeTable(entries::Vector{Any}=Any[]) =
 
 "The index of a type in the table, from 0. It is added, after its parts, if it is new."
 function type_id!(table::TypeTable, @nospecialize(T))::Int
-    T isa NodeType && T.element === nothing && isempty(T.uplo) && return type_id!(table, T.type)
+    T isa NodeType && T.element === nothing && isempty(T.uplo) && isempty(T.details) && return type_id!(table, T.type)
     haskey(table.ids, T) && return table.ids[T]
     entry = type_entry!(table, T)
     return table.ids[T] = get!(() -> length(push!(table.entries, entry)) - 1, table.ids_by_json, json_bytes(entry))
@@ -116,6 +118,7 @@ function type_entry!(table::TypeTable, @nospecialize(T))
         entry["kind"], entry["type"] = "refined", type_id!(table, T.type)
         T.element === nothing || (entry["element"] = type_id!(table, T.element))
         isempty(T.uplo) || (entry["uplo"] = T.uplo)
+        isempty(T.details) || (entry["parameters"] = Any[type_id!(table, each) for each in T.details])
         return entry
     end
     parts = Any[type_id!(table, each) for each in type_parts(T)]

@@ -14,15 +14,23 @@ function value_plan(planning::Planning, @nospecialize(value), trail::Trail, name
     elseif form in (:struct, :dict, :set) && T in planning.pool.types
         return with!(reference_plan(planning, single(value), nothing), "shape", Any[])
     end
-    if ismutable(value)
+    if ismutable(value) && !is_copied(planning, T)
         haskey(planning.paths, value) && return with!(Plan("link"), "link", planning.paths[value])
         planning.paths[value] = names
         mark!(planning.seen, address_of(value)) && push!(planning.repeated, address_of(value))
     end
     plan = contents_plan(planning, value, form, enter(planning, trail, T), names)
-    form === :group || (plan.type = holding(NodeType(T, nothing, uplo_of(value)), plan.type))
+    form === :group || (plan.type = holding(value_type(planning, value, form), plan.type))
     ismutable(value) && (plan.address = address_of(value))
     return plan
+end
+
+function value_type(planning::Planning, @nospecialize(value), form::Symbol)
+    # A range or a view that has gained rows is neither.
+    is_growing = planning.stored !== nothing && form === :array && value isa AbstractArray && !(value isa BitArray)
+    is_growing && return NodeType(Array{eltype(value),ndims(value)})
+    details = form === :frame ? metadata_types(value) : form === :array && value isa AbstractRange ? listed_ranges(single(value)) : Any[]
+    return NodeType(typeof(value), nothing, uplo_of(value), details)
 end
 
 function absent_plan(mask::UInt8, type::Union{NodeType,Nothing})
@@ -109,7 +117,11 @@ end
 "Plan a group, or a dictionary with text keys: a record, or a keyed node if many members are alike."
 function members_plan(planning::Planning, role::String, keys::Vector{String}, @nospecialize(values::Vector), ordered::Bool,
                       trail::Trail, names::Vector{Any})
-    keyed = length(keys) < MIN_NUMBERED ? Int[] : keyed_indices(keys, values, ordered)
+    keyed = if planning.stored === nothing
+        length(keys) < MIN_NUMBERED ? Int[] : keyed_indices(keys, values, ordered)
+    else
+        findall(!in(Set(get(planning.stored.keyed, trail.path, keys))), keys)
+    end
     is_rest = trues(length(keys))
     is_rest[keyed] .= false
     fields = Pair{String,Plan}[keys[i] => member_plan(planning, keys[i], values[i], trail, names) for i in findall(is_rest)]

@@ -2,9 +2,8 @@
 mutable struct Writer
     const path::String
     const lock::Lock
-    const spool::IOStream
-    root::Tree
-    types::TypeTable
+    growth::Growth
+    layouts::StoredLayouts
     checksum::Union{Int,Nothing}  # Of the version that the next commit replaces.
     is_changed::Bool
     is_usable::Bool
@@ -39,7 +38,7 @@ function writer(@nospecialize(f), path::AbstractString; append::Bool=false, over
             return result
         finally
             opened.is_usable = false
-            close(opened.spool)
+            close(opened.growth.spool)
         end
     end
 end
@@ -51,21 +50,38 @@ function open_writer(path::String, lock::Lock, append::Bool, overwrite::Bool)
     is_new = checksum === nothing || overwrite
     root, types = is_new ? (new_tree("record", nothing), TypeTable()) : stored_tree(lock.store)
     is_new && merge!(keys_of(root), new_root_facts(), object("role" => "group", "fields" => Any[]))
-    return Writer(path, lock, open(joinpath(lock.folder, random_name("spool")), "w+"), root, types, checksum, is_new, true)
+    growth = Growth(root, open(joinpath(lock.folder, random_name("spool")), "w+"), types)
+    return Writer(path, lock, growth, stored_layouts(growth), checksum, is_new, true)
+end
+
+function stored_layouts(growth::Growth)
+    found = StoredLayouts(Dict{String,Vector{String}}(), Set{String}())
+    function visit(tree::Tree, path::String)
+        is_keyed, rest = layout_of(tree) == "keyed", get(tree.children, "rest", nothing)
+        is_keyed && (found.keyed[path] = rest === nothing ? String[] : map(decode_text, field_names(without_blocks!(growth, rest))))
+        is_table(tree) && key_of(tree, "role") in ("dict", "symbol_dict", "group") && push!(found.dictionary_tables, path)
+        for (name, child) in named_children(tree)
+            is_step = layout_of(tree) == "record" || (is_keyed && name != "rest")
+            visit(child, is_step ? joined(path, decode_text(name)) : path)
+        end
+    end
+    visit(growth.root, "")
+    return found
 end
 
 function stored_tree(folder::String)
     store = read_store(folder, false)
     store.root["version"] == FORMAT_VERSION || throw(Refusal("", "it has an earlier format; upgrade it with `reshape-store convert`"))
     is_compressed(store) && throw(Refusal("", "it is compressed, so only Python can append to it"))
-    store.root["layout"] == "record" || throw(Refusal("", "its variables are one keyed column, which only Python can append to"))
+    any(node -> haskey(node["attributes"], NETCDF_DIMENSIONS), values(store.nodes)) &&
+        throw(Refusal("", "it holds netCDF variables, whose packing and dimensions Julia's writer does not keep"))
     store.root["attributes_checksum"] == attributes_checksum(store.nodes) || throw(Refusal("", "the store is damaged: its attributes do not match their checksum"))
     root = tree_of(store.nodes) do path
         haskey(store.nodes[path], "shape") ? stored_array(folder, path, store.nodes[path], store.root["files"]) : nothing
     end
     # It no longer holds just what a conversion of its source would.
     store.root["source"] === nothing || push!(get!(store.root, "appended", Any[]), store.root["source"])
-    delete!(store.root, "inputs")["source"] = nothing
+    delete!(delete!(store.root, "inputs"), "combined")["source"] = nothing
     return root, TypeTable(get(store.root, "types", Any[]))
 end
 
@@ -89,16 +105,15 @@ Base.append!(writer::Writer; @nospecialize(keywords...)) = append_variables!(wri
 Base.append!(writer::Writer, variables::Union{AbstractDict,NamedTuple}) = append_variables!(writer, named_values(variables))
 
 append_variables!(writer::Writer, variables::Vector{Pair{String,Any}}) = changing(writer) do
-    reserved = get(writer.root.children, RESERVED_CHILD, nothing)
-    growth = Growth(writer.spool, writer.types.entries, reserved !== nothing && haskey(reserved.children, "identity"))
+    growth = writer.growth
     # One at a time, so that two variables that get the same rows stay two.
     for variable in variables
-        plan, _, table_names = root_plan(grouped([variable]))
+        plan, _, table_names = root_plan(grouped([variable]), writer.layouts)
         isempty(table_names) || throw(Refusal(variable.first, "it is a graph of objects, which `save` can write but a writer cannot"))
-        draft = Draft("", writer.types, table_names)
+        draft = Draft("", growth.types, table_names)
         add_node!(draft, plan, "")
-        arrays = Dict{String,GrowingArray}(path => spooled(writer.spool, data) for (path, data) in draft.arrays)
-        add_members!(growth, writer.root, tree_of(path -> get(arrays, path, nothing), draft.nodes), "")
+        arrays = Dict{String,GrowingArray}(path => spooled(growth.spool, data) for (path, data) in draft.arrays)
+        add_variable!(growth, growth.root, tree_of(path -> get(arrays, path, nothing), draft.nodes), "")
         writer.is_changed = true
     end
 end
@@ -110,20 +125,20 @@ Make all the rows so far part of the store, in one step that is safely on disk.
 """
 commit(writer::Writer) = changing(writer) do
     writer.is_changed || return
+    (; root, spool, types) = writer.growth
     writer.checksum = replace_store(writer.lock, writer.checksum) do folder
-        draft = Draft(folder, writer.types, String[])
-        write_tree(draft, writer.root, "", writer.spool)
-        write_draft(draft, Object())
+        write_draft(add_tree!(Draft(folder, types, String[]), root, ""), Object())
     end
-    writer.root, writer.types = stored_tree(writer.lock.store)
-    writer.is_changed = false
-    truncate(seekstart(writer.spool), 0)
+    committed, committed_types = stored_tree(writer.lock.store)
+    writer.growth = Growth(committed, truncate(seekstart(spool), 0), committed_types)
+    writer.layouts, writer.is_changed = stored_layouts(writer.growth), false
 end
 
-function write_tree(draft::Draft, tree::Tree, path::String, spool::IOStream)
+function add_tree!(draft::Draft, tree::Tree, path::String)
     draft.nodes[path] = tree.metadata
-    tree.array === nothing || write_growing(draft, path, tree.array, spool)
+    tree.array === nothing || (draft.arrays[path] = tree.array)
     for (key, child) in tree.children
-        write_tree(draft, child, joined(path, key), spool)
+        add_tree!(draft, child, joined(path, key))
     end
+    return draft
 end
