@@ -1,7 +1,7 @@
 using Logging: with_logger
 using ReshapeStore: restore
 
-include("originals.jl")
+isdefined(Main, :originals) || include("originals.jl")
 
 "The result of `action`, and the messages that it logged."
 function with_warnings(action)
@@ -9,13 +9,13 @@ function with_warnings(action)
     return with_logger(action, logger), [record.message for record in logger.logs]
 end
 
-# A converted store lacks what these need: JLD2's `rconvert`, a closure's code, a package, or the rank 0.
-const NOT_RESTORED = ("custom_serialization", "functions_and_types/closure", "dict_keys/ordered", "scalars/zero_dim")
+# A converted store lacks what these need: JLD2's `rconvert`, a closure's code, or the rank 0.
+const NOT_RESTORED = ("custom_serialization", "functions_and_types/closure", "scalars/zero_dim")
 
 @testset "$name, $how" for (name, variables) in originals(), how in ("auto", "padded")
     (name in NOT_RESTORED || (how == "padded" && !(name in ("ragged", "vector_of_matrices")))) && continue
     restored, _ = with_warnings(() -> restore(corpus(name, how)))
-    @test issetequal(keys(restored), first.(variables))
+    @test issetequal(filter(key -> is_available("$name/$key"), keys(restored)), first.(variables))
     kept = [pair for pair in variables if !("$name/$(pair.first)" in NOT_RESTORED)]
     @test difference(Dict{String,Any}(key => restored[key] for (key, _) in kept), Dict{String,Any}(kept)) === nothing
 end
@@ -57,7 +57,8 @@ end
         @test variables["points"] isa Vector{Vector{Point}} && contains(only(warnings), "Main.Track")
     end
     results, warnings = with_warnings(() -> restore(corpus("namedtuple_results"), "results"))
-    @test results.spikes isa Vector{Vector{Float64}} && results.train.id == 1:8 && contains(only(warnings), "DataFrames.DataFrame")
+    @test results.spikes isa Vector{Vector{Float64}} && results.train.id == 1:8
+    @test HAS_PACKAGES || contains(only(warnings), "DataFrames.DataFrame")
 end
 
 @testset "a name in a store is never run" begin

@@ -3,17 +3,41 @@
 using Random
 using ReshapeStore: restore, save
 
-include("originals.jl")
+isdefined(Main, :originals) || include("originals.jl")
 
-# JLD2 stores these as other values, or they hold a closure.
-const NOT_SAVED = ("custom_serialization", "functions_and_types")
-
-@testset "$name" for (name, variables) in originals()
-    name in NOT_SAVED && continue
-    path, want = joinpath(mkpath(joinpath(FOLDER, "saved")), "$name.zarr"), Dict{String,Any}(variables)
-    save(path, want; overwrite=true)
-    @test difference(restore(path), want) === nothing
+function test_round_trip(path::String, variables::Dict{String,Any})
+    save(path, variables)
+    restored = @test_logs restore(path)
+    @test difference(restored, variables) === nothing
 end
+
+for script in ("twins/make_twins.jl", "twins/make_linked.jl", "twins/make_symmetric.jl", "types/make_meaning.jl", "types/make_wrappers.jl")
+    run_script(Core.eval(Main, :(module $(Symbol(basename(script)[1:end-3])) end)), script)
+end
+HAS_PACKAGES && run_script(Core.eval(Main, :(module make_frames_in_graph end)), "twins/make_frames_in_graph.jl")
+
+@testset "$name" for (name, variables) in [originals(); [name => available(name, file.variables) for (name, file) in RECORDED]]
+    # These take minutes in the interpreter, so only the run with packages has them. saving.jl has smaller values like theirs.
+    name in ("limits", "sharing", "bulk_deflate", "wrappers") && !HAS_PACKAGES && continue
+    # An anonymous function is not looked up, because its name is only a number.
+    test_round_trip(joinpath(mkpath(joinpath(FOLDER, "saved")), "$name.zarr"), delete!(Dict{String,Any}(variables), "closure"))
+end
+
+@testset "arrays of no dimensions, and blocks" begin
+    shared = [0.5]
+    test_round_trip(joinpath(FOLDER, "saved", "no_dimensions.zarr"), Dict{String,Any}(
+        "a" => fill([1, 2]), "b" => fill("x"), "c" => fill(missing), "d" => [fill(1), fill(2)], "e" => fill((x=1, y=[2])), "f" => fill(sin)))
+    columns = NamedTuple(Symbol(:c, k) => (k == 3 ? 7 : k in (5, 9) ? shared : isodd(k) ? [k / 2] : [string(k), missing]) for k in 1:140)
+    test_round_trip(joinpath(FOLDER, "saved", "wide.zarr"), Dict{String,Any}("columns" => columns, "again" => [shared]))
+end
+
+@testset "a range keeps its start and its step" begin
+    path, ranges = joinpath(mktempdir(), "ranges.zarr"), Any[5:4, 3:7:3, 0.0:0.1:0.0, range(pi; step=exp(-9), length=9), Date(2020):Month(2):Date(2020)]
+    save(path; alone=Tuple(ranges), rows=ranges)
+    @test restore(path, "alone") === Tuple(ranges) && all(restore(path, "rows") .=== ranges)
+end
+
+HAS_PACKAGES && include("packages.jl")
 
 "A random value. It may hold any of the `earlier` ones again."
 function random_value(rng, depth::Int, earlier::Vector{Any})
@@ -32,6 +56,5 @@ end
 @testset "random values, seed $seed" for seed in 1:12
     rng, earlier, path = Xoshiro(seed), Any[], joinpath(mktempdir(), "random.zarr")
     want = Dict{String,Any}("v$i" => random_value(rng, 3, earlier) for i in 1:3)
-    save(path, want)
-    @test difference(restore(path), want) === nothing
+    test_round_trip(path, want)
 end

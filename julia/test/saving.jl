@@ -20,7 +20,7 @@ end
 
 @testset "values" begin
     shared, chain = [1.0, 2.0], foldl((next, id) -> Neighbour(id, next), 1:3000; init=nothing)
-    ring, nest = Neighbour(1, nothing), Any[1]
+    ring, nest, wide = Neighbour(1, nothing), Any[1], reshape(collect(1.0:400_006), 200_003, 2)
     ring.next = Neighbour(2, ring)
     push!(nest, nest)
     save(at("values"), Dict(
@@ -30,9 +30,10 @@ end
         "by_number" => Dict(2 => [1.0], 1 => Float64[]), "by_name" => Dict("k$i" => i for i in 1:10), "sets" => [Set([1]), Set{Int}()],
         "sparse" => sparse([1, 2], [1, 3], [5.0, 6.0]), "charges" => [negative, positive], "symmetric" => Symmetric([1 2; 3 4]),
         "first" => shared, "second" => shared, "twice" => [shared, [3.0], shared], "copies" => fill(zeros(100_000), 100),
-        "ring" => ring, "chain" => chain, "nest" => nest, "wide" => reshape(collect(1.0:400_006), 200_003, 2)))
+        "ring" => ring, "chain" => chain, "nest" => nest, "wide" => wide))
     @test load(at("values"), "ragged") == [[1.0], [], [2.0, 3.0]]
-    @test load(at("values"), "wide") == reshape(1.0:400_006, 200_003, 2)
+    # As bytes, because the interpreter compares numbers slowly.
+    @test sprint(write, load(at("values"), "wide")) == sprint(write, wide) && size(load(at("values"), "wide")) == size(wide)
 end
 
 @testset "refusals" begin

@@ -10,6 +10,8 @@ from tests.support import ROOT, need
 
 PACKAGE = ROOT / "julia"
 BIN = Path(sys.executable).with_name("reshape-store")
+# Most of the time of most tests would go to compiling code that runs once.
+INTERPRETED = "--compile=min"
 
 
 def need_julia():
@@ -27,3 +29,8 @@ def julia(*arguments, project=PACKAGE, env=(), **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def run_tests(option, folder, *parts):
+    """Run parts of julia/test on the stores in a folder."""
+    assert "Pass" in julia(option, PACKAGE / "test" / "runtests.jl", folder, *parts)

@@ -1,6 +1,6 @@
 """Write the stores that the Julia tests read."""
 
-from concurrent.futures import ThreadPoolExecutor
+import shutil
 
 import h5py
 import numpy as np
@@ -20,7 +20,7 @@ from reshape_store.sources.session import Session
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.writer import write_store
-from tests.support import CORPUS, run
+from tests.support import CORPUS
 
 MIB = 1 << 20
 
@@ -30,15 +30,9 @@ def write_corpus(folder):
     for how in ("auto", "padded", "cut"):
         (folder / how).mkdir()
     rs.convert(CORPUS / "types" / "meaning.jld2", folder / "meaning.zarr")
-    sources = sorted(CORPUS.glob("*.jld2"))
-    with ThreadPoolExecutor(2) as pool:
-        list(
-            pool.map(
-                lambda each: run("convert", each, folder / "auto" / f"{each.stem}.zarr", check=True), sources
-            )
-        )
-    for source in sources:
+    for source in sorted(CORPUS.glob("*.jld2")):
         name = f"{source.stem}.zarr"
+        rs.convert(source, folder / "auto" / name)
         rs.convert(source, folder / "padded" / name, layout="padded")
         convert_source(source, folder / "cut" / name, Options(), Session(), sizes=Sizes(48, 200))
 
@@ -236,6 +230,23 @@ def write_graphs(folder):
                 if i >> bit & 1:
                     file[f"steps/{i}/{name}"] = [i, bit]
     rs.convert(folder / "optional.h5")
+
+
+def write_combined(folder):
+    """Stores that `combine` wrote. julia/test/combined.jl has the values."""
+    (runs := folder / "runs").mkdir()
+    for k in (1, 2, 10):
+        with h5py.File(runs / f"run{k}.h5", "w") as file:
+            file.attrs["seed"] = k
+            file["out/u"], file["label"] = np.full(k % 7, k / 2), "ten" if k == 10 else k
+            if k > 1:
+                file["late"] = [k, k]
+    rs.combine(runs, folder / "combined.zarr")
+    rs.combine(runs, folder / "concatenated.zarr", concat=True)
+    (graphs := folder / "sweep").mkdir()
+    for name in ("a", "b"):
+        shutil.copy(CORPUS / "cycle.jld2", graphs / f"{name}.jld2")
+    rs.combine(graphs, folder / "combined_graphs.zarr")
 
 
 def write_blocks(folder):

@@ -17,11 +17,9 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Table
 from reshape_store.store.geometry import Sizes
 from tests.julia import stores
-from tests.julia.programs import BIN, PACKAGE, julia, need_julia
+from tests.julia.comparing import difference
+from tests.julia.programs import BIN, INTERPRETED, PACKAGE, julia, need_julia, run_tests
 from tests.support import CORPUS, ROOT, run
-
-# Most of these tests' time would go to compiling code that runs once.
-INTERPRETED = "--compile=min"
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +35,7 @@ def folder(tmp_path_factory):
     stores.write_layouts(folder)
     stores.write_graphs(folder)
     stores.write_blocks(folder)
+    stores.write_combined(folder)
     yield folder
     shutil.rmtree(folder)
 
@@ -44,41 +43,42 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("part", "option"),
     [
-        ("json", INTERPRETED),
-        ("corpus", INTERPRETED),
+        ("json corpus", INTERPRETED),
         ("values", INTERPRETED),
         ("vectors", INTERPRETED),
-        ("restore", INTERPRETED),
+        ("restore combined", INTERPRETED),
         ("sources", INTERPRETED),
         ("graphs", "--optimize=0"),
-        ("integrity", "--threads=1"),
+        ("integrity", "--optimize=0"),
         ("large", "--threads=4"),
     ],
 )
 def test_in_julia(folder, part, option):
-    assert "Pass" in julia(option, PACKAGE / "test" / "runtests.jl", folder, part)
+    run_tests(option, folder, *part.split())
 
 
-def densified(value):
-    if isinstance(value, list):
-        return [densified(each) for each in value]
-    return value.toarray() if hasattr(value, "toarray") else value
+# A converted store has something else for these: what `JLD2.writeas` made, or a name in another module.
+NOT_COMPARED = re.compile(r"custom_serialization|.*/closure|types/(types|modules)")
 
 
-def test_saved_values_are_restored_and_read_as_the_converted_ones(folder):
-    assert "Pass" in julia(INTERPRETED, PACKAGE / "test" / "runtests.jl", folder, "round_trips")
+def test_saved_values_are_restored_and_read_as_the_converted_ones(folder, tmp_path):
+    run_tests(INTERPRETED, folder, "round_trips")
+    sources = {each.stem: each for each in CORPUS.rglob("*.jld2")}
     paths = sorted((folder / "saved").glob("*.zarr"))
-    assert len(paths) > 20
+    assert len(paths) > 45
+    differences = []
     for path in paths:
         rs.verify(path)
-        saved, converted = rs.open(path), rs.open(folder / "auto" / path.name)
-        # NumPy's comparison would not end on a cycle.
-        for name in ["rows"] if path.stem.startswith("cycle") else converted:
-            np.testing.assert_equal(
-                densified(rs.to_python(saved[name])),
-                densified(rs.to_python(converted[name])),
-                f"{path}: {name}",
-            )
+        if path.stem not in sources:
+            continue
+        if not (converted_path := folder / "auto" / path.name).exists():
+            rs.convert(sources[path.stem], converted_path := tmp_path / path.name)
+        saved, converted = rs.open(path), rs.open(converted_path)
+        for name in saved:
+            if not NOT_COMPARED.match(f"{path.stem}/{name}"):
+                found = difference(rs.to_python(saved[name]), rs.to_python(converted[name]))
+                differences += [f"{path.stem}/{name}{found}"] if found else []
+    assert not differences
 
 
 WIDE_TABLE = """
@@ -112,7 +112,8 @@ def test_the_manual_s_examples_run(tmp_path):
     run("convert", "data.jld2", "out.zarr", cwd=tmp_path, check=True)
     examples = re.findall(r"```julia\n(.*?)```", (ROOT / "docs" / "julia.md").read_text(), re.DOTALL)
     script = "\n".join([*examples, "print(length.(spikes))"])
-    assert julia("-e", script, cwd=tmp_path, env={"RESHAPE_STORE_SCRATCH": str(tmp_path)}) == "[2, 0, 5, 1]"
+    env = {"RESHAPE_STORE_SCRATCH": str(tmp_path)}
+    assert julia(INTERPRETED, "-e", script, cwd=tmp_path, env=env) == "[2, 0, 5, 1]"
 
 
 def test_julia_path_prints_the_checkout_s_package():

@@ -13,7 +13,7 @@ from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.io.locks import DestinationLock
 from reshape_store.store.geometry import Sizes
 from tests.julia import stores
-from tests.julia.programs import PACKAGE, julia, need_julia
+from tests.julia.programs import INTERPRETED, PACKAGE, julia, need_julia, run_tests
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     lock = DestinationLock(folder / "locked.zarr")
     try:
         julia("-e", "using ReshapeStore")
-        assert "Pass" in julia("--optimize=0", PACKAGE / "test" / "runtests.jl", folder, "saving")
+        run_tests(INTERPRETED, folder, "saving")
     finally:
         lock.release()
     return folder
@@ -119,9 +119,42 @@ end
 """
 
 
+def run_until_killed(script, *arguments):
+    command = ["julia", "--startup-file=no", INTERPRETED, f"--project={PACKAGE}", "-e", script, *arguments]
+    assert subprocess.run(command, check=False).returncode == -9
+
+
 def test_a_kill_during_a_commit_loses_nothing(folder):
     store = folder / "killed.zarr"
-    options = ["--startup-file=no", "--compile=min", f"--project={PACKAGE}"]
-    assert subprocess.run(["julia", *options, "-e", KILLED, store], check=False).returncode == -9
+    run_until_killed(KILLED, store)
     assert not store.exists()
     np.testing.assert_equal(plain(store, "x"), [1, 2])
+
+
+# Checks that the store has its first values, then kills itself at the step ARGS[2] of replacing them.
+KILLED_SAVING = """
+using ReshapeStore
+ReshapeStore.restore(ARGS[1], "x") == [1, 2] || exit(1)
+ARGS[2] == "none" && exit(0)
+@eval ReshapeStore.Writing begin
+    die_at(step) = ARGS[2] == step && ccall(:raise, Cint, (Cint,), 9)
+    write_all(file::IOStream, bytes::Vector{UInt8}) = (write(file, bytes); flush(file); die_at("writing"))
+    function rename(from::String, to::String)
+        ccall(:rename, Cint, (Cstring, Cstring), from, to)
+        endswith(to, "/old") && die_at("renaming")
+    end
+end
+ReshapeStore.save(ARGS[1]; x=collect(1:300_000), overwrite=true)
+"""
+
+
+def test_a_kill_during_save_loses_nothing(folder, tmp_path):
+    store = tmp_path / "kept.zarr"
+    rs.save({"x": [1, 2]}, store)
+    run_until_killed(KILLED_SAVING, store, "writing")
+    assert plain(store, "x") == [1, 2]
+    run_until_killed(KILLED_SAVING, store, "renaming")
+    assert not store.exists()
+    # Julia's reader puts the last commit back, and removes what is unfinished.
+    julia(INTERPRETED, "-e", KILLED_SAVING, store, "none")
+    assert list(tmp_path.iterdir()) == [store]
