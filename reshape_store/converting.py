@@ -11,10 +11,7 @@ from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.modes import Access
 from reshape_store.pipeline.convert import Progress, convert_source
 from reshape_store.pipeline.identity import is_store_source
-from reshape_store.pipeline.info import describe_store
-from reshape_store.pipeline.many_files import sweep
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.updating import existing_store
 from reshape_store.pipeline.writing import Approve, check_destination
 from reshape_store.sources.session import Session
 from reshape_store.staging.source_copy import prepare_conversion
@@ -46,9 +43,18 @@ def convert_or_finish(
     """Convert one source and return the summary. A resumed run accepts a store that is up to date."""
     if options.layout == "auto" and is_store_source(path) and _is_graph(read_manifest(path)):
         options = dataclasses.replace(options, layout="csr")
-    found = existing_store(path, store, options) if run.resume and not run.overwrite else None
+    finished = _finished(path, store, options) if run.resume and not run.overwrite else None
+    return finished or _convert(path, store, options, run, progress)
+
+
+def _finished(path: Location, store: Path, options: Options) -> dict[str, Any] | None:
+    """The summary of a store that an earlier run has finished, if it is up to date."""
+    from reshape_store.pipeline.info import describe_store
+    from reshape_store.pipeline.updating import existing_store
+
+    found = existing_store(path, store, options)
     if not (found and found.is_up_to_date):
-        return _convert(path, store, options, run, progress)
+        return None
     facts = describe_store(found.manifest)
     return {
         "format": facts["source"]["format"],
@@ -82,6 +88,8 @@ def convert_folder(
     progress: Progress | None,
 ) -> dict[str, Any]:
     """Convert the sources below a folder, several at a time, and return them listed by their outcome."""
+    from reshape_store.pipeline.many_files import sweep
+
     affordable = run.memory // MIN_MEMORY if run.memory else memory_limit() // _USUAL_MEMORY
     # Small files mostly wait for the filesystem, so even one CPU does two at a time.
     jobs = max(1, min(max(2, cpus() // 2), 8, affordable))

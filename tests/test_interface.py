@@ -67,7 +67,9 @@ def test_functions_and_their_arguments():
 
 
 def test_commands_and_their_flags():
-    shown = {name: each for name, each in commands.commands.items() if not each.hidden}
+    context = click.Context(commands)
+    found = {name: commands.get_command(context, name) for name in commands.list_commands(context)}
+    shown = {name: each for name, each in found.items() if not each.hidden}
     assert shown.keys() == FLAGS.keys()
     for name, command in shown.items():
         flags = {

@@ -7,12 +7,13 @@ from reshape_store.api.arguments import PathLike, as_options, parse_location
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.errors import system_errors
 from reshape_store.store.manifest import read_manifest
-from reshape_store.store.reader import open_store
 
 
 @system_errors()
 def open(store: PathLike) -> Record | Keyed:
     """Open a store as a Mapping of its variables, by name or by path. Data is read when it is indexed."""
+    from reshape_store.store.reader import open_store
+
     return open_store(read_manifest(parse_location(store)), unpack=True).with_source_shape()
 
 

@@ -1,10 +1,12 @@
 """The command line: arguments and display only.
 
-Commands import the API inside their functions, so that `--help` loads neither NumPy nor h5py.
+Only the module of the command that runs is imported. Commands import the API inside their functions, so that
+`--help` loads no NumPy.
 """
 
 import errno
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -13,7 +15,6 @@ from typing import Any, NoReturn
 import click
 
 from reshape_store import spelling
-from reshape_store.cli import analyze, bench, combine, export, julia, prologue, show, staging, stores
 from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
@@ -21,9 +22,40 @@ from reshape_store.io.ending import end
 from reshape_store.system.limits import spare_address_space
 
 _RECURSION_LIMIT = 2500
+# The module of each command. Its function there has the command's name, with _ for -.
+_MODULES = {
+    "analyze": "analyze",
+    "bench": "bench",
+    "combine": "combine",
+    "convert": "stores",
+    "export": "export",
+    "info": "stores",
+    "julia-path": "julia",
+    "on-node": "staging",
+    "on-request": "prologue",
+    "prologue": "prologue",
+    "release": "staging",
+    "run": "staging",
+    "show": "show",
+    "stage": "staging",
+    "staged": "staging",
+    "verify": "stores",
+}
+_WITHOUT_VERBOSE = ("julia-path", "on-request", "prologue")
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name all are added, since click suggests the nearest one of those.
+        for name in ({cmd_name} if cmd_name in _MODULES else _MODULES.keys()) - self.commands.keys():
+            module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+            command = getattr(module, name.replace("-", "_"))
+            self.add_command(command if name in _WITHOUT_VERBOSE else verbose_option(command))
+        return self.commands.get(cmd_name)
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Report a failed system call that has no message of its own, such as a print to a full disk."""
         try:
@@ -64,22 +96,6 @@ def commands(context: click.Context, traceback: bool) -> None:
     # `run` is left alone, since it passes its environment on to the user's own program.
     if context.invoked_subcommand != "run":
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-for _command in (
-    analyze.analyze,
-    bench.bench,
-    combine.combine,
-    stores.convert,
-    stores.info,
-    show.show,
-    stores.verify,
-    *staging.COMMANDS,
-):
-    commands.add_command(verbose_option(_command))
-commands.add_command(verbose_option(export.export))
-for _command in (julia.julia_path, *prologue.COMMANDS):
-    commands.add_command(_command)
 
 
 def _terminate(number: int, frame: object) -> NoReturn:

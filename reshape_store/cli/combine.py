@@ -17,8 +17,14 @@ from reshape_store.cli.output import (
     progress_bar,
     say,
 )
-from reshape_store.cli.stores import conversion_options, dask_client, show_contents, size_and_files
-from reshape_store.cli.sweeps import exit_if_failed, outcome_counts, parse_part
+from reshape_store.cli.stores import (
+    conversion_options,
+    dask_client,
+    parse_part,
+    show_contents,
+    size_and_files,
+)
+from reshape_store.cli.sweeps import exit_if_failed, outcome_counts
 from reshape_store.io.location import Location
 
 

@@ -43,6 +43,12 @@ def size(text: str) -> int:
 SIZE = size
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+scratch_option = click.option(
+    "--scratch",
+    type=PATH,
+    metavar="DIR",
+    help="A local folder.  [default: RESHAPE_STORE_SCRATCH, the scheduler's, or /tmp]",
+)
 
 
 def selection_options(command: Callable[..., None]) -> Callable[..., None]:

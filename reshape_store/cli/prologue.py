@@ -7,12 +7,11 @@ from typing import Any
 
 import click
 
-from reshape_store.cli.output import LOCATION, PATH
+from reshape_store.cli.output import LOCATION, PATH, scratch_option
 from reshape_store.cli.staging import (
     content_options,
     listening,
     print_exactly,
-    scratch_option,
     staging_options,
 )
 from reshape_store.errors import Error, os_errors
@@ -116,6 +115,3 @@ def _arguments(
         *(f"--select={pattern}" for pattern in select),
         *(str(path.absolute()) for path in paths),
     ]
-
-
-COMMANDS = (prologue, on_request)

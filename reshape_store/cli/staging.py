@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reshape_store import display
-from reshape_store.cli.output import LOCATION, PATH, echo, json_option, print_json, progress_bar, say
+from reshape_store.cli.output import (
+    LOCATION,
+    echo,
+    json_option,
+    print_json,
+    progress_bar,
+    say,
+    scratch_option,
+)
 from reshape_store.io.location import Location
 
 if TYPE_CHECKING:
@@ -19,12 +27,6 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-scratch_option = click.option(
-    "--scratch",
-    type=PATH,
-    metavar="DIR",
-    help="A local folder.  [default: RESHAPE_STORE_SCRATCH, the scheduler's, or /tmp]",
-)
 _this_node = click.option("--this-node", is_flag=True, help="Leave out the job's other nodes.")
 _keep = click.option(
     "--keep", is_flag=True, help="Leave the copies for the next job, until their space is needed."
@@ -243,6 +245,3 @@ def _holders(copy: dict[str, Any]) -> str:
         f"job {each['job']}" if each["job"] else f"process {each['pid'] or '?'}" for each in copy["leases"]
     )
     return f"held by {', '.join(dict.fromkeys(names))}" if copy["leases"] else "not held"
-
-
-COMMANDS = (stage, staged, release, run, on_node)

@@ -1,5 +1,6 @@
 """The commands that write, show and check a store."""
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -19,10 +20,9 @@ from reshape_store.cli.output import (
     print_json,
     progress_bar,
     say,
+    scratch_option,
     selection_options,
 )
-from reshape_store.cli.staging import scratch_option
-from reshape_store.cli.sweeps import convert_each, parse_part
 from reshape_store.io.location import Location
 
 _MAX_LISTED = 5
@@ -35,6 +35,18 @@ def _parse_number(context: click.Context, parameter: click.Parameter, text: str 
         except ValueError:
             continue
     raise click.BadParameter(f"{text!r} is not a number")
+
+
+def parse_part(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> tuple[int, int] | None:
+    """Parse I/N. Job arrays count from 0 or from 1, so I may be from 0 to N, and N means the same as 0."""
+    if text is None:
+        return None
+    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
+    if not found or int(found[2]) == 0 or int(found[1]) > int(found[2]):
+        raise click.BadParameter(f"{text!r} is not I/N, with I from 1 to N or from 0 to N-1")
+    return int(found[1]), int(found[2])
 
 
 def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -106,6 +118,8 @@ def convert(
     if each and append:
         raise click.UsageError("--each cannot be used with --append")
     if each:
+        from reshape_store.cli.sweeps import convert_each
+
         convert_each(source, as_path(destination) if destination else None, part or (0, 1), as_json, options)
         return
     if part:

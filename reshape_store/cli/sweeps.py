@@ -1,7 +1,6 @@
 """`convert --each`, which converts every new or changed file of a tree."""
 
 import gc
-import re
 import sys
 import time
 from pathlib import Path
@@ -27,18 +26,6 @@ def exit_if_failed(result: dict[str, Any]) -> None:
         say(f"Error: {each['error']}")
     if result["failed"]:
         sys.exit(1)
-
-
-def parse_part(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> tuple[int, int] | None:
-    """Parse I/N. Job arrays count from 0 or from 1, so I may be from 0 to N, and N means the same as 0."""
-    if text is None:
-        return None
-    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
-    if not found or int(found[2]) == 0 or int(found[1]) > int(found[2]):
-        raise click.BadParameter(f"{text!r} is not I/N, with I from 1 to N or from 0 to N-1")
-    return int(found[1]), int(found[2])
 
 
 def convert_each(

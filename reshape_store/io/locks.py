@@ -6,7 +6,6 @@ An owner on this machine is looked up by its process id. One on another machine 
 
 import contextlib
 import os
-import socket
 import threading
 import time
 import zlib
@@ -119,7 +118,7 @@ class DestinationLock:
 
 
 def _machine() -> str:
-    return f"{zlib.crc32(f'{socket.gethostname()} {processes.boot()} {processes.namespace()}'.encode()):08x}"
+    return f"{zlib.crc32(f'{os.uname().nodename} {processes.boot()} {processes.namespace()}'.encode()):08x}"
 
 
 def _is_alive(owner: Path, now: float) -> bool:

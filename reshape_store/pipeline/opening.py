@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from reshape_store.errors import CHANGED, Error
 from reshape_store.io.identity import Identity
@@ -9,13 +10,14 @@ from reshape_store.io.inputs import first_changed
 from reshape_store.io.location import Location
 from reshape_store.pipeline.identity import identify_source, is_store_source
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.transpose import transposing
 from reshape_store.sources.base import Source
 from reshape_store.sources.session import Session
-from reshape_store.sources.store import StoreSource
 from reshape_store.spelling import option
 from reshape_store.store.foreign import foreign_root
 from reshape_store.store.manifest import read_manifest
+
+if TYPE_CHECKING:
+    from reshape_store.sources.store import StoreSource
 
 
 @contextmanager
@@ -33,10 +35,11 @@ def opened(
     """
     identity = identity or identify_source(path)
     try:
-        source = _open(path, session, options)
-        yield transposing(source, options.transpose, path, session), identity
-        if check_store and isinstance(source, StoreSource):
-            source.check_streamed_files()
+        store = _open_store(path, session, options) if is_store_source(path) else None
+        source = store or _open_other(path, session, options)
+        yield with_transposing(source, options, path, session), identity
+        if check_store and store:
+            store.check_streamed_files()
     finally:
         session.close()
         is_same = identify_source(path).without_inode() == identity.without_inode()
@@ -44,10 +47,23 @@ def opened(
             raise Error(CHANGED, file=changed)
 
 
-def _open(path: Location, session: Session, options: Options) -> Source:
-    if is_store_source(path):
-        options.format_options.check("a store", path)
-        return StoreSource(read_manifest(path), session)
+def with_transposing(source: Source, options: Options, file: Location, session: Session) -> Source:
+    """The source with the matrices transposed that the options name, if any."""
+    if not options.transpose:
+        return source
+    from reshape_store.pipeline.transpose import transposing
+
+    return transposing(source, options.transpose, file, session)
+
+
+def _open_store(path: Location, session: Session, options: Options) -> "StoreSource":
+    from reshape_store.sources.store import StoreSource
+
+    options.format_options.check("a store", path)
+    return StoreSource(read_manifest(path), session)
+
+
+def _open_other(path: Location, session: Session, options: Options) -> Source:
     if root := foreign_root(path):
         from reshape_store.sources.zarr.source import ZarrSource
 

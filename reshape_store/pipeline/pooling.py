@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,15 +16,15 @@ from reshape_store.columns.records import Keyed
 from reshape_store.columns.references import pack
 from reshape_store.columns.streams import Stream, as_stream
 from reshape_store.kernels.ranges import Indices
-from reshape_store.pipeline.reachable import Reached
 from reshape_store.pipeline.selection import EVERYTHING, Selection
 from reshape_store.sources.base import Group
 from reshape_store.sources.graph.addresses import AddressMap
-from reshape_store.sources.graph.census import Census, Flags, take_census
-from reshape_store.sources.graph.choosing import choose
 from reshape_store.sources.graph.protocol import Graph, ObjectType
 from reshape_store.sources.graph.reading import NotATreeError, Reading
 from reshape_store.sources.session import Session
+
+if TYPE_CHECKING:
+    from reshape_store.sources.graph.census import Census, Flags
 
 _log = logging.getLogger(__name__)
 
@@ -174,6 +174,10 @@ class Pooling:
 
     def _plan(self, pool: _Pool, roots: Indices, path: Names, read: Callable[[Visit], object]) -> Reading:
         """Take a census of a variable, and give its pooled objects their rows."""
+        from reshape_store.pipeline.reachable import Reached
+        from reshape_store.sources.graph.census import take_census
+        from reshape_store.sources.graph.choosing import choose
+
         session = pool.graph.session
         # A fault in a part that is left out is no error.
         census = take_census(pool.graph, roots, pool.recursive, allow_unreadable=pool.is_partial)
@@ -200,7 +204,7 @@ class Pooling:
         return pool.reading(census.addresses[objects])
 
     def _add_rows(
-        self, pool: _Pool, census: Census, objects: Flags, path: Names, selections: dict[int, Selection]
+        self, pool: _Pool, census: "Census", objects: "Flags", path: Names, selections: dict[int, Selection]
     ) -> list[tuple[str, int]]:
         """Append the objects that are not in a table yet. Returns how many of them all each table has."""
         addresses, types = census.addresses[objects], census.type_of[objects]

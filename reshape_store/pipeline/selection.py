@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from reshape_store.build.buffers import DiscardingSink
 from reshape_store.build.builders import Building, build, collect
@@ -15,9 +16,11 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Stream, identified, sliced, transformed
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import ObjectError
-from reshape_store.pipeline.aliases import Aliases, find_aliases
 from reshape_store.pipeline.patterns import Patterns, among, patterns_of, step
 from reshape_store.sources.base import Group
+
+if TYPE_CHECKING:
+    from reshape_store.pipeline.aliases import Aliases
 
 
 class OptionalPattern(str):
@@ -31,7 +34,7 @@ class Selection:
     is_selected: bool
     select: Patterns
     exclude: Patterns
-    aliases: Aliases | None = None
+    aliases: "Aliases | None" = None
 
     @classmethod
     def of(cls, select: Iterable[str], exclude: Iterable[str]) -> "Selection":
@@ -47,6 +50,8 @@ class Selection:
         """Extend the exclusions to every name of the excluded objects. Also returns the added names."""
         if not (self.exclude and root.link_graph):
             return self, []
+        from reshape_store.pipeline.aliases import find_aliases
+
         aliases, others = find_aliases(root.link_graph(), (each.given for each in self.exclude))
         return dataclasses.replace(self, aliases=aliases), others
 

@@ -30,9 +30,8 @@ from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.pooling import ObjectTable, Pooling, Restarts, Visit
 from reshape_store.pipeline.search import Search
 from reshape_store.pipeline.selection import OptionalPattern, Selection, first_rows, may_have_fields
-from reshape_store.sources.base import Bulk, Entry, Group
+from reshape_store.sources.base import AlreadyKeyed, Bulk, Entry, Group
 from reshape_store.sources.graph.reading import NotATreeError
-from reshape_store.sources.store import KeyedMembers
 from reshape_store.spelling import option
 
 Names = tuple[str, ...]
@@ -222,7 +221,7 @@ class Walk:
 
     def _group(self, group: Group, path: Names, selection: Selection, visit: Visit) -> Record | Table | Keyed:
         common = {"source_type": group.source_type, "attrs": group.attrs}
-        if isinstance(stored := group.bulk, KeyedMembers) and selection.takes_all and not self._left_out:
+        if isinstance(stored := group.bulk, AlreadyKeyed) and selection.takes_all and not self._left_out:
             # A store has grouped these members already, so their names need not be read.
             whole = self.pooling.variable(
                 group,
@@ -354,7 +353,7 @@ def _shown(path: Names) -> str:
 
 
 def _stays_keyed(group: Group) -> bool:
-    return isinstance(group.bulk, KeyedMembers) and group.bulk.stays_keyed
+    return isinstance(group.bulk, AlreadyKeyed) and group.bulk.stays_keyed
 
 
 def _unreadable_members(bulk: Bulk, indices: Indices) -> Iterator[tuple[int, UnreadableError]]:

@@ -1,5 +1,6 @@
 """What a format must provide."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +22,20 @@ class Bulk(Protocol):
 
     def column(self, indices: Indices) -> Column:
         """Read these members as the rows of a column, in this order."""
+
+
+class AlreadyKeyed(ABC):
+    """A `Bulk` whose source holds the members as one keyed column, so their names need not be read."""
+
+    row_count: int
+    # The members that are not rows of the column.
+    rest: "Group | None"
+    # Whether even a few selected members remain a keyed column.
+    stays_keyed: bool
+
+    @abstractmethod
+    def whole(self) -> Keyed:
+        """All the keyed members, without the `rest`."""
 
 
 class Link(NamedTuple):

@@ -1,7 +1,6 @@
 """One pass over a source, which owns the files that it opens and its spill files."""
 
 import contextlib
-import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -69,6 +68,8 @@ class Session:
 
     def spill_file(self) -> BinaryIO:
         """Create a temporary file. It has no name, so nothing is left however the process ends."""
+        import tempfile
+
         spill = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
         self._spills.append(spill)
         return spill

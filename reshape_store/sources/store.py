@@ -15,7 +15,7 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Link, Record, Role, Table
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Indices, Ranges
-from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.base import AlreadyKeyed, Entry, Group
 from reshape_store.sources.session import Session
 from reshape_store.sources.stored_links import link_graph
 from reshape_store.sources.stored_objects import StoredObjects, has_references
@@ -192,7 +192,7 @@ class StoreSource(TreeSource):
             raise Error(f"{count}, such as {problems[0]}", file=self.manifest.folder)
 
 
-class KeyedMembers(Sequence[str]):
+class KeyedMembers(Sequence[str], AlreadyKeyed):
     """The names of a keyed node's members, and their bulk reader. The keys are read on first use."""
 
     def __init__(self, source: TreeSource, node: Keyed, rest: Group | None) -> None:
@@ -222,7 +222,6 @@ class KeyedMembers(Sequence[str]):
         return iter(self._names)
 
     def whole(self) -> Keyed:
-        """All the keyed members, without the `rest`."""
         keys, rows = self._source.variable(self._node.key_column), self._source.variable(self._rows)
         return Keyed(keys, rows, self._node.role)
 

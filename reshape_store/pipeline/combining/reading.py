@@ -28,11 +28,10 @@ from reshape_store.pipeline.combining.records import FileRecord, Key
 from reshape_store.pipeline.combining.rows import FileRows
 from reshape_store.pipeline.identity import identify_source_before_reading
 from reshape_store.pipeline.omissions import unread
-from reshape_store.pipeline.opening import opened
+from reshape_store.pipeline.opening import opened, with_transposing
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.search import Search
 from reshape_store.pipeline.sharing import with_identity
-from reshape_store.pipeline.transpose import transposing
 from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY, Walk
 from reshape_store.sources.base import Source
 from reshape_store.sources.detect import SUFFIXES
@@ -245,7 +244,7 @@ class Reader:
         # A JLD2 file leads to no other file, so its bytes are all that is needed.
         session.expansion.add_source(len(contents.data))
         source = Jld2Source(FileInMemory(path, contents.data), contents.data[:1024], session)
-        yield transposing(source, self.options.transpose, path, session), contents.identity
+        yield with_transposing(source, self.options, path, session), contents.identity
 
 
 def _fetch(path: Path) -> _Contents | None:
