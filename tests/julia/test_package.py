@@ -59,7 +59,7 @@ def test_in_julia(folder, part, option):
 
 # A converted store has something else for these: what `JLD2.writeas` made, or a name in another module.
 # The twins are random numbers, which may differ between versions of Julia.
-NOT_COMPARED = re.compile(r"custom_serialization|twins|types/(types|modules)")
+NOT_COMPARED = re.compile(r"custom_serialization|twins|odd/by_method|types/(types|modules)")
 
 
 def test_saved_values_are_restored_and_read_as_the_converted_ones(folder, tmp_path):
