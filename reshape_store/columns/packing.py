@@ -35,8 +35,9 @@ DEFAULT_FILLS = {
     "float32": 9.969209968386869e36,
     "float64": 9.969209968386869e36,
 }
-_ATTRIBUTES = {"scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"}
-_ATTRIBUTES |= {"valid_min", "valid_max", "valid_range"}
+# The attributes that change a variable's numbers, and those that mark some of them as missing.
+SCALING_ATTRIBUTES = ("scale_factor", "add_offset", "_Unsigned")
+MASKING_ATTRIBUTES = ("_FillValue", "missing_value", "valid_min", "valid_max", "valid_range")
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,9 @@ def unpacked(node: Node, packing: Packing | None) -> Node:
 
 
 def without_packing(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attrs.items() if name not in _ATTRIBUTES}
+    return {
+        name: value for name, value in attrs.items() if name not in SCALING_ATTRIBUTES + MASKING_ATTRIBUTES
+    }
 
 
 def unpacked_tree(tree: Root) -> Root:

@@ -16,6 +16,7 @@ from reshape_store.columns.arrays import Array, Shape, as_bytes
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.packing import DIMENSIONS, MASKING_ATTRIBUTES, SCALING_ATTRIBUTES
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Link, Record, Table
@@ -26,6 +27,7 @@ from reshape_store.errors import ObjectError
 from reshape_store.pipeline.comparison import member_at
 from reshape_store.pipeline.object_growth import GrowingObjects
 from reshape_store.sources.stored_objects import has_references
+from reshape_store.spelling import command
 from reshape_store.store.values import encode
 
 Names = tuple[str, ...]
@@ -37,6 +39,7 @@ class GrowingVariable:
     def __init__(self, stored: Column | None, how: Continuing) -> None:
         self._how = how
         self.has_references = stored is not None and has_references(stored)
+        self._is_netcdf = isinstance(stored, Dense) and DIMENSIONS in stored.attrs
         # Has the variable's type and attributes.
         self._header = None if stored is None else _header_of(stored)
         # While all rows are slices of one shape, this is their shape, and the builder has their elements.
@@ -51,10 +54,16 @@ class GrowingVariable:
             self.length = shape[0]
             self._builder.continue_from(_as_elements(elements))
 
-    @property
-    def attrs(self) -> Mapping[str, Any] | None:
-        """None until the variable has been given its first rows."""
-        return None if self._header is None else self._header.attrs
+    def require_same_attrs(self, attrs: Mapping[str, Any]) -> None:
+        """Raise if new rows have attributes, such as a unit, by which their values mean something else."""
+        if self._header is None:
+            return
+        if self._is_netcdf:
+            # The store's packing would apply to the new rows, so they may not lack it.
+            masking = MASKING_ATTRIBUTES if DIMENSIONS in attrs else ()
+            attrs = dict.fromkeys(SCALING_ATTRIBUTES + masking) | dict(attrs)
+        if name := _first_different(self._header.attrs, attrs):
+            raise ObjectError(f"its attribute {name!r} differs from the store's")
 
     def append(self, column: Column) -> None:
         if self._header is None:
@@ -72,6 +81,12 @@ class GrowingVariable:
                 if isinstance(batch.source_type, SourceType) and batch.source_type == column.source_type:
                     batch = _as_elements(batch)
                 self._add(*_flat(batch.evolve(source_shape=None) if batch.source_shape else batch))
+        # Only a plain array is unpacked when it is read.
+        if self._is_netcdf and (self._was_array or self._builder.form != (False, 1)) and self.length:
+            raise ObjectError(
+                "it is a netCDF variable, so its new rows must have its shape, and none may be missing",
+                hint=f"`{command('combine')}` joins files whose variables differ",
+            )
         if before and before[1] and before != self._builder.form and not self._was_array:
             # The old type may not allow absent rows, or rows of the new type.
             is_known = self._builder.form[1] == 1 or column.source_type == self._header.source_type
@@ -275,9 +290,7 @@ class Growth:
             return ours
         if not isinstance(ours, GrowingVariable):
             ours = GrowingVariable(ours, self._how)
-        # An attribute such as a unit says what the values mean.
-        if ours.attrs is not None and (name := _first_different(ours.attrs, entry.attrs)):
-            raise ObjectError(f"its attribute {name!r} differs from the store's")
+        ours.require_same_attrs(entry.attrs)
         ours.append(entry)
         return ours
 

@@ -6,6 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from scipy.io import netcdf_file
 
 import reshape_store as rs
 from tests.support import CORPUS, run
@@ -166,3 +167,39 @@ def test_the_cache_neither_uses_nor_evicts_a_grown_store(tmp_path, monkeypatch):
     assert staged_rows("two") == 10
     night(source, range(20))
     assert staged_rows("three") == 20 and len(rs.open(cached)["t"]) == 11
+
+
+def netcdf(path, rows, **attrs):
+    with netcdf_file(path, "w") as file:
+        file.createDimension("t", len(rows))
+        file.createDimension("y", len(rows[0]))
+        variable = file.createVariable("x", "h", ("t", "y"))
+        variable[:] = rows
+        for name, value in attrs.items():
+            setattr(variable, name, value)
+    return path
+
+
+def test_a_netcdf_variable_takes_only_rows_that_its_packing_fits(tmp_path):
+    store, scale, fill = tmp_path / "x.zarr", {"scale_factor": 0.5}, {"_FillValue": np.int16(-1)}
+    rs.convert(netcdf(tmp_path / "a.nc", [[10, -1]], **scale, **fill), store)
+    for rows, attrs, cause in [
+        ([[7, 8]], fill, "'scale_factor' differs"),
+        ([[7, -1]], scale, "'_FillValue' differs"),
+        ([[7, 8, 9]], scale | fill, "must have its shape"),
+    ]:
+        with pytest.raises(rs.Error, match=cause):
+            rs.convert(netcdf(tmp_path / "b.nc", rows, **attrs), store, append=True)
+    with pytest.raises(rs.Error, match="'scale_factor' differs"), rs.writer(store, append=True) as writer:
+        writer.append({"x": np.array([[7, 8]], np.int16)})
+    rs.convert(netcdf(tmp_path / "b.nc", [[-1, 8]], **scale, **fill), store, append=True)
+    assert rs.to_python(rs.open(store)["x"]) == [[5, None], [None, 4]]
+
+
+def test_a_missing_row_does_not_uncover_netcdf_fill_values(tmp_path):
+    rs.convert(netcdf(tmp_path / "a.nc", [[10, -1]], _FillValue=np.int16(-1)), store := tmp_path / "x.zarr")
+    with pytest.raises(rs.Error, match="none may be missing"), rs.writer(store, append=True) as writer:
+        writer.append({"x": [None]})
+    with rs.writer(store, append=True) as writer:
+        writer.append({"x": np.array([[7, 8]], np.int16)})
+    assert rs.to_python(rs.open(store)["x"]) == [[10, None], [7, 8]]
