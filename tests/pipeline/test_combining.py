@@ -454,3 +454,24 @@ def test_a_folder_is_loaded_staged_and_analyzed_as_a_sweep(tmp_path):
     (folder / "3.h5").write_bytes(b"cut")
     with pytest.raises(rs.Error, match=r"1 file in it cannot be read, such as .*3\.h5"):
         rs.load(folder)
+
+
+@pytest.mark.parametrize("concat", [False, True])
+def test_a_link_has_the_attributes_of_its_target(tmp_path, concat):
+    with h5py.File(tmp_path / "1.h5", "w") as file:
+        file["a"] = [1, 2]
+        file["a"].attrs["unit"] = "m"
+        file["g/inner"] = file["a"]
+        file["h"] = file["g"]
+    rs.combine(tmp_path / "1.h5", tmp_path / "all.zarr", concat=concat)
+    columns = rs.open(tmp_path / "all.zarr") if concat else rs.open(tmp_path / "all.zarr")["data"]
+    assert [columns[f"{name}@unit"][0] for name in ("a", "g.inner", "h.inner")] == ["m"] * 3
+
+
+def test_two_attributes_never_share_a_column(tmp_path):
+    with h5py.File(tmp_path / "1.h5", "w") as file:
+        for name in ("a.b", "a/b"):
+            file[name] = 1
+            file[name].attrs["unit"] = name
+    with pytest.warns(UserWarning, match="both be named 'a.b@unit'"):
+        assert rs.combine(tmp_path / "1.h5", tmp_path / "all.zarr")["failed"]

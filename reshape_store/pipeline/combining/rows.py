@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,10 @@ class FileRows:
         self._tree: Record | Keyed = Record({})
         # The type of each variable as a whole. Its column in the tree has the type of its elements.
         self._types: dict[Names, str] = {}
-        self._attributes: dict[str, Any] = {}
+        # By the path of their object, followed by their name.
+        self._attributes: dict[Names, Any] = {}
+        # The path and the target of each link that was followed.
+        self._links: list[tuple[Names, Names]] = []
         self._member_count = 0
 
     def read(self, root: Group, concat: bool) -> tuple[dict[Names, Column], dict[int, Column]]:
@@ -55,11 +58,7 @@ class FileRows:
         else:
             self._note_attributes(tree, ())
             columns = {(name,): self._row(each, (name,), ((),)) for name, each in tree.fields.items()}
-        if clashes := [name for name in self._attributes if (name,) in columns]:
-            raise Error(
-                f"a variable and an attribute would both be named {clashes[0]!r}", file=self._walk.file
-            )
-        return columns | self._attribute_columns(), dict(tree.objects)
+        return columns | self._attribute_columns(columns.keys()), dict(tree.objects)
 
     def _visit(self, path: Names, entry: Column | Keyed) -> Node:
         if isinstance(entry, Keyed):
@@ -111,6 +110,7 @@ class FileRows:
                 object="/".join(path),
                 hint=f"leave it out with {option('exclude')}, or use `{command('convert')}`",
             )
+        self._links.append((path, node.path))
         return target, node.path
 
     def _too_many_members(self) -> Error:
@@ -179,18 +179,32 @@ class FileRows:
         return _one_row(entries).evolve(role="dict", source_type=node.source_type)
 
     def _note_attributes(self, node: Node, path: Names) -> None:
-        self._attributes |= {f"{'.'.join(path)}@{name}": value for name, value in node.attrs.items()}
+        self._attributes |= {(*path, name): value for name, value in node.attrs.items()}
         for name, field in node.fields.items() if isinstance(node, Table) else ():
             self._note_attributes(field, (*path, name))
 
-    def _attribute_columns(self) -> dict[Names, Column]:
+    def _attribute_columns(self, variables: Collection[Names]) -> dict[Names, Column]:
         """Attributes differ from file to file, so each becomes a column."""
         if not self._attributes:
             return {}
         from reshape_store.sources.python.entries import root_of_values
 
+        # A link inside another's target was followed later, and must have its attributes first.
+        for path, target in reversed(self._links):
+            self._attributes |= {
+                (*path, *key[len(target) :]): value
+                for key, value in self._attributes.items()
+                if key[:-1][: len(target)] == target
+            }
+        named = {}
+        for key, value in self._attributes.items():
+            if (name := f"{'.'.join(key[:-1])}@{key[-1]}") in named or (name,) in variables:
+                raise Error(
+                    f"an attribute and another column would both be named {name!r}", file=self._walk.file
+                )
+            named[name] = value
         values = FileRows(Walk(self._walk.file, Options(), can_skip=False), self._how, self._session)
-        return values.read(root_of_values(self._attributes, self._session), concat=False)[0]
+        return values.read(root_of_values(named, self._session), concat=False)[0]
 
 
 def _bare(column: Column) -> Column:
