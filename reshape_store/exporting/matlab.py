@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from reshape_store.columns.arrays import Array, LazyArray, Shape, mapped
+from reshape_store.columns.arrays import Array, LazyArray, Shape
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
@@ -190,46 +190,58 @@ class _Writer:
         if not array.size:
             _empty(parent, key, dims, name)
             return
-        dataset = self._elements(parent, key, array, dims)
+        dataset = parent.create_dataset(key, dims, dtype := _stored_dtype(array.dtype))
         dataset.attrs["MATLAB_class"] = np.bytes_(name)
         if name in ("logical", "char"):
             dataset.attrs["MATLAB_int_decode"] = np.int32(array.dtype.itemsize)
-
-    def _elements(self, parent: Any, key: str, array: Array, dims: Shape) -> Any:
-        dtype = np.dtype(np.uint8) if array.dtype.kind == "b" else array.dtype
-        if dtype.kind == "c":
-            dtype = np.dtype([(part, f"f{dtype.itemsize // 2}") for part in ("real", "imag")])
-        dataset = parent.create_dataset(key, dims, dtype)
         if isinstance(array, LazyArray):
             for start, block in self._job.blocks(array):
                 write_flat(dataset, start, block.view(dtype))
         else:
             write_flat(dataset, 0, np.ascontiguousarray(array).reshape(-1).view(dtype))
-        return dataset
 
     def _sparse(self, group: Any, matrix: Sparse) -> None:
         """With the dimensions reversed, compressed rows are MATLAB's compressed columns."""
         if not (isinstance(matrix.data, Dense) and isinstance(matrix.indices, Dense)) or matrix.data.meaning:
             raise CannotHoldError("a sparse array of anything but plain numbers")
-        data, kind = matrix.data.block, matrix.data.dtype.kind
-        _class(data.dtype)
-        if kind != "b":
-            data = mapped(data, _as_double, np.complex128 if kind == "c" else np.float64)
-        group.attrs["MATLAB_class"] = np.bytes_("logical" if kind == "b" else "double")
+        _class(matrix.data.dtype)
+        is_logical, count = matrix.data.dtype.kind == "b", len(matrix.data)
+        group.attrs["MATLAB_class"] = np.bytes_("logical" if is_logical else "double")
         group.attrs["MATLAB_sparse"] = np.uint64(matrix.shape[-1])
-        if kind == "b":
+        if is_logical:
             group.attrs["MATLAB_int_decode"] = np.int32(1)
-        self._sparse_parts(group, data, matrix.indices.block, matrix.indptr)
+        starts, done = group.create_dataset("jc", (len(matrix) + 1,), np.uint64), 0
+        if not count:
+            starts[...] = 0
+            return
+        dtype = _stored_dtype(_sparse_values(np.empty(0, matrix.data.dtype)).dtype)
+        # They are chunked so that they can shrink.
+        data, indices = (
+            group.create_dataset(key, (count,), each, chunks=(min(count, 1 << 16),))
+            for key, each in (("data", dtype), ("ir", np.uint64))
+        )
+        for start, batch in self._job.batches(matrix):
+            rows = batch.to_scipy()
+            # MATLAB needs the indices of a column sorted, and each at most once.
+            rows.sum_duplicates()
+            write_flat(starts, start, rows.indptr.astype(np.uint64) + done)
+            write_flat(indices, done, rows.indices.astype(np.uint64))
+            write_flat(data, done, _sparse_values(rows.data).view(dtype))
+            done += rows.nnz
+        data.resize((done,))
+        indices.resize((done,))
 
-    def _sparse_parts(self, group: Any, data: Array, indices: Array, indptr: Array) -> None:
-        for key, part in (("data", data), ("ir", indices), ("jc", indptr)):
-            if part.size:
-                stored = part if key == "data" else mapped(part, lambda each: each.astype("u8"), np.uint64)
-                self._elements(group, key, stored, part.shape)
+
+def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.kind == "c":
+        return np.dtype([(part, f"f{dtype.itemsize // 2}") for part in ("real", "imag")])
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype
 
 
-def _as_double(values: Any) -> Any:
-    """MATLAB's sparse matrices hold only doubles."""
+def _sparse_values(values: Any) -> Any:
+    """MATLAB's sparse matrices hold only doubles or logicals."""
+    if values.dtype.kind == "b":
+        return values
     wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
     if values.dtype.kind in "iu" and (abs(wide) >= 2**53).any():
         raise CannotHoldError("a sparse array of integers that are too large for doubles")

@@ -16,9 +16,12 @@ from reshape_store.columns.resolving import resolved
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, ObjectError
 from reshape_store.exporting.job import Job
+from reshape_store.io.inputs import Input
 from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.modes import access_to
 from reshape_store.io.publish import publishing_file
+from reshape_store.pipeline.appending import appended_files
+from reshape_store.pipeline.combining.records import records_from_json
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
@@ -27,6 +30,7 @@ from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
 from reshape_store.spelling import option
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
+from reshape_store.store.provenance import parse_provenance
 from reshape_store.store.reader import open_store
 from reshape_store.system.budget import Budget
 
@@ -101,11 +105,18 @@ def _check_destination(manifest: Manifest, store: Location, destination: Path, o
         return
     if not destination.is_file():
         raise Error("it exists and is not a file, so it is left alone", file=destination, hint=another)
-    source = manifest.root.get("source")
-    if source and Path(os.path.realpath(source["path"])) == destination:
+    if any(Path(os.path.realpath(each)) == destination for each in _sources(manifest)):
         raise Error("it is the store's source, which is never replaced", file=destination, hint=another)
     if not overwrite:
         raise Error("it exists already", file=destination, hint=f"{option('overwrite', True)} replaces it")
+
+
+def _sources(manifest: Manifest) -> Iterator[str | Path]:
+    """The paths of all the files whose data a store holds."""
+    yield from (parse_provenance({"source": each}).path for each in appended_files(manifest))
+    yield from (Input(*each).path for each in manifest.root.get("inputs", ()))
+    if "combined" in manifest.root:
+        yield from (each.provenance.path for each in records_from_json(manifest.root["combined"])[0])
 
 
 def _selected(

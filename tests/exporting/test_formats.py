@@ -143,3 +143,12 @@ def test_packed_netcdf_variables_keep_their_values(tmp_path):
     rs.export(tmp_path / "in.zarr", tmp_path / "out.npz", select="x")
     assert np.load(tmp_path / "out.npz")["x"].tolist() == [0.5, 1.5]
     assert assert_round_trip(tmp_path / "in.zarr", tmp_path)["x"][:].tolist() == [0.5, 1.5]
+
+
+def test_a_sparse_matrix_reaches_matlab_sorted_and_summed(tmp_path):
+    matrix = scipy.sparse.csr_array(([1.0, 2.0, 3.0, 4.0], [2, 0, 0, 1], [0, 3, 3, 4]), shape=(3, 3))
+    rs.save({"m": matrix}, tmp_path / "m.zarr")
+    rs.export(tmp_path / "m.zarr", tmp_path / "m.mat")
+    with h5py.File(tmp_path / "m.mat") as file:
+        parts = [file["m"][name][:].tolist() for name in ("data", "ir", "jc")]
+    assert parts == [[5, 1, 4], [0, 2, 1], [0, 2, 2, 3]]

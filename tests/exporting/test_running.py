@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import h5py
@@ -70,3 +71,14 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("docs/export.md", "python")), {})
     assert (tmp_path / "run.h5").exists()
+
+
+def test_a_file_that_was_combined_or_appended_is_never_replaced(tmp_path):
+    for name in ("a", "b"):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file["x"] = [ord(name)]
+        rs.convert(tmp_path / f"{name}.h5", tmp_path / "grown.zarr", append=True)
+    rs.combine([tmp_path / "a.h5", tmp_path / "b.h5"], tmp_path / "combined.zarr")
+    for store, source in itertools.product(("grown.zarr", "combined.zarr"), ("a.h5", "b.h5")):
+        with pytest.raises(rs.Error, match="never replaced"):
+            rs.export(tmp_path / store, tmp_path / source, overwrite=True)
