@@ -5,7 +5,6 @@ JLD2.jl takes part if `julia` is on the PATH and its load path has that package.
 
 import os
 import shutil
-import subprocess
 import tarfile
 import time
 from collections.abc import Callable
@@ -13,19 +12,30 @@ from pathlib import Path
 from statistics import median
 
 import reshape_store as rs
-from benchmarks.harness import COMMAND, SHARED, Bench, Unavailable, at_most, faster, peak_memory, remove, run
+from benchmarks.harness import (
+    COMMAND,
+    JULIA,
+    SHARED,
+    Bench,
+    Unavailable,
+    at_most,
+    faster,
+    peak_memory,
+    remove,
+    require_jld2,
+    run,
+)
 from benchmarks.slow_mount import slow_mount
 
-JULIA = ("julia", "--startup-file=no", "-e")
 LOOP = "using JLD2; foreach(load, readdir(ARGS[1]; join=true))"
 
 
 def measure(bench: Bench) -> None:
     many = _sweeps(bench)
     sweep, store = many / "0", bench.work / "sweep.zarr"
-    _against_julia(bench, sweep, store)
     _ten_times(bench, sweep, many, store)
     _cold(bench, sweep)
+    _against_julia(bench, sweep, store)
 
 
 def _sweeps(bench: Bench) -> Path:
@@ -44,12 +54,10 @@ def _sweeps(bench: Bench) -> Path:
 
 
 def _against_julia(bench: Bench, sweep: Path, store: Path) -> None:
-    if not shutil.which("julia") or subprocess.run([*JULIA, "using JLD2"], capture_output=True).returncode:
-        print("  not measured against JLD2.jl, which is not on Julia's load path")
-        return
+    require_jld2()
     ours, peer = bench.race(
         lambda: run(*COMMAND, "combine", sweep, store),
-        lambda: run(*JULIA, LOOP, sweep),
+        lambda: run(*JULIA, "-e", LOOP, sweep),
         before=lambda: remove(store),
     )
     at_most("2,000 files, warm, as a process, against a JLD2.jl loop", ours, peer, 5)

@@ -6,9 +6,8 @@ It needs `julia` on the PATH. JLD2.jl takes part if Julia's load path has it.
 import shutil
 from pathlib import Path
 
-from benchmarks.harness import COMMAND, ROOT, Bench, Unavailable, at_most, faster, remove, run
+from benchmarks.harness import COMMAND, JULIA, Bench, Unavailable, at_most, faster, remove, run
 
-JULIA = ("julia", "--startup-file=no", f"--project={ROOT / 'julia'}")
 TIMES_FASTER = {"equal": 17, "short": 50, "mid": 10}
 FIRST_LOAD = 'using ReshapeStore; ReshapeStore.load(ARGS[1], "vecs")'
 

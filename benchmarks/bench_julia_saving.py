@@ -3,11 +3,9 @@
 It needs `julia` on the PATH, and JLD2.jl on Julia's load path.
 """
 
-import shutil
 from pathlib import Path
 
-from benchmarks.bench_julia import JULIA
-from benchmarks.harness import Bench, Unavailable, at_most, faster, run
+from benchmarks.harness import JULIA, Bench, at_most, faster, require_jld2, run
 
 TIMES_FASTER = {"short": 25, "structs": 5, "agents": 2}
 VALUE = 'results = (spikes=[[1.0], [2.0, 3.0]], seed=7, note="run")'
@@ -16,10 +14,7 @@ THEIRS = f"using JLD2; {VALUE}; jldsave(ARGS[1]; results)"
 
 
 def measure(bench: Bench) -> None:
-    if not shutil.which("julia") or "true" not in run(
-        *JULIA, "-e", 'print(Base.find_package("JLD2") != nothing)'
-    ):
-        raise Unavailable("needs julia on the PATH, with JLD2.jl")
+    require_jld2()
     printed = run(*JULIA, Path(__file__).with_name("julia_saving.jl"), bench.work, bench.repeats)
     seconds = {(name, who): float(took) for name, who, took in map(str.split, printed.splitlines())}
     for name, target in TIMES_FASTER.items():

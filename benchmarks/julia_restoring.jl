@@ -4,17 +4,7 @@
 
 import JLD2, ReshapeStore
 
-struct Event
-    id::Int64
-    label::String
-    hits::Vector{Float64}
-end
-
-mutable struct Agent
-    id::Int
-    history::Vector{Float64}
-    friends::Vector{Agent}
-end
+include("workloads.jl")
 
 function main(source, store, repeats)
     contenders = (() -> ReshapeStore.restore(store), () -> JLD2.load(source))

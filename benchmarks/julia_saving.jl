@@ -4,31 +4,7 @@
 
 using JLD2, ReshapeStore
 
-row(i, n=i * 7919 % 21) = [i % 1000 + j / 8 for j in 0:n-1]
-
-struct Event
-    id::Int64
-    label::String
-    hits::Vector{Float64}
-end
-
-mutable struct Agent
-    id::Int
-    history::Vector{Float64}
-    friends::Vector{Agent}
-end
-
-short(n) = [row(i) for i in 0:n-1]
-structs(n) = [Event(i, "event $i", row(i, i * 7919 % 41)) for i in 0:n-1]
-
-# Flocks of 50, in which each agent knows the next three.
-function agents(n)
-    all = [Agent(i, row(i), Agent[]) for i in 0:n-1]
-    for agent in all, step in 1:3
-        push!(agent.friends, all[agent.id÷50*50+(agent.id+step)%50+1])
-    end
-    return all
-end
+include("workloads.jl")
 
 function write_raw(path, rows)
     open(path, "w") do file
