@@ -108,4 +108,4 @@ def test_a_missing_extra_fails_only_when_it_is_used(name):
     blocked = "import sys; sys.modules.update(pyarrow=None, pandas=None, dask=None)"
     script = f"{blocked}; from reshape_store import *; print('imported'); {name}(1)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (done.stdout, "pip install '.[" in done.stderr) == ("imported\n", True)
+    assert (done.stdout, "run `pip install " in done.stderr) == ("imported\n", True)

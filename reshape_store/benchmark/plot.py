@@ -1,6 +1,5 @@
 """Plot the report that `bench` returns."""
 
-import importlib.util
 import io
 import os
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from reshape_store import display
 from reshape_store.errors import Error, os_errors
+from reshape_store.extras import extra
 
 _COLOURS = {"cold": "#2a6fb0", "warm": "#e8a33d"}
 _READERS = {"objects": "object by object", "load": "rs.load", "store": "store", "julia": "JLD2.jl (all rows)"}
@@ -19,8 +19,8 @@ def check_plot(path: Path) -> None:
         raise Error("a plot's name must end in .png or .svg", file=path)
     if not os.access(path if os.path.lexists(path) else path.parent, os.W_OK) or path.is_dir():
         raise Error("cannot write it: it is a folder, or its folder is missing or read-only", file=path)
-    if not importlib.util.find_spec("matplotlib"):
-        raise Error("a plot needs matplotlib", hint="in the project's folder, run: pip install '.[plot]'")
+    with extra("plot", "a plot"):
+        import matplotlib  # noqa: F401
 
 
 def write_plot(report: dict[str, Any], path: Path) -> None:

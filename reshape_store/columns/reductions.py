@@ -16,6 +16,7 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
+from reshape_store.extras import extra
 from reshape_store.kernels.ranges import offsets_of
 from reshape_store.kernels.segments import per_segment, reduce_segments, with_nan
 from reshape_store.system.limits import cpus
@@ -84,7 +85,8 @@ def _of_vectors(column: Ragged | Padded, name: str, options: dict[str, Any]) -> 
 
 def _of_sparse(column: Sparse, name: str, options: dict[str, Any]) -> Any:
     """Reduce as SciPy does, so that the zeros that are not stored count."""
-    from scipy.sparse import csr_array
+    with extra("scipy", "computing with a sparse matrix"):
+        from scipy.sparse import csr_array
 
     def deviation(rows: Sparse) -> NDArray[Any]:
         matrix, width = rows.to_scipy(), rows.shape[-1]

@@ -93,7 +93,10 @@ class Sparse(Column):
         return self.gather(Ranges.span(index, index + 1)).to_scipy()
 
     def to_scipy(self) -> Any:
-        from scipy.sparse import csr_array
+        from reshape_store.extras import extra
+
+        with extra("scipy", "computing with a sparse matrix"):
+            from scipy.sparse import csr_array
 
         data = np.array(self.data)
         # SciPy has no half precision.

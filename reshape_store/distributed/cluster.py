@@ -14,15 +14,12 @@ from typing import Any
 from reshape_store.distributed.tasks import attempt, own_release
 from reshape_store.distributed.temporary import unique_name
 from reshape_store.errors import Error, os_errors
+from reshape_store.extras import extra
 from reshape_store.spelling import is_command_line
 
-try:
+with extra("dask", "a Dask cluster"):
     import dask
     import distributed
-except ImportError:
-    raise Error(
-        "a Dask cluster needs dask.distributed", hint="install it with pip install '.[dask]'"
-    ) from None
 
 _ADDRESS = re.compile(r"\w+://.*|[^/]*:\d+")
 _MAX_FILE_SIZE = 16 << 20

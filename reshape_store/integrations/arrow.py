@@ -16,9 +16,10 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import as_column, extra, time_zone
+from reshape_store.extras import extra
+from reshape_store.integrations.columns import as_column, time_zone
 
-with extra("arrow"):
+with extra("arrow", "converting to Arrow"):
     import pyarrow
 
 # Other adapters import it from here, to get the message about the extra.

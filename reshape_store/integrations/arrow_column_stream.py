@@ -8,10 +8,10 @@ import ctypes
 import errno
 from typing import Any
 
+from reshape_store.extras import extra
 from reshape_store.integrations.arrow import pa
-from reshape_store.integrations.columns import extra
 
-with extra("arrow"):
+with extra("arrow", "handing data to Arrow"):
     from pyarrow.cffi import ffi
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

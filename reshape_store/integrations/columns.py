@@ -4,8 +4,7 @@ import dataclasses
 import math
 import re
 import zoneinfo
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,17 +22,6 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.spelling import option
-
-
-@contextmanager
-def extra(name: str) -> Iterator[None]:
-    """Wrap the import of an optional library, so that a failure says which extra to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{error}; install it from reshape-store's folder with: pip install '.[{name}]'", name=error.name
-        ) from error
 
 
 def as_column(value: Any, name: str = "the variable") -> Column:

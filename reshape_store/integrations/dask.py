@@ -11,10 +11,10 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
+from reshape_store.extras import extra
 from reshape_store.integrations.columns import (
     RowRange,
     as_column,
-    extra,
     row_count,
     row_width,
     time_zone,
@@ -22,7 +22,7 @@ from reshape_store.integrations.columns import (
 )
 from reshape_store.integrations.partition import batches
 
-with extra("dask"):
+with extra("dask", "rs.to_dask"):
     import dask
     import dask.array as da
 
@@ -45,7 +45,7 @@ def to_dask(variable: Any, *, block_size: int | str = "128MB", parts: list[slice
         isinstance(column, Dense) and not column.meaning and not time_zone(column)
     ):
         return lazy_array(unflattened(column), parts, _block)
-    with extra("dask"):
+    with extra("dask", "rs.to_dask"):
         import dask.dataframe as dd
 
     width, row_shape = row_width(column), (column.source_shape or ())[1:]
@@ -76,7 +76,8 @@ def lazy_array(column: Column, parts: list[slice], convert: Callable[[Column], A
 
 def _block(rows: Column) -> Any:
     if isinstance(rows, Sparse):
-        from scipy.sparse import csr_matrix
+        with extra("scipy", "a sparse Dask array"):
+            from scipy.sparse import csr_matrix
 
         # Dask and XGBoost join SciPy's matrices, but not its arrays.
         return csr_matrix(rows.to_scipy())

@@ -6,6 +6,7 @@ from typing import Any
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.records import Table
+from reshape_store.extras import extra
 from reshape_store.integrations.arrow import is_table, pa
 from reshape_store.integrations.arrow_stream import (
     empty_batch,
@@ -13,9 +14,8 @@ from reshape_store.integrations.arrow_stream import (
     stream_column,
     warn_of_lost_order,
 )
-from reshape_store.integrations.columns import extra
 
-with extra("duckdb"):
+with extra("duckdb", "rs.to_duckdb"):
     import duckdb
     from pyarrow.dataset import Dataset
 

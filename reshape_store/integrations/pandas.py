@@ -17,10 +17,11 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Record, Table
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import as_column, extra, row_count, time_zone
+from reshape_store.extras import extra
+from reshape_store.integrations.columns import as_column, row_count, time_zone
 from reshape_store.kernels.ranges import Ranges
 
-with extra("pandas"):
+with extra("pandas", "rs.to_pandas"):
     import pandas as pd
     import pyarrow as pa
 

@@ -15,11 +15,12 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import aligned_columns, as_column, extra
+from reshape_store.extras import extra
+from reshape_store.integrations.columns import aligned_columns, as_column
 from reshape_store.integrations.warming import warm
 from reshape_store.kernels.ranges import Ranges, offsets_of
 
-with extra("torch"):
+with extra("torch", "a PyTorch dataset"):
     import torch
     from torch.utils.data._utils.collate import default_collate_fn_map
 

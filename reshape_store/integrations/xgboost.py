@@ -18,12 +18,13 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.integrations.columns import RowRange, aligned_columns, extra, row_width, unflattened
+from reshape_store.extras import extra
+from reshape_store.integrations.columns import RowRange, aligned_columns, row_width, unflattened
 from reshape_store.integrations.partition import batches, partition
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.spelling import option
 
-with extra("xgboost"):
+with extra("xgboost", "training with XGBoost"):
     import xgboost
 
 __all__ = ["DataIter", "dask_matrix"]
@@ -95,7 +96,7 @@ def dask_matrix(
 
     The store must be at the same path on every worker. `options`, such as `max_bin`, go to XGBoost.
     """
-    with extra("dask"):
+    with extra("dask", "training on a Dask cluster"):
         import dask.array as da
         from xgboost.dask import DaskQuantileDMatrix
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from reshape_store.errors import CHANGED, Error, os_errors
+from reshape_store.extras import how_to_install
 from reshape_store.io.ending import raise_if_ending
 from reshape_store.io.files import File, Version
 from reshape_store.io.handles import FsspecHandle, Handle, PermanentError, filesystem
@@ -117,7 +118,7 @@ def with_retries(url: Url, action: str, request: Callable[[], T]) -> T:
             error_type, cause = NotFoundError, "there is no such file"
         except ImportError as error:
             extra = "s3" if "s3" in url.protocol else "http" if "http" in url.protocol else ""
-            cause = f"pip install '.[{extra}]' adds what these URLs need" if extra else str(error)
+            cause = f"a library for these URLs is missing; {how_to_install(extra)}" if extra else str(error)
         except Exception as error:  # Each protocol's library has exception classes of its own.
             cause = str(getattr(error, "strerror", None) or error) or type(error).__name__
             is_permanent = isinstance(error, PermanentError | PermissionError | ValueError)

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from reshape_store import display, spelling
 from reshape_store.errors import Error, os_errors
+from reshape_store.extras import how_to_install
 from reshape_store.julia_check.package import package_folder
 from reshape_store.sources.jld2.source import SIGNATURES
 
@@ -77,7 +78,7 @@ def _environment(purpose: str) -> dict[str, str]:
         version = importlib.metadata.version("juliacall")
     except importlib.metadata.PackageNotFoundError:
         raise Error(
-            f"{purpose} needs juliacall", hint="in reshape-store's folder, run pip install '.[julia]'"
+            f"{purpose} needs juliacall, which is not installed", hint=how_to_install("julia")
         ) from None
     named = os.environ.get("PYTHON_JULIACALL_EXE") or "julia"
     if not (julia := shutil.which(named)):

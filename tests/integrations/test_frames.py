@@ -174,4 +174,4 @@ def test_parts_align_sparse_features_with_labels(tmp_path, client):
 def test_a_missing_library_says_how_to_install_it():
     code = "import sys; sys.modules['pyarrow'] = None; import reshape_store as rs; rs.to_arrow([])"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install '.[arrow]'" in done.stderr
+    assert "pip install cffi pyarrow" in done.stderr

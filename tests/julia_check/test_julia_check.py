@@ -159,7 +159,7 @@ def test_without_juliacall(store, tmp_path):
     path = os.pathsep.join([str(CORPUS.parent.parent), str(tmp_path)])
     done = subprocess.run(command, env={"PYTHONPATH": path}, capture_output=True, text=True)
     assert (
-        done.returncode == 1 and "needs juliacall" in done.stderr and "pip install '.[julia]'" in done.stderr
+        done.returncode == 1 and "needs juliacall" in done.stderr and "pip install juliacall" in done.stderr
     )
 
 

@@ -12,17 +12,13 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
-from reshape_store.errors import Error, UnreadableError
+from reshape_store.errors import UnreadableError
+from reshape_store.extras import extra
 from reshape_store.kernels.ranges import offsets_of
 
-try:
+with extra("arrow", "reading Parquet or Arrow data"):
     import pyarrow
     import pyarrow.compute as pc
-except ModuleNotFoundError as error:
-    raise Error(
-        "reading Parquet or Arrow data needs pyarrow",
-        hint="install it from reshape-store's folder with: pip install '.[arrow]'",
-    ) from error
 
 # The other modules import it from here, to get the message above.
 pa = pyarrow
@@ -136,11 +132,11 @@ def _rows_by_variant(union: Any) -> list[Any]:
     return [np.flatnonzero(codes == code) for code in union.type.type_codes]
 
 
-def _buffer(array: Any, number: int, dtype: Any, extra: int = 0) -> Any:
-    """Return the part of a buffer that belongs to an array's rows, and `extra` elements more."""
+def _buffer(array: Any, number: int, dtype: Any, more: int = 0) -> Any:
+    """Return the part of a buffer that belongs to an array's rows, and `more` elements after them."""
     if not len(array):
-        return np.zeros(extra, dtype)
-    return np.frombuffer(array.buffers()[number], dtype, array.offset + len(array) + extra)[array.offset :]
+        return np.zeros(more, dtype)
+    return np.frombuffer(array.buffers()[number], dtype, array.offset + len(array) + more)[array.offset :]
 
 
 def _categorical(array: Any, values: Any) -> Column:
@@ -174,6 +170,6 @@ def _scalars(array: Any) -> Column:
 
 
 def _text(array: Any, kind: TextKind) -> Text:
-    offsets = _buffer(array, 1, np.int64, extra=1)
+    offsets = _buffer(array, 1, np.int64, more=1)
     data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     return Text(offsets - offsets[0], Dense(data), kind=kind)

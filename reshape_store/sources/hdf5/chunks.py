@@ -187,7 +187,7 @@ class Chunks(Assembled):
         for entry, at in zip(table.tolist(), starts.tolist()):
             row, filters = entry[OWNER], applied(self._filters, entry[MASK])
             compressed, chunking = data.data[at : at + entry[SIZE]], self.chunkings[row]
-            if all(each.is_standard for each in filters):
+            if all(each.is_supported for each in filters):
                 try:
                     yield entry, decode_chunk(compressed, filters, chunking.nbytes)
                 except FilterError as error:

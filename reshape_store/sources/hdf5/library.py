@@ -5,6 +5,7 @@ import functools
 import gc
 import io
 import math
+import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
 from reshape_store.errors import UnreadableError
+from reshape_store.extras import how_to_install
 from reshape_store.io.files import Seekable
 from reshape_store.kernels.boxes import boxes
 from reshape_store.kernels.ranges import Bytes, Indices, offsets_of
@@ -124,14 +126,11 @@ class Library:
     @contextlib.contextmanager
     def _use(self, address: int, filters: tuple[Filter, ...] = ()) -> Iterator[Any]:
         import h5py
-        import hdf5plugin  # noqa: F401  Importing it registers its filters.
 
+        has_plugins = _register_plugins()
         for each in filters:
             if not h5py.h5z.filter_avail(each.number):
-                raise UnreadableError(
-                    f"it is compressed with filter {each.label}, which neither h5py nor hdf5plugin has",
-                    hint="put the plugin's folder in HDF5_PLUGIN_PATH",
-                )
+                raise _missing_filter(each, has_plugins)
         is_remote = self._h5file.file.path.is_remote
         with self._lock, _garbage_collection_paused() if is_remote else contextlib.nullcontext():
             self._h5file.session.diagnostics.add_counts({USES: int(address not in self._used)})
@@ -139,9 +138,12 @@ class Library:
             try:
                 yield h5py
             except (OSError, KeyError, ValueError, RuntimeError) as error:
-                hint = (
-                    "this process has it open in h5py, so close it" if "locking flag" in str(error) else None
-                )
+                hint = None
+                if "locking flag" in str(error):
+                    hint = "this process has it open in h5py, so close it"
+                elif not has_plugins and re.search("filter|plugin", str(error)):
+                    # Only the library sees the filters of a virtual dataset's sources.
+                    hint = f"it may need a filter of hdf5plugin: {how_to_install('hdf5plugin')}"
                 raise UnreadableError(f"the HDF5 library cannot read it: {error}", hint=hint) from error
 
     def _open(self, address: int, by_name: bool) -> Any:
@@ -174,6 +176,28 @@ class Library:
         # Left open, the library would call into Python after that has shut down.
         self._h5file.session.on_close(weakref.finalize(self, file.close))
         return file
+
+
+def _register_plugins() -> bool:
+    """Give HDF5 the filters of hdf5plugin. Returns whether that optional library is installed."""
+    try:
+        import hdf5plugin  # noqa: F401  Importing it registers its filters.
+    except ModuleNotFoundError:
+        return False
+    return True
+
+
+def _missing_filter(missing: Filter, has_plugins: bool) -> UnreadableError:
+    cause = f"it is compressed with filter {missing.label}"
+    if has_plugins:
+        return UnreadableError(
+            f"{cause}, which neither h5py nor hdf5plugin has",
+            hint="put the plugin's folder in HDF5_PLUGIN_PATH",
+        )
+    return UnreadableError(
+        f"{cause}, which needs a plugin",
+        hint=f"hdf5plugin has the common ones: {how_to_install('hdf5plugin')}",
+    )
 
 
 @contextlib.contextmanager

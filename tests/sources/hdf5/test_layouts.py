@@ -250,8 +250,7 @@ def test_references_to_nwb_objects_stay_paths(path):
 @pytest.mark.parametrize(
     "packing",
     [
-        hdf5plugin.Zstd(),
-        hdf5plugin.Blosc(),
+        hdf5plugin.Blosc("snappy"),
         hdf5plugin.Bitshuffle(),
         {"compression": "szip"},
         {"scaleoffset": 0},
@@ -263,9 +262,22 @@ def test_other_filters_go_through_h5py_and_are_counted(path, packing):
     assert assert_agrees(path)[1]["h5py_fallbacks"] == 1
 
 
+def test_common_plugin_filters_are_read_without_h5py(path):
+    packings = [hdf5plugin.Zstd(), hdf5plugin.BZip2(), hdf5plugin.LZ4(), hdf5plugin.LZ4(512)]
+    codecs = ("blosclz", "lz4", "lz4hc", "zlib", "zstd")
+    packings += [hdf5plugin.Blosc(codec, 5, shuffle) for codec in codecs for shuffle in range(3)]
+    noise = np.random.default_rng(0).integers(0, 1 << 63, (30, 100))
+    with h5py.File(path, "w") as file:
+        for at, packing in enumerate(packings):
+            options = {"chunks": (7, 64), "shuffle": at % 2 == 1, **packing}
+            file.create_dataset(f"{'x' * at}_even", data=np.arange(3000).reshape(30, 100), **options)
+            file.create_dataset(f"{'x' * at}_noise", data=noise, fletcher32=at % 3 == 0, **options)
+    assert assert_agrees(path)[1]["h5py_fallbacks"] == 0
+
+
 @pytest.mark.parametrize(
     "packing",
-    [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(64, "none"), hdf5plugin.Blosc()],
+    [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(64, "none"), hdf5plugin.Blosc("snappy")],
     ids=lambda each: type(each).__name__,
 )
 def test_pointers_behind_filters_that_set_their_own_options(path, packing):
