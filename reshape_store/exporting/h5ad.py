@@ -16,6 +16,7 @@ from reshape_store.columns.ragged import Text, text_column
 from reshape_store.columns.records import Keyed, Link, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
+from reshape_store.exporting.hdf5_file import new_file
 from reshape_store.exporting.job import CannotHoldError, Job, Names, link_target, naming, without_references
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.hdf5.conventions.anndata_frames import INDEX
@@ -49,7 +50,7 @@ def write_h5ad(tree: Record | Keyed, path: Path, job: Job) -> None:
     if not {"obs", "var"} <= set(tree):
         with naming(()):
             raise CannotHoldError("a store without the tables obs and var")
-    with h5py.File(path, "w", libver=("v108", "v108"), locking=False) as file:
+    with new_file(path) as file:
         _mark(file, _Writer(job).members(file, tree, (), ()))
 
 

@@ -21,6 +21,7 @@ from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType, TypeTable
 from reshape_store.columns.sparse import Sparse
+from reshape_store.exporting.hdf5_file import new_file
 from reshape_store.exporting.job import Job, Names
 from reshape_store.sources.following import MANY_NAMES
 from reshape_store.sources.hdf5.exported import MARK, VERSION
@@ -35,8 +36,7 @@ _SEQUENCE = np.dtype([("length", np.uintp), ("address", np.uintp)])
 
 
 def write_hdf5(tree: Record | Keyed, path: Path, job: Job) -> None:
-    # The format of HDF5 1.8 is the first that holds large attributes. File locks fail on some clusters.
-    with h5py.File(path, "w", libver=("v108", "v108"), track_order=True, locking=False) as file:
+    with new_file(path, track_order=True) as file:
         _Writer(job).root(file["/"], tree)
 
 

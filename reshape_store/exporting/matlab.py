@@ -19,6 +19,7 @@ from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.records import Keyed, Link, Record, Row, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
+from reshape_store.exporting.hdf5_file import new_file
 from reshape_store.exporting.job import CannotHoldError, Job, Names, link_target, naming, without_references
 
 # The text, the offset of the subsystem's data, the version and the byte order.
@@ -30,7 +31,7 @@ _CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}
 
 
 def write_mat(tree: Record | Keyed, path: Path, job: Job) -> None:
-    with h5py.File(path, "w", userblock_size=512, locking=False) as file:
+    with new_file(path, oldest=h5py.h5f.LIBVER_EARLIEST, user_block=512) as file:
         _Writer(file, job).members(file, tree, (), ())
     with path.open("r+b") as stream:
         stream.write(_HEADER)
