@@ -3,8 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from reshape_store.build.groups import MAX_JOINED_NAMES
-from reshape_store.columns.numbering import NUMBER, numbers_in
+from reshape_store.columns.numbering import split_names
+from reshape_store.kernels.ranges import Indices, offsets_of
+from reshape_store.sources.h5.block import numbered, rows_by_key
 
 MIN_NUMBERED = 8
 MIN_ALIKE = 64
@@ -12,25 +16,32 @@ MIN_ALIKE = 64
 
 def keyed_indices(names: Sequence[str], signatures: Sequence[Hashable], ordered: bool) -> list[int]:
     """The indices of the members that are alike, and numbered or many. Numbered ones go in numeric order."""
-    # Tuples, because the garbage collector would go through so many lists again and again.
-    parts = [tuple(NUMBER.split(name)) for name in names]
-    signatures = _with_optional_members([each[::2] for each in parts], signatures)
-    families = [(each[::2], signature) for each, signature in zip(parts, signatures)]
-    sizes, alike = Counter(families), Counter(signatures)
-    indices = [
-        index
-        for index, family in enumerate(families)
-        if family[1] is not None and (sizes[family] >= MIN_NUMBERED or alike[family[1]] >= MIN_ALIKE)
-    ]
-    if not ordered:
-        first = {stem: rank for rank, stem in enumerate(dict.fromkeys(stem for stem, _ in sizes))}
-        indices.sort(key=lambda index: (first[families[index][0]], *numbers_in(parts[index])))
-    return indices
+    stems, numbers = split_names(names)
+    signatures = _with_optional_members(stems, signatures)
+    (distinct_stems, stem_of), (distinct, signature_of) = numbered(stems), numbered(signatures)
+    family_of = np.unique(stem_of * len(distinct) + signature_of, return_inverse=True)[1]
+    is_kept = (_sizes(family_of) >= MIN_NUMBERED) | (_sizes(signature_of) >= MIN_ALIKE)
+    is_kept &= np.array([each is not None for each in distinct], bool)[signature_of]
+    indices = np.flatnonzero(is_kept)
+    if ordered:
+        return list(indices.tolist())
+    # Where each name's numbers start, among those of all names.
+    counts = np.array([stem.count("0") for stem in distinct_stems], np.int64)[stem_of]
+    firsts, order = offsets_of(counts), list[int]()
+    for rows in rows_by_key(stem_of[indices]):
+        series = indices[rows]
+        places = (firsts[series] + at for at in range(counts[series[0]]))
+        columns = [map(numbers.__getitem__, each.tolist()) for each in places]
+        order += [key[-1] for key in sorted(zip(*columns, series.tolist()))]
+    return order
 
 
-def _with_optional_members(
-    stems: list[tuple[str, ...]], signatures: Sequence[Hashable]
-) -> Sequence[Hashable]:
+def _sizes(codes: Indices) -> Indices:
+    """For each code, how often it occurs."""
+    return np.bincount(codes)[codes]
+
+
+def _with_optional_members(stems: list[str], signatures: Sequence[Hashable]) -> Sequence[Hashable]:
     """Give one signature to numbered or many groups whose members come and go."""
     if sum(isinstance(each, frozenset) for each in set(signatures)) < 2:
         return signatures

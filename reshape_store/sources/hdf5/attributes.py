@@ -107,6 +107,8 @@ def of_rows(files: list[tuple[Decoder, Indices, Indices]], holders: Trail | None
             entered = [
                 each[np.flatnonzero(~is_pooled[own[each.rows]])] for each in classes if each.what == "group"
             ]
+            # The members in this file are searched together, since each group may have other names.
+            here: list[tuple[Indices, Indices, Any, Trail]] = []
             for objects in filter(len, entered):
                 for family, names, links in objects.by_names():
                     groups = own[objects.rows[family]]
@@ -120,7 +122,7 @@ def of_rows(files: list[tuple[Decoder, Indices, Indices]], holders: Trail | None
                     )
                     for at, target in by_outcome(links, others):
                         if target is None:
-                            visit(decoder, links[at], owners[at], inner[at], below[at])
+                            here.append((links[at], owners[at], inner[at], below[at]))
                         elif isinstance(target, Target):
                             other_trail = decoder.trail_in(below[at], decoder.decoder_of(target))
                             visit(
@@ -130,6 +132,11 @@ def of_rows(files: list[tuple[Decoder, Indices, Indices]], holders: Trail | None
                                 inner[at],
                                 other_trail,
                             )
+            if here:
+                *members, trails = zip(*here)
+                below = trails[0].with_ancestors(np.concatenate([each.ancestors for each in trails]))
+                links, owners, inner = map(np.concatenate, members)
+                visit(decoder, links, owners, inner, below)
 
     for decoder, rows, addresses in files:
         trail = holders or decoder.trail_at(len(rows)).inlined()
