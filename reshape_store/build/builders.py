@@ -9,6 +9,7 @@ of its own for each type of row that it meets. Besides `append()` and `finish()`
   any sink whose arrays can be read, and cannot be used afterwards.
 """
 
+import collections
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -43,6 +44,9 @@ from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
 from reshape_store.kernels.ranges import Ranges
+
+# Up to this many bytes, a vector is not worth a checkpoint.
+_SHORT = 256 << 10
 
 
 class MergeError(Exception):
@@ -94,14 +98,34 @@ def build(column: Column, how: Building) -> Column:
     """Read a column from its source into the sink. This is the loop that drives the builders."""
     checkpoints = how.checkpoints
     saved = checkpoints.begin_step() if checkpoints else None
-    builder = Builder.from_state(saved, how) if saved else builder_for(column, how)
-    for batch in batches(sliced(column, builder.length, len(column)), how):
+    builder = Builder.from_state(saved, how) if saved else None
+    remaining = batches(sliced(column, builder.length, len(column)) if builder else column, how)
+    for batch in remaining:
+        if builder is None and isinstance(batch, Dense) and _is_short_vector(column, batch):
+            numbers = _short_vector(column, batch, how.sink)
+            collections.deque(remaining, 0)  # A stream may check its data at its end.
+            return numbers
+        builder = builder or builder_for(column, how)
         builder.append(batch)
         if checkpoints:
             checkpoints.save_if_due(builder.state)
+    builder = builder or builder_for(column, how)
     if checkpoints:
         checkpoints.save_if_due(builder.state, is_last=True)
     return finished(builder, column, how)
+
+
+def _short_vector(column: Column, batch: Dense, sink: Sink) -> Dense:
+    """Finish a column that has no layout to choose. A builder would take most of a wide table's time."""
+    buffer = sink.buffer(batch.dtype)
+    buffer.append(np.asarray(batch.block))
+    return batch.evolve(block=buffer.finish(), object_ids=None, **_kept(column, batch, None))
+
+
+def _is_short_vector(column: Column, batch: Dense) -> bool:
+    """Whether a batch is all of a column, and a few plain numbers."""
+    block = batch.block
+    return column.source_shape is None and block.shape == (len(column),) and 0 < block.nbytes <= _SHORT
 
 
 def batches(column: Column, how: Building) -> Iterator[Column]:
@@ -125,14 +149,22 @@ def finished(builder: "Builder", column: Column, how: Building) -> Column:
     built, shape = builder.finish(), column.source_shape
     if shape and isinstance(built, Dense) and not built.stacked and how.layout != "flat":
         built, shape = built.evolve(block=built.block.reshape((*shape, *built.shape[1:]))), None
+    return built.evolve(**_kept(column, built, shape))
+
+
+def _kept(column: Column, built: Column, shape: Shape | None) -> dict[str, Any]:
+    """The fields that a finished column takes from the one whose rows it has."""
     source_type = (
         built.source_type
         if names_time_zone(built.source_type)
         else holding(column.source_type, built.source_type)
     )
-    return built.evolve(
-        source_type=source_type, source_shape=shape, attrs=column.attrs, object_id=column.object_id
-    )
+    return {
+        "source_type": source_type,
+        "source_shape": shape,
+        "attrs": column.attrs,
+        "object_id": column.object_id,
+    }
 
 
 def collect(column: Column) -> Column:
@@ -195,8 +227,7 @@ class Builder:
         elif isinstance(column, Stream):
             self._append_stream(column, present)
         elif isinstance(column, Mixed | Nullable | Union):
-            if isinstance(column, Nullable) and isinstance(column.slots, Categorical):
-                self._note_type(column.slots.slice_rows(0, 0))  # Categories count even if no row is present.
+            self._note_categories(column)
             self._append_parts(*take_apart(column), len(column), present)
         elif self._tag(column) or self._mask or self._union:
             self._append_parts(None, [(np.arange(len(column)), column)], len(column), present)
@@ -295,6 +326,13 @@ class Builder:
                 self._note_type(batch)
         elif isinstance(self._if_empty, Table) and not (self._if_empty.fields or self._if_empty.source_type):
             self._if_empty = empty
+
+    def _note_categories(self, column: Column) -> None:
+        """Categories count even if no row is present."""
+        if isinstance(column, Mixed) and column.parts:
+            self._note_categories(min(column.parts, key=lambda part: part[0][:1].tolist())[1])
+        elif isinstance(column, Nullable) and isinstance(column.slots, Categorical):
+            self._note_type(column.slots.slice_rows(0, 0))
 
     def _append_stream(self, stream: Stream, present: Present) -> None:
         """Append a stream that is inside a batch, such as the items of one very long row."""

@@ -1,6 +1,7 @@
 """The base classes of all layouts, `Node` and `Column`, and `Shaped`, the N-d view of any column."""
 
 import dataclasses
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,7 +47,13 @@ class Node(ABC):
 
     def evolve(self, **changes: Any) -> Self:
         """Return a copy with some fields replaced."""
-        return dataclasses.replace(self, **changes)
+        # A wide table makes many copies, and this is several times as fast as `dataclasses.replace`.
+        values = vars(self) | changes
+        if values.keys() != _field_names(type(self)):  # A property is cached, or a name is wrong.
+            return dataclasses.replace(self, **changes)
+        copy = object.__new__(type(self))
+        object.__setattr__(copy, "__dict__", values)
+        return copy
 
     @property
     def nbytes(self) -> int:
@@ -118,6 +125,11 @@ class Node(ABC):
         return _refuse_iterating
 
     __dlpack_device__ = __dlpack__
+
+
+@functools.cache
+def _field_names(node_class: type[Any]) -> frozenset[str]:
+    return frozenset(each.name for each in dataclasses.fields(node_class))
 
 
 def _refuse_iterating(*arguments: Any, **options: Any) -> NoReturn:

@@ -103,7 +103,7 @@ def holding(container: str, element: str) -> str:
     """The type of a node that is both a container and its elements, such as a `Vector{Any}` of one struct."""
     if not (isinstance(container, SourceType) and isinstance(element, SourceType)):
         return container or element
-    is_named = element in (container, *container.declared.definition.parameters[:1])
+    is_named = element in (*container.declared.definition.parameters[:1], container)
     return container if is_named else container.refined(element=element)
 
 

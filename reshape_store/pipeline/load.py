@@ -13,6 +13,7 @@ from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Building
 from reshape_store.columns.arrays import LazyArray, Reader, read_only
 from reshape_store.columns.column import Column, Node
+from reshape_store.columns.dense import Dense
 from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Link, Record
 from reshape_store.columns.references import Reference
@@ -102,6 +103,8 @@ def _in_memory(part: Any, members: Mapping[Reader, NDArray[Any]]) -> Any:
             return members[part.reader].reshape(part.shape)
         case LazyArray():
             return read_only(np.asarray(part))
+        case Dense():
+            return part.evolve(block=_in_memory(part.block, members))
         case Link():
             return part
         case Reference():

@@ -108,8 +108,7 @@ class Checkpoint:
 
     def load(self, step: str) -> State | None:
         """The last state that the interrupted run saved for a step, if any."""
-        path = self._folder / step
-        if not (self.is_resumed and path.exists()):
+        if not (self.is_resumed and (path := self._folder / step).exists()):
             return None
         content = path.read_bytes()
         if google_crc32c.value(content[4:]) != int.from_bytes(content[:4], "little"):

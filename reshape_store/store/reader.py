@@ -253,11 +253,23 @@ class _Opener:
             if min(rows, default=0) < 0 or sum(rows) != len(array):
                 raise _MetadataError(f"the index of {path} does not fit {array_path}")
             parts[array_path] = member_arrays(array, rows)
-        members = []
+        members, values = [], f"{path}/values"
+        node: Node | None = None
         for position, start, stop in zip(positions, offsets, offsets[1:]):
-            self._member = {array_path: next(arrays) for array_path, arrays in parts.items()}
-            name = text[start:stop].decode(errors="surrogateescape")
-            members.append((position, name, self.node(f"{path}/values")))
+            previous, self._member = (
+                self._member.get(values),
+                {key: next(each) for key, each in parts.items()},
+            )
+            # Plain numbers of the same length as the last member's need not be checked again.
+            if (
+                isinstance(node, Dense)
+                and node.block is previous
+                and len(node) == len(block := self._member[values])
+            ):
+                node = node.evolve(block=block)
+            else:
+                node = self.node(values)
+            members.append((position, text[start:stop].decode(errors="surrogateescape"), node))
         self._member = {}
         return members
 
