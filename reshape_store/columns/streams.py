@@ -6,6 +6,7 @@ rows and for one with a very long row.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NoReturn
 
 import numpy as np
@@ -15,7 +16,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
-from reshape_store.kernels.ranges import Bytes, Indices, Ranges
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 
 # The numbers of some rows of a batch, in ascending order, and a column of just those rows.
 Part = tuple[Indices, Column]
@@ -166,6 +167,33 @@ def chained(columns: list[Column]) -> Stream:
             yield from columns[:1]
 
     return Stream(whole.total, read)
+
+
+def interleaved(lengths: Indices, parts: list[Part]) -> Column:
+    """The items of rows that have these lengths. Each part has some rows' numbers, and their items.
+
+    Unlike in a `Mixed`, items that are still in the source are never held in memory to be put in order.
+    """
+    filled = [part for part in parts if len(part[1])]
+    if len(filled) < 2:
+        return min(filled or parts, key=lambda part: part[0][0])[1]
+    spans = Ranges(offsets_of(lengths)[:-1], lengths)
+    if not any(True for _, items in filled for _ in streams_in(items)):
+        return Mixed(spans.total, [(spans[rows].indices(), items) for rows, items in filled])
+    pieces = {}
+    for rows, items in filled:
+        runs = spans[rows].joined()
+        for place, (start, stop) in zip(runs.starts.tolist(), pairwise(runs.offsets.tolist())):
+            pieces[place] = sliced(items, start, stop)
+    return chained([pieces[place] for place in sorted(pieces)])
+
+
+def joined_vectors(count: int, parts: list[tuple[Indices, Ragged]]) -> Ragged:
+    """One batch of vectors from several, each of which comes with the numbers of its rows."""
+    lengths = np.zeros(count, np.int64)
+    for rows, vectors in parts:
+        lengths[rows] = vectors.lengths
+    return Ragged(offsets_of(lengths), interleaved(lengths, [(rows, each.items) for rows, each in parts]))
 
 
 def transformed(column: Column, change: Callable[[Column], Column]) -> Column:

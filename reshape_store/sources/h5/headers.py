@@ -4,8 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.hdf5 import checksum
+from reshape_store.kernels.links import MESSAGE_HEAD, hard_links
+from reshape_store.kernels.ranges import Ranges
+from reshape_store.sources.h5.block import Block
 from reshape_store.sources.h5.cursor import Cursor, MalformedError, text
 from reshape_store.sources.h5.datatypes import Datatype, parse_datatype
 from reshape_store.sources.h5.fields import (
@@ -21,6 +26,9 @@ from reshape_store.sources.h5.fields import (
 from reshape_store.sources.h5.filters import Filter, applied, parse_filters
 
 _POINTERS = {"reference": 8, "list": 16, "long text": 16}
+_REFERENCE = Datatype("reference", 8)
+# From this size on, a chunk is tried as one that has only links.
+_MANY_LINKS_SIZE = 512
 
 
 class Attribute(NamedTuple):
@@ -51,6 +59,7 @@ class Header:
     links_at: list[int] = field(default_factory=list)
     data_address_at: int | None = None  # None if the data is in the header.
     data_size_at: int | None = None
+    element_type_at: int | None = None  # Of an array of references: the address of its elements' type.
     # Other bytes that matching ignores, as (start, stop).
     ignored: list[tuple[int, int]] = field(default_factory=list)
 
@@ -101,6 +110,8 @@ class _Parser:
             self._messages(chunk, 4, head)
         if header.is_dataset and header.datatype is None:
             raise MalformedError("it has data but no datatype")
+        if not (header.is_dataset and header.datatype == _REFERENCE):
+            header.element_type_at = None
         header.filters = applied(header.filters, self._skipped_filters)
         return header
 
@@ -111,6 +122,8 @@ class _Parser:
         return chunk
 
     def _messages(self, chunk: bytes, start: int, head: int) -> None:
+        if len(chunk) > _MANY_LINKS_SIZE and head == MESSAGE_HEAD and self._only_links(chunk, start):
+            return
         header, cursor = self._header, Cursor(chunk, start, len(chunk) - 4)
         while cursor.end - cursor.at >= head:
             number, low, high, message_flags = cursor.take(head)[:4]
@@ -138,6 +151,18 @@ class _Parser:
                     raise MalformedError(
                         "it has external data or an old-style index, which JLD2 never writes"
                     )
+
+    def _only_links(self, chunk: bytes, start: int) -> bool:
+        """Add all of a chunk's links at once, unless it has other content or a name occurs twice."""
+        header, data = self._header, np.frombuffer(chunk, np.uint8)
+        counts, names, targets_at = hard_links(data, Ranges.span(start, len(chunk) - 4))
+        links = dict(zip(names, Block(data).number(targets_at, 8).tolist()))
+        is_new = header.links.keys().isdisjoint(links) and header.symbolic_links.keys().isdisjoint(links)
+        if len(links) != counts[0] or not is_new:
+            return False
+        header.links |= links
+        header.links_at += targets_at.tolist()
+        return True
 
     @staticmethod
     def _link_info(body: Cursor) -> None:
@@ -194,7 +219,9 @@ class _Parser:
         attribute = Attribute(
             _datatype(datatype, flags & 1), parse_dataspace(dataspace, 8)[0], body.take(body.end - body.at)
         )
-        self._header.attributes[name.name()] = attribute
+        self._header.attributes[key := name.name()] = attribute
+        if key == "julia_type":
+            self._header.element_type_at = body.end - 8 if len(attribute.data) == 8 else None
 
 
 def _datatype(body: Cursor, shared: int) -> Datatype | int:

@@ -12,6 +12,7 @@ from reshape_store.kernels.hdf5 import matches
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.h5.headers import Header, parse_header
+from reshape_store.sources.h5.plain_groups import plain_groups
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
 
@@ -39,7 +40,11 @@ class Objects:
 
 
 class Matcher:
-    def __init__(self, cache: ReadCache, base: int, session: Session) -> None:
+    def __init__(
+        self, cache: ReadCache, base: int, session: Session, first_copies: Callable[[Indices], Indices]
+    ) -> None:
+        """`first_copies` takes the addresses of types, and gives one address for all copies of each."""
+        self._first_copies = first_copies
         self._cache = cache
         self._base = base
         self._session = session
@@ -55,7 +60,7 @@ class Matcher:
     ) -> list[Objects]:
         """The objects, gathered by a key that must tell apart those of different ranks or names."""
         gathered: dict[Hashable, list[Objects]] = {}
-        matched = self._matched(addresses)
+        matched = [part for each in self._matched(addresses) for part in self._by_type(each, addresses)]
         # Empty and small arrays are not compressed. They belong with the others all the same.
         usual = next((each.header.filters for each in matched if each.header.filters), ())
         for each in matched:
@@ -76,6 +81,8 @@ class Matcher:
         found: list[Objects] = []
         # Mostly all are like the first, or like one other. Only what remains is sorted by its first bytes.
         rest = self._match_some(addresses, starts, np.arange(len(starts)), found, 2, _USUAL_LENGTH)
+        if len(rest) >= _FEW and self.header(int(addresses[rest[0]])).datatype is None:
+            rest = self._take_groups(addresses, rest, found)
         for rows in self._by_prefix(starts, rest):
             unmatched = self._match_some(addresses, starts, rows, found, len(rows), _MAX_LENGTH)
             found += [self._parse_one(addresses, row) for row in unmatched.tolist()]
@@ -106,6 +113,38 @@ class Matcher:
             return [rows]
         prefixes = self._cache.gather(Ranges.each(starts[rows], _PREFIX)).view(np.int64)
         return [rows[each] for each in rows_by_key(prefixes)]
+
+    def _by_type(self, alike: Objects, addresses: Indices) -> list[Objects]:
+        """Split arrays by the type of their elements, of which JLD2 may write a copy for each array."""
+        header = alike.header
+        if header.element_type_at is None or len(alike.rows) == 1:
+            return [alike]
+        fields = Ranges.each(addresses[alike.rows] + (self._base + header.element_type_at), 8)
+        types = self._cache.gather(fields).view("<i8")
+        if (types == types[0]).all() or len(parts := rows_by_key(self._first_copies(types))) == 1:
+            return [alike]
+        return [
+            Objects(
+                self.header(int(addresses[alike.rows[own[0]]])),
+                alike.rows[own],
+                alike.dims[own],
+                alike.data[own],
+                alike.compressed[own],
+                alike.links[own],
+            )
+            for own in parts
+        ]
+
+    def _take_groups(self, addresses: Indices, rows: Indices, found: list[Objects]) -> Indices:
+        """Add the plain groups among the rows to `found`, whatever their names. Returns the other rows."""
+        is_left, zeros = np.ones(len(rows), bool), np.zeros(len(rows), np.int64)
+        max_bytes = self._session.budget.recut_batch
+        for header, own, links in plain_groups(self._cache, self._base, addresses[rows], max_bytes):
+            none = zeros[: len(own)]
+            dims, data = np.empty((len(own), 0), np.int64), Ranges(none + self._base, none)
+            found.append(Objects(header, rows[own], dims, data, none != 0, links))
+            is_left[own] = False
+        return rows[is_left]
 
     def _parse_one(self, addresses: Indices, row: int) -> Objects:
         header = self.header(int(addresses[row]))
@@ -153,6 +192,7 @@ def _header_bytes(header: Header) -> int:
 def _varying(header: Header) -> list[tuple[int, int]]:
     """The spans of a header's bytes in which similar objects may differ."""
     fields = [*header.dims_at, *header.links_at, header.data_address_at, header.data_size_at]
+    fields.append(header.element_type_at)
     return header.ignored + [(at, at + 8) for at in fields if at is not None]
 
 

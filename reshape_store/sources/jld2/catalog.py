@@ -1,13 +1,14 @@
 """Read the types that a file describes, each once."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges
+from reshape_store.sources.h5.block import Block, numbered, rows_by_key
 from reshape_store.sources.h5.cursor import text
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.extents import Extents
@@ -29,6 +30,7 @@ from reshape_store.sources.read_cache import ReadCache
 # The types whose values are types.
 TYPES = ("Core.DataType", "Core.Union", "Core.UnionAll", "Core.TypeVar", "Core.TypeofBottom")
 
+_COPIED = ("Core.Union", "Core.UnionAll")
 _RECORD = 2 * POINTER.itemsize
 _NUMBER_NAMES = {"int": "Int", "uint": "UInt", "float": "Float"}
 
@@ -89,6 +91,33 @@ class Catalog:
             if address not in self._type_at:
                 self._type_at[address] = self._read_type(self._matcher.header(address)) if address else ANY
             return self._type_at[address]
+
+    def first_copies(self, addresses: Indices) -> Indices:
+        """For each stored type, the address of the first one that has the same contents.
+
+        JLD2 writes a Union or a UnionAll anew for each use, and `type_at` would read every copy by itself.
+        """
+        distinct, which = np.unique(addresses, return_inverse=True)
+        firsts, stored = distinct.copy(), np.flatnonzero(distinct)
+        for objects in self._matcher.objects(distinct[stored], self.schema, False) if len(stored) else ():
+            schema, rows = self.schema(objects.header), stored[objects.rows]
+            if isinstance(schema, Schema) and schema.encoding.written.name in _COPIED and not schema.rank:
+                raw = layout(self._cache, objects, schema)[2].read().reshape(len(rows), schema.encoding.size)
+                for same in rows_by_key(*self._content_codes(schema.encoding, raw)):
+                    firsts[rows[same]] = distinct[rows[same[0]]]
+        return firsts[which]
+
+    def _content_codes(self, encoding: Encoding, raw: Bytes) -> Iterator[Indices]:
+        """For each field of some stored types, numbers that are equal where its contents are."""
+        for offset, field in encoding.fields.values() or [Field(0, encoding)]:
+            own = np.ascontiguousarray(raw[:, offset : offset + field.size])
+            data, ranges = own.reshape(-1), Ranges.each(np.arange(len(raw)) * field.size, field.size)
+            # A Union has its description and its lists of members in a heap.
+            itemsize = {"long text": 1, "list": 8}.get(field.datatype.family)
+            if itemsize and "description" in encoding.fields:
+                stored = self._heaps.locate(own, itemsize)
+                data, ranges = self._cache.gather(stored), Ranges(stored.offsets[:-1], stored.lengths)
+            yield numbered(Block(data).texts(ranges.starts, ranges.lengths))[1]
 
     def array_type(self, element: JuliaType, rank: int) -> JuliaType:
         return self._type("Core.Array", (element, self._constant(self._type("Core.Int64"), rank)))

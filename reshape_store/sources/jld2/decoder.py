@@ -34,8 +34,8 @@ from reshape_store.sources.jld2.catalog import Catalog, layout
 from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, named, split
 from reshape_store.sources.jld2.graph import Jld2Graph, stored_sizes
 from reshape_store.sources.jld2.julia import NUMBERS, REFERENCE, Encoding, JuliaType, Schema
-from reshape_store.sources.jld2.structure import inside, with_parts
-from reshape_store.sources.jld2.values import FIELD_STEP, Values, user_attributes
+from reshape_store.sources.jld2.structure import inside, user_attributes, with_parts
+from reshape_store.sources.jld2.values import FIELD_STEP, Values
 
 
 class Decoder:
@@ -44,8 +44,10 @@ class Decoder:
         self.session, self.cache, self.heaps = h5file.session, h5file.cache, h5file.heaps
         # JLD2 stores an array once however many variables hold it, but they are still separate variables.
         self.paths = Paths(h5file, ("_types",), _refuse_external, has_aliases=False)
-        self.matcher = Matcher(self.cache, h5file.base, self.session)
-        self.catalog = Catalog(self.cache, h5file.base, self.matcher, self.heaps)
+        self.matcher = Matcher(
+            self.cache, h5file.base, self.session, lambda types: self.catalog.first_copies(types)
+        )
+        self.catalog: Catalog = Catalog(self.cache, h5file.base, self.matcher, self.heaps)
         self.values = Values(self)
         self.graph = Jld2Graph(self)
         self.buffers = Buffers(self.h5file, self.matcher, self.catalog)
@@ -114,8 +116,8 @@ class Decoder:
         found = self.matcher.objects(addresses, self._schema_and_attributes)
         groups = [(each.rows, list(each.header.links), each.links) for each in found]
         if all(_is_plain_group(each.header) for each in found) and can_join_groups(groups):
-            for objects in found:
-                self.session.reading.count(addresses[objects.rows], stored_sizes(objects))
+            rows = np.concatenate([objects.rows for objects in found])
+            self.session.reading.count(addresses[rows], np.concatenate(list(map(stored_sizes, found))))
             table = joined_group_rows(groups, trail.descend(addresses), self.references)
             yield np.arange(len(addresses)), identified(table, addresses)
             return

@@ -1,7 +1,7 @@
 """Stored values that are not decoded yet. Adapters are written in terms of these."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +52,10 @@ class Encoded:
         rows = slice(rows, rows + 1) if isinstance(rows, int) else rows
         return Encoded(self.decoder, self.encoding, self.raw[rows], self.trail[rows], self.is_alone)
 
+    def for_new_batch(self) -> "Encoded":
+        """The same values with a fresh allowance."""
+        return replace(self, trail=self.trail.for_new_batch(self.decoder.session))
+
     def column(self) -> Column:
         return self.decoder.column(self)
 
@@ -100,6 +104,11 @@ class Encoded:
         expect(np.abs(numbers.astype(float)) < 2**61)
         return numbers.astype(np.int64)
 
+    def distances(self) -> Indices:
+        """For references, the bytes from each target to the next. JLD2 writes an object's parts after it."""
+        addresses, which = np.unique(self.view("<i8"), return_inverse=True)
+        return np.diff(addresses, append=addresses[-1])[which]
+
     def arrays(self) -> Ragged:
         """Values that are all arrays of one rank. Their items may be lazy."""
         mask, parts = take_apart(self.column())
@@ -120,7 +129,7 @@ class Encoded:
         """The items of a single vector of strings or symbols."""
         items = self.loaded_arrays().items
         expect(isinstance(items, Text) or not len(items))
-        return list(items)
+        return items.decode_all() if isinstance(items, Text) else []
 
 
 def as_arrays(column: Column) -> Ragged:

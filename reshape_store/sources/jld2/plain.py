@@ -15,7 +15,7 @@ from reshape_store.kernels.hdf5 import checksum
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.headers import Header, parse_header
 from reshape_store.sources.jld2.source import BASE, SIGNATURES, SUPERBLOCK_START
-from reshape_store.sources.jld2.values import user_attributes
+from reshape_store.sources.jld2.structure import user_attributes
 
 # After the superblock's start: its flags, the base, the extension, the file's end, the root and a checksum.
 _SUPERBLOCK = struct.Struct("<BqqqqI")

@@ -5,18 +5,27 @@ from typing import NamedTuple
 
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.batching import Trail
+from reshape_store.sources.h5.headers import Header
 from reshape_store.sources.jld2.adapters import arrays, column_adapter, containers, scalars, value_adapter
 from reshape_store.sources.jld2.catalog import TYPES
 from reshape_store.sources.jld2.encoded import Encoded
 from reshape_store.sources.jld2.julia import Encoding, Schema
 
 _PAIRS = ("Core.Pair", "Base.Pair")
+_JLD2_ATTRIBUTES = {"julia_type", "dimensions", "Memory"}
 
 
 class StoredReference(NamedTuple):
     offset: int
     field: tuple[str, ...]
     is_part: bool
+
+
+def user_attributes(header: Header) -> list[str]:
+    """The names of an object's attributes, without those that JLD2 writes for itself."""
+    if header.datatype is not None and not header.is_dataset:
+        return []
+    return [name for name in header.attributes if name not in _JLD2_ATTRIBUTES]
 
 
 def references_in(encoding: Encoding) -> list[StoredReference]:

@@ -16,9 +16,9 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import as_stream, flagged, take_apart
+from reshape_store.columns.streams import as_stream, flagged, joined_vectors, take_apart
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.ranges import Indices
+from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.following import pooled
@@ -27,23 +27,16 @@ from reshape_store.sources.h5.matching import Objects
 from reshape_store.sources.h5.paths import Target
 from reshape_store.sources.jld2.adapters import column_adapter, value_adapter
 from reshape_store.sources.jld2.catalog import layout
-from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, expect
+from reshape_store.sources.jld2.encoded import Decode, Encoded, UnexpectedLayoutError, as_arrays, expect
 from reshape_store.sources.jld2.julia import REFERENCE, Schema
-from reshape_store.sources.jld2.structure import can_be_single_reference, inside, with_parts
+from reshape_store.sources.jld2.read_ahead import ColumnReader
+from reshape_store.sources.jld2.structure import can_be_single_reference, inside, user_attributes, with_parts
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
 
 # What a field without references counts for against the limit on steps.
 FIELD_STEP = 1 / 32
-_JLD2_ATTRIBUTES = {"julia_type", "dimensions", "Memory"}
-
-
-def user_attributes(header: Header) -> list[str]:
-    """The names of an object's attributes, without those that JLD2 writes for itself."""
-    if header.datatype is not None and not header.is_dataset:
-        return []
-    return [name for name in header.attributes if name not in _JLD2_ATTRIBUTES]
 
 
 class Values:
@@ -120,8 +113,41 @@ class Values:
         expect(schema.rank > 0)
         return self._array(objects, schema, trail, decode)
 
+    def vectors(self, encoded: Encoded, decode: Decode | None = None) -> Ragged:
+        """The vectors that references lead to, each decoded as a single one is, even if it is pooled.
+
+        With `decode` they must be plain vectors. Without, they may be of any type that stands for one.
+        """
+        decoder, addresses = self._decoder, self._addresses(encoded)
+        outer = encoded.trail.deferred() if decoder.session.reading.is_partial else encoded.trail
+        parts: list[tuple[Indices, Ragged]] = []
+        for objects in decoder.matcher.objects(addresses, decoder.catalog.schema):
+            schema, rows = self._schema(objects), objects.rows
+            trail = inside(outer[rows], addresses[rows], schema)
+            if schema.rank == 1:
+                _, counts, extents = layout(decoder.cache, objects, schema)
+                items = decoder.items(schema.encoding, extents, counts, trail, decode)
+                items = items if len(items) else decoder.empty(schema.element, items)
+                parts.append((rows, Ragged(offsets_of(counts), items)))
+            else:
+                expect(not schema.rank and decode is None and column_adapter(schema.encoding) is not None)
+                mask, wrapped = take_apart(self._encoded(objects, schema, trail).column())
+                expect(mask is None)
+                parts += [(rows[own], as_arrays(part)) for own, part in wrapped]
+        expect(all(part.shapes is None for _, part in parts))
+        return joined_vectors(len(encoded), parts)
+
+    def columns(self, encoded: Encoded) -> ColumnReader:
+        """A reader for the elements of the one array that a reference leads to, which are vectors."""
+        return ColumnReader(self.elements(encoded))
+
+    def lengths(self, encoded: Encoded) -> Indices:
+        """The number of elements in each array that references lead to."""
+        objects, schema, _ = self._dataset(encoded)
+        return layout(self._decoder.cache, objects, schema)[1]
+
     def elements(self, encoded: Encoded) -> Encoded:
-        """The elements of the one array that a reference leads to, in memory."""
+        """The elements of the arrays that references lead to, end to end in memory."""
         objects, schema, trail = self._dataset(encoded)
         expect(schema.rank > 0)
         return self._encoded(objects, schema, trail)
@@ -139,14 +165,24 @@ class Values:
         return Encoded(self._decoder, parts[0].encoding, raw, parts[0].trail.with_ancestors(ancestors))
 
     def _dataset(self, encoded: Encoded) -> tuple[Objects, Schema, Trail]:
+        addresses = self._addresses(encoded)
+        objects, *others = self._decoder.matcher.objects(addresses, self._decoder.catalog.schema)
+        expect(not others)
+        schema = self._schema(objects)
+        return objects, schema, inside(encoded.trail, addresses, schema)
+
+    @staticmethod
+    def _addresses(encoded: Encoded) -> Indices:
         expect(encoded.encoding.datatype.family == "reference")
         addresses = encoded.view("<i8")
         expect(addresses.all() and not len(encoded.trail.cyclic_rows(addresses)))
-        objects, *others = self._decoder.matcher.objects(addresses, self._decoder.catalog.schema)
+        return addresses
+
+    def _schema(self, objects: Objects) -> Schema:
         schema = self._decoder.catalog.schema(objects.header)
-        if others or not isinstance(schema, Schema) or schema.encoding.datatype.family == "text":
+        if not isinstance(schema, Schema) or schema.encoding.datatype.family == "text":
             raise UnexpectedLayoutError
-        return objects, schema, inside(encoded.trail, addresses, schema)
+        return schema
 
     def _encoded(self, objects: Objects, schema: Schema, trail: Trail) -> Encoded:
         _, counts, extents = layout(self._decoder.cache, objects, schema)

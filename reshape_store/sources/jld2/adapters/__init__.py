@@ -10,6 +10,7 @@ from reshape_store.sources.jld2.encoded import Decode, Encoded
 from reshape_store.sources.jld2.julia import Encoding
 
 _WIDTHS = (1, 3, 7, 15, 31, 63, 127, 255)
+_CODED = ("PooledArrays.PooledArray", "CategoricalArrays.CategoricalArray")
 
 # These decode many values at once.
 _COLUMNS: dict[str, Decode] = {
@@ -56,6 +57,9 @@ _COLUMNS: dict[str, Decode] = {
     **dict.fromkeys(containers.ORDERED_DICTS, containers.ordered_rows),
     "Base.Set": containers.set_rows,
     "Base.BitSet": containers.bit_set_rows,
+    "DataFrames.DataFrame": tables.frame_rows,
+    **dict.fromkeys(_CODED, tables.coded_rows),
+    "SentinelArrays.SentinelArray": tables.sentinel_rows,
 }
 
 # These open one value. As rows of a column, they are opened one by one unless they are also above.
@@ -68,8 +72,7 @@ _VALUES: dict[str, Callable[[Encoded], Entry]] = {
     "DataFrames.SubDataFrame": tables.frame_view,
     "DataStrings.StringVector": strings.string_vector,
     "DataStrings.BytesVector": strings.string_vector,
-    "PooledArrays.PooledArray": tables.pooled,
-    "CategoricalArrays.CategoricalArray": tables.categorical,
+    **dict.fromkeys(_CODED, tables.coded),
     "SentinelArrays.SentinelArray": tables.with_sentinel,
     "SentinelArrays.ChainedVector": tables.chained_vector,
 }
