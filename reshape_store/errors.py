@@ -8,6 +8,7 @@ from typing import Any, Self
 from reshape_store.display import printable, size
 
 CHANGED = "it changed while it was being read; try again once it is finished"
+NESTED_TOO_DEEPLY = "its types are nested too deeply"
 
 
 class Error(Exception):
@@ -105,6 +106,17 @@ def system_errors() -> Iterator[None]:
         if error.filename is None:
             raise
         raise Error(str(error.strerror), file=error.filename) from error
+
+
+@contextmanager
+def file_errors(file: object) -> Iterator[None]:
+    """Report a fault in an object as one of the whole file, which cannot be skipped."""
+    try:
+        yield
+    except ObjectError as error:
+        raise Error(error.cause, file=file, object=error.object, hint=error.hint) from error
+    except RecursionError:
+        raise Error(NESTED_TOO_DEEPLY, file=file) from None
 
 
 def too_large(needed: float, available: float, hint: str) -> ObjectError:

@@ -27,12 +27,22 @@ def is_command_line() -> bool:
     return _is_command_line
 
 
+def flag(keyword: str) -> str:
+    """The command line's option for a keyword argument."""
+    return _OPTIONS.get(keyword, f"--{keyword.replace('_', '-')}")
+
+
 def option(keyword: str, value: object = None) -> str:
     """An option's name, with its value if one is given: `--from raw`, or `format='raw'`."""
     if not _is_command_line:
         return f"{keyword}=" if value is None else f"{keyword}={value!r}"
-    name = _OPTIONS.get(keyword, f"--{keyword.replace('_', '-')}")
+    name = flag(keyword)
     return name if value is None or value is True else f"{name} {shell_word(str(value))}"
+
+
+def option_name(keyword: str) -> str:
+    """An option's name as the subject of a sentence: `--from`, or `format`."""
+    return option(keyword).rstrip("=")
 
 
 def command(name: str) -> str:

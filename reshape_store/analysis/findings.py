@@ -10,10 +10,9 @@ from reshape_store.analysis.planning import Plan, Variable, innermost, lengths
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Keyed, Table
+from reshape_store.columns.records import Keyed, Names, Table
 from reshape_store.io.location import Location
 from reshape_store.pipeline.pooling import Pooled
-from reshape_store.pipeline.walk import Names
 
 LEVELS = ("info", "warning", "high")
 

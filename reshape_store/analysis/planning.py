@@ -13,7 +13,7 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.records import RESERVED, Keyed, Record
+from reshape_store.columns.records import RESERVED, Keyed, Names, Record
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import rebuilt
 from reshape_store.columns.streams import Stream
@@ -22,7 +22,7 @@ from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.pooling import Pooled
 from reshape_store.pipeline.sharing import with_identity
-from reshape_store.pipeline.walk import Names, Walk, built
+from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.diagnostics import Slowdown
 from reshape_store.sources.session import Session
 from reshape_store.store.blocks import Joined, sizes_for, with_blocks

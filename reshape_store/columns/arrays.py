@@ -51,6 +51,19 @@ class Computed(Reader):
         return self._compute(start, stop)
 
 
+class _Elementwise(Computed):
+    """Applies a function to the elements of a flat array as they are read. It can be pickled."""
+
+    def __init__(self, origin: "Array", change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike):
+        self.origin, self._change, self._dtype = origin, change, dtype
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self._change(rows_of(self.origin, start, stop)).astype(self._dtype, copy=False)
+
+    def gather(self, ranges: Ranges) -> NDArray[Any]:
+        return self._change(pick(self.origin, ranges)).astype(self._dtype, copy=False)
+
+
 class Scattered(Reader):
     """Elements in separate byte ranges of a buffer. `join_into` copies them straight to their target."""
 
@@ -211,8 +224,9 @@ def derived(
 
 
 def mapped(array: Array, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike) -> Array:
-    """Apply an elementwise function to a 1-d array. The result is lazy if the array is."""
-    return derived(array, lambda start, stop: change(rows_of(array, start, stop)), array.shape, dtype)
+    """Apply an elementwise function to an array. The result is lazy if the array is."""
+    lazy = LazyArray(_Elementwise(array.reshape((array.size,)), change, dtype), array.shape, np.dtype(dtype))
+    return lazy if isinstance(array, LazyArray) else read_only(np.asarray(lazy))
 
 
 def as_bytes(array: NDArray[Any]) -> Bytes:

@@ -160,6 +160,11 @@ class Nullable(Column, Dimensions):
         return None if rows_of(self.mask, index, index + 1)[0] else self.slots.row(index)
 
 
+def without_mask(column: Column) -> Column:
+    """Return the slots of a nullable column, and any other column as it is."""
+    return column.slots if isinstance(column, Nullable) else column
+
+
 def absent(count: int, why: Absence, source_type: str = "") -> Nullable:
     """Return a column in which every row is absent."""
     return Nullable(np.full(count, why, np.uint8), Table({}, count), source_type=source_type)

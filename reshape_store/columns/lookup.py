@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from reshape_store.errors import Error, UnknownNameError, suggestion
@@ -65,3 +65,10 @@ def look_up(node: HasMembers, key: Any) -> Any:
     if not all(isinstance(each, str) for each in known):
         near = f"Its keys are not all text, so they cannot be in a path; the first is {known[0]!r}."
     raise failure or UnknownNameError(f"no member {key!r}. {near}")
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Add underscores to a name until it is not among those taken."""
+    while name in taken:
+        name += "_"
+    return name

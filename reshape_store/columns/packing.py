@@ -1,20 +1,19 @@
 """netCDF's packed numbers: how a variable's attributes turn what is stored into its values."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, Computed, LazyArray, blocks, pick, read_only, rows_of
+from reshape_store.columns.arrays import blocks, mapped
 from reshape_store.columns.choices import Nullable
 from reshape_store.columns.column import Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import Record
 from reshape_store.columns.resolving import Root, resolved
-from reshape_store.kernels.ranges import Ranges
 
 # The attribute that marks a netCDF variable, and lists the names of its dimensions.
 DIMENSIONS = "_NetcdfDimensions"
@@ -144,11 +143,11 @@ def unpacked(node: Node, packing: Packing | None) -> Node:
         return node
     attrs = without_packing(node.attrs)
     source_type = "" if node.source_type == PACKED_FLOAT32 else node.source_type
-    values = _mapped(node.block, packing.values, packing.dtype)
+    values = mapped(node.block, packing.values, packing.dtype)
     if not packing.has_mask:
         return node.evolve(block=values, attrs=attrs, source_type=source_type)
     return Nullable(
-        _mapped(node.block, packing.mask, np.uint8).reshape((values.size,)),
+        mapped(node.block, packing.mask, np.uint8).reshape((values.size,)),
         Dense(values.reshape((values.size,)), source_type=source_type),
         source_shape=node.shape if len(node.shape) > 1 else node.source_shape,
         source_type=source_type,
@@ -175,21 +174,3 @@ def unpacked_tree(tree: Root) -> Root:
 
     values: Root = visit(tree)
     return tree if values is tree else resolved(values)
-
-
-class _Elementwise(Computed):
-    """Applies a function to the elements of a flat array as they are read. It can be pickled."""
-
-    def __init__(self, origin: Array, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike):
-        self.origin, self._change, self._dtype = origin, change, dtype
-
-    def read(self, start: int, stop: int) -> NDArray[Any]:
-        return self._change(rows_of(self.origin, start, stop)).view(self._dtype)
-
-    def gather(self, ranges: Ranges) -> NDArray[Any]:
-        return self._change(pick(self.origin, ranges)).view(self._dtype)
-
-
-def _mapped(array: Array, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike) -> Array:
-    lazy = LazyArray(_Elementwise(array.reshape((array.size,)), change, dtype), array.shape, np.dtype(dtype))
-    return lazy if isinstance(array, LazyArray) else read_only(np.asarray(lazy))

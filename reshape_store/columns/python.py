@@ -9,14 +9,20 @@ from typing import Any
 import numpy as np
 
 from reshape_store.columns.arrays import Array, LazyArray, pick
-from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, checked_indices
+from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, checked_indices, without_mask
 from reshape_store.columns.column import NO_ID, Column, Node, Shaped
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Transposed
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Link, Record, Row, Table
-from reshape_store.columns.references import ObjectRow, ObjectTuple, Reference, pooled_ids, references_in
+from reshape_store.columns.references import (
+    ObjectRow,
+    ObjectTuple,
+    Reference,
+    has_references,
+    pooled_ids,
+)
 from reshape_store.columns.scalars import check_empty_rows, nest, plain_numbers
 from reshape_store.columns.series import MergedSeries
 from reshape_store.columns.source_type import SourceType
@@ -81,7 +87,7 @@ def distinct_keys(column: Column) -> list[Any]:
     Keys that differ only in their type, such as `:a` and `"a"`, become pairs (type name, value).
     """
     keys = hashable_rows(column)
-    inner = column.slots if isinstance(column, Nullable) else column
+    inner = without_mask(column)
     if not isinstance(inner, Union):
         return keys
     counts, types = Counter(keys), [each.source_type for each in inner.variants]
@@ -291,14 +297,14 @@ class _Conversion:
             return
         values = self._outlines(table, Ranges.each(rows).joined(), id(table) in self._mixed_tables)
         self._by_id.update(zip(pooled_ids(number, rows), values))
-        if any(True for _ in references_in(table)):
+        if has_references(table):
             self._unfilled_rows.setdefault(number, []).append(rows)
 
     def _outlines(self, column: Column, ranges: Ranges, is_variant: bool) -> list[Any]:
         """Return the rows as empty dicts and lists, or finished if they can hold no reference."""
         values: list[Any]
         match column:
-            case _ if not any(True for _ in references_in(column)):
+            case _ if not has_references(column):
                 return self.rows(column.gather(ranges), is_variant=is_variant)
             case Nullable():
                 slots = self._outlines(column.slots, ranges, is_variant)

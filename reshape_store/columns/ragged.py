@@ -182,6 +182,12 @@ def text_column(rows: list[str] | list[bytes], kind: TextKind = "string", source
     )
 
 
+def slices_of(elements: Column, shape: Shape) -> Ragged:
+    """Return the slices of an N-d array along its first axis as rows. `elements` has them in C order."""
+    shapes = np.tile(np.array(shape[1:], np.int64), (shape[0], 1)) if len(shape) > 2 else None
+    return Ragged(np.arange(shape[0] + 1) * math.prod(shape[1:]), elements, shapes)
+
+
 def unstacked(rows: Dense) -> Ragged:
     """Convert dense rows to the csr layout. The rows of a plain array are its slices along axis 0."""
     rank = rows.stacked[0] if rows.stacked else rows.block.ndim - 1

@@ -9,7 +9,7 @@ from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.arrow_protocol import ArrowStream
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.identity import IdentityTable
-from reshape_store.columns.lookup import NOT_FOUND, HasMembers, chosen_members, is_names, look_up
+from reshape_store.columns.lookup import NOT_FOUND, HasMembers, chosen_members, is_names, look_up, unused_name
 from reshape_store.columns.source_type import row_type
 from reshape_store.columns.sparse import sparse_from_fields
 from reshape_store.errors import Error
@@ -17,6 +17,8 @@ from reshape_store.kernels.ranges import Ranges
 
 Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "sparse", "offset"]
 
+# The names that lead from the root to a member.
+Names = tuple[str, ...]
 # The name of the child of the root that holds the object tables and the identity table.
 RESERVED = "_reshape_store"
 
@@ -57,10 +59,7 @@ class Container(Node, _Members, ArrowStream):
         tables: dict[str, Node] = {str(number): table for number, table in self.objects.items()}
         if self.identity is not None:
             tables["identity"] = self.identity
-        name = RESERVED
-        while name in children:
-            name += "_"
-        return children | {name: Record(tables)} if tables else children
+        return children | {unused_name(RESERVED, children): Record(tables)} if tables else children
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -348,3 +347,21 @@ class Keyed(Container):
     def children(self) -> dict[str, Node | Array]:
         children = {"keys": self.key_column, "values": self.rows, "rest": self.rest}
         return self._with_tables({name: child for name, child in children.items() if child is not None})
+
+
+def member_at(root: Record | Keyed, path: Names) -> Node | None:
+    """The node at a path of names, or None if there is none. A link is not followed."""
+    found: Any = root
+    for name in path:
+        found = getattr(found.rest if isinstance(found, Keyed) else found, "fields", {}).get(name)
+    return found if isinstance(found, Node) else None
+
+
+def is_frame(node: object) -> bool:
+    """Whether a node is a data frame, whose columns are variables with their own types and attributes."""
+    return isinstance(node, Table) and node.role == "frame" and node.source_shape is None
+
+
+def attribute_by_row(value: Any, count: int) -> list[Any]:
+    """Each keyed row's value of an attribute. It is stored as a list of all, or once if they share it."""
+    return value if isinstance(value, list) and len(value) == count else [value] * count

@@ -350,6 +350,10 @@ def references_in(node: Node, enters: Callable[[Node], bool] = lambda node: True
                 yield from references_in(child, enters)
 
 
+def has_references(node: Node) -> bool:
+    return any(True for _ in references_in(node))
+
+
 def _has_cycle(start: Reference, enters: Callable[[Node], bool]) -> bool:
     """Whether the tables that can be reached from a column refer to each other in a cycle."""
     successors: dict[int, list[int]] = {}

@@ -19,7 +19,7 @@ from reshape_store.columns.arrays import LazyArray
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
-from reshape_store.columns.records import Keyed, Record, Table
+from reshape_store.columns.records import Keyed, Names, Record, Table
 from reshape_store.columns.streams import Mixed, Stream, streams_in
 from reshape_store.distributed.cluster import Tasks, check_client, threads_of
 from reshape_store.distributed.routes import Route, Tracker
@@ -30,7 +30,7 @@ from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableE
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
 from reshape_store.pipeline.selection import Selection
-from reshape_store.pipeline.walk import Names, Walk, built
+from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.base import Group
 from reshape_store.sources.graph.reading import Decoded, NotATreeError
 from reshape_store.sources.session import Session

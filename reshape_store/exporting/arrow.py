@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.records import Keyed, Record
+from reshape_store.columns.records import Keyed, Names, Record
 from reshape_store.errors import Error, ObjectError
-from reshape_store.exporting.job import CannotHoldError, Job, Names, naming
+from reshape_store.exporting.job import CannotHoldError, Job, naming
 from reshape_store.integrations.arrow import pa
 from reshape_store.integrations.arrow_stream import record_batches
 from reshape_store.spelling import option

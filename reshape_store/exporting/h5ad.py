@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Array, Shape
-from reshape_store.columns.choices import Categorical, Nullable
+from reshape_store.columns.choices import Categorical, Nullable, without_mask
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Text, text_column
-from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.records import Keyed, Link, Names, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
 from reshape_store.exporting.hdf5_file import new_file
-from reshape_store.exporting.job import CannotHoldError, Job, Names, link_target, naming, without_references
+from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.hdf5.conventions.anndata_frames import INDEX
+from reshape_store.sources.reshaping import shape_of
 
 _MEMBERS = ("X", "obs", "var", "uns", "obsm", "varm", "obsp", "varp", "layers", "raw")
 # The encodings that are not at version 0.1.0.
@@ -82,7 +83,7 @@ class _Writer:
 
     def _column(self, parent: Any, key: str, column: Column, path: Names) -> str:
         is_single = column.source_shape == ()
-        slots = column.slots if isinstance(column, Nullable) else column
+        slots = without_mask(column)
         match column:
             case Nullable() if is_single and column.mask[0]:
                 parent.create_dataset(key, data=h5py.Empty("f4"))
@@ -115,7 +116,7 @@ class _Writer:
                 self._batches(parent, key, column, _elements)
                 return "string" if is_single else "string-array"
             case Dense() if _is_numbers(column):
-                self._array(parent, key, column.block, (*_shape(column), *column.shape[1:]))
+                self._array(parent, key, column.block, (*shape_of(column), *column.shape[1:]))
                 return "numeric-scalar" if is_single else "array"
         raise CannotHoldError("times, rows of different lengths or values of several types")
 
@@ -145,7 +146,7 @@ class _Writer:
         if isinstance(slots, Table) and column.source_type in _BLANKS:  # Every value is missing.
             encoding = column.source_type
             dtype, kind = _BLANKS[encoding]
-            _mark(group.create_dataset("values", _shape(column), dtype), kind)
+            _mark(group.create_dataset("values", shape_of(column), dtype), kind)
         elif encoding or isinstance(slots, Text):
             self._element(
                 group, "values", slots.evolve(source_shape=column.source_shape, source_type=""), path
@@ -163,7 +164,7 @@ class _Writer:
 
     def _batches(self, parent: Any, key: str, column: Column, convert: Callable[[Any], NDArray[Any]]) -> None:
         dtype = convert(column.evolve(source_shape=None).slice_rows(0, 0)).dtype
-        dataset = parent.create_dataset(key, _shape(column), dtype)
+        dataset = parent.create_dataset(key, shape_of(column), dtype)
         for start, batch in self._job.batches(column):
             write_flat(dataset, start, convert(batch))
 
@@ -202,10 +203,6 @@ def _as_node(rows: Column, row: int) -> Node:
     return rows.gather(Ranges.each(np.array([row]))).evolve(source_shape=())
 
 
-def _shape(column: Column) -> Shape:
-    return (len(column),) if column.source_shape is None else column.source_shape
-
-
 def _is_numbers(column: Dense) -> bool:
     return column.dtype.kind in "biufc" and not column.meaning
 
@@ -233,7 +230,7 @@ def _is_missing(batch: Column) -> NDArray[np.bool_]:
 
 
 def _codes(batch: Nullable | Categorical) -> NDArray[Any]:
-    slots = batch.slots if isinstance(batch, Nullable) else batch
+    slots = without_mask(batch)
     assert isinstance(slots, Categorical)
     codes = np.asarray(slots.codes).astype(np.min_scalar_type(-max(1, len(slots.categories))))
     codes[_is_missing(batch)] = -1

@@ -1,8 +1,7 @@
 """Write any store as HDF5. sources/hdf5/exported.py reads it back."""
 
 import json
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,19 +14,21 @@ from reshape_store.columns.arrays import Array, Shape, blocks, rows_of
 from reshape_store.columns.choices import Categorical, Nullable
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, Table, attribute_by_row
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType, TypeTable
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5_file import new_file
-from reshape_store.exporting.job import Job, Names
+from reshape_store.exporting.job import Job
+from reshape_store.kernels.boxes import boxes
 from reshape_store.sources.following import MANY_NAMES
 from reshape_store.sources.hdf5.exported import MARK, VERSION
+from reshape_store.sources.reshaping import shape_of
+from reshape_store.store.manifest import Json
 from reshape_store.store.values import encode
-
-Json = dict[str, Any]
 
 # HDF5 holds a variable-length value in memory several times over, so longer rows get values and offsets.
 _MAX_ROW_BYTES = 8 << 20
@@ -51,7 +52,7 @@ class _Writer:
     def root(self, group: Any, tree: Record | Keyed) -> None:
         mark = self._fill(group, tree, ())
         if tree.objects:
-            mark["objects"] = _free_key(group, RESERVED)
+            mark["objects"] = unused_name(RESERVED, group)
             tables = group.create_group(mark["objects"], track_order=True)
             for number, table in tree.objects.items():
                 self._node(tables, str(number), table, None)
@@ -94,10 +95,10 @@ class _Writer:
         """Write a node as one dataset, if it has such a form, and return its description."""
         match node:
             case Dense():
-                self._array(parent, key, node.block, (*_shape(node), *node.shape[1:]))
+                self._array(parent, key, node.block, (*shape_of(node), *node.shape[1:]))
                 return {"stacked": list(node.stacked), "meaning": node.meaning}
             case Reference():
-                self._array(parent, key, node.codes, _shape(node))
+                self._array(parent, key, node.codes, shape_of(node))
                 return {"tables": list(node.tables or ())}
             case Nullable(source_shape=()) if node.mask[0]:
                 parent.create_dataset(key, data=h5py.Empty("f8"))
@@ -141,7 +142,7 @@ class _Writer:
             key = name if _is_key(name) else quote(name, "", errors="surrogatepass").replace(".", "%2E")
             while key != name and key in fields:
                 key += "_"
-            keys.append([name, key := _free_key(group, key or "_")])
+            keys.append([name, key := unused_name(key or "_", group)])
             if isinstance(member, Link):
                 # This reserves the key until the target is written.
                 group[key] = group
@@ -159,7 +160,7 @@ class _Writer:
                 _write_row(group, name, row)
         for name, value in node.rows.attrs.items():
             inside, _, own = name.rpartition("/")
-            for member, each in zip(names, _by_row(value, len(names))):
+            for member, each in zip(names, attribute_by_row(value, len(names))):
                 if each is not None:
                     group[f"{member}/{inside}"].attrs[own] = _attribute(own, each)
         mark: Json = {"members": names, "kind": node.key_column.kind, "order": _field_order(node.rows)}
@@ -176,7 +177,7 @@ class _Writer:
         assert isinstance(column.items, Dense)
         is_text = isinstance(column, Text) and _is_c_text(column)
         dtype = h5py.string_dtype() if is_text else h5py.vlen_dtype(column.items.dtype)
-        dataset = parent.create_dataset(key, _shape(column), dtype)
+        dataset = parent.create_dataset(key, shape_of(column), dtype)
         for start, batch in self._job.batches(column):
             values, offsets = np.ascontiguousarray(batch.items), np.asarray(batch.offsets)
             if is_text:
@@ -196,26 +197,9 @@ def write_flat(dataset: Any, start: int, elements: NDArray[Any], memory_type: An
     space = dataset.id.get_space()
     if dataset.shape:
         space.select_none()
-        for corner, edges in _boxes(dataset.shape, start, start + len(elements)):
+        for corner, edges in boxes(dataset.shape, start, start + len(elements)):
             space.select_hyperslab(corner, edges, op=h5py.h5s.SELECT_OR)
     dataset.id.write(h5py.h5s.create_simple(elements.shape), space, elements, memory_type)
-
-
-def _boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[Shape, Shape]]:
-    """Cover a range of flat indices with boxes, and yield each one's first corner and its edges."""
-    while start < stop:
-        corner = tuple(map(int, np.unravel_index(start, shape)))
-        for axis in range(len(shape)):
-            size = math.prod(shape[axis + 1 :])
-            if not start % size and size <= stop - start:
-                break
-        count = min(shape[axis] - corner[axis], (stop - start) // size)
-        yield corner, (*[1] * axis, count, *shape[axis + 1 :])
-        start += count * size
-
-
-def _shape(column: Column) -> Shape:
-    return (len(column),) if column.source_shape is None else column.source_shape
 
 
 def _dtype(dtype: np.dtype[Any]) -> Any:
@@ -228,12 +212,6 @@ def _is_key(name: str) -> bool:
 
 def _is_string(text: str) -> bool:
     return "\0" not in text and text.encode(errors="replace").decode() == text
-
-
-def _free_key(group: Any, key: str) -> str:
-    while key in group:
-        key += "_"
-    return key
 
 
 def _attribute(name: str, value: Any) -> Any:
@@ -283,7 +261,7 @@ def _has_plain_members(node: Keyed) -> bool:
         part: Column | None = rows
         for field in inside:
             part = part.fields.get(field) if isinstance(part, Table) else None
-        values = _by_row(value, len(rows))
+        values = attribute_by_row(value, len(rows))
         if part is None or any(each is not None and _attribute(own, each) is None for each in values):
             return False
     return True
@@ -303,11 +281,6 @@ def _is_plain(rows: Column) -> bool:
             is_small = 0 < len(rows.fields) < MANY_NAMES
             return is_small and all(_is_key(name) and _is_plain(each) for name, each in rows.fields.items())
     return False
-
-
-def _by_row(value: Any, count: int) -> list[Any]:
-    """An attribute of a keyed node's rows is a list with an entry for each row, or else shared by all."""
-    return value if isinstance(value, list) and len(value) == count else [value] * count
 
 
 def _field_order(rows: Column) -> list[Any]:

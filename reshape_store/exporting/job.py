@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Array, rows_of
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.records import Link
-from reshape_store.columns.references import references_in
+from reshape_store.columns.records import Link, Names
+from reshape_store.columns.references import has_references
 from reshape_store.errors import ObjectError
 from reshape_store.integrations.columns import expanded
 from reshape_store.integrations.partition import batches
 from reshape_store.io.location import Location
 from reshape_store.system.budget import Budget
-
-Names = tuple[str, ...]
 
 
 class CannotHoldError(ObjectError):
@@ -74,7 +72,7 @@ def naming(path: Names) -> Iterator[None]:
 def without_references(column: Column) -> Column:
     """Replace each reference by the object that it points to, for a format that has no references."""
     column = expanded(column)
-    if any(True for _ in references_in(column)):
+    if has_references(column):
         raise CannotHoldError("a graph, whose objects refer to objects of their own type")
     return column
 

@@ -16,11 +16,12 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, unstacked
-from reshape_store.columns.records import Keyed, Link, Record, Row, Table
+from reshape_store.columns.records import Keyed, Link, Names, Record, Row, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
 from reshape_store.exporting.hdf5_file import new_file
-from reshape_store.exporting.job import CannotHoldError, Job, Names, link_target, naming, without_references
+from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
+from reshape_store.sources.reshaping import shape_of
 
 # The text, the offset of the subsystem's data, the version and the byte order.
 _HEADER = (
@@ -138,7 +139,7 @@ class _Writer:
                 raise CannotHoldError(f"a value of the type {type(value).__name__}")
 
     def _column(self, parent: Any, key: str, column: Column, path: Names) -> None:
-        shape = (len(column),) if column.source_shape is None else column.source_shape
+        shape = shape_of(column)
         # MATLAB's cell and struct arrays are most often rows.
         dims = shape if len(shape) > 1 else (len(column), 1)
         match column:

@@ -11,9 +11,10 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Text
-from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.records import Keyed, Link, Names, Record, Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.exporting.job import CannotHoldError, Job, Names, link_target, naming, without_references
+from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
+from reshape_store.sources.reshaping import shape_of
 
 
 def write_npz(tree: Record | Keyed, path: Path, job: Job) -> None:
@@ -49,8 +50,7 @@ class _Writer:
             case Dense(meaning="int128" | "uint128"):
                 raise CannotHoldError("integers of 128 bits")
             case Dense():
-                outer = column.shape[:1] if shape is None else shape
-                return self._array(path, column.block, (*outer, *column.shape[1:]))
+                return self._array(path, column.block, (*shape_of(column), *column.shape[1:]))
             case Text(source_shape=()) if isinstance(text := column.row(0), str) and not text.endswith("\0"):
                 return self._array(path, np.array([text]), ())
             case Padded():
@@ -60,7 +60,7 @@ class _Writer:
             case Categorical(ordered=True):
                 self._array((*path, "ordered"), np.array([True]), ())
             case Nullable(slots=Table() as slots) if not slots.fields:
-                return self._array((*path, "mask"), column.mask, (len(column),) if shape is None else shape)
+                return self._array((*path, "mask"), column.mask, shape_of(column))
             case Table() if not column.fields:
                 self._job.warnings.append(f"{'/'.join(path)} is left out, since it has no fields")
             case Table() if shape is not None:

@@ -3,7 +3,6 @@
 import importlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from reshape_store.columns.packing import unpacked_tree
 from reshape_store.columns.records import Keyed, Record
 from reshape_store.columns.resolving import resolved
 from reshape_store.columns.summary import descendants
-from reshape_store.errors import Error, ObjectError
+from reshape_store.errors import Error, file_errors
 from reshape_store.exporting.job import Job
 from reshape_store.io.inputs import Input
 from reshape_store.io.location import LocalPath, Location
@@ -25,7 +24,7 @@ from reshape_store.pipeline.combining.records import records_from_json
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
-from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY, Walk
+from reshape_store.pipeline.walk import Walk
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
 from reshape_store.spelling import option
@@ -68,7 +67,7 @@ def export_store(
     _check_destination(manifest, store, real, overwrite)
     parts = [store.local, store.local / METADATA] if store.local and store.is_dir() else [store.local]
     limits = [access_to(each) for each in parts if each]
-    with publishing_file(real, replace=overwrite, limits=limits) as file, _naming_store(store):
+    with publishing_file(real, replace=overwrite, limits=limits) as file, file_errors(store):
         # Julia reads a whole store, by its path.
         needs_copy = suffix == ".jld2" and (select or not store.local)
         holder, tree = store, None if needs_copy else _selected(manifest, store, select, budget)
@@ -85,16 +84,6 @@ def export_store(
         f"{each['path']} is not in the store: {each['cause']}" for each in manifest.root.get("skipped", ())
     ]
     return {"format": suffix[1:], "bytes": real.stat().st_size, "warnings": job.warnings}
-
-
-@contextmanager
-def _naming_store(store: Location) -> Iterator[None]:
-    try:
-        yield
-    except ObjectError as error:
-        raise Error(error.cause, file=store, object=error.object, hint=error.hint) from None
-    except RecursionError:
-        raise Error(NESTED_TOO_DEEPLY, file=store) from None
 
 
 def _check_destination(manifest: Manifest, store: Location, destination: Path, overwrite: bool) -> None:

@@ -56,6 +56,10 @@ class DestinationLock:
         self._acquire(probe.st_mtime)
         threading.Thread(target=self._heartbeat, name="reshape-store-heartbeat", daemon=True).start()
 
+    def new_path(self) -> Path:
+        """A path to write at. It is unique, since a run that was taken for dead may wake up and write on."""
+        return self.folder / f"new.{os.urandom(4).hex()}"
+
     def confirm(self) -> None:
         """Raise if another run has taken the lock, as it may while this process is suspended."""
         if not self._owner_file.exists():

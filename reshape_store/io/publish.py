@@ -39,8 +39,7 @@ def publishing(
     """
     with os_errors(destination, "write it"):
         lock, keep = DestinationLock(destination), False
-        # A run that was taken for dead may wake up. It must not find its successor's files.
-        new = lock.folder / f"new.{os.urandom(4).hex()}"
+        new = lock.new_path()
         try:
             put_back_old(lock, destination)
             to_replace = stamp(destination) if replace else None
@@ -69,7 +68,7 @@ def move_into_place(
     to_replace: tuple[int, int] | None,
     limits: Collection[Access],
 ) -> None:
-    """Sync a finished folder and give it the destination's name. Whatever is there must have that `stamp`."""
+    """Sync a finished file or folder and rename it. Whatever is there must have the stamp `to_replace`."""
     limits = [*limits, *([access_to(destination)] if destination.exists() else [])]
     restrict(new, limits)
     if is_zip_name(destination):
@@ -91,23 +90,32 @@ def move_into_place(
 
 
 @contextmanager
+def locked(destination: Path) -> Iterator[DestinationLock]:
+    """Keep other writers away from a destination, which need not exist yet."""
+    real = Path(os.path.realpath(destination))
+    with os_errors(destination, "write it"):
+        lock = DestinationLock(real)
+    try:
+        with os_errors(destination, "write it"):
+            put_back_old(lock, real)
+        yield lock
+    finally:
+        keep = False
+        try:
+            put_back_old(lock, real)
+        except OSError:
+            keep = True
+        lock.release(keep)
+
+
+@contextmanager
 def publishing_file(destination: Path, *, replace: bool, limits: Collection[Access]) -> Iterator[Path]:
     """Yield the path of a file to write in a hidden folder. It takes the destination's name once on disk."""
-    with os_errors(destination, "write it"):
-        lock = DestinationLock(destination)
-        try:
-            to_replace = stamp(destination) if replace else None
-            lock.clear()
-            yield (new := lock.folder / f"new.{os.urandom(4).hex()}")
-            restrict(new, [*limits, *([access_to(destination)] if destination.exists() else [])])
-            sync(new)
-            lock.confirm()
-            if stamp(destination) not in (None, to_replace):
-                raise Error("something else created or changed it in the meantime", file=destination)
-            new.rename(destination)
-            sync(destination.parent)
-        finally:
-            lock.release()
+    with locked(destination) as lock, os_errors(destination, "write it"):
+        to_replace = stamp(destination) if replace else None
+        lock.clear()
+        yield (new := lock.new_path())
+        move_into_place(new, destination, lock, to_replace, limits)
 
 
 def recover(destination: Path) -> None:

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from typing import Any, NamedTuple
 
-from reshape_store.errors import Error, UnreadableError
+from reshape_store.errors import Error, UnreadableError, file_errors
 from reshape_store.io.files import File, Readable, Seekable, Version, keep_open
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location, NotFoundError
@@ -82,10 +82,8 @@ class Archive:
 
     @functools.cached_property
     def entries(self) -> dict[str, ZipEntry]:
-        try:
+        with file_errors(self.path):
             return {_name(each.info): each for each in read_directory(self.file())}
-        except UnreadableError as error:
-            raise Error(error.cause, file=self.path) from None
 
 
 def _name(info: zipfile.ZipInfo) -> str:
@@ -175,10 +173,8 @@ class ZipMember(Location):
         whole, entry = self._archive.file(), self._entry()
         name, offset = self._inside.encode(), entry.info.header_offset
         header = whole.read(offset, HEADER.size + len(name))
-        try:
+        with file_errors(self):
             start = entry.data_start(header)
-        except UnreadableError as error:
-            raise Error(error.cause, file=self) from None
         if header[HEADER.size :] != name or HEADER.unpack_from(header)[1] != len(name):
             raise Error(_DAMAGED_HEADER, file=self)
         return _MemberFile(self, whole, offset + start, entry.info.compress_size)

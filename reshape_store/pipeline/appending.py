@@ -12,17 +12,19 @@ from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
-from reshape_store.columns.records import RESERVED, Keyed
+from reshape_store.columns.records import RESERVED, Keyed, Names
+from reshape_store.columns.references import has_references
 from reshape_store.errors import Error, ObjectError, os_errors
 from reshape_store.external.spill_sink import SpillSink
 from reshape_store.io.folders import access_to_source
 from reshape_store.io.identity import Identity, Match, identify, match
 from reshape_store.io.location import Location
+from reshape_store.io.publish import locked
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.pipeline.committing import NextVersion, last_version, locked
+from reshape_store.pipeline.committing import NextVersion, last_version
 from reshape_store.pipeline.convert import Progress
 from reshape_store.pipeline.freshness import Relation, relation_of
-from reshape_store.pipeline.growth import Growth, Names
+from reshape_store.pipeline.growth import Growth
 from reshape_store.pipeline.identity import identify_source_before_reading, is_store_source
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
@@ -32,9 +34,8 @@ from reshape_store.pipeline.writing import check_destination
 from reshape_store.sources.base import Group
 from reshape_store.sources.graph.reading import NotATreeError
 from reshape_store.sources.session import Session
-from reshape_store.sources.stored_objects import has_references
 from reshape_store.sources.stored_rows import RowReader
-from reshape_store.spelling import option
+from reshape_store.spelling import option_name
 from reshape_store.store.manifest import Json, Manifest
 from reshape_store.store.provenance import Provenance, parse_provenance, source_facts
 
@@ -140,7 +141,7 @@ def append_source(
         **written.summary(store),
         "described": summary.described(tree),
         "skipped": written.contents.skipped,
-        "warnings": [*walk.warnings, *dict.fromkeys(session.diagnostics.notes), *notes],
+        "warnings": [*walk.warnings, *session.diagnostics.notes, *notes],
     }
 
 
@@ -155,7 +156,7 @@ def require_same_storage(recorded: Options, given: Options, store: Path) -> None
         ours, theirs, default = (repr(getattr(each, name)) for each in (recorded, given, Options()))
         if theirs not in (ours, default):
             raise Error(
-                f"it was made with {option(name).rstrip('=')} {ours}, which appending cannot change",
+                f"it was made with {option_name(name)} {ours}, which appending cannot change",
                 file=store,
                 hint="leave that option out",
             )

@@ -9,8 +9,9 @@ import numpy as np
 
 from reshape_store.errors import Error, os_errors
 from reshape_store.io.location import as_location
+from reshape_store.io.publish import locked
 from reshape_store.pipeline.appending import AppendingWalk, appended_files, require_same_storage
-from reshape_store.pipeline.committing import NextVersion, last_version, locked
+from reshape_store.pipeline.committing import NextVersion, last_version
 from reshape_store.pipeline.growth import Growth
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.writing import check_destination

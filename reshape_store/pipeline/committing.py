@@ -1,8 +1,6 @@
 """Write one version of a store after another, under one lock. docs/store-format.md describes the steps."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from reshape_store.build.continuing import Continuing
@@ -23,25 +21,6 @@ from reshape_store.store.manifest import Json, Manifest, read_manifest
 from reshape_store.store.provenance import forget_record
 from reshape_store.store.reader import open_store
 from reshape_store.store.values import decode
-
-
-@contextmanager
-def locked(store: Path) -> Iterator[DestinationLock]:
-    """Keep other writers away from a store, which need not exist yet."""
-    real = Path(os.path.realpath(store))
-    with os_errors(store, "write it"):
-        lock = DestinationLock(real)
-    try:
-        with os_errors(store, "write it"):
-            put_back_old(lock, real)
-        yield lock
-    finally:
-        keep = False
-        try:
-            put_back_old(lock, real)
-        except OSError:
-            keep = True
-        lock.release(keep)
 
 
 def last_version(store: Path) -> Manifest | None:
@@ -86,7 +65,7 @@ class NextVersion:
             self._replaces = stamp(self._real)
             lock.confirm()
             lock.clear()
-            folder = lock.folder / f"new.{os.urandom(4).hex()}"
+            folder = lock.new_path()
             folder.mkdir()
             self.sink = GrowingSink(folder, options.compress == "zstd", Sizes(), base)
         self.how = Continuing(self.sink, options.layout, options.fill)

@@ -17,7 +17,7 @@ from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, unstacked
-from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, Table, member_at
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType, holding
 from reshape_store.columns.sparse import Sparse
@@ -26,7 +26,6 @@ from reshape_store.errors import ObjectError
 from reshape_store.external.repeats import repeats
 from reshape_store.external.spill import Spill
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.pipeline.pooling import Names as Names
 from reshape_store.sources.session import Session
 from reshape_store.store.values import encode
 
@@ -83,9 +82,13 @@ class Comparison:
         require(tree.objects.keys() == self._store.objects.keys(), "its object tables")
         for number, table in tree.objects.items():
             self._structure(table, self._store.objects[number], (RESERVED, str(number)))
+        self._compare_identity()
+        return []
+
+    def _compare_identity(self) -> None:
+        """Check that the same rows and nodes are one object in the source and in the store."""
         for ours, theirs in zip_longest(*(repeats(self._ids(side), self._session) for side in (0, 1))):
             require(ours and theirs and np.array_equal(ours, theirs), "which values are one object")
-        return []
 
     def _structure(self, tree: Node, stored: Node, path: Names) -> None:
         where = "/".join(path) or "the root"
@@ -257,13 +260,6 @@ class Comparison:
         if stacked and not entries.total:
             self._check_declared_type(stacked)
         self._rows(batch.items, items, entries, stacked)
-
-
-def member_at(root: Record | Keyed, path: Names) -> Node | None:
-    found: Any = root
-    for name in path:
-        found = getattr(found.rest if isinstance(found, Keyed) else found, "fields", {}).get(name)
-    return found if isinstance(found, Node) else None
 
 
 def _numbers(values: Array, stored: Array, rows: Ranges) -> None:

@@ -10,13 +10,13 @@ from reshape_store.columns.arrays import BLOCK, pick
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, Table, member_at
 from reshape_store.columns.references import Reference, unpack
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.streams import take_apart
 from reshape_store.external.repeats import repeats
 from reshape_store.kernels.ranges import Indices, Ranges
-from reshape_store.pipeline.comparison import Comparison, Names, TypeCheck, member_at, require
+from reshape_store.pipeline.comparison import Comparison, TypeCheck, require
 from reshape_store.sources.session import Session
 
 

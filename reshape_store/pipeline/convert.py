@@ -113,7 +113,7 @@ def convert_source(
         limits=all_limits,
         approve=approve,
     )
-    notes = [*walk.warnings, *dict.fromkeys(session.diagnostics.notes), *_size_notes(written, before.size)]
+    notes = [*walk.warnings, *session.diagnostics.notes, *_size_notes(written, before.size)]
     return {
         "format": format,
         "source_bytes": before.size,

@@ -18,19 +18,25 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.packing import DIMENSIONS, MASKING_ATTRIBUTES, SCALING_ATTRIBUTES
 from reshape_store.columns.python import hashable_rows
-from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.ragged import Ragged, Text, slices_of
+from reshape_store.columns.records import (
+    Keyed,
+    Link,
+    Names,
+    Record,
+    Table,
+    attribute_by_row,
+    is_frame,
+    member_at,
+)
+from reshape_store.columns.references import has_references
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Stream, sliced, stepwise
 from reshape_store.errors import ObjectError
-from reshape_store.pipeline.comparison import member_at
 from reshape_store.pipeline.object_growth import GrowingObjects
-from reshape_store.sources.stored_objects import has_references
 from reshape_store.spelling import command
 from reshape_store.store.values import encode
-
-Names = tuple[str, ...]
 
 
 class GrowingVariable:
@@ -378,12 +384,11 @@ def _length(node: Any) -> int:
 
 
 def _is_frame(node: Any) -> bool:
-    node = node.header if isinstance(node, _GrowingRecord) else node
-    return isinstance(node, Table) and node.role == "frame" and node.source_shape is None
+    return is_frame(node.header if isinstance(node, _GrowingRecord) else node)
 
 
 def _is_record(node: Any) -> bool:
-    """A frame counts, since each of its columns is a variable with its own type and attributes."""
+    """Whether a node grows member by member, as a group, a struct and a frame do."""
     return isinstance(node, Record | _GrowingRecord) or (_is_frame(node) and bool(node.fields))
 
 
@@ -433,12 +438,9 @@ def _joined_attrs(
     if not our_count:
         return dict(theirs)
 
-    def by_row(value: Any, count: int) -> list[Any]:
-        return value if isinstance(value, list) and len(value) == count else [value] * count
-
     joined = {}
     for name in {**ours, **theirs}:
-        values = by_row(ours.get(name), our_count) + by_row(theirs.get(name), their_count)
+        values = attribute_by_row(ours.get(name), our_count) + attribute_by_row(theirs.get(name), their_count)
         is_shared = not isinstance(values[0], list) and len(set(map(repr, values))) == 1
         joined[name] = values[0] if is_shared else values
     return joined
@@ -474,7 +476,6 @@ def _slices(elements: Column, shape: Shape) -> Column:
     size = math.prod(shape[1:])
 
     def batch(start: int, stop: int) -> Column:
-        shapes = np.tile(shape[1:], (stop - start, 1)) if len(shape) > 2 else None
-        return Ragged(np.arange(stop - start + 1) * size, sliced(elements, start * size, stop * size), shapes)
+        return slices_of(sliced(elements, start * size, stop * size), (stop - start, *shape[1:]))
 
     return stepwise(shape[0], STEP, batch)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reshape_store.build.buffers import MemorySink
 from reshape_store.build.builders import Building
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, Table
 from reshape_store.columns.resolving import resolved
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import sliced
@@ -14,7 +14,7 @@ from reshape_store.errors import Error, UnknownNameError
 from reshape_store.io.location import Location
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.walk import Names, Walk, built
+from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.netcdf.unpacking import unpacking
 from reshape_store.sources.session import Session
 from reshape_store.store.foreign import foreign_root

@@ -7,7 +7,7 @@ from typing import Any
 from reshape_store.build.builders import Layout
 from reshape_store.errors import Error
 from reshape_store.sources.format_options import FormatOptions
-from reshape_store.spelling import option
+from reshape_store.spelling import option_name
 from reshape_store.store.values import decode, encode
 
 LAYOUTS = ("auto", "csr", "padded")
@@ -31,7 +31,7 @@ class Options:
             ("compress", self.compress, COMPRESSIONS),
         ):
             if value not in known:
-                raise Error(f"{option(name).rstrip('=')} is {value!r}, and must be one of {', '.join(known)}")
+                raise Error(f"{option_name(name)} is {value!r}, and must be one of {', '.join(known)}")
         if self.fill is not None and self.layout != "padded":
             raise Error("a fill applies only to the padded layout")
         if self.format_options.format == "edges" and self.layout == "auto":

@@ -12,7 +12,7 @@ import numpy as np
 
 from reshape_store.build.buffers import Sink
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.records import Keyed
+from reshape_store.columns.records import Keyed, Names
 from reshape_store.columns.references import pack
 from reshape_store.columns.streams import Stream, as_stream
 from reshape_store.kernels.ranges import Indices
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-Names = tuple[str, ...]
 # Takes a variable's path and its batches, and returns the node that stands for it in the tree.
 Visit = Callable[[Names, Column | Keyed], Node]
 

@@ -6,7 +6,7 @@ from typing import Any
 from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.location import Location
-from reshape_store.spelling import option
+from reshape_store.spelling import option, option_name
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.provenance import parse_provenance, real_path
@@ -73,7 +73,7 @@ def _compared(manifest: Manifest, source: Location, on_share: Callable[[float], 
         raise Error(
             f"it has been appended to, so it holds more than {source}, and cannot be compared with that",
             file=manifest.folder,
-            hint=f"without {option('source').rstrip('=')}, its checksums are checked",
+            hint=f"without {option_name('source')}, its checksums are checked",
         ) from error
 
 

@@ -18,11 +18,11 @@ from reshape_store.build.builders import Building, build
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.records import RESERVED, Keyed, Link, Record, Table
+from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
-from reshape_store.errors import Error, ExpansionError, ObjectError, UnreadableError
+from reshape_store.errors import NESTED_TOO_DEEPLY, Error, ExpansionError, ObjectError, UnreadableError
 from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices
 from reshape_store.pipeline.keying import MIN_NUMBERED, keyed_indices
@@ -33,10 +33,6 @@ from reshape_store.pipeline.selection import OptionalPattern, Selection, first_r
 from reshape_store.sources.base import AlreadyKeyed, Bulk, Entry, Group
 from reshape_store.sources.graph.reading import NotATreeError
 from reshape_store.spelling import option
-
-Names = tuple[str, ...]
-
-NESTED_TOO_DEEPLY = "its types are nested too deeply"
 
 
 class Walk:

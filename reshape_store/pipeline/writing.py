@@ -8,12 +8,11 @@ from typing import Any
 
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
-from reshape_store.errors import Error, ObjectError
+from reshape_store.errors import Error, file_errors
 from reshape_store.io.location import LocalPath, Location
 from reshape_store.io.modes import Access
 from reshape_store.io.publish import publishing, recover
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY
 from reshape_store.spelling import option
 from reshape_store.store.checkpoint import has_checkpoint
 from reshape_store.store.contents import require_no_foreign_files
@@ -90,18 +89,13 @@ def write_new_store(
 
 def fill_folder(sink: StoreSink, read: Callable[[StoreSink], Contents], file: Location | Path) -> Written:
     """Write a store into the sink's folder, for a caller that publishes it. Errors name `file`."""
-    with sink:
-        try:
-            contents = read(sink)
-            facts = (contents.provenance or {"source": None}) | {
-                "options": contents.options.to_json(),
-                "skipped": encode(contents.skipped),
-            }
-            nodes = write_store(contents.tree, sink, facts)
-        except ObjectError as error:
-            raise Error(error.cause, file=file, object=error.object, hint=error.hint) from error
-        except RecursionError:
-            raise Error(NESTED_TOO_DEEPLY, file=file) from None
+    with sink, file_errors(file):
+        contents = read(sink)
+        facts = (contents.provenance or {"source": None}) | {
+            "options": contents.options.to_json(),
+            "skipped": encode(contents.skipped),
+        }
+        nodes = write_store(contents.tree, sink, facts)
     return Written(contents, sum(each.size for each in sink.files.values()), len(sink.files), nodes)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from reshape_store import display
 from reshape_store.errors import Error
-from reshape_store.spelling import option
+from reshape_store.spelling import flag, option
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMBERS = [*_INTEGERS, "float16", "float32", "float64", "complex64", "complex128"]
@@ -54,7 +54,7 @@ class FormatOptions:
         """The given options as words of a command line."""
         words = []
         for name, value in self.given.items():
-            words += [_flag(name)] if value is True else [_flag(name), display.shell_word(str(value))]
+            words += [flag(name)] if value is True else [flag(name), display.shell_word(str(value))]
         return words
 
     def check(self, format: str, file: object = None) -> None:
@@ -74,10 +74,6 @@ class FormatOptions:
                 f"{option('dtype')} is {self.dtype}, and {format} takes {', '.join(_DTYPES[format])}",
                 file=file,
             )
-
-
-def _flag(name: str) -> str:
-    return "--from" if name == "format" else f"--{name.replace('_', '-')}"
 
 
 def _dtype_name(given: Any) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.build.builders import collect
-from reshape_store.columns.choices import Absence, Nullable, absent
+from reshape_store.columns.choices import Absence, Categorical, Nullable, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column, unstacked
@@ -63,6 +63,12 @@ def checked_codes(codes: Column, count: int) -> NDArray[Any]:
     if ((found < -1) | (found >= count)).any():
         raise UnreadableError("a code lies outside its categories")
     return found
+
+
+def categorical(categories: Column, ordered: bool, codes: Column) -> Column:
+    """A batch of a categorical column, in which the code -1 stands for a missing value."""
+    found = checked_codes(codes, len(categories))
+    return with_missing(Categorical(np.maximum(found, 0), categories, ordered), found < 0)
 
 
 def with_missing(values: Column, is_missing: NDArray[np.bool_]) -> Column:

@@ -8,17 +8,18 @@ from typing import Any, Literal
 import numpy as np
 
 from reshape_store import display
-from reshape_store.columns.choices import Nullable, Union
+from reshape_store.columns.choices import Nullable, Union, without_mask
 from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Ragged, Text
-from reshape_store.columns.records import Keyed, Link, Record, Role, Table
+from reshape_store.columns.records import Keyed, Link, Record, Role, Table, is_frame
+from reshape_store.columns.references import has_references
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.base import AlreadyKeyed, Entry, Group
 from reshape_store.sources.session import Session
 from reshape_store.sources.stored_links import link_graph
-from reshape_store.sources.stored_objects import StoredObjects, has_references
+from reshape_store.sources.stored_objects import StoredObjects
 from reshape_store.sources.stored_rows import RowReader
 from reshape_store.store.checking import find_damage
 from reshape_store.store.manifest import Manifest
@@ -142,7 +143,7 @@ class TreeSource:
         return addresses
 
     def _contents(self, node: Node, path: tuple[str, ...]) -> Entry:
-        if isinstance(node, Record) or _is_frame(node):
+        if isinstance(node, Record) or (is_frame(node) and node.named_members()):
             assert isinstance(node, Record | Table)
             names, fields = list(node.fields), list(node.fields.values())
 
@@ -239,7 +240,7 @@ class KeyedMembers(Sequence[str], AlreadyKeyed):
 
     def variants(self, indices: Indices) -> Sequence[Hashable]:
         """The variant of each member's row, where the rows are a union. None for a member of the `rest`."""
-        rows = self._rows.slots if isinstance(self._rows, Nullable) else self._rows
+        rows = without_mask(self._rows)
         tags = np.asarray(rows.tags) if isinstance(rows, Union) else np.zeros(self.row_count, np.int8)
         return [int(tags[index]) if index < self.row_count else None for index in indices.tolist()]
 
@@ -269,12 +270,6 @@ class _BulkByVariant:
     def __init__(self, members: KeyedMembers) -> None:
         self.signature = members.variants
         self.column = members.column
-
-
-def _is_frame(node: Node) -> bool:
-    return (
-        isinstance(node, Table) and node.role == "frame" and node.source_shape is None and bool(node.fields)
-    )
 
 
 def _are_names(keys: Column) -> bool:

@@ -9,17 +9,12 @@ from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Record, Table
-from reshape_store.columns.references import Reference
-from reshape_store.columns.summary import descendants
+from reshape_store.columns.references import Reference, has_references
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.graph.protocol import Described, Edges, ObjectType
 from reshape_store.sources.session import Session
 
 Field = tuple[str, ...]
-
-
-def has_references(node: Node) -> bool:
-    return any(isinstance(part, Reference) for part in descendants(node))
 
 
 class StoredObjects:

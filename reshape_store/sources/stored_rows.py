@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reshape_store.build.builders import collect
+from reshape_store.build.row_types import own_rank
 from reshape_store.columns.arrays import pick, pick_bounds
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
@@ -40,7 +41,7 @@ class RowReader:
         shape = column.source_shape
         if isinstance(column, Dense) and not column.stacked and self._step(column) == 1 and not shape:
             # One row may not fit in memory, so the array is read element by element.
-            shape = column.shape[: 1 + _array_rank(column)]
+            shape = column.shape[: 1 + own_rank(column)]
             column = column.evolve(block=column.block.reshape((-1, *column.shape[len(shape) :])))
             shape = shape if len(shape) > 1 else column.source_shape
         rows = Ranges.span(0, len(column))
@@ -141,19 +142,13 @@ class RowReader:
         items, shapes = column.items, None if column.shapes is None else pick(column.shapes, rows)
         if isinstance(items, Dense) and shapes is None and not (isinstance(column, Text) or column.role):
             # Dimensions that all rows share are stored as trailing dimensions of the values.
-            shared = items.shape[1 : 1 + _array_rank(items)]
+            shared = items.shape[1 : 1 + own_rank(items)]
             if shared and (size := math.prod(shared)):
                 shapes = np.column_stack([lengths, np.tile(shared, (len(lengths), 1))])
                 block = items.block.reshape((len(items) * size, *items.shape[1 + len(shared) :]))
                 items, lengths, entries = items.regrouped(block), lengths * size, entries.scaled(size)
         items = self._items(items, entries)
         return column.evolve_rows(rows, offsets=offsets_of(lengths), items=items, shapes=shapes)
-
-
-def _array_rank(numbers: Dense) -> int:
-    """The number of axes after the first that belong to the array itself, and not to its elements."""
-    halves = 1 if numbers.meaning in ("int128", "uint128") else 0
-    return numbers.block.ndim - 1 - sum(numbers.stacked) - halves
 
 
 def _unstacked(rows: Dense) -> Ragged:

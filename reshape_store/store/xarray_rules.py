@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from reshape_store.columns.arrays import Shape
+from reshape_store.columns.lookup import unused_name
 
 
 def dimension_names(shape: Shape, node_names: Container[str]) -> list[str]:
@@ -13,13 +14,7 @@ def dimension_names(shape: Shape, node_names: Container[str]) -> list[str]:
 
     No name is a node's, which xarray would take for that dimension's coordinate.
     """
-    names = []
-    for axis, length in enumerate(shape):
-        name = f"axis{axis}_{length}"
-        while name in node_names:
-            name += "_"
-        names.append(name)
-    return names
+    return [unused_name(f"axis{axis}_{length}", node_names) for axis, length in enumerate(shape)]
 
 
 def can_break_xarray(name: str, value: Any, dtype: np.dtype[Any] | None) -> bool:

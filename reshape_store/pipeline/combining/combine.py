@@ -35,7 +35,7 @@ from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.sweep_parts import is_in_part
 from reshape_store.pipeline.writing import Contents, check_destination, write_new_store
 from reshape_store.sources.session import Session
-from reshape_store.spelling import option
+from reshape_store.spelling import option, option_name
 from reshape_store.store.checking import find_damage
 from reshape_store.store.contents import is_complete
 from reshape_store.store.geometry import Sizes
@@ -120,7 +120,7 @@ class Combination:
         if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
             again = f", or start afresh with {option('overwrite', True)}" if is_destination else ""
             raise Error(
-                f"it was combined with another {option(differing[0]).rstrip('=')}",
+                f"it was combined with another {option_name(differing[0])}",
                 file=manifest.folder,
                 hint=f"give the same options{again}",
             )

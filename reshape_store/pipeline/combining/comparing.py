@@ -1,11 +1,6 @@
 """Compare files with their rows in a combined store."""
 
-from itertools import zip_longest
-
-import numpy as np
-
 from reshape_store.columns.records import Record
-from reshape_store.external.repeats import repeats
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.pipeline.combining.parts import Part
 from reshape_store.pipeline.comparison import Comparison, MismatchError, require
@@ -34,8 +29,7 @@ class _RowComparison(Comparison):
                 error.object = key if isinstance(key, str) else "/".join(key)
                 raise
         self._final.append((0, self._id_count))
-        for ours, theirs in zip_longest(*(repeats(self._ids(side), self._session) for side in (0, 1))):
-            require(ours and theirs and np.array_equal(ours, theirs), "which values are one object")
+        self._compare_identity()
 
 
 def compare_files(part: Part, start: int, stored: Part, first: int, count: int = 1) -> None:

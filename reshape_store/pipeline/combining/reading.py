@@ -16,7 +16,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.records import Record
 from reshape_store.columns.resolving import resolved
 from reshape_store.columns.source_type import SourceType
-from reshape_store.errors import Error, ObjectError, UnknownFormatError
+from reshape_store.errors import NESTED_TOO_DEEPLY, Error, ObjectError, UnknownFormatError
 from reshape_store.io.files import File
 from reshape_store.io.identity import Identity, settle
 from reshape_store.io.location import LocalPath, is_zip_name
@@ -32,7 +32,7 @@ from reshape_store.pipeline.opening import opened, with_transposing
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.search import Search
 from reshape_store.pipeline.sharing import with_identity
-from reshape_store.pipeline.walk import NESTED_TOO_DEEPLY, Walk
+from reshape_store.pipeline.walk import Walk
 from reshape_store.sources.base import Source
 from reshape_store.sources.detect import SUFFIXES
 from reshape_store.sources.jld2.plain import PlainFile, PlainReader
@@ -215,7 +215,7 @@ class Reader:
         columns |= {name: tree.objects[number] for number, name in tables.items()}
         counts = {key: len(each) for key, each in columns.items() if self.concat or isinstance(key, str)}
         provenance = Provenance(file.real_path, identity, tuple(sorted(session.inputs)))
-        outcome.warnings += [*walk.warnings, *dict.fromkeys(session.diagnostics.notes)]
+        outcome.warnings += [*walk.warnings, *session.diagnostics.notes]
         outcome.matched.update(select)
         outcome.left_out += session.diagnostics.omissions
         if options.select or options.exclude:

@@ -1,7 +1,6 @@
 """Turn the variables of one file into the rows that it adds to a combined store."""
 
 import dataclasses
-import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -12,15 +11,14 @@ from reshape_store.columns.arrays import blocks
 from reshape_store.columns.choices import Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, Text, text_column
-from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.ragged import Ragged, Text, slices_of, text_column
+from reshape_store.columns.records import Keyed, Link, Names, Record, Table, member_at
 from reshape_store.columns.references import Reference, pack
 from reshape_store.columns.source_type import Definition, SourceType, row_type
 from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import Error
-from reshape_store.pipeline.comparison import member_at
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.walk import Names, Walk
+from reshape_store.pipeline.walk import Walk
 from reshape_store.sources.base import Group
 from reshape_store.sources.session import Session
 from reshape_store.spelling import command, option
@@ -245,5 +243,4 @@ def _along_first_axis(column: Column) -> Column:
         return items
     if isinstance(items, Dense) and not items.stacked:
         return items.evolve(block=items.block.reshape((*shape, *items.shape[1:])))
-    shapes = np.tile(np.array(shape[1:], np.int64), (shape[0], 1)) if len(shape) > 2 else None
-    return Ragged(np.arange(shape[0] + 1) * math.prod(shape[1:]), items, shapes)
+    return slices_of(items, shape)

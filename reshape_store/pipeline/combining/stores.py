@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 
 from reshape_store.build.builders import Building, build
-from reshape_store.columns.choices import Nullable, Union
+from reshape_store.columns.choices import Union, without_mask
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.ragged import text_column
-from reshape_store.columns.records import Record, Table
+from reshape_store.columns.records import Names, Record, Table, member_at
 from reshape_store.errors import Error
 from reshape_store.pipeline.combining.parts import Part
 from reshape_store.pipeline.combining.records import Key, records_from_json
-from reshape_store.pipeline.comparison import member_at
 from reshape_store.pipeline.load import load_store
 from reshape_store.pipeline.options import Options
-from reshape_store.pipeline.walk import Names
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.reader import open_store
 
@@ -29,23 +28,16 @@ def is_combined(manifest: Manifest) -> bool:
     return "combined" in manifest.root
 
 
-def _unused(name: str, taken: Iterable[str]) -> str:
-    taken = set(taken)
-    while name in taken:
-        name += "_"
-    return name
-
-
 def stored_paths(keys: Iterable[Key], concat: bool) -> dict[Names, Names]:
     """Where each variable is in the store, by its path in the files."""
     paths = [key for key in keys if isinstance(key, tuple)]
     ours, names = "files" if concat else "file", {path[0] for path in paths}
-    renamed, arrays = _unused(ours, {ours, *names}), set(paths)
+    renamed, arrays = unused_name(ours, {ours, *names}), set(paths)
 
     def stored(path: Names) -> Names:
         # The same name may be an array in one file and a group in another.
         if any(path[:depth] in arrays for depth in range(1, len(path))):
-            return (_unused("/".join(path), names),)
+            return (unused_name("/".join(path), names),)
         path = (renamed, *path[1:]) if path[0] == ours else path
         return path if concat else ("data", *path)
 
@@ -69,7 +61,7 @@ def tree_of(part: Part, how: Building) -> Record:
             group = group.setdefault(name, {})
         group[stored[-1]] = part.columns[path]
         counts = np.array([each.counts.get(path, 0) for each in part.records], np.int64)
-        name = _unused(".".join(stored), starts)
+        name = unused_name(".".join(stored), starts)
         starts[name] = build(Dense(counts.cumsum() - counts), how)
         stops[name] = build(Dense(counts.cumsum()), how)
     spans = {"start": Table(starts, len(names)), "stop": Table(stops, len(names))}
@@ -118,7 +110,7 @@ def irregular_columns(part: Part) -> dict[str, Any]:
         column, name = part.columns[path], "/".join(stored if part.concat else stored[1:])
         if count := len(part.records) - int(part.has(path).sum()):
             lacking[name] = count
-        if isinstance(column.slots if isinstance(column, Nullable) else column, Union):
+        if isinstance(without_mask(column), Union):
             unions.append(name)
         if name != "/".join(path):
             renamed["/".join(path)] = name

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from reshape_store import display
 from reshape_store.columns.column import Column
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.streams import Outline, Stream
 from reshape_store.errors import Error
 from reshape_store.external.sorting import MAX_KEYS, Sorter
@@ -91,9 +92,7 @@ class EdgeSource:
         further = self._numbers.columns() if isinstance(self._numbers, TextEdges) else []
         names = ["neighbors", "edge_ids"]
         for name, _ in further:
-            while name in names:
-                name += "_"
-            names.append(name)
+            names.append(unused_name(name, names))
 
         def member(at: int) -> Column:
             return self._rows((_TARGETS, _EDGE_IDS)[at]) if at < 2 else further[at - 2][1]

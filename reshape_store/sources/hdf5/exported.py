@@ -19,7 +19,7 @@ from reshape_store.columns.choices import Absence, Categorical, Nullable, Union,
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
-from reshape_store.columns.records import Keyed, Link, Record, Table
+from reshape_store.columns.records import Keyed, Link, Names, Record, Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import UnresolvedError, resolved
 from reshape_store.columns.source_type import read_types
@@ -29,16 +29,15 @@ from reshape_store.errors import Error, ObjectError
 from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.base import Entry, Group
+from reshape_store.sources.reshaping import shape_of
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import TreeSource
+from reshape_store.store.manifest import Json
 from reshape_store.store.values import decode
 
 # The attribute that describes an object, as JSON.
 MARK = "reshape_store"
 VERSION = 1
-
-Json = dict[str, Any]
-Names = tuple[str, ...]
 
 
 def is_exported(root: Group) -> bool:
@@ -176,7 +175,7 @@ class _Opener:
         return found if isinstance(found, str) else self._types[found]
 
     def _dataset(self, entry: Column, mark: Json) -> Column:
-        shape = (len(entry),) if entry.source_shape is None else entry.source_shape
+        shape = shape_of(entry)
         rows = entry.evolve(source_shape=None, attrs={}, object_id=None)
         match mark.get("layout", "dense" if _holds_numbers(rows) else None):
             case "dense" | "reference":

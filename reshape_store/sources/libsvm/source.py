@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import Stream, sliced, stepwise
-from reshape_store.errors import Error, ObjectError
+from reshape_store.errors import Error, ObjectError, file_errors
 from reshape_store.external.spill import Spill
 from reshape_store.io.files import File
 from reshape_store.sources.base import Group
@@ -58,10 +58,8 @@ class LibsvmSource:
         # What the first and last rows hold, if just an integer; and the two largest labels, rising.
         self._lone_integers: list[int | None] = []
         self._top_labels = np.empty(0)
-        try:
+        with file_errors(file.path):
             self._find_rows()
-        except ObjectError as error:
-            raise Error(error.cause, file=file.path, hint=error.hint) from None
         if not self._rows:
             raise Error("it has no rows, only blank lines and comments", file=file.path)
         self._check_weights()

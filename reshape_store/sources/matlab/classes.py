@@ -13,6 +13,7 @@ from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import (
@@ -369,9 +370,7 @@ def _frame(
     for label, column in index.items():
         if len(column) != count:
             raise _unusual()
-        while label in variables:
-            label += "_"
-        columns[label] = column
+        columns[unused_name(label, variables)] = column
 
     def read(at: int, start: int, stop: int) -> list[Column]:
         return [sliced(_variable(single(sliced(data, at, at + 1)), count, session), start, stop)]

@@ -16,7 +16,7 @@ from reshape_store.columns.streams import Stream, as_stream, stepwise, transform
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.numpy.constructors import construct, require
 from reshape_store.sources.pickled.arrow_arrays import arrow_column
-from reshape_store.sources.pickled.pandas_rules import categorical, marked_missing, taken
+from reshape_store.sources.pickled.pandas_rules import marked_missing, taken
 from reshape_store.sources.pickled.states import array_of, count_of, members, short_name, text_of
 from reshape_store.sources.pickled.times import periods, zone_name
 from reshape_store.sources.python.addresses import Addresses
@@ -24,7 +24,14 @@ from reshape_store.sources.python.arrays import elements_of, whole
 from reshape_store.sources.python.loading import Loader
 from reshape_store.sources.python.placeholders import Call, Objects, Pairs, not_plain_data
 from reshape_store.sources.python.rows import Rows
-from reshape_store.sources.reshaping import integers, read_rows, read_whole, rows_per_batch, with_missing
+from reshape_store.sources.reshaping import (
+    categorical,
+    integers,
+    read_rows,
+    read_whole,
+    rows_per_batch,
+    with_missing,
+)
 from reshape_store.sources.session import Session
 
 # The elements of an array: Python objects, whose column depends on where they are used, or any others.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from reshape_store.build.builders import collect
-from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import as_stream
 from reshape_store.errors import UnreadableError
@@ -52,10 +52,8 @@ def index_names(given: Sequence[Any], columns: Sequence[str]) -> list[str]:
     names = []
     for at, own in enumerate(given):
         name = label(own) if own is not None else "index" if len(given) == 1 else f"level_{at}"
-        while name in taken:
-            name += "_"
-        names.append(name)
-        taken.add(name)
+        names.append(unused_name(name, taken))
+        taken.add(names[-1])
     return names
 
 
@@ -80,11 +78,6 @@ def taken(values: Column, codes: Column) -> Column:
     if not len(values):
         return with_missing(Table({}, len(found)) if len(found) else values, found < 0)
     return with_missing(values.gather(Ranges.each(np.maximum(found, 0).astype(np.int64))), found < 0)
-
-
-def categorical(categories: Column, ordered: bool, codes: Column) -> Column:
-    found = checked_codes(codes, len(categories))
-    return with_missing(Categorical(np.maximum(found, 0), categories, ordered), found < 0)
 
 
 def marked_missing(values: Sequence[Any]) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from reshape_store import display
 from reshape_store.columns.numbering import name_order
-from reshape_store.errors import Error, ObjectError, UnreadableError
+from reshape_store.errors import UnreadableError, file_errors
 from reshape_store.io.folders import ZARR_METADATA
 from reshape_store.io.location import LocalPath, Location
 from reshape_store.sources.base import Entry, Group
@@ -27,12 +27,10 @@ class ZarrSource:
         self._session = session
         if session.local_copy:
             root = foreign_root(LocalPath(session.local_copy[1])) or root
-        try:
+        with file_errors(path):
             self._files = Files(root, session)
             self._document = self._metadata("")
             self._root = None if _is_array(self._document) else self._node("", self._files.tree)
-        except ObjectError as error:
-            raise Error(error.cause, file=path, hint=error.hint) from None
 
     def root(self) -> Group:
         if isinstance(self._root, Group):

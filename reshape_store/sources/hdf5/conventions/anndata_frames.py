@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from reshape_store.columns.column import Column
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.ragged import Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import as_stream, transformed
@@ -23,9 +24,7 @@ _Members = dict[str, Callable[[], Entry]]
 
 def frame(keys: Sequence[str], column: Callable[[str], Column]) -> Group:
     """A table of the columns with these keys. The first is the index, which may be a column as well."""
-    name = "index" if keys[0] == INDEX else keys[0]
-    while name in keys[1:]:
-        name += "_"
+    name = unused_name("index" if keys[0] == INDEX else keys[0], keys[1:])
 
     def member(at: int) -> Column:
         found = column(keys[at])

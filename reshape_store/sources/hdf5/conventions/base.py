@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
+from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.streams import as_stream, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
@@ -18,7 +19,7 @@ from reshape_store.sources.hdf5 import attributes
 from reshape_store.sources.hdf5.decoder import Decoder
 from reshape_store.sources.hdf5.entries import plain
 from reshape_store.sources.hdf5.objects import Objects
-from reshape_store.sources.reshaping import checked_codes, read_whole, with_missing
+from reshape_store.sources.reshaping import categorical, read_whole
 from reshape_store.sources.session import Session
 
 
@@ -94,12 +95,9 @@ def beside_members(item: Item, table: Entry, others: Sequence[str], attrs: Mappi
     """The table that a group stands for. If the group has other members too, it is their sibling `table`."""
     if not others:
         return dataclasses.replace(table, attrs=attrs, object_id=item.entry.object_id)
-    own = "table"
-    while own in others:
-        own += "_"
     return Group(
         "group",
-        [own, *others],
+        [unused_name("table", others), *others],
         lambda at: item.member(others[at - 1]) if at else table,
         attrs=attrs,
         object_id=item.entry.object_id,
@@ -108,12 +106,7 @@ def beside_members(item: Item, table: Entry, others: Sequence[str], attrs: Mappi
 
 def coded(codes: Column, categories: Column, ordered: bool, session: Session) -> Column:
     """A categorical column, in which the code -1 stands for a missing value."""
-    labels = read_whole(categories, session, "its categories")
-
-    def batch(part: Column) -> Column:
-        found = checked_codes(part, len(labels))
-        return with_missing(Categorical(np.maximum(found, 0), labels, ordered), found < 0)
-
+    batch = partial(categorical, read_whole(categories, session, "its categories"), ordered)
     return transformed(as_stream(codes), batch).evolve(attrs={}, source_type="", object_id=None)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ragged import Ragged, slices_of
 from reshape_store.columns.streams import as_stream, stepwise
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.base import Entry, Group
@@ -78,8 +78,7 @@ def _by_first_axis(array: Column, item: Item) -> Column:
         items = read_rows(array, start * size, stop * size)
         if isinstance(items, Dense) and items.block.ndim == 1:
             return items.evolve(block=np.asarray(items).reshape(stop - start, *shape))
-        shapes = np.tile(shape, (stop - start, 1)) if len(shape) > 1 else None
-        return Ragged(np.arange(stop - start + 1) * size, items, shapes)
+        return slices_of(items, (stop - start, *shape))
 
     return stepwise(count, rows_per_batch(item.session, size), batch)
 

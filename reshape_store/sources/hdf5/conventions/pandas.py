@@ -23,17 +23,12 @@ from reshape_store.sources.hdf5.conventions.pandas_values import strings, typed
 from reshape_store.sources.hdf5.conventions.pickled import attribute, column_of, unpickled_rows
 from reshape_store.sources.hdf5.conventions.pickled_text import pickled_text
 from reshape_store.sources.hdf5.conventions.pytables import unpickled_attributes
-from reshape_store.sources.pickled.pandas_rules import (
-    categorical,
-    counts_rows,
-    index_names,
-    label,
-    marked_missing,
-    taken,
-)
+from reshape_store.sources.pickled.pandas_rules import counts_rows, index_names, label, marked_missing, taken
+from reshape_store.sources.pickled.states import members
 from reshape_store.sources.pickled.times import periods
 from reshape_store.sources.python.placeholders import Objects, Pairs
 from reshape_store.sources.reshaping import (
+    categorical,
     read_rows,
     read_whole,
     rows_per_batch,
@@ -85,12 +80,6 @@ def _is_key(item: Item, name: str) -> bool:
 def _get(item: Item, name: str, default: Any = None) -> Any:
     found = attribute(item.attrs.get(name), item.session)
     return default if found is None else found
-
-
-def _dict(pairs: Any) -> dict[str, Any]:
-    if type(pairs) is not Pairs:
-        raise UnreadableError("its description cannot be unpickled")
-    return {key: value for key, value in zip(pairs[::2], pairs[1::2]) if type(key) is str}
 
 
 def _index_names(levels: Sequence[_Level], columns: Sequence[str], item: Item) -> list[str]:
@@ -220,7 +209,7 @@ class _Appendable:
 
     def __init__(self, item: Item, *, has_missing: bool = True) -> None:
         self._item, self._table = item, item.child("table")
-        self._info = _dict(_get(item, "info", Pairs()))
+        self._info = members(_get(item, "info", Pairs()))
         self._encoding = _get(item, "encoding", "utf-8")
         self._missing = _get(item, "nan_rep", "nan") if has_missing else None
 
@@ -253,7 +242,7 @@ class _Appendable:
         return as_stream(transformed(stored, batch))
 
     def _details(self, field: str) -> dict[str, Any]:
-        return _dict(self._info.get(field, Pairs()))
+        return members(self._info.get(field, Pairs()))
 
     def _index_converter(self, field: str) -> Callable[[Column], Column]:
         kind, details = self._table.attrs[f"{field}_kind"], self._details(field)
