@@ -139,13 +139,14 @@ def _findings(findings: list[Json]) -> Iterator[str]:
         if finding["why"] not in explained:
             explained.add(finding["why"])
             yield from _wrapped(finding["why"], "  ")
-            if finding["level"] != "info":
+            # Each file of a sweep may be healthy, and combining them still pays.
+            if finding["level"] != "info" or finding["code"] == "many-files":
                 yield f"  Cure:      {finding['command']}"
             if finding["next_time"]:
                 yield from f"  Next time: {finding['next_time']}".replace("\n", "\n" + " " * 13).split("\n")
     if len(findings) > shown:
         yield from ("", f"... and {len(findings) - shown:,} lesser findings; --json lists them all")
-    if any(each["level"] != "info" for each in findings):
+    if any(each["level"] != "info" or each["code"] == "many-files" for each in findings):
         return
     if any(each["code"] == "pickled" for each in findings):
         yield from ("", "These are too small to be slow, but pickled values can only be read whole.")
@@ -198,11 +199,13 @@ def _graph_numbers(finding: Json) -> str:
 
 
 def _plan(plan: Json) -> Iterator[str]:
+    # A plan with no variables is the sum of those of a folder's files.
+    command = "convert" if "variables" in plan else "convert --each"
     size, files = (
         _marked_if_estimate(display.size(plan["bytes"]), plan),
         display.counted(plan["files"], "file"),
     )
-    text = f"Plan: convert would write {size} in {files}, using ~{display.size(plan['memory'])} of memory."
+    text = f"Plan: {command} would write {size} in {files}, using ~{display.size(plan['memory'])} of memory."
     if waste := sum(each["padding_bytes"] or 0 for each in plan.get("variables", ())):
         text += (
             f" With --layout padded, {_marked_if_estimate(display.size(waste), plan)} more would be padding."

@@ -130,6 +130,14 @@ def test_countless_tiny_files_are_sampled(tmp_path):
     ]
 
 
+def test_the_report_on_a_sweep_of_healthy_files_says_to_combine_them(tmp_path):
+    for number in range(20):
+        np.savez(tmp_path / f"{number}.npz", x=np.arange(3))
+    report = run("analyze", tmp_path).stdout
+    assert f"Cure:      reshape-store combine {tmp_path} OUT.zarr" in report
+    assert "Plan: convert --each would write" in report and "Healthy" not in report
+
+
 def test_a_folder_of_samples_is_planned_as_the_one_store_that_it_becomes(tmp_path):
     (tmp_path / "in").mkdir()
     for number in range(1000):
