@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 
 WIDTH = 80
+_READABLE_WIDTH = 24
 
 
 def printable(text: str) -> str:
@@ -43,16 +44,26 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def table(rows: Sequence[Sequence[str]], right: Collection[int] = (), width: int = WIDTH) -> str:
+def table(
+    rows: Sequence[Sequence[str]],
+    right: Collection[int] = (),
+    width: int = WIDTH,
+    uncut: Collection[int] = (),
+) -> str:
     """Align cells in columns, cutting the middle from the widest text until the lines fit `width`.
 
-    The columns whose indices are in `right` are aligned to the right.
+    The columns whose indices are in `right` are aligned to the right. Those in `uncut` are shown whole, and
+    may make the lines longer, since the others then keep a readable width.
     """
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells)]
     excess = sum(widths) + 2 * (len(widths) - 1) - width
-    for _ in range(min(excess, sum(widths))):
-        widths[widths.index(max(widths))] -= 1
+    cuttable = [i for i in range(len(widths)) if i not in uncut]
+    for _ in range(excess):
+        widest = max(cuttable, key=widths.__getitem__)
+        if widths[widest] <= (_READABLE_WIDTH if uncut else 0):
+            break
+        widths[widest] -= 1
     return "\n".join(
         "  ".join(_fit(cell, limit, i in right) for i, (cell, limit) in enumerate(zip(row, widths))).rstrip()
         for row in cells

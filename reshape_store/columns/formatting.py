@@ -31,7 +31,8 @@ def variable_table(entries: list[dict[str, Any]], max_lines: int | None = 30) ->
     ]
     if hidden := len(entries) - len(shown):
         notes.insert(0, f"... and {hidden:,} smaller ones")
-    return "\n".join([display.table(lines, right={2, 3}), *map(display.printable, notes)])
+    # Paths stay whole, because people copy them into lookups and options.
+    return "\n".join([display.table(lines, right={2, 3}, uncut={0}), *map(display.printable, notes)])
 
 
 def variable_line(entry: dict[str, Any], layout: str) -> str:

@@ -226,6 +226,12 @@ def test_only_a_store_is_overwritten_and_only_when_asked(tmp_path):
         rs.save({}, tmp_path, overwrite=True)
 
 
+def test_a_summary_shows_paths_whole_so_that_they_can_be_copied(tmp_path):
+    name = "coefficients_of_the_first_two_hundred_modes_at_the_last_step"
+    rs.save({"results": {name: [np.ones(2), np.ones(3)], "note": "x" * 100}}, tmp_path / "out.zarr")
+    assert f"results/{name}  csr" in repr(rs.open(tmp_path / "out.zarr"))
+
+
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numpy.md").read_text(), re.DOTALL), {}
