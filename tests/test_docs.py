@@ -18,6 +18,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -26,6 +31,7 @@ def blocks(page, language):
         "docs/appending.md",
         "docs/combining.md",
         "docs/python.md",
+        "docs/python-saving.md",
         "docs/pickles.md",
         "docs/architecture.md",
     ],
@@ -44,8 +50,9 @@ def test_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
-    for target in re.findall(
-        r"\]\((?!https?:)([^)#]+)", re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
-    ):
-        assert (page.parent / target).exists(), target
-    assert page == PAGES[0] or f"docs/{page.name}" in PAGES[0].read_text()
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()

@@ -235,6 +235,6 @@ def test_a_summary_shows_paths_whole_so_that_they_can_be_copied(tmp_path):
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = re.findall(r"```python\n(.*?)```", (ROOT / "docs/numpy.md").read_text(), re.DOTALL), {}
-    assert len(examples) == 4
+    assert len(examples) == 2
     for example in examples:
         exec(example, names)

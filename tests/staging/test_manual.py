@@ -12,7 +12,7 @@ def test_the_examples_run(tmp_path, scratch):
     prelude = f'reshape-store() {{ {SHELL_COMMAND} "$@"; }}\n'
     output = ""
     for language, code in re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL
+        r"```(sh|python)\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL
     ):
         command = [sys.executable, "-c", code] if language == "python" else ["bash", "-ec", prelude + code]
         output += subprocess.check_output(command, cwd=tmp_path, text=True)
