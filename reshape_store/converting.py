@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reshape_store.analysis.preflight import preflight
 from reshape_store.io.location import LocalPath, Location
@@ -25,8 +25,7 @@ _USUAL_MEMORY = 400_000_000
 _log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class RunOptions:
+class RunOptions(NamedTuple):
     """The arguments of `convert` that decide how it runs, and not what the store holds."""
 
     overwrite: bool
@@ -104,7 +103,7 @@ def convert_folder(
         limits: Collection[Access],
     ) -> dict[str, Any]:
         memory = run.memory and run.memory // jobs
-        own = dataclasses.replace(run, overwrite=run.overwrite or approve is not None, memory=memory)
+        own = run._replace(overwrite=run.overwrite or approve is not None, memory=memory)
         return _convert(LocalPath(file), store, options, own, on_progress, approve, limits)
 
     return sweep(

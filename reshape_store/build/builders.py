@@ -36,7 +36,6 @@ from reshape_store.columns.arrays import Array, Shape, blocks, mapped, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
@@ -74,7 +73,7 @@ def _read_all(stream: Stream) -> Iterator[tuple[int, Column]]:
         start += len(batch)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Building:
     """How to build a column."""
 
@@ -192,6 +191,8 @@ def _type_key(column: Column) -> Hashable:
         case Table():
             details = column.signature
         case Categorical():
+            from reshape_store.columns.python import hashable_rows
+
             details = (column.codes.dtype, column.ordered, repr(hashable_rows(column.categories)))
         case _:
             details = ()

@@ -42,7 +42,7 @@ def append_zeros(buffer: Buffer, count: int, dtype: DTypeLike) -> None:
         buffer.append(np.zeros(min(STEP, count - start), dtype))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class NestedGuess:
     """Adds inner dimensions to the guess of an enclosing builder."""
 

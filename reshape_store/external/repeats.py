@@ -5,14 +5,17 @@ spilled in buckets, and the buckets are matched one at a time.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Array, rows_of
 from reshape_store.columns.column import NO_ID
-from reshape_store.external.spill import Spill, Workspace
 from reshape_store.kernels.ranges import Indices, Ranges
+
+if TYPE_CHECKING:
+    from reshape_store.external.spill import Workspace
 
 # The memory that sorting and grouping take for each id.
 _ID_BYTES = 96
@@ -21,7 +24,7 @@ _INT64 = np.dtype(np.int64)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def repeats(arrays: Sequence[Array], workspace: Workspace) -> Iterator[tuple[Indices, Indices]]:
+def repeats(arrays: Sequence[Array], workspace: "Workspace") -> Iterator[tuple[Indices, Indices]]:
     """Yield the positions of repeated ids in rising order, with the position at which each id first occurs.
 
     Positions count through the arrays end to end. NO_ID is never a repeat.
@@ -91,9 +94,11 @@ def _grouped(ids: Indices) -> tuple[Indices, Indices, NDArray[np.bool_], Indices
 
 
 def _matches_between_runs(
-    arrays: Sequence[Array], capacity: int, count: int, workspace: Workspace
+    arrays: Sequence[Array], capacity: int, count: int, workspace: "Workspace"
 ) -> Iterator[Indices]:
     """For the distinct ids of each run in turn: where each first occurs in any run, or -1 if only once."""
+    from reshape_store.external.spill import Spill
+
     spill, offsets, bounds = Spill(workspace), [], []
     for start, ids in _runs(arrays, capacity):
         distinct, first, is_repeated, _ = _grouped(ids)

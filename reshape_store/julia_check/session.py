@@ -19,7 +19,7 @@ from reshape_store import display, spelling
 from reshape_store.errors import Error, os_errors
 from reshape_store.extras import how_to_install
 from reshape_store.julia_check.package import package_folder
-from reshape_store.sources.jld2.source import SIGNATURES
+from reshape_store.sources.signatures import JLD2_SIGNATURES
 
 _HERE = Path(__file__).parent
 
@@ -69,7 +69,7 @@ def _option() -> str:
 
 def _require_jld2(source: Path) -> None:
     with os_errors(source, "open it"), source.open("rb") as file:
-        if not file.read(max(map(len, SIGNATURES))).startswith(SIGNATURES):
+        if not file.read(max(map(len, JLD2_SIGNATURES))).startswith(JLD2_SIGNATURES):
             raise Error(f"{_option()} is for JLD2 files, and this is not one", file=source)
 
 

@@ -21,20 +21,15 @@ from reshape_store.columns.resolving import resolved
 from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error, too_large
 from reshape_store.io.location import Location, as_location
-from reshape_store.io.publish import recover
-from reshape_store.pipeline.opening import opened
+from reshape_store.pipeline.opening import opened, with_transposing
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import is_built
 from reshape_store.pipeline.sharing import with_identity
-from reshape_store.pipeline.transpose import transposing
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.session import Session
-from reshape_store.sources.store import StoreSource
-from reshape_store.store.blocks import read_together
 from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import read_manifest
-from reshape_store.store.reader import open_store
 from reshape_store.system.limits import memory_left
 from reshape_store.system.threads import parallel_for
 
@@ -42,7 +37,9 @@ _LARGE = 1 << 20
 
 
 def load(path: Location, options: Options) -> Record | Keyed:
-    if path.local:
+    if path.local and not path.exists():
+        from reshape_store.io.publish import recover
+
         recover(path.local)
     is_ours = has_root(path) and not foreign_root(path)
     tree = load_store(path, options) if is_ours else load_source(path, options, Session())
@@ -64,6 +61,9 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
 
 def load_store(store: Location | Path, options: Options) -> Record | Keyed:
     """Load a store in the layout that it has, so that each array takes only a few large reads."""
+    from reshape_store.store.blocks import read_together
+    from reshape_store.store.reader import open_store
+
     path, session, hint = as_location(store), Session(), "rs.open reads it piece by piece"
     options.format_options.check("a store", path)
     if options.layout != "auto":
@@ -71,8 +71,10 @@ def load_store(store: Location | Path, options: Options) -> Record | Keyed:
     manifest = read_manifest(path)
     how = into_memory(Options.from_json(manifest.root["options"]), session, hint)
     if options.select or options.exclude or options.transpose:
+        from reshape_store.sources.store import StoreSource
+
         with session:
-            source = transposing(StoreSource(manifest, session, "load"), options.transpose, path, session)
+            source = with_transposing(StoreSource(manifest, session, "load"), options, path, session)
             tree = Walk(path, options, can_skip=False).tree(
                 source.root(), lambda _, entry: entry if is_built(entry) else built(entry, how), sink=how.sink
             )

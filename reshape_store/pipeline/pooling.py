@@ -55,7 +55,7 @@ class Pooled(NamedTuple):
     tables: list[tuple[str, int]]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ObjectTable:
     number: int
     name: str

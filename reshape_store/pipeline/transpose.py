@@ -32,8 +32,6 @@ _log = logging.getLogger(__name__)
 
 def transposing(source: Source, patterns: Sequence[str], file: Location, session: Session) -> Source:
     """The source with these matrices transposed. A pattern that matches nothing raises at once."""
-    if not patterns:
-        return source
     root, search = source.root(), Search(file)
     search.refuse(search.unmatched(root, patterns, "none"), "no variable to transpose")
     return _Transposing(source.format, _group(root, Selection.matching(patterns), session))

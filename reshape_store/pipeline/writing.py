@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reshape_store.columns import summary
 from reshape_store.columns.records import Keyed, Record
@@ -28,20 +27,18 @@ from reshape_store.store.writer import write_store
 Approve = Callable[[Path], None]
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     """What a store is to hold."""
 
     tree: Record | Keyed
-    options: Options = Options()  # noqa: RUF009
+    options: Options = Options()
     # The root's keys that describe the source. Values from memory have none.
     provenance: Json | None = None
     # The path and the cause of each object that is missing.
     skipped: Sequence[dict[str, str]] = ()
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     contents: Contents
     data_bytes: int
     data_files: int

@@ -48,7 +48,7 @@ class Link(NamedTuple):
 LinkGraph = dict[int, dict[str, Link]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Group:
     """A group, a struct, a data frame or a dictionary with text keys. A member is read when it is opened."""
 

@@ -13,11 +13,17 @@ from reshape_store.io.location import ZIP_START, Location, as_location
 from reshape_store.sources.base import Source
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.h5.signature import find_superblock
-from reshape_store.sources.hdf5.unsupported_formats import older_format
-from reshape_store.sources.jld2.source import NEVER_CLOSED, SIGNATURES, Jld2Source, is_unclosed
-from reshape_store.sources.pickled.recognizing import PICKLE_SUFFIXES, TORCH_SUFFIXES, is_pickle, is_torch
 from reshape_store.sources.session import Session
-from reshape_store.sources.signatures import NUMPY_SIGNATURES, is_arrow, is_gzip, is_text, unsupported_format
+from reshape_store.sources.signatures import (
+    JLD2_SIGNATURES,
+    NUMPY_SIGNATURES,
+    PICKLE_SUFFIXES,
+    TORCH_SUFFIXES,
+    is_arrow,
+    is_gzip,
+    is_text,
+    unsupported_format,
+)
 from reshape_store.spelling import command, option
 
 
@@ -42,6 +48,8 @@ class Format(NamedTuple):
 
 
 def _open_jld2(probe: Probe) -> Source:
+    from reshape_store.sources.jld2.source import Jld2Source
+
     return Jld2Source(probe.file, probe.start, probe.session)
 
 
@@ -49,6 +57,18 @@ def _open_numpy(probe: Probe) -> Source:
     from reshape_store.sources.numpy.source import NumpySource
 
     return NumpySource(probe.file, probe.start, probe.session)
+
+
+def _is_torch(probe: Probe) -> bool:
+    from reshape_store.sources.pickled.recognizing import is_torch
+
+    return is_torch(probe.file, probe.start)
+
+
+def _is_pickle(probe: Probe) -> bool:
+    from reshape_store.sources.pickled.recognizing import is_pickle
+
+    return is_pickle(probe.file, probe.start)
 
 
 def _open_pickle(probe: Probe) -> Source:
@@ -129,15 +149,15 @@ def _open_arrow(probe: Probe) -> Source:
 # The first that matches is used. JLD2 precedes HDF5, of which it is a dialect, and PyTorch
 # precedes NumPy, which takes any zip.
 FORMATS = [
-    Format("jld2", lambda probe: probe.start.startswith(SIGNATURES), _open_jld2, (".jld2",)),
-    Format("pytorch", lambda probe: is_torch(probe.file, probe.start), _open_pickle, TORCH_SUFFIXES),
+    Format("jld2", lambda probe: probe.start.startswith(JLD2_SIGNATURES), _open_jld2, (".jld2",)),
+    Format("pytorch", _is_torch, _open_pickle, TORCH_SUFFIXES),
     Format("numpy", lambda probe: probe.start.startswith(NUMPY_SIGNATURES), _open_numpy, (".npy", ".npz")),
     Format("netcdf", _is_netcdf, _open_netcdf, (".nc", ".cdf")),
     Format("hdf5", _is_hdf5, _open_hdf5, (".h5", ".hdf5", ".he5", ".h5ad", ".nc", ".nwb", ".mat", ".jld")),
     Format("mat5", _is_mat5, _open_mat5, (".mat",)),
     Format("parquet", lambda probe: probe.start.startswith(b"PAR1"), _open_parquet, (".parquet",)),
     Format("arrow", lambda probe: is_arrow(probe.start), _open_arrow, (".arrow", ".arrows", ".feather")),
-    Format("pickle", lambda probe: is_pickle(probe.file, probe.start), _open_pickle, PICKLE_SUFFIXES),
+    Format("pickle", _is_pickle, _open_pickle, PICKLE_SUFFIXES),
     Format("libsvm", _is_libsvm, _open_libsvm),
     Format("raw", None, _open_raw),
     Format("edges", None, _open_edges),
@@ -197,6 +217,9 @@ def _format_of(probe: Probe) -> Format:
 
 def _unrecognized(file: File, start: bytes) -> Error:
     """The error for a file that matches no format, with the best guess at what it is."""
+    from reshape_store.sources.hdf5.unsupported_formats import older_format
+    from reshape_store.sources.jld2.source import NEVER_CLOSED, is_unclosed
+
     if is_unclosed(file, start):
         return Error(NEVER_CLOSED, file=file.path)
     if cause := older_format(start):

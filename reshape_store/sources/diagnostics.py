@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Strided:
     """Values that are used together lie apart in the file."""
 
@@ -17,7 +17,7 @@ class Strided:
     read_per_useful_byte: float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class InterleavedEdges(Strided):
     """The sources and targets of a graph's edges alternate in the file."""
 
@@ -27,7 +27,7 @@ class InterleavedEdges(Strided):
     overflows_int32: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Pickled:
     """The values are Python objects in a pickle."""
 
@@ -35,14 +35,14 @@ class Pickled:
     objects: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class NumbersAsText:
     """The numbers must be parsed."""
 
     code: ClassVar[str] = "text"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SmallChunks:
     """A Zarr array is many small files."""
 
@@ -55,7 +55,7 @@ class SmallChunks:
 Slowdown = Strided | Pickled | NumbersAsText | SmallChunks
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class VariableDiagnostics:
     """What was learned while one variable was read."""
 

@@ -26,7 +26,7 @@ class Cost:
         self.steps += steps
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Expansion:
     """The output and work of one pass. The count restarts after an error, in case the variable is skipped."""
 

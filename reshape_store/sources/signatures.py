@@ -8,6 +8,7 @@ from reshape_store.errors import UnknownFormatError
 from reshape_store.io.files import File
 from reshape_store.spelling import option
 
+JLD2_SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2.0")
 NPY_SIGNATURE = b"\x93NUMPY"
 ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 NUMPY_SIGNATURES = (NPY_SIGNATURE, *ZIP_SIGNATURES)
@@ -15,6 +16,8 @@ NUMPY_SIGNATURES = (NPY_SIGNATURE, *ZIP_SIGNATURES)
 # A pattern for the start of a pickle of protocol 2 to 5, and the start of what PyTorch wrote before 1.6.
 PICKLE_START = rb"\x80[\x02-\x05][\x95\x8a\x8c-\x8f\x96c}\])(BCGJKMTUX]"
 OLDER_TORCH = b"\x80\x02\x8a\nl\xfc\x9cF"
+PICKLE_SUFFIXES = (".pkl", ".pickle")
+TORCH_SUFFIXES = (".pt",)
 
 _SNIFFED = 4096
 _LOAD_IT = "load it with its own library, and pass the data to `rs.save`"

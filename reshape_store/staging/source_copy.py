@@ -26,7 +26,7 @@ _MODES = ("auto", "always", "never")
 _ROUND_TRIP_BYTES = 128 << 10
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class StagingDecision:
     # The source's identity from before any copy was made. The conversion must go by this one, or it would
     # miss a change between the copy and its own start.

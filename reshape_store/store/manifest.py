@@ -18,7 +18,6 @@ from reshape_store.io.files import open_file
 from reshape_store.io.identity import Identity
 from reshape_store.io.inputs import first_changed
 from reshape_store.io.location import Location, NotFoundError, as_location
-from reshape_store.io.publish import is_being_replaced, recover
 from reshape_store.spelling import command
 from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import METADATA as METADATA
@@ -84,6 +83,8 @@ def read_manifest(folder: Location | Path) -> Manifest:
         try:
             return _read_root(folder)
         except Error:
+            from reshape_store.io.publish import is_being_replaced
+
             if foreign_root(folder):
                 hint = f"convert it first, with `{command('convert')}` and a destination"
                 raise Error("it is a Zarr store that another tool wrote", file=folder, hint=hint) from None
@@ -95,6 +96,8 @@ def read_manifest(folder: Location | Path) -> Manifest:
 
 def _read_root(folder: Location) -> Manifest:
     if folder.local and not folder.exists():
+        from reshape_store.io.publish import recover
+
         recover(folder.local)
     folder = root_of(folder)
     path = folder / METADATA

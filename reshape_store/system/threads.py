@@ -5,8 +5,11 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+# It loads a dozen modules, which opening a store and reading a row do not need.
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 # The threads mostly wait for round trips, so their number does not follow the CPUs.
 THREADS = 16
@@ -18,7 +21,9 @@ T = TypeVar("T")
 
 
 @functools.cache
-def _pool(threads: int, purpose: str) -> ThreadPoolExecutor:
+def _pool(threads: int, purpose: str) -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(threads, f"reshape-store-{purpose}")
 
 
@@ -28,6 +33,8 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 
 def prefetch(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """Yield each job's result in order, while the next few jobs run on threads."""
+    from concurrent.futures import wait
+
     waiting: deque[tuple[Callable[[], T], Future[T] | None]] = deque()
 
     def result() -> T:

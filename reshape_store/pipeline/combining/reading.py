@@ -36,9 +36,10 @@ from reshape_store.pipeline.walk import Walk
 from reshape_store.sources.base import Source
 from reshape_store.sources.detect import SUFFIXES
 from reshape_store.sources.jld2.plain import PlainFile, PlainReader
-from reshape_store.sources.jld2.source import SIGNATURES, Jld2Source
+from reshape_store.sources.jld2.source import Jld2Source
 from reshape_store.sources.netcdf.unpacking import unpacking
 from reshape_store.sources.session import Session
+from reshape_store.sources.signatures import JLD2_SIGNATURES
 from reshape_store.store.provenance import Provenance
 from reshape_store.system.budget import Budget
 from reshape_store.system.threads import parallel_for
@@ -236,7 +237,11 @@ class Reader:
     def _opened(
         self, path: LocalPath, session: Session, contents: _Contents | None
     ) -> Iterator[tuple[Source, Identity]]:
-        if contents is None or not contents.data.startswith(SIGNATURES) or self.options.format_options.given:
+        if (
+            contents is None
+            or not contents.data.startswith(JLD2_SIGNATURES)
+            or self.options.format_options.given
+        ):
             identity = identify_source_before_reading(path)
             with opened(path, session, self.options, identity, check_store=True) as found:
                 yield found

@@ -35,7 +35,7 @@ def expect(condition: Any) -> None:
         raise UnexpectedLayoutError(~condition if np.ndim(condition) else None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Encoded:
     """Some values of one Julia type, as the bytes that the file stores."""
 

@@ -14,8 +14,9 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.hdf5 import checksum
 from reshape_store.sources.h5.datatypes import Datatype
 from reshape_store.sources.h5.headers import Header, parse_header
-from reshape_store.sources.jld2.source import BASE, SIGNATURES, SUPERBLOCK_START
+from reshape_store.sources.jld2.source import BASE, SUPERBLOCK_START
 from reshape_store.sources.jld2.structure import user_attributes
+from reshape_store.sources.signatures import JLD2_SIGNATURES
 
 # After the superblock's start: its flags, the base, the extension, the file's end, the root and a checksum.
 _SUPERBLOCK = struct.Struct("<BqqqqI")
@@ -104,7 +105,7 @@ class _Scanner:
 
     def file(self) -> PlainFile:
         data, at = self.data, BASE + len(SUPERBLOCK_START)
-        _require(data.startswith(SIGNATURES) and data.startswith(SUPERBLOCK_START, BASE))
+        _require(data.startswith(JLD2_SIGNATURES) and data.startswith(SUPERBLOCK_START, BASE))
         flags, base, _, end, address, stored = _SUPERBLOCK.unpack_from(data, at)
         _require(not flags and base == BASE and end == self.size)
         _require(stored == checksum(data[BASE : at + _SUPERBLOCK.size - 4]))

@@ -12,8 +12,6 @@ from reshape_store.sources.h5.signature import SIGNATURE
 from reshape_store.sources.jld2.decoder import Decoder
 from reshape_store.sources.session import Session
 
-SIGNATURES = (b"HDF5-based Julia Data Format, version ", b"Julia data file (HDF5), version 0.2.0")
-
 BASE = 512
 _SUPERBLOCK_SIZE = 48
 SUPERBLOCK_START = SIGNATURE + b"\x02\x08\x08"  # Version 2, with 8-byte addresses and lengths.

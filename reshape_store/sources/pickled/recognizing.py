@@ -6,10 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from reshape_store.io.files import File, Seekable
-from reshape_store.sources.signatures import OLDER_TORCH, PICKLE_START, ZIP_SIGNATURES
+from reshape_store.sources.signatures import (
+    OLDER_TORCH,
+    PICKLE_START,
+    PICKLE_SUFFIXES,
+    TORCH_SUFFIXES,
+    ZIP_SIGNATURES,
+)
 
-PICKLE_SUFFIXES = (".pkl", ".pickle")
-TORCH_SUFFIXES = (".pt",)
 # Protocols 0 and 1 have no signature. These are their opcodes that start a container or an object.
 _TEXT_START = re.compile(rb"[(\]}]|c[A-Za-z_][\w.]")
 _COMPRESSED = {b"\x1f\x8b\x08": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}

@@ -1,6 +1,5 @@
 """Numbers, text, dates, absent values, and the names of functions, types and modules."""
 
-import decimal
 import string
 
 import numpy as np
@@ -22,7 +21,6 @@ _DIGITS = {
     digit: value
     for value, digit in enumerate(string.digits + string.ascii_uppercase + string.ascii_lowercase)
 }
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
 
 
 def nothing(encoded: Encoded) -> Column:
@@ -89,12 +87,15 @@ def _heap_text(encoded: Encoded, kind: TextKind) -> Column:
 
 def _in_decimal(text: str) -> str:
     """Convert from base 62. Splitting in halves is quick for a million digits, which int would refuse."""
+    import decimal
+
+    exact = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX)
 
     def number(digits: str) -> decimal.Decimal:
         if len(digits) == 1:
             return decimal.Decimal(_DIGITS[digits])
         half = len(digits) // 2
-        return _EXACT.fma(number(digits[:-half]), _EXACT.power(62, half), number(digits[-half:]))
+        return exact.fma(number(digits[:-half]), exact.power(62, half), number(digits[-half:]))
 
     digits = text.removeprefix("-")
     if not digits or set(digits) - _DIGITS.keys():
