@@ -87,7 +87,7 @@ def convert_folder(
     progress: Progress | None,
 ) -> dict[str, Any]:
     """Convert the sources below a folder, several at a time, and return them listed by their outcome."""
-    from reshape_store.pipeline.many_files import sweep
+    from reshape_store.pipeline.many_files import convert_tree
 
     affordable = run.memory // MIN_MEMORY if run.memory else memory_limit() // _USUAL_MEMORY
     # Small files mostly wait for the filesystem, so even one CPU does two at a time.
@@ -106,7 +106,7 @@ def convert_folder(
         own = run._replace(overwrite=run.overwrite or approve is not None, memory=memory)
         return _convert(LocalPath(file), store, options, own, on_progress, approve, limits)
 
-    return sweep(
+    return convert_tree(
         folder, target, options, convert, part=part, jobs=jobs, redo=run.overwrite, progress=progress
     )
 

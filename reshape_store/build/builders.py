@@ -29,7 +29,6 @@ from reshape_store.build.variants import (
     SparseBuilder,
     TableBuilder,
     Variant,
-    names_time_zone,
 )
 from reshape_store.build.variants import Layout as Layout
 from reshape_store.columns.arrays import Array, Shape, blocks, mapped, rows_of
@@ -42,6 +41,7 @@ from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
+from reshape_store.columns.time_zones import zone_in
 from reshape_store.kernels.ranges import Ranges
 
 # Up to this many bytes, a vector is not worth a checkpoint.
@@ -154,9 +154,7 @@ def finished(builder: "Builder", column: Column, how: Building) -> Column:
 def _kept(column: Column, built: Column, shape: Shape | None) -> dict[str, Any]:
     """The fields that a finished column takes from the one whose rows it has."""
     source_type = (
-        built.source_type
-        if names_time_zone(built.source_type)
-        else holding(column.source_type, built.source_type)
+        built.source_type if zone_in(built.source_type) else holding(column.source_type, built.source_type)
     )
     return {
         "source_type": source_type,

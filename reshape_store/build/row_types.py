@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from reshape_store.build.variants import names_time_zone
 from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
@@ -13,6 +12,7 @@ from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import mixed
+from reshape_store.columns.time_zones import zone_in
 
 # The roles of tables whose rows are nothing but named values.
 _PLAIN_ROLES = {"frame", "struct", "dict", "symbol_dict"}
@@ -64,7 +64,7 @@ def names_agree(ours: str, theirs: str, *, exactly: bool) -> bool:
     if isinstance(ours, SourceType) and isinstance(theirs, SourceType):
         elements = {ours.element, theirs.element} - {None}
         return (ours.declared, ours.uplo) == (theirs.declared, theirs.uplo) and len(elements) < 2
-    if names_time_zone(ours) or names_time_zone(theirs):
+    if zone_in(ours) or zone_in(theirs):
         return ours == theirs
     return not (exactly and ours and theirs) or ours == theirs
 
@@ -72,7 +72,7 @@ def names_agree(ours: str, theirs: str, *, exactly: bool) -> bool:
 def element_type(container: str) -> str:
     """The type of the elements of a node that is also their container, or "" if that was not kept."""
     if not isinstance(container, SourceType):
-        return container if names_time_zone(container) else ""
+        return container if zone_in(container) else ""
     if container.element is not None:
         return container.element
     if (container.module, container.name) != ("Core", "Array") or not container.parameters:
@@ -84,7 +84,7 @@ def element_type(container: str) -> str:
 def container_type(stacked: str) -> str:
     """The type of a node that is also its elements, without what it says about those."""
     if not isinstance(stacked, SourceType):
-        return "" if names_time_zone(stacked) else stacked
+        return "" if zone_in(stacked) else stacked
     return stacked.declared.refined(uplo=stacked.uplo) if stacked.uplo else stacked.declared
 
 

@@ -29,6 +29,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference, unpack
 from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
+from reshape_store.columns.time_zones import zone_in
 
 # "flat" keeps rows as sources yield them, so that the result can be appended again.
 Layout = Literal["auto", "csr", "padded", "flat"]
@@ -71,11 +72,6 @@ class Context(Protocol):
     def fill(self) -> Any: ...
     def builder(self, guess: Callable[[], Guess] = ...) -> Nested: ...
     def build(self, column: Column) -> Column: ...
-
-
-def names_time_zone(source_type: str) -> bool:
-    """Whether a type names a time zone. That type must be kept, since nothing else records it."""
-    return source_type.startswith("datetime64[") and ", " in source_type
 
 
 class DenseBuilder:
@@ -210,7 +206,7 @@ class RaggedBuilder:
             block = items.block.reshape((count, *longest, *items.shape[1:]))
             source_type = (
                 items.source_type
-                if names_time_zone(items.source_type)
+                if zone_in(items.source_type)
                 else holding(rows.source_type, items.source_type)
             )
             dense = items.regrouped(block, stacked=(self._rank, *items.stacked), source_type=source_type)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import BLOCK, Array, out_of_bounds, rows_of
-from reshape_store.columns.choices import Categorical, Nullable, Union, checked_indices
+from reshape_store.columns.choices import Categorical, Nullable, Union, checked_indices, without_mask
 from reshape_store.columns.column import Column, Shaped
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
@@ -54,7 +54,7 @@ def reduce_rows(column: Column, name: str, **options: Any) -> Any:
 
 
 def _is_numbers(column: Column) -> bool:
-    column = column.slots if isinstance(column, Nullable) else column
+    column = without_mask(column)
     return isinstance(column, Dense) and not column.meaning
 
 

@@ -53,7 +53,7 @@ def _batches(tree: Record | Keyed, batch_size: int) -> Iterator[Any]:
 
 
 def _with_plain_lists(field: Any) -> Any:
-    """Parquet has no lists of a fixed size, and pyarrow fails to restore those that are empty or missing."""
+    """Replace fixed-size lists, which Parquet lacks, and which pyarrow misreads if empty or missing."""
     if pa.types.is_struct(field.type):
         return field.with_type(pa.struct(map(_with_plain_lists, field.type)))
     if pa.types.is_large_list(field.type) or pa.types.is_fixed_size_list(field.type):

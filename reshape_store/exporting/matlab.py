@@ -203,7 +203,7 @@ class _Writer:
             write_flat(dataset, 0, np.ascontiguousarray(array).reshape(-1).view(dtype))
 
     def _sparse(self, group: Any, matrix: Sparse) -> None:
-        """With the dimensions reversed, compressed rows are MATLAB's compressed columns."""
+        """Write a sparse matrix. With the dimensions reversed, its rows are MATLAB's compressed columns."""
         if not (isinstance(matrix.data, Dense) and isinstance(matrix.indices, Dense)) or matrix.data.meaning:
             raise CannotHoldError("a sparse array of anything but plain numbers")
         _class(matrix.data.dtype)
@@ -241,7 +241,7 @@ def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _sparse_values(values: Any) -> Any:
-    """MATLAB's sparse matrices hold only doubles or logicals."""
+    """Convert values to doubles or logicals, which are all that MATLAB's sparse matrices hold."""
     if values.dtype.kind == "b":
         return values
     wide = values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
@@ -288,7 +288,7 @@ def _cell(parent: Any, key: str, dims: Shape) -> Any:
 
 
 def _new_struct(parent: Any, key: str, fields: Mapping[Any, Any]) -> Any:
-    """MATLAB marks a struct with no fields as empty. Tracking the order lets a long list of fields fit."""
+    """Create a struct, which is marked as empty if it has no fields. Tracking the order lets many fit."""
     return parent.create_group(key, track_order=True) if fields else _empty(parent, key, (1, 1), "struct")
 
 

@@ -17,9 +17,10 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Link, Record, Table
-from reshape_store.columns.references import Reference, references_in
+from reshape_store.columns.references import Reference, has_references
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
+from reshape_store.columns.time_zones import zone_in
 from reshape_store.errors import Error
 from reshape_store.spelling import option
 
@@ -27,7 +28,7 @@ from reshape_store.spelling import option
 def as_column(value: Any, name: str = "the variable") -> Column:
     """Convert an argument to a column in which each reference is replaced by the row that it points to."""
     column = expanded(stored_column(value, name))
-    if any(True for _ in references_in(column)):
+    if has_references(column):
         raise Error(
             f"{name} is a graph: its objects refer to objects of their own type, so they have no flat form",
             hint="pass one field, as in x['id']; for a field of references, references() gives indices",
@@ -38,7 +39,7 @@ def as_column(value: Any, name: str = "the variable") -> Column:
 def expanded(column: Column) -> Column:
     """Follow the references in a column, except those that could be followed forever."""
     match column:
-        case _ if not any(True for _ in references_in(column)):
+        case _ if not has_references(column):
             return column
         case Reference() if column.is_field or not column.is_recursive:
             return expanded(column.followed()).evolve(source_shape=column.source_shape)
@@ -122,13 +123,12 @@ def row_width(column: Column) -> int:
 
 def time_zone(column: Column) -> str | None:
     """Return Arrow's name for the time zone that a column of UTC times was saved with, if any."""
-    found = re.fullmatch(r"datetime64\[\w+, (.+)\]", column.source_type)
-    if not found:
+    if not (zone := zone_in(column.source_type)):
         return None
-    if offset := re.fullmatch(r"UTC([+-]\d\d:\d\d)", found[1]):
+    if offset := re.fullmatch(r"UTC([+-]\d\d:\d\d)", zone):
         return offset[1]
     try:
-        return zoneinfo.ZoneInfo(found[1]).key
+        return zoneinfo.ZoneInfo(zone).key
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
         return "UTC"  # Keeps the instants right, which dropping the zone would not.
 

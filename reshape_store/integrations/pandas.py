@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
-from reshape_store.columns.choices import Categorical, Nullable, Union
+from reshape_store.columns.choices import Categorical, Nullable, Union, without_mask
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
@@ -92,7 +92,7 @@ def _has_time_zone(column: Column) -> bool:
 
 
 def _series(column: Column, index: Any) -> Any:
-    inner = column.slots if isinstance(column, Nullable) else column
+    inner = without_mask(column)
     if _is_numpy(column, 1):
         # A copy, since people write to their frames.
         values = np.array(column)

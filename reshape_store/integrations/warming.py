@@ -15,7 +15,7 @@ from reshape_store.system.threads import THREADS
 
 
 def warm(columns: Iterable[Column]) -> threading.Thread | None:
-    """In the background; and only if it all fits, since what is evicted would be read twice."""
+    """Start a thread that reads the columns' files, unless they would not all stay in the page cache."""
     readers = {shards_behind(part) for column in columns for part in descendants(column)}
     files = {
         reader.folder.path / name: size

@@ -10,7 +10,7 @@ import numpy as np
 
 from reshape_store import display
 from reshape_store.columns.arrays import blocks
-from reshape_store.columns.choices import Categorical, Nullable
+from reshape_store.columns.choices import Categorical, Nullable, without_mask
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
@@ -191,11 +191,7 @@ def _is_real(column: Column, *ranks: int) -> bool:
 
 
 def _is_field(column: Column) -> bool:
-    return _is_real(_present(column), 1) or isinstance(_present(column), Categorical)
-
-
-def _present(column: Column) -> Column:
-    return column.slots if isinstance(column, Nullable) else column
+    return _is_real(without_mask(column), 1) or isinstance(without_mask(column), Categorical)
 
 
 def _features_converter(column: Column) -> _Convert:
@@ -214,7 +210,7 @@ def _features_converter(column: Column) -> _Convert:
                     hint=f"choose columns, as in table[['a', 'b']], or drop these with {option('exclude')}",
                 )
             return _table
-        case _ if _is_real(_present(column), 1, 2):
+        case _ if _is_real(without_mask(column), 1, 2):
             return _matrix
     raise Error(f"features must be rows of real numbers, or a table of them, and is {column!r}")
 
@@ -228,7 +224,7 @@ def _target_converter(name: str, column: Column) -> _Convert:
 def _description(column: Column) -> dict[str, Any]:
     if not isinstance(column, Table):
         return {}
-    types = ["c" if isinstance(_present(field), Categorical) else "q" for field in column.fields.values()]
+    types = ["c" if isinstance(without_mask(field), Categorical) else "q" for field in column.fields.values()]
     return {"feature_names": list(column.fields), "feature_types": types}
 
 

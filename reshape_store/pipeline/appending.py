@@ -50,7 +50,7 @@ class AppendingWalk(Walk):
         self._from_values = from_values
 
     def append(self, root: Group, session: Session) -> None:
-        """Variables are read as they are appended. Only a graph is read first, to number its objects."""
+        """Append a source's variables as they are read. Only a graph is read first, to number its objects."""
         how = Building(SpillSink(session), "flat")
         reader, tables = RowReader(session, False, self._growth.objects.moved), {}
 
@@ -163,7 +163,7 @@ def require_same_storage(recorded: Options, given: Options, store: Path) -> None
 
 
 def _reading_options(recorded: Options, given: Options, store: Path) -> Options:
-    """A source is read as the store's first one was, unless the user says otherwise."""
+    """The options to read a source with: those of the store's first source, unless the user gives others."""
     require_same_storage(recorded, given, store)
     return dataclasses.replace(
         recorded,

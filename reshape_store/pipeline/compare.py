@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from reshape_store.columns import summary
+from reshape_store.columns.column import Node
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
@@ -62,15 +63,20 @@ def compare_with_source(
             if isinstance(error.__cause__, MismatchError):
                 raise error.with_context(hint=hint) from None
             raise
-    described = summary.described(store)
-    left_out = [
-        *(
-            f"{each}: {causes.get(each, 'it is excluded or not selected')}"
-            for each in sorted(walk.passed_over)
-        ),
-        *(f"{each or '/'}: some or all of it is kept only as a description" for each in described),
-        *omitted,
+    passed_over = [
+        f"{each}: {causes.get(each, 'it is excluded or not selected')}" for each in sorted(walk.passed_over)
     ]
-    chosen = {"select": list(recorded.select), "exclude": list(recorded.exclude)}
-    report = chosen | {"skipped": skipped, "described": described, "left_out": left_out}
-    return report, Provenance.of(path, found, session.inputs)
+    return lacking(manifest, store, passed_over, omitted), Provenance.of(path, found, session.inputs)
+
+
+def lacking(manifest: Manifest, store: Node, variables: list[str], other: list[str]) -> dict[str, Any]:
+    """The keys of `verify --json` on what a store lacks. The lists have a line for each missing part."""
+    recorded, described = Options.from_json(manifest.root["options"]), summary.described(store)
+    in_part = [f"{each or '/'}: some or all of it is kept only as a description" for each in described]
+    return {
+        "select": list(recorded.select),
+        "exclude": list(recorded.exclude),
+        "skipped": decode(manifest.root["skipped"]),
+        "described": described,
+        "left_out": [*variables, *in_part, *other],
+    }

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reshape_store.build.filling import computed
-from reshape_store.build.variants import names_time_zone
 from reshape_store.columns.arrays import BLOCK, Array, as_bytes, pick, pick_bounds
 from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, absent
 from reshape_store.columns.column import NO_ID, Column, Node
@@ -22,6 +21,7 @@ from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType, holding
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Stream, take_apart
+from reshape_store.columns.time_zones import zone_in
 from reshape_store.errors import ObjectError
 from reshape_store.external.repeats import repeats
 from reshape_store.external.spill import Spill
@@ -117,7 +117,7 @@ class Comparison:
     def _check_type(self, check: TypeCheck) -> None:
         expected = functools.reduce(lambda inner, outer: holding(outer, inner), reversed(check.source))
         # A time zone is recorded only in the type of the values, which takes the place of their container's.
-        expected = next((each for each in check.source[::-1] if names_time_zone(each)), expected)
+        expected = next((each for each in check.source[::-1] if zone_in(each)), expected)
         is_whole = isinstance(check.stored, SourceType) or not isinstance(expected, SourceType)
         require(is_whole and check.stored == expected, f"a type: it has {check.stored!r} for {expected!r}")
 
@@ -239,7 +239,7 @@ class Comparison:
         self._check_type(check)
 
     def _ragged(self, batch: Ragged, stored: Column, rows: Ranges, stacked: TypeCheck | None = None) -> None:
-        """`stacked` is the check of a dense node, which goes on with the items."""
+        """Compare rows of varying length. `stacked` is the type check of a dense node, for its items."""
         if isinstance(stored, Dense):
             require(bool(stored.stacked), "a row's type")
             stored = unstacked(stored)

@@ -27,7 +27,7 @@ class Relation(enum.Enum):
 def relation_of(
     source: Location, manifest: Manifest, on_batch: Callable[[], None] = lambda: None
 ) -> Relation:
-    """Where the source's identity does not decide, its values are compared with the store's.
+    """Tell whether a store holds a source. If sizes and times do not decide, the values are compared.
 
     A source that proves the same is recorded as it is now, so that it is not compared again.
     """
@@ -80,9 +80,9 @@ def _compared(path: Location, manifest: Manifest, on_batch: Callable[[], None]) 
 
 
 def has_source_changed(manifest: Manifest) -> bool | None:
-    """None if the source is gone, if only reading it could tell, or if it is at a URL.
+    """Whether a store's source has changed, or None if it is gone or only reading it could tell.
 
-    A store must not make us contact a server.
+    A source at a URL gives None too, since a store must not make us contact a server.
     """
     recorded = provenance_of(manifest)
     if recorded is None or not recorded.path.startswith("/") or "\0" in recorded.path:

@@ -24,7 +24,7 @@ def first_lost(old: Path, new: Path) -> str | None:
 
 
 def first_lost_in(old: Node, new: Node, *, is_upgrade: bool = False) -> str | None:
-    """The same for two trees."""
+    """The path of a variable or a column of the old tree that the new one lacks, or has with no rows."""
     return next(_Search(is_upgrade).lost(old, new, ""), None)
 
 

@@ -50,7 +50,7 @@ def stores_for(files: list[Path], folder: Path, target: Path) -> dict[Path, Path
     return stores
 
 
-def sweep(
+def convert_tree(
     folder: Path,
     target: Path,
     options: Options,

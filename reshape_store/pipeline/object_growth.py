@@ -13,7 +13,7 @@ from reshape_store.columns.source_type import SourceType
 
 
 class GrowingObjects:
-    """A source's objects are all new, and go after the stored ones of their type."""
+    """A store's object tables as they grow. A source's objects go after the stored ones of their type."""
 
     def __init__(self, stored: Mapping[int, Column], how: Continuing) -> None:
         self._how = how
@@ -53,7 +53,7 @@ class GrowingObjects:
 
 
 def _type_of(table: Column) -> Hashable:
-    """Python's dictionaries all have one type's name, and differ in their keys."""
+    """What tables must share to be joined. That includes the fields, since all Python dicts have one type."""
     name = table.source_type
     fields = frozenset(table.fields) if isinstance(table, Table) else None
     return name.declared if isinstance(name, SourceType) else name, fields

@@ -6,6 +6,6 @@ from pathlib import Path
 
 
 def is_in_part(name: str | Path, part: tuple[int, int]) -> bool:
-    """`part` is (number, count). It follows from the name, so jobs agree while new files appear."""
+    """Whether a file is in the share (number, count). Its name decides, so jobs agree as files appear."""
     number, count = part
     return zlib.crc32(os.fsencode(name)) % count == number % count

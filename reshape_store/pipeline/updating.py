@@ -78,7 +78,7 @@ class Existing:
 def existing_store(
     source: Location, store: Path, options: Options, on_batch: Callable[[], None] = lambda: None
 ) -> Existing | None:
-    """None if no store of ours is at the destination."""
+    """Examine the store at a destination. Returns None if no store of ours is there."""
     recover(store)
     return Existing(source, store, options, on_batch) if os.path.lexists(store) and is_store(store) else None
 

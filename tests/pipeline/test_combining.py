@@ -42,13 +42,13 @@ def rows(store):
 
 def record_reads(monkeypatch):
     """A list that gets the name of each file that is decoded."""
-    names, original = [], reading.Reader.read
+    names, original = [], reading.FileReader.read
 
     def read(self, file, *more):
         names.append(file.name)
         return original(self, file, *more)
 
-    monkeypatch.setattr(reading.Reader, "read", read)
+    monkeypatch.setattr(reading.FileReader, "read", read)
     return names
 
 

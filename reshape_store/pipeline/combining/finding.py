@@ -18,7 +18,7 @@ from reshape_store.pipeline.combining.stores import is_combined
 from reshape_store.pipeline.identity import is_store_source
 from reshape_store.sources.listing import entries_in, files_in, zarr_folders_in
 from reshape_store.store.foreign import foreign_root
-from reshape_store.store.manifest import Manifest, is_store, read_manifest
+from reshape_store.store.manifest import METADATA, Manifest, is_store, read_manifest
 from reshape_store.system.threads import parallel_for
 
 
@@ -40,7 +40,7 @@ class Found:
 
 
 def find(sources: Sequence[Path], destination: Path | None = None) -> Found:
-    """Each file is listed once, however many sources lead to it. The destination is never a source.
+    """List the files and the combined stores that the sources name, each once, without the destination.
 
     A folder's listing says enough about its regular files, so they cost no request here.
     """
@@ -91,7 +91,7 @@ def find(sources: Sequence[Path], destination: Path | None = None) -> Found:
         found.stores.append(stores[file.path])
         found.limits |= file.examined().limits
         if file.path.is_dir():
-            found.limits.add(access_to(file.path / "zarr.json"))
+            found.limits.add(access_to(file.path / METADATA))
     return found
 
 

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from reshape_store.columns import summary
 from reshape_store.columns.records import Record
 from reshape_store.columns.resolving import resolved
 from reshape_store.errors import Error
-from reshape_store.pipeline.combining.combine import Combination
+from reshape_store.pipeline.combining.combination import Combination
 from reshape_store.pipeline.combining.comparing import compare_files
 from reshape_store.pipeline.combining.finding import find
 from reshape_store.pipeline.combining.parts import Part
-from reshape_store.pipeline.combining.reading import Outcome, Reader
+from reshape_store.pipeline.combining.reading import FileReader, Outcome
 from reshape_store.pipeline.combining.records import row_order
 from reshape_store.pipeline.combining.scheduling import Schedule
 from reshape_store.pipeline.combining.stores import part_of, tree_of
+from reshape_store.pipeline.compare import lacking
 from reshape_store.pipeline.comparison import MismatchError
 from reshape_store.pipeline.load import into_memory
 from reshape_store.pipeline.options import Options
@@ -85,16 +85,13 @@ def compare_with_files(manifest: Manifest, source: Path, on_share: Callable[[flo
         on_share(done / len(files))
 
     files.sort(key=lambda file: row_order(file.name, file.real_path))
-    for part in Schedule(Reader(options, stored.concat, Budget.within(None))).parts(files, note):
+    for part in Schedule(FileReader(options, stored.concat, Budget.within(None))).parts(files, note):
         _compare(part, stored, [candidates[each.provenance.path] for each in part.records])
     for other in found.stores:
         part = part_of(other)
         _compare(part, stored, [by_name.get(each.name, []) for each in part.records])
-    skipped, described = decode(manifest.root["skipped"]), summary.described(open_store(manifest))
-    left_out += [f"{each['path']}: {each['cause']}" for each in skipped]
-    left_out += [f"{each}: some or all of it is kept only as a description" for each in described]
-    chosen = {"select": list(recorded.select), "exclude": list(recorded.exclude)}
-    return chosen | {"skipped": skipped, "described": described, "left_out": left_out}
+    left_out += [f"{each['path']}: {each['cause']}" for each in decode(manifest.root["skipped"])]
+    return lacking(manifest, open_store(manifest), left_out, [])
 
 
 def _compare(part: Part, stored: Part, candidates: list[list[int]]) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.build.builders import Builder, Building, batches
-from reshape_store.build.variants import names_time_zone
 from reshape_store.columns.choices import Absence, Nullable, Union, absent
 from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.dense import Dense
@@ -22,6 +21,7 @@ from reshape_store.columns.records import Record, Table
 from reshape_store.columns.references import Reference, pack, unpack
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.streams import transformed
+from reshape_store.columns.time_zones import zone_in
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.pipeline.combining.records import FileRecord, Key
 from reshape_store.sources.session import Session
@@ -155,9 +155,9 @@ def _outline(column: Column, row: int) -> Node | None:
 def _item_type(container: str, known: str) -> str:
     """The type of the items of an array. A node of stacked rows records only the array's."""
     if not isinstance(container, SourceType):
-        if isinstance(known, SourceType) or names_time_zone(known):
+        if isinstance(known, SourceType) or zone_in(known):
             return known
-        return container if names_time_zone(container) else ""
+        return container if zone_in(container) else ""
     if element := container.element or known:
         return element
     first = next(iter(container.declared.definition.parameters), None)

@@ -17,7 +17,7 @@ from reshape_store.sources.jld2.plain import PlainFile, Value
 
 
 def part_like(example: Part, files: Sequence[tuple[FileRecord, PlainFile]]) -> Part:
-    """`example` is what the decoder made of a file with the same signature."""
+    """Make a part of plain files. `example` is what the decoder made of a file with their signature."""
     columns: dict[Key, Column] = {
         (name,): _column_like(example.columns[name,], [file.values[name] for _, file in files])
         for name in files[0][1].values

@@ -102,7 +102,7 @@ class _Contents(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reader:
+class FileReader:
     """How files are read. It can be pickled, for other processes."""
 
     options: Options

@@ -12,7 +12,7 @@ from typing import Any
 
 from reshape_store.external.spill_sink import SpillSink
 from reshape_store.pipeline.combining.parts import Part
-from reshape_store.pipeline.combining.reading import GROUP_BYTES, Outcome, Reader, SourceFile
+from reshape_store.pipeline.combining.reading import GROUP_BYTES, FileReader, Outcome, SourceFile
 from reshape_store.sources.session import Session
 from reshape_store.system.limits import cpus, memory_limit
 from reshape_store.system.threads import parallel_for, prefetch
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Schedule:
-    def __init__(self, reader: Reader, memory: int | None = None, client: Any = None) -> None:
+    def __init__(self, reader: FileReader, memory: int | None = None, client: Any = None) -> None:
         """With `client`, the workers of that Dask cluster read the small files."""
         self.reader = reader
         self.scratch: Path | None = None

@@ -12,6 +12,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import mixed
+from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.extras import extra
 from reshape_store.kernels.ranges import offsets_of
@@ -166,7 +167,7 @@ def _scalars(array: Any) -> Column:
     if not (types.is_timestamp(kind) and kind.tz):
         return numbers
     zone = f"UTC{kind.tz}" if kind.tz[0] in "+-" else kind.tz
-    return numbers.evolve(source_type=f"datetime64[{kind.unit}, {zone}]")
+    return numbers.evolve(source_type=zoned_type(kind.unit, zone))
 
 
 def _text(array: Any, kind: TextKind) -> Text:

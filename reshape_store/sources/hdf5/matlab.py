@@ -25,8 +25,9 @@ from reshape_store.sources.hdf5 import attributes, entries
 from reshape_store.sources.hdf5.decoder import Decoder, GroupForm
 from reshape_store.sources.hdf5.elements import MAX_TYPE_LENGTH
 from reshape_store.sources.hdf5.objects import Objects, check_shapes
-from reshape_store.sources.matlab.classes import CLASSES, decode_objects, left_out, with_objects
+from reshape_store.sources.matlab.classes import CLASSES, decode_objects, with_objects
 from reshape_store.sources.matlab.empties import with_typed_empties
+from reshape_store.sources.matlab.properties import left_out
 from reshape_store.sources.matlab.subsystem import NO_SUBSYSTEM, Subsystem, is_enumeration
 from reshape_store.sources.matlab.values import (
     NUMBERS,

@@ -17,8 +17,9 @@ from reshape_store.sources.following import OBJECT_COST, TooLargeError, pooled, 
 from reshape_store.sources.graph.protocol import ObjectType
 from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.matlab.arrays import Arrays
-from reshape_store.sources.matlab.classes import CLASSES, decode_objects, left_out, with_objects
+from reshape_store.sources.matlab.classes import CLASSES, decode_objects, with_objects
 from reshape_store.sources.matlab.elements import Elements, Matrices
+from reshape_store.sources.matlab.properties import left_out
 from reshape_store.sources.matlab.subsystem import NO_SUBSYSTEM, Subsystem, is_enumeration
 from reshape_store.sources.matlab.values import as_scalar, as_variable, lists, loaded_integers, without_data
 from reshape_store.sources.matlab.variables import Variables

@@ -26,8 +26,9 @@ def variable(
     scaling_types: Sequence[np.dtype[Any]],
     session: Session,
 ) -> Column:
-    """`elements` are flat. `dtype` is S1 for characters, and None for what is neither these nor numbers.
+    """Make a variable of flat elements.
 
+    `dtype` is S1 for characters, and None for what is neither these nor numbers.
     `scaling_types` are the types of those attributes in `SCALING` that the variable has.
     """
     names, shape = [name for name, _ in dimensions], tuple(length for _, length in dimensions)

@@ -11,6 +11,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.streams import Stream, chained, stepwise
+from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import cuts
 from reshape_store.sources.numpy.constructors import require
@@ -104,7 +105,7 @@ def _decoder(
         dtype = f"M8[{unit}]"
         if arrow_type.arguments[1] is not None:
             zone = re.sub("^(?=[+-])", "UTC", zone_name(arrow_type.arguments[1]))
-            common = {"source_type": f"datetime64[{unit}, {zone}]", "attrs": {"timezone": zone}}
+            common = {"source_type": zoned_type(unit, zone), "attrs": {"timezone": zone}}
     elif re.fullmatch(rf"duration\[{_UNIT}\]", name):
         dtype = name.replace("duration", "m8")
     elif name in _DTYPES or re.fullmatch("u?int(8|16|32|64)", name):

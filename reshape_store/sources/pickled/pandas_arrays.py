@@ -13,6 +13,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import Stream, as_stream, stepwise, transformed
+from reshape_store.columns.time_zones import zoned_type
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.numpy.constructors import construct, require
 from reshape_store.sources.pickled.arrow_arrays import arrow_column
@@ -275,6 +276,6 @@ def _zoned(times: Stream, zone: Any, dtype: np.dtype[Any]) -> Column:
         return times
     name = zone_name(zone)
     # The type names the zone too, since a column inside rows keeps no attributes.
-    source_type = f"datetime64[{np.datetime_data(dtype)[0]}, {name}]"
+    source_type = zoned_type(np.datetime_data(dtype)[0], name)
     column = transformed(times, lambda part: part.evolve(source_type=source_type))
     return column.evolve(source_type=source_type, attrs={"timezone": name})

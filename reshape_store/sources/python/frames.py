@@ -14,6 +14,7 @@ from reshape_store.columns.choices import Absence, Categorical, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.streams import as_stream, mixed
+from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.placeholders import Frame, Series
@@ -59,7 +60,7 @@ def _series_column(series: Any, elements: Callable[[Any], Column]) -> Column:
     if isinstance(dtype, pandas.DatetimeTZDtype):
         # The type names the zone too, since a column inside rows keeps no attributes.
         zone, times = _zone_name(dtype.tz), series.dt.tz_convert(None).to_numpy()
-        return Dense(times.view(), source_type=f"datetime64[{dtype.unit}, {zone}]", attrs={"timezone": zone})
+        return Dense(times.view(), source_type=zoned_type(dtype.unit, zone), attrs={"timezone": zone})
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return elements(series.to_numpy()).evolve(**common)
     is_missing = np.asarray(series.isna())

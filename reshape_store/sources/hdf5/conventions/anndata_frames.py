@@ -34,7 +34,7 @@ def frame(keys: Sequence[str], column: Callable[[str], Column]) -> Group:
 
 
 def is_old_root(item: Item) -> bool:
-    """Such a file has no mark, but `obs` and `var` are compound datasets that start with their index."""
+    """Whether it is the root of a file from before anndata 0.7, whose `obs` and `var` are compound."""
     if item.objects.addresses[0] != item.decoder.h5file.root or not isinstance(item.entry, Group):
         return False
     if not {"X", "obs", "var"} <= set(item.entry.names) or "encoding-type" in item.attrs:
@@ -112,7 +112,7 @@ def _matrices(dataset: Callable[[], Entry]) -> Entry:
 
 
 def _with_single_strings(entry: Entry) -> Entry:
-    """A single string was written as an array of one."""
+    """Turn each array of one string into that string, as anndata does."""
     if isinstance(entry, Group):
         return dataclasses.replace(entry, open=lambda at: _with_single_strings(entry.open(at)), bulk=None)
     if isinstance(entry, Column) and len(entry) == 1 and isinstance(read_rows(entry, 0, 1), Text):

@@ -47,7 +47,7 @@ class _Dataset(NamedTuple):
 
 
 def convention(decoder: Decoder) -> Convention:
-    """It applies to a whole file, so it has no marks."""
+    """The netCDF-4 convention for one file. It applies to the whole file, so it has no marks."""
     return Convention("netCDF-4", (), _File(decoder).decode)
 
 

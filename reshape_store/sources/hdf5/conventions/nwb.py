@@ -84,7 +84,7 @@ def _by_first_axis(array: Column, item: Item) -> Column:
 
 
 def _indexed(values: Column, index: Column, item: Item) -> Column:
-    """`index` has the position at which each row ends."""
+    """Cut values into rows. `index` has the position at which each row ends."""
     ends = integers(read_whole(index, item.session, "the index of a column")) if len(index) else np.empty(0)
     offsets = np.concatenate([[0], ends.astype(np.int64)])
     if (np.diff(offsets) < 0).any() or offsets[-1] != len(values):
