@@ -111,6 +111,12 @@ def append_source(
             raise Error("no such store", file=store)
         recorded, identity = Options.from_json(base.root["options"]), identify_source_before_reading(source)
         options, record = _reading_options(recorded, given, store), _record_of(source, identity)
+        if options.format_options.format == "edges":
+            raise Error(
+                "a graph's rows are its nodes, so appending an edge list would add nodes and not edges",
+                file=store,
+                hint="join the edge lists into one file, and convert that",
+            )
         notes = _refuse_repeat(source, record, base, store)
 
         def on_batch() -> None:

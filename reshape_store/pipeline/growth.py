@@ -183,6 +183,8 @@ class Growth:
                     "it differs from the store's, and a single value has no rows to append",
                     hint="leave it out, or make it a list of rows from the start",
                 )
+            if name := first_different(ours.attrs, entry.attrs):
+                raise ObjectError(f"its attribute {name!r} differs from the store's")
             return ours
         if not isinstance(ours, GrowingVariable):
             ours = GrowingVariable(ours, self._how)

@@ -203,3 +203,21 @@ def test_a_missing_row_does_not_uncover_netcdf_fill_values(tmp_path):
     with rs.writer(store, append=True) as writer:
         writer.append({"x": np.array([[7, 8]], np.int16)})
     assert rs.to_python(rs.open(store)["x"]) == [[10, None], [7, 8]]
+
+
+def test_an_edge_list_is_not_appended_as_more_nodes(tmp_path):
+    (tmp_path / "a.txt").write_text("0 1\n1 2\n")
+    (tmp_path / "b.txt").write_text("0 2\n2 1\n")
+    rs.convert(tmp_path / "a.txt", tmp_path / "graph.zarr", format="edges", append=True)
+    with pytest.raises(rs.Error, match="would add nodes"):
+        rs.convert(tmp_path / "b.txt", tmp_path / "graph.zarr", append=True)
+
+
+def test_a_single_value_must_have_the_same_unit(tmp_path):
+    for unit in ("km", "m"):
+        with h5py.File(tmp_path / f"{unit}.h5", "w") as file:
+            file["dx"] = 1.0
+            file["dx"].attrs["unit"] = unit
+    rs.convert(tmp_path / "km.h5", tmp_path / "run.zarr")
+    with pytest.raises(rs.Error, match="dx: its attribute 'unit' differs"):
+        rs.convert(tmp_path / "m.h5", tmp_path / "run.zarr", append=True)
