@@ -99,7 +99,7 @@ def into_memory(options: Options, session: Session, hint: str) -> Building:
 
 
 def _in_memory(part: Any, members: Mapping[Reader, NDArray[Any]]) -> Any:
-    """`members` has the arrays of blocks, which are read already."""
+    """Read every lazy array in a node. `members` has the arrays of blocks, which are read already."""
     match part:
         case LazyArray() if part.reader in members:
             return members[part.reader].reshape(part.shape)

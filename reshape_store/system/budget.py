@@ -131,8 +131,3 @@ class Budget:
     def degree_counts(self) -> int:
         """For counting the edges of each node, when a graph is analyzed."""
         return self.memory // 4
-
-    @property
-    def page_cache(self) -> int:
-        """The largest file that is expected to stay in the page cache once it has been read."""
-        return self.memory // 4

@@ -36,11 +36,6 @@ class Filter(NamedTuple):
         return f"{self.number} ({self.name})" if self.name else str(self.number)
 
     @property
-    def is_standard(self) -> bool:
-        """Whether it is deflate, shuffle or Fletcher32, which HDF5 has without any plugin."""
-        return self.number in (_DEFLATE, _SHUFFLE, _FLETCHER32)
-
-    @property
     def is_supported(self) -> bool:
         """Whether this module can reverse it. The Blosc in numcodecs is built without Snappy."""
         if self.number == _BLOSC and self.options[6:7] == (_BLOSC_SNAPPY,):

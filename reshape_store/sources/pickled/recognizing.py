@@ -46,7 +46,7 @@ def is_pickle(file: File, start: bytes) -> bool:
 
 
 def starts_a_pickle(start: bytes, *, is_text: bool) -> bool:
-    """With `is_text`, it may also be one of protocol 0 or 1."""
+    """Whether a pickle starts with these bytes. With `is_text`, the protocols 0 and 1 count too."""
     return bool(re.match(PICKLE_START, start) or (is_text and _TEXT_START.match(start)))
 
 
