@@ -66,6 +66,8 @@ def _import_the_product():
 
     for name in ("analyze", "convert", "verify"):
         getattr(reshape_store, name)
+    for name in ("cli.analyze", "cli.stores", "pipeline.info", "pipeline.many_files", "pipeline.transpose"):
+        importlib.import_module(f"reshape_store.{name}")
     for module in pkgutil.walk_packages(reshape_store.sources.__path__, "reshape_store.sources."):
         importlib.import_module(module.name)
     gc.freeze()

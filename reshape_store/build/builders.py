@@ -35,6 +35,7 @@ from reshape_store.columns.arrays import Array, Shape, blocks, mapped, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
@@ -189,8 +190,6 @@ def _type_key(column: Column) -> Hashable:
         case Table():
             details = column.signature
         case Categorical():
-            from reshape_store.columns.python import hashable_rows
-
             details = (column.codes.dtype, column.ordered, repr(hashable_rows(column.categories)))
         case _:
             details = ()
