@@ -18,6 +18,13 @@ from reshape_store.kernels.ranges import Bytes, Indices, Ranges, gather_bytes, g
 # The number of bytes to read at a time in a pass over a whole array or column.
 BLOCK = 8 << 20
 
+# Offsets that are looked up often are kept in memory, within these limits for all arrays together.
+_MAX_KEPT_BYTES, _MAX_KEPT_ARRAYS = 32 << 20, 1024
+# A lookup takes about as long as reading this many bytes in bulk.
+_LOOKUP_BYTES = 8 << 10
+_MIN_LOOKUPS = 64
+_kept: dict[object, NDArray[Any]] = {}
+
 
 class Reader(ABC):
     """Supplies the elements of a lazy array, by their flat index in C order."""
@@ -114,6 +121,8 @@ class LazyArray(NumpyProtocol):
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self._width = math.prod(shape[1:])
+        self._key = object()  # In `_kept`, where the array itself would keep its files open.
+        self._lookups = 0
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -163,6 +172,24 @@ class LazyArray(NumpyProtocol):
         flat = self.reader.read(start * self._width, stop * self._width)
         return flat if self.ndim == 1 else flat.reshape(stop - start, *self.shape[1:])
 
+    def for_lookups(self, count: int) -> "Array":
+        """Return the array in which to look up `count` places: this one, or a copy in memory.
+
+        The copy is made once the lookups so far have taken about as long as making it does.
+        """
+        kept = _kept.get(self._key)
+        if kept is not None:
+            return kept
+        is_due = self._lookups >= _MIN_LOOKUPS + self.nbytes // _LOOKUP_BYTES
+        if not is_due or self.nbytes > _MAX_KEPT_BYTES:
+            self._lookups += count
+            return self
+        sizes = [each.nbytes for each in _kept.copy().values()]  # Another thread may add one meanwhile.
+        if len(sizes) >= _MAX_KEPT_ARRAYS or sum(sizes) + self.nbytes > _MAX_KEPT_BYTES:
+            _kept.clear()
+        self._lookups = 0
+        return _kept.setdefault(self._key, read_only(np.asarray(self)))
+
 
 Array = NDArray[Any] | LazyArray
 
@@ -202,6 +229,8 @@ def pick_ids(ids: Array, ranges: Ranges) -> Array:
 
 def pick_bounds(offsets: Array, ranges: Ranges) -> tuple[Indices, Ranges]:
     """Given the offsets of csr rows, return the chosen rows' lengths and the ranges of their items."""
+    if type(offsets) is LazyArray:
+        offsets = offsets.for_lookups(len(ranges))
     with_ends = Ranges(ranges.starts, ranges.lengths + 1)
     bounds, lasts = pick(offsets, with_ends), with_ends.offsets[1:] - 1
     starts = bounds[with_ends.offsets[:-1]]

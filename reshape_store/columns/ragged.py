@@ -9,7 +9,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from reshape_store.columns.arrays import Array, Shape, derived, pick, pick_bounds, read_only, rows_of
+from reshape_store.columns.arrays import (
+    Array,
+    LazyArray,
+    Shape,
+    derived,
+    pick,
+    pick_bounds,
+    read_only,
+    rows_of,
+)
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.numpy_protocol import Dimensions
@@ -102,8 +111,10 @@ class Ragged(Column):
         )
 
     def row(self, index: int) -> Any:
-        start, stop = rows_of(self.offsets, index, index + 2).tolist()
-        items = self.items
+        offsets, items = self.offsets, self.items
+        if type(offsets) is LazyArray:
+            offsets = offsets.for_lookups(1)
+        start, stop = rows_of(offsets, index, index + 2).tolist()
         if type(items) is Dense and self.shapes is None and not (self.role or items.meaning):
             return rows_of(items.block, start, stop)  # The common case, kept short for speed.
         shape = None if self.shapes is None else tuple(rows_of(self.shapes, index, index + 1)[0].tolist())
