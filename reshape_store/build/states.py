@@ -22,7 +22,7 @@ from reshape_store.columns.sparse import Sparse
 State = dict[str, Any]
 
 # Raise this whenever the state of a builder, a buffer or a shard writer changes its form or its meaning.
-STATE_VERSION = 5
+STATE_VERSION = 6
 
 _CLASSES: dict[str, type[Column]] = {
     each.__name__: each

@@ -19,6 +19,7 @@ from reshape_store.pipeline.walk import Walk, built
 from reshape_store.pipeline.writing import Contents, fill_folder
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
+from reshape_store.store.codec import codec_for
 from reshape_store.store.geometry import Geometry, Sizes
 from reshape_store.store.manifest import Json, Manifest
 from reshape_store.store.parts import StoreSink
@@ -58,7 +59,8 @@ class _CopyingSink(StoreSink):
         shards = array.reader if isinstance(array, LazyArray) else None
         if not isinstance(shards, Shards) or any(name not in self._origin_files for name, _ in shards.files):
             return None
-        return shards if shards.zstd == self.zstd and shards.geometry.shape == array.shape else None
+        has_same_codec = shards.codec == codec_for(shards.geometry, self.zstd)
+        return shards if has_same_codec and shards.geometry.shape == array.shape else None
 
 
 def rewrite_store(

@@ -8,6 +8,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NoReturn, TypeVar
 
 import google_crc32c
@@ -16,9 +17,11 @@ import numpy as np
 from reshape_store.errors import Error
 from reshape_store.io.files import File, Version, keep_open, open_file
 from reshape_store.io.location import Location
-from reshape_store.kernels.ranges import Bytes
+from reshape_store.kernels.crc32c import extend_crc32c
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 from reshape_store.store.footer import Footer, max_footer_size, parse_footer
 from reshape_store.store.manifest import DataFile
+from reshape_store.system.threads import parallel_for
 
 _READ_SIZE = 4 << 20
 
@@ -134,11 +137,9 @@ class StoredFile:
 
         self._unchanged(read)
 
-    def read_chunks(self, first: int, stop: int) -> bytes:
+    def read_run(self, first: int, stop: int) -> bytes:
         """Read the chunks in a range of slots as they are stored, and verify their checksum."""
-        bounds, sums = self._known_footer()
-        if stop >= len(bounds):
-            self._raise_damaged("it lacks a chunk")
+        bounds, sums = self._footer_up_to(stop)
         offset, end = bounds.item(first), bounds.item(stop)
         if (file := self._file) and self._matched and sums is not None:
             # Bytes that match the root's checksum are right, whatever has happened to the file.
@@ -152,6 +153,22 @@ class StoredFile:
         self.read_into(offset, buffer, range(first, stop))
         return buffer.tobytes()
 
+    def read_chunks(self, slots: Indices, is_local: bool) -> tuple[bytes, Indices]:
+        """Read and verify the chunks in sorted slots, which may repeat. Also returns where each starts."""
+        bounds, sums = self._footer_up_to(slots.item(-1) + 1)
+        is_edge = np.concatenate([[True], slots[1:] > slots[:-1] + 1, [True]])
+        firsts, stops = slots[is_edge[:-1]], slots[is_edge[1:]] + 1
+        runs = Ranges(bounds[firsts], bounds[stops] - bounds[firsts])
+        starts = bounds[slots] + (runs.offsets[:-1] - runs.starts)[is_edge[:-1].cumsum() - 1]
+        if is_local and sums is not None:  # Threads would cost more than the reads.
+            data = self.read_each(runs.starts.tolist(), runs.lengths.tolist())
+            stored = [data[a:b] for a, b in pairwise(runs.offsets.tolist())]
+            if list(map(google_crc32c.extend, sums[firsts].tolist(), stored)) == sums[stops].tolist():
+                return data, starts
+        found = dict.fromkeys(zip(firsts.tolist(), stops.tolist()), b"")
+        parallel_for(lambda run: found.update({run: self.read_run(*run)}), found)
+        return b"".join(found.values()), starts
+
     def check_whole(self, runs: Sequence[Run]) -> None:
         """Check the file against the root. `runs` are parts of it that were already read, in order."""
         self._check_file(self._open(), runs)
@@ -160,6 +177,12 @@ class StoredFile:
         if self._slots and not self._matched:
             self._match(self._open())
         return self._footer
+
+    def _footer_up_to(self, stop: int) -> Footer:
+        footer = self._known_footer()
+        if stop >= len(footer.bounds):
+            self._raise_damaged("it lacks a chunk")
+        return footer
 
     def _unchanged(self, read: Callable[[File], T]) -> T:
         """Repeat a read until the file has stayed the one that the root describes throughout."""
@@ -245,7 +268,7 @@ def _extend_checksum(checksum: int, file: File, start: int, stop: int, runs: Seq
         while start < min(offset, stop):
             gap = np.empty(min(_READ_SIZE, min(offset, stop) - start), np.uint8)
             file.read_into(start, gap.data)
-            checksum, start = google_crc32c.extend(checksum, gap), start + len(gap)
+            checksum, start = extend_crc32c(checksum, gap), start + len(gap)
         available = data[start - offset : stop - offset] if start < stop else data[:0]
-        checksum, start = google_crc32c.extend(checksum, available), start + len(available)
+        checksum, start = extend_crc32c(checksum, available), start + len(available)
     return checksum

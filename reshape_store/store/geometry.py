@@ -3,11 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from reshape_store.columns.arrays import Shape
+from reshape_store.kernels.ranges import Indices
 
-_SMALL_CHUNK = 32 << 10
+SMALL_CHUNK = 32 << 10
+
+Position = TypeVar("Position", int, Indices)
 
 
 class Sizes(NamedTuple):
@@ -80,7 +83,7 @@ class Geometry:
     def _cut_axis(self, edges: Shape) -> int:
         return max((axis for axis, size in enumerate(self.shape) if edges[axis] < size), default=0)
 
-    def locate(self, byte: int) -> tuple[int, int, int]:
+    def locate(self, byte: Position) -> tuple[Position, Position, Position]:
         """A byte's shard, its chunk's slot in that shard, and its offset in the chunk."""
         line, rest = divmod(byte, self.line_bytes)
         chunk, within = divmod(rest, self.chunk_bytes)
@@ -107,7 +110,7 @@ class Geometry:
 
 def geometry_of(shape: Shape, itemsize: int, sizes: Sizes) -> Geometry:
     """Choose chunks and shards that are contiguous in the array, and no larger than `sizes`."""
-    preferred = min(sizes.chunk, _SMALL_CHUNK) if sizes.small_chunks else sizes.chunk
+    preferred = min(sizes.chunk, SMALL_CHUNK) if sizes.small_chunks else sizes.chunk
     if math.prod(shape) * itemsize <= preferred:
         return Geometry(shape, itemsize, tuple(max(1, size) for size in shape), None)
     axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) * itemsize <= sizes.chunk)

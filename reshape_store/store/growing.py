@@ -18,6 +18,7 @@ from reshape_store.build.states import State
 from reshape_store.columns.arrays import Array, LazyArray, Reader, blocks, rows_of
 from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Bytes
+from reshape_store.store.codec import codec_for
 from reshape_store.store.geometry import Geometry, Sizes
 from reshape_store.store.manifest import VERSION, DataFile, Manifest
 from reshape_store.store.parts import ENDLESS, PartBuffer, StoreSink
@@ -55,7 +56,9 @@ class GrowingSink(StoreSink):
     def shards_of(self, array: Array) -> Shards | None:
         """The last version's data files, if they hold exactly this array."""
         shards = array.reader if isinstance(array, LazyArray) else None
-        if not isinstance(shards, Shards) or shards.folder.path != self._base or shards.zstd != self.zstd:
+        if not isinstance(shards, Shards) or shards.folder.path != self._base:
+            return None
+        if shards.codec != codec_for(shards.geometry, self.zstd):
             return None
         return shards if shards.geometry.nbytes == array.nbytes else None
 

@@ -164,7 +164,7 @@ class StoreSink(Sink):
         writer.finish(geometry)
         self._open_writers.discard(writer)
         self._checksums |= writer.files
-        return Shards(self._parts, writer.files, geometry, dtype, self.zstd)
+        return Shards(self._parts, writer.files, geometry, dtype, writer.codec)
 
     def _wait(self, max_queued: int) -> None:
         while self._queue and (self._queued > max_queued or self._queue[0][0].done() or not max_queued):

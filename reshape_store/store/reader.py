@@ -27,6 +27,7 @@ from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import Location
 from reshape_store.store.blocks import member_arrays, shards_behind
+from reshape_store.store.codec import Codec
 from reshape_store.store.consistency import can_hold, is_consistent, is_object_table, is_valid
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
@@ -291,10 +292,21 @@ class _Opener:
             raise _MetadataError(f"the chunks of {path} do not fit it")
         names = (f"{path}/{geometry.key(number)}" for number in range(geometry.shard_count))
         files = {name: _get(self._files, name) for name in names}
-        zstd = codecs[-1]["name"] == "zstd"
-        if not can_hold(geometry, [file.size for file in files.values()], zstd):
+        codec = _codec(codecs[-1], geometry)
+        if not can_hold(geometry, [file.size for file in files.values()], codec is not None):
             raise _MetadataError(f"the files of {path} cannot hold it")
-        return LazyArray(Shards(self._folder, files, geometry, dtype, zstd), shape, dtype)
+        return LazyArray(Shards(self._folder, files, geometry, dtype, codec), shape, dtype)
+
+
+def _codec(last: Json, geometry: Geometry) -> Codec | None:
+    if last["name"] == "zstd":
+        return Codec(geometry.chunk_bytes, geometry.itemsize, geometry.chunk_bytes, is_blosc=False)
+    if last["name"] != "blosc":
+        return None
+    block_bytes = _get(_get(last, "configuration"), "blocksize")
+    if type(block_bytes) is not int or not 0 < block_bytes <= geometry.chunk_bytes:
+        raise _MetadataError(f"{block_bytes!r} is not the size of a compressed block")
+    return Codec(geometry.chunk_bytes, geometry.itemsize, block_bytes)
 
 
 def _node_path(entry: Json) -> NodePath:

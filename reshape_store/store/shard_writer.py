@@ -6,21 +6,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.build.states import State
 from reshape_store.columns.arrays import as_bytes
 from reshape_store.io.files import WRITEBACK, start_writeback
+from reshape_store.kernels.crc32c import extend_crc32c
 from reshape_store.kernels.ranges import Bytes
 from reshape_store.store.checkpoint import cannot_resume
+from reshape_store.store.codec import codec_for
 from reshape_store.store.footer import footer_bytes
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
 from reshape_store.system.threads import parallel_for
 
-_ZSTD_LEVEL = 3
 # A thread compresses about this much at a time, since one small chunk is not worth handing over.
 _JOB_BYTES = 1 << 20
 
@@ -33,7 +33,7 @@ class ShardWriter:
         self.files: dict[str, DataFile] = {}
         self._folder = folder
         self._stem = stem
-        self._zstd = zstd
+        self.codec = codec_for(geometry, zstd)
         self.position = 0  # In the array's bytes.
         self._chunk: list[Bytes] = []  # The start of a chunk that will be compressed once it is whole.
         self._file: BinaryIO | None = None
@@ -60,7 +60,7 @@ class ShardWriter:
             ends_chunk = len(buffers[0]) == space
             if ends_chunk and within + space < geometry.chunk_bytes:
                 buffers.append(np.zeros(geometry.chunk_bytes - within - space, np.uint8))
-            if not self._zstd:
+            if not self.codec:
                 self._emit(shard, buffers, starts_chunk=within == 0)
                 continue
             self._chunk += buffers
@@ -69,10 +69,17 @@ class ShardWriter:
                 self._chunk = []
         step = -(-_JOB_BYTES // geometry.chunk_bytes)
         parallel_for(
-            _compress, ([each for _, each in whole[at : at + step]] for at in range(0, len(whole), step))
+            self._compress, ([each for _, each in whole[at : at + step]] for at in range(0, len(whole), step))
         )
         for shard, buffers in whole:
             self._emit(shard, buffers, starts_chunk=True)
+
+    def _compress(self, chunks: list[list[Bytes]]) -> None:
+        """Replace each chunk's pieces by its compressed bytes."""
+        assert self.codec
+        data = np.concatenate([piece for pieces in chunks for piece in pieces])
+        for pieces, compressed in zip(chunks, self.codec.compress(data)):
+            pieces[:] = [np.frombuffer(compressed, np.uint8)]
 
     def finish(self, geometry: Geometry) -> None:
         """Pad the last chunk, and end the last shard as `geometry` needs it."""
@@ -161,7 +168,7 @@ class ShardWriter:
         if not self._file:
             self._file = self._path(self._shard).open("r+b")
             self._file.seek(self._size)
-        self._checksum = google_crc32c.extend(self._checksum, data)
+        self._checksum = extend_crc32c(self._checksum, data)
         self._size += self._file.write(data.data)
         if self._size - self._flushed >= WRITEBACK:
             start_writeback(self._file, self._flushed, self._size)
@@ -181,13 +188,3 @@ def stored_bytes(values: NDArray[Any]) -> Bytes:
     """An array's bytes as a store has them. NumPy takes any byte but 0 for True, and Zarr allows only 1."""
     data = as_bytes(values)
     return (data != 0).view(np.uint8) if values.dtype == bool else data
-
-
-def _compress(chunks: list[list[Bytes]]) -> None:
-    """Replace each chunk's pieces by its compressed bytes."""
-    import zstandard
-
-    compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL, write_checksum=True)
-    for buffers in chunks:
-        data = buffers[0] if len(buffers) == 1 else np.concatenate(buffers)
-        buffers[:] = [np.frombuffer(compressor.compress(data.data), np.uint8)]

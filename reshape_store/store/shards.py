@@ -1,15 +1,16 @@
 """Read an array from its data files, and check every chunk that is read whole."""
 
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Reader, read_only
-from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Bytes, Ranges, gather_bytes
+from reshape_store.store.codec import Codec
+from reshape_store.store.compressed import CompressedBlocks
 from reshape_store.store.datafiles import Folder, StoredFile
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import DataFile
@@ -20,12 +21,10 @@ _LOCAL_GAP = 4 << 10
 _GAP = 16 << 10
 _URL_GAP = 256 << 10
 _MAX_READ = 8 << 20
+# A local read is smaller, so that its bytes are still in the processor's cache when they are checked.
+_LOCAL_READ = 2 << 20
 # A range of this many chunks also checks the partial ones at its ends, so reading in blocks checks all.
 _LONG_RANGE = 4
-# Compressed chunks are read and decoded about this many bytes at a time.
-_MAX_DECODED = 1 << 20
-# Each array keeps this many bytes of chunks that were decoded one at a time, for the rows next to them.
-_KEPT_BYTES = 2 << 20
 
 
 class _Segment(NamedTuple):
@@ -45,25 +44,25 @@ class Shards(Reader):
         files: Mapping[str, DataFile],
         geometry: Geometry,
         dtype: np.dtype[Any],
-        zstd: bool,
+        codec: Codec | None,
     ) -> None:
         self.folder = folder
         self.files = [(name, file.size) for name, file in files.items()]
         self.geometry = geometry
-        self.zstd = zstd
+        self.codec = codec
         self._checksums = [file.crc32c for file in files.values()]
         self._dtype = dtype
         self.chunk_length = geometry.chunk_bytes // dtype.itemsize
-        self._is_plain = geometry.is_flat and not zstd
+        self._is_plain = geometry.is_flat and not codec
+        self._compressed = CompressedBlocks(geometry, codec) if codec else None
         self._slots = geometry.chunks_per_shard if geometry.shard else 0
         self._shard_bytes = geometry.chunks_per_shard * geometry.chunk_bytes
         # The offsets of the array's end and of its last chunk, if it is flat.
         self._end, self._last_chunk = geometry.nbytes, geometry.nbytes - geometry.last_chunk_bytes
-        self._chunks: dict[tuple[int, int], bytes] = {}
         self._used: dict[int, StoredFile] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_chunks": {}, "_used": {}}
+        return vars(self) | {"_used": {}}
 
     def where(self) -> str:
         return (
@@ -81,9 +80,8 @@ class Shards(Reader):
             if self._is_plain and offset + count <= self._shard_bytes:
                 file = self._used.get(shard) or self._file(shard)
                 return np.frombuffer(file.read(offset, count), self._dtype)
-            slot, within = divmod(offset, chunk_bytes)
-            if self.zstd and self.geometry.is_flat and within + count <= chunk_bytes:
-                return np.frombuffer(self._chunk(shard, slot)[within : within + count], self._dtype)
+            if self._compressed:
+                return np.frombuffer(self._compressed.read_short(self._file, first, count), self._dtype)
         return read_only(self.copy(start, stop))
 
     def read_checked(self, start: int, stop: int) -> NDArray[Any]:
@@ -120,6 +118,10 @@ class Shards(Reader):
 
     def _read_all(self, ranges: Ranges) -> Bytes:
         """Read sorted ranges of the array's bytes, and concatenate them."""
+        if self._compressed:
+            data = self._compressed.read_all(self._file, ranges, self.folder.is_local)
+            self._check_shards(ranges, [])
+            return data
         if self._is_plain and len(ranges) > 1 and self.folder.is_local:
             shards, offsets = np.divmod(ranges.starts, self._shard_bytes)
             is_inside = offsets + ranges.lengths <= self._shard_bytes
@@ -134,15 +136,10 @@ class Shards(Reader):
                 return gather_bytes(parts, Ranges(starts, ranges.lengths))
         data = np.empty(ranges.total, np.uint8)
         segments: list[_Segment] = []
-        covered: list[int] = []
         for start, stop, done in zip(ranges.starts.tolist(), ranges.stops.tolist(), ranges.offsets.tolist()):
             segments += self._segments(start, data[done : done + stop - start])
-            covered += self._covered(start, stop)
-        if self.zstd:
-            parallel_for(self._decode_into, self._neighbours(segments))
-        else:
-            parallel_for(self._read_into, segments)
-        self._check_shards(covered, segments)
+        parallel_for(self._read_into, segments)
+        self._check_shards(ranges, segments)
         return data
 
     def _read_short(self, shards: NDArray[Any], ranges: Ranges) -> Bytes:
@@ -155,7 +152,7 @@ class Shards(Reader):
     def _segments(self, start: int, target: Bytes) -> list[_Segment]:
         geometry, size, segments = self.geometry, self.geometry.chunk_bytes, []
         is_long = len(target) >= _LONG_RANGE * size
-        max_slots = -(-(_MAX_DECODED if self.zstd else _MAX_READ) // size)
+        max_slots = -(-(_LOCAL_READ if self.folder.is_local else _MAX_READ) // size)
         while len(target):
             shard, slot, within = geometry.locate(start)
             slots = min(geometry.chunks_per_shard - slot, max_slots)
@@ -171,18 +168,20 @@ class Shards(Reader):
 
     def _covered(self, start: int, stop: int) -> range:
         """The shards that lie wholly in a range of the array's bytes."""
-        if not self._slots or stop - start < self.geometry.last_chunk_bytes:
-            return range(0)
         shard, slot, within = self.geometry.locate(start)
         end = len(self.files) if stop == self.geometry.nbytes else self.geometry.locate(stop)[0]
         return range(shard + bool(slot or within), end)
 
-    def _check_shards(self, covered: list[int], segments: list[_Segment]) -> None:
+    def _check_shards(self, ranges: Ranges, segments: list[_Segment]) -> None:
         """Check the shards that were read whole and have no checksums for their chunks."""
+        if not self._slots:
+            return
+        long = ranges[ranges.lengths >= self.geometry.last_chunk_bytes]
+        covered = chain.from_iterable(map(self._covered, long.starts.tolist(), long.stops.tolist()))
         runs: dict[int, list[tuple[int, Bytes]]] = {
             shard: [] for shard in covered if not self._file(shard).has_chunk_checksums
         }
-        for segment in segments if runs and not self.zstd else ():
+        for segment in segments if runs else ():
             if segment.shard in runs:
                 runs[segment.shard].append((self._offset(segment), segment.target))
         parallel_for(lambda shard: self._file(shard).check_whole(runs[shard]), runs)
@@ -192,62 +191,3 @@ class Shards(Reader):
 
     def _read_into(self, segment: _Segment) -> None:
         self._file(segment.shard).read_into(self._offset(segment), segment.target, segment.checked)
-
-    def _stop_slot(self, segment: _Segment) -> int:
-        return segment.slot + -(-(segment.within + len(segment.target)) // self.geometry.chunk_bytes)
-
-    def _neighbours(self, segments: list[_Segment]) -> list[list[_Segment]]:
-        """Group sorted segments whose chunks are the same or adjacent, to be read and decoded together."""
-        groups: list[list[_Segment]] = []
-        max_slots = -(-_MAX_DECODED // self.geometry.chunk_bytes)
-        for segment in segments:
-            if not (
-                groups
-                and segment.shard == groups[-1][0].shard
-                and segment.slot <= self._stop_slot(groups[-1][-1])
-                and self._stop_slot(segment) - groups[-1][0].slot <= max_slots
-            ):
-                groups.append([])
-            groups[-1].append(segment)
-        return groups
-
-    def _decode_into(self, segments: list[_Segment]) -> None:
-        shard, first, within, target, _ = segments[0]
-        size, stop = self.geometry.chunk_bytes, self._stop_slot(segments[-1])
-        if not within and len(target) == (stop - first) * size:
-            self._decode(shard, first, stop, target.data)
-            return
-        if stop - first == 1:
-            decoded = np.frombuffer(self._chunk(shard, first), np.uint8)
-        else:
-            decoded = np.empty((stop - first) * size, np.uint8)
-            self._decode(shard, first, stop, decoded.data)
-        for segment in segments:
-            start = (segment.slot - first) * size + segment.within
-            segment.target[:] = decoded[start : start + len(segment.target)]
-
-    def _chunk(self, shard: int, slot: int) -> bytes:
-        """One decoded chunk."""
-        chunk = self._chunks.get((shard, slot))
-        if chunk is None:
-            if len(self._chunks) * self.geometry.chunk_bytes >= _KEPT_BYTES:
-                self._chunks = {}
-            buffer = bytearray(self.geometry.chunk_bytes)
-            self._decode(shard, slot, slot + 1, memoryview(buffer))
-            chunk = self._chunks[shard, slot] = bytes(buffer)
-        return chunk
-
-    def _decode(self, shard: int, first: int, stop: int, target: memoryview) -> None:
-        """Read the chunks in a range of slots, check them, and decompress them."""
-        import zstandard
-
-        file = self._file(shard)
-        stream = zstandard.ZstdDecompressor().stream_reader(
-            file.read_chunks(first, stop), read_across_frames=True
-        )
-        try:
-            is_exact = stream.readinto(target) == len(target) and not stream.read(1)
-        except zstandard.ZstdError as error:
-            raise Error(f"a chunk is damaged: {error}", file=file.path) from None
-        if not is_exact:
-            raise Error("a chunk is damaged: it has the wrong size", file=file.path)

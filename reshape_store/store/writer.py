@@ -23,6 +23,7 @@ from reshape_store.columns.sparse import Sparse
 from reshape_store.errors import ObjectError
 from reshape_store.spelling import option
 from reshape_store.store.blocks import Nodes, with_blocks
+from reshape_store.store.codec import codec_for
 from reshape_store.store.geometry import Geometry
 from reshape_store.store.manifest import METADATA, OURS, Json, write_manifest, write_metadata
 from reshape_store.store.netcdf import add_netcdf_metadata, is_variable, needs_copy
@@ -294,8 +295,8 @@ def _data_type(dtype: np.dtype[Any]) -> str:
 
 def _array_metadata(array: Array, geometry: Geometry, zstd: bool) -> Json:
     codecs: list[Json] = [{"name": "bytes"} if array.dtype.itemsize == 1 else _BYTES]
-    if zstd:
-        codecs.append({"name": "zstd", "configuration": {"level": 3, "checksum": True}})
+    if codec := codec_for(geometry, zstd):
+        codecs.append(codec.metadata())
     if geometry.shard:
         index = {"index_codecs": [_BYTES, {"name": "crc32c"}], "index_location": "end"}
         configuration = {"chunk_shape": list(geometry.chunk), "codecs": codecs} | index

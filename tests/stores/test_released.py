@@ -1,6 +1,7 @@
 """A store of each released format still opens. These stores are never regenerated."""
 
 import datetime
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import reshape_store as rs
 from reshape_store.columns.summary import descendants
+from reshape_store.pipeline.rewriting import rewrite_store
 from reshape_store.store.manifest import read_manifest
 from tests.julia.programs import julia, need_julia
 from tests.support import row
@@ -87,3 +89,21 @@ print(at("functions_and_types/named_function").text)
 def test_julia_reads_version_1():
     need_julia()
     assert julia("--compile=min", "-e", IN_JULIA, VERSION_1) == "the function sin"
+
+
+@pytest.mark.parametrize("change", ["none", "selected", "appended"])
+def test_compressed_chunks_of_version_1_are_read_and_never_mixed_with_new_ones(tmp_path, change):
+    path = shutil.copytree(VERSION_1.with_name("version1_zstd.zarr"), tmp_path / "old.zarr")
+    if change == "selected":
+        manifest, path = read_manifest(path), tmp_path / "copy.zarr"
+        path.mkdir()
+        assert not rewrite_store(manifest, path, ("long",), decompress=False, reserve=lambda sizes: None)
+    elif change == "appended":
+        with rs.writer(path, append=True) as writer:
+            writer.append({"rows": [np.ones(2)]})
+    rs.verify(path)
+    wanted, column = np.arange(300_000) // 1000, rs.open(path)["long"]
+    for key in (slice(None), slice(131_000, 131_100), 299_999, [270_000, 5, 140_000, 6]):
+        assert np.array_equal(column[key], wanted[key])
+    if change != "selected":
+        assert rs.open(path)["rows"][19].tolist() == [0, 0.5, 1, 1.5, 2]
