@@ -25,6 +25,7 @@ from reshape_store.sources.diagnostics import SmallChunks
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.python.dtypes import elements_column, strings_column
 from reshape_store.sources.session import Session
+from reshape_store.sources.zarr.counts import with_count_checks
 from reshape_store.sources.zarr.elements import Elements
 from reshape_store.sources.zarr.files import ChunkStore, Files, Tree, files_below
 
@@ -51,7 +52,8 @@ class ZarrArray:
         with _reporting("its metadata"), warnings.catch_warnings(action="ignore", category=UserWarning):
             _require_safe_codecs(document)
             document = self._adapted(document) if document.get("zarr_format") == 2 else document
-            self._array = zarr.Array.from_dict(StorePath(ChunkStore(files, prefix)), document)
+            store = StorePath(ChunkStore(files, prefix))
+            self._array = zarr.Array.from_dict(store, with_count_checks(document))
             self._shape, self._dtype = self._array.shape, self._array.dtype
             first_key = self._array.metadata.encode_chunk_key((0,) * len(self._shape))
         if len(self._shape) > _MAX_RANK or math.prod([max(1, each) for each in self._shape]) >= 2**63:

@@ -19,7 +19,7 @@ from reshape_store.system.threads import prefetch
 # Is given a box's first corner and its shape, and returns its elements, flat in C order.
 ReadBox = Callable[[Shape, Shape], NDArray[Any]]
 
-# What an element of variable length is taken to need in memory.
+# What a short element of variable length is taken to need in memory.
 _OBJECT_BYTES = 256
 # zarr-python keeps some kilobytes for each chunk of a selection.
 _MAX_CHUNKS = 2048
@@ -56,17 +56,37 @@ class Elements:
         return band <= self._step or math.prod(self._shape) >= _MIN_BANDS * band
 
     def batches(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        if not self._is_fixed:
+            yield from self._variable_batches(start, stop)
+            return
         if self._height * self._unit <= min(2 * self._step, self._limit):
             jobs = (partial(self._range, self._read, *each) for each in self._bands(start, stop))
             yield from prefetch(jobs, min(1, self._session.budget.threads))
             return
         for low, high in self._bands(start, stop):
-            # Elements of variable length cannot be spilled, so their chunks are decoded several times.
-            read = self._spilled(low) if high - low > self._limit and self._is_fixed else self._read
+            read = self._spilled(low) if high - low > self._limit else self._read
             for at in range(low, high, self._limit):
                 values = self._range(read, at, min(at + self._limit, high))
                 # Copies, so that the batches that wait to be written do not hold all of it.
                 yield from (values[a : a + self._step].copy() for a in range(0, len(values), self._step))
+
+    def _variable_batches(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        """Start with one chunk, and decode as many at once as the lengths so far allow.
+
+        These elements cannot be spilled, so the chunks of a band that does not fit are decoded several times.
+        """
+        count = chunk = math.prod(self._edges)
+        for at, high in self._bands(start, stop):
+            while at < high:
+                values = self._range(self._read, at, min(at + count - at % chunk, high))
+                total = (
+                    np.strings.str_len(values).sum() if values.dtype.kind == "T" else sum(map(len, values))
+                )
+                # How many times the assumed memory they take, with the copies that decoding makes.
+                ratio = 1 + 4 * int(total) // (len(values) * _OBJECT_BYTES)
+                step = max(1, self._step // ratio)
+                yield from (values[a : a + step].copy() for a in range(0, len(values), step))
+                at, count = at + len(values), chunk * max(1, min(2 * count, self._limit // ratio) // chunk)
 
     def _bands(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Cut a range of elements where a band ends."""

@@ -241,6 +241,29 @@ def test_damage_and_other_files_are_named(tmp_path):
         load_source(tmp_path / "huge", Options(), Session())
 
 
+@pytest.mark.parametrize("options", [{"zarr_format": 2}, {}, {"shards": (2,)}], ids=str)
+def test_a_damaged_count_of_strings_takes_no_memory(tmp_path, options):
+    source, words = tmp_path / "a.zarr", np.array(["a", "bc"], "T")
+    zarr.create_array(source, data=words, chunks=(2,), compressors=None, **options)
+    assert rs.to_python(rs.load(source)) == {"data": ["a", "bc"]}
+    (chunk,) = (each for each in source.rglob("0") if each.is_file())
+    chunk.write_bytes((20_000_000).to_bytes(4, "little") + chunk.read_bytes()[4:])
+    with pytest.raises(rs.Error, match=r"data: .* too short for the 20,000,000 strings"):
+        rs.load(source)
+
+
+def test_long_strings_are_decoded_a_few_at_a_time(tmp_path, monkeypatch):
+    words = [f"{at:05}" * 2000 for at in range(300)]
+    zarr.create_array(source := tmp_path / "a.zarr", data=np.array(words, "T"), chunks=(10,))
+    counts, read = [], zarr.Array.__getitem__
+    monkeypatch.setattr(
+        zarr.Array, "__getitem__", lambda *both: counts.append(len(got := read(*both))) or got
+    )
+    loaded = load_source(source, Options(), Session(Budget(batch=1 << 18, work_memory=1 << 20)))
+    assert rs.to_python(loaded) == {"data": words}
+    assert (sum(counts), max(counts) <= 30) == (300, True)
+
+
 def test_each_and_stage_notice_a_changed_chunk(tmp_path, monkeypatch):
     monkeypatch.delenv("RESHAPE_STORE_CACHE", raising=False)
     source, store = tmp_path / "in/a.zarr", tmp_path / "out/a.zarr"
