@@ -182,7 +182,7 @@ class StoreSource(TreeSource):
             raise Error("its root has no named members", file=self.manifest.folder)
         # Where variables only share an object, as in JLD2, they are excluded separately.
         origin = self.manifest.root["source"]
-        if self._linked and origin and origin["format"] in ("hdf5", self.format):
+        if (self._linked or self._tree.identity) and origin and origin["format"] in ("hdf5", self.format):
             return dataclasses.replace(root, link_graph=lambda: link_graph(self._tree))
         return root
 

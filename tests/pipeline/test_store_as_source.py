@@ -230,3 +230,21 @@ def test_what_is_excluded_from_a_store_of_hdf5_goes_under_all_its_names(tmp_path
     rs.convert(whole, tmp_path / "part.zarr", exclude=exclude)
     rest = {} if exclude == "a" else {"a": {"open": [0, 1, 2]}, "b": {"open": [0, 1, 2]}}
     assert rs.to_python(rs.open(tmp_path / "part.zarr")) == rest | {"other": [0, 1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    "exclude", ["secret", "runs/r3", "best", "runs/r4", "groups/r2", "groups/r2/x", "alias/x", "x", "wide/r1"]
+)
+def test_rows_of_keyed_groups_are_excluded_under_all_their_names(tmp_path, exclude):
+    source, whole = tmp_path / "in.h5", tmp_path / "whole.zarr"
+    with h5py.File(source, "w") as file:
+        file["secret/key"] = np.full(3, 777)
+        for at in range(10):
+            file[f"runs/r{at}"], file[f"groups/r{at}/x"] = np.full(3, at), np.full(2, at)
+            file[f"users/r{at}/n"], file[f"users/r{at}/key"] = at, file["secret/key"]
+            file.update({f"wide/r{at}/n{name}": [name] for name in range(64 * (exclude == "wide/r1") + 1)})
+        file["best"], file["runs/r10"] = file["runs/r3"], file["runs/r4"]
+        file["alias"], file["x"], file["n"] = file["groups/r2"], file["groups/r3/x"], file["wide/r1/n0"]
+    rs.convert(source, whole)
+    rs.convert(whole, tmp_path / "part.zarr", exclude=exclude)
+    assert rs.to_python(rs.open(tmp_path / "part.zarr")) == rs.to_python(rs.load(source, exclude=exclude))
