@@ -134,7 +134,8 @@ def _losses(tree: Record | Keyed, suffix: str, has_identity: bool) -> list[str]:
     notes = []
     if suffix != ".jld2" and (has_identity or (tree.objects and suffix != ".h5")):
         notes.append("an object that the store holds in several places may be written as equal copies")
-    held = {"_index"} if suffix == ".h5ad" else set()  # It marks a table's index.
+    # These mark a table's index, and keep anndata from reading the store.
+    held = {"_index", "encoding-type"} if suffix == ".h5ad" else set()
     names = sorted(
         {name for part in descendants(tree) if isinstance(part, Node) for name in part.attrs} - held
     )

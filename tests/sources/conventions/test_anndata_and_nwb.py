@@ -27,8 +27,10 @@ def assert_agrees(path, folder=None):
     """The store must hold what anndata reads, and so must the h5ad file that is exported from it."""
     store, theirs = converted(path, folder), anndata.read_h5ad(path)
     assert_same_as_anndata(store, theirs)
-    assert not any("encoding-type" in node.attrs for _, node in store.walk())
+    assert {node.attrs.get("encoding-type") for _, node in store.walk()} <= {None, "reshape-store"}
     folder = folder or path.parent
+    with pytest.raises(Exception, match=r"No read method registered .*'reshape-store'"):
+        anndata.read_zarr(folder / f"{path.name}.zarr")
     rs.export(folder / f"{path.name}.zarr", folder / "again.h5ad", overwrite=True)
     again = anndata.read_h5ad(folder / "again.h5ad")
     assert_same_as_anndata(store, again)

@@ -23,6 +23,14 @@ _PLAIN = ("array", "string-array", "rec-array", "string", "bytes", "numeric-scal
 
 
 def _decode(item: Item) -> Entry | None:
+    entry = _element(item)
+    if entry is None or entry.source_type != "AnnData":
+        return entry
+    # Without an encoding, anndata.read_zarr would guess, and give NaN for a store's text and categories.
+    return dataclasses.replace(entry, attrs={**entry.attrs, "encoding-type": "reshape-store"})
+
+
+def _element(item: Item) -> Entry | None:
     attrs = item.attrs
     if is_old_root(item):
         return old_root(item)
