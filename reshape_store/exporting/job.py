@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reshape_store import display
 from reshape_store.columns.arrays import Array, rows_of
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.records import Link, Names
 from reshape_store.columns.references import has_references
 from reshape_store.errors import ObjectError
 from reshape_store.integrations.columns import expanded
-from reshape_store.integrations.partition import batches
+from reshape_store.integrations.partition import batches, largest_batch
 from reshape_store.io.location import Location
 from reshape_store.system.budget import Budget
 
@@ -43,9 +44,17 @@ class Job:
         if self.progress:
             self.progress(min(self.done, self.total), self.total)
 
+    def require_room(self, column: Column, copies: int) -> None:
+        """Raise unless that many copies of the longest row fit in memory."""
+        if copies * column.nbytes > self.budget.work_memory:
+            largest = largest_batch(column, self.budget.batch)
+            if largest > 4 * self.budget.batch:
+                self.budget.require(copies * largest, f"writing a row of about {display.size(largest)}")
+
     def batches(self, column: Column) -> Iterator[tuple[int, Any]]:
         """Yield the first row's number and the rows of each batch. The shape of an N-d array is ignored."""
         flat = column.evolve(source_shape=None)
+        self.require_room(flat, copies=2)
         for rows in batches(flat, self.budget.batch):
             batch = flat.slice_rows(rows.start, rows.stop)
             yield rows.start, batch

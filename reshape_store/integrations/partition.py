@@ -55,6 +55,12 @@ def batches(column: Column, size: int | str, rows: slice = slice(None)) -> list[
     return _cut(measure, start, stop, min(parts, stop - start))
 
 
+def largest_batch(column: Column, size: int) -> int:
+    """The bytes of the largest of the `batches`, which only a long row makes much more than `size`."""
+    edges = np.array([0, *(each.stop for each in batches(column, size))])
+    return int(np.diff(_measure_rows(column)(edges)).max())
+
+
 def _cut(measure: Measure, start: int, stop: int, parts: int) -> list[slice]:
     first, last = measure(np.array([start, stop])).tolist()
     if first == last:

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import reshape_store as rs
 from reshape_store.cli import commands
+from reshape_store.system.budget import Budget
 from tests.exporting.support import assert_same
 from tests.test_docs import blocks
 
@@ -82,3 +83,14 @@ def test_a_file_that_was_combined_or_appended_is_never_replaced(tmp_path):
     for store, source in itertools.product(("grown.zarr", "combined.zarr"), ("a.h5", "b.h5")):
         with pytest.raises(rs.Error, match="never replaced"):
             rs.export(tmp_path / store, tmp_path / source, overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["out.mat"])
+def test_a_row_that_does_not_fit_is_refused(name, tmp_path, monkeypatch):
+    small = Budget(batch=1 << 12, work_memory=1 << 16, memory=10**6)
+    monkeypatch.setattr(Budget, "within", lambda memory: small)
+    for store, lengths in {"short.zarr": [1000, 1001] * 20, "long.zarr": [1, 50_000]}.items():
+        rs.save({"rows": [np.ones(each) for each in lengths]}, tmp_path / store)
+    with pytest.raises(rs.Error, match=r"rows: writing a row of about 400 kB needs .* the limit is 1 MB"):
+        rs.export(tmp_path / "long.zarr", tmp_path / name)
+    rs.export(tmp_path / "short.zarr", tmp_path / name)
