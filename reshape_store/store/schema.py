@@ -1,6 +1,7 @@
 """Check the types in a store's metadata. Checksums find damage, and this finds another writer's mistakes."""
 
 import re
+from types import UnionType
 from typing import Any
 
 # The layouts whose nodes are Zarr arrays.
@@ -68,6 +69,22 @@ _ROOT = {
     "skipped": ({"path": _TEXT, "cause": _TEXT},),
     "attributes_checksum": _Count,
 }
+# The attribute that describes an object in an exported HDF5 file, once it is decoded.
+_EXPORTED = {
+    **dict.fromkeys(["layout?", "kind?", "objects?"], str),
+    **dict.fromkeys(["shape?", "stacked?", "dims?", "tables?"], (_Count,)),
+    **dict.fromkeys(["rows?", "mask?", "bytes?"], _Count),
+    **dict.fromkeys(["role?", "meaning?"], str | None),
+    "ordered?": bool,
+    "members?": (str,),
+    "fields?": ([str, str],),
+    "attrs?": ([object, object],),
+    "types?": (_TYPE,),
+}
+
+
+def is_exported_description(value: Any) -> bool:
+    return _fits(value, _EXPORTED)
 
 
 def malformed(nodes: dict[str, Any], ours: str) -> str | None:
@@ -90,7 +107,7 @@ def _fits(value: Any, expected: Any) -> bool:
     """A tuple stands for a list of any length, and a list for one of its own length."""
     if expected is _Count:
         return type(value) is int and 0 <= value < 1 << 56
-    if isinstance(expected, type):
+    if isinstance(expected, type | UnionType):
         return isinstance(value, expected)
     if isinstance(expected, re.Pattern):
         return isinstance(value, str) and bool(expected.match(value))

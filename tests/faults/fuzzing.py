@@ -7,8 +7,10 @@ A seed gives another case once the corpus changes, so keep a finding's bytes in 
 `run_case(TARGET, SEED, FOLDER)` leaves them in the folder.
 """
 
+import contextlib
 import functools
 import gzip
+import io
 import itertools
 import json
 import pickle
@@ -24,16 +26,18 @@ import traceback
 import warnings
 from pathlib import Path
 
+import h5py
 from numcodecs.jenkins import jenkins_lookup3
 
 import reshape_store as rs
+from reshape_store.cli.show import show as show_command
 from reshape_store.columns.summary import descendants
 from reshape_store.kernels.hdf5 import checksum
 from reshape_store.store import manifest
 from tests.faults import samples
 from tests.sources.matlab import samples as matlab_samples
 from tests.sources.zarr.fuzzing import mutated_store
-from tests.support import CORPUS, TWINS
+from tests.support import CORPUS, SAMPLES, TWINS
 
 NUMBERS = [0, 1, 2, 7, 8, 16, 255, 4096, 65535, 2**31, 2**32 - 1, 2**40, 2**62, 2**63 - 1, 2**64 - 1]
 
@@ -109,8 +113,30 @@ def try_source(data, rng, folder):
         rs.analyze(source)
     elif way < 0.25:
         convert_and_verify(source, folder / "out.zarr", rng.choice(["auto", "csr"]))
+    elif way < 0.4:
+        other_command(source, rng, folder)
     else:
         show(rs.load(source))
+
+
+def other_command(source, rng, folder):
+    command, store = rng.choice(["show", "combine", "append", "export"]), folder / "out.zarr"
+    if command == "show":
+        with contextlib.redirect_stdout(io.StringIO()):
+            show_command.main([str(source)], standalone_mode=False)
+    elif command == "combine":
+        if not rs.combine([source], store, concat=rng.random() < 0.5, overwrite=True)["failed"]:
+            rs.verify(store)
+    elif command == "append":
+        rs.convert(source, store, overwrite=True)
+        # The same file would be refused before it is read.
+        with rs.writer(store, append=True) as writer:
+            writer.append(dict(rs.load(source)))
+        rs.verify(store)
+    else:
+        rs.convert(source, store, overwrite=True)
+        if is_small(rs.open(store)):
+            rs.export(store, folder / f"out.{rng.choice(['h5', 'mat', 'npz', 'parquet'])}", overwrite=True)
 
 
 def convert_and_verify(source, store, layout):
@@ -121,13 +147,15 @@ def convert_and_verify(source, store, layout):
         raise AssertionError("a store does not verify against its own source") from error
 
 
-def show(loaded):
+def is_small(loaded):
     # An empty array or table may have any number of rows, and each would be an object.
     parts = [each for each in descendants(loaded) if hasattr(each, "shape") or hasattr(each, "length")]
-    if (
-        max([loaded.nbytes, *(size for each in parts for size in getattr(each, "shape", [len(each)]))])
-        < 1 << 20
-    ):
+    sizes = (size for each in parts for size in getattr(each, "shape", [len(each)]))
+    return max([loaded.nbytes, *sizes]) < 1 << 20
+
+
+def show(loaded):
+    if is_small(loaded):
         repr(loaded)
         rs.to_python(loaded)
 
@@ -198,18 +226,8 @@ def libsvm(rng, folder):
     )
 
 
-def metadata(rng, folder):
-    source = rng.choice(sorted(CORPUS.glob("*[^0-9].jld2")))
-    store = folder / f"{source.stem}.zarr"
-    if not store.exists():
-        rs.convert(
-            source,
-            store,
-            layout="padded" if "ragged" in source.stem else "auto",
-            compress="zstd" if "nested" in source.stem else "none",
-        )
-        shutil.copy(store / "zarr.json", store / "original")
-    root = json.loads((store / "original").read_text())
+def replace_values(root, rng):
+    """Replace one or two values at any depth of some JSON."""
     places = []
 
     def collect(value):
@@ -218,7 +236,7 @@ def metadata(rng, folder):
             collect(value[key])
 
     collect(root)
-    for holder, key in rng.sample(places, rng.choice([1, 1, 2])):
+    for holder, key in rng.sample(places, min(len(places), rng.choice([1, 1, 2]))):
         other, name = rng.choice(places)
         choices = [
             None,
@@ -234,6 +252,21 @@ def metadata(rng, folder):
             json.loads(json.dumps(other[name])),
         ]
         holder[key] = rng.choice(choices)
+
+
+def metadata(rng, folder):
+    source = rng.choice(sorted(CORPUS.glob("*[^0-9].jld2")))
+    store = folder / f"{source.stem}.zarr"
+    if not store.exists():
+        rs.convert(
+            source,
+            store,
+            layout="padded" if "ragged" in source.stem else "auto",
+            compress="zstd" if "nested" in source.stem else "none",
+        )
+        shutil.copy(store / "zarr.json", store / "original")
+    root = json.loads((store / "original").read_text())
+    replace_values(root, rng)
     try:
         nodes = {"": root} | root["consolidated_metadata"]["metadata"]
         root["attributes"]["reshape_store"]["checksum"] = manifest.structure_checksum(nodes, manifest.VERSION)
@@ -271,7 +304,29 @@ def mat5(rng, folder):
     try_source(data, rng, folder)
 
 
+def exported(rng, folder):
+    """A file that `export` wrote, with one value replaced in the JSON that describes an object."""
+    name = rng.choice(SAMPLES)
+    if not (original := folder / f"{name}.h5").exists():
+        rs.convert(CORPUS / f"{name}.jld2", folder / "exported.zarr", overwrite=True)
+        rs.export(folder / "exported.zarr", original)
+    with h5py.File(data := io.BytesIO(original.read_bytes()), "r+") as file:
+        file.visit((paths := ["/"]).append)
+        attrs = file[rng.choice([each for each in paths if "reshape_store" in file[each].attrs])].attrs
+        replace_values(mark := json.loads(attrs["reshape_store"]), rng)
+        attrs["reshape_store"] = json.dumps(mark)
+    try_source(data.getvalue(), rng, folder)
+
+
+def arrow(rng, folder):
+    data = bytearray(rng.choice(samples.arrow_files()))
+    mutate(data, rng, [])
+    try_source(data, rng, folder)
+
+
 TARGETS = {
+    "exported": exported,
+    "arrow": arrow,
     "mat5": mat5,
     "jld2": jld2,
     "hdf5": hdf5,

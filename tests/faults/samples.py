@@ -85,3 +85,24 @@ def numpy_files():
     for stream, array in zip(streams, arrays):
         np.save(stream, array)
     return [stream.getvalue() for stream in streams]
+
+
+@functools.cache
+def arrow_files():
+    """A Parquet file and an Arrow IPC file."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    table = pa.table(
+        {
+            "n": [1, None, 3],
+            "word": ["a", "", "ünï"],
+            "rows": [[0.5], [], [1.5, 2.5]],
+            "kind": pa.array(["u", "v", "u"]).dictionary_encode(),
+            "point": [{"x": 1, "on": True}] * 3,
+        }
+    )
+    parquet.write_table(table, first := io.BytesIO(), compression="none")
+    with pa.ipc.new_file(second := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    return [first.getvalue(), second.getvalue()]

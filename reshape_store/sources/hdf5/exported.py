@@ -33,6 +33,7 @@ from reshape_store.sources.reshaping import shape_of
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import TreeSource
 from reshape_store.store.manifest import Json
+from reshape_store.store.schema import is_exported_description
 from reshape_store.store.values import decode
 
 # The attribute that describes an object, as JSON.
@@ -293,6 +294,8 @@ class _Opener:
 
 def _mark(entry: Entry) -> Json:
     mark: Json = decode(json.loads(entry.attrs.get(MARK, "{}")))
+    if not is_exported_description(mark):
+        raise TypeError("one of its values has the wrong type")
     return mark
 
 
