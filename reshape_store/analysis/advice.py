@@ -33,23 +33,31 @@ _WHY = {
     "server, and so longer than reading one this small. Quotas count files, too.",
 }
 
+_JULIA_SAVE = 'ReshapeStore.save("run.zarr"; x)'
 _JULIA = {
-    "ragged": "jldsave(file; values=reduce(vcat, vecs),\n        offsets=cumsum([0; length.(vecs)]))",
+    "ragged": f"{_JULIA_SAVE}  # or, with JLD2 alone:\n"
+    "jldsave(file; values=reduce(vcat, x),\n        offsets=cumsum([0; length.(x)]))",
+    "graph": _JULIA_SAVE,
+    "shared": _JULIA_SAVE,
     "stackable": "jldsave(file; vecs=stack(vecs))  # eachcol gives the rows back",
     "records": "jldsave(file; id=getfield.(rows, :id))  # one vector for each field",
     "boxed": "jldsave(file; x=identity.(x))  # narrows Any to the real type",
     "many-datasets": "jldsave(file; u=stack(steps), t=times)  # one array for all steps",
     "strided": "jldsave(file; x=collect(x))  # the elements, not their parent",
 }
+_PYTHON_ROWS = (
+    'rs.save({"rows": rows}, "run.zarr")  # or save these two:\n'
+    "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])"
+)
 _PYTHON = {
-    "ragged": "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])  # save these two",
+    "ragged": _PYTHON_ROWS,
     "stackable": "np.stack(rows)  # save this one array",
     "records": "{name: table[name] for name in names}  # save one array for each field",
     "boxed": "np.array(list(x))  # save it with one dtype",
     "many-datasets": "np.stack(samples)  # save one array, with the sample as its first axis",
     "strided": "np.ascontiguousarray(x)  # one plain array each, chunked by whole rows",
     "many-chunks": "zarr.create_array(..., shards=shape)  # many chunks in each file",
-    "pickled": "values = np.concatenate(rows)\noffsets = np.cumsum([0, *map(len, rows)])  # save these two",
+    "pickled": _PYTHON_ROWS,
 }
 _HDF_STORE = 'frame.to_hdf(path, key=key, format="table")  # text needs no pickle'
 _MATLAB = {

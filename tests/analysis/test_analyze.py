@@ -40,6 +40,7 @@ def test_a_finding_has_its_numbers(strict):
     assert rows["lengths"] == {"shortest": 0, "mean": round(sum(lengths) / 300, 1), "longest": 10}
     assert rows["overhead_bytes"] == pytest.approx(300 * 107, rel=0.05)
     assert (rows["command"], "reduce(vcat" in rows["next_time"]) == (f"reshape-store convert {BULK}", True)
+    assert rows["next_time"].startswith("ReshapeStore.save(")
 
 
 @pytest.mark.parametrize("name", ["vov_equal_matrix", "ragged_all_empty", "nested_groups"])
