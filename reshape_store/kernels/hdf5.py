@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.kernels.compiled import BYTES, INDICES, INT, kernel, pointer
+from reshape_store.kernels.compiled import BYTES, INDICES, INT, Pointer, kernel
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges
 
 _lookup3 = kernel("lookup3", ctypes.c_uint32, ctypes.c_char_p, INT)
@@ -22,7 +22,7 @@ _match = kernel(
     INT,
     INDICES,
     INT,
-    pointer(np.bool_),
+    Pointer(np.bool_),
     INDICES,
 )
 _heap_objects = kernel("heap_objects", INT, BYTES, INT, INDICES, INDICES, INT, INDICES, INT)

@@ -1,11 +1,13 @@
 """The kernels in C agree with independent answers, and refuse offsets that lie outside their buffers."""
 
+import ctypes
 import struct
 
 import numpy as np
 import pytest
 from numcodecs.jenkins import jenkins_lookup3
 
+from reshape_store.kernels.compiled import INT, kernel
 from reshape_store.kernels.hdf5 import are_intact, checksum, heap_objects, matches
 from reshape_store.kernels.ranges import Ranges, gather_bytes, gather_into
 
@@ -60,6 +62,21 @@ def test_ranges_outside_the_buffer_are_refused(outside):
     if abs(outside[1]) < 64 and outside[1] > 0:
         with pytest.raises(IndexError):
             heap_objects(data, ranges(outside))
+
+
+def test_an_interrupt_while_arguments_are_converted_stays_an_interrupt():
+    class Interrupted:
+        def from_param(self, value):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        kernel("lookup3", ctypes.c_uint32, Interrupted(), INT)(b"", 0)
+
+
+@pytest.mark.parametrize("target", [np.empty(4, np.uint16), np.empty(8, np.uint8)[::2]])
+def test_an_array_of_another_dtype_or_with_gaps_is_refused(target):
+    with pytest.raises(TypeError):
+        gather_into(target, np.zeros(64, np.uint8), ranges((0, 4)))
 
 
 def test_any_changed_byte_is_noticed():
