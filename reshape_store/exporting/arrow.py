@@ -10,7 +10,7 @@ from reshape_store.columns.records import Keyed, Names, Record
 from reshape_store.errors import Error, ObjectError
 from reshape_store.exporting.job import CannotHoldError, Job, naming
 from reshape_store.integrations.arrow import pa
-from reshape_store.integrations.arrow_stream import record_batches
+from reshape_store.integrations.arrow_stream import record_batches, stream_column
 from reshape_store.spelling import option
 
 
@@ -18,7 +18,7 @@ def write_parquet(tree: Record | Keyed, path: Path, job: Job) -> None:
     from pyarrow import parquet
 
     # Each batch is a row group, and readers are slower on small ones.
-    with _batches(tree, 2 * job.budget.batch) as reader:
+    with _batches(tree, job, 2 * job.budget.batch) as reader:
         schema = pa.schema(map(_with_plain_lists, reader.schema))
         with parquet.ParquetWriter(path, schema) as writer:
             for batch in reader:
@@ -27,14 +27,14 @@ def write_parquet(tree: Record | Keyed, path: Path, job: Job) -> None:
 
 
 def write_arrow(tree: Record | Keyed, path: Path, job: Job) -> None:
-    with _batches(tree, job.budget.batch) as reader, pa.ipc.new_file(str(path), reader.schema) as writer:
+    with _batches(tree, job, job.budget.batch) as reader, pa.ipc.new_file(str(path), reader.schema) as writer:
         for batch in reader:
             writer.write_batch(batch)
             job.advance(batch.nbytes)
 
 
 @contextmanager
-def _batches(tree: Record | Keyed, batch_size: int) -> Iterator[Any]:
+def _batches(tree: Record | Keyed, job: Job, batch_size: int) -> Iterator[Any]:
     """Yield a reader of the tree's one variable, and report what Arrow refuses while it is being written."""
     path, variable = _only_variable(tree)
     with naming(path):
@@ -42,6 +42,7 @@ def _batches(tree: Record | Keyed, batch_size: int) -> Iterator[Any]:
             reader = record_batches(variable, batch_size, path[-1] if path else "values")
         except Error as error:
             raise _not_a_table(error.cause) from None
+        job.require_room(stream_column(variable), copies=4)
         try:
             yield reader
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

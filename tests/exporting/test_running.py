@@ -85,7 +85,7 @@ def test_a_file_that_was_combined_or_appended_is_never_replaced(tmp_path):
             rs.export(tmp_path / store, tmp_path / source, overwrite=True)
 
 
-@pytest.mark.parametrize("name", ["out.mat"])
+@pytest.mark.parametrize("name", ["out.mat", "out.parquet", "out.arrow"])
 def test_a_row_that_does_not_fit_is_refused(name, tmp_path, monkeypatch):
     small = Budget(batch=1 << 12, work_memory=1 << 16, memory=10**6)
     monkeypatch.setattr(Budget, "within", lambda memory: small)

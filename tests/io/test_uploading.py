@@ -1,5 +1,8 @@
 """Writing stores to an S3 server."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 import zarr
@@ -80,6 +83,43 @@ def test_a_failed_upload_opens_as_nothing_or_as_the_old_store(url, monkeypatch):
     rs.save({"x": [3, 4]}, url, overwrite=True)
     save_and_fail({"x": [5, 6]})
     assert rs.to_python(rs.open(url)) == {"x": [3, 4]}
+
+
+@pytest.mark.parametrize("is_replacing", [False, True])
+def test_an_upload_that_is_killed_can_be_run_again(is_replacing, s3, url, monkeypatch):
+    old, new, request = {"x": [1, 2], "gone": [3, 4]}, {"x": [5, 6]}, uploading._Remote._request
+
+    class Killed(BaseException):
+        pass
+
+    def save(fatal):
+        """Make only the requests before the fatal one. Returns whether those were all."""
+        seen = itertools.count()
+
+        def until_killed(*arguments):
+            if next(seen) >= fatal:
+                raise Killed
+            return request(*arguments)
+
+        with monkeypatch.context() as patch, contextlib.suppress(Killed):
+            patch.setattr(uploading._Remote, "_request", until_killed)
+            return bool(rs.save(new, url, overwrite=True))
+
+    for fatal in itertools.count(4, 5):
+        if is_replacing:
+            rs.save(old, url, overwrite=True)
+        if save(fatal):
+            break
+        try:
+            store = rs.open(url)
+        except rs.Error:
+            assert "zarr.json" not in names(s3, url)
+        else:
+            assert rs.to_python(store) in (old, new)
+        rs.save(new, url, overwrite=True)
+        assert names(s3, url) == ["x/c/0", "x/zarr.json", "zarr.json"]
+        s3.client.rm(url, recursive=True)
+    assert fatal > 6
 
 
 def test_other_files_are_never_replaced(s3, url):
