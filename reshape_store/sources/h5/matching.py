@@ -38,6 +38,13 @@ class Objects:
     compressed: NDArray[np.bool_]  # Whether the data went through the header's filters.
     links: Indices  # Rows by names.
 
+    @property
+    def overhead(self) -> int:
+        """The bytes of each one's header and of a reference to it."""
+        header = self.header
+        inside = header.is_dataset and header.data_address_at is None and not header.continued
+        return 8 + len(header.first_chunk) - (header.data_size if inside else 0)
+
 
 class Matcher:
     def __init__(
@@ -66,7 +73,7 @@ class Matcher:
         for each in matched:
             gathered.setdefault((key(each.header), each.header.filters or usual), []).append(each)
         if counted:
-            overhead = sum(len(each.rows) * (8 + _header_bytes(each.header)) for each in matched)
+            overhead = sum(len(each.rows) * each.overhead for each in matched)
             self._session.diagnostics.count_objects(len(addresses), overhead)
         return [_merged(parts) for parts in gathered.values()]
 
@@ -182,11 +189,6 @@ class Matcher:
         else:
             data = Ranges.each(wanted + (header.data_address - header.address), header.data_size)
         return Objects(header, rows, dims.T, data, np.full(len(rows), bool(header.filters)), links.T), others
-
-
-def _header_bytes(header: Header) -> int:
-    inside = header.is_dataset and header.data_address_at is None and not header.continued
-    return len(header.first_chunk) - (header.data_size if inside else 0)
 
 
 def _varying(header: Header) -> list[tuple[int, int]]:

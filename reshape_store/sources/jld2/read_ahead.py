@@ -22,6 +22,8 @@ from reshape_store.sources.jld2.structure import inside, user_attributes
 
 # The window grows by this factor while columns are opened in order, and starts after this many of them.
 _GROWTH = 8
+# Sampling a column of up to this many bytes would read most of it.
+_SHORT = 16 << 10
 
 
 @dataclass(eq=False)
@@ -53,7 +55,7 @@ class ColumnReader:
         self._references = references
         self._decoder = references.decoder
         self._window = range(0)
-        self._opened: dict[int, Stream] = {}
+        self._opened: dict[int, tuple[Stream, int]] = {}  # With the bytes of each one's header.
         self._decoded = _Decoded(self._window, Allowance(0))
 
     def __len__(self) -> int:
@@ -63,14 +65,16 @@ class ColumnReader:
         if at not in self._window:
             is_next = self._window.stop <= at < self._window.stop + _GROWTH
             self._move_window(at, _GROWTH * max(1, len(self._window)) if is_next and at >= _GROWTH else 1)
-        stream = self._opened.get(at)
-        return self._references[at].value() if stream is None else stream
+        if at not in self._opened:
+            return self._references[at].value()
+        stream, overhead = self._opened[at]
+        self._decoder.session.diagnostics.count_objects(1, overhead)
+        return stream
 
     def _move_window(self, start: int, count: int) -> None:
         session, references = self._decoder.session, self._references[start : start + count]
         self._window, self._opened = range(start, start + 1), {}
-        # A plan counts what was read for each column by itself.
-        if count == 1 or session.planning or references.encoding.datatype.family != "reference":
+        if count == 1 or references.encoding.datatype.family != "reference":
             return
         addresses = references.view("<i8")
         sizes = np.maximum(references.distances(), OBJECT_COST)
@@ -81,7 +85,7 @@ class ColumnReader:
         catalog = self._decoder.catalog
         try:
             for objects in self._decoder.matcher.objects(
-                addresses, lambda header: (catalog.schema(header), *user_attributes(header))
+                addresses, lambda header: (catalog.schema(header), *user_attributes(header)), counted=False
             ):
                 self._add(objects, addresses[objects.rows], references.trail[objects.rows])
         except UnreadableError:
@@ -113,9 +117,9 @@ class ColumnReader:
 
             return Stream(count, read, source_type=source_type, object_id=address)
 
-        positions = window.start + objects.rows
+        positions, overhead = window.start + objects.rows, objects.overhead
         for each in np.column_stack([positions, addresses, offsets_of(counts)[:-1], counts]).tolist():
-            self._opened[each[0]] = column(*each)
+            self._opened[each[0]] = column(*each), overhead
 
     def _items(self, window: range, vectors: _Vectors) -> Column | None:
         decoded = self._decoded
@@ -123,6 +127,8 @@ class ColumnReader:
             decoded = self._decoded = _Decoded(window, Allowance(self._decoder.session.budget.eager_decode))
         if vectors not in decoded.items:
             trail = replace(vectors.trail, allowance=decoded.allowance)
+            if self._decoder.session.planning and not _are_short_numbers(vectors):
+                trail = trail.deferred()  # A plan samples each column, and counts the objects in it.
             try:
                 # Naming the decoder gives numbers as one array, which is quicker to slice than a lazy one.
                 decoded.items[vectors] = self._decoder.items(
@@ -131,3 +137,8 @@ class ColumnReader:
             except UnreadableError:
                 decoded.items[vectors] = None
         return decoded.items[vectors]
+
+
+def _are_short_numbers(vectors: _Vectors) -> bool:
+    encoding = vectors.schema.encoding
+    return encoding.dtype is not None and bool(vectors.counts.max() * encoding.size <= _SHORT)

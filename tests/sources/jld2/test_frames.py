@@ -78,6 +78,11 @@ def test_far_fewer_headers_are_parsed_than_there_are_members(source, name, monke
     assert len(parsed) < 150
 
 
+def test_analysis_counts_the_objects_of_each_column_of_a_wide_frame_by_itself(source):
+    counts = [each["objects"] for each in rs.analyze(source, select=["wide"])["variables"]]
+    assert counts[100:108] == counts[4:8] * 2
+
+
 def test_arrays_keep_element_types_that_are_stored_apart(source):
     unions = rs.load(source, select=["unions"])["unions"]
     assert np.array_equal(unions.tags, np.arange(60) % 3)
