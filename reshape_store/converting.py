@@ -129,14 +129,14 @@ def _convert(
         cluster = Cluster(run.client, lambda: Session(Budget.within(memory)), progress)
     # Before the plan and the copy, which take time.
     check_destination(path, store, run.overwrite)
-    plan = preflight(path, store, options, session, check_disk=not run.resume)
+    scattered_objects = preflight(path, store, options, session, check_disk=not run.resume)
     if cluster:
-        plan = None  # It must not call for a staged copy, which Dask's workers could not read.
+        scattered_objects = 0  # Dask's workers could not read a staged copy.
     with prepare_conversion(
         path,
         store,
         session,
-        plan,
+        scattered_objects,
         mode=run.stage,
         scratch=run.scratch,
         progress=progress,

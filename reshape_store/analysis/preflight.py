@@ -3,7 +3,6 @@
 import dataclasses
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from reshape_store import display
 from reshape_store.errors import Error
@@ -14,22 +13,20 @@ from reshape_store.sources.detect import is_headerless
 from reshape_store.sources.session import Session
 from reshape_store.spelling import option
 
-if TYPE_CHECKING:
-    from reshape_store.analysis.planning import Plan
-
 # Making a plan takes a moment, so it is skipped where there is this many times the source's size to spare.
 _AMPLE = 20
 
 
-def preflight(
-    source: Location, store: Path, options: Options, session: Session, *, check_disk: bool
-) -> "Plan | None":
-    """Raise if the conversion cannot fit. Returns its plan, or None if it needed none."""
+def preflight(source: Location, store: Path, options: Options, session: Session, *, check_disk: bool) -> int:
+    """Raise if the conversion cannot fit.
+
+    Returns how many objects take a read each, because they lie out of order over more than fits in memory.
+    """
     size = identify_source(source).size
     try:
         total, _, free = shutil.disk_usage(store.parent)
     except OSError:
-        return None  # Writing will name the cause.
+        return 0  # Writing will name the cause.
     is_padded = options.layout == "padded"
     is_tight = check_disk and total > 0 and (free < _AMPLE * size or is_padded) and options.compress == "none"
     # On a network, the plan also tells whether rows lie so far out of order that staging the source pays.
@@ -38,7 +35,7 @@ def preflight(
     if not is_tight and (
         is_small or is_store_source(source) or is_headerless(source, options.format_options)
     ):
-        return None
+        return 0
     from reshape_store.analysis.planning import as_json, plan_of
 
     # Planning refuses what would not fit in memory, just as the conversion would.
@@ -50,4 +47,4 @@ def preflight(
             file=store,
             hint=f"{option('layout', 'csr')} needs no padding" if is_padded else smaller,
         )
-    return plan
+    return sum(each.objects for each in plan.variables if each.scatter > session.budget.work_memory)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reshape_store.errors import Error
 from reshape_store.io.identity import Identity
@@ -15,9 +15,6 @@ from reshape_store.sources.session import Session
 from reshape_store.spelling import option
 from reshape_store.staging.scratch import StagingUnavailableError, choose_scratch
 from reshape_store.system.mounts import mount_of
-
-if TYPE_CHECKING:
-    from reshape_store.analysis.planning import Plan
 
 _log = logging.getLogger(__name__)
 
@@ -47,13 +44,13 @@ def prepare_conversion(
     source: Location,
     store: Path,
     session: Session,
-    plan: "Plan | None",
+    scattered_objects: int,
     *,
     mode: str,
     scratch: Path | None,
     progress: Callable[[int, int], None] | None,
 ) -> Iterator[StagingDecision]:
-    """Within the block, `session` reads a staged copy of the source, if `mode` and `plan` call for one."""
+    """In the block, `session` reads a staged copy, if `mode` and `scattered_objects` call for one."""
     if mode not in _MODES:
         raise Error(f"{option('stage', mode)} is not one of {', '.join(_MODES)}")
     identity, is_network = identify_source_before_reading(source), source.mount().kind == "network"
@@ -63,7 +60,7 @@ def prepare_conversion(
         wants_copy, reason = mode == "always", f"stage is set to {mode}"
     elif not is_network:
         wants_copy, reason = False, "it is not on a network mount"
-    elif plan and _scattered_objects(plan, session) * _ROUND_TRIP_BYTES > identity.size:
+    elif scattered_objects * _ROUND_TRIP_BYTES > identity.size:
         wants_copy, reason = True, "it would be read in small pieces"
     else:
         wants_copy, reason = False, "it is read once, in large pieces"
@@ -90,11 +87,6 @@ def prepare_conversion(
                 session.scratch = folder
                 _log.info("%s: any spill files go in %s", source, folder)
         yield decision
-
-
-def _scattered_objects(plan: "Plan", session: Session) -> int:
-    """How many objects take a read each, because they lie out of order over more than fits in memory."""
-    return sum(each.objects for each in plan.variables if each.scatter > session.budget.work_memory)
 
 
 def _stage(

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
+from reshape_store.analysis.planning import plan_of
+from reshape_store.io.location import as_location
+from reshape_store.pipeline.options import Options
 from reshape_store.sources.h5 import matching
+from reshape_store.sources.session import Session
 from tests.support import convert_small, data_files
 
 PACKED = Path(__file__).parents[2] / "corpus" / "twins" / "frames.jld2.xz"
@@ -79,8 +83,9 @@ def test_far_fewer_headers_are_parsed_than_there_are_members(source, name, monke
 
 
 def test_analysis_counts_the_objects_of_each_column_of_a_wide_frame_by_itself(source):
-    counts = [each["objects"] for each in rs.analyze(source, select=["wide"])["variables"]]
-    assert counts[100:108] == counts[4:8] * 2
+    plan = plan_of(as_location(source), Options(select=("wide",)), Session())
+    # Only a vector of strings or missing values has an object for each element.
+    assert [each.objects for each in plan.variables[4:]] == [1, 1, 1, 6] * 149
 
 
 def test_arrays_keep_element_types_that_are_stored_apart(source):
