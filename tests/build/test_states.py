@@ -152,7 +152,7 @@ def test_the_form_of_a_state_changes_only_with_its_version(tmp_path):
         sink.flush()
         form = key_lists(builder.state())
     assert (STATE_VERSION, form) == (
-        5,
+        6,
         {
             "",
             "attrs block class meaning object_id object_ids source_shape source_type stacked",
