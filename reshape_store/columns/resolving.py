@@ -36,6 +36,8 @@ def rebuilt(root: Root, change: Callable[[NodePath, Node], Node]) -> Root:
     """Apply `change` to every node of a tree and of its object tables, children first."""
 
     def visit(path: NodePath, node: Any) -> Any:
+        if type(node) is Dense:  # The common case, kept short for speed.
+            return change(path, node)
         changes: dict[str, Any]
         if isinstance(node, Record | Table):
             fields = {name: visit((*path, name), each) for name, each in node.fields.items()}

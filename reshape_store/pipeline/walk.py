@@ -167,6 +167,8 @@ class Walk:
         return node
 
     def _selected_fields(self, column: Column, path: Names, selection: Selection) -> Column:
+        if selection.takes_all:
+            return column
         return selection.of_fields(
             column, self.matched, lambda field: self.passed_over.add("/".join((*path, field)))
         )

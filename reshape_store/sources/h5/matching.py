@@ -1,5 +1,6 @@
 """Read many object headers at once: parse one in full, then match the others against its bytes."""
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -144,12 +145,15 @@ class Matcher:
 
     def _take_groups(self, addresses: Indices, rows: Indices, found: list[Objects]) -> Indices:
         """Add the plain groups among the rows to `found`, whatever their names. Returns the other rows."""
-        is_left, zeros = np.ones(len(rows), bool), np.zeros(len(rows), np.int64)
-        max_bytes = self._session.budget.recut_batch
+
+        @functools.cache
+        def no_data(count: int) -> tuple[Indices, Ranges, NDArray[np.bool_]]:
+            starts = np.full(count, self._base)
+            return np.empty((count, 0), np.int64), Ranges.each(starts, 0), np.zeros(count, bool)
+
+        is_left, max_bytes = np.ones(len(rows), bool), self._session.budget.recut_batch
         for header, own, links in plain_groups(self._cache, self._base, addresses[rows], max_bytes):
-            none = zeros[: len(own)]
-            dims, data = np.empty((len(own), 0), np.int64), Ranges(none + self._base, none)
-            found.append(Objects(header, rows[own], dims, data, none != 0, links))
+            found.append(Objects(header, rows[own], *no_data(len(own)), links))
             is_left[own] = False
         return rows[is_left]
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain
 
 import numpy as np
 
@@ -41,13 +41,18 @@ def plain_groups(
     counts, names, targets_at = hard_links(block.data, Ranges(at + skips[rows], sizes[rows]))
     targets, firsts = block.number(targets_at, 8), offsets_of(np.maximum(counts, 0))
     alike: dict[tuple[int, tuple[str, ...]], list[int]] = defaultdict(list)
-    for index, (length, (start, stop)) in enumerate(zip(chunks.lengths.tolist(), pairwise(firsts.tolist()))):
-        if counts[index] >= 0:
-            alike[length, tuple(names[start:stop])].append(index)
+    bounds, lengths = firsts.tolist(), chunks.lengths.tolist()
+    for index in np.flatnonzero(counts >= 0).tolist():
+        alike[lengths[index], tuple(names[bounds[index] : bounds[index + 1]])].append(index)
+    # Once like groups are next to each other, each list of names takes slices, which are cheap.
+    order = np.fromiter(chain.from_iterable(alike.values()), np.int64)
+    rows, targets = rows[order], targets[Ranges(firsts[order], counts[order]).indices()]
+    row = link = 0
     for (length, own), indices in alike.items():
-        first, which = indices[0], np.array(indices)
-        links = targets[firsts[which, None] + np.arange(len(own))]
-        header = Header(int(addresses[rows[first]]), block.text(at[first], length))
-        header.links = dict(zip(own, links[0].tolist()))
-        if len(header.links) == len(own):
-            yield header, rows[which], links
+        count = len(indices)
+        links = targets[link : link + count * len(own)].reshape(count, len(own))
+        by_name = dict(zip(own, links[0].tolist()))
+        if len(by_name) == len(own):
+            header = Header(addresses.item(rows[row]), block.text(at.item(indices[0]), length), links=by_name)
+            yield header, rows[row : row + count], links
+        row, link = row + count, link + links.size

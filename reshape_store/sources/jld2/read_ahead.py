@@ -102,7 +102,7 @@ class ColumnReader:
         if not counts.all() or counts.max() * schema.encoding.size > decoder.session.budget.batch:
             return
         vectors = _Vectors(schema, extents, counts, inside(trail, addresses, schema))
-        source_type = decoder.catalog.array_type(schema.element, 1).text
+        empty = Stream(0, lambda *_: (), source_type=decoder.catalog.array_type(schema.element, 1).text)
 
         def column(at: int, address: int, first: int, count: int) -> Stream:
             def read(start: int, stop: int) -> Iterable[Column]:
@@ -115,7 +115,7 @@ class ColumnReader:
                 assert isinstance(alone, Stream)
                 return alone.read(start, stop)
 
-            return Stream(count, read, source_type=source_type, object_id=address)
+            return empty.evolve(length=count, read=read, object_id=address)
 
         positions, overhead = window.start + objects.rows, objects.overhead
         for each in np.column_stack([positions, addresses, offsets_of(counts)[:-1], counts]).tolist():
