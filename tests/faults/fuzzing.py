@@ -27,6 +27,7 @@ import warnings
 from pathlib import Path
 
 import h5py
+import numpy as np
 from numcodecs.jenkins import jenkins_lookup3
 
 import reshape_store as rs
@@ -37,7 +38,7 @@ from reshape_store.store import manifest
 from tests.faults import samples
 from tests.sources.matlab import samples as matlab_samples
 from tests.sources.zarr.fuzzing import mutated_store
-from tests.support import CORPUS, SAMPLES, TWINS
+from tests.support import CORPUS, TWINS
 
 NUMBERS = [0, 1, 2, 7, 8, 16, 255, 4096, 65535, 2**31, 2**32 - 1, 2**40, 2**62, 2**63 - 1, 2**64 - 1]
 
@@ -306,7 +307,7 @@ def mat5(rng, folder):
 
 def exported(rng, folder):
     """A file that `export` wrote, with one value replaced in the JSON that describes an object."""
-    name = rng.choice(SAMPLES)
+    name = rng.choice(["cycle_array", "dataframe_edge", "matrix_of_vectors", "shared_references", "sparse"])
     if not (original := folder / f"{name}.h5").exists():
         rs.convert(CORPUS / f"{name}.jld2", folder / "exported.zarr", overwrite=True)
         rs.export(folder / "exported.zarr", original)
@@ -324,7 +325,26 @@ def arrow(rng, folder):
     try_source(data, rng, folder)
 
 
+def shards(rng, folder):
+    """A compressed store with damaged data, of which a few rows are read, or all."""
+    if not (store := folder / "shards.zarr").exists():
+        rows = [np.arange(at % 50, dtype="f4") for at in range(3000)]
+        rs.save({"x": np.arange(40_000) // 7, "rows": rows}, store, compress="zstd")
+    file = rng.choice(sorted(store.rglob("c/0")))
+    data = bytearray(original := file.read_bytes())
+    mutate(data, rng, [(0, 64), (len(data) - 64, len(data))])
+    file.write_bytes(data)
+    try:
+        column = rs.open(store)[name := file.relative_to(store).parts[0]]
+        rows = rng.sample(range(len(column)), rng.choice([1, 5, 2000]))
+        found = rs.to_python(column.take(rows))
+    finally:
+        file.write_bytes(original)
+    assert found == [at // 7 if name == "x" else list(range(at % 50)) for at in rows], "wrong values"
+
+
 TARGETS = {
+    "shards": shards,
     "exported": exported,
     "arrow": arrow,
     "mat5": mat5,

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from reshape_store.columns.arrays import Array, LazyArray, Reader
 from reshape_store.columns.choices import Absence, Categorical, Nullable, Union, absent
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, Text, text_column
+from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import Keyed, Link, Names, Record, Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.resolving import UnresolvedError, resolved
@@ -33,6 +33,7 @@ from reshape_store.sources.reshaping import shape_of
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import TreeSource
 from reshape_store.store.manifest import Json
+from reshape_store.store.consistency import is_consistent
 from reshape_store.store.schema import is_exported_description
 from reshape_store.store.values import decode
 
@@ -162,6 +163,7 @@ class _Opener:
         return node
 
     def _common(self, node: Node, entry: Entry, mark: Json) -> Any:
+        _require(isinstance(node, _Unread) or is_consistent(node))
         own = {MARK, *(("encoding-type", "encoding-version", "shape") if isinstance(node, Sparse) else ())}
         attrs = {name: value for name, value in entry.attrs.items() if name not in own}
         source_type = self._type(mark) if mark else entry.source_type
@@ -235,6 +237,7 @@ class _Opener:
                     assert isinstance(inner, Group)
                     rest = self._group(inner, _members(inner), _mark(inner), path)
                 assert isinstance(rest, Record | None)
+                _require(rest is None or is_consistent(rest))
                 keys = child("keys")
                 keys = keys.slice_rows(0, len(keys)) if isinstance(keys, _Unread) else keys
                 node = Keyed(keys, rows := optional("values"), mark["role"], rest)
@@ -294,8 +297,8 @@ class _Opener:
 
 def _mark(entry: Entry) -> Json:
     mark: Json = decode(json.loads(entry.attrs.get(MARK, "{}")))
-    if not is_exported_description(mark):
-        raise TypeError("one of its values has the wrong type")
+    if not is_exported_description(mark) or mark.get("kind", "string") not in get_args(TextKind):
+        raise ValueError("one of its values is not valid")
     return mark
 
 
@@ -316,8 +319,8 @@ def _integers(column: Column) -> Array:
     return column.block
 
 
-def _require(is_consistent: bool) -> None:
-    if not is_consistent:
+def _require(fits: bool) -> None:
+    if not fits:
         raise ValueError("its parts do not fit together")
 
 
