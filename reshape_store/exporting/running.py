@@ -28,9 +28,10 @@ from reshape_store.pipeline.walk import Walk
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import StoreSource
 from reshape_store.spelling import option
+from reshape_store.store.checking import require_undamaged
 from reshape_store.store.manifest import METADATA, Manifest, read_manifest
 from reshape_store.store.provenance import parse_provenance
-from reshape_store.store.reader import open_store
+from reshape_store.store.reader import data_files, open_store
 from reshape_store.system.budget import Budget
 
 # For each suffix, the module of this package that writes it, and the function there.
@@ -75,6 +76,10 @@ def export_store(
             holder = LocalPath(temporary := file.parent / "selected.zarr")
             convert_source(store, temporary, Options(select=select), Session(budget))
             tree = open_store(read_manifest(holder))
+        else:
+            # A batch may hold less than a chunk of an array, and such a read is not checked.
+            nodes = (tree, *tree.objects.values())
+            require_undamaged(manifest, {name for node in nodes for name in data_files(node)})
         tree = unpacked_tree(tree)
         job = Job(holder, budget, tree.nbytes, progress)
         write(tree, file, job)

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from reshape_store import display
 from reshape_store.columns.choices import Nullable, Union, without_mask
 from reshape_store.columns.column import NO_ID, Column, Node
 from reshape_store.columns.python import to_python
@@ -21,7 +20,7 @@ from reshape_store.sources.session import Session
 from reshape_store.sources.stored_links import link_graph
 from reshape_store.sources.stored_objects import StoredObjects
 from reshape_store.sources.stored_rows import RowReader
-from reshape_store.store.checking import find_damage
+from reshape_store.store.checking import require_undamaged
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.reader import data_files, open_store
 
@@ -188,9 +187,7 @@ class StoreSource(TreeSource):
 
     def check_streamed_files(self) -> None:
         """Raise if a file that batches came from is damaged. Reads of less than a chunk are not checked."""
-        if problems := find_damage(self.manifest, lambda count: None, self._streamed_files):
-            count = display.counted(len(problems), "damaged file")
-            raise Error(f"{count}, such as {problems[0]}", file=self.manifest.folder)
+        require_undamaged(self.manifest, self._streamed_files)
 
 
 class KeyedMembers(Sequence[str], AlreadyKeyed):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.files import File, open_file
 from reshape_store.kernels.crc32c import extend_crc32c
@@ -20,6 +21,13 @@ from reshape_store.store.manifest import (
 from reshape_store.system.threads import parallel_for
 
 _READ_SIZE = 4 << 20
+
+
+def require_undamaged(manifest: Manifest, only: Collection[str] | None = None) -> None:
+    """Raise if a file is damaged. With `only`, just those data files are checked."""
+    if problems := find_damage(manifest, lambda count: None, only):
+        count = display.counted(len(problems), "damaged file")
+        raise Error(f"{count}, such as {problems[0]}", file=manifest.folder)
 
 
 def find_damage(

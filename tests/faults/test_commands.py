@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import reshape_store as rs
+from reshape_store.system.budget import Budget
 from tests.support import ROOT
 
 
@@ -18,11 +19,13 @@ def test_each_command(fault, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["out.h5", "out.mat", "out.npz", "out.parquet", "out.arrow"])
-def test_a_damaged_store_is_not_exported(name, tmp_path):
-    rs.save({"x": np.arange(1000)}, store := tmp_path / "in.zarr")
+def test_a_damaged_store_is_not_exported(name, tmp_path, monkeypatch):
+    """Batches are smaller than chunks here, as those of a wide table are."""
+    monkeypatch.setattr(Budget, "within", lambda memory: Budget(batch=1 << 18))
+    rs.save({"x": np.arange(300_000)}, store := tmp_path / "in.zarr")
     data = bytearray((store / "x/c/0").read_bytes())
     data[100] ^= 1
     (store / "x/c/0").write_bytes(data)
-    with pytest.raises(rs.Error, match="does not match its checksum"):
+    with pytest.raises(rs.Error, match="1 damaged file, such as x/c/0"):
         rs.export(store, tmp_path / name)
     assert list(tmp_path.iterdir()) == [store]

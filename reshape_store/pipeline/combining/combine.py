@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from reshape_store import display
 from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.errors import Error
@@ -25,7 +24,7 @@ from reshape_store.pipeline.sweep_parts import is_in_part
 from reshape_store.pipeline.writing import Contents, check_destination, write_new_store
 from reshape_store.sources.session import Session
 from reshape_store.spelling import option
-from reshape_store.store.checking import find_damage
+from reshape_store.store.checking import require_undamaged
 from reshape_store.store.contents import is_complete
 from reshape_store.store.geometry import Sizes
 from reshape_store.store.manifest import Manifest, is_store, read_manifest
@@ -78,9 +77,7 @@ def combine_files(
 
     def read(sink: StoreSink) -> Contents:
         for manifest in stores:
-            if problems := find_damage(manifest, lambda count: None):
-                count = display.counted(len(problems), "damaged file")
-                raise Error(f"{count}, such as {problems[0]}", file=manifest.folder)
+            require_undamaged(manifest)
         how, run.schedule.scratch = Building(sink, options.layout, options.fill), sink.folder
         with Session(run.budget, sink.folder) as session:
             rows = run.build(how, session)
