@@ -32,8 +32,8 @@ from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.reshaping import shape_of
 from reshape_store.sources.session import Session
 from reshape_store.sources.store import TreeSource
-from reshape_store.store.manifest import Json
 from reshape_store.store.consistency import is_consistent
+from reshape_store.store.manifest import Json
 from reshape_store.store.schema import is_exported_description
 from reshape_store.store.values import decode
 
