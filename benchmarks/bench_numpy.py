@@ -1,4 +1,4 @@
-"""NumPy sources: an object array against np.load, and 2 GB arrays in either order against a plain copy."""
+"""NumPy sources: object arrays against np.load, and 2 GB arrays in either order against a plain copy."""
 
 from pathlib import Path
 
@@ -8,12 +8,14 @@ import reshape_store as rs
 from benchmarks.harness import COMMAND, Bench, at_most, peak_memory, plain_copy, remove, run
 
 _ROWS = 1_000_000
+_DICTIONARIES = 100_000
 _SHAPE = (25_000, 10_000)
 _MEMORY = 512_000_000
 
 
 def measure(bench: Bench) -> None:
     object_array(bench)
+    dictionaries(bench)
     large_array(bench, fortran=False)
     large_array(bench, fortran=True)
 
@@ -31,6 +33,16 @@ def object_array(bench: Bench) -> None:
 
     assert np.array_equal(ours(), theirs())
     at_most("1,000,000 pickled rows, against np.load and np.concatenate", *bench.race(ours, theirs), 1)
+    remove(path)
+
+
+def dictionaries(bench: Bench) -> None:
+    path, scores = bench.work / "dictionaries.npy", np.random.default_rng(0).random(_DICTIONARIES).tolist()
+    rows = [{"id": at, "name": f"run{at}", "score": each, "ok": each < 0.5} for at, each in enumerate(scores)]
+    np.save(path, np.array(rows))
+    assert rs.to_python(rs.load(path)["data"]) == rows
+    times = bench.race(lambda: rs.load(path), lambda: np.load(path, allow_pickle=True))
+    at_most(f"{_DICTIONARIES:,} pickled dictionaries, against np.load", *times, 1.5)
     remove(path)
 
 

@@ -1,6 +1,5 @@
 """The arrays of a pickle, as positions and shapes. Their elements stay in the file."""
 
-import array
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,54 +8,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.columns.arrays import Shape
+from reshape_store.kernels import pickles
+from reshape_store.kernels.pickles import Nodes
 from reshape_store.kernels.ranges import Indices, Ranges, gather_bytes
 from reshape_store.sources.numpy.constructors import Span, bytes_of, construct, dtype_of, require
 from reshape_store.sources.numpy.headers import checked_shape
-from reshape_store.sources.numpy.regions import SMALL, Region
+from reshape_store.sources.numpy.regions import Region
 from reshape_store.sources.numpy.stored import Stored
 from reshape_store.sources.numpy.views import Storage, View
+from reshape_store.sources.python.packed import Packed, distinct
 from reshape_store.sources.python.placeholders import ArrayRef, Masked, Objects, Structs
 from reshape_store.sources.session import Session
 
 _MAX_TABLES = 64
+# A table pays off only in a pickle with many arrays, and each has several nodes.
+_MIN_NODES = 200
+# So many nodes are checked at a time.
+_CHECKED = 1 << 18
 # The Python types in which NumPy lists the fields of a structured array, by the kind of their dtype.
 _LISTED: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {float}, "c": {complex}}
 
 
 class ArrayTable:
-    """C-order arrays of numbers that have one dtype and rank."""
+    """C-order arrays of numbers that have one dtype and rank. An array's number is that of its node."""
 
-    def __init__(self, region: Region, dtype: np.dtype[Any], rank: int, session: Session) -> None:
+    def __init__(
+        self, nodes: Nodes, region: Region, dtype: np.dtype[Any], rank: int, session: Session
+    ) -> None:
         self.dtype = dtype
         self.rank = rank
         # A subclass for this table, so that a reference is only an int and still knows its table.
         self.ref_class: type[ArrayRef] = type("ArrayRef", (ArrayRef,), {"__slots__": (), "table": self})
         self._region = region
         self._session = session
-        self._records = array.array("q")  # For each array its offset, and then its shape.
-
-    def __len__(self) -> int:
-        return len(self._records) // (1 + self.rank)
-
-    def add(self, offset: int, shape: Shape) -> ArrayRef:
-        self._records.extend((offset, *shape))
-        return self.ref_class(len(self) - 1)
-
-    def add_all(self, records: Indices) -> range:
-        first = len(self)
-        self._records.frombytes(records.tobytes())
-        return range(first, len(self))
+        self._nodes = nodes
 
     def array(self, number: int) -> Stored:
-        offset, *shape = self._records[number * (1 + self.rank) : (number + 1) * (1 + self.rank)]
-        return Stored(self._region, offset, self.dtype, tuple(shape), False, self._session)
+        return _stored(self._nodes, number, self._region, self.dtype, self._session)
 
     def shapes(self, numbers: Indices) -> Indices:
-        return self._as_matrix()[numbers, 1:]
+        shapes = self._nodes.child(numbers, 2)
+        return np.stack([self._nodes.values[self._nodes.child(shapes, at)] for at in range(self.rank)], 1)
 
     def gather(self, numbers: Indices, elements: Ranges) -> NDArray[Any]:
         size = self.dtype.itemsize
-        wanted = Ranges(self._as_matrix()[numbers, 0] + elements.starts * size, elements.lengths * size)
+        offsets = self._nodes.values[self._nodes.child(numbers, 0)]
+        wanted = Ranges(offsets + elements.starts * size, elements.lengths * size)
         return self._gathered(wanted[wanted.lengths > 0]).view(self.dtype)
 
     def _gathered(self, wanted: Ranges) -> NDArray[np.uint8]:
@@ -70,51 +67,67 @@ class ArrayTable:
         parts = list(map(self._region.read, cover.starts.tolist(), cover.lengths.tolist()))
         return gather_bytes(parts[0] if len(parts) == 1 else np.concatenate(parts), in_cover)
 
-    def _as_matrix(self) -> Indices:
-        return np.frombuffer(self._records, np.int64).reshape(-1, 1 + self.rank)
-
 
 class ArrayUnpickler:
-    """Makes each array of one pickle from its state."""
+    """Makes each array of one pickle, from its node or from its state."""
 
-    def __init__(self, region: Region, session: Session, charge: Callable[[int], None]) -> None:
+    def __init__(self, nodes: Nodes, region: Region, session: Session, charge: Callable[[int], None]) -> None:
+        self._nodes = nodes
         self._region = region
         self._session = session
         self._charge = charge
         self._tables: dict[tuple[np.dtype[Any], int], ArrayTable] = {}
+        self._max_tables = _MAX_TABLES if len(nodes) >= _MIN_NODES else 0
 
-    def build(self, state: Any, offset: int | None) -> Any:
-        """Make an array. `offset` is that of its elements in the file, if they are stored there unchanged."""
+    def of_node(self, node: int, dtype: np.dtype[Any], rank: int) -> ArrayRef | Stored:
+        """The array that an `ARRAY` node stands for. It may be read only after `check_sizes`."""
+        if (table := self._tables.get((dtype, rank))) is None:
+            if len(self._tables) >= self._max_tables:
+                return _stored(self._nodes, node, self._region, dtype, self._session)
+            table = self._tables[dtype, rank] = ArrayTable(
+                self._nodes, self._region, dtype, rank, self._session
+            )
+        return table.ref_class(node)
+
+    def check_sizes(self, made: Any) -> int:
+        """Check that the bytes of each `ARRAY` and `NUMBER` node fit its dtype, and count the arrays.
+
+        `made` gives the value of each dtype's node.
+        """
+        nodes, count = self._nodes, 0
+        for start in range(0, len(nodes), _CHECKED):
+            kinds = nodes.kinds[start : start + _CHECKED]
+            if not len(ids := np.flatnonzero((kinds == pickles.ARRAY) | (kinds == pickles.NUMBER)) + start):
+                continue
+            found, codes = distinct(nodes.child(ids, 1))
+            dtypes = [dtype_of(made[node]) for node in found.tolist()]
+            require(all(each.kind in "biufcmM" for each in dtypes))
+            is_array = nodes.kinds[ids] == pickles.ARRAY
+            sizes = (
+                np.where(is_array, nodes.lengths[ids], 1)
+                * np.array([each.itemsize for each in dtypes])[codes]
+            )
+            require(np.array_equal(sizes, nodes.lengths[nodes.child(ids, 0)]))
+            count += int(is_array.sum())
+        return count
+
+    def build(self, state: Any) -> Any:
         require(type(state) is tuple and len(state) >= 4)
         shape, given, is_fortran, data = state[-4:]
         shape, dtype = checked_shape(shape), dtype_of(given)
         require(type(is_fortran) in (bool, int) and not dtype.subdtype)
         if dtype.hasobject:
-            require(type(data) is list and len(data) == math.prod(shape))
+            require(type(data) in (list, Packed) and len(data) == math.prod(shape))
             self._charge(8 * len(data))
             # Objects are listed in C order, whatever the order in memory was.
-            return Objects(shape, data.copy()) if dtype.names is None else self._structs(shape, dtype, data)
-        if type(data) is Span:
-            offset, size = data.offset, data.size
-        else:
-            size = len(data := bytes_of(data))
+            return Objects(shape, data[:]) if dtype.names is None else self._structs(shape, dtype, data)
+        size = data.size if type(data) is Span else len(data := bytes_of(data))
         require(size == math.prod(shape) * dtype.itemsize)
-        if offset is None and size:
+        if type(data) is not Span and size:
             self._charge(size)
             return np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C")
-        # A table pays off only in a pickle with many arrays.
-        if (
-            shape
-            and dtype.kind in "biufcmM"
-            and self._region.size > SMALL
-            and not (is_fortran and len(shape) > 1)
-        ):
-            key = dtype, len(shape)
-            if key not in self._tables and len(self._tables) < _MAX_TABLES:
-                self._tables[key] = ArrayTable(self._region, *key, self._session)
-            if key in self._tables:
-                return self._tables[key].add(offset or 0, shape)
-        return Stored(self._region, offset or 0, dtype, shape, bool(is_fortran), self._session)
+        offset = data.offset if size else 0
+        return Stored(self._region, offset, dtype, shape, bool(is_fortran), self._session)
 
     def from_buffer(self, arguments: tuple[Any, ...]) -> Any:
         """Make an array as protocol 5 does. With the order `K`, its axes are permuted."""
@@ -122,8 +135,8 @@ class ArrayUnpickler:
         data, given, shape, order = arguments[:4]
         require(type(order) is str and order in ("C", "F", "K") and not dtype_of(given).hasobject)
         if order != "K":
-            return self.build((shape, given, order == "F", data), None)
-        stored = _resolved(self.build((shape, given, False, data), None))
+            return self.build((shape, given, order == "F", data))
+        stored = self.build((shape, given, False, data))
         axes = checked_shape(arguments[-1])
         require(sorted(axes) == list(range(len(shape))))
         if isinstance(stored, np.ndarray):
@@ -136,7 +149,7 @@ class ArrayUnpickler:
         require(len(state) == 7)
         _, shape, given, is_fortran, data, mask, _ = state
         dtype = dtype_of(given)
-        values = _resolved(self.build((shape, given, is_fortran, data), None))
+        values = self.build((shape, given, is_fortran, data))
         if dtype.hasobject or dtype.names is not None:
             return Masked(values, None)
         flags = np.frombuffer(bytes_of(mask), np.uint8) != 0
@@ -166,5 +179,8 @@ class ArrayUnpickler:
         return Objects((len(values),), values)
 
 
-def _resolved(value: Any) -> Any:
-    return value.table.array(value) if isinstance(value, ArrayRef) else value
+def _stored(nodes: Nodes, node: int, region: Region, dtype: np.dtype[Any], session: Session) -> Stored:
+    values, edges = nodes.values.data, nodes.edges.data
+    span, _, shape = edges[values[node] : values[node] + 3]
+    sizes = edges[values[shape] : values[shape] + nodes.lengths.item(shape)]
+    return Stored(region, values[span], dtype, tuple(map(values.__getitem__, sizes)), False, session)

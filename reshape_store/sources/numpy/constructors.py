@@ -67,11 +67,10 @@ class Span(Deferred):
 class Unbuilt(Deferred):
     """An object that waits for its state. What refers to it before then is in a cycle, and loads it later."""
 
-    __slots__ = ("built", "slot", "type_name")
+    __slots__ = ("built", "type_name")
 
     def __init__(self, type_name: str) -> None:
         self.type_name = type_name
-        self.slot = -1  # In the memo.
         self.built: Any = None
 
     def load(self) -> Any:
@@ -242,7 +241,7 @@ def _array(subtype: Any, *_: Any) -> Unbuilt:
     return Unbuilt("array")
 
 
-def _scalar(given: Any, data: Any) -> Any:
+def scalar(given: Any, data: Any) -> Any:
     dtype = dtype_of(given)
     if dtype.hasobject:
         # One row of a structured array comes as an array with no dimensions.
@@ -330,7 +329,7 @@ def datetime_of(state: Any, zone: Any = None) -> datetime.datetime:
 
 _CALLS: dict[str, Callable[..., Any]] = {
     "numpy.core.multiarray._reconstruct": _array,
-    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.multiarray.scalar": scalar,
     "numpy.core._internal._convert_to_stringdtype_kwargs": _string_dtype,
     "numpy.dtype": Dtype,
     "numpy.ma.core._mareconstruct": lambda *_: Unbuilt("masked"),

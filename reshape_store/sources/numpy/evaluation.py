@@ -1,13 +1,22 @@
-"""What the names, calls and states in a pickle mean. pickles.py follows the opcodes that give them."""
+"""What the names, calls and states in a pickle mean. node_values.py gives them in order."""
 
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.numpy import constructors
 from reshape_store.sources.numpy.array_table import ArrayUnpickler
-from reshape_store.sources.numpy.constructors import FROM_BUFFER, Dtype, Name, require
-from reshape_store.sources.python.placeholders import Call, Global, Pairs, not_plain_data
+from reshape_store.sources.numpy.constructors import FROM_BUFFER, Dtype, Name, Unbuilt, require
+from reshape_store.sources.python.placeholders import (
+    Call,
+    Global,
+    Masked,
+    Pairs,
+    SparseParts,
+    Structs,
+    not_plain_data,
+)
+from reshape_store.sources.session import Session
 
 # The name of the `Call` that stands for a persistent id, which is its one argument.
 PERSISTENT_ID = "a persistent id"
@@ -24,12 +33,17 @@ class Evaluator:
     """Makes the values of the allow-list at once, and records any other call as a `Call`."""
 
     def __init__(
-        self, arrays: ArrayUnpickler, charge: Callable[[int], None], read: Callable[[Call], Any] | None
+        self,
+        arrays: ArrayUnpickler,
+        session: Session,
+        charge: Callable[[int], None],
+        read: Callable[[Call], Any] | None,
     ) -> None:
         """`charge` gets the memory that is used. Without `read`, what would be a `Call` is an error."""
         self.objects = 0
         self.persistent_ids: list[Any] = []
         self._arrays = arrays
+        self._session = session
         self._charge = charge
         self._read = read
 
@@ -68,16 +82,19 @@ class Evaluator:
         self.persistent_ids.append(persistent_id)
         return self._record(PERSISTENT_ID, (persistent_id,))
 
-    def extend(self, target: Any, container: type, items: list[Any]) -> None:
+    def extend(self, target: Any, container: type[list[Any]], items: Iterable[Any]) -> None:
         if type(target) is container:
-            cast(list[Any], target).extend(items)
+            target.extend(items)
         else:
             require(type(target) is Call)
             # No call that has a meaning here takes items, so they need not be kept.
             target.read = Call.refuse
 
-    def set_state(self, target: Any, state: Any) -> None:
-        """Give its state to anything but an array or a sparse matrix."""
+    def with_state(self, target: Any, state: Any) -> Any:
+        """Give an object its state, and return what stands for it from now on."""
+        if type(target) is Unbuilt:
+            target.built = self._built(target.type_name, state)
+            return target.built
         if type(target) is Dtype:
             target.build(state)
             self._charge(64 * target.parts)
@@ -88,11 +105,27 @@ class Evaluator:
             # PyTorch notes the versions of a model's classes on its state dict, which is no part of the data.
             if not all(type(name) is str and name == "_metadata" for name in state[::2]):
                 raise not_plain_data("a dictionary with attributes")
+        return target
 
     def discard(self, value: Any) -> None:
         # A call whose result is dropped was made to change something else, which would now be wrong.
         if type(value) is Call:
             value.refuse()
+
+    def _built(self, type_name: str, state: Any) -> Any:
+        require(isinstance(state, tuple | list))
+        self.objects += 1
+        if type_name == "array":
+            made = self._arrays.build(state)
+        else:
+            self._charge(8 * len(state))
+            made = (
+                self._arrays.masked(state) if type_name == "masked" else constructors.sparse(type_name, state)
+            )
+        if isinstance(made, Masked | SparseParts | Structs):
+            # Refund the steps that its first use as a row will cost: only further uses are expansion.
+            self._session.spend(0, -2)
+        return made
 
     def _record(self, name: str, arguments: tuple[Any, ...], cls: type[Call] = Call) -> Call:
         if self._read is None:

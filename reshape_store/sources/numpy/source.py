@@ -183,9 +183,9 @@ class _Content(Deferred):
         dtype, shape, is_fortran = headers.parse_header(text, start[6])
         offset += end
         if dtype.hasobject:
-            from reshape_store.sources.numpy.pickles import unpickle
+            from reshape_store.sources.numpy.pickles import MANY_NODES, unpickle
 
-            pickled = unpickle(region.seekable(), offset, session, self.context.reserve)
+            pickled = unpickle(region.seekable(), offset, session, self.context.reserve, pack_from=MANY_NODES)
             self._pickled = pickled.objects
             self._shares |= pickled.shares_objects
             return pickled.value, pickled.end

@@ -13,7 +13,7 @@ from reshape_store.errors import UnreadableError
 from reshape_store.io.files import File, Seekable
 from reshape_store.kernels.ranges import Bytes
 from reshape_store.sources.base import Group
-from reshape_store.sources.numpy.pickles import Unpickled
+from reshape_store.sources.numpy.pickles import MANY_NODES, Unpickled
 from reshape_store.sources.numpy.regions import InFile, InSpill, Region
 from reshape_store.sources.pickled.recognizing import decompressor, starts_a_pickle
 from reshape_store.sources.pickled.torch_files import TorchFiles
@@ -73,7 +73,7 @@ class _Content(Deferred):
             if start == OLDER_TORCH:
                 found.append(files.sequential(region, offset))
             else:
-                found.append(files.pickle(region, offset, is_short=bool(found)))
+                found.append(files.pickle(region, offset, is_short=bool(found), pack_from=MANY_NODES))
             offset = found[-1].end
             start = region.small_read(offset, min(len(OLDER_TORCH), region.size - offset))
         if start:

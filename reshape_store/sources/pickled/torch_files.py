@@ -1,5 +1,6 @@
 """The two forms of file that `torch.save` writes: a zip, and before PyTorch 1.6 a sequence of pickles."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -111,6 +112,7 @@ class TorchFiles:
         persistent: Callable[[Any], TypedStorage] | None = None,
         *,
         is_short: bool = False,
+        pack_from: float = math.inf,
     ) -> Unpickled:
         """Read one pickle. `persistent` finds the storage that has a persistent id."""
         embedded: dict[Call, TypedStorage] = {}
@@ -125,7 +127,9 @@ class TorchFiles:
             return embedded[call]
 
         read = CallReader(self._session, Tensors(storage, self._file, self._session))
-        return unpickle(region, offset, self._session, self._reserve, read, is_short=is_short)
+        return unpickle(
+            region, offset, self._session, self._reserve, read, is_short=is_short, pack_from=pack_from
+        )
 
     def _embedded(self, data: Any) -> TypedStorage:
         """`pickle.dump` saves a storage as the bytes of a whole file of the older form."""

@@ -5,12 +5,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store.kernels.ranges import Indices, offsets_of
+from reshape_store.sources.python.packed import Container
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     FileArray,
@@ -23,7 +25,7 @@ from reshape_store.sources.python.placeholders import (
 )
 
 # Python shares these freely and no program can tell, so a store does not record their identity.
-IMMUTABLE = (tuple, frozenset, range, np.generic)
+_IMMUTABLE = (tuple, frozenset, range, np.generic)
 # The size of an object without its contents, and of each value in a container.
 _HEADER = 16
 _SLOT = 8
@@ -79,6 +81,15 @@ class Addresses:
         while len(self._alive) > self._kept:
             del self._by_id[id(self._alive.pop())]
         self._next = address
+
+
+def are_immutable(objects: Sequence[Any]) -> NDArray[np.bool_]:
+    types: Iterable[type] = map(type, objects)
+    if Container in (found := set(map(type, objects))):
+        types = (each.cls if type(each) is Container else type(each) for each in objects)
+    elif len(answers := {issubclass(cls, _IMMUTABLE) for cls in found}) == 1:
+        return np.full(len(objects), answers.pop())
+    return np.fromiter(map(issubclass, types, itertools.repeat(_IMMUTABLE)), bool, len(objects))
 
 
 def size_of(value: Any) -> int:

@@ -15,11 +15,20 @@ from reshape_store.columns.streams import as_stream, flagged
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.diagnostics import Pickled
-from reshape_store.sources.python.addresses import IMMUTABLE, size_of
+from reshape_store.sources.python.addresses import are_immutable, size_of
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.graph import PythonGraph, keep_loaded
+from reshape_store.sources.python.grouping import (
+    is_record,
+    key_sets,
+    numbered,
+    packed_groups,
+    shape_of,
+    signature_of,
+)
 from reshape_store.sources.python.loading import Loader
 from reshape_store.sources.python.normal import SCALARS
+from reshape_store.sources.python.packed import Container, Packed, take
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Deferred,
@@ -32,7 +41,7 @@ from reshape_store.sources.python.placeholders import (
     SetItems,
     SparseParts,
 )
-from reshape_store.sources.python.rows import Holders, Rows, is_record, shape_of, signature_of, type_of
+from reshape_store.sources.python.rows import Holders, Rows, type_of
 from reshape_store.sources.python.sparse import sparse_matrix
 from reshape_store.sources.python.streamed import StreamedValues, is_small_array, is_streamed
 from reshape_store.sources.session import Session
@@ -81,7 +90,7 @@ class _Entries:
             addresses=members.addresses,
         )
 
-    def column(self, values: list[Any], holders: Holders) -> Column:
+    def column(self, values: Sequence[Any], holders: Holders) -> Column:
         column = as_stream(self._rows.column(values, holders))
         self._record_unpickling()
         return _in_memory(column) if self._in_pickle else column
@@ -94,11 +103,15 @@ class _Entries:
             return Reference(codes, source_shape=())
         if is_streamed(originals[0]):
             return self._streamed.entry(originals[0])
-        (form,), _ = self.loader.normal_forms(originals, types)
-        if type(form) in SCALARS or isinstance(form, np.generic):
-            return collect(self._rows.column([form], holders)).evolve(source_shape=())
-        object_id = self._identify(originals[0], form)
-        entry = self._entry(form, holders)
+        original, object_id = originals[0], None
+        if type(original) is Container and original.cls in (list, Pairs) and not self.loader.may_share:
+            entry = self._packed(original, holders)
+        else:
+            (form,), _ = self.loader.normal_forms(originals, types)
+            if type(form) in SCALARS or isinstance(form, np.generic):
+                return collect(self._rows.column([form], holders)).evolve(source_shape=())
+            object_id = self._identify(original, form)
+            entry = self._entry(form, holders)
         if object_id:
             entry = dataclasses.replace(entry, object_id=object_id)
         if not self._in_pickle or isinstance(entry, Group):
@@ -118,11 +131,17 @@ class _Entries:
             return None
         size = size_of(form)
         address = self.graph.addresses.assign_one(original, size)
-        if not isinstance(original, IMMUTABLE):
+        if not are_immutable([original])[0]:
             return address
         # With no id it cannot become a link, so it is decoded for each use, as a row is.
         self.graph.session.reading.count(np.array([address]), np.array([size]))
         return None
+
+    def _packed(self, container: Container, holders: Holders) -> Entry:
+        items = container.packed()
+        if container.cls is Pairs:
+            return self._dictionary(items, holders)
+        return as_stream(self._rows.column(items, self._rows.within(holders))).evolve(source_type="list")
 
     def _entry(self, value: Any, holders: Holders) -> Entry:
         rows = self._rows
@@ -149,21 +168,21 @@ class _Entries:
         column = as_stream(column) if shape else collect(column)
         return column.evolve(source_shape=None if len(shape) == 1 else shape, source_type=type_of(array))
 
-    def _group(self, role: Role, names: Sequence[str], values: list[Any], holders: Holders) -> Group:
+    def _group(self, role: Role, names: Sequence[str], values: Sequence[Any], holders: Holders) -> Group:
         members = _Members(self, values, holders)
         name = role if role in ("dict", "tuple") else ""
         return Group(
             role, checked_names(names), members.open, members if role == "dict" else None, True, name
         )
 
-    def _dictionary(self, pairs: Pairs, holders: Holders) -> Entry:
+    def _dictionary(self, pairs: Pairs | Packed, holders: Holders) -> Entry:
         self.loader.spend(8 * len(pairs))
-        (keys, types), values = self.loader.loaded(pairs[::2]), pairs[1::2]
-        if types <= {str} and len(key_set := frozenset(keys)) == len(keys):
+        (keys, types), values = self.loader.keys(pairs[::2]), pairs[1::2]
+        if types <= {str} and len(key_set := frozenset(names := list(keys))) == len(names):
             if type(pairs) is FileGroup:
-                return self.variables(keys, values, ordered=False)
+                return self.variables(names, list(values), ordered=False)
             role: Role = "struct" if type(pairs) is Fields else "dict"
-            return self._group(role, keys, values, self._rows.within(holders, key_set))
+            return self._group(role, names, values, self._rows.within(holders, key_set))
         holders = self._rows.within(holders)
         columns = [as_stream(self._rows.column(each, holders)) for each in (pairs[::2], values)]
         return Keyed(columns[0], columns[1], "dict", source_type="dict")
@@ -172,7 +191,7 @@ class _Entries:
 class _Members:
     """Reads the members of a group, one at a time or in bulk."""
 
-    def __init__(self, entries: _Entries, values: list[Any], holders: Holders) -> None:
+    def __init__(self, entries: _Entries, values: Sequence[Any], holders: Holders) -> None:
         self._entries = entries
         self._values = values
         self._holders = holders
@@ -181,12 +200,15 @@ class _Members:
         return self._entries.for_member().entry(self._values[index], self._holders)
 
     def signature(self, indices: Indices) -> Sequence[Hashable]:
-        loader, given = self._entries.for_member().loader, [self._values[at] for at in indices.tolist()]
-        originals, types = loader.originals(given)
-        # What was loaded is kept, so that no header is read twice.
-        for at, old, value in zip(indices.tolist(), given, originals):
-            if isinstance(old, Deferred):
-                self._values[at] = Loaded(value, old)
+        loader, given = self._entries.for_member().loader, take(self._values, indices)
+        if isinstance(given, Packed) and (found := _packed_signatures(given)) is not None:
+            return found
+        originals, types = loader.originals(list(given))
+        if isinstance(self._values, list):
+            # What was loaded is kept, so that no header is read twice.
+            for at, old, value in zip(indices.tolist(), given, originals):
+                if isinstance(old, Deferred):
+                    self._values[at] = Loaded(value, old)
         # A value that is streamed stays a variable of its own, since a row would have to be read whole.
         apart = (
             {at for at, each in enumerate(originals) if is_streamed(each) and not is_small_array(each)}
@@ -196,15 +218,19 @@ class _Members:
         if apart:
             originals = [None if at in apart else each for at, each in enumerate(originals)]
             types = set(map(type, originals))
+        if Container in types:  # A list's signature does not depend on its items, so they stay packed.
+            originals = [[] if type(each) is Container and each.cls is list else each for each in originals]
         forms = loader.normal_forms(originals, types)[0]
         return [None if at in apart else _signature(each) for at, each in enumerate(forms)]
 
     def column(self, indices: Indices) -> Column:
-        return self._entries.for_member().column([self._values[at] for at in indices.tolist()], self._holders)
+        return self._entries.for_member().column(take(self._values, indices), self._holders)
 
 
 class _Variables(_Members):
     """The members of the root, a folder or an archive. Each gets a census of its own, if it needs one."""
+
+    _values: list[Any]
 
     def __init__(self, entries: _Entries, values: list[Any]) -> None:
         super().__init__(entries, values, ())
@@ -240,6 +266,27 @@ def _in_memory(column: Column) -> Column:
     if isinstance(column, Sparse):
         return column.evolve(indices=_in_memory(column.indices), data=_in_memory(column.data))
     return flagged(column, in_memory=True)
+
+
+def _packed_signatures(values: Packed) -> list[Hashable] | None:
+    """The `_signature` of each value, or None if that takes their Python objects."""
+    if (groups := packed_groups(values, only_scalars=False)) is None:
+        return None
+    signatures: list[Hashable] = []
+    codes = np.empty(len(values), np.int64)
+    for rows, example in groups:
+        parts = [(rows, signature_of(example))]
+        if type(example) is Pairs:
+            alike = values[rows]
+            keys, offsets = alike.items()[::2], alike.ranges.offsets // 2
+            has_text_keys = (found := keys.examples()) and list(map(type, found[0])) == [str]
+            if not (has_text_keys and (sets := key_sets(*numbered(keys), offsets, is_limited=True))):
+                return None
+            parts = [(rows[own], (Pairs, frozenset(names))) for names, own, _ in sets]
+        for own, signature in parts:
+            codes[own] = len(signatures)
+            signatures.append(signature)
+    return list(map(signatures.__getitem__, codes.tolist()))
 
 
 def _signature(value: Any) -> Any:

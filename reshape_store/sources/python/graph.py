@@ -14,6 +14,7 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.graph.protocol import Described, Edges, ObjectType
 from reshape_store.sources.python.addresses import Addresses, size_of
+from reshape_store.sources.python.grouping import MAX_FIELDS, signature_of
 from reshape_store.sources.python.loading import Loader
 from reshape_store.sources.python.normal import SCALARS, normal
 from reshape_store.sources.python.placeholders import (
@@ -30,7 +31,7 @@ from reshape_store.sources.python.placeholders import (
     SparseParts,
     Structs,
 )
-from reshape_store.sources.python.rows import MAX_FIELDS, Rows, signature_of, type_of
+from reshape_store.sources.python.rows import Rows, type_of
 from reshape_store.sources.session import Session
 
 # Dictionaries with one set of text keys count as a struct type. Where keys are data there are countless such

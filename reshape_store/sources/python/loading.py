@@ -8,6 +8,7 @@ import numpy as np
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.arrays import read_all
 from reshape_store.sources.python.normal import is_normal, normal
+from reshape_store.sources.python.packed import Packed
 from reshape_store.sources.python.placeholders import Deferred, FileArray, Objects
 from reshape_store.sources.session import MAX_DEPTH, Session
 
@@ -32,6 +33,12 @@ class Loader:
 
     def loaded(self, values: Sequence[Any]) -> Values:
         return self.normal_forms(*self.originals(values))
+
+    def keys(self, values: Sequence[Any]) -> Values:
+        """Like `loaded`, but values that can be read in bulk stay packed."""
+        if isinstance(values, Packed) and (found := values.examples()):
+            return values, set(map(type, found[0]))
+        return self.loaded(list(values))
 
     def originals(self, values: Sequence[Any]) -> Values:
         """Return the objects that the values stand for. Unlike normal forms, these have stable identities.

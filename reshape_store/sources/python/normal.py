@@ -19,6 +19,7 @@ from reshape_store.columns.references import ObjectRow, ObjectTuple
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column
 from reshape_store.sources.python.frames import frame_of, has_plain_index, series_of
+from reshape_store.sources.python.packed import Container
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Fields,
@@ -53,6 +54,8 @@ def normal(value: Any) -> Any:
     cls = type(value)
     if cls is np.ndarray:
         return _array(value)
+    if cls is Container:
+        return value.unpacked()
     if cls is dict:
         return Pairs(itertools.chain.from_iterable(value.items()))
     if isinstance(value, FileArray | Objects | np.datetime64) or is_normal(cls):

@@ -6,8 +6,7 @@ Every choice is made for the whole list, so it cannot depend on batches. Only ar
 import functools
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from reshape_store.columns.streams import Stream, chained, identified, mixed, sl
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.graph.reading import TREE_DEPTH
-from reshape_store.sources.python.addresses import IMMUTABLE, Addresses, sizes_of
+from reshape_store.sources.python.addresses import Addresses, are_immutable, sizes_of
 from reshape_store.sources.python.arrays import (
     Plain,
     array_type,
@@ -32,8 +31,17 @@ from reshape_store.sources.python.arrays import (
     rows_of_table,
 )
 from reshape_store.sources.python.dtypes import checked_names, elements_column, label
+from reshape_store.sources.python.grouping import (
+    groups_of,
+    is_record,
+    key_sets,
+    numbered,
+    packed_groups,
+    shape_of,
+)
 from reshape_store.sources.python.loading import Loader
 from reshape_store.sources.python.normal import SCALARS, normal
+from reshape_store.sources.python.packed import Container, Packed, take
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Fields,
@@ -51,14 +59,10 @@ from reshape_store.sources.python.scalars import scalars_column
 from reshape_store.sources.python.sparse import sparse_matrix, sparse_row
 from reshape_store.sources.session import MAX_DEPTH
 
-# Dictionaries are a table if they have at most this many sets of keys, each of at most this many.
-_MAX_KEY_SETS = 8
-MAX_FIELDS = 256
 # What a value takes in memory while its column is made.
 _VALUE_COST = 32
 # What it takes to remember an object's address.
 _ADDRESS_COST = 120
-_UNTYPED_EMPTY = ("float64", 1)
 # Dictionaries with the same keys may lie within each other this deep before they count as a recursive type.
 _MAX_RECURSION = 2
 
@@ -95,7 +99,15 @@ class Rows:
         if not len(values):
             return Table({}, 0)
         self._reserve(_VALUE_COST * len(values))
-        originals, types = self._loader.originals(values)
+        if isinstance(values, Packed):
+            if (column := self._packed(values, holders)) is not None:
+                return column
+            originals, types = self._loader.originals(list(values))
+        else:
+            originals, types = self._loader.originals(values)
+            packed = Packed.of(originals) if types == {Container} else None
+            if packed and (column := self._packed(packed, holders)) is not None:
+                return column
         codes = None if types <= SCALARS else self.references(originals)
         if codes is None:
             return self.inlined(originals, types, holders)
@@ -107,12 +119,12 @@ class Rows:
         """A column of the values themselves, even if they are pooled."""
         values, types = self._loader.normal_forms(originals, types)
         is_uniform = len(types) == 1 and _has_one_signature(next(iter(types)))
-        if is_uniform or len(groups := self._groups(values)) == 1:
-            return self._uniform(values, originals, holders)
-        parts = []
-        for rows in groups:
-            alike = self._uniform([values[at] for at in rows], [originals[at] for at in rows], holders)
-            parts.append((np.array(rows), alike))
+        if is_uniform or len(groups := groups_of(values)) == 1:
+            return self._uniform(values, values[0], originals, holders)
+        parts = [
+            (rows, self._uniform(take(values, rows), values[rows[0]], take(originals, rows), holders))
+            for rows in groups
+        ]
         return mixed(len(values), parts)
 
     def elements(self, array: Any, holders: Holders) -> Column:
@@ -146,62 +158,55 @@ class Rows:
         self._index_bytes += count
         self.session.require(self._index_bytes, "its index of Python objects")
 
-    def _groups(self, values: Sequence[Any]) -> list[list[int]]:
-        groups: dict[Hashable, list[int]] = defaultdict(list)
-        for at, key in enumerate(map(signature_of, values)):
-            groups[key].append(at)
-        # np.array([]) is float64 by default, so it takes the type of the other vectors.
-        vectors = [key for key in groups if isinstance(key, tuple) and key[1:] == (1,)]
-        if len(vectors) == 2 and _UNTYPED_EMPTY in vectors:
-            vectors.remove(_UNTYPED_EMPTY)
-            if isinstance(vectors[0][0], str) and not any(
-                shape_of(values[at])[0] for at in groups[_UNTYPED_EMPTY]
-            ):
-                groups[vectors[0]] = sorted(groups[vectors[0]] + groups.pop(_UNTYPED_EMPTY))
-        return list(groups.values())
+    def _packed(self, values: Packed, holders: Holders) -> Column | None:
+        """A column of nodes, made in bulk. None if that takes their Python objects."""
+        needs_identities = self._loader.may_share or bool(len(self.session.reading.addresses))
+        if (groups := packed_groups(values, only_scalars=needs_identities)) is None:
+            return None
+        parts = []
+        for rows, example in groups:
+            alike = values if len(groups) == 1 else values[rows]
+            parts.append((rows, self._uniform(alike, example, alike, holders)))
+        return mixed(len(values), parts)
 
-    def _uniform(self, values: Sequence[Any], originals: Sequence[Any], holders: Holders) -> Column:
-        """A column of values in normal form that all have one signature."""
-        first = values[0]
+    def _uniform(
+        self, values: Sequence[Any], first: Any, originals: Sequence[Any], holders: Holders
+    ) -> Column:
+        """A column of values that all have the signature of `first`. They are packed or in normal form."""
         cls = type(first)
         self._loader.spend(8 * len(values), 0.25)
         if cls in (str, bytes):
-            self._loader.spend(size := sum(map(len, values)))
+            size = values.ranges.total if isinstance(values, Packed) else sum(map(len, values))
+            self._loader.spend(size)
             return stepwise(
                 len(values),
                 max(1, self.session.budget.batch * len(values) // (size + 8 * len(values))),
-                lambda a, b: scalars_column(list(values[a:b]) or [first]).slice_rows(0, b - a),
+                lambda a, b: scalars_column(values[a:b] or values[:1], first).slice_rows(0, b - a),
             )
         if cls in SCALARS or isinstance(first, np.generic):
-            return scalars_column(list(values))
+            return scalars_column(values, first)
         self.session.diagnostics.count_objects(len(values))
         if not self._loader.may_share:
-            return self._objects(values, holders)
+            return self._objects(values, first, holders)
         self._reserve(_ADDRESS_COST * len(values))
         sizes = sizes_of(values)
         addresses = self._addresses.assign(originals, sizes)
         self.session.reading.count(addresses, sizes)
-        column = self._objects(values, holders)
-        immutable = [issubclass(each, IMMUTABLE) for each in set(map(type, originals))]
-        if all(immutable):
-            return column
-        if any(immutable):
-            addresses = np.where([isinstance(each, IMMUTABLE) for each in originals], NO_ID, addresses)
-        return identified(column, addresses)
+        column = self._objects(values, first, holders)
+        immutable = are_immutable(originals)
+        return column if immutable.all() else identified(column, np.where(immutable, NO_ID, addresses))
 
-    def _objects(self, values: Sequence[Any], holders: Holders) -> Column:
+    def _objects(self, values: Sequence[Any], first: Any, holders: Holders) -> Column:
         """A column of arrays or containers that all have one signature."""
-        first = values[0]
         cls = type(first)
         if isinstance(first, ArrayRef | FileArray | np.ndarray):
-            return self._arrays(values)
+            return self._arrays(values, first)
         if isinstance(first, Pairs):
-            return self._dictionaries(values, holders)
+            return self._dictionaries(values, cls is Fields, holders)
         holders = self.within(holders)
         if cls is tuple and is_record(first):
-            fields = {
-                str(at + 1): self._field([row[at] for row in values], holders) for at in range(len(first))
-            }
+            items, width = self._flat(values)[1], len(first)
+            fields = {str(at + 1): self._field(items[at::width], holders) for at in range(width)}
             return Table(fields, len(values), "tuple", source_type="tuple")
         if cls in (list, tuple, SetItems):
             offsets, items = self._flat(values)
@@ -228,11 +233,11 @@ class Rows:
             offsets_of(shapes.prod(axis=1)), column, shapes if rank > 1 else None, source_type=type_of(first)
         )
 
-    def _arrays(self, values: Sequence[Any]) -> Column:
-        types = set(map(type, values))
-        if len(types) == 1 and isinstance(values[0], ArrayRef):
-            table = values[0].table
-            rows = rows_of_table(table, np.fromiter(values, np.int64, len(values)), self.session)
+    def _arrays(self, values: Sequence[Any], first: Any) -> Column:
+        if isinstance(first, ArrayRef) and (isinstance(values, Packed) or len(set(map(type, values))) == 1):
+            table = first.table
+            numbers = values.ids if isinstance(values, Packed) else np.fromiter(values, np.int64, len(values))
+            rows = rows_of_table(table, numbers.astype(np.int64), self.session)
             self._loader.spend(len(rows.items) * table.dtype.itemsize)
             return rows
         arrays: list[Plain] = [
@@ -245,46 +250,42 @@ class Rows:
         self._loader.spend(sum(math.prod(each.shape) * max(each.dtype.itemsize, 1) for each in arrays))
         return rows_of_arrays(arrays, self.session)
 
-    def _flat(self, rows: Sequence[Sequence[Any]]) -> tuple[Indices, list[Any]]:
-        offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+    def _flat(self, rows: Sequence[Any]) -> tuple[Indices, Sequence[Any]]:
+        if isinstance(rows, Packed):
+            offsets = rows.ranges.offsets
+        else:
+            offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         self._loader.spend(8 * int(offsets[-1]))
         self.session.require(
             self._index_bytes + _VALUE_COST * int(offsets[-1]), "its index of Python objects"
         )
+        if isinstance(rows, Packed):
+            return offsets, rows.items()
+        if all(type(row) is Packed and row.pickle is rows[0].pickle for row in rows):
+            return offsets, Packed(rows[0].pickle, np.concatenate([row.ids for row in rows]))
         return offsets, list(itertools.chain.from_iterable(rows))
 
-    def _dictionaries(self, rows: Sequence[Pairs], holders: Holders) -> Column:
+    def _dictionaries(self, rows: Sequence[Any], is_struct: bool, holders: Holders) -> Column:
         offsets, flat = self._flat(rows)
-        keys, types = self._loader.loaded(flat[::2])
-        values, bounds = flat[1::2], (offsets // 2).tolist()
-        is_struct = type(rows[0]) is Fields
-        role: Role = "struct" if is_struct else "dict"
-        names = [tuple(keys[a:b]) for a, b in itertools.pairwise(bounds)] if types == {str} else []
-        orders = Counter(names)
-        key_sets = {frozenset(order): order for order in reversed(orders)}
-        is_table = len(key_sets) <= _MAX_KEY_SETS and all(len(each) <= MAX_FIELDS for each in orders)
-        if not names or not (is_table or is_struct) or any(len(set(each)) < len(each) for each in orders):
+        offsets, keys, values = offsets // 2, flat[::2], flat[1::2]
+        keys, types = self._loader.keys(keys)
+        groups = key_sets(*numbered(keys), offsets, is_limited=not is_struct) if types == {str} else None
+        if groups is None:
             holders = self.within(holders)
             entries = {"keys": self.column(keys, holders), "values": self.column(values, holders)}
-            return Ragged(offsets // 2, Table(entries, len(keys)), role="dict", source_type="dict")
-        usual = {order: key_sets[frozenset(order)] for order in orders}
-        groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for at, order in enumerate(names):
-            groups[own := usual[order]].append(at)
-            if order != own:
-                by_name = dict(zip(order, values[bounds[at] : bounds[at + 1]]))
-                values[bounds[at] : bounds[at + 1]] = [by_name[name] for name in own]
+            return Ragged(offsets, Table(entries, len(keys)), role="dict", source_type="dict")
+        role: Role = "struct" if is_struct else "dict"
         parts = []
-        for order, indices in groups.items():
-            starts, below = [bounds[at] for at in indices], self.within(holders, frozenset(order))
+        for names, indices, positions in groups:
+            below = self.within(holders, frozenset(names))
             fields = {
-                name: self._field([values[start + at] for start in starts], below)
-                for at, name in enumerate(checked_names(order))
+                name: self._field(take(values, positions[:, at]), below)
+                for at, name in enumerate(checked_names(names))
             }
-            parts.append((np.array(indices), Table(fields, len(indices), role, source_type=role)))
+            parts.append((indices, Table(fields, len(indices), role, source_type=role)))
         return mixed(len(rows), parts)
 
-    def _field(self, values: list[Any], holders: Holders) -> Column:
+    def _field(self, values: Sequence[Any], holders: Holders) -> Column:
         return self._when_selected((len(values),), self.column, values, holders)
 
     def _when_selected(
@@ -318,39 +319,6 @@ class Rows:
                 start += len(batch)
 
         return Stream(math.prod(data.shape), read, splittable=is_splittable(data))
-
-
-def signature_of(value: Any) -> Any:
-    """A key that is equal for normal values that can be rows of one column with no union."""
-    if isinstance(value, np.ndarray | FileArray):
-        return label(value.dtype), len(value.shape)
-    if isinstance(value, ArrayRef):
-        return label(value.table.dtype), value.table.rank
-    if isinstance(value, np.generic):
-        return float if type(value) is np.float64 else (value.dtype,)
-    if type(value) is tuple:
-        return (tuple, "record", len(value)) if is_record(value) else tuple
-    if isinstance(value, Objects | Structs | Masked):
-        return type(value), len(shape_of(value))
-    return type(value)
-
-
-def is_record(value: tuple[Any, ...]) -> bool:
-    """Whether a tuple has fields of different types. Otherwise it is a sequence, of any length."""
-    if not 1 < len(value) <= MAX_FIELDS:
-        return False
-    return len({type(each) if type(each) is tuple else signature_of(each) for each in value}) > 1
-
-
-def shape_of(array: Any) -> tuple[int, ...]:
-    match array:
-        case ArrayRef():
-            return array.table.array(array).shape
-        case Masked():
-            return shape_of(array.data)
-        case Frame() | Series():
-            return (array.length,)
-    return tuple(array.shape)
 
 
 def type_of(array: Any) -> str:

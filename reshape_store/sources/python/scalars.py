@@ -1,6 +1,7 @@
 """Single values of one type as a column."""
 
 import datetime
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +14,7 @@ from reshape_store.columns.ragged import text_column
 from reshape_store.columns.streams import mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import elements_column, strings_column
+from reshape_store.sources.python.packed import Packed
 from reshape_store.sources.python.placeholders import Missing
 
 # Writing an integer in decimal takes time that grows with the square of this.
@@ -20,9 +22,16 @@ _MAX_BITS = 1 << 16
 _DTYPES = {bool: "?", float: "f8", complex: "c16", datetime.date: "M8[D]"}
 
 
-def scalars_column(values: list[Any]) -> Column:
-    first = values[0]
+def scalars_column(given: Sequence[Any], first: Any) -> Column:
+    """A column of values that have the signature of `first`."""
     cls = type(first)
+    if first is None or cls is Missing:
+        return absent(len(given), Absence.NOTHING if first is None else Absence.MISSING)
+    if isinstance(given, Packed):
+        if cls in (str, bytes):
+            return given.text("string" if cls is str else "bytes")
+        return elements_column(given.numbers(first))
+    values = list(given)
     if cls in _DTYPES:
         return Dense(np.array(values, _DTYPES[cls]))
     if cls is int:
@@ -31,8 +40,6 @@ def scalars_column(values: list[Any]) -> Column:
         return strings_column(values)
     if cls is bytes:
         return text_column(values, "bytes")
-    if first is None or cls is Missing:
-        return absent(len(values), Absence.NOTHING if first is None else Absence.MISSING)
     if cls is Decimal:
         return text_column(list(map(str, values)), "bigfloat", "Decimal")
     if cls is datetime.timedelta:

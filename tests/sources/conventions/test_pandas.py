@@ -17,7 +17,10 @@ import reshape_store as rs
 from reshape_store.build.builders import collect
 from reshape_store.cli import commands
 from reshape_store.columns.ragged import Ragged
+from reshape_store.errors import UnreadableError
+from reshape_store.sources.hdf5.conventions.pickled import unpickled_rows
 from reshape_store.sources.hdf5.conventions.pickled_text import pickled_text
+from reshape_store.sources.python.placeholders import Objects
 from reshape_store.sources.session import Session
 from tests.faults.fuzzing import mutate
 from tests.sources.conventions.oracles import (
@@ -155,8 +158,8 @@ def test_the_attributes_that_a_user_added_are_kept(path, format):
 
 
 @pytest.mark.parametrize("odd", ["é😀\0한", "long" * 100, None, np.nan], ids=range(4))
-def test_pickled_text_needs_no_interpreter(path, odd, monkeypatch):
-    monkeypatch.setattr("reshape_store.sources.hdf5.conventions.pandas.unpickled_rows", None)
+def test_pickled_text_needs_no_python_strings(path, odd, monkeypatch):
+    monkeypatch.setattr("reshape_store.sources.python.packed.Packed.__iter__", None)
     words = [*(f"word {at}" for at in range(1000)), "", odd]
     pd.DataFrame({"a": words, "b": words[::-1], "none": None}).to_hdf(path, key="df")
     pd.Series(words[-3:], dtype=object).to_hdf(path, key="few")
@@ -171,15 +174,18 @@ def test_other_objects_among_pickled_text(path, odd):
     assert plain(rs.to_python(rs.load(path)["s"]["values"])) == plain(["a", odd])
 
 
-def test_damaged_pickled_text_is_read_or_left_to_the_interpreter():
+def test_damaged_pickled_text_is_read_or_refused():
     whole, session = pickle.dumps(np.array(["ab", None, np.nan, "c" * 300, "ab"], object), 5), Session()
     refused = 0
     for seed in range(500):
         data, rng = bytearray(whole), random.Random(seed)
         mutate(data, rng, [(len(whole) - 340, len(whole) - 305), (len(whole) - 12, len(whole))])
-        text = pickled_text(
-            Ragged(np.array([0, len(data)]), rs.Dense(np.frombuffer(data, np.uint8))), session
-        )
+        rows = Ragged(np.array([0, len(data)]), rs.Dense(np.frombuffer(data, np.uint8)))
+        try:
+            (array,) = unpickled_rows(rows, session, pack_from=0)
+        except UnreadableError:
+            array = None
+        text = pickled_text(array, session) if isinstance(array, Objects) else None
         refused += text is None
         assert text is None or len(collect(text.evolve(source_shape=None))) == 5
     assert 0 < refused < 500

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as nps
 
 import reshape_store as rs
-from reshape_store.sources.numpy import pickles
+from reshape_store.sources.numpy.array_table import ArrayUnpickler
+from reshape_store.sources.numpy.regions import SMALL
 from tests.numpy_support import assert_identical, assert_same, converted, converted_within, objects
 from tests.support import data_files, run
 
@@ -130,7 +131,7 @@ def many_rows(kind):
 def test_runs_of_arrays(kind, protocol, tmp_path):
     rows = many_rows(kind)
     path = write(tmp_path / "a.npy", dumps(objects(rows), protocol), (len(rows),))
-    assert path.stat().st_size > pickles.SMALL
+    assert path.stat().st_size > SMALL
     store, _ = converted_within(path, batch=100_000, held=1 << 20)
     assert len(store["data"]) == len(rows)
     for found, row in zip(store["data"], rows):
@@ -140,9 +141,9 @@ def test_runs_of_arrays(kind, protocol, tmp_path):
 
 @pytest.mark.parametrize("protocol", [3, 4, "py2"])
 @pytest.mark.parametrize("kind", ["vectors", "matrices", "own dtypes"])
-def test_few_arrays_of_a_run_are_followed_opcode_by_opcode(kind, protocol, tmp_path, monkeypatch):
-    rows, slow, build = many_rows(kind) + many_rows(kind), [], pickles.ArrayUnpickler.build
-    monkeypatch.setattr(pickles.ArrayUnpickler, "build", lambda *given: slow.append(1) or build(*given))
+def test_arrays_of_numbers_are_not_built_one_by_one(kind, protocol, tmp_path, monkeypatch):
+    rows, slow, build = many_rows(kind) + many_rows(kind), [], ArrayUnpickler.build
+    monkeypatch.setattr(ArrayUnpickler, "build", lambda *given: slow.append(1) or build(*given))
     rs.load(write(tmp_path / "a.npy", dumps(objects(rows), protocol), (len(rows),)))
     assert len(slow) < len(rows) / 20
 
@@ -349,7 +350,7 @@ def test_fields_may_overlap_as_in_a_union(tmp_path):
 
 def test_a_bug_of_ours_is_not_reported_as_damage(tmp_path, monkeypatch):
     path = write(tmp_path / "a.npy", dumps(objects([np.ones(3)]), 4))
-    monkeypatch.setattr(pickles.ArrayUnpickler, "build", lambda *given: [][0])
+    monkeypatch.setattr(ArrayUnpickler, "build", lambda *given: [][0])
     with pytest.raises(IndexError):
         rs.load(path)
 

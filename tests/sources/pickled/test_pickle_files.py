@@ -189,6 +189,18 @@ def test_frames_as_rows(tmp_path):
     assert converted(saved(tmp_path, zoned))["data"].items["t"].source_type == "datetime64[s, Asia/Tokyo]"
 
 
+def test_frames_as_rows_keep_their_own_time_zones(tmp_path):
+    library("pyarrow")
+    zones = ["Europe/Paris", "Asia/Tokyo", None]
+    frames = [pd.DataFrame({"t": pd.date_range("2020", periods=2, tz=zone, unit="ns")}) for zone in zones]
+    found = converted(saved(tmp_path, frames))["data"]
+    for row, frame in zip(found, frames, strict=True):
+        times = rs.to_pandas(row)["t"]
+        assert [(each, str(each.tzinfo)) for each in times] == [
+            (each, str(each.tzinfo)) for each in frame["t"]
+        ]
+
+
 @pytest.mark.parametrize("protocol", [4, 5])
 def test_large_blocks_are_read_in_parts(protocol, tmp_path, monkeypatch):
     matrix, needs = np.arange(400_000.0).reshape(-1, 8), []

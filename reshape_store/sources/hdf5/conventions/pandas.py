@@ -26,6 +26,7 @@ from reshape_store.sources.hdf5.conventions.pytables import unpickled_attributes
 from reshape_store.sources.pickled.pandas_rules import counts_rows, index_names, label, marked_missing, taken
 from reshape_store.sources.pickled.states import members
 from reshape_store.sources.pickled.times import periods
+from reshape_store.sources.python.packed import Container
 from reshape_store.sources.python.placeholders import Objects, Pairs
 from reshape_store.sources.reshaping import (
     categorical,
@@ -189,14 +190,16 @@ class _Fixed:
     def _objects(self, node: Item) -> Column | Sequence[Any]:
         """The elements of an array of objects, which is one pickle. Strings alone are a column already."""
         pickle = read_rows(node.column, 0, len(node.column))
-        if (text := pickled_text(pickle, self._session)) is not None:
-            self._session.diagnostics.record_slowdown(Pickled(len(text)))
-            return text
-        (array,) = unpickled_rows(pickle, self._session)
+        (array,) = unpickled_rows(pickle, self._session, pack_from=0)
         if not isinstance(array, Objects):
             raise UnreadableError("a pickled block is not an array of objects")
         self._session.diagnostics.record_slowdown(Pickled(len(array.items)))
-        return array.items
+        if (text := pickled_text(array, self._session)) is not None:
+            return text
+        items = list(array.items)
+        if Container in set(map(type, items)):  # Labels are compared as tuples, so those must be made.
+            items = unpickled_rows(pickle, self._session)[0].items
+        return items
 
     def _with_missing(self, values: Sequence[Any]) -> Column:
         if not len(values):

@@ -1,5 +1,6 @@
 """The pickles that PyTables keeps in rows and in attributes. No code from them is run."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -31,8 +32,8 @@ class _Memory:
         self._session.require(self._used, what)
 
 
-def unpickled_rows(rows: Column, session: Session) -> list[Any]:
-    """The values of a batch in which each row is the bytes of one pickle."""
+def unpickled_rows(rows: Column, session: Session, pack_from: float = math.inf) -> list[Any]:
+    """The values of a batch in which each row is the bytes of one pickle. `unpickle` gets `pack_from`."""
     memory, reader = _Memory(session), CallReader(session)
 
     def reserved(part: Column) -> Column:
@@ -45,7 +46,7 @@ def unpickled_rows(rows: Column, session: Session) -> list[Any]:
     assert isinstance(read, Ragged)
     data = np.asarray(read.items).view(np.uint8)
     return [
-        unpickle(InMemory(data[start:stop]), 0, session, memory.reserve, reader).value
+        unpickle(InMemory(data[start:stop]), 0, session, memory.reserve, reader, pack_from=pack_from).value
         if start < stop
         else None
         for start, stop in pairwise(np.asarray(read.offsets).tolist())

@@ -1,53 +1,37 @@
-"""Read a pickled array of strings as text, which takes a tenth of the time of the pickle interpreter."""
-
-import math
-import pickletools
-import re
+"""Read a pickled array of strings as text, without making a Python object of each."""
 
 import numpy as np
 
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.ragged import Text
 from reshape_store.columns.streams import stepwise
-from reshape_store.kernels.pickled_text import pickled_strings
-from reshape_store.kernels.ranges import Ranges, gather_bytes, offsets_of
+from reshape_store.kernels.ranges import Ranges, gather_bytes
+from reshape_store.sources.python.packed import Packed
+from reshape_store.sources.python.placeholders import Objects
 from reshape_store.sources.reshaping import with_missing
 from reshape_store.sources.session import Session
 
-# What NumPy writes before and after the elements of an array of objects, in the protocols 4 and 5.
-_HEAD = re.compile(
-    rb"\x80[\x04\x05]\x95.{8}\x8c.numpy\._?core\.multiarray\x94\x8c\x0c_reconstruct\x94\x93\x94"
-    rb"\x8c\x05numpy\x94\x8c\x07ndarray\x94\x93\x94K\x00\x85\x94C\x01b\x94\x87\x94R\x94"
-    rb"\(K\x01(?P<shape>(?:K.|M..|J....){1,2})[\x85\x86]\x94"
-    rb"(?:h\x03|\x8c\x05numpy\x94)\x8c\x05dtype\x94\x93\x94\x8c\x02O8\x94\x89\x88\x87\x94R\x94"
-    rb"\(K\x03\x8c\x01\|\x94NNNJ\xff{4}J\xff{4}K\?t\x94b[\x88\x89]\]\x94",
-    re.DOTALL,
-)
-_TAIL = b"t\x94b."
 
-
-def pickled_text(rows: Column, session: Session) -> Column | None:
-    """The elements of the one pickle in `rows`, or None unless it is an array of strings, None and NaN."""
-    if not (isinstance(rows, Ragged) and len(rows) == 1):
+def pickled_text(array: Objects, session: Session) -> Column | None:
+    """The elements of an array, or None unless they are packed and are all strings, None or NaN."""
+    items = array.items
+    if not (isinstance(items, Packed) and len(items) and (found := items.examples())):
         return None
-    data = np.ascontiguousarray(rows.items).reshape(-1).view(np.uint8)
-    if not (head := _HEAD.match(data[:256].tobytes())):
+    types, codes = list(map(type, found[0])), found[1]
+    if not set(types) <= {str, float, type(None)}:
         return None
-    shape = tuple(int(size) for _, size, _ in pickletools.genops(head["shape"] + b".") if size is not None)
-    if min(shape) <= 0 or (count := math.prod(shape)) > len(data):
+    if float in types and not np.isnan(items[np.flatnonzero(codes == types.index(float))].numbers(0.0)).all():
         return None
-    session.require(len(data) + 24 * count, "its pickled values")
-    slots = sum(opcode.name == "MEMOIZE" for opcode, _, _ in pickletools.genops(head[0] + b"."))
-    starts, lengths, end = pickled_strings(data, head.end(), slots, count)
-    if end != len(data) - len(_TAIL) or data[end:].tobytes() != _TAIL:
-        return None
+    is_missing, ranges = np.array([each is not str for each in types])[codes], items.ranges
+    ranges = Ranges(np.where(is_missing, 0, ranges.starts), ranges.lengths)
     # One string may be in many rows, so the text can be far larger than the pickle.
-    session.spend(size := int(lengths.sum()) + 8 * count)
+    session.spend(size := ranges.total + 8 * len(items))
 
     def batch(start: int, stop: int) -> Column:
-        ranges = Ranges(np.maximum(starts[start:stop], 0), lengths[start:stop])
-        text = Text(offsets_of(ranges.lengths), Dense(gather_bytes(data, ranges)))
-        return with_missing(text, starts[start:stop] < 0)
+        own = ranges[start:stop]
+        text = Text(own.offsets, Dense(gather_bytes(items.pickle.nodes.pool, own)))
+        return with_missing(text, is_missing[start:stop])
 
-    return stepwise(count, max(1, session.budget.batch * count // size), batch).evolve(source_shape=shape)
+    step = max(1, session.budget.batch * len(items) // size)
+    return stepwise(len(items), step, batch).evolve(source_shape=array.shape)
