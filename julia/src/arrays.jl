@@ -98,19 +98,6 @@ end
     return items === nothing ? read_page!(page, array.shards[], number) : items
 end
 
-"A copy of the elements from `start` up to `stop`, counted from 0."
-function copy_range(array::Paged{T}, start::Int, stop::Int) where {T}
-    copied, done = Vector{T}(undef, stop - start), 0
-    while done < length(copied)
-        number, within = divrem(start + done, PAGE_BYTES ÷ sizeof(T))
-        items = page_items(array, number)
-        count = min(length(items) - within, length(copied) - done)
-        copyto!(copied, done + 1, items, within + 1, count)
-        done += count
-    end
-    return copied
-end
-
 @noinline function read_page!(page::Page{T}, shards::Shards, number::Int) where {T}
     start = number * PAGE_BYTES
     items = read_array(T, shards, (min(PAGE_BYTES, shards.bytes - start) ÷ sizeof(T),), start)

@@ -42,20 +42,40 @@ read_block(node::Node)::Block = memoize(node, :block) do
     Block(names, index[1, :], Dict(path => cumsum([0; index[1+j, :]]) for (j, path) in enumerate(paths)))
 end
 
+"Reads ahead in a block's array, so that neighbouring members share one read. `buffer` has its bytes `start` up to `stop`."
+mutable struct BlockReader
+    const shards::Shards
+    const buffer::Vector{UInt8}  # It is reused, because allocating takes longer than reading.
+    start::Int
+    stop::Int
+end
+
+"Copy `count` bytes of the array, from byte `start`, to `target`."
+function copy_bytes!(target::Ptr{UInt8}, reader::BlockReader, start::Int, count::Int)
+    count == 0 && return
+    buffer = reader.buffer
+    if start < reader.start || start + count > reader.stop
+        reader.stop = reader.start  # A read that fails must leave nothing to copy.
+        resize!(buffer, max(count, min(PAGE_BYTES, reader.shards.bytes - start)))
+        GC.@preserve buffer read_bytes!(pointer(buffer), reader.shards, start, length(buffer))
+        reader.start, reader.stop = start, start + length(buffer)
+    end
+    GC.@preserve buffer unsafe_copyto!(target, pointer(buffer, start - reader.start + 1), count)
+    return
+end
+
 "Read a block member's part of an array, whose stored elements have `itemsize` bytes. Also return its stored shape."
 function read_block_part(::Type{T}, node::Node, itemsize::Int) where {T}
     whole = Node(node.store, node.path, node.attributes)
-    # Reading through pages lets neighbouring members share one read.
-    pages = memoize(whole, :pages) do
-        shards = Shards(whole, itemsize)
-        Paged{T}(shards, (shards.bytes ÷ sizeof(T),))
-    end::Paged{T,1}
-    offsets, shape = (node.block::Block).offsets[node.path], copy(pages.shards[].shape)
+    reader = memoize(() -> BlockReader(Shards(whole, itemsize), UInt8[], 0, 0), whole, :reader)::BlockReader
+    offsets, shape = (node.block::Block).offsets[node.path], copy(reader.shards.shape)
     start, stop = offsets[node.member], offsets[node.member+1]
     0 <= start <= stop <= shape[1] || throw_damaged(node, "its block's index does not fit this array")
-    row_length = prod(shape[2:end]) * itemsize ÷ sizeof(T)
+    row_bytes = prod(shape[2:end]) * itemsize
     shape[1] = stop - start
-    return copy_range(pages, start * row_length, stop * row_length), shape
+    part = Vector{T}(undef, shape[1] * row_bytes ÷ sizeof(T))
+    GC.@preserve part @lock node.store.lock copy_bytes!(Ptr{UInt8}(pointer(part)), reader, start * row_bytes, sizeof(part))
+    return part, shape
 end
 
 "The field of a record, or of a keyed node's `rest`, that has this name, or `nothing`. A link is not followed."
