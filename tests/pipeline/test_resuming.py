@@ -10,12 +10,15 @@ import time
 import google_crc32c
 import numpy as np
 import pytest
+import scipy.io
+import zarr
 
 import reshape_store as rs
 from benchmarks.jld2_writer import write_rows
 from reshape_store.io import locks as claims
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
+from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.session import Session
 from reshape_store.store.checkpoint import Checkpoint
 from reshape_store.store.geometry import Sizes
@@ -66,6 +69,30 @@ def test_resuming_anywhere_gives_the_same_files(source, options, tmp_path):
         assert (store / "zarr.json").read_bytes() == (tmp_path / "whole" / "zarr.json").read_bytes()
     assert left < whole / 2
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("name", ["in.mat", "in.zarr", "in.pkl", "in.txt"])
+def test_other_formats_resume_with_the_right_values(name, tmp_path):
+    source, store, options = tmp_path / name, tmp_path / "out", {}
+    rows = [np.arange(at, at + 40.0 + at % 3) for at in range(100)]
+    if name == "in.mat":
+        cells = np.fromiter((each[None] for each in rows), object)
+        scipy.io.savemat(source, {"data": cells}, do_compression=True)
+        wanted = {"data": [each[:, None].tolist() for each in rows]}
+    elif name == "in.zarr":
+        wanted = {"data": list(map(str, rows))}
+        zarr.create_array(source, data=np.array(wanted["data"], "T"), chunks=(7,))
+    elif name == "in.pkl":
+        source.write_bytes(pickle.dumps(rows))
+        wanted = {"data": [each.tolist() for each in rows]}
+    else:
+        source.write_text("".join(f"{at % 1000} {at // 4}\n" for at in range(4000)))
+        wanted = {"neighbors": [[at // 4 for at in range(node, 4000, 1000)] for node in range(1000)]}
+        options = {"format_options": FormatOptions(format="edges")}
+    cut_off(source, store, convert(source, tmp_path / "whole", **options) // 2, **options)
+    convert(source, store, resume=True, **options)
+    assert wanted.items() <= rs.to_python(rs.open(store)).items()
+    assert data_files(store) == data_files(tmp_path / "whole")
 
 
 def test_a_run_can_be_cut_off_many_times(tmp_path):
