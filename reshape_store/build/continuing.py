@@ -9,6 +9,7 @@ Appended rows are kept as values: which of them are one object is not recorded.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -41,7 +42,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference, pack
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Part, sliced
+from reshape_store.columns.streams import Mixed, Part, sliced, transformed
 from reshape_store.errors import ObjectError
 from reshape_store.kernels.ranges import Ranges
 
@@ -122,7 +123,8 @@ class ContinuingBuilder(Builder):
 
     def append(self, column: Column, present: Present = None) -> None:
         if len(self._variants) == 1:
-            column = conformed(column, self._variants[0].example, is_index=self._how.holds_indices)
+            conform = partial(conformed, earlier=self._variants[0].example, is_index=self._how.holds_indices)
+            column = transformed(column, conform) if isinstance(column, Mixed) else conform(column)
         super().append(_without_ids(column), present)
 
     def finish(self) -> Column:

@@ -178,6 +178,7 @@ def test_dictionaries_with_equal_keys_join_those_with_any_keys(store):
         [{f"k{at}": at, "s": "a"} for at in range(100)],
         [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}],
         [{}],
+        [{"a": 1}, {"b": 2, "c": "z"}, {"a": 3}],
     ]
     for batch in batches:
         grown = append(store, {"x": batch})["x"]

@@ -101,15 +101,7 @@ IN_JULIA_S_TYPES = {
 }
 
 
-def test_python_refuses_dictionaries_whose_keys_differ(folder):
-    with (
-        pytest.raises(rs.Error, match="cannot append"),
-        rs.writer(folder / "from_julia.zarr", append=True) as writer,
-    ):
-        writer.append({"unlike": FIRST["unlike"]})
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name != "unlike"])
+@pytest.mark.parametrize("name", CASES)
 def test_python_appends_to_what_julia_wrote(folder, name):
     given, plain, stored = (CASES | IN_JULIA_S_TYPES)[name]
     with rs.writer(folder / "from_julia.zarr", append=True) as writer:
