@@ -21,6 +21,8 @@ Role = Literal["group", "struct", "tuple", "dict", "symbol_dict", "frame", "spar
 Names = tuple[str, ...]
 # The name of the child of the root that holds the object tables and the identity table.
 RESERVED = "_reshape_store"
+# This attribute marks a frame's index. It holds the index's name or, as in h5ad, `_index` for no name.
+INDEX = "_index"
 
 
 class _Members(HasMembers, Mapping[Any, Any]):

@@ -13,13 +13,12 @@ from reshape_store.columns.choices import Categorical, Nullable, without_mask
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Text, text_column
-from reshape_store.columns.records import Keyed, Link, Names, Record, Table
+from reshape_store.columns.records import INDEX, Keyed, Link, Names, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
 from reshape_store.exporting.hdf5_file import new_file
 from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
 from reshape_store.kernels.ranges import Ranges
-from reshape_store.sources.hdf5.conventions.anndata_frames import INDEX
 from reshape_store.sources.reshaping import shape_of
 
 _MEMBERS = ("X", "obs", "var", "uns", "obsm", "varm", "obsp", "varp", "layers", "raw")
@@ -124,7 +123,9 @@ class _Writer:
         columns = dict(table.fields)
         marked = next((name for name, each in columns.items() if INDEX in each.attrs), None)
         if marked is None:
-            key, index = INDEX, None
+            # Every source gives a pandas index with no name as a first column `index`.
+            has_names = next(iter(columns), None) == "index" and isinstance(columns["index"], Text)
+            key, index = INDEX, columns.pop("index") if has_names else None
         else:
             key, index = str(columns[marked].attrs[INDEX]), columns.pop(marked)
         group.attrs[INDEX] = key

@@ -16,9 +16,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.packing import DIMENSIONS, MASKING_ATTRIBUTES, SCALING_ATTRIBUTES
 from reshape_store.columns.ragged import Ragged, slices_of
-from reshape_store.columns.records import (
-    Table,
-)
+from reshape_store.columns.records import INDEX, Table
 from reshape_store.columns.references import has_references
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.streams import Stream, sliced, stepwise
@@ -52,6 +50,7 @@ class GrowingVariable:
         """Raise if new rows have attributes, such as a unit, by which their values mean something else."""
         if self._header is None:
             return
+        attrs = {name: value for name, value in attrs.items() if name != INDEX}
         if self._is_netcdf:
             # The store's packing would apply to the new rows, so they may not lack it.
             masking = MASKING_ATTRIBUTES if DIMENSIONS in attrs else ()

@@ -13,6 +13,7 @@ from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, Categorical, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
+from reshape_store.columns.records import INDEX
 from reshape_store.columns.streams import as_stream, mixed
 from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
@@ -41,7 +42,13 @@ def _named_series(frame: Any) -> dict[str, Series]:
             raise UnreadableError(
                 f"the frame has {count} columns or index levels named {name!r}", hint="rename them"
             )
-    return {str(name): series_of(series) for name, series in found}
+    columns = {str(name): series_of(series) for name, series in found}
+    # Nothing else tells row names with a name of their own from a column, and an h5ad file needs them.
+    if (index := frame.index).name is not None and index.inferred_type == "string" and not index.hasnans:
+        name = str(index.name)
+        read = columns[name].column
+        columns[name].column = lambda elements: read(elements).evolve(attrs={INDEX: name})
+    return columns
 
 
 def has_plain_index(data: Any) -> bool:

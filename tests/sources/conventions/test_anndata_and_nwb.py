@@ -181,3 +181,24 @@ def test_nwb_references_regions_and_enumerations(tmp_path):
 def test_an_nwb_file_that_others_wrote(source, tmp_path):
     with pynwb.NWBHDF5IO(source) as file:
         assert_same_as_pynwb(converted(source, tmp_path), file)
+
+
+def test_a_saved_frames_index_names_the_rows_of_an_export(tmp_path):
+    obs = pd.DataFrame({"n": [1, 2]}, ["c1", "c2"])
+    var = pd.DataFrame({"kind": ["u", "v", "w"]}, pd.Index(["g", "h", "i"], name="gene"))
+    uns = {"plain": pd.DataFrame({"name": ["a", "b"]}), "numbered": pd.DataFrame({"n": [1, 2]}, [7, 5])}
+    rs.save({"X": np.ones((2, 3)), "obs": obs, "var": var, "uns": uns}, tmp_path / "x.zarr")
+    rs.export(tmp_path / "x.zarr", tmp_path / "x.h5ad")
+    found = anndata.read_h5ad(tmp_path / "x.h5ad")
+    for ours, theirs in ((found.obs, obs), (found.var, var)):
+        assert (ours.index.name, ours.to_dict()) == (theirs.index.name, theirs.to_dict())
+    assert found.uns["plain"].to_dict("list") == {"name": ["a", "b"]}
+    assert found.uns["numbered"].to_dict("list") == {"index": [7, 5], "n": [1, 2]}
+
+
+def test_an_indexed_frame_can_be_appended_to_its_columns(tmp_path):
+    frame = pd.DataFrame({"gene": ["g"], "n": [1]})
+    rs.save({"var": frame}, store := tmp_path / "x.zarr")
+    with rs.writer(store, append=True) as writer:
+        writer.append({"var": frame.set_index("gene")})
+    assert rs.to_python(rs.open(store)["var"]) == {"gene": ["g", "g"], "n": [1, 1]}

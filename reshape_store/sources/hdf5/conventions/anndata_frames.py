@@ -7,15 +7,13 @@ from functools import partial
 from reshape_store.columns.column import Column
 from reshape_store.columns.lookup import unused_name
 from reshape_store.columns.ragged import Text
-from reshape_store.columns.records import Table
+from reshape_store.columns.records import INDEX, Table
 from reshape_store.columns.streams import as_stream, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.hdf5.conventions.base import Item, as_column, coded
 from reshape_store.sources.reshaping import integers, read_rows, read_whole
 
-# This attribute marks a table's index. It holds the index's key in the file, which is `_index` for no name.
-INDEX = "_index"
 _CATEGORIES = "_categories"
 _GRAPHS = ("distances", "connectivities")
 
