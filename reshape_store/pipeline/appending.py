@@ -2,8 +2,9 @@
 
 import dataclasses
 import filecmp
+import functools
 import hashlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from reshape_store.build.builders import Building
 from reshape_store.columns import summary
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.numbering import name_order
-from reshape_store.columns.records import RESERVED, Keyed, Names
+from reshape_store.columns.packing import MASKING_ATTRIBUTES, SCALING_ATTRIBUTES
+from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, member_at
 from reshape_store.columns.references import has_references
 from reshape_store.errors import Error, ObjectError, os_errors
 from reshape_store.external.spill_sink import SpillSink
@@ -22,13 +24,16 @@ from reshape_store.io.location import Location
 from reshape_store.io.publish import locked
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.pipeline.committing import NextVersion, last_version
+from reshape_store.pipeline.comparison import Comparison, MismatchError
 from reshape_store.pipeline.convert import Progress
 from reshape_store.pipeline.freshness import Relation, relation_of
 from reshape_store.pipeline.growth import Growth
 from reshape_store.pipeline.identity import identify_source_before_reading, is_store_source
+from reshape_store.pipeline.joining import differing_error, joining_along, joining_of, unaligned_error
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.selection import OptionalPattern
+from reshape_store.pipeline.variable_growth import first_different
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.pipeline.writing import check_destination
 from reshape_store.sources.base import Group
@@ -49,8 +54,13 @@ class AppendingWalk(Walk):
         self._growth = growth
         self._from_values = from_values
 
-    def append(self, root: Group, session: Session) -> None:
-        """Append a source's variables as they are read. Only a graph is read first, to number its objects."""
+    def append(
+        self, root: Group, session: Session, select: Callable[[Record | Keyed], Record | Keyed] | None = None
+    ) -> None:
+        """Append a source's variables as they are read. Only a graph is read first, to number its objects.
+
+        `select` gives the part of the source's tree that is to be appended.
+        """
         how = Building(SpillSink(session), "flat")
         reader, tables = RowReader(session, False, self._growth.objects.moved), {}
 
@@ -72,6 +82,7 @@ class AppendingWalk(Walk):
 
         tree = self.tree(root, visit, require_matches=False)
         with self.reporting(()):
+            tree = select(tree) if select else tree
             self._growth.objects.add(tables)
         self._growth.add(tree, self.reporting)
 
@@ -111,12 +122,6 @@ def append_source(
             raise Error("no such store", file=store)
         recorded, identity = Options.from_json(base.root["options"]), identify_source_before_reading(source)
         options, record = _reading_options(recorded, given, store), _record_of(source, identity)
-        if options.format_options.format == "edges":
-            raise Error(
-                "a graph's rows are its nodes, so appending an edge list would add nodes and not edges",
-                file=store,
-                hint="join the edge lists into one file, and convert that",
-            )
         notes = _refuse_repeat(source, record, base, store)
 
         def on_batch() -> None:
@@ -130,7 +135,8 @@ def append_source(
             walk = AppendingWalk(source, options, growth, from_values=False)
             with opened(source, session, options, identity, check_store=True) as (opened_source, _):
                 record["format"] = opened_source.format
-                walk.append(opened_source.root(), session)
+                select = functools.partial(_without_static, version.stored, opened_source.format, session)
+                walk.append(opened_source.root(), session, select)
             with walk.reporting(()):
                 tree = growth.finish()
             written = version.commit(tree, {"appended": [*appended_files(base), record]})
@@ -149,6 +155,40 @@ def append_source(
         "skipped": written.contents.skipped,
         "warnings": [*walk.warnings, *session.diagnostics.notes, *notes],
     }
+
+
+def _without_static(
+    stored: Record | Keyed, source_format: str, session: Session, tree: Record | Keyed
+) -> Record | Keyed:
+    """A source's tree without the static variables that the store has. Raises if the two do not fit."""
+    joining = joining_of(tree, source_format, session.unlimited_dimensions)
+    ours = joining_along(stored, source_format, joining.dimensions).aligned
+    if ours and (unmatched := ours ^ joining.aligned):
+        raise unaligned_error(min(unmatched))
+
+    def pruned(node: Record, path: Names) -> Record:
+        fields: dict[str, Node] = {}
+        for name, member in node.fields.items():
+            below = (*path, name)
+            if below not in joining.static or (known := member_at(stored, below)) is None:
+                fields[name] = pruned(member, below) if isinstance(member, Record) else member
+            elif not _is_same_variable(member, known, session):
+                raise differing_error(below, "the store")
+        return node.evolve(fields=fields)
+
+    return pruned(tree, ()) if joining.static and isinstance(tree, Record) else tree
+
+
+def _is_same_variable(entry: Node, stored: Node, session: Session) -> bool:
+    if not isinstance(entry, Column | Keyed):
+        return isinstance(entry, Link) and isinstance(stored, Link) and entry.path == stored.path
+    # The same numbers are other values if only one of the two is packed.
+    attrs = dict.fromkeys(SCALING_ATTRIBUTES + MASKING_ATTRIBUTES) | dict(entry.attrs)
+    try:
+        Comparison(Record({}), session, lambda: None).compare(entry, stored)
+    except MismatchError:
+        return False
+    return not first_different(stored.attrs, attrs)
 
 
 def appended_files(manifest: Manifest) -> list[Json]:

@@ -43,6 +43,8 @@ class Session:
         self.files: list[File] = []
         # The other files that the source led to, as they were before they were read.
         self.inputs: set[Input] = set()
+        # The names of the unlimited dimensions of the netCDF variables that were opened.
+        self.unlimited_dimensions: set[str] = set()
         self._closers: list[Callable[[], object]] = []
         self._other_read = 0
         self._spills: list[BinaryIO] = []

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from reshape_store import display
 from reshape_store.build.builders import Building
 from reshape_store.columns.records import Record
-from reshape_store.errors import Error
+from reshape_store.errors import Error, ObjectError
 from reshape_store.io.identity import Identity
 from reshape_store.io.location import LocalPath
+from reshape_store.pipeline.combining.agreement import Agreement
 from reshape_store.pipeline.combining.comparing import compare_files
 from reshape_store.pipeline.combining.finding import Found
 from reshape_store.pipeline.combining.parts import ID_BITS, Part, PartBuilder
@@ -90,6 +91,7 @@ class Combination:
         self._kept: dict[str, _FileRow] = {}
         # The rows of the store that is being updated.
         self._existing: Part | None = None
+        self._agreement = Agreement()
         self._store_count = 0
         self._to_read: list[SourceFile] = []
         self._done = 0
@@ -113,6 +115,8 @@ class Combination:
         part = part_of(manifest, self._store_count << ID_BITS)
         if is_destination:
             self._existing = part
+            for record in part.records:
+                self._agreement.add(record)
         for at, record in enumerate(part.records):
             path, known = record.provenance.path, self._kept.get(record.provenance.path)
             if known and _age(record.provenance.identity) <= _age(known.record.provenance.identity):
@@ -121,7 +125,7 @@ class Combination:
                 self._kept[path] = _FileRow(part, at)
 
     def _accepts(self, row: _FileRow) -> bool:
-        """List a row as added or replaced, or as failed if the store would lose a variable by taking it."""
+        """List a row as added or replaced, or as failed if it does not fit, or would lose a variable."""
         path, name = row.record.provenance.path, row.record.name
         known = self._kept.get(path)
         if known and known.part is self._existing and (lost := first_lost_in(known.outline, row.outline)):
@@ -132,6 +136,11 @@ class Combination:
                 hint=f"rename the file to add it as another row, or start afresh with {afresh}",
             )
             self.result["failed"].append({"source": path, "error": str(error)})
+            return False
+        try:
+            self._agreement.add(row.record)
+        except ObjectError as misfit:
+            self.result["failed"].append({"source": path, "error": f"{path}: {misfit}"})
             return False
         self.result["replaced" if known else "added"].append(name)
         return True
@@ -199,7 +208,7 @@ class Combination:
 
     def build(self, how: Building, session: Session) -> Part:
         """Read the planned files, and join their rows with those that are kept."""
-        builder = PartBuilder(how, session, self.concat)
+        builder = PartBuilder(how, session, self.concat, shares_static=True)
         kept = deque(sorted(self._kept.values(), key=lambda row: row.order))
         with contextlib.closing(self.schedule.parts(self._to_read, self._note)) as parts:
             for part in parts:

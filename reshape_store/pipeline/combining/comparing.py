@@ -19,9 +19,9 @@ class _RowComparison(Comparison):
         keys = {key for key in stored.columns if stored.has(key)[first : first + count].any()}
         require(rows.keys() == keys, "the names of its variables")
         for at in range(count):
-            require(
-                part.records[start + at].counts == stored.records[first + at].counts, "its number of rows"
-            )
+            ours, theirs = part.records[start + at], stored.records[first + at]
+            require(ours.counts == theirs.counts, "its number of rows")
+            require(ours.static == theirs.static, "a variable that all files share")
         for key, column in rows.items():
             try:
                 self._rows(column, stored.columns[key], Ranges.span(*stored.span(key, first, first + count)))

@@ -42,6 +42,8 @@ class Part:
     first_id: int = 0
     # Whether its layout made one block of rows that had equal lengths.
     may_be_stacked: bool = False
+    # Whether it holds a static variable once, and not once for each file.
+    shares_static: bool = False
     _presence: dict[Key, NDArray[np.bool_]] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -53,7 +55,16 @@ class Part:
         }
 
     def span(self, key: Key, start: int, stop: int) -> tuple[int, int]:
-        """The rows of a column that belong to the files from `start` to `stop`."""
+        """The rows of a column that belong to the files from `start` to `stop`.
+
+        For a static variable, these are the rows of the first file that has it.
+        """
+        if self.concat and start < stop:
+            first = start + int(self.has(key)[start:stop].argmax())
+            if key in self.records[first].static:
+                if self.shares_static:
+                    return 0, self.records[first].counts[key]
+                start, stop = first, first + 1
         offsets = self._offsets.get(key)
         return (start, stop) if offsets is None else (int(offsets[start]), int(offsets[stop]))
 
@@ -176,7 +187,9 @@ def _without_element(container: str) -> str:
 class PartBuilder:
     """Appends the rows of files, and makes one `Part` of them."""
 
-    def __init__(self, how: Building, session: Session, concat: bool) -> None:
+    def __init__(self, how: Building, session: Session, concat: bool, *, shares_static: bool) -> None:
+        """With `shares_static`, the files must agree in their static variables. Without, add them singly."""
+        self._shares_static = shares_static
         self._how = how
         self._session = session
         self._concat = concat
@@ -191,9 +204,12 @@ class PartBuilder:
             length = self._builders[name].length if name in self._builders else 0
             return self._tables.setdefault(name, len(self._tables)), length
 
+        static = {key for each in part.records[start:stop] for key in each.static}
         for key, rows in part.rows(start, stop, self._session, place).items():
             if key not in self._builders:
                 self._builders[key] = self._how.builder()
+            elif self._shares_static and key in static:
+                continue
             self._mark_lacking(key)
             for batch in batches(rows, self._how):
                 self._builders[key].append(batch)
@@ -210,4 +226,4 @@ class PartBuilder:
             self._mark_lacking(key)
         columns = {key: builder.finish() for key, builder in self._builders.items()}
         tables = {number: name for name, number in self._tables.items()}
-        return Part(self._records, columns, self._concat, tables)
+        return Part(self._records, columns, self._concat, tables, shares_static=self._shares_static)

@@ -22,11 +22,13 @@ from reshape_store.io.identity import Identity, settle
 from reshape_store.io.location import LocalPath, is_zip_name
 from reshape_store.io.memory import FileInMemory
 from reshape_store.io.modes import PRIVATE, Access, access_to
+from reshape_store.pipeline.combining.agreement import static_digests
 from reshape_store.pipeline.combining.parts import ID_BITS, Part, PartBuilder
 from reshape_store.pipeline.combining.plain_runs import can_be_example, part_like
 from reshape_store.pipeline.combining.records import FileRecord, Key
 from reshape_store.pipeline.combining.rows import FileRows
 from reshape_store.pipeline.identity import identify_source_before_reading
+from reshape_store.pipeline.joining import joining_of
 from reshape_store.pipeline.omissions import unread
 from reshape_store.pipeline.opening import opened, with_transposing
 from reshape_store.pipeline.options import Options
@@ -117,7 +119,7 @@ class FileReader:
         parallel_for(lambda file: fetched.__setitem__(file.path, _fetch(file.path)), files)
         outcome = Outcome(Part([], {}, self.concat))
         with Session(self.budget) as session, spelling.spelled_for(command_line=self.is_command_line):
-            builder = PartBuilder(Building(MemorySink(), "flat"), session, self.concat)
+            builder = PartBuilder(Building(MemorySink(), "flat"), session, self.concat, shares_static=False)
             for part in self._parts(files, fetched, outcome):
                 builder.append(part, 0, len(part.records))
             outcome.part = builder.finish()
@@ -201,9 +203,13 @@ class FileReader:
             lacking = Search(path).unmatched(root, [each for each in options.select if each != "/"], "assume")
             select = tuple(each for each in options.select if each not in lacking)
             walk = Walk(path, dataclasses.replace(options, select=select))
-            variables, objects = (
-                FileRows(walk, how, session).read(root, self.concat) if select or not lacking else ({}, {})
-            )
+            rows = FileRows(walk, how, session)
+            variables, objects = rows.read(root, self.concat) if select or not lacking else ({}, {})
+            static, aligned = {}, frozenset[Key]()
+            if self.concat:
+                joining = joining_of(rows.tree, source.format, session.unlimited_dimensions)
+                static = static_digests(joining, rows.tree, variables)
+                aligned = frozenset(joining.aligned & variables.keys())
             tree = Record({str(at): each for at, each in enumerate(variables.values())}, objects=objects)
             tree = resolved(with_identity(tree, how.sink, session))
         tables: dict[int, str] = {}
@@ -230,7 +236,7 @@ class FileReader:
         outcome.limits.update(
             file.limits, (access_to(each.path) for each in provenance.inputs if each.version)
         )
-        record = FileRecord(file.name, provenance, counts, walk.skipped)
+        record = FileRecord(file.name, provenance, counts, walk.skipped, static, aligned)
         return Part([record], columns, self.concat, tables, file.number << ID_BITS)
 
     @contextmanager

@@ -26,6 +26,9 @@ class FileRecord:
     counts: Mapping[Key, int] = field(default_factory=dict)
     # The path and the cause of each object that could not be read.
     skipped: Sequence[dict[str, str]] = ()
+    # If the files are concatenated: a digest of each static variable, and the variables that are aligned.
+    static: Mapping[Key, str] = field(default_factory=dict)
+    aligned: frozenset[Key] = frozenset()
 
 
 def row_order(name: str, real_path: str) -> tuple[Any, ...]:
@@ -59,12 +62,17 @@ def records_to_json(records: Sequence[FileRecord], keys: Sequence[Key], concat: 
         "columns": encode(list(keys)),
         "folders": [quote(os.fsencode(each)) for each in folders],
         "files": files,
+        # The files of one store agree in these.
+        "static": sorted({(numbers[key], digest) for each in records for key, digest in each.static.items()}),
+        "aligned": sorted({numbers[key] for each in records for key in each.aligned}),
     }
 
 
 def records_from_json(stored: Json) -> tuple[list[FileRecord], list[Key]]:
     keys: list[Key] = [each if isinstance(each, str) else tuple(each) for each in decode(stored["columns"])]
     folders = [unquote(each, errors="surrogateescape") for each in stored["folders"]]
+    digests = {keys[number]: digest for number, digest in stored.get("static", ())}
+    aligned = frozenset(keys[number] for number in stored.get("aligned", ()))
 
     def record(name: str, folder: int, identity: str, rare: Json | None = None) -> FileRecord:
         name, rare = decode(name), rare or {}
@@ -72,6 +80,8 @@ def records_from_json(stored: Json) -> tuple[list[FileRecord], list[Key]]:
         inputs = tuple(Input(*each) for each in rare.get("inputs", ()))
         provenance = Provenance(path, Identity(*map(int, identity.split())), inputs)
         counts = {keys[number]: count for number, count in rare.get("rows", ())}
-        return FileRecord(name, provenance, counts, decode(rare.get("skipped", [])))
+        static = {key: digest for key, digest in digests.items() if key in counts}
+        skipped = decode(rare.get("skipped", []))
+        return FileRecord(name, provenance, counts, skipped, static, aligned.intersection(counts))
 
     return [record(*each) for each in stored["files"]], keys

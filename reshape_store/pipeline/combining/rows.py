@@ -34,7 +34,7 @@ class FileRows:
         self._walk = walk
         self._how = how
         self._session = session
-        self._tree: Record | Keyed = Record({})
+        self.tree: Record | Keyed = Record({})
         # The type of each variable as a whole. Its column in the tree has the type of its elements.
         self._types: dict[Names, str] = {}
         # By the path of their object, followed by their name.
@@ -49,7 +49,7 @@ class FileRows:
             raise self._too_many_members()
         # Without a bulk reader, variables that are alike stay apart, and so each becomes a column.
         root = dataclasses.replace(root, bulk=None)
-        self._tree = tree = self._walk.tree(root, self._visit, sink=self._how.sink, require_matches=False)
+        self.tree = tree = self._walk.tree(root, self._visit, sink=self._how.sink, require_matches=False)
         assert isinstance(tree, Record)
         if concat:
             columns = dict(self._concatenated(tree, (), ()))
@@ -101,7 +101,7 @@ class FileRows:
             raise self._too_many_members()
         if not isinstance(node, Link):
             return node, path
-        if node.path in ancestors or (target := member_at(self._tree, node.path)) is None:
+        if node.path in ancestors or (target := member_at(self.tree, node.path)) is None:
             raise Error(
                 "it refers to a group or a struct that it is in, which a row of a table cannot hold",
                 file=self._walk.file,
@@ -149,7 +149,7 @@ class FileRows:
 
     def _reference_to(self, node: Node) -> Reference | None:
         """A row that refers to a node's object, if an object table has that, as when it is on a cycle."""
-        for number, table in self._tree.objects.items() if node.object_id is not None else ():
+        for number, table in self.tree.objects.items() if node.object_id is not None else ():
             start = 0
             for ids in () if table.object_ids is None else blocks(table.object_ids):
                 if len(rows := np.flatnonzero(ids == node.object_id)):

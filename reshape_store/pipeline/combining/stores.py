@@ -61,9 +61,10 @@ def tree_of(part: Part, how: Building) -> Record:
             group = group.setdefault(name, {})
         group[stored[-1]] = part.columns[path]
         counts = np.array([each.counts.get(path, 0) for each in part.records], np.int64)
+        ends = counts if any(path in each.static for each in part.records) else counts.cumsum()
         name = unused_name(".".join(stored), starts)
-        starts[name] = build(Dense(counts.cumsum() - counts), how)
-        stops[name] = build(Dense(counts.cumsum()), how)
+        starts[name] = build(Dense(ends - counts), how)
+        stops[name] = build(Dense(ends), how)
     spans = {"start": Table(starts, len(names)), "stop": Table(stops, len(names))}
     nested["files"] = Table({"file": names, **spans}, len(names))
     return _record(nested).evolve(objects=objects)
@@ -89,7 +90,8 @@ def part_of(manifest: Manifest, first_id: int = 0) -> Part:
     paths = stored_paths(keys, concat)
     found |= {path: member_at(tree, stored) for path, stored in paths.items()}
     columns = {key: column for key in keys if isinstance(column := found[key], Column)}
-    part = Part(records, columns, concat, tables, first_id, manifest.root["options"]["layout"] == "auto")
+    may_be_stacked = manifest.root["options"]["layout"] == "auto"
+    part = Part(records, columns, concat, tables, first_id, may_be_stacked, shares_static=True)
     expected = {"files", *(each[0] for each in paths.values())} if concat else {"data"}
     if (
         len(columns) < len(keys)

@@ -156,6 +156,8 @@ class ClassicSource:
                 (partial(batch, at, min(at + step, stop)) for at in starts), session.budget.threads
             )
 
+        if found.has_records:
+            session.unlimited_dimensions.add(found.dimensions[0][0])
         return variable(
             Stream(count * size // itemsize, read),
             found.dtype,

@@ -156,6 +156,9 @@ class _File:
                 zip(self._dimensions(dataset), dataset.shape, dataset.is_unlimited, strict=True)
             )
         ]
+        item.session.unlimited_dimensions.update(
+            name for (name, _), is_unlimited in zip(dimensions, dataset.is_unlimited) if is_unlimited
+        )
         elements, dtype = item.column, _dtype(item.objects.datatype)
         if not dimensions and item.objects.datatype.family in ("list", "array"):
             return elements.evolve(attrs=attrs)
