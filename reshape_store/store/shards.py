@@ -60,6 +60,7 @@ class Shards(Reader):
         # The offsets of the array's end and of its last chunk, if it is flat.
         self._end, self._last_chunk = geometry.nbytes, geometry.nbytes - geometry.last_chunk_bytes
         self._used: dict[int, StoredFile] = {}
+        self._scanned = (0, 0)  # The bytes that the latest consecutive reads cover between them.
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_used": {}}
@@ -74,6 +75,8 @@ class Shards(Reader):
     def read(self, start: int, stop: int) -> NDArray[Any]:
         itemsize, chunk_bytes = self._dtype.itemsize, self.geometry.chunk_bytes
         first, count = start * itemsize, (stop - start) * itemsize
+        if self._is_plain:
+            self._check_scan(first, first + count)
         # This is `_is_short`, written out because a lone row takes only a few microseconds.
         if count < chunk_bytes and (first + count < self._end or first > self._last_chunk):
             shard, offset = divmod(first, self._shard_bytes)
@@ -83,6 +86,19 @@ class Shards(Reader):
             if self._compressed:
                 return np.frombuffer(self._compressed.read_short(self._file, first, count), self._dtype)
         return read_only(self.copy(start, stop))
+
+    def _check_scan(self, start: int, stop: int) -> None:
+        """Check the chunk that this read completes, if the reads before it took the rest piece by piece."""
+        begin, end = self._scanned
+        if not begin <= start <= end:
+            self._scanned = start, stop
+            return
+        self._scanned = begin, max(end, stop)
+        size = self.geometry.chunk_bytes
+        low = end - end % size
+        high = min(low + size, self._end)
+        if begin <= low < start and end < high <= stop < start + _LONG_RANGE * size:
+            self._read_all(Ranges.span(low, high))
 
     def read_checked(self, start: int, stop: int) -> NDArray[Any]:
         """Read a range of elements, and the rest of the chunks that hold it, so that all are checked."""

@@ -174,3 +174,21 @@ except rs.Error as error:
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("400000.0\n") and "cut short" in done.stdout
+
+
+@pytest.mark.parametrize("damaged", [5, (1 << 20) + 5, 2_399_999])
+@pytest.mark.parametrize(("step", "overlap"), [(10_000, 0), (10_000, 1), (200_000, 0)])
+def test_a_scan_in_small_batches_finds_a_flipped_bit(tmp_path, damaged, step, overlap):
+    """The batches of a wide table hold less than a chunk of each column."""
+    rs.save({"x": np.arange(300_000)}, store := tmp_path / "in.zarr")
+
+    def scan():
+        column = rs.open(store)["x"]
+        return [np.asarray(column[start : start + step + overlap])[0] for start in range(0, 300_000, step)]
+
+    assert scan() == list(range(0, 300_000, step))
+    data = bytearray((store / "x/c/0").read_bytes())
+    data[damaged] ^= 1
+    (store / "x/c/0").write_bytes(data)
+    with pytest.raises(rs.Error, match="does not match its checksum"):
+        scan()
