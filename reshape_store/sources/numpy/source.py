@@ -22,6 +22,7 @@ from reshape_store.sources.python.placeholders import Deferred, FileGroup, Spars
 from reshape_store.sources.python.sparse import PARTS
 from reshape_store.sources.session import Session
 from reshape_store.sources.signatures import NPY_SIGNATURE, ZIP_SIGNATURES
+from reshape_store.spelling import command
 
 # Enough for nearly every header.
 _FIRST_READ = 512
@@ -54,7 +55,9 @@ class FolderSource:
         listing, context = list_folder(folder), _Context(session)
         if not listing.members:
             raise UnknownFormatError(
-                "it is a folder with no .npy or .npz files in it", file=folder, hint="name a file"
+                "it is a folder with no .npy or .npz files in it",
+                file=folder,
+                hint=f"name a file, or use {command('combine')} to make one table of its files",
             )
         if others := sorted(listing.others):
             count = display.counted(len(others), "other file")
