@@ -3,13 +3,14 @@
 import codecs
 import contextlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store.kernels import pickles
-from reshape_store.kernels.pickles import NEEDED, RECALLED, Nodes
+from reshape_store.kernels.pickles import NEEDED, RECALLED, Ids, Nodes
 from reshape_store.sources.numpy import constructors
 from reshape_store.sources.numpy.array_table import ArrayUnpickler
 from reshape_store.sources.numpy.constructors import Dtype, Name, Span, construct, dtype_of, require
@@ -17,7 +18,7 @@ from reshape_store.sources.numpy.evaluation import Evaluator
 from reshape_store.sources.numpy.headers import MalformedError
 from reshape_store.sources.numpy.regions import Region
 from reshape_store.sources.python.normal import SCALARS
-from reshape_store.sources.python.packed import CONTAINER_TYPES, Container
+from reshape_store.sources.python.packed import CONTAINER_TYPES, MANY_VALUES, Container, distinct
 from reshape_store.sources.python.placeholders import ArrayRef, Call, Global, Pairs, SetItems
 from reshape_store.sources.session import Session
 
@@ -77,34 +78,58 @@ class NodeValues:
         if 8 * len(nodes) < _ENTRY_COST * count:
             self._needed = [None] * len(nodes)
         for start in range(0, len(nodes), _CHUNK):
-            if len(ids := np.flatnonzero(nodes.flags[start : start + _CHUNK] & NEEDED) + start):
-                kinds, lengths = nodes.kinds[ids], nodes.lengths[ids]
-                self._charge(_VALUE_COST * len(ids) + int(_LENGTH_COSTS[kinds] @ lengths))
-                self._evaluate(ids.tolist(), kinds.tolist(), nodes.values[ids].tolist(), lengths.tolist())
+            ids = np.flatnonzero(nodes.flags[start : start + _CHUNK] & NEEDED) + start
+            self._charge(_VALUE_COST * len(ids) + int(_LENGTH_COSTS[nodes.kinds[ids]] @ nodes.lengths[ids]))
+            if len(ids) >= MANY_VALUES:
+                is_simple, simple = self._simple(ids)
+                for node, value in zip(ids[is_simple].tolist(), simple[is_simple].tolist()):
+                    self._needed[node] = value
+                ids = ids[~is_simple]
+            self._evaluate(
+                *(each.tolist() for each in (ids, nodes.kinds[ids], nodes.values[ids], nodes.lengths[ids]))
+            )
         self.evaluator.objects += self._arrays.check_sizes(self._needed)
         recalled = np.flatnonzero((nodes.flags & RECALLED > 0) & (nodes.kinds > pickles.LITERAL)).tolist()
         shares = nodes.shares or not {type(self._needed[node]) for node in recalled} <= _NO_IDENTITY
         return self._value(root), shares
 
-    def values(self, ids: Sequence[int]) -> list[Any]:
+    def values(self, ids: Ids) -> list[Any]:
         self._charge(_VALUE_COST * len(ids))
-        return list(map(self._value, ids))
-
-    def items(self, node: int) -> list[Any]:
-        start = self._values[node]
-        return self.values(self._edges[start : start + self._lengths[node]])
+        if len(ids) < MANY_VALUES:
+            return list(map(self._value, ids.tolist()))
+        found: list[Any] = []
+        for start in range(0, len(ids), _CHUNK):
+            own = ids[start : start + _CHUNK]
+            is_simple, values = self._simple(own)
+            self._charge(int(self.nodes.lengths[own[is_simple]].sum()))
+            others, codes = distinct(own[~is_simple])
+            values[~is_simple] = np.fromiter(map(self._value, others.tolist()), object, len(others))[codes]
+            found += values.tolist()
+        return found
 
     def numpy_example(self, node: int) -> Any:
         """The value of a NumPy scalar or array, or None if those like it cannot be read in bulk."""
         value = self._value(node)
         return value if isinstance(value, np.generic | ArrayRef) else None
 
+    def _simple(self, ids: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+        """Make the numbers, and text that is used once. Return which nodes those are, and their values."""
+        nodes, pool = self.nodes, self._pool
+        kinds, numbers, values = nodes.kinds[ids], nodes.values[ids], np.empty(len(ids), object)
+        is_int, is_float = kinds == pickles.INT, kinds == pickles.FLOAT
+        is_text = (kinds == pickles.TEXT) & (nodes.flags[ids] & RECALLED == 0)
+        values[is_int], values[is_float] = numbers[is_int], numbers[is_float].view(np.float64)
+        starts, stops = numbers[is_text], numbers[is_text] + nodes.lengths[ids[is_text]]
+        texts = (str(pool[a:b], "utf-8") for a, b in zip(starts.tolist(), stops.tolist()))
+        values[is_text] = np.fromiter(texts, object, len(starts))
+        return is_int | is_float | is_text, values
+
     def _evaluate(self, ids: list[int], kinds: list[int], starts: list[int], lengths: list[int]) -> None:
         made, edges, evaluator = self._needed, self._edges, self.evaluator
         value_of = made.__getitem__
         for node, kind, start, length in zip(ids, kinds, starts, lengths):
             if kind <= pickles.ARRAY:
-                made[node] = start if kind == pickles.INT else self._plain(node)
+                made[node] = self._plain(node)
             elif kind == pickles.TUPLE:
                 made[node] = tuple(map(value_of, edges[start : start + length]))
             elif kind <= pickles.SET:

@@ -220,6 +220,7 @@ class _Members:
             types = set(map(type, originals))
         if Container in types:  # A list's signature does not depend on its items, so they stay packed.
             originals = [[] if type(each) is Container and each.cls is list else each for each in originals]
+            types = set(map(type, originals))
         forms = loader.normal_forms(originals, types)[0]
         return [None if at in apart else _signature(each) for at, each in enumerate(forms)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.arrays import read_all
 from reshape_store.sources.python.normal import is_normal, normal
-from reshape_store.sources.python.packed import Packed
+from reshape_store.sources.python.packed import Container, Packed, unpack_all
 from reshape_store.sources.python.placeholders import Deferred, FileArray, Objects
 from reshape_store.sources.session import MAX_DEPTH, Session
 
@@ -62,7 +62,10 @@ class Loader:
             size = 40 * sum(len(each) for each in originals if type(each) is range)
             self.spend(size)
             self.session.require(size, "its ranges of numbers")
-        values = list(map(normal, originals)) if types == {np.ndarray} else _normal_once_each(originals)
+        if types == {Container}:
+            values = unpack_all(originals)
+        else:
+            values = list(map(normal, originals)) if types == {np.ndarray} else _normal_once_each(originals)
         types = set(map(type, values))
         if not any(cls is Objects or FileArray in cls.__mro__ for cls in types):
             return values, types

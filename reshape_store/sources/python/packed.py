@@ -1,5 +1,7 @@
 """Values of a pickle that are still nodes, so that a column of them needs no Python object for each."""
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Protocol, overload
@@ -24,6 +26,8 @@ _EXAMPLES = {kind: cls() for kind, cls in CONTAINER_TYPES.items()}
 _EXAMPLES |= {pickles.NONE: None, pickles.BOOL: False, pickles.INT: 0, pickles.FLOAT: 0.0}
 _EXAMPLES |= {pickles.TEXT: "", pickles.BYTES: b""}
 _MAX_TYPES = 64
+# Fewer values are made faster one by one than with NumPy.
+MANY_VALUES = 64
 
 
 class Pickle(Protocol):
@@ -31,8 +35,7 @@ class Pickle(Protocol):
 
     nodes: Nodes
 
-    def values(self, ids: Sequence[int]) -> list[Any]: ...
-    def items(self, node: int) -> list[Any]: ...
+    def values(self, ids: Ids) -> list[Any]: ...
     def numpy_example(self, node: int) -> Any: ...
 
 
@@ -45,12 +48,16 @@ class Container:
         self.pickle, self.node, self.cls = pickle, node, cls
 
     def packed(self) -> "Packed":
-        nodes = self.pickle.nodes
-        return Packed(self.pickle, nodes.edges[nodes.values[self.node] :][: nodes.lengths[self.node]])
+        return Packed(self.pickle, self._items())
 
     def unpacked(self) -> Any:
         """The Python container. Those among its items stay packed."""
-        return self.cls(self.pickle.items(self.node))
+        return self.cls(self.pickle.values(self._items()))
+
+    def _items(self) -> Ids:
+        nodes = self.pickle.nodes
+        start = nodes.values.item(self.node)
+        return nodes.edges[start : start + nodes.lengths.item(self.node)]
 
 
 class Packed(Sequence[Any]):
@@ -78,10 +85,10 @@ class Packed(Sequence[Any]):
     def __getitem__(self, which: int | slice | Indices) -> Any:
         if isinstance(which, slice | np.ndarray):
             return Packed(self.pickle, self.ids[which])
-        return self.pickle.values([int(self.ids[which])])[0]
+        return self.pickle.values(self.ids[[which]])[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.pickle.values(self.ids.tolist()))
+        return iter(self.pickle.values(self.ids))
 
     def examples(self) -> tuple[list[Any], Indices] | None:
         """An example of each type, dtype and rank among the values, and for each value the index of its own.
@@ -117,7 +124,7 @@ class Packed(Sequence[Any]):
     def distinct_values(self) -> tuple[list[Any], Indices]:
         """The value of each distinct node, and for each value its index among those."""
         ids, codes = distinct(self.ids)
-        return self.pickle.values(ids.tolist()), codes
+        return self.pickle.values(ids.astype(np.int32)), codes
 
     @cached_property
     def ranges(self) -> Ranges:
@@ -142,9 +149,22 @@ class Packed(Sequence[Any]):
         if not isinstance(example, np.generic):
             bits = nodes.values.take(self.ids)
             return bits.astype(bool) if type(example) is bool else bits.view(type(example))
-        (dtype,) = self.pickle.values([int(nodes.child(self.ids[:1], 1)[0])])
+        (dtype,) = self.pickle.values(nodes.child(self.ids[:1], 1))
         data = gather_bytes(nodes.pool, Packed(self.pickle, nodes.child(self.ids, 0)).ranges)
         return data.astype(bool) if dtype.dtype.kind == "b" else data.copy().view(dtype.dtype)
+
+
+def unpack_all(containers: Sequence[Container]) -> list[Any]:
+    """Each container `unpacked`, with the items of many made at once."""
+    found: list[Any] = []
+    for _, group in itertools.groupby(containers, operator.attrgetter("pickle")):
+        run = list(group)
+        if len(run) < MANY_VALUES or not (packed := Packed.of(run)):
+            found += map(Container.unpacked, run)
+            continue
+        items, bounds = list(packed.items()), itertools.pairwise(packed.ranges.offsets.tolist())
+        found += [each.cls(items[start:stop]) for each, (start, stop) in zip(run, bounds)]
+    return found
 
 
 def take(values: Sequence[Any], rows: Indices) -> Sequence[Any]:

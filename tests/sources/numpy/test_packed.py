@@ -89,11 +89,18 @@ HOLDERS = {"list": list, "array": objects, "by number": lambda rows: dict(enumer
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("kind", ROWS)
 def test_no_python_object_is_made_for_each_row(kind, holder, tmp_path, monkeypatch):
-    value, made, plain = HOLDERS[holder](list(map(ROWS[kind], range(2100)))), [], NodeValues._plain
+    value, made, make = HOLDERS[holder](list(map(ROWS[kind], range(2100)))), [], NodeValues.values
     (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(value, 5 if holder == "list" else 4))
-    monkeypatch.setattr(NodeValues, "_plain", lambda *given: made.append(1) or plain(*given))
+    monkeypatch.setattr(NodeValues, "values", lambda self, ids: made.extend(ids) or make(self, ids))
     assert_same(rs.load(path)["data"], value)
-    assert len(made) < 100
+    assert 0 < len(made) < 100
+
+
+def test_like_files_of_many_rows_are_one_column(tmp_path):
+    runs = {f"run{run}": [ROWS["dictionaries"](run + at) for at in range(400)] for run in range(9)}
+    for name, rows in runs.items():
+        np.save(tmp_path / f"{name}.npy", objects(rows))
+    assert_same(rs.load(tmp_path), runs)
 
 
 @pytest.mark.parametrize("protocol", [0, 4])
