@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import zipfile
 from decimal import Decimal
 
@@ -346,3 +347,10 @@ def test_findings(tmp_path):
     assert found["fortran", "strided"]["stride_bytes"] == 16_000
     assert found["table", "strided"]["read_per_useful_byte"] == 3
     assert found["rows", "ragged"]["objects"] == pytest.approx(5000, rel=0.01)
+
+
+def test_a_folder_of_other_files_is_refused_with_advice_to_combine_them(tmp_path):
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/1.pkl").write_bytes(pickle.dumps([1]))
+    with pytest.raises(rs.Error, match=r"use rs\.combine to make one table"):
+        rs.convert(tmp_path / "runs")
