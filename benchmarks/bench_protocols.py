@@ -7,8 +7,7 @@ import numpy as np
 import reshape_store as rs
 from benchmarks.harness import Bench, Unavailable, at_most, peak_memory
 
-# The table's other columns are never read, so 3 stand in for the 9 that would make it 4 GB.
-_ROWS, _COLUMNS = 50_000_000, 4
+_ROWS, _COLUMNS = 50_000_000, 10
 _QUERY = "select sum(c0) from t"
 _IN_A_PROCESS = (
     "import sys, duckdb, reshape_store as rs;"
@@ -34,7 +33,7 @@ def _duckdb(bench: Bench) -> None:
     table = pa.table({f"c{at}": values for at in range(_COLUMNS)})
     pq.write_table(table, parquet, compression="none", use_dictionary=False)
     rs.save({"data": table}, store)
-    print(f"  a table of {table.nbytes / 1e9:.1f} GB, with the rows of a 4 GB one and fewer columns")
+    print(f"  a table of {table.nbytes / 1e9:.1f} GB")
     del table, values
 
     def total(t: object) -> float:
