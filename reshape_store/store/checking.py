@@ -3,12 +3,11 @@
 import threading
 from collections.abc import Callable, Collection
 
-import numpy as np
+import google_crc32c
 
 from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.files import File, open_file
-from reshape_store.kernels.crc32c import extend_crc32c
 from reshape_store.store.manifest import (
     METADATA,
     DataFile,
@@ -71,7 +70,7 @@ def _data_problem(file: File, expected: DataFile, on_bytes: Callable[[int], None
     checksum = 0
     for offset in range(0, file.size, _READ_SIZE):
         data = file.read(offset, _READ_SIZE)
-        checksum = extend_crc32c(checksum, np.frombuffer(data, np.uint8))
+        checksum = google_crc32c.extend(checksum, data)
         on_bytes(len(data))
     return None if checksum == expected.crc32c else "it does not match its checksum"
 
