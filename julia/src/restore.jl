@@ -200,7 +200,7 @@ end
 
 function build_value(r::Restoration, node::Node, source::SourceType)
     kind, T = layout(node), source.type
-    T !== nothing && T <: Array{<:Any,0} && return restore_zero_dimensional(r, node, source)
+    T !== nothing && T !== Union{} && T <: Array{<:Any,0} && return restore_zero_dimensional(r, node, source)
     (kind == "scalar" && get(node.attributes, "kind", "") == "name") && return only(restore_leaves(r, node, source, [read_scalar(node)]))
     shape = haskey(node.attributes, "shape") ? integers(node.attributes["shape"]) : nothing
     shape == Int[] && return only(force(r, restore_rows(r, node, 1:1)))
