@@ -25,6 +25,7 @@ def test_the_examples_run(tmp_path):
     random.random((100, 4), np.float32).tofile(tmp_path / "table.bin")
     random.integers(90, size=600, dtype=np.int32).tofile(tmp_path / "graph.bin")
     (tmp_path / "train.libsvm").write_text("".join(f"{row % 2} {row % 6}:1 7:{row}\n" for row in range(200)))
+    (tmp_path / "links.csv").write_text("source,target,weight\n0,1,0.5\n1,0,2\n")
     for line in "".join(examples("sh")).splitlines():
         done = run(*shlex.split(line)[1:], cwd=tmp_path)
         assert done.returncode == 0, done.stderr
