@@ -19,7 +19,7 @@ from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.io.ending import end
-from reshape_store.system.limits import spare_address_space
+from reshape_store.system.limits import tune_allocation
 
 _RECURSION_LIMIT = 2500
 # The module of each command. Its function there has the command's name, with _ for -.
@@ -111,7 +111,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     # A source may be nested 100 references deep, and each level takes up to 25 frames to decode.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    spare_address_space()
+    tune_allocation()
     try:
         commands(prog_name="reshape-store")
     finally:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reshape_store.errors import Error
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _PREFIXES = "kmgt"
 
 
@@ -39,14 +39,20 @@ def memory_left(statm: Path = Path("/proc/self/statm")) -> int:
     return min([_resident_limit() - resident, *(limit - mapped for limit in _address_limits())])
 
 
-def spare_address_space() -> None:
-    """Under `ulimit -v`, shrink thread stacks and share one heap. Each thread would reserve 72 MB."""
-    if _address_limits() and sys.platform == "linux":
-        import ctypes
+def tune_allocation() -> None:
+    """Set how this process gets memory. Only the command calls it, since a user's process is not ours."""
+    if sys.platform != "linux":
+        return
+    import ctypes
 
+    # By default each thread reserves 72 MB for its stack and its own heap, which `ulimit -v` counts.
+    if _address_limits():
         threading.stack_size(2 << 20)
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none, and needs none.
-            mallopt(_M_ARENA_MAX, 1)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # musl has none.
+        mallopt(_M_ARENA_MAX, 1)
+        # A batch then reuses the memory of the one before it. Fresh pages cost as much as filling them.
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _address_limits() -> list[int]:
