@@ -25,7 +25,21 @@ _match = kernel(
     Pointer(np.bool_),
     INDICES,
 )
-_heap_objects = kernel("heap_objects", INT, BYTES, INT, INDICES, INDICES, INT, INDICES, INT)
+_heap_objects = kernel("heap_objects", INT, BYTES, INT, INDICES, INDICES, INT, *[INDICES] * 3, INT)
+_follow_heap_pointers = kernel(
+    "follow_heap_pointers",
+    INT,
+    BYTES,
+    INT,
+    INT,
+    ctypes.c_bool,
+    INDICES,
+    INT,
+    *[INDICES] * 3,
+    INT,
+    INDICES,
+    INDICES,
+)
 
 # The bytes before a global heap's first object, and before each object's data.
 HEAP_HEADER = 16
@@ -61,10 +75,31 @@ def matches(
     return same, fields[:, :count]
 
 
-def heap_objects(data: Bytes, heaps: Ranges) -> Indices:
-    """Four rows with a column for each object: its heap's index, its number, its start there and its size."""
-    found = np.empty((heaps.total // HEAP_HEADER, 4), np.int64)
-    count = _heap_objects(data, len(data), *heaps.as_arguments(), found, len(found))
+def heap_objects(data: Bytes, heaps: Ranges, labels: Indices, origins: Indices) -> Indices:
+    """Three rows with a column for each object of some global heaps: its key, its start and its size.
+
+    A key is the heap's label times 2^32, plus the object's number. A start counts from the heap's origin.
+    """
+    if not len(heaps) == len(labels) == len(origins):
+        raise ValueError("each heap needs a label and an origin")
+    found = np.empty((3, heaps.total // HEAP_HEADER), np.int64)
+    count = _heap_objects(data, len(data), *heaps.as_arguments(), labels, origins, found, found.shape[1])
     if count < 0:
         raise IndexError("a heap lies outside its buffer")
-    return found[:count].T
+    return found[:, :count]
+
+
+def follow_heap_pointers(
+    pointers: Bytes, itemsize: int, is_prefix: bool, heaps: Indices, objects: Indices
+) -> tuple[Ranges, int]:
+    """The data of each 16-byte pointer, and the index of the first that fits no object, or -1.
+
+    `heaps` are sorted addresses. `objects` are theirs, sorted by key, with the heaps' indices as labels.
+    """
+    count = len(pointers) // 16
+    starts, sizes = np.empty(count, np.int64), np.empty(count, np.int64)
+    table = [np.ascontiguousarray(row) for row in objects]
+    wrong = _follow_heap_pointers(
+        pointers, count, itemsize, is_prefix, heaps, len(heaps), *table, objects.shape[1], starts, sizes
+    )
+    return Ranges(starts, sizes), wrong

@@ -186,8 +186,12 @@ def elements(
     session: Session,
     decode: Callable[[Bytes, Trail], Column],
     has_references: bool,
+    cost: int = 1,
 ) -> Column:
-    """The elements of some datasets, end to end: decoded now if the allowance permits, or as a stream."""
+    """The elements of some datasets, end to end: decoded now if the allowance permits, or as a stream.
+
+    `cost` is how many bytes are read for each byte of an element, which makes the batches that much shorter.
+    """
     total = contents.total // size if size else int(counts.sum())
     session.spend(contents.cost if size else total)
 
@@ -200,7 +204,8 @@ def elements(
         return decode(read().reshape(stop - start, size), trail)
 
     def read(start: int, stop: int) -> Iterable[Column]:
-        reads = contents.read_jobs(start * size, stop * size, max(1, session.budget.batch // size) * size)
+        step = max(1, session.budget.batch // (cost * size)) * size
+        reads = contents.read_jobs(start * size, stop * size, step)
         jobs = (
             functools.partial(batch, a // size, b // size, read, trail.for_new_batch(session))
             for a, b, read in reads

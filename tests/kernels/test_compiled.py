@@ -8,7 +8,7 @@ import pytest
 from numcodecs.jenkins import jenkins_lookup3
 
 from reshape_store.kernels.compiled import INT, kernel
-from reshape_store.kernels.hdf5 import are_intact, checksum, heap_objects, matches
+from reshape_store.kernels.hdf5 import are_intact, checksum, follow_heap_pointers, heap_objects, matches
 from reshape_store.kernels.ranges import Ranges, gather_bytes, gather_into
 
 OUTSIDE = [(-1, 8), (0, -1), (60, 5), (65, 1), (2**63 - 1, 2), (8, 2**63 - 1), (-(2**63), 8)]
@@ -61,7 +61,7 @@ def test_ranges_outside_the_buffer_are_refused(outside):
     assert not are_intact(data, ranges(outside))
     if abs(outside[1]) < 64 and outside[1] > 0:
         with pytest.raises(IndexError):
-            heap_objects(data, ranges(outside))
+            heap_objects(data, ranges(outside), np.zeros(1, np.int64), np.zeros(1, np.int64))
 
 
 def test_an_interrupt_while_arguments_are_converted_stays_an_interrupt():
@@ -103,5 +103,21 @@ def test_headers_match_where_only_the_varying_bytes_differ():
 def test_a_heap_is_walked_to_its_last_whole_object(last):
     heap = bytes(16) + struct.pack("<H6xQ8s", 1, 3, b"abc") + struct.pack("<H6xQ", 7, 0)
     heap += struct.pack("<H6xQ8x", *last)
-    found = heap_objects(as_array(b"." + heap + heap), ranges((1, len(heap)), (1 + len(heap), len(heap))))
-    assert found.T.tolist() == [[0, 1, 32, 3], [0, 7, 56, 0], [1, 1, 32, 3], [1, 7, 56, 0]]
+    heaps = ranges((1, len(heap)), (1 + len(heap), len(heap)))
+    found = heap_objects(as_array(b"." + heap + heap), heaps, np.array([0, 5]), np.array([100, 200]))
+    assert found.T.tolist() == [[1, 132, 3], [7, 156, 0], [5 << 32 | 1, 232, 3], [5 << 32 | 7, 256, 0]]
+
+
+def test_pointers_lead_to_their_heap_objects_in_any_order():
+    heaps, objects = np.array([100, 900]), np.array([[1, 2, 1 << 32 | 1], [132, 156, 932], [4, 6, 2]])
+
+    def follow(*pointers, is_prefix=False):
+        raw = as_array(b"".join(struct.pack("<IqI", *each) for each in pointers))
+        return follow_heap_pointers(raw, 2, is_prefix, heaps, objects)
+
+    found, wrong = follow((1, 900, 1), (3, 100, 2), (0, -5, 77), (2, 100, 1), (2, 100, 1))
+    assert wrong == -1
+    assert (found.starts.tolist(), found.lengths.tolist()) == ([932, 156, 0, 132, 132], [2, 6, 0, 4, 4])
+    for bad in [(1, 900, 2), (1, 500, 1), (3, 100, 1), (1, 100, 1), (2, 100, 0)]:
+        assert follow((1, 900, 1), bad)[1] == 1
+    assert [follow((count, 100, 1), is_prefix=True)[1] for count in (1, 3)] == [-1, 0]

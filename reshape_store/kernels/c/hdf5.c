@@ -70,10 +70,12 @@ int64_t match(const uint8_t *data, int64_t size, const int64_t *starts, int64_t 
 enum { HEAP_HEADER = 16 };  // The bytes before a heap's first object, and before each object's data.
 
 // Lists the objects of global heaps, each of which is a range of `data`, and returns how many there are.
-// Each gets a row of `found`: its heap's index, its number, and the start and length of its data in the heap.
-// Returns -1 if a heap lies outside `data` or `found` has too few rows.
+// `found` has three rows of `capacity` columns, and each object gets a column. Its key is its heap's label times
+// 2^32 plus its number. Then come its start, which counts from its heap's origin, and its size.
+// Returns -1 if a heap lies outside `data` or `found` has too few columns.
 int64_t heap_objects(const uint8_t *data, int64_t size, const int64_t *starts, const int64_t *lengths,
-                     int64_t count, int64_t (*found)[4], int64_t capacity) {
+                     int64_t count, const int64_t *labels, const int64_t *origins, int64_t *found,
+                     int64_t capacity) {
     int64_t used = 0;
     for (int64_t heap = 0; heap < count; heap++) {
         int64_t end = lengths[heap];
@@ -84,10 +86,47 @@ int64_t heap_objects(const uint8_t *data, int64_t size, const int64_t *starts, c
             // The number 0 marks the free space at a heap's end.
             if (number == 0 || !is_inside(at + HEAP_HEADER, length, end)) break;
             if (used == capacity) return -1;
-            int64_t *row = found[used++];
-            row[0] = heap, row[1] = number, row[2] = at + HEAP_HEADER, row[3] = length;
+            found[used] = (uint64_t)labels[heap] << 32 | number;
+            found[capacity + used] = origins[heap] + at + HEAP_HEADER;
+            found[2 * capacity + used++] = length;
             at += HEAP_HEADER + (length + 7) / 8 * 8;
         }
     }
     return used;
+}
+
+// The index of `wanted` among sorted values, or -1. It is mostly at `guess`.
+static inline int64_t find(const int64_t *values, int64_t count, int64_t wanted, int64_t guess) {
+    if (guess < count && values[guess] == wanted) return guess;
+    int64_t low = 0, high = count;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (values[middle] < wanted)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < count && values[low] == wanted ? low : -1;
+}
+
+// Finds the data that pointers into global heaps lead to. A pointer is a count of items, a heap's address and
+// an object's number. `heaps` are the sorted addresses, whose indices are the labels in the sorted `keys`.
+// Returns the index of the first pointer whose object is missing or has another size, or else -1.
+// With `is_prefix`, an object may be longer than its pointer says.
+int64_t follow_heap_pointers(const uint8_t *pointers, int64_t count, int64_t itemsize, bool is_prefix,
+                             const int64_t *heaps, int64_t heap_count, const int64_t *keys,
+                             const int64_t *object_starts, const int64_t *object_sizes, int64_t object_count,
+                             int64_t *starts, int64_t *sizes) {
+    int64_t heap = 0, object = -1;
+    for (int64_t row = 0; row < count; row++, pointers += 16) {
+        uint64_t size = (uint64_t)load32(pointers) * (uint64_t)itemsize;
+        starts[row] = 0, sizes[row] = size;
+        if (size == 0) continue;
+        if ((heap = find(heaps, heap_count, load64(pointers + 4), heap)) < 0) return row;
+        if ((object = find(keys, object_count, heap << 32 | load32(pointers + 12), object + 1)) < 0) return row;
+        uint64_t stored = object_sizes[object];
+        if (is_prefix ? stored < size : stored != size) return row;
+        starts[row] = object_starts[object];
+    }
+    return -1;
 }

@@ -2,12 +2,11 @@
 
 import functools
 import struct
-from typing import NamedTuple
 
 import numpy as np
 
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.hdf5 import HEAP_HEADER, heap_objects
+from reshape_store.kernels.hdf5 import HEAP_HEADER, follow_heap_pointers, heap_objects
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
@@ -16,11 +15,6 @@ POINTER = np.dtype([("count", "<u4"), ("heap", "<i8"), ("index", "<u4")])
 
 _SIGNATURE = int.from_bytes(b"GCOL\x01", "little")
 _USUAL_SIZE = 4096 + 16
-
-
-class _Index(NamedTuple):
-    keys: Indices  # A heap's index times 2^32, plus an object's number; sorted.
-    data: Ranges
 
 
 class Heaps:
@@ -33,41 +27,37 @@ class Heaps:
 
     def locate(self, raw: Bytes, itemsize: int, is_prefix: bool = False) -> Ranges:
         """The byte range that each pointer leads to. With `is_prefix`, its heap object may be longer."""
-        pointers = np.ascontiguousarray(raw).reshape(-1).view(POINTER)
-        sizes = pointers["count"].astype(np.int64) * itemsize
-        starts, used = np.zeros(len(sizes), np.int64), np.flatnonzero(sizes)
-        self._session.diagnostics.count_objects(0, len(sizes) * POINTER.itemsize + len(used) * HEAP_HEADER)
-        if not len(used):
-            return Ranges(starts, sizes)
-        addresses = pointers["heap"][used] + self._base
-        is_head = np.append(True, addresses[1:] != addresses[:-1])
-        heaps, which = np.unique(addresses[is_head], return_inverse=True)
-        which = which[np.cumsum(is_head) - 1]
-        index = self._one(int(heaps[0])) if len(heaps) == 1 else self._index(heaps)
-        keys = which << 32 | pointers["index"][used]
-        indices = np.searchsorted(index.keys[:-1], keys)
-        spare = index.data.lengths[indices] - sizes[used]
-        wrong = (index.keys[indices] != keys) | (spare < 0 if is_prefix else spare != 0)
-        if wrong.any():
-            raise _damaged(addresses[wrong][0])
-        starts[used] = index.data.starts[indices]
-        return Ranges(starts, sizes)
+        raw = np.ascontiguousarray(raw).reshape(-1)
+        pointers = raw.view(POINTER)
+        stored = pointers["heap"][pointers["count"] != 0] if itemsize else np.empty(0, np.int64)
+        self._session.diagnostics.count_objects(0, len(raw) + len(stored) * HEAP_HEADER)
+        if not len(stored):
+            return Ranges.each(np.zeros(len(pointers), np.int64), 0)
+        heaps = np.unique(stored[np.append(True, stored[1:] != stored[:-1])])
+        objects = (
+            self._one(int(heaps[0]) + self._base) if len(heaps) == 1 else self._index(heaps + self._base)
+        )
+        found, wrong = follow_heap_pointers(raw, itemsize, is_prefix, heaps, objects)
+        if wrong >= 0:
+            raise _damaged(int(pointers["heap"][wrong]) + self._base)
+        return found
 
     def read(self, pointer: bytes, itemsize: int) -> bytes:
         """The items of one pointer."""
         count, heap, number = struct.unpack("<IqI", pointer)
         if not count:
             return b""
-        index = self._one(self._base + heap)
-        position = index.keys.searchsorted(number)
-        if index.keys[position] != number or index.data.lengths[position] != count * itemsize:
+        keys, starts, sizes = self._one(self._base + heap)
+        at = keys.searchsorted(number)
+        if at == len(keys) or keys[at] != number or sizes[at] != count * itemsize:
             raise _damaged(self._base + heap)
-        return self._cache.read(int(index.data.starts[position]), count * itemsize)
+        return self._cache.read(int(starts[at]), count * itemsize)
 
-    def _index_one(self, address: int) -> _Index:
+    def _index_one(self, address: int) -> Indices:
         return self._index(np.array([min(address, self._cache.size)]))
 
-    def _index(self, heaps: Indices) -> _Index:
+    def _index(self, heaps: Indices) -> Indices:
+        """The key, start and size of each object of some heaps, as three rows that are sorted by key."""
         data, indices = self._cache.view(Ranges.each(heaps, HEAP_HEADER), _USUAL_SIZE)
         heads = gather_bytes(data, Ranges.each(indices, HEAP_HEADER)).view("<i8").reshape(-1, 2)
         wrong = (heads[:, 0] & 0xFFFFFFFFFF != _SIGNATURE) | (heads[:, 1] < HEAP_HEADER)
@@ -87,15 +77,14 @@ class Heaps:
             found += [
                 self._follow(whole[small[a:b]], small[a:b]) for a, b in cuts(whole[small].offsets, max_bytes)
             ]
-        table = np.concatenate([*found, [[2**62], [0], [0]]], axis=1)
-        keys, starts, lengths = table[:, np.argsort(table[0], kind="stable")]
-        return _Index(keys, Ranges(starts, lengths))
+        table = found[0] if len(found) == 1 else np.concatenate(found, axis=1)
+        is_sorted = (table[0, 1:] >= table[0, :-1]).all()
+        return table if is_sorted else table[:, np.argsort(table[0], kind="stable")]
 
     def _follow(self, heaps: Ranges, indices: Indices) -> Indices:
         """Each object's key, start and size, from heaps that fit in a batch together."""
         data, positions = self._cache.view(heaps)
-        heap, number, start, size = heap_objects(data, Ranges(positions, heaps.lengths))
-        return np.stack([indices[heap] << 32 | number, heaps.starts[heap] + start, size])
+        return heap_objects(data, Ranges(positions, heaps.lengths), indices, heaps.starts)
 
     def _walk(self, start: int, size: int, position: int) -> Indices:
         """Each object's key, start and size, read one at a time from a heap that is too large for a batch."""

@@ -221,7 +221,11 @@ class Decoder:
             self.session.spend(extents.cost)
             return Dense(extents.long_runs(encoding.dtype), source_type=encoding.julia.text)
         self.session.require(extents.working_memory, "undoing its shuffle filter or block compression")
-        return elements(extents, counts, encoding.size, trail, self.session, column, encoding.has_references)
+        # A string has its pointer, a header in the heap, and its text.
+        cost = 4 if encoding.datatype.family == "long text" else 1
+        return elements(
+            extents, counts, encoding.size, trail, self.session, column, encoding.has_references, cost
+        )
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:
         """An empty column of a Julia type. It replaces `otherwise` if that is a Table with no type."""
