@@ -87,16 +87,23 @@ class Heaps:
         return heap_objects(data, Ranges(positions, heaps.lengths), indices, heaps.starts)
 
     def _walk(self, start: int, size: int, position: int) -> Indices:
-        """Each object's key, start and size, read one at a time from a heap that is too large for a batch."""
-        found: list[tuple[int, int, int]] = []
+        """Each object's key, start and size, read in pieces from a heap that is too large for a batch."""
+        found, count, step = [np.empty((3, 0), np.int64)], 0, self._session.budget.max_batch
         at, stop = start + HEAP_HEADER, start + size
-        while at + HEAP_HEADER <= stop and len(found) < 0xFFFF:
+        while at + HEAP_HEADER <= stop and count < 0xFFFF:
             number, length = struct.unpack("<H6xQ", self._cache.read(at, HEAP_HEADER))
             if not number or at + HEAP_HEADER + length > stop:
                 break
-            found.append((position << 32 | number, at + HEAP_HEADER, length))
-            at += HEAP_HEADER + (length + 7) // 8 * 8
-        return np.array(found, np.int64).reshape(-1, 3).T
+            if HEAP_HEADER + length > step // 64:  # A long object is skipped, not read.
+                part = np.array([[position << 32 | number], [at + HEAP_HEADER], [length]])
+            else:
+                # The piece is walked like a heap, so it starts a heap's header before its first object.
+                piece = Ranges.span(at - HEAP_HEADER, min(stop, at + step))
+                part = self._follow(piece, np.array([position])).copy()
+            found.append(part)
+            count += part.shape[1]
+            at = int(part[1, -1]) + (int(part[2, -1]) + 7) // 8 * 8
+        return np.concatenate(found, axis=1)
 
 
 def _damaged(address: int) -> UnreadableError:
