@@ -39,7 +39,7 @@ const CHOSEN = ("structs_immutable", "structs_mutable", "cycle", "eltypes_specia
 variables = [zoo(); ["$file/$name" => value for (file, values) in originals() if file in CHOSEN for (name, value) in values]]
 
 if ARGS[1] == "save"
-    jldopen(ARGS[2], "w") do file
+    JLD2.jldopen(ARGS[2], "w") do file
         session = JLD2.JLDWriteSession()
         foreach(((name, value),) -> write(file, name, value, session), variables)
     end
