@@ -21,6 +21,16 @@ function save_restored(store::String, target::String)
     return join(("$(escape_string(each)), so its values are saved as `ReshapeStore.load` gives them" for each in warnings), '\n')
 end
 
+"Copy rows that `ReshapeStore.load` gives as views into ordinary arrays, which need no package to be loaded."
+plain(@nospecialize(value)) = is_loaded_rows(value) ? copied(value) : value
+
+is_loaded_rows(@nospecialize(value)) = value isa Union{ReshapeStore.Ragged,ReshapeStore.Stacked,ReshapeStore.Padded}
+
+function copied(@nospecialize(value))
+    is_view = value isa Union{SubArray,Base.ReshapedArray} || is_loaded_rows(value)
+    return is_view ? map(copied, collect(value)) : value
+end
+
 function save_variables(target::String, root)
     is_named = root isa AbstractDict && all(key -> key isa AbstractString, keys(root))
     variables = is_named ? root : Dict("data" => root)
@@ -29,7 +39,7 @@ function save_variables(target::String, root)
         # Variables share objects only if they are written in one session.
         session = JLD2.JLDWriteSession()
         for name in sort!(collect(keys(variables)))
-            write(file, name, variables[name], session)
+            write(file, name, plain(variables[name]), session)
         end
     end
 end

@@ -45,7 +45,17 @@ def test_a_session_with_the_users_types_gets_them_back(one_julia, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["cycle", "eltypes_special", "graphs", "shared_references", "structs_mutable", "undef_entries", "unions"],
+    [
+        "custom_serialization",
+        "cycle",
+        "eltypes_special",
+        "graphs",
+        "shared_references",
+        "static_arrays",
+        "structs_mutable",
+        "undef_entries",
+        "unions",
+    ],
 )
 def test_the_file_holds_the_values_of_the_corpus(name, one_julia, corpus_store, tmp_path):
     rs.export(corpus_store(name), tmp_path / "out.jld2")
