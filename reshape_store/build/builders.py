@@ -41,7 +41,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Mixed, Part, Stream, chained, sliced, take_apart
+from reshape_store.columns.streams import Mixed, MixedPart, Stream, chained, sliced, take_apart
 from reshape_store.columns.time_zones import zone_in
 from reshape_store.kernels.ranges import Ranges
 
@@ -341,7 +341,7 @@ class Builder:
             self._how.on_batch()
 
     def _append_parts(
-        self, mask: NDArray[Any] | None, parts: list[Part], count: int, present: Present
+        self, mask: NDArray[Any] | None, parts: list[MixedPart], count: int, present: Present
     ) -> None:
         positions = np.arange(count) if present is None else np.flatnonzero(present)
         total = count if present is None else len(present)
@@ -350,7 +350,7 @@ class Builder:
         elif self._mask:
             self._mask.append(np.zeros(total, np.uint8))
 
-        by_tag: dict[int, list[Part]] = {}
+        by_tag: dict[int, list[MixedPart]] = {}
         tags, supplied = np.zeros(total, np.int32), np.zeros(total, bool)
         for rows, part in parts:
             tag = self._tag(part)
@@ -372,7 +372,7 @@ class Builder:
             self._union[1].append(index)
         self.length += total
 
-    def _append_variant(self, variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
+    def _append_variant(self, variant: Variant, parts: list[MixedPart], supplied: NDArray[np.bool_]) -> None:
         columns = [column for _, column in parts]
         rows = np.concatenate([rows for rows, _ in parts])
         if len(columns) > 1 and is_group(columns[0]):

@@ -42,7 +42,7 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference, pack
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Mixed, Part, sliced, transformed
+from reshape_store.columns.streams import Mixed, MixedPart, sliced, transformed
 from reshape_store.errors import ObjectError
 from reshape_store.kernels.ranges import Ranges
 
@@ -184,9 +184,9 @@ class ContinuingBuilder(Builder):
             return _SparseRowsBuilder(first, self._how)
         return super()._new_variant(first)
 
-    def _append_variant(self, variant: Variant, parts: list[Part], supplied: NDArray[np.bool_]) -> None:
+    def _append_variant(self, variant: Variant, parts: list[MixedPart], supplied: NDArray[np.bool_]) -> None:
         """Parts that share a variant may differ in their types' names, so they go in one run at a time."""
-        runs: list[Part] = []
+        runs: list[MixedPart] = []
         for rows, part in parts:
             part = _without_ids(part)
             if len(parts) == 1 or is_group(part):

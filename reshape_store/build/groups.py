@@ -13,7 +13,7 @@ from reshape_store.columns.arrays import derived, rows_of
 from reshape_store.columns.choices import Absence, Nullable, absent
 from reshape_store.columns.column import NO_ID, Column
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Mixed, Part, Stream, mixed, sliced
+from reshape_store.columns.streams import Mixed, MixedPart, Stream, mixed, sliced
 
 # Each field has a slot in every row, so groups with ever new names would make one table grow quadratically.
 MAX_JOINED_NAMES = 256
@@ -105,10 +105,10 @@ class GroupBuilder(TableBuilder):
         return table.evolve(fields={name: with_unmarked_blanks(each) for name, each in table.fields.items()})
 
 
-def joined(parts: list[Part]) -> Table:
+def joined(parts: list[MixedPart]) -> Table:
     """One table with the rows of several tables of groups, in the order of their row numbers."""
     order = np.sort(np.concatenate([rows for rows, _ in parts]))
-    members: dict[str, list[Part]] = defaultdict(list)
+    members: dict[str, list[MixedPart]] = defaultdict(list)
     ids = np.full(len(order), NO_ID, np.int64)
     for rows, table in parts:
         assert isinstance(table, Table)
@@ -127,7 +127,7 @@ def joined(parts: list[Part]) -> Table:
     return Table(fields, len(order), "group", source_type=parts[0][1].source_type, object_ids=known)
 
 
-def in_row_order(length: int, parts: list[Part]) -> Column:
+def in_row_order(length: int, parts: list[MixedPart]) -> Column:
     """The parts as one column. Unlike in a `Mixed`, a stream among them is read one batch at a time."""
     whole = mixed(length, parts)
     if not isinstance(whole, Mixed) or not any(isinstance(part, Stream) for _, part in parts):
@@ -139,7 +139,7 @@ def in_row_order(length: int, parts: list[Part]) -> Column:
             yield wanted
             return
         # The parts that are yet to be yielded, read or not, by their first rows.
-        held: dict[int, Part] = {}
+        held: dict[int, MixedPart] = {}
         unread = {}
         for rows, part in wanted.parts:
             if isinstance(part, Stream):

@@ -19,7 +19,7 @@ from reshape_store.columns.records import Table
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 
 # The numbers of some rows of a batch, in ascending order, and a column of just those rows.
-Part = tuple[Indices, Column]
+MixedPart = tuple[Indices, Column]
 
 
 class _Batch(Column):
@@ -64,13 +64,13 @@ class Mixed(_Batch):
     """Rows of several types, some of which may be absent. Each row is in exactly one part."""
 
     length: int
-    parts: list[Part]
+    parts: list[MixedPart]
 
     def __len__(self) -> int:
         return self.length
 
 
-def mixed(length: int, parts: Iterable[Part]) -> Column:
+def mixed(length: int, parts: Iterable[MixedPart]) -> Column:
     filled = [part for part in parts if len(part[0])]
     return filled[0][1] if len(filled) == 1 else Mixed(length, filled)
 
@@ -169,7 +169,7 @@ def chained(columns: list[Column]) -> Stream:
     return Stream(whole.total, read)
 
 
-def interleaved(lengths: Indices, parts: list[Part]) -> Column:
+def interleaved(lengths: Indices, parts: list[MixedPart]) -> Column:
     """The items of rows that have these lengths. Each part has some rows' numbers, and their items.
 
     Unlike in a `Mixed`, items that are still in the source are never held in memory to be put in order.
@@ -231,10 +231,10 @@ def identified(column: Column, ids: Indices | None) -> Column:
     return column.evolve(object_ids=ids) if is_object and ids is not column.object_ids else column
 
 
-def take_apart(column: Column) -> tuple[Bytes | None, list[Part]]:
+def take_apart(column: Column) -> tuple[Bytes | None, list[MixedPart]]:
     """Split a batch into a mask of its absent rows, if it has any, and parts of one type each."""
     mask, plain = np.zeros(len(column), np.uint8), []
-    waiting: list[Part] = [(np.arange(len(column)), column)]
+    waiting: list[MixedPart] = [(np.arange(len(column)), column)]
     while waiting:
         rows, part = waiting.pop()
         match part:

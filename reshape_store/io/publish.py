@@ -72,9 +72,9 @@ def move_into_place(
     limits = [*limits, *([access_to(destination)] if destination.exists() else [])]
     restrict(new, limits)
     if is_zip_name(destination):
-        from reshape_store.io.packing import pack
+        from reshape_store.io.zipping import move_into_zip
 
-        pack(new, archive := new.with_name(f"{new.name}.zip"))
+        move_into_zip(new, archive := new.with_name(f"{new.name}.zip"))
         restrict(new := archive, limits)
     # A full disk or quota may show only here.
     parallel_for(sync, [new, *new.rglob("*")])

@@ -38,14 +38,16 @@ class AlreadyKeyed(ABC):
         """All the keyed members, without the `rest`."""
 
 
-class Link(NamedTuple):
+class LinkEdge(NamedTuple):
+    """Where a name in a group leads, in a `LinkGraph`."""
+
     target: int
     # A soft link only points at an object that belongs to another group.
     is_soft: bool
 
 
 # The links of each group that has any, by the number of the group. The root is 0.
-LinkGraph = dict[int, dict[str, Link]]
+LinkGraph = dict[int, dict[str, LinkEdge]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,7 +14,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
-from reshape_store.columns.streams import Part, Stream, mixed, stepwise
+from reshape_store.columns.streams import MixedPart, Stream, mixed, stepwise
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, offsets_of
 from reshape_store.sources.batching import Trail, address_batches, scatter_of
 from reshape_store.sources.graph.reading import TREE_DEPTH
@@ -28,7 +28,7 @@ MANY_NAMES = 64
 _MANY_MEMBER_SETS = 8
 
 # Decodes the objects at some addresses, of which none is null and none closes a cycle.
-Targets = Callable[[Indices, Trail], Iterable[Part]]
+Targets = Callable[[Indices, Trail], Iterable[MixedPart]]
 Follow = Callable[[Indices, Trail], Column]
 # Some rows that are groups with the same member names, those names, and `links[group, name]`.
 GroupLinks = tuple[Indices, Sequence[str], Indices]
@@ -76,7 +76,7 @@ def referenced(addresses: Indices, trail: Trail, session: Session, targets: Targ
     if values is None:
         return _followed(addresses, trail, session, targets)
     is_pooled = values >= 0
-    parts: list[Part] = [(np.flatnonzero(is_pooled), Reference(values[is_pooled]))]
+    parts: list[MixedPart] = [(np.flatnonzero(is_pooled), Reference(values[is_pooled]))]
     if len(rows := np.flatnonzero(~is_pooled)):
         parts.append((rows, _followed(addresses[rows], trail[rows], session, targets)))
     return mixed(len(addresses), parts)
@@ -130,7 +130,7 @@ def _batch(addresses: Indices, trail: Trail, session: Session, targets: Targets)
         if addresses.all():
             return mixed(count, targets(addresses, trail))
         undefined, rows = np.flatnonzero(addresses == 0), np.flatnonzero(addresses)
-        parts: list[Part] = [(undefined, absent(len(undefined), Absence.UNDEFINED))]
+        parts: list[MixedPart] = [(undefined, absent(len(undefined), Absence.UNDEFINED))]
         if len(rows):
             parts += [(rows[own], part) for own, part in targets(addresses[rows], trail[rows])]
         return mixed(count, parts)

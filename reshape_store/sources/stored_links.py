@@ -8,10 +8,10 @@ from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Keyed, Link, Table
 from reshape_store.columns.summary import descendants
 from reshape_store.kernels.ranges import Indices
-from reshape_store.sources import base
+from reshape_store.sources.base import LinkEdge, LinkGraph
 
 
-def link_graph(root: Node) -> base.LinkGraph:
+def link_graph(root: Node) -> LinkGraph:
     """A store does not record which links were soft, so all count as hard, which leaves out the most."""
     return _Lister(root).graph
 
@@ -20,7 +20,7 @@ class _Lister:
     """The root has the number 0, an object of the identity table a negative one, and any other a new one."""
 
     def __init__(self, root: Node) -> None:
-        self.graph: base.LinkGraph = {}
+        self.graph: LinkGraph = {}
         self._root_id = root.object_id
         self._count = 1
         self._numbers: dict[tuple[str, ...], int] = {(): 0}
@@ -38,7 +38,7 @@ class _Lister:
                     waiting.append(((*path, name), member))
 
     def _add(self, group: int, names: list[str], targets: Indices | list[int]) -> None:
-        links = (base.Link(int(each), is_soft=False) for each in targets)
+        links = (LinkEdge(int(each), is_soft=False) for each in targets)
         self.graph.setdefault(int(group), {}).update(zip(names, links))
 
     def _new(self, count: int) -> Indices:

@@ -16,7 +16,7 @@ from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Part, Stream, as_stream, mixed, stepwise
+from reshape_store.columns.streams import MixedPart, Stream, as_stream, mixed, stepwise
 from reshape_store.kernels.ranges import Ranges, offsets_of
 from reshape_store.sources.session import Session
 
@@ -115,7 +115,7 @@ class RowReader:
                 return mixed(rows.total, [(absent, gaps), (present, slots)])
             case Union():
                 tags, index = pick(column.tags, rows), pick(column.index, rows)
-                parts: list[Part] = []
+                parts: list[MixedPart] = []
                 for tag in np.unique(tags).tolist():
                     own = np.flatnonzero(tags == tag)
                     chosen = Ranges.each(index[own]).joined()

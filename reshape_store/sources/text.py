@@ -40,7 +40,9 @@ class BadTokenError(Exception):
         return f"line {first_line + self.line}: {self.cause}"
 
 
-class Text:
+class TextFile:
+    """A file of text, plain or gzipped."""
+
     def __init__(self, file: File, buffer_size: int) -> None:
         self.path = file.path
         self._file = file

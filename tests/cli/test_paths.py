@@ -1,6 +1,8 @@
 """Odd paths and failing filesystems give the right result or a one-line error, in every command."""
 
+import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +13,8 @@ from click.testing import CliRunner
 
 import reshape_store as rs
 from reshape_store.cli import commands
-from tests.support import COMMAND
+from reshape_store.io.suffixes import KNOWN_SUFFIXES
+from tests.support import COMMAND, ROOT
 
 # Each has the path under test in the place of @.
 COMMANDS = [
@@ -158,3 +161,9 @@ def test_an_unreadable_store_file_or_folder():
     )
     Path("closed.zarr").chmod(0o700)
     assert done.returncode == 0 and not done.stdout, done.stdout + done.stderr
+
+
+def test_julia_drops_the_same_suffixes_from_a_store_s_name():
+    source = (ROOT / "julia" / "src" / "sources.jl").read_text()
+    (listed,) = re.findall(r"const KNOWN_SUFFIXES = (\([^)]*\))", source)
+    assert set(ast.literal_eval(listed)) == KNOWN_SUFFIXES

@@ -107,7 +107,7 @@ def test_someone_elses_zip_is_left_alone(source, tmp_path):
         rs.open(tmp_path / "a.zarr.zip")
 
 
-def test_a_failure_while_packing_keeps_the_old_one(packed, source, monkeypatch):
+def test_a_failure_while_zipping_keeps_the_old_one(packed, source, monkeypatch):
     def full(*arguments, **named):
         raise OSError(28, "No space left on device")
 
@@ -121,7 +121,7 @@ def test_a_failure_while_packing_keeps_the_old_one(packed, source, monkeypatch):
 
 @pytest.mark.parametrize("resume", [False, True])
 @pytest.mark.parametrize("step", ["open", "close"], ids=["at the first file", "after the last"])
-def test_a_kill_while_packing_publishes_nothing(source, tmp_path, resume, step):
+def test_a_kill_while_zipping_publishes_nothing(source, tmp_path, resume, step):
     script = (
         "import os, sys, zipfile, reshape_store as rs\n"
         f"zipfile.ZipFile.{step} = lambda *_, **__: os._exit(9)\n"

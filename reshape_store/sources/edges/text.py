@@ -19,7 +19,7 @@ from reshape_store.sources.edges.fields import Fields, without_comment_lines, wi
 from reshape_store.sources.edges.header import Dialect, Head
 from reshape_store.sources.session import Session
 from reshape_store.sources.signatures import is_gzip, is_text
-from reshape_store.sources.text import BadTokenError, Text, in_order, with_line_feeds
+from reshape_store.sources.text import BadTokenError, TextFile, in_order, with_line_feeds
 from reshape_store.spelling import option
 
 _SNIFFED = 1024
@@ -32,7 +32,7 @@ def is_edge_text(file: File, *, may_be_binary: bool) -> bool:
     """Whether to read a file as text. Without a dtype, all that has no control characters is."""
     if may_be_binary and not is_gzip(file):
         return is_text(file) or bool(_SHORT_TEXT.fullmatch(file.read(0, _SNIFFED)))
-    return is_text(file) or not re.search(rb"[\0-\x08]", Text(file, _SNIFFED).read(0, _SNIFFED))
+    return is_text(file) or not re.search(rb"[\0-\x08]", TextFile(file, _SNIFFED).read(0, _SNIFFED))
 
 
 class _Block(NamedTuple):
@@ -56,7 +56,7 @@ class TextEdges:
         self.file = file
         self.rows = 0
         self._session = session
-        self._text = Text(file, session.budget.batch)
+        self._text = TextFile(file, session.budget.batch)
         self._head = Head()
         self._stated = np.dtype(dtype).newbyteorder("=") if dtype else None
         self._ids = Spill(session, session.budget.spill_buffer)

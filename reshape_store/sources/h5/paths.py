@@ -11,7 +11,7 @@ import numpy as np
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.errors import Error, UnreadableError
 from reshape_store.kernels.ranges import Indices
-from reshape_store.sources.base import Link, LinkGraph
+from reshape_store.sources.base import LinkEdge, LinkGraph
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.h5.fields import Symbolic
@@ -155,7 +155,7 @@ class Paths:
                         found[target.paths][target.address].append(numbers[target])
                     is_soft = isinstance(member, Symbolic) and (not member.file or target.paths is paths)
                     for number in objects[group]:
-                        graph.setdefault(number, {})[name] = Link(numbers[target], is_soft)
+                        graph.setdefault(number, {})[name] = LinkEdge(numbers[target], is_soft)
         return graph
 
     def scan(self, addresses: list[int]) -> Iterator[list[_Member]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.ragged import Ragged, text_column
-from reshape_store.columns.streams import Part, identified, mixed
+from reshape_store.columns.streams import MixedPart, identified, mixed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.base import Entry
@@ -124,11 +124,11 @@ class Decoder:
     def members(self, addresses: Indices, trail: Trail) -> Column:
         return referenced(addresses, trail, self.session, partial(self._targets, by_name=True))
 
-    def _targets(self, addresses: Indices, trail: Trail, by_name: bool) -> list[Part]:
+    def _targets(self, addresses: Indices, trail: Trail, by_name: bool) -> list[MixedPart]:
         found, sizes = self.scan(addresses), np.zeros(len(addresses), np.int64)
         scan = found[0].scan
         is_related = np.zeros(len(addresses), bool) if by_name else scan.is_relation()
-        parts: list[Part] = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
+        parts: list[MixedPart] = [(np.flatnonzero(is_related), self.paths.column(addresses[is_related]))]
         if is_related.any():
             found = [each[np.flatnonzero(~is_related[each.rows])] for each in found]
         for objects in found:
@@ -215,7 +215,7 @@ class Decoder:
         links, others = self.resolved(objects, links)
 
         def follow(addresses: Indices, trail: Trail) -> Column:
-            parts: list[Part] = []
+            parts: list[MixedPart] = []
             for rows, target in by_outcome(addresses, others):
                 if isinstance(target, UnreadableError):
                     raise target

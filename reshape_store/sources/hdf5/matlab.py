@@ -14,7 +14,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.python import to_python
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, mixed, sliced, transformed
+from reshape_store.columns.streams import MixedPart, mixed, sliced, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, offsets_of
 from reshape_store.sources.base import Entry, Group
@@ -193,7 +193,7 @@ class MatlabDecoder(Decoder):
             )
         heights, (orders, ordered) = self._values(objects, _SPARSE), numbered(self._values(objects, _FIELDS))
         is_sparse, is_array = np.array([each is not None for each in heights]), self._is_struct_array(links)
-        parts: list[Part] = []
+        parts: list[MixedPart] = []
         for own in rows_by_key(is_sparse, is_array, ordered):
             fields = {
                 each: links[own, names.index(each)] for each in _ordered(names, orders[ordered[own[0]]])

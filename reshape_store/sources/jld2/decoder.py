@@ -9,7 +9,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind, text_column
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, identified, mixed, transformed
+from reshape_store.columns.streams import MixedPart, identified, mixed, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, offsets_of
 from reshape_store.sources.batching import Trail
@@ -112,7 +112,7 @@ class Decoder:
     def references(self, addresses: Indices, trail: Trail) -> Column:
         return referenced(addresses, trail, self.session, self._targets)
 
-    def _targets(self, addresses: Indices, trail: Trail) -> Iterator[Part]:
+    def _targets(self, addresses: Indices, trail: Trail) -> Iterator[MixedPart]:
         found = self.matcher.objects(addresses, self._schema_and_attributes)
         groups = [(each.rows, list(each.header.links), each.links) for each in found]
         if all(_is_plain_group(each.header) for each in found) and can_join_groups(groups):

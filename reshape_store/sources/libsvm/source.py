@@ -21,7 +21,7 @@ from reshape_store.sources.diagnostics import NumbersAsText
 from reshape_store.sources.format_options import FormatOptions
 from reshape_store.sources.libsvm.lines import Lines, cleaned, inconsistent_row_cause
 from reshape_store.sources.session import Session
-from reshape_store.sources.text import BadTokenError, Text, in_order
+from reshape_store.sources.text import BadTokenError, TextFile, in_order
 from reshape_store.spelling import option
 
 _ROW = re.compile(rb"^(\xef\xbb\xbf)? *+[-+.0-9][^ \n]*+ ++(qid|[0-9]++):", re.MULTILINE)
@@ -31,7 +31,7 @@ _ROW_FIELDS = {"labels": np.float64, "weights": np.float64, "qid": np.int64}
 
 
 def looks_like_libsvm(file: File) -> bool:
-    start = Text(file, _SNIFFED).read(0, _SNIFFED)
+    start = TextFile(file, _SNIFFED).read(0, _SNIFFED)
     return b"\0" not in start[:1024] and _ROW.search(cleaned(start)) is not None
 
 
@@ -47,7 +47,7 @@ class LibsvmSource:
 
     def __init__(self, file: File, format_options: FormatOptions, session: Session) -> None:
         format_options.check(self.format, file.path)
-        self._text = Text(file, session.budget.batch)
+        self._text = TextFile(file, session.budget.batch)
         self._options = format_options
         self._session = session
         self._blocks: list[_Block] = []

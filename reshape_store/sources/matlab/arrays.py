@@ -10,7 +10,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, mixed, stepwise
+from reshape_store.columns.streams import MixedPart, mixed, stepwise
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.matlab.elements import UTF8, Elements, Matrices, Tags, damaged
@@ -53,7 +53,7 @@ class Arrays:
         # The dimensions count characters, so they do not tell the size of UTF-8 that is not ASCII.
         is_wide = (tags.types == UTF8) & (tags.data.lengths != counts) & ~is_blank
         is_string = are_strings(dims) & (counts > 0)
-        parts: list[Part] = []
+        parts: list[MixedPart] = []
         for own in rows_by_key(tags.types, is_blank, is_wide, is_wide & is_string):
             first, data = own[0], tags.data[own]
             if is_blank[first]:
@@ -92,7 +92,7 @@ class Arrays:
             stored = [self._stored(each, own, counts, may_be_longer=True) for each in tags]
             return Ragged(offsets_of(counts), self._items(stored, name))
 
-        parts: list[Part] = []
+        parts: list[MixedPart] = []
         for own in rows_by_key(*(each.types for each in (indices, pointers, *values))):
             widths, heights = matrices.dims[own].T
             stored = vectors([pointers], own, widths + 1, "int64")

@@ -14,7 +14,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.streams import (
-    Part,
+    MixedPart,
     as_stream,
     mixed,
     transformed,
@@ -61,7 +61,7 @@ def decode_objects(
     words, offsets = np.asarray(handles.items).astype(np.int64), np.asarray(handles.offsets)
     if (handles.lengths < 3).any() or (words[offsets[:-1]] != HANDLE_TAG).any():
         raise UnreadableError(NO_SUBSYSTEM)
-    classes, is_lone, parts = words[offsets[1:] - 1], handles.lengths == _HANDLE_LENGTH, list[Part]()
+    classes, is_lone, parts = words[offsets[1:] - 1], handles.lengths == _HANDLE_LENGTH, list[MixedPart]()
     for rows in rows_by_key(classes, is_lone):
         name = subsystem.class_name(int(classes[rows[0]]))
         if name in CLASSES and is_lone[rows[0]]:
@@ -110,7 +110,7 @@ def _shaped(dims: Indices, items: Column, name: str) -> Column:
 
 def _strings(objects: Instances) -> Column:
     """A string array is uint64: the version 1, its rank, its size, each string's length, and then UTF-16."""
-    parts: list[Part] = []
+    parts: list[MixedPart] = []
     for rows, part in numeric_parts(objects.property("any")):
         objects.subsystem.session.require(32 * len(part.items), "its text")
         words, offsets = loaded_integers(part.items), np.asarray(part.offsets)

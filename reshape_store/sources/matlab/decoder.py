@@ -8,7 +8,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, flagged, mixed, stepwise
+from reshape_store.columns.streams import MixedPart, flagged, mixed, stepwise
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices
 from reshape_store.sources.base import Entry, Group
@@ -69,7 +69,7 @@ class Decoder:
         """One row for each of the matrices at these addresses."""
         return referenced(addresses, trail, self.session, self._targets)
 
-    def _targets(self, addresses: Indices, trail: Trail) -> list[Part]:
+    def _targets(self, addresses: Indices, trail: Trail) -> list[MixedPart]:
         sizes = self.elements.sizes(addresses)
         if len(addresses) > 1 and sizes.sum() > self.session.budget.max_batch:
             raise TooLargeError(sizes)
@@ -146,7 +146,7 @@ class Decoder:
         """Decode function handles and objects of classes. Each object holds one matrix, its handle."""
         if matrices.name not in CLASSES:
             return left_out(matrices.name, len(matrices), self.session, self._variables.path)
-        parts: list[Part] = []
+        parts: list[MixedPart] = []
         for handles in self._contents(matrices, "uint32"):
             self.session.require(16 * int(handles.counts.sum()), "its handles")
             for own, rows in self._arrays.numbers(handles):

@@ -15,7 +15,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
-from reshape_store.columns.streams import Part, mixed, sliced
+from reshape_store.columns.streams import MixedPart, mixed, sliced
 from reshape_store.errors import UnreadableError
 from reshape_store.io.location import Location
 from reshape_store.kernels.ranges import Indices, Ranges
@@ -80,7 +80,7 @@ class Subsystem:
     def property(self, objects: Indices, name: str, trail: Trail) -> Column:
         """One row for each of these objects of one class, with the value of one property."""
         kinds, values = np.array([self._find(each, name) for each in objects.tolist()], np.int64).T
-        trail, parts = trail.descend(np.full(len(objects), _INSIDE)), list[Part]()
+        trail, parts = trail.descend(np.full(len(objects), _INSIDE)), list[MixedPart]()
         for rows in rows_by_key(kinds):
             kind, own = kinds[rows[0]], values[rows]
             if kind == _CELL:

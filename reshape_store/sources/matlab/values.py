@@ -17,7 +17,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, text_column
 from reshape_store.columns.records import Keyed, Table
 from reshape_store.columns.sparse import Sparse, are_valid_offsets
-from reshape_store.columns.streams import Part, as_stream, mixed, take_apart, transformed
+from reshape_store.columns.streams import MixedPart, as_stream, mixed, take_apart, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.sources.h5.block import rows_by_key
@@ -153,7 +153,7 @@ def char_rows(dims: Indices, codes: NDArray[Any], session: Session) -> Column:
     session.spend(8 * int(np.delete(dims, -2, axis=1).prod(axis=1).sum()))
     whole = Ranges(offsets_of(dims.prod(axis=1))[:-1], dims.prod(axis=1))
     is_string = are_strings(dims)
-    parts: list[Part] = []
+    parts: list[MixedPart] = []
     for own in rows_by_key(is_string):
         if is_string[own[0]]:
             units = codes if len(own) == len(dims) else codes[whole[own].indices()]

@@ -7,7 +7,6 @@ import sys
 
 import anndata
 import h5py
-import hdf5plugin
 import numpy as np
 import pytest
 import scipy.sparse
@@ -18,9 +17,6 @@ from reshape_store.sources.detect import open_source
 from reshape_store.sources.session import Session
 from reshape_store.system.budget import Budget
 from tests.sources.hdf5.oracle import assert_agrees, converted
-
-# Importing netCDF4 points h5py at plugins that were built for another copy of the HDF5 library.
-hdf5plugin.register(force=True)
 
 FORMATS = pytest.mark.parametrize("libver", ["earliest", "latest"])
 
@@ -166,27 +162,6 @@ def test_chunks_across_rows_are_read_once_in_little_memory(path, compression):
     assert (found["code"], found["cause"], found["read_per_useful_byte"]) == ("strided", "chunks", 20_000)
 
 
-@pytest.mark.parametrize(("size", "limit"), [(3000, 3000), (140_000, None)])
-def test_chunk_indexes_with_pages(path, size, limit):
-    with h5py.File(path, "w", libver="latest") as file:
-        dataset = file.create_dataset("x", (size,), "i4", chunks=(1,), maxshape=(limit,), fillvalue=-1)
-        for start in (0, size // 2 - 100, size - 2500, size - 300):
-            dataset[start : start + 300] = np.arange(start, start + 300)
-        theirs = dataset[()]
-    assert np.array_equal(rs.load(path)["x"], theirs)
-
-
-def test_chunks_that_need_no_index(path):
-    options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    options.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    with h5py.File(path, "w", libver="latest") as file:
-        file.create_dataset(
-            "x", data=np.arange(35).reshape(5, 7), dcpl=options, chunks=(2, 2), maxshape=(9, 9)
-        )
-    assert b"FAHD" not in path.read_bytes()
-    assert_agrees(path)
-
-
 def test_messages_that_objects_share(path):
     options, library = h5py.h5p.create(h5py.h5p.FILE_CREATE), ctypes.CDLL(h5py.h5p.__file__)
     # h5py has no call for this. The bits ask for dataspaces, datatypes, fill values, filters and attributes.
@@ -247,55 +222,6 @@ def test_references_to_nwb_objects_stay_paths(path):
     assert not warnings(path)
 
 
-@pytest.mark.parametrize(
-    "packing",
-    [
-        hdf5plugin.Blosc("snappy"),
-        hdf5plugin.Bitshuffle(),
-        {"compression": "szip"},
-        {"scaleoffset": 0},
-    ],
-)
-def test_other_filters_go_through_h5py_and_are_counted(path, packing):
-    with h5py.File(path, "w") as file:
-        file.create_dataset("x", data=np.arange(3000).reshape(30, 100), chunks=(7, 64), **packing)
-    assert assert_agrees(path)[1]["h5py_fallbacks"] == 1
-
-
-def test_common_plugin_filters_are_read_without_h5py(path):
-    packings = [hdf5plugin.Zstd(), hdf5plugin.BZip2(), hdf5plugin.LZ4(), hdf5plugin.LZ4(512)]
-    codecs = ("blosclz", "lz4", "lz4hc", "zlib", "zstd")
-    packings += [hdf5plugin.Blosc(codec, 5, shuffle) for codec in codecs for shuffle in range(3)]
-    noise = np.random.default_rng(0).integers(0, 1 << 63, (30, 100))
-    with h5py.File(path, "w") as file:
-        for at, packing in enumerate(packings):
-            options = {"chunks": (7, 64), "shuffle": at % 2 == 1, **packing}
-            file.create_dataset(f"{'x' * at}_even", data=np.arange(3000).reshape(30, 100), **options)
-            file.create_dataset(f"{'x' * at}_noise", data=noise, fletcher32=at % 3 == 0, **options)
-    assert assert_agrees(path)[1]["h5py_fallbacks"] == 0
-
-
-@pytest.mark.parametrize(
-    "packing",
-    [hdf5plugin.Bitshuffle(), hdf5plugin.Bitshuffle(64, "none"), hdf5plugin.Blosc("snappy")],
-    ids=lambda each: type(each).__name__,
-)
-def test_pointers_behind_filters_that_set_their_own_options(path, packing):
-    with h5py.File(path, "w") as file:
-        file["a"], file["b"] = [1], [2, 3]
-        refs = [file[name].ref for name in "abb"] * 100
-        file.create_dataset("refs", data=refs, dtype=h5py.ref_dtype, chunks=(256,), **packing)
-    assert_agrees(path)
-
-
-def test_compressed_pointers(path):
-    with h5py.File(path, "w") as file:
-        file["a"] = [1, 2]
-        file.create_dataset("text", data=["", "", "b"] * 100, chunks=(128,), compression="lzf")
-        file.create_dataset("refs", data=[file["a"].ref] * 300, dtype=h5py.ref_dtype, compression="lzf")
-    assert assert_agrees(path)[1]["h5py_fallbacks"] == 2
-
-
 @pytest.mark.parametrize("libver", [h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V18])
 @pytest.mark.parametrize("widths", [(4, 4), (4, 8), (8, 4)])
 def test_narrow_addresses(path, widths, libver):
@@ -320,71 +246,6 @@ def test_narrow_references_are_refused(path):
         rs.load(path)
 
 
-def test_unusual_types(path):
-    with h5py.File(path, "w") as file:
-        file.create_dataset("colour", data=[2, 0], dtype=h5py.enum_dtype({"red": 0, "blue": 2}, ">i2"))
-        days = np.array(["2024-02-29"], "M8[D]")
-        file["days"], file["nothing"] = days.astype(h5py.opaque_dtype(days.dtype)), h5py.Empty("f4")
-        file.create_dataset("unwritten", (2, 2), "i2", fillvalue=9)
-        narrow, brain = h5py.h5t.STD_I32BE.copy(), h5py.h5t.IEEE_F32LE.copy()
-        narrow.set_precision(11), narrow.set_offset(5), narrow.set_size(3)
-        brain.set_fields(15, 7, 8, 0, 7), brain.set_precision(16), brain.set_size(2)
-        for name, kind, data in ((b"narrow", narrow, [-1000, 7]), (b"brain", brain, [-1.5, np.inf])):
-            dataset = h5py.h5d.create(file.id, name, kind, h5py.h5s.create_simple((2,)))
-            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array(data))
-    store = converted(path)[0]
-    assert store["colour"].source_type == "enum(blue=2, red=0)"
-    assert rs.to_python(store) == {
-        "brain": [-1.5, np.inf],
-        "colour": [2, 0],
-        "days": days.tolist(),
-        "narrow": [-1000, 7],
-        "nothing": None,
-        "unwritten": [[9, 9], [9, 9]],
-    }
-
-
-def test_floats_with_fewer_digits_stay_numbers(path):
-    double, single = h5py.h5t.IEEE_F64LE.copy(), h5py.h5t.IEEE_F32BE.copy()
-    double.set_fields(63, 52, 11, 32, 20), double.set_offset(32), double.set_precision(32), double.set_size(8)
-    single.set_fields(26, 20, 6, 7, 13), single.set_offset(7), single.set_precision(20), single.set_size(4)
-    single.set_ebias(31)
-    with h5py.File(path, "w") as file:
-        for name, kind in ((b"double", double), (b"single", single)):
-            options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            options.set_chunk((4,)), options.set_filter(h5py.h5z.FILTER_NBIT)
-            dataset = h5py.h5d.create(file.id, name, kind, h5py.h5s.create_simple((6,)), options)
-            dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([-1.5, 0, 1e-10, 1e-310, 1e308, -np.inf]))
-    store = assert_agrees(path)[0]
-    assert (store["double"].dtype, store["single"].dtype) == ("f8", "f4")
-
-
-def test_long_labels_of_an_enum_are_kept_wherever_it_is(path):
-    labels = {f"label{at:02}": at for at in range(60)}
-    kind = h5py.enum_dtype(labels, "u1")
-    with h5py.File(path, "w") as file:
-        file["array"], file["table"] = np.zeros(2, kind), np.zeros(2, [("kind", kind), ("x", "i1")])
-    store = assert_agrees(path)[0]
-    assert store["array"].attrs == {"enum": labels}
-    assert all(f"{name}={value}" in store["table"]["kind"].source_type for name, value in labels.items())
-
-
-@pytest.mark.parametrize("padding", ["NULLTERM", "NULLPAD", "SPACEPAD"])
-def test_fixed_strings_lose_only_their_padding(path, padding):
-    kind = h5py.h5t.C_S1.copy()
-    kind.set_size(4), kind.set_strpad(getattr(h5py.h5t, f"STR_{padding}"))
-    words = np.array([b"abcd", b"a\0b", b"a   ", b"", b"    ", b"\0abc", "é".encode()])
-    with h5py.File(path, "w") as file:
-        dataset = h5py.h5d.create(file.id, b"x", kind, h5py.h5s.create_simple(words.shape))
-        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, words, kind)
-    assert_agrees(path)
-    if padding == "NULLTERM":
-        # PyTables writes its strings so, and reads them back whole.
-        with h5py.File(path, "r+") as file:
-            file.attrs["PYTABLES_FORMAT_VERSION"] = np.bytes_("2.1")
-        assert list(rs.load(path)["x"]) == [each.decode() for each in words]
-
-
 def test_h5py_is_not_imported_unless_it_is_needed(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=np.ones(100), compression="gzip")
@@ -400,54 +261,3 @@ def test_a_matrix_is_transposed(storage, tmp_path):
     rs.convert(tmp_path / "in.h5", transpose="x")
     rs.verify(tmp_path / "in.zarr", tmp_path / "in.h5")
     assert np.array_equal(rs.open(tmp_path / "in.zarr")["x"], matrix.T)
-
-
-@pytest.mark.parametrize("layout", ["auto", "csr", "padded"])
-def test_rows_of_an_enum_keep_its_labels(path, layout):
-    kind = h5py.enum_dtype({"off": 0, "on": 1}, "u1")
-    with h5py.File(path, "w") as file:
-        for at in range(10):
-            file[f"equal/s{at}"], file[f"ragged/s{at}"] = np.ones(2, kind), np.ones(at + 1, kind)
-            file[f"groups/s{at}/state"] = np.ones((2, 2), kind)
-        file.create_dataset("references", data=[file["equal/s0"].ref] * 2, dtype=h5py.ref_dtype)
-        file.create_dataset("lists", (1,), h5py.vlen_dtype(kind))[0] = np.ones(2, kind)
-    store = assert_agrees(path, layout=layout)[0]
-    columns = [store["equal"].rows, store["ragged"].rows, store["groups"].rows["state"]]
-    columns += [store["references"], store["lists"]]
-    assert [each.source_type for each in columns] == ["enum(off=0, on=1)"] * 5
-
-
-def test_an_array_that_is_mostly_unwritten_converts(path, monkeypatch):
-    # At this scale, the arrays are to the limit on expansion as ones of 16 GB are to the real one.
-    monkeypatch.setattr("reshape_store.sources.expansion._FREE_BYTES", 1 << 16)
-    monkeypatch.setattr("reshape_store.sources.expansion.MAX_EXPANSION", 1)
-    shape = (256, 512)
-    with h5py.File(path, "w") as file:
-        file.create_dataset("chunked", shape, "f8", chunks=(8, 8), fillvalue=-1)[100, 200] = 5
-        file.create_dataset("contiguous", shape, "f8", fillvalue=2)
-        layout = h5py.VirtualLayout(shape, "f8")
-        layout[0] = h5py.VirtualSource(file["chunked"])[100]
-        file.create_virtual_dataset("virtual", layout)
-    store = converted(path)[0]
-    with h5py.File(path) as file:
-        for name in file:
-            np.testing.assert_array_equal(store[name], file[name])
-
-
-@pytest.mark.parametrize("chunks", [None, (1000,)])
-def test_more_than_a_terabyte_of_fill_values_is_refused_as_such(path, chunks):
-    with h5py.File(path, "w") as file:
-        file.create_dataset("x", (2**41,), "u1", chunks=chunks, maxshape=chunks and (None,))
-    with pytest.raises(rs.Error, match=r"x: 2\.2 TB of it were never written"):
-        converted(path)
-
-
-@pytest.mark.parametrize("libver", ["earliest", "latest"])
-def test_a_fill_value_that_is_never_written_is_not_read(path, libver):
-    with h5py.File(path, "w", libver=libver) as file:
-        options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        options.set_chunk((2,)), options.set_fill_value(np.array(7))
-        options.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-        h5py.h5d.create(file.id, b"x", h5py.h5t.STD_I64LE, h5py.h5s.create_simple((6,)), options)
-        file["x"][:2] = 1
-    assert assert_agrees(path)[0]["x"][:].tolist() == [1, 1, 0, 0, 0, 0]

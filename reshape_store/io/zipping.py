@@ -18,7 +18,7 @@ _PAGE = 16 << 10
 _CACHE_LINE = 64
 
 
-def pack(folder: Path, target: Path) -> None:
+def move_into_zip(folder: Path, target: Path) -> None:
     """Write the zip, and remove each file once it is added, so that only one is on the disk twice."""
     names = [each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file()]
     flushed = 0
