@@ -4,7 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -162,8 +162,11 @@ class Text(Ragged, Dimensions):
 
     def decode_all(self) -> list[Any]:
         """Return the Python value of every row."""
-        data, bounds = np.asarray(self.items).tobytes(), np.asarray(self.offsets).tolist()
-        return [self.decode(data[a:b]) for a, b in pairwise(bounds)]
+        data, bounds = np.asarray(self.items).tobytes(), pairwise(np.asarray(self.offsets).tolist())
+        if self.kind in ("string", "symbol", "char") and data.isascii():
+            text = data.decode()
+            return [text[a:b] for a, b in bounds]
+        return [self.decode(data[a:b]) for a, b in bounds]
 
     def row(self, index: int) -> Any:
         return self.decode(super().row(index).tobytes())
@@ -186,11 +189,13 @@ class Text(Ragged, Dimensions):
 
 
 def text_column(rows: list[str] | list[bytes], kind: TextKind = "string", source_type: str = "") -> Text:
-    encoded = [row.encode(errors="surrogateescape") if isinstance(row, str) else row for row in rows]
-    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-    return Text(
-        offsets, Dense(np.frombuffer(b"".join(encoded), np.uint8)), kind=kind, source_type=source_type
-    )
+    if set(map(type, rows)) == {str} and (joined := "".join(cast(list[str], rows))).isascii():
+        data = joined.encode()
+    else:
+        rows = [row.encode(errors="surrogateescape") if isinstance(row, str) else row for row in rows]
+        data = b"".join(rows)
+    offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+    return Text(offsets, Dense(np.frombuffer(data, np.uint8)), kind=kind, source_type=source_type)
 
 
 def slices_of(elements: Column, shape: Shape) -> Ragged:

@@ -6,6 +6,7 @@ the order of their opcodes. Each has a kind, a value and a length:
 | Kind | Value and length |
 |---|---|
 | `NONE`, `BOOL`, `INT`, `FLOAT` | The value is the number, or its bits |
+| `DATE`, `DATETIME`, `TIMEDELTA` | The value is that of NumPy's type in `TIME_DTYPES` |
 | `TEXT`, `BYTES`, `STRING` | A range of `pool`. `TEXT` is valid UTF-8, and `STRING` is Python 2's string |
 | `SPAN`, `STRING_SPAN` | A range of the file, for bytes that were skipped |
 | `LITERAL` | A range of `pool`: an opcode, and its argument, which the kernel does not decode |
@@ -30,9 +31,10 @@ from reshape_store.errors import UnreadableError
 from reshape_store.kernels import compiled
 from reshape_store.kernels.ranges import Bytes, Indices
 
-NONE, BOOL, INT, FLOAT, TEXT, BYTES, STRING, SPAN, STRING_SPAN = range(9)
-NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS = range(9, 19)
-LITERAL, GLOBAL, CALL, INSTANCE, OBJECT_ARRAY, PERSISTENT, BUILD, DISCARD = range(19, 27)
+NONE, BOOL, INT, FLOAT, DATE, DATETIME, TIMEDELTA, TEXT, BYTES, STRING, SPAN, STRING_SPAN = range(12)
+NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS = range(12, 22)
+LITERAL, GLOBAL, CALL, INSTANCE, OBJECT_ARRAY, PERSISTENT, BUILD, DISCARD = range(22, 30)
+TIME_DTYPES = {DATE: "M8[D]", DATETIME: "M8[us]", TIMEDELTA: "m8[us]"}
 # The flags of a node: that it must be evaluated, and that the pickle refers to it more than once.
 NEEDED, RECALLED = 1, 2
 

@@ -16,6 +16,8 @@ MIN_ALIKE = 64
 
 def keyed_indices(names: Sequence[str], signatures: Sequence[Hashable], ordered: bool) -> list[int]:
     """The indices of the members that are alike, and numbered or many. Numbered ones go in numeric order."""
+    if ordered and len(signatures) >= MIN_ALIKE and set(signatures) == {signatures[0]} - {None}:
+        return list(range(len(names)))  # The names decide nothing, and splitting them is slow.
     stems, numbers = split_names(names)
     signatures = _with_optional_members(stems, signatures)
     (distinct_stems, stem_of), (distinct, signature_of) = numbered(stems), numbered(signatures)

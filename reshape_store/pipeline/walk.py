@@ -286,19 +286,19 @@ class Walk:
         self, group: Group, path: Names, chosen: dict[int, Selection], visit: Visit
     ) -> Keyed | None:
         assert group.bulk
-        indices, names = list(chosen), [group.names[index] for index in chosen]
+        indices, names = list(chosen), list(map(group.names.__getitem__, chosen))
         signatures = group.bulk.signature(np.array(indices))
         # A column has the same fields in every row, so members with an unusual selection stay apart.
         selection = chosen[indices[0]]
-        if any(each is not selection for each in chosen.values()):
+        if len(set(map(id, chosen.values()))) > 1:
             selection = Counter(chosen.values()).most_common(1)[0][0]
             signatures = [
                 signature if own == selection else None for signature, own in zip(signatures, chosen.values())
             ]
         if not (order := self._members_to_key(group, path, names, signatures)):
             return None
-        kept = [indices[at] for at in order]
-        keys = text_column([names[at] for at in order], "symbol" if group.role == "symbol_dict" else "string")
+        kept, names = list(map(indices.__getitem__, order)), list(map(names.__getitem__, order))
+        keys = text_column(names, "symbol" if group.role == "symbol_dict" else "string")
         read = functools.partial(self._keyed_rows, group, kept, keys, path, selection)
         node = self.pooling.variable(group, kept, (*path, "*"), selection, read, visit)
         if node is not None:

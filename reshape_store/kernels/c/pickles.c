@@ -1,11 +1,12 @@
 // Follows a pickle's opcodes, and records what they make as nodes. kernels/pickles.py describes the nodes.
-// A call is only recorded, except that the usual calls for NumPy's arrays and numbers become one node each.
+// A call is only recorded, except that the usual calls for NumPy's arrays and numbers, and for dates and
+// durations, become one node each.
 
 #include "common.h"
 
 // The same as in kernels/pickles.py.
 enum {
-    NONE, BOOL, INT, FLOAT, TEXT, BYTES, STRING, SPAN, STRING_SPAN,
+    NONE, BOOL, INT, FLOAT, DATE, DATETIME, TIMEDELTA, TEXT, BYTES, STRING, SPAN, STRING_SPAN,
     NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS,
     LITERAL, GLOBAL, CALL, INSTANCE, OBJECT_ARRAY, PERSISTENT, BUILD, DISCARD,
 };
@@ -13,7 +14,10 @@ enum { DONE, NEEDS_INPUT, NEEDS_ROOM, CUT_SHORT, DAMAGED, UNKNOWN_OPCODE, OUT_OF
 // A node's flags. A container is SCATTERED if several opcodes gave it items, until those have been MOVED together.
 enum { NEEDED = 1, RECALLED = 2, SCATTERED = 4, MOVED = 8 };
 // The upper half of the flags says which name a GLOBAL is.
-enum { RECONSTRUCT = 16, NDARRAY = 32, DTYPE = 48, SCALAR = 64, FROM_BUFFER = 80, ORDERED_DICT = 96, NAME = 240 };
+enum {
+    RECONSTRUCT = 16, NDARRAY = 32, DTYPE = 48, SCALAR = 64, FROM_BUFFER = 80, ORDERED_DICT = 96,
+    DATE_CLASS = 112, DATETIME_CLASS = 128, TIMEDELTA_CLASS = 144, NAME = 240,
+};
 
 enum { MAX_RANK = 32, MAX_KEY = 64, KEY_SLOTS = 2048, DTYPE_SLOTS = 16, MAX_COMPARED = 32, MAX_CONSTANT = 8 };
 // No opcode adds more than this many entries to an array, beside its text and what it takes from the stack.
@@ -128,6 +132,8 @@ static int32_t add_global(Machine *m, int32_t module, int32_t name) {
         {"numpy._core.multiarray", "scalar", SCALAR}, {"numpy.core.multiarray", "scalar", SCALAR},
         {"numpy._core.numeric", "_frombuffer", FROM_BUFFER}, {"numpy.core.numeric", "_frombuffer", FROM_BUFFER},
         {"numpy", "ndarray", NDARRAY}, {"numpy", "dtype", DTYPE}, {"collections", "OrderedDict", ORDERED_DICT},
+        {"datetime", "date", DATE_CLASS}, {"datetime", "datetime", DATETIME_CLASS},
+        {"datetime", "timedelta", TIMEDELTA_CLASS},
     };
     int32_t node = add_pair(m, GLOBAL, module, name);
     for (size_t at = 0; at < sizeof known / sizeof *known; at++)
@@ -181,8 +187,39 @@ static int32_t add_array(Machine *m, int32_t data, int32_t dtype, int32_t shape)
     return node;
 }
 
+static int64_t microseconds(int64_t days, int64_t seconds, int64_t rest) {
+    return (days * 86400 + seconds) * 1000000 + rest;
+}
+
+// Makes the node for a date, or for a datetime with no zone and no fold. Returns -1 unless the state is a valid one.
+static int32_t add_date(Machine *m, int kind, int32_t state) {
+    static const int16_t DAYS_BEFORE[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
+    if (m->kinds[state] != BYTES && m->kinds[state] != STRING) return -1;
+    if (m->lengths[state] != (kind == DATE ? 4 : 10)) return -1;
+    const uint8_t *data = m->pool + m->values[state];
+    int year = data[0] << 8 | data[1], month = data[2], day = data[3], past = year - 1;
+    if (year < 1 || year > 9999 || month < 1 || month > 12 || day < 1) return -1;
+    bool is_leap = year % 4 == 0 && (year % 100 || year % 400 == 0);
+    if (day > DAYS_BEFORE[month] - DAYS_BEFORE[month - 1] + (is_leap && month == 2)) return -1;
+    int64_t days = 365 * past + past / 4 - past / 100 + past / 400 + DAYS_BEFORE[month - 1] + (is_leap && month > 2);
+    days += day - 719163;  // The ordinal of 1 January 1970.
+    if (kind == DATE) return add(m, DATE, days, 0);
+    int fraction = data[7] << 16 | data[8] << 8 | data[9];
+    if (data[4] > 23 || data[5] > 59 || data[6] > 59 || fraction > 999999) return -1;
+    return add(m, DATETIME, microseconds(days, data[4] * 3600 + data[5] * 60 + data[6], fraction), 0);
+}
+
+// Makes the node for a timedelta. Returns -1 unless its three parts are normalized, and it fits in 64 bits.
+static int32_t add_timedelta(Machine *m, const int32_t *parts) {
+    if (m->kinds[parts[0]] != INT || m->kinds[parts[1]] != INT || m->kinds[parts[2]] != INT) return -1;
+    int64_t days = m->values[parts[0]], seconds = m->values[parts[1]], rest = m->values[parts[2]];
+    if (days < -100000000 || days > 100000000 || (uint64_t)seconds >= 86400 || (uint64_t)rest >= 1000000) return -1;
+    return add(m, TIMEDELTA, microseconds(days, seconds, rest), 0);
+}
+
 static int32_t add_call(Machine *m, int32_t callee, int32_t arguments) {
     int name = name_of(m, callee);
+    int32_t made = -1;
     if (name == ORDERED_DICT && is_tuple(m, arguments, 0)) return add(m, DICT, 0, 0);
     if (name == SCALAR && is_tuple(m, arguments, 2)) {
         int32_t dtype = children(m, arguments)[0], data = children(m, arguments)[1];
@@ -191,17 +228,19 @@ static int32_t add_call(Machine *m, int32_t callee, int32_t arguments) {
     }
     if (name == FROM_BUFFER && is_tuple(m, arguments, 4)) {
         const int32_t *parts = children(m, arguments);
-        int32_t array = spells(m, parts[3], "C") ? add_array(m, parts[0], parts[1], parts[2]) : -1;
-        if (array >= 0) return array;
+        if (spells(m, parts[3], "C")) made = add_array(m, parts[0], parts[1], parts[2]);
     }
-    return add_pair(m, CALL, callee, arguments);
+    if ((name == DATE_CLASS || name == DATETIME_CLASS) && is_tuple(m, arguments, 1))
+        made = add_date(m, name == DATE_CLASS ? DATE : DATETIME, children(m, arguments)[0]);
+    if (name == TIMEDELTA_CLASS && is_tuple(m, arguments, 3)) made = add_timedelta(m, children(m, arguments));
+    return made >= 0 ? made : add_pair(m, CALL, callee, arguments);
 }
 
 // Whether two nodes are equal numbers, text or tuples of those. Gives up when `steps` runs out.
 static bool are_equal(const Machine *m, int32_t a, int32_t b, int *steps) {
     int kind = m->kinds[a];
     if (--*steps < 0 || kind != m->kinds[b] || m->lengths[a] != m->lengths[b]) return false;
-    if (kind <= FLOAT) return m->values[a] == m->values[b];
+    if (kind <= TIMEDELTA) return m->values[a] == m->values[b];
     if (kind <= STRING) return m->lengths[a] <= MAX_KEY && has_bytes(m, a, m->pool + m->values[b], m->lengths[b]);
     if (kind != TUPLE) return false;
     for (int64_t at = 0; at < m->lengths[a]; at++)

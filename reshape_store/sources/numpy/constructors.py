@@ -323,8 +323,10 @@ def _time(state: Any, zone: Any = None) -> datetime.time:
 
 def datetime_of(state: Any, zone: Any = None) -> datetime.datetime:
     require(len(data := bytes_of(state)) == 10)
-    date = _date(bytes([*data[:2], data[2] & 0x7F, data[3]]))
-    return datetime.datetime.combine(date, _time(data[4:], zone)).replace(fold=data[2] >> 7)
+    require(zone is None or type(zone) is datetime.timezone)
+    parts = data[0] << 8 | data[1], data[2] & 0x7F, data[3], data[4] & 0x7F, data[5], data[6]
+    found = construct(datetime.datetime, *parts, int.from_bytes(data[7:]), zone)
+    return found.replace(fold=1) if data[2] >> 7 else found
 
 
 _CALLS: dict[str, Callable[..., Any]] = {

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import datetime
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from reshape_store.sources.numpy.evaluation import Evaluator
 from reshape_store.sources.numpy.headers import MalformedError
 from reshape_store.sources.numpy.regions import Region
 from reshape_store.sources.python.normal import SCALARS
-from reshape_store.sources.python.packed import CONTAINER_TYPES, MANY_VALUES, Container, distinct
+from reshape_store.sources.python.packed import CONTAINER_TYPES, MANY_VALUES, Container, Packed, distinct
 from reshape_store.sources.python.placeholders import ArrayRef, Call, Global, Pairs, SetItems
 from reshape_store.sources.session import Session
 
@@ -28,7 +29,7 @@ _CHUNK = 1 << 14
 _VALUE_COST = 48
 _ENTRY_COST = 100
 # Ordinary pickles take these from the memo again and again. None holds other objects or has an identity.
-_NO_IDENTITY = SCALARS | {Name, Global, Dtype, Span}
+_NO_IDENTITY = SCALARS | {Name, Global, Dtype, Span, datetime.timezone}
 _EXTENDED: dict[int, type[list[Any]]] = {
     pickles.APPEND: list,
     pickles.SET_ITEMS: Pairs,
@@ -113,16 +114,16 @@ class NodeValues:
         return value if isinstance(value, np.generic | ArrayRef) else None
 
     def _simple(self, ids: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-        """Make the numbers, and text that is used once. Return which nodes those are, and their values."""
-        nodes, pool = self.nodes, self._pool
+        """Make numbers, dates, and text that is used once. Return which nodes those are, and the values."""
+        nodes = self.nodes
         kinds, numbers, values = nodes.kinds[ids], nodes.values[ids], np.empty(len(ids), object)
         is_int, is_float = kinds == pickles.INT, kinds == pickles.FLOAT
         is_text = (kinds == pickles.TEXT) & (nodes.flags[ids] & RECALLED == 0)
         values[is_int], values[is_float] = numbers[is_int], numbers[is_float].view(np.float64)
-        starts, stops = numbers[is_text], numbers[is_text] + nodes.lengths[ids[is_text]]
-        texts = (str(pool[a:b], "utf-8") for a, b in zip(starts.tolist(), stops.tolist()))
-        values[is_text] = np.fromiter(texts, object, len(starts))
-        return is_int | is_float | is_text, values
+        for kind, dtype in pickles.TIME_DTYPES.items():
+            values[kinds == kind] = numbers[kinds == kind].view(dtype)
+        values[is_text] = Packed(self, ids[is_text]).text("string").read_objects()
+        return ((kinds >= pickles.INT) & (kinds <= pickles.TIMEDELTA)) | is_text, values
 
     def _evaluate(self, ids: list[int], kinds: list[int], starts: list[int], lengths: list[int]) -> None:
         made, edges, evaluator = self._needed, self._edges, self.evaluator
@@ -170,7 +171,7 @@ class NodeValues:
         flags, kind = self._flags[node], self._kinds[node]
         if flags & NEEDED:
             return self._needed[node]
-        if kind <= pickles.FLOAT:
+        if kind <= pickles.TIMEDELTA:
             return self._plain(node)
         if (value := self._kept.get(node)) is None:
             value = (
@@ -188,6 +189,8 @@ class NodeValues:
         kind, start = self._kinds[node], self._values[node]
         if kind <= pickles.FLOAT:
             return (None, start != 0, start, self._floats[node])[kind]
+        if kind <= pickles.TIMEDELTA:
+            return self.nodes.values[node].view(pickles.TIME_DTYPES[kind]).item()
         if kind <= pickles.STRING:
             data = self._pool[start : start + self._lengths[node]]
             return bytes(data) if kind == pickles.BYTES else str(data, "utf-8", "surrogateescape")

@@ -47,14 +47,14 @@ def unpickle(
     Without `read`, a name outside the allow-list is an error. With it, each use of such a name becomes a
     `Call`, whose value `read` gives when it is needed. With `is_short`, little is read ahead.
 
-    If the pickle has at least `pack_from` nodes and shares no container, each container that no call needs
-    stays a `Container`, and the items of such an object array stay `Packed`.
+    If the pickle has at least `pack_from` nodes, each container that no call needs and that is not part of a
+    shared object stays a `Container`, and the items of such an object array stay `Packed`.
     """
     memory = _Memory(session, reserve)
     nodes = Nodes(offset, memory.charge)
     status = _follow(nodes, region, session, memory, is_short)
     root = int(nodes.stack[0]) if status is Status.DONE else None
-    nodes.finish(root if nodes.shares or len(nodes) < pack_from else None)
+    nodes.finish(root if len(nodes) < pack_from else None)
     values = NodeValues(nodes, region, session, memory.charge, read)
     if root is None:
         # A name says more than the damage after it: joblib, for one, writes raw bytes among the opcodes.

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.kernels.ranges import Indices, offsets_of
-from reshape_store.sources.python.packed import Container
+from reshape_store.sources.python.packed import Container, Packed
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     FileArray,
@@ -57,6 +57,18 @@ class Addresses:
         self._alive += new
         self._next = int(bounds[-1])
         return self.find(objects)
+
+    def assign_packed(self, values: Packed, sizes: Indices) -> Indices:
+        """Like `assign`. A value that has no Python object is met once, so it only takes room."""
+        rows, own_sizes = np.flatnonzero(values.have_objects()), sizes.copy()
+        own_sizes[rows] = 0
+        bounds = self._next + offsets_of(own_sizes)
+        addresses, self._next = bounds[:-1], int(bounds[-1])
+        objects, codes = values[rows].distinct_values()
+        object_sizes = np.empty(len(objects), np.int64)
+        object_sizes[codes] = sizes[rows]
+        addresses[rows] = self.assign(objects, object_sizes).take(codes)
+        return addresses
 
     def assign_one(self, value: Any, size: int) -> int:
         address = self._by_id.setdefault(id(value), self._next)
@@ -116,9 +128,12 @@ def size_of(value: Any) -> int:
     return _HEADER
 
 
-def sizes_of(values: Sequence[Any]) -> Indices:
-    """Return `size_of` each of many objects that have one signature."""
-    first, count = values[0], len(values)
+def sizes_of(values: Sequence[Any], first: Any) -> Indices:
+    """Return `size_of` each of many objects that have the signature of `first`."""
+    count = len(values)
+    if isinstance(values, Packed):
+        width = first.table.dtype.itemsize if isinstance(first, ArrayRef) else _SLOT
+        return _HEADER + width * values.ranges.lengths
     if isinstance(first, list | tuple):
         return _HEADER + _SLOT * np.fromiter(map(len, values), np.int64, count)
     types = set(map(type, values))

@@ -104,7 +104,7 @@ class _Entries:
         if is_streamed(originals[0]):
             return self._streamed.entry(originals[0])
         original, object_id = originals[0], None
-        if type(original) is Container and original.cls in (list, Pairs) and not self.loader.may_share:
+        if type(original) is Container and original.cls in (list, Pairs):
             entry = self._packed(original, holders)
         else:
             (form,), _ = self.loader.normal_forms(originals, types)

@@ -1,5 +1,6 @@
 """Values of a pickle that are still nodes, so that a column of them needs no Python object for each."""
 
+import datetime
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,8 @@ CONTAINER_TYPES: dict[int, type] = {
 _EXAMPLES = {kind: cls() for kind, cls in CONTAINER_TYPES.items()}
 _EXAMPLES |= {pickles.NONE: None, pickles.BOOL: False, pickles.INT: 0, pickles.FLOAT: 0.0}
 _EXAMPLES |= {pickles.TEXT: "", pickles.BYTES: b""}
+_EXAMPLES |= {pickles.DATE: datetime.date.min, pickles.DATETIME: datetime.datetime.min}
+_EXAMPLES |= {pickles.TIMEDELTA: datetime.timedelta(0)}
 _MAX_TYPES = 64
 # Fewer values are made faster one by one than with NumPy.
 MANY_VALUES = 64
@@ -126,6 +129,10 @@ class Packed(Sequence[Any]):
         ids, codes = distinct(self.ids)
         return self.pickle.values(ids.astype(np.int32)), codes
 
+    def have_objects(self) -> NDArray[np.bool_]:
+        """Whether each value has a Python object already. Only those can be shared, apart from constants."""
+        return self._nodes.flags.take(self.ids) & pickles.NEEDED > 0
+
     @cached_property
     def ranges(self) -> Ranges:
         """Where the items of containers lie among the edges, or the bytes of text in the pool.
@@ -148,6 +155,8 @@ class Packed(Sequence[Any]):
         nodes = self._nodes
         if not isinstance(example, np.generic):
             bits = nodes.values.take(self.ids)
+            if time_dtype := pickles.TIME_DTYPES.get(nodes.kinds.item(self.ids[0])):
+                return bits.view(time_dtype)
             return bits.astype(bool) if type(example) is bool else bits.view(type(example))
         (dtype,) = self.pickle.values(nodes.child(self.ids[:1], 1))
         data = gather_bytes(nodes.pool, Packed(self.pickle, nodes.child(self.ids, 0)).ranges)

@@ -160,8 +160,8 @@ class Rows:
 
     def _packed(self, values: Packed, holders: Holders) -> Column | None:
         """A column of nodes, made in bulk. None if that takes their Python objects."""
-        needs_identities = self._loader.may_share or bool(len(self.session.reading.addresses))
-        if (groups := packed_groups(values, only_scalars=needs_identities)) is None:
+        may_be_pooled = bool(len(self.session.reading.addresses))
+        if (groups := packed_groups(values, only_scalars=may_be_pooled)) is None:
             return None
         parts = []
         for rows, example in groups:
@@ -188,13 +188,18 @@ class Rows:
         self.session.diagnostics.count_objects(len(values))
         if not self._loader.may_share:
             return self._objects(values, first, holders)
-        self._reserve(_ADDRESS_COST * len(values))
-        sizes = sizes_of(values)
-        addresses = self._addresses.assign(originals, sizes)
+        sizes = sizes_of(values, first)
+        if isinstance(values, Packed):
+            has_id = values.have_objects()
+            self._reserve(_ADDRESS_COST * int(has_id.sum()))
+            addresses = self._addresses.assign_packed(values, sizes)
+            has_id &= cls is not tuple
+        else:
+            self._reserve(_ADDRESS_COST * len(values))
+            addresses, has_id = self._addresses.assign(originals, sizes), ~are_immutable(originals)
         self.session.reading.count(addresses, sizes)
         column = self._objects(values, first, holders)
-        immutable = are_immutable(originals)
-        return column if immutable.all() else identified(column, np.where(immutable, NO_ID, addresses))
+        return identified(column, np.where(has_id, addresses, NO_ID)) if has_id.any() else column
 
     def _objects(self, values: Sequence[Any], first: Any, holders: Holders) -> Column:
         """A column of arrays or containers that all have one signature."""

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
@@ -19,7 +20,8 @@ from reshape_store.sources.python.placeholders import Missing
 
 # Writing an integer in decimal takes time that grows with the square of this.
 _MAX_BITS = 1 << 16
-_DTYPES = {bool: "?", float: "f8", complex: "c16", datetime.date: "M8[D]"}
+_DTYPES = {bool: "?", float: "f8", complex: "c16"}
+_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def scalars_column(given: Sequence[Any], first: Any) -> Column:
@@ -42,6 +44,10 @@ def scalars_column(given: Sequence[Any], first: Any) -> Column:
         return text_column(values, "bytes")
     if cls is Decimal:
         return text_column(list(map(str, values)), "bigfloat", "Decimal")
+    if cls is datetime.date:
+        # NumPy's own conversion is twenty times as slow.
+        days = np.fromiter(map(datetime.date.toordinal, values), np.int64, len(values)) - _EPOCH.toordinal()
+        return Dense(days.view("M8[D]"))
     if cls is datetime.timedelta:
         return _durations(values)
     if cls in (datetime.datetime, datetime.time):
@@ -69,15 +75,18 @@ def _durations(values: list[datetime.timedelta]) -> Column:
     return Dense(np.array(counts, "m8[us]"))
 
 
+def _microseconds(moments: list[datetime.datetime]) -> NDArray[np.int64]:
+    return np.array([(each - _EPOCH) // datetime.timedelta.resolution for each in moments], np.int64)
+
+
 def _times(values: list[Any]) -> Column:
     """A column of times or datetimes. One with a time zone becomes ISO 8601 text: no dtype has zones."""
     aware = np.array([each.tzinfo is not None for each in values])
     naive = [each for each in values if each.tzinfo is None]
     if isinstance(values[0], datetime.time):
-        start = datetime.datetime.min
-        spans = [datetime.datetime.combine(start, each) - start for each in naive]
-        numbers = Dense(np.array(spans, "m8[us]"), meaning="time")
+        moments = [datetime.datetime.combine(_EPOCH, each) for each in naive]
+        numbers = Dense(_microseconds(moments).view("m8[us]"), meaning="time")
     else:
-        numbers = Dense(np.array(naive, "M8[us]"))
+        numbers = Dense(_microseconds(naive).view("M8[us]"))
     text = strings_column([each.isoformat() for each in values if each.tzinfo is not None])
     return mixed(len(values), [(np.flatnonzero(~aware), numbers), (np.flatnonzero(aware), text)])

@@ -14,6 +14,7 @@ from reshape_store.sources.numpy.node_values import NodeValues
 from tests.numpy_support import assert_isomorphic, assert_same, converted_within, objects
 
 CONSTANT = (224, "px")
+SHARED = [[1, 2], [], {"a": [3.5]}, np.arange(3.0), {4}, ([5], "x")]
 LEAVES = [
     lambda r: None,
     lambda r: r.random() < 0.5,
@@ -30,7 +31,11 @@ LEAVES = [
     lambda r: np.array([r.randrange(9) for _ in range(r.randrange(3))]),
     lambda r: np.arange(6.0).reshape(r.choice([(2, 3), (6, 1), (6,)]), order=r.choice("CCCF")),
     lambda r: datetime.date(2020, 1, r.randrange(1, 9)),
+    lambda r: datetime.datetime(2020, 2, 29, r.randrange(24), microsecond=r.randrange(2)),
+    lambda r: datetime.timedelta(seconds=r.uniform(-1e9, 1e9)),
     lambda r: CONSTANT,
+    lambda r: r.choice([*SHARED[:2], [7]]),
+    lambda r: r.choice(SHARED),
     lambda r: set(r.sample(range(8), r.randrange(3))),
 ]
 
@@ -82,6 +87,12 @@ ROWS = {
     "optional keys": lambda at: {"b": at, "a": {"c": 1}} if at % 2 else {"a": {}, "b": 0, "z": CONSTANT},
     "numpy": lambda at: {"x": np.arange(at % 5, dtype="f4"), "n": np.int16(at)},
     "tuples": lambda at: (at, str(at), (1.5,) * (at % 4)),
+    "dates": lambda at: {
+        "day": datetime.date.fromordinal(1 + at * 1739),
+        "when": datetime.datetime.min + datetime.timedelta(at * 1739.123456789),
+        "took": datetime.timedelta(-at / 7),
+    },
+    "shared": lambda at: {"id": at, "tags": SHARED[0] if at % 2 else [at], "x": SHARED[3]},
 }
 HOLDERS = {"list": list, "array": objects, "by number": lambda rows: dict(enumerate(rows))}
 
@@ -125,6 +136,49 @@ def test_one_shared_object_among_many_rows_stays_one(tmp_path):
     rows[7]["tags"], rows[9]["tags"] = rows[300]["tags"], [rows[9]]
     (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(rows))
     assert_isomorphic(rs.to_python(rs.load(path))["data"], rows)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_sharing_is_kept(seed, tmp_path, monkeypatch):
+    r, made = random.Random(seed), []
+
+    def value(depth):
+        if made and r.random() < 0.15:
+            return r.choice(made)
+        makers = [lambda: [1.5], lambda: np.arange(2.0)]
+        if depth:
+            makers += [lambda: [value(depth - 1)], lambda: {f"k{depth}": value(depth - 1)}] * 2
+        made.append(r.choice(makers)())
+        return made[-1]
+
+    rows = {"rows": [value(3) for _ in range(40)], "lone": value(2), "more": [value(1), value(1)]}
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(rows, 4 + seed % 2))
+    monkeypatch.setattr("reshape_store.sources.numpy.array_table._MIN_NODES", 0)
+    monkeypatch.setattr("reshape_store.sources.pickled.source.MANY_NODES", 0)
+    assert_isomorphic(rs.to_python(rs.load(path))["data"], rows)
+
+
+def test_dates_at_the_edges_of_the_calendar(tmp_path):
+    years = (1, 4, 100, 400, 1900, 1969, 2000, 9999)
+    days = [datetime.date(year, 1, 1) + datetime.timedelta(at) for year in years for at in range(365)]
+    moments = [datetime.datetime.combine(day, datetime.time.max) for day in days]
+    spans = [datetime.timedelta(sign * days, 86_399, 999_999) for sign in (1, -1) for days in (0, 10**8)]
+    longer = [*spans, datetime.timedelta(10**8 + 1)]
+    value = {"days": days, "moments": moments, "spans": spans, "longer": longer, "lone": days[500]}
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(value))
+    assert_same(rs.load(path)["data"], value)
+
+
+@pytest.mark.parametrize(
+    ("at", "byte"), [(0, 99), (2, 0), (2, 13), (3, 29), (4, 24), (5, 60), (6, 60), (7, 16)]
+)
+def test_a_date_that_does_not_exist_is_damage(at, byte, tmp_path):
+    moment = datetime.datetime(1900, 2, 1)
+    (state,) = moment.__reduce__()[1]
+    data = pickle.dumps([moment] * 2).replace(state, state[:at] + bytes([byte]) + state[at + 1 :])
+    (path := tmp_path / "a.pkl").write_bytes(data)
+    with pytest.raises(rs.Error, match="its pickle is damaged"):
+        rs.load(path)
 
 
 @pytest.mark.parametrize("text", [b"\xc0\x80", b"\xe2\x82", b"\xf4\x90\x80\x80", b"\x80", b"\xe0\x9f\xbf"])
