@@ -10,7 +10,7 @@ from tests.support import CORPUS
 
 SOURCE = CORPUS / "ragged.jld2"
 
-LIBRARIES = "fsspec h5py hdf5plugin lz4 numcodecs pandas pyarrow scipy tqdm zarr zstandard"
+LIBRARIES = "fsspec h5py hdf5plugin lz4 numcodecs numpy.ma pandas pyarrow scipy tqdm zarr zstandard"
 STANDARD = "asyncio decimal multiprocessing socket subprocess tempfile zipfile"
 OTHER_JOBS = (
     "analysis.planning benchmark cli.analyze cli.staging cli.sweeps columns.preview distributed exporting "

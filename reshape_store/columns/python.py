@@ -28,7 +28,7 @@ from reshape_store.columns.series import MergedSeries
 from reshape_store.columns.source_type import SourceType
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.typed import EnumValue, Struct
-from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.kernels.ranges import Indices, Ranges, distinct
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
 # References are followed exactly for this many steps. Each later step also reads twice as many neighboring
@@ -124,7 +124,7 @@ class _Conversion:
                 for number, parts in list(self._unfilled_rows.items()):
                     length = len(self._tables[number])
                     width = min(1 << step - _EXACT_STEPS, length)
-                    near = Ranges.each(np.unique(np.concatenate(parts) // width) * width, width).indices()
+                    near = Ranges.each(distinct(np.concatenate(parts) // width) * width, width).indices()
                     self._objects(number, near[near < length])
             unfilled, self._unfilled_rows = self._unfilled_rows, {}
             for number, parts in unfilled.items():
@@ -281,12 +281,12 @@ class _Conversion:
     def _referenced(self, column: Reference, is_variant: bool) -> list[Any]:
         if column.is_field or column.tables is None:
             _, first, which = np.unique(np.asarray(column.codes), return_index=True, return_inverse=True)
-            distinct = column.gather(Ranges.each(first)).followed().slice_rows(0, len(first))
-            return list(map(self.rows(distinct, is_variant=is_variant).__getitem__, which.tolist()))
+            targets = column.gather(Ranges.each(first)).followed().slice_rows(0, len(first))
+            return list(map(self.rows(targets, is_variant=is_variant).__getitem__, which.tolist()))
         numbers, rows = column.locate()
         self._tables.update(zip(column.tables, column.targets))
         for number in np.unique(numbers).tolist():
-            self._objects(number, np.unique(rows[numbers == number]))
+            self._objects(number, distinct(rows[numbers == number]))
         return list(map(self._by_id.__getitem__, pooled_ids(numbers, rows)))
 
     def _objects(self, number: int, rows: Indices) -> None:

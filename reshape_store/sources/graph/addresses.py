@@ -5,12 +5,6 @@ import numpy as np
 from reshape_store.kernels.ranges import Indices
 
 
-def distinct(values: Indices) -> Indices:
-    """The distinct values, ascending. For integers this is several times quicker than `np.unique`."""
-    ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
-
-
 def positions(ordered: Indices, wanted: Indices) -> Indices:
     """Where each wanted value is among some ascending ones, or -1."""
     if not len(ordered):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.ranges import Indices, offsets_of
-from reshape_store.sources.graph.addresses import AddressMap, distinct, positions
+from reshape_store.kernels.ranges import Indices, distinct, offsets_of
+from reshape_store.sources.graph.addresses import AddressMap, positions
 from reshape_store.sources.graph.protocol import Described, Graph, ObjectType
 
 Numbers = NDArray[np.int32]

@@ -7,7 +7,7 @@ import numpy as np
 
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.hdf5 import HEAP_HEADER, follow_heap_pointers, heap_objects
-from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, gather_bytes
+from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, distinct, gather_bytes
 from reshape_store.sources.read_cache import ReadCache
 from reshape_store.sources.session import Session
 
@@ -33,7 +33,7 @@ class Heaps:
         self._session.diagnostics.count_objects(0, len(raw) + len(stored) * HEAP_HEADER)
         if not len(stored):
             return Ranges.each(np.zeros(len(pointers), np.int64), 0)
-        heaps = np.unique(stored[np.append(True, stored[1:] != stored[:-1])])
+        heaps = distinct(stored[np.append(True, stored[1:] != stored[:-1])])
         objects = (
             self._one(int(heaps[0]) + self._base) if len(heaps) == 1 else self._index(heaps + self._base)
         )

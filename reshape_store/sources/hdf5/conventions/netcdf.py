@@ -13,6 +13,7 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.packing import DEFAULT_FILLS
 from reshape_store.columns.streams import as_stream, chained, mixed, sliced, stepwise
 from reshape_store.errors import UnreadableError
+from reshape_store.kernels.ranges import distinct
 from reshape_store.sources.base import Entry, Group
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.expansion import fill_cost
@@ -70,7 +71,7 @@ class _File:
         if any(root.attributes(["_NCProperties", "_nc3_strict"])):
             return True
         members = root.links.addresses[:_PROBED_MEMBERS]
-        if not len(members := np.unique(members[members > 0])):
+        if not len(members := distinct(members[members > 0])):
             return False
         marks = ["_Netcdf4Dimid", "_Netcdf4Coordinates", "NAME"]
         marks += ["DIMENSION_LIST"] if h5file.file.path.name.endswith((".nc", ".nc4")) else []

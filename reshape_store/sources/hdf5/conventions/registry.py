@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.streams import Stream
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.ranges import Indices
+from reshape_store.kernels.ranges import Indices, distinct
 from reshape_store.sources.base import Bulk, Entry, Group
 from reshape_store.sources.batching import Trail, address_batches
 from reshape_store.sources.hdf5.conventions import anndata, netcdf, nwb, pandas, pytables
@@ -100,7 +100,7 @@ class _Unmarked:
 
     def _hold_marks(self, members: Indices) -> NDArray[np.bool_]:
         """Search below all the members at once, and then follow the links back from each mark."""
-        decoder, waiting = self._decoder, np.unique(members[members > 0])
+        decoder, waiting = self._decoder, distinct(members[members > 0])
         seen, marked = {*waiting.tolist(), *self._group.addresses.tolist()}, list[int]()
         parents: dict[int, list[int]] = {}
         while len(waiting):
