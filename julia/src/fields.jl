@@ -3,6 +3,8 @@
 "A record's fields, by the names that they had in the source. A link is replaced by the node that it leads to."
 fields(node::Node) = Pair{String,Node}[name => follow_link(member) for (name, member) in stored_fields(node)]
 
+field_names(members::Vector{Pair{String,Node}}) = String[name for (name, _) in members]
+
 "The fields that the metadata lists, which are all but those in blocks. Finding them reads no array."
 function listed_fields(node::Node)
     found = Pair{String,Node}[]

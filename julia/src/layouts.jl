@@ -64,6 +64,23 @@ function read_column(node::Node)
     return ndims(array) == 1 ? array : Stacked(array, Val(ndims(array) - 1))
 end
 
+"The number of rows of a node, from the metadata and the index of its block."
+function count_rows(node::Node)::Int
+    kind = layout(node)
+    kind == "record" && return node.attributes["rows"]
+    kind in ("dense", "reference") && return stored_dims(node)[end]
+    kind in ("csr", "text") && return count_rows(child(node, "offsets")) - 1
+    return count_rows(child(node, kind == "nullable" ? "mask" : kind == "union" ? "tags" : kind == "padded" ? "values" : "codes"))
+end
+
+"The size of a node's array in Julia's order, without the axis that holds the halves of 128-bit integers."
+function stored_dims(node::Node)
+    shape = stored_shape(node)
+    node.block === nothing || (shape[1] = only(diff(node.block.offsets[node.path][node.member:node.member+1])))
+    get(node.attributes, "meaning", "") in ("int128", "uint128") && pop!(shape)
+    return reverse!(shape)
+end
+
 "Read a child that is a plain array, such as `offsets`."
 child_array(node::Node, key::String) = read_dense(child(node, key), nothing)
 
@@ -226,10 +243,15 @@ narrow_eltype(values::Vector{Any}) =
 "Read a record as one value: a tuple, a dictionary or a NamedTuple."
 function read_record(node::Node)
     members = fields(node)
-    names, values = String[name for (name, _) in members], Any[read_value(member) for (_, member) in members]
-    role(node) == "tuple" && return Tuple(values)
+    names, values = field_names(members), Any[read_value(member) for (_, member) in members]
     role(node) == "group" && return OrderedDict(names, values)
     is_dictionary(node) && return make_dict(field_keys(node, names), narrow_eltype(values), keeps_order(node))
+    return plain_record(node, names, values)
+end
+
+"The values of a record's fields as a tuple, one of the `BASE_STRUCTS` or a NamedTuple."
+function plain_record(node::Node, names::Vector{String}, values::Vector{Any})
+    role(node) == "tuple" && return Tuple(values)
     construct = base_constructor(node, names)
     return construct === nothing ? NamedTuple{Tuple(field_keys(node, names))}(Tuple(values)) : construct(values...)
 end
@@ -237,7 +259,7 @@ end
 "Read a record that has rows as a vector of them."
 function read_table(node::Node)
     members, count = fields(node), node.attributes["rows"]::Int
-    names, vectors = String[name for (name, _) in members], Any[read_column(member) for (_, member) in members]
+    names, vectors = field_names(members), Any[read_column(member) for (_, member) in members]
     all(each -> length(each) == count, vectors) || throw_damaged(node, "its columns differ in length")
     role(node) == "tuple" && return Table(Tuple(vectors), count)
     keys = field_keys(node, names)
@@ -279,7 +301,7 @@ function read_keyed(node::Node)
     if has_child(node, "rest")
         rest = child(node, "rest")
         members = fields(rest)
-        keys = vcat(keys, field_keys(rest, String[name for (name, _) in members]))
+        keys = vcat(keys, field_keys(rest, field_names(members)))
         values = append!(Vector{Any}(values), Any[read_value(member) for (_, member) in members])
     end
     return make_dict(keys, values, keeps_order(node))

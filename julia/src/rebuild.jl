@@ -189,10 +189,9 @@ function build_incomplete(::Type{T}, x::NamedTuple) where {T}
     field(name) = haskey(x, name) ? rebuild_at(fieldtype(T, name), x[name], name) : fieldtype(T, name).instance
     leading = Any[field(name) for name in Iterators.takewhile(is_assigned, names)]
     later = filter(is_assigned, names[length(leading)+1:end])
-    # Julia assumes that a field which every constructor sets is assigned, and would crash if it were not.
-    length(leading) >= Core.Compiler.datatype_min_ninitialized(T) && (ismutabletype(T) || isempty(later)) ||
+    may_be_unassigned(T, length(leading) + 1) && (ismutabletype(T) || isempty(later)) ||
         throw_mismatch(T, x, ": its field $(names[length(leading)+1]) is unassigned")
-    made = @ccall jl_new_structv(T::Any, leading::Ptr{Any}, length(leading)::UInt32)::Any
+    made = new_struct(T, leading)
     foreach(name -> setfield!(made, name, field(name)), later)
     return made::T
 end

@@ -51,7 +51,7 @@ function build_object(handle::Handle, @nospecialize(T::Type))
     return get!(graph.built, key) do
         stored = unwrap(handle)
         if stored isa NamedTuple && ismutabletype(T) && issetequal(keys(stored), fieldnames(T))
-            made = @ccall jl_new_struct_uninit(T::Any)::Any
+            made = new_mutable(T)
             # Set numbers and text now, because the type's `hash` may need them when the object becomes a key.
             set_fields!(is_leaf, made, stored)
             push!(graph.unfilled, (made, stored))
@@ -75,9 +75,8 @@ function set_fields!(is_chosen, made::T, stored::NamedTuple) where {T}
         value = stored[name]
         is_chosen(value) || continue
         if value !== undef
-            # Unlike `setfield!`, this can set a `const` field.
-            @ccall jl_set_nth_field(made::Any, (i - 1)::Csize_t, rebuild_at(fieldtype(T, i), value, name)::Any)::Cvoid
-        elseif i <= Core.Compiler.datatype_min_ninitialized(T)
+            set_nth_field!(made, i, rebuild_at(fieldtype(T, i), value, name))
+        elseif !may_be_unassigned(T, i)
             throw_mismatch(T, stored, ": its field $name is unassigned")
         end
     end

@@ -5,6 +5,12 @@
 
 const RESERVED_CHILD = "_reshape_store"
 
+"The store's own record of this name, such as `objects`, or `nothing`."
+function reserved_field(store::Store, name::String)
+    root = root_node(store)
+    return has_child(root, RESERVED_CHILD) ? stored_field(child(root, RESERVED_CHILD), name) : nothing
+end
+
 "Rows of `rows` at `indices`, which count from 0. If the rows have fields, `selection.name` is a column."
 struct Selection{T,R<:AbstractVector{T},I<:AbstractVector{Int64}} <: AbstractVector{T}
     rows::R
@@ -59,8 +65,7 @@ reference_rows(::Type{T}, codes::AbstractVector, variants::Vector{AbstractVector
 
 "The object tables that a reference node points into."
 function referenced_tables(node::Node)
-    root = root_node(node.store)
-    objects = has_child(root, RESERVED_CHILD) ? stored_field(child(root, RESERVED_CHILD), "objects") : nothing
+    objects = reserved_field(node.store, "objects")
     return map(get(node.attributes, "tables", Any[])::Vector{Any}) do name
         table = objects === nothing ? nothing : stored_field(objects, decode_text(name::String))
         table === nothing ? throw_damaged(node, "it refers to an object table that the store lacks") : table
@@ -107,7 +112,7 @@ function object_rows(table::Node)::AbstractVector
 end
 
 function handles(table::Node, targets::Targets)
-    layout(table) == "union" || return Handles{handle_type(table)}(targets, row_count(table))
+    layout(table) == "union" || return Handles{handle_type(table)}(targets, count_rows(table))
     types, tags = map(handle_type, variant_nodes(table)), child_array(table, "tags")
     return Computed{Union{types...}}(i -> types[Int(tags[i])+1](targets, i), size(tags))
 end
@@ -120,9 +125,3 @@ function handle_type(node::Node)
     layout(node) == "csr" && role(child(node, "values")) != "frame" || return Reference
     return ArrayReference{has_child(node, "shapes") ? stored_shape(child(node, "shapes"))[2] : 1}
 end
-
-"The number of rows of a node that has references below it."
-row_count(node::Node)::Int =
-    layout(node) == "record" ? node.attributes["rows"] :
-    layout(node) == "csr" ? stored_shape(child(node, "offsets"))[1] - 1 :
-    stored_shape(child(node, layout(node) == "nullable" ? "mask" : "codes"))[1]

@@ -138,9 +138,6 @@ is_plain_struct(@nospecialize(T)) =
     isconcretetype(T) && isstructtype(T) && !(T <: Union{BigInt,BigFloat}) &&
     (parentmodule(T) !== Core || T <: Union{Tuple,NamedTuple,Pair,Nothing,Expr,QuoteNode,LineNumberNode})
 
-"A `T` with these leading fields. No constructor runs."
-new_struct(@nospecialize(T), values::Vector{Any}) = @ccall jl_new_structv(T::Any, values::Ptr{Any}, length(values)::UInt32)::Any
-
 "The function, type or module whose full name is `text`. If there is none, the `Description` that `load` gives."
 function named_value(resolver::Resolver, description::Description)
     text = description.text

@@ -142,11 +142,10 @@ end
 
 function read_identities(store::Store)
     identities, root = Dict{Place,Dict{Int,Int}}(), root_node(store)
-    reserved = has_child(root, RESERVED_CHILD) ? child(root, RESERVED_CHILD) : nothing
-    table = reserved === nothing ? nothing : stored_field(reserved, "identity")
+    table = reserved_field(store, "identity")
     table === nothing && return identities
     function place(entry::Object, depth::Int)
-        node = haskey(entry, "table") ? stored_fields(stored_field(reserved, "objects"))[entry["table"]+1].second : root
+        node = haskey(entry, "table") ? stored_fields(reserved_field(store, "objects"))[entry["table"]+1].second : root
         for step::String in entry["path"]::Vector{Any}
             layout(node) in ("dense", "padded") && all(isdigit, step) && return (node.path, node.member, parse(Int, step))
             node = layout(node) == "record" ? stored_field(node, decode_text(step)) : child(node, step)
@@ -234,7 +233,7 @@ is_offset(@nospecialize(T)) = is_named(T, :OffsetArrays, :OffsetArray)
 
 function restore_record(r::Restoration, node::Node, source::SourceType)
     T, members = source.type, fields(node)
-    names = String[name for (name, _) in members]
+    names = field_names(members)
     values() = Any[restore_value(r, member) for (_, member) in members]
     if role(node) == "frame"
         T === Any && return NamedTuple{Tuple(field_keys(node, names))}(Tuple(values()))
@@ -265,7 +264,7 @@ function restore_keyed(r::Restoration, node::Node, @nospecialize(T))
         has_child(node, "rest") || return
         rest = child(node, "rest")
         members = fields(rest)
-        names = String[name for (name, _) in members]
+        names = field_names(members)
         others = Any[restore_value(r, member) for (_, member) in members]
         insert_entries!(collection, eltype(keys) === Symbol ? Symbol.(names) : names, others, eachindex(names))
     end)

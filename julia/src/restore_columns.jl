@@ -5,22 +5,6 @@
 
 const Rows = Union{UnitRange{Int},Vector{Int}}
 
-function count_rows(node::Node)::Int
-    kind = layout(node)
-    kind == "record" && return node.attributes["rows"]
-    kind in ("dense", "reference") && return stored_dims(node)[end]
-    kind in ("csr", "text") && return count_rows(child(node, "offsets")) - 1
-    return count_rows(child(node, kind == "nullable" ? "mask" : kind == "union" ? "tags" : kind == "padded" ? "values" : "codes"))
-end
-
-"The size of a node's array in Julia's order, without the axis that holds the halves of 128-bit integers."
-function stored_dims(node::Node)
-    shape = stored_shape(node)
-    node.block === nothing || (shape[1] = only(diff(node.block.offsets[node.path][node.member:node.member+1])))
-    get(node.attributes, "meaning", "") in ("int128", "uint128") && pop!(shape)
-    return reverse!(shape)
-end
-
 stacked_ranks(node::Node) = layout(node) == "dense" ? integers(get(node.attributes, "stacked", Any[])) : Int[]
 
 "The size of a dense node without the axes of the arrays that are stacked in it."
@@ -48,7 +32,7 @@ function restore_rows(r::Restoration, node::Node, rows::Rows, source::SourceType
     1 <= minimum(rows) && maximum(rows) <= count_rows(node) || throw_damaged(node, "it has too few rows")
     kind = layout(node)
     kind == "dense" && source.type !== nothing && return restore_dense(r, node, source, rows, true)
-    items = kind == "nullable" ? restore_nullable(r, node, source, rows) :
+    items = kind == "nullable" ? restore_nullable(r, node, rows) :
             kind == "union" ? restore_union(r, node, rows) :
             kind == "reference" ? restore_references(r, node, rows) :
             kind == "categorical" ? restore_categorical(r, node, rows) :
@@ -243,7 +227,7 @@ end
 "DataFrames that are rows. `save` lists the types of their columns, and `convert` gives only those of the elements."
 function restore_frames(r::Restoration, table::Node, frames::SourceType, items::Rows, offsets::Vector{Int})
     T, members, categorical = frames.type, fields(table), find_global("CategoricalArrays.CategoricalArray")
-    names = String[name for (name, _) in members]
+    names = field_names(members)
     columns = map(enumerate(members)) do (k, (_, member))
         listed = get(frames.details, k, nothing)
         # Rows that were appended later may not fit the listed type.
@@ -264,7 +248,7 @@ end
 
 function restore_table(r::Restoration, node::Node, source::SourceType, rows::Rows)
     T, members, count = source.type, fields(node), length(rows)
-    names = String[name for (name, _) in members]
+    names = field_names(members)
     role(node) == "sparse" && return [wrap_array(T, array, source.uplo) for array in loaded_rows(node, rows)]
     is_dictionary(node) && return restore_table_dicts(r, node, T, rows)
     restore_columns() = Any[restore_rows(r, member, rows) for (_, member) in members]
@@ -328,7 +312,7 @@ function running_counts(tags::Vector{Int}, count::Int)
     return Int[seen[tag] += 1 for tag in tags]
 end
 
-function restore_nullable(r::Restoration, node::Node, source::SourceType, rows::Rows)
+function restore_nullable(r::Restoration, node::Node, rows::Rows)
     tags, values = Int.(pick(child_array(node, "mask"), rows)) .+ 1, child(node, "values"; has_placeholders=true)
     all(<=(5), tags) || throw_damaged(node, "its mask has a code other than 0 to 4")
     parts = AbstractVector[restore_rows(r, values, rows[tags.==1])]
@@ -362,58 +346,4 @@ function restore_categorical(r::Restoration, node::Node, rows::Rows)
     levels, ordered = categories(r, node)
     codes = Int.(pick(child_array(node, "codes"), rows)) .+ 1
     return (ordered ? [CategoricalValue(levels, code) for code in eachindex(levels)] : levels)[codes]
-end
-
-function object_table(r::Restoration, node::Node)
-    haskey(r.tables, node.path) && return r.tables[node.path]
-    table = r.tables[node.path] = ObjectTable(node, nothing, Any[])
-    node, rows = with_store(node, r.types.store), 1:count_rows(node)
-    table.rows = node_type(r.types, node).type === nothing ? pick(object_rows(node), rows) : restore_rows(r, node, rows)
-    table.rows isa Vector || (table.built = Vector{Any}(undef, length(rows)))
-    return table
-end
-
-function restore_references(r::Restoration, node::Node, rows::Rows)
-    tables = ObjectTable[object_table(r, each) for each in referenced_tables(node)]
-    codes, counts = pick(read_dense(node, nothing), rows)::Vector{Int64}, Int[count_rows(table.node) for table in tables]
-    isempty(tables) && throw_bad_reference()
-    tags, index = mod.(codes, length(tables)) .+ 1, fld.(codes, length(tables)) .+ 1
-    all(i -> 1 <= index[i] <= counts[tags[i]], eachindex(index)) || throw_bad_reference()
-    all(table -> table.rows isa Vector, tables) && return interleave(AbstractVector[table.rows for table in tables], tags, index)
-    return Computed{Any}(i -> table_row(r, tables[tags[i]], index[i]), size(tags))
-end
-
-"Thrown to have a row computed from the top of the stack, before the one that needs it is tried again."
-struct RowFirst <: Exception
-    table::ObjectTable
-    row::Int
-end
-
-function table_row(r::Restoration, table::ObjectTable, row::Int)
-    table.rows === nothing && throw(UnfitType(node_type(r.types, table.node).type, "contains itself through an array wrapper"))
-    table.rows isa Vector && return table.rows[row]
-    isassigned(table.built, row) && return table.built[row]
-    (r.depth[] += 1) > MAX_BUILD_DEPTH && throw(RowFirst(table, row))
-    object = table.built[row] = table.rows[row]
-    r.depth[] -= 1
-    return object
-end
-
-"A restored column as a `Vector`. A chain of immutable structs of any length takes a bounded stack."
-force(::Restoration, items::Vector) = items
-
-function force(r::Restoration, @nospecialize(lazy_items::AbstractVector))
-    items, waiting, seen = Any[], RowFirst[], Set{RowFirst}()
-    while length(items) < length(lazy_items)
-        r.depth[] = 0
-        try
-            isempty(waiting) ? push!(items, lazy_items[length(items)+1]) : (table_row(r, waiting[end].table, waiting[end].row); pop!(waiting))
-        catch error
-            error isa RowFirst || rethrow()
-            error in seen && throw(UnfitType(node_type(r.types, error.table.node).type, "is immutable, but a stored value contains itself"))
-            push!(seen, error)
-            push!(waiting, error)
-        end
-    end
-    return items
 end

@@ -11,12 +11,6 @@ function struct_type(node::Node, @nospecialize(T), names::Vector{String})
     return T
 end
 
-function plain_record(node::Node, names::Vector{String}, values::Vector{Any})
-    role(node) == "tuple" && return Tuple(values)
-    construct = base_constructor(node, names)
-    return construct === nothing ? NamedTuple{Tuple(field_keys(node, names))}(Tuple(values)) : construct(values...)
-end
-
 "For each field of `T`, its index in `names`, or `nothing`."
 field_positions(@nospecialize(T), names::Vector{String}) = indexin(String[string(name) for name in fieldnames(T)], names)
 
@@ -25,9 +19,6 @@ in_field_order(@nospecialize(T), names::Vector{String}, values::Vector{Any}) =
 
 @noinline throw_unfit_field(@nospecialize(T), k::Int) =
     throw(UnfitType(T, "has a field $(fieldname(T, k)) of type $(fieldtype(T, k)), which the stored values are not"))
-
-# Julia assumes that a field which every constructor sets is assigned, and would crash if it were not.
-may_be_unassigned(@nospecialize(T), k::Int) = k > Core.Compiler.datatype_min_ninitialized(T)
 
 function new_immutable(@nospecialize(T), values::Vector{Any})
     assigned = something(findlast(value -> value !== undef, values), 0)
@@ -38,14 +29,12 @@ function new_immutable(@nospecialize(T), values::Vector{Any})
     return new_struct(T, resize!(values, assigned))
 end
 
-new_mutable(@nospecialize(T)) = @ccall jl_new_struct_uninit(T::Any)::Any
 new_mutables(::Type{T}, count::Int) where {T} = T[new_mutable(T) for _ in 1:count]
 
 @inline function set_field!(object::T, k::Int, value) where {T}
     value === undef && may_be_unassigned(T, k) && return
     value isa fieldtype(T, k) || throw_unfit_field(T, k)
-    # Unlike `setfield!`, this can set a `const` field.
-    @ccall jl_set_nth_field(object::Any, (k - 1)::Csize_t, value::Any)::Cvoid
+    set_nth_field!(object, k, value)
 end
 
 set_column!(objects::Vector, k::Int, column::Vector) = foreach((object, value) -> set_field!(object, k, value), objects, column)

@@ -70,6 +70,8 @@ end
 function holds(store::Store, names::Vector{String})
     options = store.root["options"]::Object
     all(isempty, (options["exclude"], get(options, "transpose", ()), store.root["skipped"])) || return false
+    # `--from hdf5` leaves out the meaning that a convention or a format gives, such as netCDF's scaling.
+    get(options, "format", nothing) == "hdf5" && return false
     selected = String[decode_text(each::String) for each in options["select"]::Vector{Any}]
     is_selected(name) = any(each -> startswith(name * "/", each * "/"), selected)
     return isempty(selected) || (!isempty(names) && all(is_selected, names))

@@ -88,6 +88,11 @@ end
     @test as_job(() -> load(source, "x")) == load(corpus("vov_equal_matrix"), "x")
 end
 
+@testset "a store of the raw HDF5 structure does not stand for its source" begin
+    @test load(joinpath(FOLDER, "scaled.zarr"), "x") == [1, 2]
+    @test as_job(() -> load(joinpath(FOLDER, "scaled.nc"), "x")) == [0.5, 1.0]
+end
+
 @testset "the cache serves a second job" begin
     source, cache = source_named("data.jld2"), mktempdir()
     @test as_job(() -> load(source, "x"); cache) == ROWS

@@ -162,6 +162,10 @@ def write_foreign(folder):
     rs.convert(folder / "linking.h5")
     with h5py.File(folder / "linked.h5", "r+") as linked:
         linked["x"][0] = 2
+    with h5py.File(folder / "scaled.nc", "w") as file:
+        file.attrs["_NCProperties"], file["x"] = "version=2", np.array([1, 2], np.int16)
+        file["x"].attrs["scale_factor"] = 0.5
+    rs.convert(folder / "scaled.nc", format="hdf5")
 
 
 def write_graphs(folder):
