@@ -9,10 +9,10 @@ from reshape_store import display
 from reshape_store.errors import Error
 from reshape_store.io.files import File, open_file
 from reshape_store.store.manifest import (
+    DAMAGED_ATTRIBUTE,
     METADATA,
     DataFile,
     Manifest,
-    attributes_checksum,
     read_metadata,
     structure,
     written_attributes,
@@ -59,8 +59,8 @@ def find_damage(
         parallel_for(check, [name for name in files if name in only])
         return sorted(problems)
     parallel_for(check, [*files, *(f"{path}/{METADATA}" for path in manifest.nodes if path)])
-    if attributes_checksum(manifest.nodes, manifest.root["version"]) != manifest.root["attributes_checksum"]:
-        problems.append(f"{METADATA}: an attribute of the source does not match its checksum")
+    if not manifest.has_intact_attributes:
+        problems.append(f"{METADATA}: {DAMAGED_ATTRIBUTE}")
     return sorted(problems)
 
 

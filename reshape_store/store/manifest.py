@@ -26,6 +26,7 @@ from reshape_store.store.locating import has_root, root_of
 from reshape_store.store.schema import malformed
 
 VERSION = 2
+DAMAGED_ATTRIBUTE = "an attribute of the source does not match its checksum"
 
 Json = dict[str, Any]
 
@@ -54,6 +55,15 @@ class Manifest:
     def file_count(self) -> int:
         """The number of files on the disk, which is 1 for a zip."""
         return 1 if self.folder.archive else len(self.root["files"]) + len(self.nodes)
+
+    @property
+    def has_intact_attributes(self) -> bool:
+        try:
+            return bool(
+                attributes_checksum(self.nodes, self.root["version"]) == self.root["attributes_checksum"]
+            )
+        except (OverflowError, RecursionError):
+            return False
 
     @property
     def inputs_are_unchanged(self) -> bool:

@@ -31,7 +31,15 @@ from reshape_store.store.codec import Codec
 from reshape_store.store.consistency import can_hold, is_consistent, is_object_table, is_valid
 from reshape_store.store.datafiles import Folder
 from reshape_store.store.geometry import Geometry
-from reshape_store.store.manifest import METADATA, OURS, Json, Manifest, read_manifest, written_attributes
+from reshape_store.store.manifest import (
+    DAMAGED_ATTRIBUTE,
+    METADATA,
+    OURS,
+    Json,
+    Manifest,
+    read_manifest,
+    written_attributes,
+)
 from reshape_store.store.schema import ARRAY_LAYOUTS, has_valid_tags
 from reshape_store.store.shards import Shards
 from reshape_store.store.values import decode, decode_number
@@ -47,6 +55,8 @@ _SPARSE_ATTRIBUTES = ("encoding-type", "encoding-version", "shape")
 
 def open_store(manifest: Manifest, *, unpack: bool = False) -> Record | Keyed:
     """With `unpack`, netCDF variables give their values, and not the numbers that are stored."""
+    if not manifest.has_intact_attributes:
+        raise Error(f"the metadata is damaged: {DAMAGED_ATTRIBUTE}", file=manifest.folder / METADATA)
     path = manifest.folder.absolute()
     folder = Folder(path, _Unchanged(path, manifest), time.time_ns())
     try:

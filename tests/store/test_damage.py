@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -69,6 +70,23 @@ def test_an_attribute_that_a_user_adds_is_no_damage(store):
     zarr.open_group(store).attrs["by"] = "me"
     zarr.open_array(store / "x/values").attrs["unit"] = "m"
     assert rs.verify(store, SOURCE)["files"] > 4
+
+
+@pytest.mark.parametrize("changed", ["0.75", "1" + "0" * 400])
+def test_a_changed_attribute_is_refused_and_gets_no_new_checksum(tmp_path, changed):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(9)).attrs["scale_factor"] = 0.25
+    rs.convert(tmp_path / "in.h5", store := tmp_path / "in.zarr")
+    (store / "zarr.json").write_text((store / "zarr.json").read_text().replace(":0.25", f":{changed}"))
+    for use in (
+        rs.open,
+        rs.load,
+        rs.verify,
+        lambda store: rs.convert(store, tmp_path / "out.zarr"),
+        lambda store: rs.export(store, tmp_path / "out.h5"),
+    ):
+        with pytest.raises(rs.Error, match="an attribute of the source does not match"):
+            use(store)
 
 
 def test_one_changed_value_in_the_source_is_found(store, tmp_path):
