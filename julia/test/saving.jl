@@ -50,6 +50,10 @@ end
     @test load(at("kept"), "x") == [1] && !ispath(at("never"))
     save(at("kept"); x=[3], overwrite=true)
     @test load(at("kept"), "x") == [3]
+    save(at("kept"), "x", [4], "group/y", "x"; overwrite=true)
+    @test load(at("kept")) == Dict("x" => [4], "group/y" => "x")
+    @test occursin("in turn", refusal(() -> save(at("never"), "x", 1, "y")))
+    @test occursin("in turn", refusal(() -> save(at("never"), "x", 1, 2, 3)))
 end
 
 @testset "writer" begin

@@ -1,6 +1,7 @@
 """
     save(path; overwrite=false, variables...)
     save(path, variables::AbstractDict; overwrite=false)
+    save(path, name, value, more_names_and_values...; overwrite=false)
 
 Write variables as a store, in the layouts that `reshape-store convert` gives for a JLD2 file of them. Names with `/` make groups.
 
@@ -9,6 +10,7 @@ such as a task or a pointer, throws an `Error` that names its path.
 
 ```julia
 ReshapeStore.save("run.zarr"; results, model)
+ReshapeStore.save("run.zarr", "results", results, "model", model)
 ReshapeStore.save("run.zarr", Dict("runs/1" => first, "runs/2" => second); overwrite=true)
 ```
 """
@@ -16,6 +18,16 @@ save(path::AbstractString; overwrite::Bool=false, @nospecialize(keywords...)) =
     save_variables(String(path), named_values(getfield(keywords, :data)), overwrite)
 
 save(path::AbstractString, variables::AbstractDict; overwrite::Bool=false) = save_variables(String(path), named_values(variables), overwrite)
+
+function save(path::AbstractString, name::AbstractString, @nospecialize(rest...); overwrite::Bool=false)
+    variables, items = Pair{String,Any}[], Any[name, rest...]
+    for k in 1:2:length(items)
+        k < length(items) && items[k] isa AbstractString ||
+            throw(Error("$path: `save` takes names and values in turn, as in `save(path, \"a\", a, \"b\", b)`"))
+        push!(variables, Pair{String,Any}(String(items[k]), items[k+1]))
+    end
+    return save_variables(String(path), variables, overwrite)
+end
 
 named_values(variables::AbstractDict) = Pair{String,Any}[Pair{String,Any}(string(name), value) for (name, value) in variables]
 
