@@ -234,6 +234,8 @@ class _Conversion:
         self._session.diagnostics.add_counts(report.counts)
         for note in report.notes:
             self._session.diagnostics.warn(note)
+        if report.has_links:
+            self._session.diagnostics.record_link()
         self._session.inputs |= report.inputs
         self._session.count_read(report.bytes_read)
         for result in report.results:

@@ -76,6 +76,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     inputs: set[Input] = field(default_factory=set)
     bytes_read: int = 0
+    has_links: bool = False
     # What building added to the session's counters. Opening is left out, since every task repeats it.
     counts: Counter[str] = field(default_factory=Counter)
     spent: int = 0
@@ -165,7 +166,7 @@ def build_spans(run: Run, spans: list[Span], max_bytes: float) -> Report:
             session.diagnostics.notes,
             session.bytes_read,
         )
-        report.inputs = session.inputs
+        report.inputs, report.has_links = session.inputs, session.diagnostics.has_links
     return report
 
 

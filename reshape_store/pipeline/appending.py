@@ -32,6 +32,7 @@ from reshape_store.pipeline.identity import identify_source_before_reading, is_s
 from reshape_store.pipeline.joining import differing_error, joining_along, joining_of, unaligned_error
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.recorded_links import recorded_links
 from reshape_store.pipeline.selection import OptionalPattern
 from reshape_store.pipeline.variable_growth import first_different
 from reshape_store.pipeline.walk import Walk, built
@@ -136,7 +137,8 @@ def append_source(
             with opened(source, session, options, identity, check_store=True) as (opened_source, _):
                 record["format"] = opened_source.format
                 select = functools.partial(_without_static, version.stored, opened_source.format, session)
-                walk.append(opened_source.root(), session, select)
+                walk.append(root := opened_source.root(), session, select)
+                version.links |= recorded_links(root, options, session)
             with walk.reporting(()):
                 tree = growth.finish()
             written = version.commit(tree, {"appended": [*appended_files(base), record]})

@@ -58,6 +58,8 @@ class NextVersion:
         self._store, self._real, self._lock = store, Path(os.path.realpath(store)), lock
         self._options = options
         self._skipped = decode(base.root["skipped"]) if base else []
+        # As in `Contents`. Add those of a source whose rows are appended.
+        self.links: set[str] = set(base.root.get("links", ()) if base else ())
         self.stored: Record | Keyed = open_store(base) if base else Record({})
         # The store's mode will allow no more than these do.
         self.limits: set[Access] = set()
@@ -76,7 +78,7 @@ class NextVersion:
         def read(_: object) -> Contents:
             with Session(scratch=self.sink.folder) as session:
                 whole = with_identity(tree.evolve(identity=None), self.sink, session)
-            return Contents(whole, self._options, {"source": None} | facts, self._skipped)
+            return Contents(whole, self._options, {"source": None} | facts, self._skipped, self.links)
 
         with os_errors(self._store, "write it"):
             written = fill_folder(self.sink, read, self._store)

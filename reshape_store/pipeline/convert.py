@@ -15,6 +15,7 @@ from reshape_store.pipeline.identity import identify_source_before_reading, is_s
 from reshape_store.pipeline.omissions import inherited_omissions
 from reshape_store.pipeline.opening import opened
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.recorded_links import recorded_links
 from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.walk import Walk, built
 from reshape_store.pipeline.writing import Approve, Contents, Written, write_new_store
@@ -78,6 +79,8 @@ def convert_source(
             session.diagnostics.warn(
                 f"{path}: started afresh, since this may not be the file that the earlier run read"
             )
+        if checkpoint.is_resumed:
+            session.diagnostics.record_link()  # The earlier run may have met one.
         return StoreSink(folder, zstd, sizes, checkpoint)
 
     def on_batch() -> None:
@@ -99,9 +102,10 @@ def convert_source(
                     root, lambda _, entry: built(entry, how), sink=sink, restarts=sink.checkpoints
                 )
             tree = with_identity(tree, sink, session)
+            links = recorded_links(root, options, session)
         all_limits.update(access_to(each.path) for each in session.inputs if each.version)
         provenance = source_facts(path, format, Provenance.of(path, before, session.inputs))
-        return Contents(tree, options, provenance, inherited + walk.skipped)
+        return Contents(tree, options, provenance, inherited + walk.skipped, links)
 
     written = write_new_store(
         destination,

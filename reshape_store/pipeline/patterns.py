@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from reshape_store.sources.base import has_wildcards
+
 
 class Pattern(NamedTuple):
     given: str
@@ -25,7 +27,7 @@ def among(patterns: Patterns, names: Collection[str]) -> Patterns:
 
     def is_exact(rest: str) -> bool:
         path = f"{rest.strip('/')}/"
-        return bool(set("*?[") & set(rest)) and any(path.startswith(f"{name}/") for name in names)
+        return has_wildcards(rest) and any(path.startswith(f"{name}/") for name in names)
 
     return frozenset(each._replace(is_exact=is_exact(each.rest)) for each in patterns)
 

@@ -13,6 +13,7 @@ from reshape_store.columns.summary import descendants
 from reshape_store.errors import Error
 from reshape_store.io.location import Location
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.recorded_links import recorded_links
 from reshape_store.pipeline.selection import is_built
 from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.walk import Walk, built
@@ -93,7 +94,12 @@ def rewrite_store(
         with session:
             tree = with_identity(tree, sink, session) if select else tree
         source.check_streamed_files()
-        return Contents(tree, options, provenance, decode(manifest.root["skipped"]))
+        links = (
+            recorded_links(source.root(), Options(select=select), session)
+            if select
+            else manifest.root.get("links", ())
+        )
+        return Contents(tree, options, provenance, decode(manifest.root["skipped"]), links)
 
     fill_folder(sink, read, manifest.folder)
     return sink.transfers

@@ -48,11 +48,11 @@ class Selection:
 
     def through_links(self, root: Group) -> tuple["Selection", list[str]]:
         """Extend the exclusions to every name of the excluded objects. Also returns the added names."""
-        if not (self.exclude and root.link_graph):
+        if not (self.exclude and root.link_graphs):
             return self, []
         from reshape_store.pipeline.aliases import find_aliases
 
-        aliases, others = find_aliases(root.link_graph(), (each.given for each in self.exclude))
+        aliases, others = find_aliases(root.link_graphs(), (each.given for each in self.exclude))
         return dataclasses.replace(self, aliases=aliases), others
 
     @property
@@ -89,7 +89,9 @@ class Selection:
         if excluding or not (is_selected or select) or (self.aliases and name in self.aliases.excluded):
             return None
         if aliases := self.aliases and self.aliases.below.get(name):
-            exclude |= aliases.fields
+            exclude |= aliases.patterns
+            # Without it, a row with a second name has the same selection as the rows beside it.
+            aliases = aliases if aliases.excluded or aliases.below else None
         return Selection(is_selected, select, exclude, aliases)
 
     def of_fields(

@@ -36,6 +36,8 @@ class Contents(NamedTuple):
     provenance: Json | None = None
     # The path and the cause of each object that is missing.
     skipped: Sequence[dict[str, str]] = ()
+    # Which names were one object in the sources, as `recorded_links` gives them.
+    links: Collection[str] = ()
 
 
 class Written(NamedTuple):
@@ -92,6 +94,8 @@ def fill_folder(sink: StoreSink, read: Callable[[StoreSink], Contents], file: Lo
             "options": contents.options.to_json(),
             "skipped": encode(contents.skipped),
         }
+        if contents.links:
+            facts["links"] = sorted(contents.links)
         nodes = write_store(contents.tree, sink, facts)
     return Written(contents, sum(each.size for each in sink.files.values()), len(sink.files), nodes)
 

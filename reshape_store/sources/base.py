@@ -46,8 +46,13 @@ class LinkEdge(NamedTuple):
     is_soft: bool
 
 
-# The links of each group that has any, by the number of the group. The root is 0.
+# The links of each group, by the number of the group. The root is 0. It may lack a link that leads to no
+# object with several names, unless the link's own name has wildcards.
 LinkGraph = dict[int, dict[str, LinkEdge]]
+
+
+def has_wildcards(name: str) -> bool:
+    return "*" in name or "?" in name or "[" in name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,8 +69,9 @@ class Group:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     # As for a node. The walk stores a group once, even one that is among its own members.
     object_id: int | None = None
-    # On the root of a format in which one object may have several names: reads all the links.
-    link_graph: Callable[[], LinkGraph] | None = None
+    # On the root of a format in which one object may have several names: reads its links. A store
+    # that was made from several files has a graph for each.
+    link_graphs: Callable[[], Sequence[LinkGraph]] | None = None
     # On a group whose members are variables that may be graphs: the source's objects, and a function that
     # gives the addresses of the members at some indices, with 0 for a member that is no object.
     graph: Graph | None = None

@@ -84,6 +84,8 @@ class Diagnostics:
         self.notes: list[str] = []
         # Those warnings that name content which no store keeps. `verify` reports them.
         self.omissions: list[str] = []
+        # Whether an object that was read may have a second name.
+        self.has_links = False
 
     def count_objects(self, objects: int, overhead: int = 0) -> None:
         with self._lock:
@@ -100,6 +102,9 @@ class Diagnostics:
     def add_counts(self, counts: Mapping[str, int]) -> None:
         with self._lock:
             self.counts.update(counts)
+
+    def record_link(self) -> None:
+        self.has_links = True
 
     def warn(self, note: str) -> None:
         """Add a warning, which starts with the file's name."""

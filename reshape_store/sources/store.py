@@ -17,7 +17,7 @@ from reshape_store.errors import Error
 from reshape_store.kernels.ranges import Indices, Ranges
 from reshape_store.sources.base import AlreadyKeyed, Entry, Group
 from reshape_store.sources.session import Session
-from reshape_store.sources.stored_links import link_graph
+from reshape_store.sources.stored_links import stored_links
 from reshape_store.sources.stored_objects import StoredObjects
 from reshape_store.sources.stored_rows import RowReader
 from reshape_store.store.checking import require_undamaged
@@ -173,17 +173,17 @@ class StoreSource(TreeSource):
 
     def __init__(self, manifest: Manifest, session: Session, purpose: Purpose = "convert") -> None:
         self.manifest = manifest
+        if "links" in manifest.root:
+            session.diagnostics.record_link()
         may_be_stacked = manifest.root["options"].get("layout") == "auto"
         super().__init__(open_store(manifest), session, purpose, may_be_stacked)
 
     def root(self) -> Group:
         if not isinstance(root := self.entry(self._tree, ()), Group):
             raise Error("its root has no named members", file=self.manifest.folder)
-        # Where variables only share an object, as in JLD2, they are excluded separately.
-        origin = self.manifest.root["source"]
-        if (self._linked or self._tree.identity) and origin and origin["format"] in ("hdf5", self.format):
-            return dataclasses.replace(root, link_graph=lambda: link_graph(self._tree))
-        return root
+        if "links" not in self.manifest.root:
+            return root
+        return dataclasses.replace(root, link_graphs=lambda: stored_links(self.manifest))
 
     def check_streamed_files(self) -> None:
         """Raise if a file that batches came from is damaged. Reads of less than a chunk are not checked."""

@@ -64,6 +64,7 @@ _ROOT = {
     },
     "types?": (_TYPE,),
     "combined?": {"concat": bool, "columns": (object,), "folders": (str,), "files": (list,)},
+    "links?": (str,),
     "inputs?": ([str, str],),
     "files": {"*": [_Count, _Count]},
     "skipped": ({"path": _TEXT, "cause": _TEXT},),

@@ -163,6 +163,15 @@ def test_options(client, hdf5, options, tmp_path):
     both(client, hdf5, tmp_path, (1024, 1 << 17), **options)
 
 
+def test_a_link_that_only_a_worker_meets_is_recorded(client, tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.update({f"runs/{at}/inner/{name}": np.arange(at + 50) for at in range(9) for name in "xy"})
+        del file["runs/8/inner/y"]
+        file["runs/8/inner/y"] = h5py.SoftLink("x")
+    both(client, tmp_path / "in.h5", tmp_path)
+    assert not rs.load(tmp_path / "dask", exclude="runs/*/inner/x")["runs/8/inner"].keys()
+
+
 def test_numpy_files_and_folders(client, tmp_path):
     (tmp_path / "in").mkdir()
     for i in range(20):

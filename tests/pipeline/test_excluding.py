@@ -21,8 +21,11 @@ def stored(file, tmp_path, **options):
     file.close()
     store = rs.convert(tmp_path / "in.h5", tmp_path / "out.zarr", **options)["store"]
     rs.verify(store, tmp_path / "in.h5", partial=True)
-    files = (each for each in (tmp_path / "out.zarr").rglob("*") if each.is_file())
+    rs.convert(tmp_path / "in.h5", tmp_path / "whole.zarr")
+    again = rs.convert(tmp_path / "whole.zarr", tmp_path / "out2.zarr", **options)["store"]
+    files = (each for each in tmp_path.glob("out*.zarr/**/*") if each.is_file())
     assert not any(SECRET.tobytes() in each.read_bytes() for each in files)
+    assert rs.to_python(rs.open(again)) == rs.to_python(rs.open(store))
     return rs.to_python(rs.open(store))
 
 

@@ -80,6 +80,7 @@ class Combination:
         }
         self.result["failed"] += found.failed
         self.limits = set(found.limits)
+        self.links: set[str] = set()
         # Whether a record has changed though its rows have not.
         self.has_new_records = False
         self._where = LocalPath(sources[0])
@@ -236,6 +237,7 @@ class Combination:
         self.result["warnings"] += outcome.warnings
         self._matched |= outcome.matched
         self.limits |= outcome.limits
+        self.links |= outcome.links
         self._done += len(outcome.part.records) + len(outcome.failed) + len(outcome.ignored)
         if self._progress:
             self._progress(self._done, len(self._to_read))

@@ -16,7 +16,13 @@ from reshape_store.pipeline.combining.combination import Combination
 from reshape_store.pipeline.combining.finding import find
 from reshape_store.pipeline.combining.parts import Part
 from reshape_store.pipeline.combining.records import Key, records_to_json
-from reshape_store.pipeline.combining.stores import irregular_columns, is_combined, part_of, tree_of
+from reshape_store.pipeline.combining.stores import (
+    irregular_columns,
+    is_combined,
+    links_as_stored,
+    part_of,
+    tree_of,
+)
 from reshape_store.pipeline.info import describe_store
 from reshape_store.pipeline.options import Options
 from reshape_store.pipeline.sharing import with_identity
@@ -98,7 +104,8 @@ def combine_files(
         # Staged copies are judged by these.
         if inputs := sorted({each for record in rows.records for each in record.provenance.inputs}):
             root["inputs"] = inputs
-        return Contents(tree, options, root, skipped)
+        links = links_as_stored(run.links, rows).union(*(each.root.get("links", ()) for each in stores))
+        return Contents(tree, options, root, skipped, links)
 
     def approve(new: Path) -> None:
         if existing and read_manifest(destination).root["checksum"] != existing.root["checksum"]:

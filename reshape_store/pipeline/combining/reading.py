@@ -32,6 +32,7 @@ from reshape_store.pipeline.joining import joining_of
 from reshape_store.pipeline.omissions import unread
 from reshape_store.pipeline.opening import opened, with_transposing
 from reshape_store.pipeline.options import Options
+from reshape_store.pipeline.recorded_links import recorded_links
 from reshape_store.pipeline.search import Search
 from reshape_store.pipeline.sharing import with_identity
 from reshape_store.pipeline.walk import Walk
@@ -90,6 +91,8 @@ class Outcome:
     left_out: list[str] = field(default_factory=list)
     # The patterns of `select` that some file has.
     matched: set[str] = field(default_factory=set)
+    # Which names are one object, as `recorded_links` gives them.
+    links: set[str] = field(default_factory=set)
     # What the mode of a store with the part's rows may allow.
     limits: set[Access] = field(default_factory=set)
 
@@ -212,6 +215,7 @@ class FileReader:
                 aligned = frozenset(joining.aligned & variables.keys())
             tree = Record({str(at): each for at, each in enumerate(variables.values())}, objects=objects)
             tree = resolved(with_identity(tree, how.sink, session))
+            links = recorded_links(root, options, session)
         tables: dict[int, str] = {}
         for number, table in objects.items():
             name = _type_name(table)
@@ -224,6 +228,7 @@ class FileReader:
         provenance = Provenance(file.real_path, identity, tuple(sorted(session.inputs)))
         outcome.warnings += [*walk.warnings, *session.diagnostics.notes]
         outcome.matched.update(select)
+        outcome.links |= links
         outcome.left_out += session.diagnostics.omissions
         if options.select or options.exclude:
             passed_over = sorted(walk.passed_over) if select or not lacking else root.names

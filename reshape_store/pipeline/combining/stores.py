@@ -17,6 +17,8 @@ from reshape_store.pipeline.combining.parts import Part
 from reshape_store.pipeline.combining.records import Key, records_from_json
 from reshape_store.pipeline.load import load_store
 from reshape_store.pipeline.options import Options
+from reshape_store.sources.base import LinkEdge, LinkGraph
+from reshape_store.sources.stored_links import decode_links, encode_links
 from reshape_store.store.manifest import Manifest
 from reshape_store.store.reader import open_store
 
@@ -42,6 +44,22 @@ def stored_paths(keys: Iterable[Key], concat: bool) -> dict[Names, Names]:
         return path if concat else ("data", *path)
 
     return {path: stored(path) for path in paths}
+
+
+def links_as_stored(links: Iterable[str], part: Part) -> set[str]:
+    """The files' recorded links, with the root's members under the paths that they have in the store."""
+    depth = 0 if part.concat else 1
+    paths = stored_paths(part.columns, part.concat).items()
+    names = {path[0]: stored[depth] for path, stored in paths if len(stored) == len(path) + depth}
+
+    def moved(graph: LinkGraph) -> LinkGraph:
+        graph[0] = {names.get(name, name): link for name, link in graph[0].items()}
+        return ({} if part.concat else {0: {"data": LinkEdge(1, is_soft=False)}}) | {
+            group + depth: {name: link._replace(target=link.target + depth) for name, link in members.items()}
+            for group, members in graph.items()
+        }
+
+    return {encode_links(moved(decode_links(each))) for each in links}
 
 
 def tree_of(part: Part, how: Building) -> Record:

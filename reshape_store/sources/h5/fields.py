@@ -40,6 +40,7 @@ class MessageType(IntEnum):
     CONTINUATION = 16
     SYMBOL_TABLE = 17
     ATTRIBUTE_INFO = 21
+    REFERENCE_COUNT = 22
     CACHE_IMAGE = 24
 
 

@@ -45,6 +45,7 @@ class Messages:
         self.committed = np.zeros(self.count, np.int64)
         self._buffers: list[Bytes] = []
         self._used = 0
+        self._has_old_second_names = False
         self._parts: list[tuple[Indices, ...]] = []  # Owners, types, flags, offsets and sizes.
         self._origins: list[tuple[Indices, Indices]] = []  # Where chunks lie in the block and in the file.
         self._read_headers(addresses)
@@ -67,6 +68,10 @@ class Messages:
         )
         at[found.owners], sizes[found.owners] = found.at, found.sizes
         return MessageBodies(np.arange(self.count), at, sizes)
+
+    def has_second_names(self) -> bool:
+        """Whether some object has several hard links. A new header has a message for that."""
+        return self._has_old_second_names or bool((self._types == MessageType.REFERENCE_COUNT).any())
 
     def in_file(self, at: Indices) -> Indices:
         """Convert offsets in the block to offsets in the file."""
@@ -117,6 +122,7 @@ class Messages:
         is_new, flags = block.number(at, 5) == _NEW, block.number(at + 5, 1)
         if (wrong := ~is_new & (block.number(at, 2) != 1)).any():
             raise MalformedError(f"no header starts at byte {starts[wrong][0]:,}, so the file is damaged")
+        self._has_old_second_names = bool((block.number(at[~is_new] + 4, 4) > 1).any())
         size_at, width, head = header_prefix(flags)
         size_at, width = np.where(is_new, size_at, 8), np.where(is_new, width, 4)
         skips = np.where(is_new, size_at + width, 16)

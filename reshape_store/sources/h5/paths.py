@@ -1,8 +1,7 @@
-"""Resolve soft and external links, find the path of an object, and list all the links of a file."""
+"""Resolve soft and external links, and find the path of an object."""
 
 import itertools
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,19 +10,15 @@ import numpy as np
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.errors import Error, UnreadableError
 from reshape_store.kernels.ranges import Indices
-from reshape_store.sources.base import LinkEdge, LinkGraph
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.h5.fields import Symbolic
 from reshape_store.sources.h5.file import H5File
-from reshape_store.sources.h5.links import read_links
+from reshape_store.sources.h5.links import Links, read_links
 from reshape_store.sources.h5.messages import Messages
 
 # How many links may be followed to resolve one, as in the HDF5 library.
 _MAX_LINKS = 16
-
-# A group's address, the name of one of its members, and that member's address or link.
-_Member = tuple[int, str, int | Symbolic]
 
 
 class Target(NamedTuple):
@@ -77,6 +72,7 @@ class Paths:
         """Follow a link of the group at an address, and return any failure instead of raising it."""
         if link.path is None:
             return "a link of a kind that its writer defined"
+        self.h5file.session.diagnostics.record_link()
         try:
             return self.follow(group, link, itertools.count(1))
         except Error as error:
@@ -108,7 +104,9 @@ class Paths:
 
     def members(self, group: int) -> dict[str, int | Symbolic]:
         if group not in self._groups:
-            self._groups[group] = {name: member for _, name, member in self._read_members(np.array([group]))}
+            links = read_links(Messages(self.h5file, np.array([group])))
+            members = (each if each > 0 else links.symbolic[-1 - each] for each in links.addresses.tolist())
+            self._groups[group] = dict(zip(links.names, members))
         return self._groups[group]
 
     def broken_links(self, description: str, count: int) -> Text:
@@ -134,57 +132,33 @@ class Paths:
                 pass
             return np.sort(np.fromiter(self._names, np.int64))
 
-    def link_graph(self) -> LinkGraph:
-        """Every link that leads somewhere, here and in linked files. An external link counts as hard."""
-        graph: LinkGraph = {}
-        numbers = {Target(self, self.h5file.root): 0}
-        # For each file, the addresses that are yet to be read, with their numbers in the graph.
-        found: dict[Paths, dict[int, list[int]]] = {self: {self.h5file.root: [0]}}
-        while found:
-            level, found = found, defaultdict(lambda: defaultdict(list))
-            for paths, objects in level.items():
-                for group, name, member in itertools.chain.from_iterable(paths.scan(list(objects))):
-                    if group == paths.h5file.root and name in paths.hidden:
-                        continue
-                    try:
-                        target = paths.target(group, name, member, itertools.count(1))
-                    except (Error, BrokenLinkError):
-                        continue  # It is reported later, if this link is selected.
-                    if target not in numbers:
-                        numbers[target] = len(numbers)
-                        found[target.paths][target.address].append(numbers[target])
-                    is_soft = isinstance(member, Symbolic) and (not member.file or target.paths is paths)
-                    for number in objects[group]:
-                        graph.setdefault(number, {})[name] = LinkEdge(numbers[target], is_soft)
-        return graph
+    def scan(self, addresses: Indices) -> Iterator[tuple[Indices, Links]]:
+        """The links of those objects that are groups, in batches, with the address of each link's group.
 
-    def scan(self, addresses: list[int]) -> Iterator[list[_Member]]:
-        """The members of those objects that are groups, in batches. Damaged objects are passed over."""
+        Damaged objects are passed over.
+        """
         ordered = np.unique(addresses)
         for start, stop in address_batches(ordered, self.h5file.session):
-            yield self._readable_members(ordered[start:stop])
+            yield from self._readable_links(ordered[start:stop])
 
     def _name_all(self) -> Iterator[bool]:
         """Name a batch of objects at each step. Going breadth first gives each object its shortest path."""
         found = [self.h5file.root]
         while found:
             level, found = found, []
-            for members in self.scan(level):
-                for group, name, member in members:
-                    if isinstance(member, int) and member not in self._names:
+            for groups, links in self.scan(np.array(level)):
+                for group, name, member in zip(groups.tolist(), links.names, links.addresses.tolist()):
+                    if member > 0 and member not in self._names:
                         self._names[member] = f"{self._names[group].rstrip('/')}/{name}"
                         found.append(member)
                 yield True
 
-    def _read_members(self, addresses: Indices) -> list[_Member]:
-        links = read_links(Messages(self.h5file, addresses))
-        members = (each if each > 0 else links.symbolic[-1 - each] for each in links.addresses.tolist())
-        return list(zip(addresses[links.owners].tolist(), links.names, members))
-
-    def _readable_members(self, addresses: Indices) -> list[_Member]:
+    def _readable_links(self, addresses: Indices) -> Iterator[tuple[Indices, Links]]:
         """Bisect around damaged objects. They are reported when they are read for their own sake."""
         try:
-            return self._read_members(addresses)
+            links = read_links(Messages(self.h5file, addresses))
         except UnreadableError:
-            halves = np.array_split(addresses, 2) if len(addresses) > 1 else []
-            return [each for half in halves for each in self._readable_members(half)]
+            for half in np.array_split(addresses, 2) if len(addresses) > 1 else ():
+                yield from self._readable_links(half)
+        else:
+            yield addresses[links.owners], links

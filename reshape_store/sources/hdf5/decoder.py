@@ -97,6 +97,8 @@ class Decoder:
             self.session.diagnostics.omit(
                 f"{self.h5file.file.path}: the comments on its objects are left out"
             )
+        if scan.messages.has_second_names():
+            self.session.diagnostics.record_link()
         return scan.classes(self.class_attrs)
 
     def references(self, addresses: Indices, trail: Trail) -> Column:

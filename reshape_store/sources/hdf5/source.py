@@ -11,6 +11,7 @@ from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.fields import MessageType
 from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.link_graph import link_graph
 from reshape_store.sources.h5.messages import Messages
 from reshape_store.sources.hdf5.conventions.registry import Interpreter
 from reshape_store.sources.hdf5.decoder import Decoder
@@ -58,10 +59,12 @@ class Hdf5Source:
             return Group("group", ["data"], lambda _: value)
         if is_exported(root):
             self._decoder.interpret = None  # Its sparse matrices have anndata's attributes, beside ours.
-            return exported_root(root, self._decoder.session, h5file.file.path)
-        if any(Scan(h5file, np.array([h5file.root])).attributes(_FLAT_FORMATS)):
+            root = exported_root(root, self._decoder.session, h5file.file.path)
+        elif any(Scan(h5file, np.array([h5file.root])).attributes(_FLAT_FORMATS)):
             self._decoder.elements = dataclasses.replace(self._decoder.elements, counted=("list",))
-        return dataclasses.replace(root, link_graph=self._decoder.paths.link_graph)
+        return dataclasses.replace(
+            root, link_graphs=functools.cache(lambda: [link_graph(self._decoder.paths)])
+        )
 
 
 def _new_decoder(raw: bool, h5file: H5File, start: bytes, files: Files[Decoder], origin: int) -> Decoder:

@@ -1,6 +1,7 @@
 """Open a JLD2 file, and check that it is whole."""
 
 import dataclasses
+import functools
 import re
 
 from reshape_store.errors import Error, UnreadableError
@@ -8,6 +9,7 @@ from reshape_store.io.files import File
 from reshape_store.sources.base import Group
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.h5.file import H5File
+from reshape_store.sources.h5.link_graph import link_graph
 from reshape_store.sources.h5.signature import SIGNATURE
 from reshape_store.sources.jld2.decoder import Decoder
 from reshape_store.sources.session import Session
@@ -57,4 +59,4 @@ class Jld2Source:
             raise Error(
                 f"its list of variables is lost: {error.cause}", file=self._h5file.file.path
             ) from None
-        return dataclasses.replace(root, link_graph=decoder.paths.link_graph)
+        return dataclasses.replace(root, link_graphs=functools.cache(lambda: [link_graph(decoder.paths)]))

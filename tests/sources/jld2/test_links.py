@@ -61,6 +61,20 @@ def test_an_exclusion_holds_through_soft_links(tmp_path):
     assert found["above"] == found["a"]["b"] == {"rows": loaded(NESTED)["a"]["b"]["rows"]}
 
 
+@pytest.mark.parametrize(
+    ("exclude", "gone"),
+    [("top", {"top", "number"}), ("same", {"same"}), ("a", {"a", "same", "inside"}), ("a/rows", set())],
+)
+def test_excluding_from_the_store_leaves_out_the_same(tmp_path, exclude, gone):
+    path = with_links(tmp_path, {"number": "/top", "same": "/a", "inside": "/a/b/c/d/name"})
+    with h5py.File(path, "r+") as file:
+        file["twin"] = file["a/rows"]
+    rs.convert(path, tmp_path / "whole.zarr")
+    found = loaded(tmp_path / "whole.zarr", exclude=exclude)
+    assert loaded(path).keys() - found.keys() == gone
+    assert found == loaded(path, exclude=exclude)
+
+
 def test_excluding_a_soft_link_leaves_its_target(tmp_path):
     assert loaded(with_links(tmp_path, {"same": "/a"}), exclude="same") == loaded(NESTED)
 
