@@ -38,7 +38,7 @@ class Sample:
 
 def take_sample(file: Path, variable: Variable, max_rows: int, max_bytes: int) -> Sample:
     size, session = identify(file).size, _WatchedSession()
-    # An index may lie all over the file, and fewer rows would not shorten it.
+    # What opening reads is left out of the budget, since it is the same for any sample.
     with variable.opened(file, session):
         opening = footprint(_ranges_read(session), size).total
 
@@ -84,7 +84,7 @@ def max_affordable_rows(limit: int, seconds: float, attempt: Callable[[int], flo
         share = max(share, spent / budget, 1e-9)
         if share > 0.6 or count == limit:
             return count if share < 1.3 else max(1, int(count / share))
-        # A little over is worth it, to need no extrapolation.
+        # All the rows may take up to 1.3 times the budget, since their time needs no extrapolation.
         fits = limit if limit * share < 1.3 * count else int(count / share)
         per_row, count = spent / count, min(limit, _GROWTH * count, max(fits, count + 1))
         taken, share = timed(count)

@@ -42,10 +42,9 @@ from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, MixedPart, Stream, chained, sliced, take_apart
-from reshape_store.columns.time_zones import zone_in
 from reshape_store.kernels.ranges import Ranges
 
-# Up to this many bytes, a vector is not worth a checkpoint.
+# A vector of up to this many bytes is written without a builder or a checkpoint.
 _SHORT = 256 << 10
 
 
@@ -116,7 +115,7 @@ def build(column: Column, how: Building) -> Column:
 
 
 def _short_vector(column: Column, batch: Dense, sink: Sink) -> Dense:
-    """Finish a column that has no layout to choose. A builder would take most of a wide table's time."""
+    """Write a short vector straight to a buffer. In a wide table, making builders would take most time."""
     buffer = sink.buffer(batch.dtype)
     buffer.append(np.asarray(batch.block))
     return batch.evolve(block=buffer.finish(), object_ids=None, **_kept(column, batch, None))
@@ -154,11 +153,8 @@ def finished(builder: "Builder", column: Column, how: Building) -> Column:
 
 def _kept(column: Column, built: Column, shape: Shape | None) -> dict[str, Any]:
     """The fields that a finished column takes from the one whose rows it has."""
-    source_type = (
-        built.source_type if zone_in(built.source_type) else holding(column.source_type, built.source_type)
-    )
     return {
-        "source_type": source_type,
+        "source_type": holding(column.source_type, built.source_type),
         "source_shape": shape,
         "attrs": column.attrs,
         "object_id": column.object_id,
@@ -311,12 +307,16 @@ class Builder:
             append_zeros(self._mask, self.length, np.uint8)
         return self._mask
 
+    def _union_buffers(self) -> tuple[Buffer, Buffer]:
+        return self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(INT64)
+
     def blanks(self, count: int) -> None:
+        """Add rows of zeros or empty rows, for slots that an enclosing column marks as absent."""
         if count:
             self._append_parts(None, [], 0, np.zeros(count, bool))
 
     def _note_type(self, empty: Column) -> None:
-        """A batch with no rows decides the type only if no row ever comes."""
+        """Record the type of a batch with no rows. The column gets that type if no row ever comes."""
         if self._variants or isinstance(empty, Mixed | Nullable | Union):
             return
         if isinstance(empty, Stream):
@@ -326,7 +326,7 @@ class Builder:
             self._if_empty = empty
 
     def _note_categories(self, column: Column) -> None:
-        """Categories count even if no row is present."""
+        """Record a categorical column's type, so that its categories are kept even if every row is absent."""
         if isinstance(column, Mixed) and column.parts:
             self._note_categories(min(column.parts, key=lambda part: part[0][:1].tolist())[1])
         elif isinstance(column, Nullable) and isinstance(column.slots, Categorical):
@@ -396,7 +396,7 @@ class Builder:
             else:
                 self._counts.append(0)
             if tag == 1:
-                self._union = self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(INT64)
+                self._union = self._union_buffers()
                 append_zeros(self._union[0], self.length, np.int32)
                 for block in blocks(computed(self.length, np.arange, np.int64)):
                     self._union[1].append(block)

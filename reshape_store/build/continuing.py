@@ -37,7 +37,7 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.python import hashable_rows
-from reshape_store.columns.ragged import Ragged, unstacked
+from reshape_store.columns.ragged import Ragged, row_rank, unstacked
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference, pack
 from reshape_store.columns.source_type import SourceType
@@ -52,7 +52,7 @@ _MAX_KNOWN_TYPES = 256
 
 @dataclass
 class Appends:
-    """Counts appends. The rows of one append may have any types, and later ones must agree with them."""
+    """The number of appends so far. The first may mix types freely, and later ones must keep its types."""
 
     count: int = 0
 
@@ -70,7 +70,7 @@ class Continuing(Building):
 
 
 class _Stored:
-    """Stands for a variant of a finished column, until a batch shows which builder it needs."""
+    """A placeholder for the builder of a stored variant. The first new batch shows which builder to make."""
 
     def __init__(self, column: Column) -> None:
         self.example = column
@@ -110,7 +110,7 @@ class ContinuingBuilder(Builder):
             column = column.slots
         variants = column.variants if isinstance(column, Union) else (column,)
         if isinstance(column, Union):
-            self._union = self._how.sink.buffer(np.dtype(np.int32)), self._how.sink.buffer(np.dtype(np.int64))
+            self._union = self._union_buffers()
             self._union[0].restore(_stored(mapped(column.tags, lambda tags: tags.astype(np.int32), np.int32)))
             self._union[1].restore(_stored(column.index))
         self.length, self._counts = len(column), [len(each) for each in variants]
@@ -375,8 +375,12 @@ def _packed(stored: Reference) -> Array:
 
 
 def _shapes_state(form: Ragged, stored: Column) -> State:
-    """What a builder knows about its rows' shapes. Bounds that lead to the same layout will do."""
-    rank, shapes = 1 if form.shapes is None else form.shapes.shape[1], form.shapes
+    """The keys of a `RaggedBuilder`'s state that describe its rows' shapes.
+
+    The true least and greatest shape would take reading every row, so these are any bounds that make the
+    builder choose the same layout.
+    """
+    rank, shapes = row_rank(form), form.shapes
     if isinstance(stored, Dense):
         least = most = first = stored.shape[1 : 1 + rank]
         if shapes is not None:

@@ -6,7 +6,7 @@ from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
-from reshape_store.columns.ragged import Ragged, Text, text_column
+from reshape_store.columns.ragged import Ragged, Text, row_rank, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType
@@ -27,7 +27,7 @@ def has_same_structure(ours: Column, theirs: Column, *, any_role: bool) -> bool:
         case (Text(), _) | (_, Text()):
             return getattr(ours, "kind", None) == getattr(theirs, "kind", None)
         case Ragged(), Ragged():
-            return (ours.role, _row_rank(ours)) == (theirs.role, _row_rank(theirs))
+            return (ours.role, row_rank(ours)) == (theirs.role, row_rank(theirs))
         case Table(), Table():
             is_alike = ours.role == theirs.role or (any_role and {ours.role, theirs.role} <= _PLAIN_ROLES)
             return is_alike and ours.fields.keys() == theirs.fields.keys()
@@ -103,7 +103,7 @@ def describe_rows(column: Column) -> str:
         case Text():
             text = "text" if column.kind == "string" else column.kind
         case Ragged():
-            text = f"{column.role}s" if column.role else f"{_row_rank(column)}-d arrays"
+            text = f"{column.role}s" if column.role else f"{row_rank(column)}-d arrays"
         case Padded():
             text = f"padded {column.dtype} arrays"
         case Table():
@@ -116,7 +116,3 @@ def describe_rows(column: Column) -> str:
     if isinstance(name, SourceType) and name.uplo:
         return f"{text} ({name}, uplo {name.uplo})"
     return f"{text} ({name})" if name and name != text else text
-
-
-def _row_rank(rows: Ragged) -> int:
-    return 1 if rows.shapes is None else rows.shapes.shape[1]

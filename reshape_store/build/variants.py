@@ -24,12 +24,11 @@ from reshape_store.columns.choices import Categorical
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import pad
-from reshape_store.columns.ragged import Ragged
+from reshape_store.columns.ragged import Ragged, row_rank
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference, unpack
 from reshape_store.columns.source_type import holding
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.time_zones import zone_in
 
 # "flat" keeps rows as sources yield them, so that the result can be appended again.
 Layout = Literal["auto", "csr", "padded", "flat"]
@@ -122,7 +121,7 @@ class DenseBuilder:
 class RaggedBuilder:
     def __init__(self, first: Ragged, how: Context, guess: Callable[[], Guess]) -> None:
         self._how = how
-        self._rank = 1 if first.shapes is None else int(first.shapes.shape[1])
+        self._rank = row_rank(first)
         shapes = None if first.shapes is None else np.empty((0, self._rank), np.int64)
         self.example = first.evolve_rows(
             offsets=np.zeros(1, np.int64), items=Table({}, 0), shapes=shapes, attrs={}
@@ -193,6 +192,7 @@ class RaggedBuilder:
         self._items.merge(other._items)
 
     def finish(self) -> Column:
+        """Choose the layout: dense if rows of numbers all have one shape, and otherwise csr or padded."""
         count, items, layout = self._offsets.rows, self._items.finish(), self._how.layout
         shapes = self._shapes.finish().reshape((count, self._rank)) if self._shapes else None
         rows = self.example.evolve(
@@ -204,11 +204,7 @@ class RaggedBuilder:
         shared = self._min_shape == self._max_shape
         if layout == "auto" and shared.all():
             block = items.block.reshape((count, *longest, *items.shape[1:]))
-            source_type = (
-                items.source_type
-                if zone_in(items.source_type)
-                else holding(rows.source_type, items.source_type)
-            )
+            source_type = holding(rows.source_type, items.source_type)
             dense = items.regrouped(block, stacked=(self._rank, *items.stacked), source_type=source_type)
             return dense.evolve(object_ids=rows.object_ids)
         if shapes is not None and shared[1:].all() and (width := math.prod(longest[1:])):

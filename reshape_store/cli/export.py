@@ -6,15 +6,25 @@ from typing import Any
 import click
 
 from reshape_store import display
-from reshape_store.cli.output import LOCATION, PATH, SIZE, echo, json_option, print_json, progress_bar, say
+from reshape_store.cli.output import (
+    LOCATION,
+    PATH,
+    echo,
+    json_option,
+    memory_option,
+    print_json,
+    progress_bar,
+    say,
+    select_option,
+)
 from reshape_store.io.location import Location
 
 
 @click.command()
 @click.argument("store", type=LOCATION)
 @click.argument("file", type=PATH)
-@click.option("--select", metavar="PATH", multiple=True, help="Take only this; * and ? are wildcards.")
-@click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
+@select_option
+@memory_option
 @click.option("--overwrite", is_flag=True, help="Replace FILE, once the new one is whole.")
 @json_option
 def export(store: Location, file: Path, as_json: bool, **options: Any) -> None:

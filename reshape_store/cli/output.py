@@ -13,6 +13,8 @@ from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.system.limits import parse_size
 
+_MAX_LINES = 20
+
 
 class _Path(click.Path):
     """A local path. It is checked as text, since a Path cannot tell "" from "." or ./~ from ~."""
@@ -43,6 +45,10 @@ def size(text: str) -> int:
 SIZE = size
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+memory_option = click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB.")
+select_option = click.option(
+    "--select", metavar="PATH", multiple=True, help="Take only this; * and ? are wildcards."
+)
 scratch_option = click.option(
     "--scratch",
     type=PATH,
@@ -56,9 +62,7 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     layouts = "auto is dense where all rows have one shape, else csr."
     for option in (
         click.option("--exclude", metavar="PATH", multiple=True, help="Leave this out. May be repeated."),
-        click.option(
-            "--select", metavar="PATH", multiple=True, help="Take only this; * and ? are wildcards."
-        ),
+        select_option,
         click.option("--layout", type=click.Choice(["auto", "csr", "padded"]), default="auto", help=layouts),
     ):
         command = option(command)
@@ -74,12 +78,12 @@ def echo(line: str) -> None:
     click.echo(printable(line))
 
 
-def echo_some(lines: Sequence[str], most: int = 20) -> None:
+def echo_some(lines: Sequence[str]) -> None:
     """Print the first lines of a list that may be long."""
-    for line in lines[:most]:
+    for line in lines[:_MAX_LINES]:
         echo(line)
-    if len(lines) > most:
-        echo(f"... and {len(lines) - most:,} more; --json lists them all")
+    if len(lines) > _MAX_LINES:
+        echo(f"... and {len(lines) - _MAX_LINES:,} more; --json lists them all")
 
 
 def say(message: str) -> None:

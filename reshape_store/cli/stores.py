@@ -13,10 +13,10 @@ from reshape_store.api.arguments import as_path
 from reshape_store.cli.headerless import headerless_options
 from reshape_store.cli.output import (
     LOCATION,
-    SIZE,
     echo,
     echo_some,
     json_option,
+    memory_option,
     print_json,
     progress_bar,
     say,
@@ -70,7 +70,7 @@ def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
             help="zstd is smaller, but slower to read.",
         ),
         click.option("--skip-unreadable", is_flag=True, help="Leave out and list what cannot be read."),
-        click.option("--memory", type=SIZE, help="The most memory to use, such as 512MB."),
+        memory_option,
     )
     for option in reversed(options):
         command = option(command)

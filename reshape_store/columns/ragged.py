@@ -188,6 +188,16 @@ class Text(Ragged, Dimensions):
         raise Error(f"a big number is stored as {text[:40]!r}, which is not one, so its source was damaged")
 
 
+def row_rank(rows: Ragged) -> int:
+    """Return the number of dimensions of each row, without those of its items."""
+    return 1 if rows.shapes is None else int(rows.shapes.shape[1])
+
+
+def first_shape(rows: Ragged) -> Shape | None:
+    """Return the `source_shape` that the first row has as a variable of its own: None for a vector."""
+    return None if rows.shapes is None else tuple(rows.shapes[0].tolist())
+
+
 def text_column(rows: list[str] | list[bytes], kind: TextKind = "string", source_type: str = "") -> Text:
     if set(map(type, rows)) == {str} and (joined := "".join(cast(list[str], rows))).isascii():
         data = joined.encode()

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
+from reshape_store.columns.time_zones import zone_in
+
 Kind = Literal["type", "union", "unionall", "typevar", "value", "tuple", "refined"]
 
 
@@ -101,6 +103,9 @@ def _plain(parameter: SourceType) -> Any:
 
 def holding(container: str, element: str) -> str:
     """The type of a node that is both a container and its elements, such as a `Vector{Any}` of one struct."""
+    # A time zone is recorded only in the type of the values, so that takes the place of their container's.
+    if zone_in(element):
+        return element
     if not (isinstance(container, SourceType) and isinstance(element, SourceType)):
         return container or element
     is_named = element in (*container.declared.definition.parameters[:1], container)

@@ -13,11 +13,11 @@ from reshape_store.columns.choices import Categorical, Nullable, without_mask
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Text, text_column
-from reshape_store.columns.records import INDEX, Keyed, Link, Names, Record, Table
+from reshape_store.columns.records import INDEX, Keyed, Names, Record, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
 from reshape_store.exporting.hdf5_file import new_file
-from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
+from reshape_store.exporting.job import CannotHoldError, Job, naming, without_link, without_references
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.reshaping import shape_of
 
@@ -72,7 +72,7 @@ class _Writer:
     ) -> None:
         with naming(path):
             _check_key(key)
-            node = link_target(node, ancestors) if isinstance(node, Link) else node
+            node = without_link(node, ancestors)
             if isinstance(node, Record | Keyed):
                 encoding = self.members(parent.create_group(key), node, path, ancestors)
             else:

@@ -86,8 +86,10 @@ def without_references(column: Column) -> Column:
     return column
 
 
-def link_target(link: Link, ancestors: tuple[Node, ...]) -> Node:
-    """Return what a link leads to, for a format that has no links and so must copy it."""
-    if not link.path or any(link.target is each for each in ancestors):
+def without_link(node: Node, ancestors: tuple[Node, ...]) -> Node:
+    """Replace a link by what it leads to, for a format that has no links and so must copy it."""
+    if not isinstance(node, Link):
+        return node
+    if not node.path or any(node.target is each for each in ancestors):
         raise CannotHoldError("a group or struct that contains itself")
-    return link.target
+    return node.target

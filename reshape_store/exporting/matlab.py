@@ -16,11 +16,11 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, unstacked
-from reshape_store.columns.records import Keyed, Link, Names, Record, Row, Table
+from reshape_store.columns.records import Keyed, Names, Record, Row, Table
 from reshape_store.columns.sparse import Sparse
 from reshape_store.exporting.hdf5 import write_flat
 from reshape_store.exporting.hdf5_file import new_file
-from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
+from reshape_store.exporting.job import CannotHoldError, Job, naming, without_link, without_references
 from reshape_store.sources.reshaping import shape_of
 
 # The text, the offset of the subsystem's data, the version and the byte order.
@@ -63,7 +63,7 @@ class _Writer:
         return names
 
     def _node(self, parent: Any, key: str, node: Node, path: Names, ancestors: tuple[Node, ...]) -> None:
-        node = link_target(node, ancestors) if isinstance(node, Link) else node
+        node = without_link(node, ancestors)
         if isinstance(node, Column):
             self._value(parent, key, self._prepared(node, path), path)
         elif isinstance(node, Keyed) and node.rows is None:

@@ -11,9 +11,9 @@ from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Text
-from reshape_store.columns.records import Keyed, Link, Names, Record, Table
+from reshape_store.columns.records import Keyed, Names, Record, Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.exporting.job import CannotHoldError, Job, link_target, naming, without_references
+from reshape_store.exporting.job import CannotHoldError, Job, naming, without_link, without_references
 from reshape_store.sources.reshaping import shape_of
 
 
@@ -29,7 +29,7 @@ class _Writer:
 
     def node(self, path: Names, node: Node, ancestors: tuple[Node, ...]) -> None:
         with naming(path):
-            node = link_target(node, ancestors) if isinstance(node, Link) else node
+            node = without_link(node, ancestors)
             if isinstance(node, Column):
                 self._column(path, without_references(node))
                 return

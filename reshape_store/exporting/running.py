@@ -77,7 +77,8 @@ def export_store(
             convert_source(store, temporary, Options(select=select), Session(budget))
             tree = open_store(read_manifest(holder))
         else:
-            # A batch may hold less than a chunk of an array, and such a read is not checked.
+            # This reads the files a second time. But a read of less than a chunk is checked only as part of
+            # a scan in order, and writers also gather rows, as for references and unions.
             nodes = (tree, *tree.objects.values())
             require_undamaged(manifest, {name for node in nodes for name in data_files(node)})
         tree = unpacked_tree(tree)

@@ -15,7 +15,7 @@ from reshape_store.columns.arrays import Array, Shape
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import Stream, sliced, stepwise
+from reshape_store.columns.streams import Stream, sliced, stepwise, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.external.sorting import Sorter
 from reshape_store.external.spill import Workspace
@@ -35,6 +35,11 @@ def read_indices(column: Column, start: int, stop: int, limit: int) -> NDArray[A
     if found.dtype.kind not in "iu" or (len(found) and not 0 <= found.min() <= found.max() < limit):
         raise UnreadableError("an index of the sparse matrix lies outside it")
     return found
+
+
+def indices_below(indices: Column, limit: int) -> Column:
+    """The same row or column indices, each batch of which is checked as it is read."""
+    return transformed(indices, lambda part: Dense(read_indices(part, 0, len(part), limit)))
 
 
 def checked_indptr(indptr: Array, rows: int, count: int) -> Indices:

@@ -21,7 +21,6 @@ from reshape_store.columns.references import Reference
 from reshape_store.columns.source_type import SourceType, holding
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import Mixed, Stream, take_apart
-from reshape_store.columns.time_zones import zone_in
 from reshape_store.errors import ObjectError
 from reshape_store.external.repeats import repeats
 from reshape_store.external.spill import Spill
@@ -116,8 +115,6 @@ class Comparison:
 
     def _check_type(self, check: TypeCheck) -> None:
         expected = functools.reduce(lambda inner, outer: holding(outer, inner), reversed(check.source))
-        # A time zone is recorded only in the type of the values, which takes the place of their container's.
-        expected = next((each for each in check.source[::-1] if zone_in(each)), expected)
         is_whole = isinstance(check.stored, SourceType) or not isinstance(expected, SourceType)
         require(is_whole and check.stored == expected, f"a type: it has {check.stored!r} for {expected!r}")
 

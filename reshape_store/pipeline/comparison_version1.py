@@ -9,7 +9,7 @@ from reshape_store.build.builders import collect
 from reshape_store.columns.arrays import BLOCK, pick
 from reshape_store.columns.choices import Nullable, Union
 from reshape_store.columns.column import Column, Node
-from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.ragged import Ragged, Text, first_shape
 from reshape_store.columns.records import RESERVED, Keyed, Link, Names, Record, Table, member_at
 from reshape_store.columns.references import Reference, unpack
 from reshape_store.columns.source_type import SourceType
@@ -83,8 +83,7 @@ class Version1Comparison(Comparison):
         else:
             require(isinstance(row, Ragged) and not row.role and isinstance(stored, Column), "what it is")
             assert isinstance(row, Ragged) and isinstance(stored, Column)
-            shape = None if row.shapes is None else tuple(row.shapes[0].tolist())
-            self._variable(row.items.evolve(source_shape=shape), stored)
+            self._variable(row.items.evolve(source_shape=first_shape(row)), stored)
 
     def _rows(self, batch: Column, stored: Column, rows: Ranges, check: TypeCheck | None = None) -> None:
         if _is_description(stored):

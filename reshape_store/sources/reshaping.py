@@ -11,7 +11,7 @@ from reshape_store.build.builders import collect
 from reshape_store.columns.choices import Absence, Categorical, Nullable, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, Text, text_column, unstacked
+from reshape_store.columns.ragged import Ragged, Text, first_shape, text_column, unstacked
 from reshape_store.columns.streams import as_stream, sliced, take_apart
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.session import Session
@@ -48,8 +48,7 @@ def only_row(column: Column) -> Column:
         row = unstacked(row)
     if type(row) is not Ragged:
         return row.evolve(source_shape=())
-    shape = None if row.shapes is None else tuple(row.shapes[0].tolist())
-    return as_stream(row.items).evolve(source_shape=shape, source_type=row.source_type)
+    return as_stream(row.items).evolve(source_shape=first_shape(row), source_type=row.source_type)
 
 
 def integers(column: Column) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from reshape_store.columns.choices import Categorical, Nullable, Union
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.padded import Padded
-from reshape_store.columns.ragged import Ragged, Text, unstacked
+from reshape_store.columns.ragged import Ragged, Text, first_shape, unstacked
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.sparse import Sparse
@@ -57,14 +57,13 @@ class RowReader:
         batch = self._batch(column, Ranges.span(index, index + 1), False)
         if type(batch) is not Ragged:
             return batch.evolve(source_shape=(), object_ids=None)
-        shape = None if batch.shapes is None else tuple(batch.shapes[0].tolist())
-        return as_stream(batch.items).evolve(source_type=column.source_type, source_shape=shape)
+        return as_stream(batch.items).evolve(source_type=column.source_type, source_shape=first_shape(batch))
 
-    def stream(self, column: Column, rows: Ranges, is_fixed: bool = False) -> Stream:
-        """Read ranges of rows. `is_fixed` says that stacked rows have a type of fixed size, and stay so."""
+    def stream(self, column: Column, rows: Ranges) -> Stream:
+        """Read ranges of rows, a batch at a time."""
 
         def batch(start: int, stop: int) -> Column:
-            return self._batch(column, rows.cut(start, stop)[1], is_fixed)
+            return self._batch(column, rows.cut(start, stop)[1], False)
 
         return stepwise(rows.total, self._step(column), batch)
 
@@ -78,6 +77,7 @@ class RowReader:
         return self._batch(column, rows, False) if is_small else self.stream(column, rows)
 
     def _batch(self, column: Column, rows: Ranges, is_fixed: bool) -> Column:
+        """Read rows. With `is_fixed`, stacked rows have a type of fixed size, and so stay stacked."""
         match column:
             case Dense() if column.stacked and self._may_be_stacked and len(column) and not is_fixed:
                 ragged = _unstacked(column)

@@ -98,9 +98,9 @@ class Entry:
         return self.partial.exists() and self.lock.exists() and is_locked(self.lock)
 
     def is_intact(self) -> bool:
-        """Whether the copy is as it was made. A job or a cleaner of /tmp may have changed it."""
+        """Whether the copy is as it was made. A job, or a service that cleans /tmp, may have changed it."""
         contents = _load(self._seal_file)
-        # A copy is never synced, so it counts for one boot only.
+        # A copy is never synced to disk, so one from before a reboot may have lost data.
         if contents.get("boot") != processes.boot() or not self.copy.exists():
             return False
         sealed = self._sealed(contents)

@@ -11,7 +11,7 @@ from reshape_store.columns.arrays import blocks
 from reshape_store.columns.choices import Union
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
-from reshape_store.columns.ragged import Ragged, Text, slices_of, text_column
+from reshape_store.columns.ragged import Ragged, Text, row_rank, slices_of, text_column
 from reshape_store.columns.records import Keyed, Link, Names, Record, Table, member_at
 from reshape_store.columns.references import Reference, pack
 from reshape_store.columns.source_type import Definition, SourceType, row_type
@@ -229,7 +229,7 @@ def _with_array_type(rows: Column, whole: str) -> Column:
     element = row_type(whole.declared) if is_array else rows.items.source_type
     if not isinstance(element, SourceType):
         return rows
-    rank = 1 if rows.shapes is None else int(rows.shapes.shape[1])
+    rank = row_rank(rows)
     integer = SourceType("Int64", Definition("type", "Core", "Int64"))
     parameters = element.declared, SourceType(str(rank), Definition("value", value=rank, type=integer))
     text = {1: f"Vector{{{element}}}", 2: f"Matrix{{{element}}}"}.get(rank, f"Array{{{element}, {rank}}}")

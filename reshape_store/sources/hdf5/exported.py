@@ -184,7 +184,7 @@ class _Opener:
             case "dense" | "reference":
                 if (outer := mark.get("shape", None if shape else ())) is not None:
                     shape = (math.prod(outer), *shape[len(outer) :])
-                dtype = np.asarray(collect(sliced(as_stream(rows), 0, min(1, len(rows))))).dtype
+                dtype = np.asarray(_first_row(rows)).dtype
                 _require(dtype.kind in "biufcmM" and math.prod(shape) == len(rows))
                 array = LazyArray(_Elements(rows), shape, dtype)
                 if "tables" in mark:
@@ -308,8 +308,12 @@ def _members(group: Entry) -> dict[str, tuple[Group, int]]:
     return {name: (group, index) for index, name in enumerate(group.names)}
 
 
+def _first_row(rows: Column) -> Column:
+    return collect(sliced(as_stream(rows), 0, min(1, len(rows))))
+
+
 def _holds_numbers(rows: Column) -> bool:
-    first = collect(sliced(as_stream(rows), 0, min(1, len(rows))))
+    first = _first_row(rows)
     return isinstance(first, Dense) and first.block.ndim == 1
 
 

@@ -31,7 +31,7 @@ from reshape_store.sources.h5.filters import Data, Filter
 
 # The name under which the summary counts the objects that needed the library.
 USES = "h5py_fallbacks"
-# This filter puts so many options of its own before those that a new dataset is given.
+# Bitshuffle's filter number, and the number of options that it puts before those given for a new dataset.
 _BITSHUFFLE, _BITSHUFFLE_ADDS = 32008, 3
 _PAUSE_LOCK = threading.RLock()
 

@@ -12,11 +12,12 @@ from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Table
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import sliced, transformed
+from reshape_store.columns.streams import sliced
 from reshape_store.errors import UnreadableError
 from reshape_store.external.sparse import (
     checked_indptr,
     csr_from_entries,
+    indices_below,
     read_indices,
     transposed_sparse,
 )
@@ -116,7 +117,7 @@ class _Parts:
         indptr = checked_indptr(self._whole("indptr"), height, min(len(indices), len(data)))
         # SciPy may keep unused space after the last entry.
         indices, data = (sliced(part, 0, int(indptr[-1])) for part in (indices, data))
-        checked = transformed(indices, lambda part: Dense(read_indices(part, 0, len(part), width)))
+        checked = indices_below(indices, width)
         return Sparse(indptr, checked, data, (height, width))
 
     def _coordinates(self) -> Sparse:

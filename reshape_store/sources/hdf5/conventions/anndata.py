@@ -10,9 +10,9 @@ from reshape_store.columns.choices import Absence, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.sparse import Sparse
-from reshape_store.columns.streams import sliced, stepwise, transformed
+from reshape_store.columns.streams import sliced, stepwise
 from reshape_store.errors import UnreadableError
-from reshape_store.external.sparse import checked_indptr, read_indices, transposed_sparse
+from reshape_store.external.sparse import checked_indptr, indices_below, transposed_sparse
 from reshape_store.sources.base import Entry
 from reshape_store.sources.hdf5.conventions.anndata_frames import frame, is_old_root, old_root
 from reshape_store.sources.hdf5.conventions.base import Convention, Item, as_column, coded
@@ -96,7 +96,7 @@ def _sparse(item: Item) -> Entry:
     indices, data = (sliced(part, 0, int(offsets[-1])) for part in (indices, data))
     if not isinstance(read_rows(data, 0, min(1, len(data))), Dense) and len(data):
         raise UnreadableError("its entries are not numbers")
-    checked = transformed(indices, lambda part: Dense(read_indices(part, 0, len(part), width)))
+    checked = indices_below(indices, width)
     matrix = Sparse(offsets, checked, data, (height, width))
     return transposed_sparse(matrix, item.session) if by_columns else matrix
 

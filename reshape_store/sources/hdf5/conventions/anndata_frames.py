@@ -11,7 +11,7 @@ from reshape_store.columns.records import INDEX, Table
 from reshape_store.columns.streams import as_stream, transformed
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.base import Entry, Group
-from reshape_store.sources.hdf5.conventions.base import Item, as_column, coded
+from reshape_store.sources.hdf5.conventions.base import Item, as_column, as_group, coded
 from reshape_store.sources.reshaping import integers, read_rows, read_whole
 
 _CATEGORIES = "_categories"
@@ -47,7 +47,7 @@ def is_old_root(item: Item) -> bool:
 def old_root(item: Item) -> Group:
     """The file as anndata reads it, which is in the layout of later releases."""
     members = _members(item.group)
-    uns = _members(item.member("uns")) if "uns" in members else {}
+    uns = _members(as_group(item.member("uns"))) if "uns" in members else {}
     used: set[str] = set()
     for name in ("obs", "var"):
         columns = _fields(item.member(name))
@@ -75,9 +75,7 @@ def old_root(item: Item) -> Group:
     )
 
 
-def _members(group: Entry) -> _Members:
-    if not isinstance(group, Group):
-        raise UnreadableError("it has a dataset where it must have a group")
+def _members(group: Group) -> _Members:
     return {name: partial(group.open, at) for at, name in enumerate(group.names)}
 
 

@@ -42,9 +42,7 @@ class Item:
 
     @property
     def group(self) -> Group:
-        if not isinstance(self.entry, Group):
-            raise UnreadableError("it has a dataset where it must have a group")
-        return self.entry
+        return as_group(self.entry)
 
     @property
     def column(self) -> Column:
@@ -83,6 +81,12 @@ class Convention(NamedTuple):
     marks: tuple[str, ...]
     # Returns the object with its meaning, or None if it does not follow this convention.
     decode: Callable[[Item], Entry | None]
+
+
+def as_group(entry: Entry) -> Group:
+    if not isinstance(entry, Group):
+        raise UnreadableError("it has a dataset where it must have a group")
+    return entry
 
 
 def as_column(entry: Entry) -> Column:
