@@ -9,10 +9,9 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, row_rank, text_column
 from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
-from reshape_store.columns.source_type import SourceType
+from reshape_store.columns.source_type import SourceType, zone_in
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.streams import mixed
-from reshape_store.columns.time_zones import zone_in
 
 # The roles of tables whose rows are nothing but named values.
 _PLAIN_ROLES = {"frame", "struct", "dict", "symbol_dict"}

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
-from reshape_store.columns.time_zones import zone_in
-
 Kind = Literal["type", "union", "unionall", "typevar", "value", "tuple", "refined"]
 
 
@@ -99,6 +97,20 @@ def _plain(parameter: SourceType) -> Any:
     if definition.value is not None:
         return definition.value
     return dict(zip(definition.fields, parameter.parameters)) if definition.fields else definition.type
+
+
+def zoned_type(unit: str, zone: str) -> str:
+    """The `source_type` of times in a zone, such as `Europe/Paris` or `UTC+02:00`.
+
+    The times are stored in UTC, and their zone is part of the name of their type, as it is in pandas.
+    """
+    return f"datetime64[{unit}, {zone}]"
+
+
+def zone_in(source_type: str) -> str | None:
+    """The time zone that a type names. Such a type must be kept, since nothing else records the zone."""
+    found = re.fullmatch(r"datetime64\[\w+, (.+)\]", source_type)
+    return found[1] if found else None
 
 
 def holding(container: str, element: str) -> str:

@@ -18,9 +18,9 @@ from reshape_store.columns.python import hashable_rows
 from reshape_store.columns.ragged import Ragged
 from reshape_store.columns.records import Keyed, Link, Record, Table
 from reshape_store.columns.references import Reference, has_references
+from reshape_store.columns.source_type import zone_in
 from reshape_store.columns.sparse import Sparse
 from reshape_store.columns.summary import descendants
-from reshape_store.columns.time_zones import zone_in
 from reshape_store.errors import Error
 from reshape_store.spelling import option
 

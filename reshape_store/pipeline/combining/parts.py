@@ -19,9 +19,8 @@ from reshape_store.columns.padded import Padded
 from reshape_store.columns.ragged import Ragged, Text, unstacked
 from reshape_store.columns.records import Record, Table
 from reshape_store.columns.references import Reference, pack, unpack
-from reshape_store.columns.source_type import SourceType
+from reshape_store.columns.source_type import SourceType, zone_in
 from reshape_store.columns.streams import transformed
-from reshape_store.columns.time_zones import zone_in
 from reshape_store.kernels.ranges import Indices, Ranges, offsets_of
 from reshape_store.pipeline.combining.records import FileRecord, Key
 from reshape_store.sources.session import Session

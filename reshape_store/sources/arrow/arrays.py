@@ -11,8 +11,8 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text, TextKind
 from reshape_store.columns.records import Table
+from reshape_store.columns.source_type import zoned_type
 from reshape_store.columns.streams import mixed
-from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.extras import extra
 from reshape_store.kernels.ranges import offsets_of

@@ -13,13 +13,13 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, text_column
 from reshape_store.columns.records import Table
+from reshape_store.columns.source_type import zoned_type
 from reshape_store.columns.streams import (
     MixedPart,
     as_stream,
     mixed,
     transformed,
 )
-from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Indices, Ranges, gather_bytes, offsets_of
 from reshape_store.sources.batching import Trail

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import Ragged, Text
+from reshape_store.columns.source_type import zoned_type
 from reshape_store.columns.streams import Stream, chained, stepwise
-from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import cuts
 from reshape_store.sources.numpy.constructors import require

@@ -12,8 +12,8 @@ from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.ragged import text_column
 from reshape_store.columns.records import Table
+from reshape_store.columns.source_type import zoned_type
 from reshape_store.columns.streams import Stream, as_stream, stepwise, transformed
-from reshape_store.columns.time_zones import zoned_type
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.numpy.constructors import construct, require
 from reshape_store.sources.pickled.arrow_arrays import arrow_column

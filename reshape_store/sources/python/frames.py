@@ -14,8 +14,8 @@ from reshape_store.columns.choices import Absence, Categorical, absent
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.records import INDEX
+from reshape_store.columns.source_type import zoned_type
 from reshape_store.columns.streams import as_stream, mixed
-from reshape_store.columns.time_zones import zoned_type
 from reshape_store.errors import UnreadableError
 from reshape_store.sources.python.dtypes import checked_names
 from reshape_store.sources.python.placeholders import Frame, Series
