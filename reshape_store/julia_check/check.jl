@@ -17,6 +17,7 @@ include("placeholders.jl")
 include("cycles.jl")
 include("comparing.jl")
 include("stand_ins.jl")
+include("plain.jl")
 include("saving.jl")
 
 "Call a function below by its name. Returns whether it succeeded, and its result or its error as valid text."

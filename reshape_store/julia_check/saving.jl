@@ -17,18 +17,8 @@ end
 "Save what `ReshapeStore.restore` gives. Returns a line for each type that could not be restored."
 function save_restored(store::String, target::String)
     restored, warnings = ReshapeStore.restore_quietly(store, String[], ())
-    invokelatest(save_variables, target, only(restored))
-    return join(("$(escape_string(each)), so its values are saved as `ReshapeStore.load` gives them" for each in warnings), '\n')
-end
-
-"Copy rows that `ReshapeStore.load` gives as views into ordinary arrays, which need no package to be loaded."
-plain(@nospecialize(value)) = is_loaded_rows(value) ? copied(value) : value
-
-is_loaded_rows(@nospecialize(value)) = value isa Union{ReshapeStore.Ragged,ReshapeStore.Stacked,ReshapeStore.Padded}
-
-function copied(@nospecialize(value))
-    is_view = value isa Union{SubArray,Base.ReshapedArray} || is_loaded_rows(value)
-    return is_view ? map(copied, collect(value)) : value
+    invokelatest(save_variables, target, invokelatest(plain, only(restored)))
+    return join(("$(escape_string(each)), so its values are saved as plain arrays, NamedTuples and dictionaries" for each in warnings), '\n')
 end
 
 function save_variables(target::String, root)
@@ -39,7 +29,7 @@ function save_variables(target::String, root)
         # Variables share objects only if they are written in one session.
         session = JLD2.JLDWriteSession()
         for name in sort!(collect(keys(variables)))
-            write(file, name, plain(variables[name]), session)
+            write(file, name, variables[name], session)
         end
     end
 end

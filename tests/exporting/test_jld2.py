@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import reshape_store as rs
@@ -62,6 +64,23 @@ def test_the_file_holds_the_values_of_the_corpus(name, one_julia, corpus_store, 
     again = rs.load(tmp_path / "out.jld2")
     for variable, want in expected(name).items():
         assert not list(differences(want, rs.to_python(again[variable]), variable))
+
+
+def test_no_type_of_ours_is_saved_at_any_depth(one_julia, tmp_path):
+    rows = [np.arange(2.0), np.arange(3.0)]
+    ring = {"rows": rows, "inner": [{"rows": rows}, {"rows": rows[:1]}]}
+    ring["inner"].append(ring)
+    levels = pd.Categorical(["high", "low"], ["low", "high"], ordered=True)
+    values = {"ring": ring, "pair": (1, rows), "frame": pd.DataFrame({"level": levels})}
+    rs.save(values, tmp_path / "python.zarr")
+    rs.convert(CORPUS / "types/wrappers.jld2", tmp_path / "julia.zarr", select="offset*")
+    for name in ("python", "julia"):
+        warnings = rs.export(tmp_path / f"{name}.zarr", tmp_path / f"{name}.jld2")["warnings"]
+        assert any("categories" in each for each in warnings) == (name == "python")
+        assert b"ReshapeStore" not in (tmp_path / f"{name}.jld2").read_bytes()
+    again = rs.to_python(rs.load(tmp_path / "python.jld2"))
+    assert again["pair"] == [1, [[0, 1], [0, 1, 2]]]
+    assert again["ring"]["inner"][2]["inner"][1]["rows"] == [[0, 1]]
 
 
 def test_stand_ins_have_the_names_and_fields_of_the_source(corpus_store):

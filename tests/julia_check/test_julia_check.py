@@ -7,6 +7,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import google_crc32c
 import pytest
@@ -15,7 +16,7 @@ import reshape_store as rs
 from reshape_store.julia_check import time_jld2_load
 from reshape_store.julia_check.session import julia_session
 from reshape_store.store.manifest import read_manifest, write_manifest
-from tests.julia.programs import need_julia
+from tests.julia.programs import julia, need_julia
 from tests.support import CORPUS, need, run, shared_files
 
 RESULTS = CORPUS / "namedtuple_results.jld2"
@@ -40,6 +41,18 @@ def call():
 def store(tmp_path):
     rs.convert(RESULTS, tmp_path / "out.zarr")
     return tmp_path / "out.zarr"
+
+
+def test_the_scripts_are_valid_julia():
+    """The only check of them that needs no package from the registry."""
+    need_julia()
+    scripts = list(Path(rs.__file__).with_name("julia_check").glob("*.jl"))
+    code = """for path in ARGS, part in Meta.parseall(read(path, String)).args
+        lowered = Meta.lower(Main, part)
+        lowered isa Expr && lowered.head in (:error, :incomplete) && println(path, ": ", lowered)
+    end"""
+    assert scripts
+    assert julia("-e", code, *scripts) == ""
 
 
 def change(store, name, old, new):
