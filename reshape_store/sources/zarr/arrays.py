@@ -14,6 +14,7 @@ import zarr
 from numpy.typing import NDArray
 from zarr.storage import StorePath
 
+from reshape_store import display
 from reshape_store.columns.arrays import Shape
 from reshape_store.columns.column import Column
 from reshape_store.columns.packing import DIMENSIONS, ZARR_VARIABLE
@@ -25,9 +26,9 @@ from reshape_store.sources.diagnostics import SmallChunks
 from reshape_store.sources.expansion import fill_cost
 from reshape_store.sources.python.dtypes import elements_column, strings_column
 from reshape_store.sources.session import Session
-from reshape_store.sources.zarr.counts import with_count_checks
 from reshape_store.sources.zarr.elements import Elements
 from reshape_store.sources.zarr.files import ChunkStore, Files, Tree, files_below
+from reshape_store.sources.zarr.string_chunks import with_checks
 
 # These only transform bytes and numbers. `pickle` runs code, and so may the codec of any installed package.
 _SAFE_CODECS = {
@@ -38,6 +39,8 @@ _SAFE_CODECS = {
 }
 _METADATA = ("zarr.json", ".zarray", ".zattrs")
 _MAX_RANK = 32
+# What a string takes in memory beside its text, as an object and in the arrays that hold it.
+_STRING_BYTES = 128
 # `analyze` reports an array with this many files, of at most this size on average.
 _MANY_FILES, _SMALL_FILE = 100, 1 << 20
 # zarr-python takes about as long for this many missing chunks as other decoders do for a step.
@@ -53,7 +56,7 @@ class ZarrArray:
             _require_safe_codecs(document)
             document = self._adapted(document) if document.get("zarr_format") == 2 else document
             store = StorePath(ChunkStore(files, prefix))
-            self._array = zarr.Array.from_dict(store, with_count_checks(document))
+            self._array = zarr.Array.from_dict(store, with_checks(document, self._require_strings))
             self._shape, self._dtype = self._array.shape, self._array.dtype
             first_key = self._array.metadata.encode_chunk_key((0,) * len(self._shape))
         if len(self._shape) > _MAX_RANK or math.prod([max(1, each) for each in self._shape]) >= 2**63:
@@ -102,8 +105,15 @@ class ZarrArray:
             document = document | {"fill_value": None}
         return document
 
+    def _require_strings(self, size: int) -> None:
+        """Raise unless a chunk with this many bytes of strings can be decoded in memory."""
+        needed = 4 * size + _STRING_BYTES * math.prod(self._array.chunks)
+        self._session.require(needed, f"a chunk of {display.size(size)}")
+
     def _count_chunks(self) -> None:
         sizes = [size for name, size in files_below(self._tree) if self._chunk_key.fullmatch(name)]
+        if self._dtype.kind in "OT" and not self._array.shards:
+            self._require_strings(max(sizes, default=0))
         if len(sizes) >= _MANY_FILES and sum(sizes) <= _SMALL_FILE * len(sizes):
             self._session.diagnostics.record_slowdown(SmallChunks(len(sizes)))
         edges, itemsize = self._array.shards or self._array.chunks, max(1, self._dtype.itemsize)

@@ -13,6 +13,7 @@ import zarr
 import reshape_store as rs
 from reshape_store.api.reading import info
 from reshape_store.io.location import LocalPath
+from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.load import load_source
 from reshape_store.pipeline.options import Options
 from reshape_store.sources.session import Session
@@ -250,6 +251,31 @@ def test_a_damaged_count_of_strings_takes_no_memory(tmp_path, options):
     chunk.write_bytes((20_000_000).to_bytes(4, "little") + chunk.read_bytes()[4:])
     with pytest.raises(rs.Error, match=r"data: .* too short for the 20,000,000 strings"):
         rs.load(source)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shards": (10,)},
+        {"compressors": zarr.codecs.GzipCodec()},
+        *(
+            {"zarr_format": 2, "compressors": name and {"id": name}}
+            for name in (None, "blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd")
+        ),
+    ],
+    ids=str,
+)
+def test_a_huge_chunk_of_strings_is_refused_with_its_size(tmp_path, options, monkeypatch):
+    words = [f"{at:05}" * 20_000 for at in range(10)]
+    zarr.create_array(source := tmp_path / "a.zarr", data=np.array(words, "T"), chunks=(10,), **options)
+    assert rs.to_python(rs.load(source)) == {"data": words}
+    for codec in (numcodecs.Zstd, numcodecs.GZip, numcodecs.Blosc, numcodecs.Zlib):
+        monkeypatch.setattr(codec, "decode", lambda *_: pytest.fail("it was inflated"))
+    with pytest.raises(rs.Error, match=r"data: a chunk of 1(\.0)? MB needs"):
+        convert_source(
+            source, tmp_path / "b", Options(), Session(Budget(work_memory=1 << 20, memory=1 << 27))
+        )
 
 
 def test_long_strings_are_decoded_a_few_at_a_time(tmp_path, monkeypatch):
