@@ -82,6 +82,8 @@ def test_only_unusual_filters_need_hdf5plugin(tmp_path):
     with h5py.File(source, "w") as file:
         for name, options in (built_in | {"plugin": hdf5plugin.Bitshuffle()}).items():
             file.create_dataset(name, data=VALUES, **options)
+        lzo = file.create_dataset("z", (4,), "u1", chunks=(4,), compression=305, allow_unknown_filter=True)
+        lzo.id.write_direct_chunk((0,), b"1234")
         layout = h5py.VirtualLayout(VALUES.shape, VALUES.dtype)
         layout[:] = h5py.VirtualSource(file["plugin"])
         file.create_virtual_dataset("virtual", layout)
@@ -97,5 +99,5 @@ def test_only_unusual_filters_need_hdf5plugin(tmp_path):
     assert converted.keys() == built_in.keys()
     assert all(np.array_equal(each, VALUES) for each in converted.values())
     skipped = json.loads(CliRunner().invoke(commands, ["info", str(store), "--json"]).stdout)["skipped"]
-    assert [each["path"] for each in skipped] == ["plugin", "virtual"]
-    assert all("`pip install hdf5plugin`" in each["cause"] for each in skipped)
+    assert [each["path"] for each in skipped] == ["plugin", "virtual", "z"]
+    assert ["`pip install hdf5plugin`" in each["cause"] for each in skipped] == [True, True, False]

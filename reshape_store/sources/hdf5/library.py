@@ -187,16 +187,20 @@ def _register_plugins() -> bool:
     return True
 
 
+# bzip2, Blosc, LZ4, Bitshuffle, ZFP, zstd, SZ, FCIDECOMP, SZ3, Blosc2, SPERR and HTJ2K.
+_HDF5PLUGIN_FILTERS = {307, 32001, 32004, 32008, 32013, 32015, 32017, 32018, 32024, 32026, 32028, 32033}
+
+
 def _missing_filter(missing: Filter, has_plugins: bool) -> UnreadableError:
     cause = f"it is compressed with filter {missing.label}"
-    if has_plugins:
+    if has_plugins or missing.number not in _HDF5PLUGIN_FILTERS:
         return UnreadableError(
             f"{cause}, which neither h5py nor hdf5plugin has",
             hint="put the plugin's folder in HDF5_PLUGIN_PATH",
         )
     return UnreadableError(
         f"{cause}, which needs a plugin",
-        hint=f"hdf5plugin has the common ones: {how_to_install('hdf5plugin')}",
+        hint=f"hdf5plugin has it: {how_to_install('hdf5plugin')}",
     )
 
 
