@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from reshape_store.columns.arrays import Array, Shape
+from reshape_store.columns.arrays import Array, Shape, blocks
 from reshape_store.columns.choices import Categorical, Nullable, without_mask
 from reshape_store.columns.column import Column, Node
 from reshape_store.columns.dense import Dense
@@ -121,7 +121,7 @@ class _Writer:
 
     def _frame(self, group: Any, table: Table, path: Names) -> str:
         columns = dict(table.fields)
-        marked = next((name for name, each in columns.items() if INDEX in each.attrs), None)
+        marked = next((name for name, each in columns.items() if _names_rows(each)), None)
         if marked is None:
             # Every source gives a pandas index with no name as a first column `index`.
             has_names = next(iter(columns), None) == "index" and isinstance(columns["index"], Text)
@@ -202,6 +202,13 @@ def _as_node(rows: Column, row: int) -> Node:
     if isinstance(value, np.ndarray) and value.ndim and not value.dtype.hasobject:
         return Dense(value)
     return rows.gather(Ranges.each(np.array([row]))).evolve(source_shape=())
+
+
+def _names_rows(column: Column) -> bool:
+    """Whether a column is marked as the index, and has a name for every row."""
+    if INDEX not in column.attrs:
+        return False
+    return not isinstance(column, Nullable) or not any(each.any() for each in blocks(column.mask))
 
 
 def _is_numbers(column: Dense) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from reshape_store.columns.column import Column
+from reshape_store.columns.records import INDEX
 from reshape_store.columns.streams import Stream
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import offsets_of
@@ -42,9 +43,16 @@ def table_entry(schema: Any, lengths: Sequence[int], read: ReadChunk, session: S
     """Return a table whose columns are read one at a time. `lengths` has the number of rows in each chunk."""
 
     def open_column(index: int) -> Stream:
-        return column_entry(schema.field(index), lengths, functools.partial(read, index), session)
+        field = schema.field(index)
+        column = column_entry(field, lengths, functools.partial(read, index), session)
+        is_text = pa.types.is_string(field.type) or pa.types.is_large_string(field.type)
+        if levels != [field.name] or not is_text:
+            return column
+        # Nothing else tells row names from a column.
+        name = INDEX if field.name == "__index_level_0__" else field.name
+        return column.evolve(attrs={**column.attrs, INDEX: name})
 
-    names = distinct_names(schema.names)
+    names, levels = distinct_names(schema.names), _pandas_index(schema)
     return Group("frame", names, open_column, ordered=True, source_type="Table", attrs=_attributes(schema))
 
 
@@ -110,6 +118,14 @@ def spooled(reader: Any, session: Session) -> Group:
         return (batch.column(0) for batch in pa.ipc.open_stream(pa.py_buffer(data)))
 
     return table_entry(schema, lengths, read, session)
+
+
+def _pandas_index(schema: Any) -> Any:
+    """The names of the columns that pandas wrote for its index, or None."""
+    try:
+        return schema.pandas_metadata["index_columns"]
+    except (TypeError, KeyError, ValueError, RecursionError):
+        return None
 
 
 def _attributes(described: Any) -> dict[str, str]:

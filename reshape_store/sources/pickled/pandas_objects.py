@@ -23,7 +23,13 @@ from reshape_store.sources.pickled.pandas_arrays import (
     index_parts,
     length_of,
 )
-from reshape_store.sources.pickled.pandas_rules import counts_rows, index_names, label, marked_missing
+from reshape_store.sources.pickled.pandas_rules import (
+    counts_rows,
+    index_names,
+    label,
+    marked_as_index,
+    marked_missing,
+)
 from reshape_store.sources.pickled.states import array_of, members, short_name, text_of
 from reshape_store.sources.python.arrays import whole
 from reshape_store.sources.python.placeholders import (
@@ -107,6 +113,11 @@ class _Tables:
         index = dict(zip(index_names(given, names), map(self._series, levels)))
         if len(given) == 1 and given[0] is None and (names or not length) and self._counts_rows(levels[0]):
             index = {}
+        elif len(given) == 1 and given[0] is not None:
+            ((key, level),) = index.items()
+            index[key] = Series(
+                length, lambda elements: marked_as_index(level.column(elements), key), level.objects
+            )
         fields = index | dict(zip(names, columns))
         return Frame(length, len(fields), fields.copy, source_type, attrs)
 

@@ -10,14 +10,15 @@ from reshape_store.build.builders import collect
 from reshape_store.columns.column import Column
 from reshape_store.columns.dense import Dense
 from reshape_store.columns.lookup import unused_name
-from reshape_store.columns.records import Table
+from reshape_store.columns.ragged import Text
+from reshape_store.columns.records import INDEX, Table
 from reshape_store.columns.streams import as_stream
 from reshape_store.errors import UnreadableError
 from reshape_store.kernels.ranges import Ranges
 from reshape_store.sources.numpy.constructors import Span
 from reshape_store.sources.pickled.states import short_name
 from reshape_store.sources.python.placeholders import Call, Missing
-from reshape_store.sources.reshaping import checked_codes, with_missing
+from reshape_store.sources.reshaping import checked_codes, read_rows, with_missing
 from reshape_store.sources.session import Session
 
 
@@ -55,6 +56,12 @@ def index_names(given: Sequence[Any], columns: Sequence[str]) -> list[str]:
         names.append(unused_name(name, taken))
         taken.add(names[-1])
     return names
+
+
+def marked_as_index(index: Column, name: str) -> Column:
+    """Mark the one level of a named index, if it is text. Nothing else tells row names from a column."""
+    is_text = len(index) and isinstance(read_rows(index, 0, 1), Text)
+    return index.evolve(attrs={**index.attrs, INDEX: name}) if is_text else index
 
 
 def counts_rows(index: Column, session: Session) -> bool:

@@ -95,6 +95,19 @@ def test_a_file_from_before_anndata_0_7(tmp_path):
     assert rs.to_python(assert_agrees(path)["obs"]["kind"]) == ["T", None, "B"]
 
 
+@pytest.mark.parametrize("name", ["cell", None])
+@pytest.mark.parametrize("format", ["pickle", "parquet"])
+def test_an_index_of_text_names_the_rows_of_an_exported_h5ad(tmp_path, format, name):
+    frame = pd.DataFrame({"n": [3, 4]}, pd.Index(["b", "a"], name=name))
+    source = tmp_path / "in"
+    getattr(frame, f"to_{format}")(source)
+    rs.convert(source, tmp_path / "frame.zarr")
+    rs.save(dict.fromkeys(["obs", "var"], rs.open(tmp_path / "frame.zarr")["data"]), tmp_path / "a.zarr")
+    rs.export(tmp_path / "a.zarr", tmp_path / "out.h5ad")
+    found = anndata.read_h5ad(tmp_path / "out.h5ad").obs
+    assert (found.index.name, found.to_dict()) == (name, frame.to_dict())
+
+
 def test_a_saved_store_or_a_selection_is_exported_as_h5ad(tmp_path):
     store, file = tmp_path / "cells.zarr", tmp_path / "cells.h5ad"
     uns = {"runs": {f"run{at}": {"loss": np.arange(at), "name": "a", "seed": at} for at in range(9)}}
