@@ -53,7 +53,7 @@ def measure(bench: Bench) -> None:
     write_rows(source, lengths, order)
     result = json.loads(run(*convert, "--overwrite", "--json"))
     _check(rs.open(store)["vecs"], lengths, order, "f8")
-    at_most("bytes read of 2 GB of shuffled rows", result["bytes_read"], result["source_bytes"], 2.2, "B")
+    at_most("bytes read of 2 GB of shuffled rows", result["bytes_read"], result["source_bytes"], 1.1, "B")
 
 
 def _check(rows, lengths: np.ndarray, order: np.ndarray | None, dtype: str) -> None:

@@ -17,8 +17,8 @@ from reshape_store.kernels.ranges import Indices, Ranges
 if TYPE_CHECKING:
     from reshape_store.external.spill import Workspace
 
-# The memory that sorting and grouping take for each id.
-_ID_BYTES = 96
+# The memory for each id of a run, which is grouped and matched; and for each that is only merged.
+_ID_BYTES, _MERGED_ID_BYTES = 224, 48
 _INT64 = np.dtype(np.int64)
 # An odd multiplier that spreads evenly spaced addresses over the buckets.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -29,9 +29,10 @@ def repeats(arrays: Sequence[Array], workspace: "Workspace") -> Iterator[tuple[I
 
     Positions count through the arrays end to end. NO_ID is never a repeat.
     """
-    capacity = max(8, workspace.budget.external_memory // _ID_BYTES)
-    if not _may_repeat(arrays, capacity):
+    memory = workspace.budget.external_memory
+    if not _may_repeat(arrays, max(8, memory // _MERGED_ID_BYTES)):
         return
+    capacity = max(8, memory // _ID_BYTES)
     count = -(-sum(map(len, arrays)) // capacity)
     matches = _matches_between_runs(arrays, capacity, count, workspace) if count > 1 else None
     for start, ids in _runs(arrays, capacity):
@@ -69,12 +70,14 @@ def _may_repeat(arrays: Sequence[Array], capacity: int) -> bool:
     )
     merged, waiting, count = np.empty(0, np.int64), [], 0
     for at, (_, number, start) in enumerate(blocks, 1):
-        waiting.append(block(arrays[number], start))
+        ids = block(arrays[number], start)
+        waiting.append(ids if (ids[1:] >= ids[:-1]).all() else np.sort(ids))
         count += len(waiting[-1])
         if count < len(merged) and at < len(blocks):
             continue
         # A stable sort merges rising stretches in linear time.
-        merged, waiting, count = np.sort(np.concatenate([merged, *waiting]), kind="stable"), [], 0
+        merged, waiting, count = np.concatenate([merged, *waiting]), [], 0
+        merged.sort(kind="stable")
         if (merged[1:] == merged[:-1]).any():
             return True
         merged = merged[np.searchsorted(merged, blocks[at][0]) :] if at < len(blocks) else merged[:0]

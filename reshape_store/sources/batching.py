@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshape_store.errors import UnreadableError
-from reshape_store.kernels.ranges import Indices, cuts
+from reshape_store.kernels.ranges import Bytes, Indices, cuts
 from reshape_store.sources.session import MAX_DEPTH, Session
 
 # What decoding costs in memory for each object, and for each that needs a read of its own.
-_MIN_COST = 128
+MIN_COST = 128
 _FAR_COST = 4 << 10
 # From this many rows on, a loop over their few ancestors beats broadcasting.
 _MIN_LOOPED_ROWS = 256
@@ -31,7 +31,7 @@ def address_batches(addresses: Indices, session: Session) -> list[tuple[int, int
         distinct, which = np.unique(addresses, return_inverse=True)
         sizes[:] = np.diff(distinct, append=distinct[-1])[which]
     sizes[sizes > session.budget.gap] = _FAR_COST
-    np.maximum(sizes, _MIN_COST, out=sizes).cumsum(out=sizes)
+    np.maximum(sizes, MIN_COST, out=sizes).cumsum(out=sizes)
     return (
         [(0, len(sizes))] if offsets[-1] <= session.budget.max_batch else cuts(offsets, session.budget.batch)
     )
@@ -42,6 +42,11 @@ def scatter_of(addresses: Indices, session: Session) -> int:
     jumps = np.diff(addresses)
     is_shuffled = (jumps < 0).sum() > 0.1 * len(addresses) and np.abs(jumps).sum() > 8 * session.budget.batch
     return int(np.ptp(addresses)) if is_shuffled else 0
+
+
+def addresses_at(raw: Bytes, offset: int) -> Indices:
+    """The address that each row of bytes holds at an offset."""
+    return np.ascontiguousarray(raw[:, offset : offset + 8]).view("<i8")[:, 0]
 
 
 class Allowance:
@@ -69,6 +74,8 @@ class Trail:
     is_recursive: bool = False
     # Whether the next objects are decoded in place even if they are pooled.
     is_inlined: bool = False
+    # Whether the rows belong to one batch of a stream, and so are not all that a variable has at this level.
+    is_in_batch: bool = False
 
     @classmethod
     def start(cls) -> "Trail":
@@ -104,7 +111,7 @@ class Trail:
 
     def for_new_batch(self, session: Session) -> "Trail":
         """The same trail with a fresh allowance."""
-        return replace(self, allowance=Allowance(session.budget.eager_decode))
+        return replace(self, allowance=Allowance(session.budget.eager_decode), is_in_batch=True)
 
     def deferred(self) -> "Trail":
         """The same trail with no allowance, so that nested data becomes streams and is not read yet."""

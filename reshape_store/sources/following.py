@@ -16,9 +16,16 @@ from reshape_store.columns.records import Table
 from reshape_store.columns.references import Reference
 from reshape_store.columns.streams import MixedPart, Stream, mixed, stepwise
 from reshape_store.kernels.ranges import Bytes, Indices, Ranges, cuts, offsets_of
-from reshape_store.sources.batching import Trail, address_batches, scatter_of
+from reshape_store.sources.batching import Trail, address_batches, addresses_at, scatter_of
 from reshape_store.sources.graph.reading import TREE_DEPTH
 from reshape_store.sources.session import Session
+from reshape_store.sources.shuffling import (
+    Pointers,
+    decoded_in_file_order,
+    may_reorder,
+    reordered,
+    shuffled_pointer,
+)
 from reshape_store.system.threads import prefetch
 
 # The memory that decoding one object takes.
@@ -100,6 +107,18 @@ def _reference_values(addresses: Indices, trail: Trail, session: Session) -> Ind
 
 
 def _followed(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
+    if not may_reorder(trail, session):
+        return _in_own_order(addresses, trail, session, targets)
+    return decoded_in_file_order(
+        np.ascontiguousarray(addresses).view(np.uint8).reshape(-1, 8),
+        lambda: [0],
+        trail,
+        session,
+        lambda raw, trail: _in_own_order(addresses_at(raw, 0), trail, session, targets),
+    )
+
+
+def _in_own_order(addresses: Indices, trail: Trail, session: Session, targets: Targets) -> Column:
     # Each level of a descent holds its rows' trails.
     session.spend(trail.ancestors.nbytes)
     batches = address_batches(addresses, session)
@@ -186,6 +205,7 @@ def elements(
     session: Session,
     decode: Callable[[Bytes, Trail], Column],
     has_references: bool,
+    pointers: Pointers,
     cost: int = 1,
 ) -> Column:
     """The elements of some datasets, end to end: decoded now if the allowance permits, or as a stream.
@@ -195,28 +215,52 @@ def elements(
     total = contents.total // size if size else int(counts.sum())
     session.spend(contents.cost if size else total)
 
-    def batch(start: int, stop: int, read: Callable[[], Bytes], trail: Trail) -> Column:
+    def batch(start: int, stop: int, raw: Bytes, trail: Trail) -> Column:
         if has_references:
             which, own = Ranges(counts, counts).cut(start, stop)
             trail = trail[which].repeat(own.lengths)
         else:
             trail = trail.with_ancestors(np.empty((stop - start, 0), np.int64))
-        return decode(read().reshape(stop - start, size), trail)
+        return decode(raw.reshape(stop - start, size), trail)
 
-    def read(start: int, stop: int) -> Iterable[Column]:
+    def read_jobs(start: int, stop: int) -> Iterator[ReadJob]:
         step = max(1, session.budget.batch // (cost * size)) * size
-        reads = contents.read_jobs(start * size, stop * size, step)
-        jobs = (
-            functools.partial(batch, a // size, b // size, read, trail.for_new_batch(session))
-            for a, b, read in reads
-        )
+        return contents.read_jobs(start * size, stop * size, step)
+
+    def shuffled(start: int, stop: int, pointer: int) -> Stream:
+        def decode_rows(rows: Indices, raw: Bytes) -> Column:
+            owners = np.searchsorted(offsets_of(counts), start + rows, "right") - 1
+            return decode(raw, trail[owners].for_new_batch(session))
+
+        def read_range(first: int, end: int) -> Iterable[Column]:
+            if end - first < stop - start:
+                return read(start + first, start + end)
+            stored = (raw().reshape(-1, size) for _, _, raw in read_jobs(start, stop))
+            return reordered(stored, pointer, decode_rows, session)
+
+        return Stream(stop - start, read_range, splittable=False)
+
+    def read(start: int, stop: int) -> Iterator[Column]:
+        def job(low: int, high: int, read: Callable[[], Bytes]) -> tuple[Column, bool]:
+            """One batch. If it shows the elements to be shuffled, all the remaining ones, and True."""
+            first, raw = low // size, read().reshape(-1, size)
+            if may_reorder(trail, session):
+                pointer = shuffled_pointer(raw, stop - first, pointers, trail, session)
+                if pointer is not None:
+                    return shuffled(first, stop, pointer), True
+            return batch(first, high // size, raw, trail.for_new_batch(session)), False
+
+        jobs = (functools.partial(job, *each) for each in read_jobs(start, stop))
         # Bare references are decoded ahead when they are followed. Here that would only hold more of them.
-        return prefetch(jobs, 0 if has_references and size == 8 else session.budget.threads)
+        for column, is_rest in prefetch(jobs, 0 if has_references and size == 8 else session.budget.threads):
+            yield column
+            if is_rest:
+                break
 
     if trail.allowance.take(max(total, contents.total)):
-        return batch(0, total, contents.read, trail)
+        return batch(0, total, contents.read(), trail)
     if not size:
         return stepwise(
-            total, session.budget.batch, lambda start, stop: batch(start, stop, contents.read, trail)
+            total, session.budget.batch, lambda start, stop: batch(start, stop, contents.read(), trail)
         )
     return Stream(total, read)

@@ -234,6 +234,13 @@ def test_rows_that_cannot_be_read_apart_are_not_shared_out(client, name, tmp_pat
     assert summary["bytes_read"] < 2.2 * source.stat().st_size
 
 
+def test_shuffled_rows_that_do_not_fit_take_one_worker_and_one_pass(client, tmp_path):
+    source = write_rows(tmp_path / "in.jld2", np.full(2000, 100), np.random.default_rng(0).permutation(2000))
+    session = functools.partial(Session, Budget(batch=1 << 16, gap=1 << 14, work_memory=1 << 19))
+    summary = both(client, source, tmp_path, (1 << 14, 1 << 20), session)
+    assert summary["bytes_read"] < 1.3 * source.stat().st_size
+
+
 def test_a_pickle_is_not_read_again_by_workers(client, tmp_path):
     np.save(tmp_path / "in.npy", np.array([np.arange(at) for at in range(200)], object))
     with distributed.get_task_stream(client) as stream:

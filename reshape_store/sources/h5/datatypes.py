@@ -61,6 +61,14 @@ class Datatype(NamedTuple):
     def holds(self, *families: Family) -> bool:
         return self.family in families or any(each.datatype.holds(*families) for each in self.members)
 
+    def pointers(self) -> list[int]:
+        """The offsets of the 8-byte addresses in a value, of objects or of heaps. Arrays' are left out."""
+        if self.family == "compound":
+            return [each.offset + inner for each in self.members for inner in each.datatype.pointers()]
+        if self.family in ("list", "long text") and self.size == 16:
+            return [4]
+        return [0] if self.family == "reference" and self.size == 8 else []
+
 
 class Member(NamedTuple):
     name: str

@@ -55,7 +55,9 @@ class ElementDecoder:
             return self.column(datatype, raw, trail)
 
         session, has_references = self.h5file.session, datatype.holds("reference")
-        return elements(contents, counts, datatype.size, trail, session, decode, has_references)
+        return elements(
+            contents, counts, datatype.size, trail, session, decode, has_references, datatype.pointers
+        )
 
     def column(self, datatype: Datatype, raw: Bytes, trail: Trail) -> Column:
         """Decode elements, of which `raw` has one in each row of bytes."""

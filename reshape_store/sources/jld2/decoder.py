@@ -224,7 +224,15 @@ class Decoder:
         # A string has its pointer, a header in the heap, and its text.
         cost = 4 if encoding.datatype.family == "long text" else 1
         return elements(
-            extents, counts, encoding.size, trail, self.session, column, encoding.has_references, cost
+            extents,
+            counts,
+            encoding.size,
+            trail,
+            self.session,
+            column,
+            encoding.has_references,
+            encoding.datatype.pointers,
+            cost,
         )
 
     def empty(self, julia: JuliaType, otherwise: Column, depth: int = 0) -> Column:

@@ -17,6 +17,7 @@ from reshape_store.kernels.ranges import Bytes, Indices
 from reshape_store.sources.base import Entry
 from reshape_store.sources.batching import Trail
 from reshape_store.sources.jld2.julia import REFERENCE, Encoding
+from reshape_store.sources.shuffling import decoded_in_file_order
 
 if TYPE_CHECKING:
     from reshape_store.sources.jld2.decoder import Decoder
@@ -58,6 +59,16 @@ class Encoded:
 
     def column(self) -> Column:
         return self.decoder.column(self)
+
+    def column_in_file_order(self) -> Column:
+        """The same rows as `column`, for values that have been put in another order than the file's."""
+        return decoded_in_file_order(
+            self.raw,
+            self.encoding.datatype.pointers,
+            self.trail,
+            self.decoder.session,
+            lambda raw, trail: replace(self, raw=raw, trail=trail).column(),
+        )
 
     def value(self) -> Entry:
         """Open a single value, and leave its parts unread."""

@@ -24,6 +24,8 @@ from reshape_store.sources.jld2.structure import inside, user_attributes
 _GROWTH = 8
 # Sampling a column of up to this many bytes would read most of it.
 _SHORT = 16 << 10
+# Opening a column of more than this many bytes takes far less time than decoding it.
+_LONG = 128 << 10
 
 
 @dataclass(eq=False)
@@ -100,6 +102,9 @@ class ColumnReader:
             return
         _, counts, extents = layout(decoder.cache, objects, schema)
         if not counts.all() or counts.max() * schema.encoding.size > decoder.session.budget.batch:
+            return
+        # Long columns of pointers gain nothing here, and only one that is opened alone can be reordered.
+        if counts.max() * schema.encoding.size > _LONG and schema.encoding.datatype.pointers():
             return
         vectors = _Vectors(schema, extents, counts, inside(trail, addresses, schema))
         empty = Stream(0, lambda *_: (), source_type=decoder.catalog.array_type(schema.element, 1).text)

@@ -158,6 +158,9 @@ class Values:
         for start, stop in address_batches(encoded.view("<i8"), self._decoder.session):
             objects, schema, trail = self._dataset(encoded[start:stop])
             expect(schema.rank == 0)
+            # Each one's bytes and trail are held here, then joined, and for a dictionary then sorted.
+            each = schema.encoding.size + 8 * trail.ancestors.shape[1]
+            self._decoder.session.require(3 * each * len(encoded), "sorting its entries")
             parts.append(self._encoded(objects, schema, trail))
         expect(all(part.encoding is parts[0].encoding for part in parts))
         ancestors = np.concatenate([part.trail.ancestors for part in parts])
@@ -311,4 +314,4 @@ class _Bulk:
         )
 
     def column(self, indices: Indices) -> Column:
-        return self._encoded[indices].column()
+        return self._encoded[indices].column_in_file_order()

@@ -45,7 +45,7 @@ def dictionary(encoded: Encoded) -> Entry:
     if isinstance(loaded, Dense) and loaded.block.ndim == 1 and not ordered:
         order = np.argsort(loaded.block, kind="stable")
         loaded, values = loaded.gather(Ranges.each(order)), values[order]
-    return Keyed(loaded, values.column(), "dict")
+    return Keyed(loaded, values.column_in_file_order(), "dict")
 
 
 def set_of(encoded: Encoded) -> Entry:
