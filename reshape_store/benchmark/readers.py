@@ -60,7 +60,7 @@ class StoreReader:
 
     def first(self, path: Path, count: int) -> Job:
         def load() -> Any:
-            return load_store(path, Options())[STORED]
+            return load_store(read_manifest(path), Options())[STORED]
 
         def index() -> list[Any]:
             rows = open_store(read_manifest(path))[STORED]

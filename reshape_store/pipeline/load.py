@@ -29,7 +29,7 @@ from reshape_store.pipeline.walk import Walk, built
 from reshape_store.sources.session import Session
 from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import has_root
-from reshape_store.store.manifest import read_manifest
+from reshape_store.store.manifest import Manifest, read_manifest
 from reshape_store.system.limits import memory_left
 from reshape_store.system.threads import parallel_for
 
@@ -41,9 +41,18 @@ def load(path: Location, options: Options) -> Record | Keyed:
         from reshape_store.io.publish import recover
 
         recover(path.local)
-    is_ours = has_root(path) and not foreign_root(path)
-    tree = load_store(path, options) if is_ours else load_source(path, options, Session())
-    return unpacked_tree(tree)
+    manifest = _manifest_if_ours(path)
+    return unpacked_tree(load_store(manifest, options) if manifest else load_source(path, options, Session()))
+
+
+def _manifest_if_ours(path: Location) -> Manifest | None:
+    try:
+        return read_manifest(path) if has_root(path) else None
+    except Error:
+        # Asking this first would cost each of our own stores another read of its root.
+        if foreign_root(path):
+            return None
+        raise
 
 
 def load_source(source: Location | Path, options: Options, session: Session) -> Record | Keyed:
@@ -59,16 +68,15 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
     return resolved(tree)
 
 
-def load_store(store: Location | Path, options: Options) -> Record | Keyed:
+def load_store(manifest: Manifest, options: Options) -> Record | Keyed:
     """Load a store in the layout that it has, so that each array takes only a few large reads."""
     from reshape_store.store.blocks import read_together
     from reshape_store.store.reader import open_store
 
-    path, session, hint = as_location(store), Session(), "rs.open reads it piece by piece"
+    path, session, hint = manifest.folder, Session(), "rs.open reads it piece by piece"
     options.format_options.check("a store", path)
     if options.layout != "auto":
         raise Error("a store keeps the layout that it was written with", file=path, hint="convert it again")
-    manifest = read_manifest(path)
     how = into_memory(Options.from_json(manifest.root["options"]), session, hint)
     if options.select or options.exclude or options.transpose:
         from reshape_store.sources.store import StoreSource

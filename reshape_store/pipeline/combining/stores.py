@@ -102,7 +102,7 @@ def part_of(manifest: Manifest, first_id: int = 0) -> Part:
     is_small = sum(each.size for each in manifest.files.values()) <= _SMALL_STORE
     tree = open_store(manifest)
     if is_small and tree.nbytes <= _SMALL_STORE:
-        tree = load_store(manifest.folder, Options())
+        tree = load_store(manifest, Options())
     tables = dict(enumerate(key for key in keys if isinstance(key, str)))
     found: dict[Key, Node | None] = {name: tree.objects.get(number) for number, name in tables.items()}
     paths = stored_paths(keys, concat)
