@@ -12,6 +12,7 @@ the order of their opcodes. Each has a kind, a value and a length:
 | `LITERAL` | A range of `pool`: an opcode, and its argument, which the kernel does not decode |
 | `TUPLE`, `LIST`, `DICT`, `SET` | A range of `edges`, which lists the items. Keys and values alternate |
 | `APPEND`, `SET_ITEMS`, `ADD_ITEMS` | A range of `edges`. The edge before it leads to the container |
+| `ZONED` | A range of `edges`: a `DATETIME`, and the call that makes its `datetime.timezone` |
 | `NUMBER` | A range of `edges`: the bytes and the dtype of a NumPy scalar |
 | `ARRAY` | Where `edges` has the span, dtype and shape of an array, and how many elements that has |
 | `OBJECT_ARRAY` | A range of `edges`: a shape, a dtype and a list |
@@ -32,8 +33,8 @@ from reshape_store.kernels import compiled
 from reshape_store.kernels.ranges import Bytes, Indices
 
 NONE, BOOL, INT, FLOAT, DATE, DATETIME, TIMEDELTA, TEXT, BYTES, STRING, SPAN, STRING_SPAN = range(12)
-NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS = range(12, 22)
-LITERAL, GLOBAL, CALL, INSTANCE, OBJECT_ARRAY, PERSISTENT, BUILD, DISCARD = range(22, 30)
+ZONED, NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS = range(12, 23)
+LITERAL, GLOBAL, CALL, INSTANCE, OBJECT_ARRAY, PERSISTENT, BUILD, DISCARD = range(23, 31)
 TIME_DTYPES = {DATE: "M8[D]", DATETIME: "M8[us]", TIMEDELTA: "m8[us]"}
 # The flags of a node: that it must be evaluated, and that the pickle refers to it more than once.
 NEEDED, RECALLED = 1, 2

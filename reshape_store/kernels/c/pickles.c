@@ -7,7 +7,7 @@
 // The same as in kernels/pickles.py.
 enum {
     NONE, BOOL, INT, FLOAT, DATE, DATETIME, TIMEDELTA, TEXT, BYTES, STRING, SPAN, STRING_SPAN,
-    NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS,
+    ZONED, NUMBER, ARRAY, TUPLE, LIST, DICT, SET, ALIAS, APPEND, SET_ITEMS, ADD_ITEMS,
     LITERAL, GLOBAL, CALL, INSTANCE, OBJECT_ARRAY, PERSISTENT, BUILD, DISCARD,
 };
 enum { DONE, NEEDS_INPUT, NEEDS_ROOM, CUT_SHORT, DAMAGED, UNKNOWN_OPCODE, OUT_OF_BAND, GO_ON };
@@ -16,7 +16,7 @@ enum { NEEDED = 1, RECALLED = 2, SCATTERED = 4, MOVED = 8 };
 // The upper half of the flags says which name a GLOBAL is.
 enum {
     RECONSTRUCT = 16, NDARRAY = 32, DTYPE = 48, SCALAR = 64, FROM_BUFFER = 80, ORDERED_DICT = 96,
-    DATE_CLASS = 112, DATETIME_CLASS = 128, TIMEDELTA_CLASS = 144, NAME = 240,
+    DATE_CLASS = 112, DATETIME_CLASS = 128, TIMEDELTA_CLASS = 144, TIMEZONE_CLASS = 160, NAME = 240,
 };
 
 enum { MAX_RANK = 32, MAX_KEY = 64, KEY_SLOTS = 2048, DTYPE_SLOTS = 16, MAX_COMPARED = 32, MAX_CONSTANT = 8 };
@@ -133,7 +133,7 @@ static int32_t add_global(Machine *m, int32_t module, int32_t name) {
         {"numpy._core.numeric", "_frombuffer", FROM_BUFFER}, {"numpy.core.numeric", "_frombuffer", FROM_BUFFER},
         {"numpy", "ndarray", NDARRAY}, {"numpy", "dtype", DTYPE}, {"collections", "OrderedDict", ORDERED_DICT},
         {"datetime", "date", DATE_CLASS}, {"datetime", "datetime", DATETIME_CLASS},
-        {"datetime", "timedelta", TIMEDELTA_CLASS},
+        {"datetime", "timedelta", TIMEDELTA_CLASS}, {"datetime", "timezone", TIMEZONE_CLASS},
     };
     int32_t node = add_pair(m, GLOBAL, module, name);
     for (size_t at = 0; at < sizeof known / sizeof *known; at++)
@@ -232,6 +232,11 @@ static int32_t add_call(Machine *m, int32_t callee, int32_t arguments) {
     }
     if ((name == DATE_CLASS || name == DATETIME_CLASS) && is_tuple(m, arguments, 1))
         made = add_date(m, name == DATE_CLASS ? DATE : DATETIME, children(m, arguments)[0]);
+    if (name == DATETIME_CLASS && is_tuple(m, arguments, 2)) {
+        int32_t state = children(m, arguments)[0], zone = children(m, arguments)[1];
+        if (first_argument(m, zone, TIMEZONE_CLASS) >= 0 && (made = add_date(m, DATETIME, state)) >= 0)
+            made = add_pair(m, ZONED, made, zone);
+    }
     if (name == TIMEDELTA_CLASS && is_tuple(m, arguments, 3)) made = add_timedelta(m, children(m, arguments));
     return made >= 0 ? made : add_pair(m, CALL, callee, arguments);
 }

@@ -196,6 +196,8 @@ class NodeValues:
             return bytes(data) if kind == pickles.BYTES else str(data, "utf-8", "surrogateescape")
         if kind <= pickles.STRING_SPAN:
             return Span(self._region, start, self._lengths[node], kind == pickles.STRING_SPAN, self._charge)
+        if kind == pickles.ZONED:
+            return self._plain(self._edges[start]).replace(tzinfo=self._needed[self._edges[start + 1]])
         dtype = self._needed[self._edges[start + 1]]
         if kind == pickles.ARRAY:
             return self._arrays.of_node(node, dtype_of(dtype), self._lengths[self._edges[start + 2]])

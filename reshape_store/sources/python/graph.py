@@ -17,6 +17,7 @@ from reshape_store.sources.python.addresses import Addresses, size_of
 from reshape_store.sources.python.grouping import MAX_FIELDS, signature_of
 from reshape_store.sources.python.loading import Loader
 from reshape_store.sources.python.normal import SCALARS, normal
+from reshape_store.sources.python.packed import Container
 from reshape_store.sources.python.placeholders import (
     ArrayRef,
     Deferred,
@@ -122,7 +123,7 @@ class PythonGraph:
             return 0
         if known := self._by_id.get(id(value)):
             return known.address
-        if type(value) in (dict, list, Pairs):
+        if type(value) in (dict, list, Pairs, Container):
             form = normal(value)
         else:
             try:

@@ -28,6 +28,7 @@ _EXAMPLES |= {pickles.NONE: None, pickles.BOOL: False, pickles.INT: 0, pickles.F
 _EXAMPLES |= {pickles.TEXT: "", pickles.BYTES: b""}
 _EXAMPLES |= {pickles.DATE: datetime.date.min, pickles.DATETIME: datetime.datetime.min}
 _EXAMPLES |= {pickles.TIMEDELTA: datetime.timedelta(0)}
+_EXAMPLES |= {pickles.ZONED: datetime.datetime.min.replace(tzinfo=datetime.UTC)}
 _MAX_TYPES = 64
 # Fewer values are made faster one by one than with NumPy.
 MANY_VALUES = 64
@@ -146,6 +147,11 @@ class Packed(Sequence[Any]):
         edges = self._nodes.edges
         found = gather_bytes(edges.view(np.uint8), self.ranges.scaled(edges.itemsize))
         return Packed(self.pickle, found.view(edges.dtype))
+
+    def moments_and_zones(self) -> tuple["Packed", "Packed"]:
+        """The two parts of datetimes that have time zones."""
+        moments, zones = (Packed(self.pickle, self._nodes.child(self.ids, at)) for at in (0, 1))
+        return moments, zones
 
     def text(self, kind: TextKind) -> Text:
         return Text(self.ranges.offsets, Dense(gather_bytes(self._nodes.pool, self.ranges)), kind=kind)

@@ -100,16 +100,16 @@ class Rows:
             return Table({}, 0)
         self._reserve(_VALUE_COST * len(values))
         if isinstance(values, Packed):
-            if (column := self._packed(values, holders)) is not None:
+            may_be_pooled = bool(len(self.session.reading.addresses))
+            if (column := self._packed(values, holders, only_scalars=may_be_pooled)) is not None:
                 return column
-            originals, types = self._loader.originals(list(values))
-        else:
-            originals, types = self._loader.originals(values)
-            packed = Packed.of(originals) if types == {Container} else None
-            if packed and (column := self._packed(packed, holders)) is not None:
-                return column
+            values = list(values)
+        originals, types = self._loader.originals(values)
         codes = None if types <= SCALARS else self.references(originals)
         if codes is None:
+            packed = Packed.of(originals) if types == {Container} else None
+            if packed and (column := self._packed(packed, holders, only_scalars=False)) is not None:
+                return column
             return self.inlined(originals, types, holders)
         pooled, others = np.flatnonzero(codes >= 0), np.flatnonzero(codes < 0)
         rest = self.column([originals[at] for at in others.tolist()], holders)
@@ -158,10 +158,9 @@ class Rows:
         self._index_bytes += count
         self.session.require(self._index_bytes, "its index of Python objects")
 
-    def _packed(self, values: Packed, holders: Holders) -> Column | None:
+    def _packed(self, values: Packed, holders: Holders, *, only_scalars: bool) -> Column | None:
         """A column of nodes, made in bulk. None if that takes their Python objects."""
-        may_be_pooled = bool(len(self.session.reading.addresses))
-        if (groups := packed_groups(values, only_scalars=may_be_pooled)) is None:
+        if (groups := packed_groups(values, only_scalars=only_scalars)) is None:
             return None
         parts = []
         for rows, example in groups:

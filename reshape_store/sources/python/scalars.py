@@ -22,6 +22,7 @@ from reshape_store.sources.python.placeholders import Missing
 _MAX_BITS = 1 << 16
 _DTYPES = {bool: "?", float: "f8", complex: "c16"}
 _EPOCH = datetime.datetime(1970, 1, 1)
+_WHOLE_SECONDS = len(_EPOCH.isoformat())
 
 
 def scalars_column(given: Sequence[Any], first: Any) -> Column:
@@ -32,6 +33,8 @@ def scalars_column(given: Sequence[Any], first: Any) -> Column:
     if isinstance(given, Packed):
         if cls in (str, bytes):
             return given.text("string" if cls is str else "bytes")
+        if cls is datetime.datetime and first.tzinfo:
+            return _zoned_text(*given.moments_and_zones())
         return elements_column(given.numbers(first))
     values = list(given)
     if cls in _DTYPES:
@@ -73,6 +76,15 @@ def _durations(values: list[datetime.timedelta]) -> Column:
     if max(map(abs, counts)) >= 1 << 63:
         raise UnreadableError("it holds a timedelta of more microseconds than 64 bits can count")
     return Dense(np.array(counts, "m8[us]"))
+
+
+def _zoned_text(moments: Packed, zones: Packed) -> Column:
+    """What `isoformat` gives for datetimes with time zones."""
+    times, (found, codes) = moments.numbers(_EPOCH), zones.distinct_values()
+    offsets = [_EPOCH.replace(tzinfo=zone).isoformat()[_WHOLE_SECONDS:] for zone in found]
+    text = times.astype("S26")
+    text = np.where(times.view(np.int64) % 1_000_000, text, text.astype(f"S{_WHOLE_SECONDS}"))
+    return elements_column(np.strings.add(text, np.array(offsets, "S")[codes])).evolve(kind="string")
 
 
 def _microseconds(moments: list[datetime.datetime]) -> NDArray[np.int64]:

@@ -158,6 +158,15 @@ def test_random_sharing_is_kept(seed, tmp_path, monkeypatch):
     assert_isomorphic(rs.to_python(rs.load(path))["data"], rows)
 
 
+def test_rows_that_all_refer_to_a_large_object_hold_it_once(tmp_path):
+    settings = {"grid": list(range(500))}
+    rows = [{"id": at, "x": [at, 1.5], "pair": (at, [at]), "settings": settings} for at in range(600)]
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(rows))
+    loaded = rs.load(path)
+    assert loaded.nbytes < 100 * len(rows)
+    assert_isomorphic(rs.to_python(loaded)["data"], rows)
+
+
 def test_dates_at_the_edges_of_the_calendar(tmp_path):
     years = (1, 4, 100, 400, 1900, 1969, 2000, 9999)
     days = [datetime.date(year, 1, 1) + datetime.timedelta(at) for year in years for at in range(365)]
@@ -167,6 +176,19 @@ def test_dates_at_the_edges_of_the_calendar(tmp_path):
     value = {"days": days, "moments": moments, "spans": spans, "longer": longer, "lone": days[500]}
     (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(value))
     assert_same(rs.load(path)["data"], value)
+
+
+def test_datetimes_with_fixed_zones_are_their_iso_text(tmp_path):
+    zones = [datetime.timezone(datetime.timedelta(seconds=each)) for each in (0, -19_800, 61, 0.5)]
+    rows = [
+        datetime.datetime(1 + 8 * at, 3, 1, microsecond=at % 3 * 1000, tzinfo=zones[at % 4])
+        for at in range(1200)
+    ]
+    text, naive = [each.isoformat() for each in rows], datetime.datetime(2020, 1, 1)
+    value = {"all": rows, "lone": rows[5], "with naive": [naive, *rows], "with text": ["a", None, *rows]}
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(value))
+    expected = {"all": text, "lone": text[5], "with naive": [naive, *text], "with text": ["a", None, *text]}
+    assert_same(rs.load(path)["data"], expected)
 
 
 @pytest.mark.parametrize(

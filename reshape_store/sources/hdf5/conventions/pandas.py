@@ -189,8 +189,7 @@ class _Fixed:
 
     def _objects(self, node: Item) -> Column | Sequence[Any]:
         """The elements of an array of objects, which is one pickle. Strings alone are a column already."""
-        pickle = read_rows(node.column, 0, len(node.column))
-        (array,) = unpickled_rows(pickle, self._session, pack_from=0)
+        (array,) = unpickled_rows(node.column, self._session, pack_from=0)
         if not isinstance(array, Objects):
             raise UnreadableError("a pickled block is not an array of objects")
         self._session.diagnostics.record_slowdown(Pickled(len(array.items)))
@@ -198,7 +197,7 @@ class _Fixed:
             return text
         items = list(array.items)
         if Container in set(map(type, items)):  # Labels are compared as tuples, so those must be made.
-            items = unpickled_rows(pickle, self._session)[0].items
+            items = unpickled_rows(node.column, self._session)[0].items
         return items
 
     def _with_missing(self, values: Sequence[Any]) -> Column:
