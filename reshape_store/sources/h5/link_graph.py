@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from reshape_store.errors import Error
-from reshape_store.kernels.ranges import Indices, Ranges
+from reshape_store.kernels.ranges import Indices, Ranges, distinct
 from reshape_store.sources.base import LinkEdge, LinkGraph, has_wildcards
 from reshape_store.sources.h5.fields import Symbolic
 from reshape_store.sources.h5.links import Links
@@ -47,7 +47,7 @@ class _Links:
         level, seen = np.array([root.h5file.root]), {root.h5file.root}
         while len(level):
             first = len(targets)
-            for number in np.unique(level >> _ADDRESS_BITS).tolist():
+            for number in distinct(level >> _ADDRESS_BITS).tolist():
                 addresses = level[level >> _ADDRESS_BITS == number] - (number << _ADDRESS_BITS)
                 for owners, links in self._files[number].scan(addresses):
                     groups.append(owners + (number << _ADDRESS_BITS))
@@ -85,7 +85,7 @@ class _Links:
         while len(level):
             starts = np.searchsorted(targets, level)
             links = order[Ranges(starts, np.searchsorted(targets, level, "right") - starts).indices()]
-            level = np.unique(self._groups[links[~is_needed[links]]])
+            level = distinct(self._groups[links[~is_needed[links]]])
             is_needed[links] = True
         # A name such as `a[1]` keeps the equal pattern from matching `a1`.
         is_needed |= np.fromiter(map(has_wildcards, self._names), bool, len(order)) & (self._targets >= 0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from reshape_store.columns.ragged import Text, text_column
 from reshape_store.errors import Error, UnreadableError
-from reshape_store.kernels.ranges import Indices
+from reshape_store.kernels.ranges import Indices, distinct
 from reshape_store.sources.batching import address_batches
 from reshape_store.sources.h5.block import rows_by_key
 from reshape_store.sources.h5.fields import Symbolic
@@ -137,7 +137,7 @@ class Paths:
 
         Damaged objects are passed over.
         """
-        ordered = np.unique(addresses)
+        ordered = distinct(addresses)
         for start, stop in address_batches(ordered, self.h5file.session):
             yield from self._readable_links(ordered[start:stop])
 
