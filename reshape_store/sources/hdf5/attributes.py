@@ -31,6 +31,9 @@ class _References(Text):
     def decode(self, data: bytes) -> ObjectPath:
         return ObjectPath(super().decode(data))
 
+    def decode_all(self) -> list[ObjectPath]:
+        return list(map(ObjectPath, super().decode_all()))
+
 
 def values(
     decoder: Decoder, scan: Scan, names: Collection[str] | None = None
