@@ -54,7 +54,7 @@ def shuffled_pointer(
         # Rows that are long or far apart are worth a read each.
         is_dense = 2 * span < budget.gap * count * is_followed.mean()
         # A batch that interleaves up to this many stretches of the file still takes long reads.
-        stretches = budget.batch // budget.gap
+        stretches = budget.batch // max(1, budget.gap)
         is_shuffled = np.count_nonzero(np.abs(np.diff(rows)) > stretches) > _MIN_SHARE * len(rows)
         if span > budget.work_memory and is_dense and is_shuffled:
             distinct_counts[pointer] = len(distinct)
