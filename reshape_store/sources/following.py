@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -215,52 +215,70 @@ def elements(
     total = contents.total // size if size else int(counts.sum())
     session.spend(contents.cost if size else total)
 
-    def batch(start: int, stop: int, raw: Bytes, trail: Trail) -> Column:
-        if has_references:
-            which, own = Ranges(counts, counts).cut(start, stop)
+    stored = _Elements(contents, counts, size, trail, session, decode, has_references, pointers, cost)
+    if trail.allowance.take(max(total, contents.total)):
+        return stored.batch(0, total, contents.read(), trail)
+    if not size:
+        return stepwise(
+            total, session.budget.batch, lambda start, stop: stored.batch(start, stop, contents.read(), trail)
+        )
+    return Stream(total, stored.read)
+
+
+class _Elements(NamedTuple):
+    """The arguments of `elements`. In closures that call each other, they would outlive their batch."""
+
+    contents: Contents
+    counts: Indices
+    size: int
+    trail: Trail
+    session: Session
+    decode: Callable[[Bytes, Trail], Column]
+    has_references: bool
+    pointers: Pointers
+    cost: int
+
+    def batch(self, start: int, stop: int, raw: Bytes, trail: Trail) -> Column:
+        if self.has_references:
+            which, own = Ranges(self.counts, self.counts).cut(start, stop)
             trail = trail[which].repeat(own.lengths)
         else:
             trail = trail.with_ancestors(np.empty((stop - start, 0), np.int64))
-        return decode(raw.reshape(stop - start, size), trail)
+        return self.decode(raw.reshape(stop - start, self.size), trail)
 
-    def read_jobs(start: int, stop: int) -> Iterator[ReadJob]:
-        step = max(1, session.budget.batch // (cost * size)) * size
-        return contents.read_jobs(start * size, stop * size, step)
+    def read(self, start: int, stop: int) -> Iterator[Column]:
+        size, trail, session = self.size, self.trail, self.session
 
-    def shuffled(start: int, stop: int, pointer: int) -> Stream:
-        def decode_rows(rows: Indices, raw: Bytes) -> Column:
-            owners = np.searchsorted(offsets_of(counts), start + rows, "right") - 1
-            return decode(raw, trail[owners].for_new_batch(session))
-
-        def read_range(first: int, end: int) -> Iterable[Column]:
-            if end - first < stop - start:
-                return read(start + first, start + end)
-            stored = (raw().reshape(-1, size) for _, _, raw in read_jobs(start, stop))
-            return reordered(stored, pointer, decode_rows, session)
-
-        return Stream(stop - start, read_range, splittable=False)
-
-    def read(start: int, stop: int) -> Iterator[Column]:
         def job(low: int, high: int, read: Callable[[], Bytes]) -> tuple[Column, bool]:
             """One batch. If it shows the elements to be shuffled, all the remaining ones, and True."""
             first, raw = low // size, read().reshape(-1, size)
             if may_reorder(trail, session):
-                pointer = shuffled_pointer(raw, stop - first, pointers, trail, session)
+                pointer = shuffled_pointer(raw, stop - first, self.pointers, trail, session)
                 if pointer is not None:
-                    return shuffled(first, stop, pointer), True
-            return batch(first, high // size, raw, trail.for_new_batch(session)), False
+                    return self._shuffled(first, stop, pointer), True
+            return self.batch(first, high // size, raw, trail.for_new_batch(session)), False
 
-        jobs = (functools.partial(job, *each) for each in read_jobs(start, stop))
+        jobs = (functools.partial(job, *each) for each in self._read_jobs(start, stop))
         # Bare references are decoded ahead when they are followed. Here that would only hold more of them.
-        for column, is_rest in prefetch(jobs, 0 if has_references and size == 8 else session.budget.threads):
+        threads = 0 if self.has_references and size == 8 else session.budget.threads
+        for column, is_rest in prefetch(jobs, threads):
             yield column
             if is_rest:
                 break
 
-    if trail.allowance.take(max(total, contents.total)):
-        return batch(0, total, contents.read(), trail)
-    if not size:
-        return stepwise(
-            total, session.budget.batch, lambda start, stop: batch(start, stop, contents.read(), trail)
-        )
-    return Stream(total, read)
+    def _read_jobs(self, start: int, stop: int) -> Iterator[ReadJob]:
+        step = max(1, self.session.budget.batch // (self.cost * self.size))
+        return self.contents.read_jobs(start * self.size, stop * self.size, step * self.size)
+
+    def _shuffled(self, start: int, stop: int, pointer: int) -> Stream:
+        def decode_rows(rows: Indices, raw: Bytes) -> Column:
+            owners = np.searchsorted(offsets_of(self.counts), start + rows, "right") - 1
+            return self.decode(raw, self.trail[owners].for_new_batch(self.session))
+
+        def read_range(first: int, end: int) -> Iterable[Column]:
+            if end - first < stop - start:
+                return self.read(start + first, start + end)
+            stored = (raw().reshape(-1, self.size) for _, _, raw in self._read_jobs(start, stop))
+            return reordered(stored, pointer, decode_rows, self.session)
+
+        return Stream(stop - start, read_range, splittable=False)

@@ -20,6 +20,7 @@ from reshape_store.build.buffers import MemorySink
 from reshape_store.cli import sweeps
 from reshape_store.pipeline.convert import convert_source
 from reshape_store.pipeline.options import Options
+from reshape_store.sources.batching import Trail
 from reshape_store.sources.session import Session
 from reshape_store.store.parts import StoreSink
 from reshape_store.system import limits
@@ -115,6 +116,14 @@ def test_what_was_read_of_a_source_does_not_wait_for_the_collector(kind, use, tm
     finally:
         tracemalloc.stop()
     assert kept < 1e6
+
+
+def test_decoded_batches_do_not_wait_for_the_collector(tmp_path, no_collector):
+    source = write_rows(tmp_path / "in.jld2", np.arange(20_000) % 21)
+    gc.collect()
+    convert_source(source, tmp_path / "out.zarr", Options(), Session(Budget(batch=1 << 15)))
+    # Each of the 100 or so batches has trails of its own.
+    assert sum(type(each) is Trail for each in gc.get_objects()) < 20
 
 
 def test_the_caches_of_many_files_do_not_pile_up(tmp_path, monkeypatch, no_collector):
