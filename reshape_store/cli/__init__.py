@@ -19,6 +19,7 @@ from reshape_store.cli.verbose import verbose_option
 from reshape_store.display import printable
 from reshape_store.errors import Error
 from reshape_store.io.ending import end
+from reshape_store.system.collector import RARE_THRESHOLD
 from reshape_store.system.limits import tune_allocation
 
 _RECURSION_LIMIT = 2500
@@ -108,7 +109,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _terminate)
     # Imports make many objects and no garbage; collecting among them is a tenth of a short run.
-    gc.set_threshold(100_000)
+    gc.set_threshold(RARE_THRESHOLD)
     # A source may be nested 100 references deep, and each level takes up to 25 frames to decode.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     tune_allocation()

@@ -27,6 +27,7 @@ from reshape_store.store.geometry import Sizes
 from reshape_store.store.manifest import METADATA, read_manifest
 from reshape_store.store.parts import StoreSink
 from reshape_store.store.provenance import Provenance, source_facts
+from reshape_store.system.collector import rare_collections
 
 # Is called with the bytes done and the bytes in all.
 Progress = Callable[[int, int], None]
@@ -44,6 +45,7 @@ class Workers(Protocol):
     ) -> Record | Keyed: ...
 
 
+@rare_collections()
 def convert_source(
     source: Location | Path,
     destination: Path,

@@ -30,6 +30,7 @@ from reshape_store.sources.session import Session
 from reshape_store.store.foreign import foreign_root
 from reshape_store.store.locating import has_root
 from reshape_store.store.manifest import Manifest, read_manifest
+from reshape_store.system.collector import rare_collections
 from reshape_store.system.limits import memory_left
 from reshape_store.system.threads import parallel_for
 
@@ -55,6 +56,7 @@ def _manifest_if_ours(path: Location) -> Manifest | None:
         raise
 
 
+@rare_collections()
 def load_source(source: Location | Path, options: Options, session: Session) -> Record | Keyed:
     session.budget = session.budget.for_loading()
     path = as_location(source)
@@ -64,7 +66,7 @@ def load_source(source: Location | Path, options: Options, session: Session) -> 
         tree = walk.tree(opened_source.root(), lambda _, entry: built(entry, how), sink=how.sink)
         tree = with_identity(tree, how.sink, session)
     for warning in walk.warnings + session.diagnostics.notes:
-        warnings.warn(warning, stacklevel=4)
+        warnings.warn(warning, stacklevel=6)
     return resolved(tree)
 
 

@@ -60,8 +60,9 @@ def test_links_are_followed_or_listed(path, libver):
     assert summary["described"] == ["dangling", "lost", "self"]
     assert store["up/root/up/root/hard"][:].tolist() == [1, 2]
     assert store["dangling"] == "a link to /nowhere, which is missing"
-    with pytest.warns(UserWarning, match="links lead to nothing"):
+    with pytest.warns(UserWarning, match="links lead to nothing") as caught:
         rs.load(path)
+    assert caught[0].filename == __file__
     assert not converted(path, select="g")[1]["warnings"]
 
 
