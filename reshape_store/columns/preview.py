@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from reshape_store import display
 from reshape_store.columns.arrays import LazyArray, rows_of
 from reshape_store.columns.choices import Categorical, Nullable, Union
@@ -133,6 +135,13 @@ def _pairs(keys: Column, values: Column, start: int, stop: int, depth: int) -> s
     return _listed(pairs, stop - start, depth, "{}")
 
 
+def _number(value: Any) -> str:
+    # NumPy cannot print a time that has no unit.
+    if isinstance(value, np.datetime64) and value.dtype == "M8" and not np.isnat(value):
+        return str(value.astype(np.int64))
+    return str(value)
+
+
 def _value(column: Column, row: int, depth: int) -> str:
     match column:
         case Dense() if column.has_array_rows:
@@ -142,7 +151,7 @@ def _value(column: Column, row: int, depth: int) -> str:
             elements = Dense(column.block.reshape((len(column) * size, *halves)), meaning=column.meaning)
             return _array(elements, row * size, shape, depth)
         case Dense():
-            return str(column.row(row))
+            return _number(column.row(row))
         case Text():
             start, stop = rows_of(column.offsets, row, row + 2).tolist()
             assert isinstance(column.items, Dense)

@@ -72,3 +72,8 @@ def test_a_source_shows_as_its_store_does(source, tmp_path):
     rs.convert(source, tmp_path / "x.zarr")
     assert printed("show", source, "-n", 2) == printed("show", tmp_path / "x.zarr", "-n", 2)
     assert not any("cannot be read" in repr(node) for _, node in rs.open(tmp_path / "x.zarr").walk())
+
+
+def test_a_time_with_no_unit_is_shown_as_its_count(tmp_path):
+    np.save(tmp_path / "times.npy", np.array([12345, 678]).view("M8"))
+    assert "12345" in " ".join(printed("show", tmp_path / "times.npy"))
