@@ -137,8 +137,9 @@ function compare_values(walk::Walk, want::AbstractArray, got)
     size(want) == size(got) || throw_difference(want, got)
     axes(want) == axes(got) || throw(Difference("JLD2.jl loads indices from $(first.(axes(want))), and the store has them from $(first.(axes(got)))", String[]))
     issparse(got) && return compare_sparse(walk, want, got)
-    for (i, item) in zip(eachindex(want), got)
+    for (i, k) in zip(eachindex(want), eachindex(got))
         wanted = element(want, i)
+        item = wanted === undef && !isassigned(got, k) ? undef : got[k]
         wanted isa Leaf && wanted === item && continue
         within(() -> compare(walk, wanted, item), () -> "[$(join(Tuple(CartesianIndices(want)[i]), ", "))]")
     end
