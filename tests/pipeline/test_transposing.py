@@ -47,7 +47,9 @@ def test_any_range_under_any_budget(shape, monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [(2000, 2000), (1_000_000, 4), (4, 1_000_000), (100, 200, 200)], ids=str)
-def test_a_fortran_array_is_read_once_in_large_reads_within_the_budget(shape, tmp_path):
+def test_a_fortran_array_is_read_once_in_large_reads_within_the_budget(shape, tmp_path, monkeypatch):
+    # On a busy disk, what waits for the writer would otherwise be most of the array.
+    monkeypatch.setattr("reshape_store.store.parts._MAX_QUEUED", 1 << 20)
     array = np.random.default_rng(0).random(shape[::-1]).T
     np.save(tmp_path / "a.npy", array)
     session = Session(Budget(batch=512 << 10, work_memory=4 << 20, threads=2))

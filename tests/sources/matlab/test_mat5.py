@@ -96,7 +96,9 @@ def test_analyze_finds_the_cells(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["matrix", "cells"])
-def test_a_compressed_variable_is_read_in_parts(tmp_path, form):
+def test_a_compressed_variable_is_read_in_parts(tmp_path, form, monkeypatch):
+    # On a busy disk, what waits for the writer would otherwise be most of the variable.
+    monkeypatch.setattr("reshape_store.store.parts._MAX_QUEUED", 1 << 20)
     row = matrix(6, (1, 1000), element(9, bytes(8000)))
     variable = {
         "matrix": lambda: matrix(6, (1000, 4000), element(9, bytes(32_000_000)), name=b"x"),
