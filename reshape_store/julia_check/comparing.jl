@@ -162,6 +162,10 @@ function compare_values(walk::Walk, want::Tuple, got)
 end
 
 function compare_fields(walk::Walk, want, got)
+    # JLD2 gives the fields of an ordered dictionary whose type has changed since the file was written.
+    if got isa ReshapeStore.OrderedDict && want isa Placeholder && (:keys, :vals) ⊆ Symbol.(field_names(want))
+        return compare_entries(walk, map(Pair, field(want, :keys), field(want, :vals)), got)
+    end
     got isa Union{NamedTuple,Pair,Complex,Rational} && !(want isa Array) || throw_difference(want, got)
     names = field_names(want)
     for name in names
